@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Why a sample has no stack, or only part of one. Each row gives the enum, the key and the text. */
+#pragma once
+
+/* The sample stands under [lost]. */
+#define LOSS_REASONS(X)                                                                            \
+    X(RING_FULL, "ring_full", "the ring buffer had no room for the stack")                         \
+    X(MAP_FULL, "map_full", "the count map and the ring buffer were both full")                    \
+    X(CHAIN_MISSING, "chain_missing", "the stack's frames never reached the collector")            \
+    X(PROFILE_FULL, "profile_full", "the profile reached its size limit")
+
+/* The sample's stack ends in [truncated]. */
+#define TRUNCATION_REASONS(X)                                                                      \
+    X(BAD_FRAME, "bad_frame", "a frame pointer was missing or corrupt")                            \
+    X(STACK_READ, "stack_read", "a stack page was not in memory")                                  \
+    X(TOO_DEEP, "too_deep", "the stack was deeper than the limit")                                 \
+    X(NOT_CODE, "not_code", "an address was in no known executable mapping")                       \
+    X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")
+
+enum loss_reason {
+#define X(name, key, text) LOSS_##name,
+    LOSS_REASONS(X)
+#undef X
+    LOSS_REASON_COUNT
+};
+
+enum truncation_reason {
+#define X(name, key, text) TRUNCATED_##name,
+    TRUNCATION_REASONS(X)
+#undef X
+    TRUNCATION_REASON_COUNT
+};

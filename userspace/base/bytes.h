@@ -1,0 +1,24 @@
+/* Runs of bytes: `struct bytes` owns and grows, `struct span` borrows. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/vec.h"
+
+struct bytes {
+    uint8_t *items;
+    size_t len;
+    size_t capacity;
+}; /* the VEC_ macros work on it */
+
+#define AUTO_BYTES AUTO_VEC
+
+struct span {
+    const uint8_t *data;
+    size_t len;
+};
+
+static inline struct span bytes_span(const struct bytes *bytes)
+{
+    return (struct span){bytes->items, bytes->len};
+}

@@ -1,0 +1,35 @@
+/* What to sample, and how. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/id_list.h"
+
+#define CAPTURE_MAX_PID (4 * 1024 * 1024 - 1) /* the kernel's own limit */
+#define CAPTURE_MAX_CPU 8191
+#define CAPTURE_MAX_FREQUENCY_HZ 100000 /* the CPU clock fires at most every 10 microseconds */
+
+enum unwind_mode {
+    UNWIND_AUTO,
+    UNWIND_FRAME_POINTERS,
+};
+
+/* A task is sampled if it is in our PID namespace and passes every filter that is set.
+ * `pids`, `tids` and `follows_command` count as one filter: a match in any of them passes. */
+struct capture_target {
+    struct id_list pids; /* with the children that they start from now on */
+    struct id_list tids;
+    bool follows_command;    /* session_follow will name a process */
+    const char *comm_regex;  /* POSIX extended, unanchored, on the process's name; or NULL */
+    const char *cgroup_path; /* a folder of the cgroup v2 file system, with its subtree; or NULL */
+    struct id_list cpus;     /* empty: every CPU */
+};
+
+struct capture_config {
+    struct capture_target target;
+    uint32_t frequency_hz;
+    enum unwind_mode unwind;
+    bool include_idle;
+    bool verbose; /* libbpf's log and the verifier's become debug notices */
+};

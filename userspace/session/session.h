@@ -1,0 +1,43 @@
+/* The pipeline from samples to named profiles, driven by the caller's event loop. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/notice.h"
+#include "capture/config.h"
+#include "profile/profile.h"
+#include "session/stats.h"
+
+struct event_base;
+struct session;
+
+struct session_config {
+    struct capture_config capture;
+    struct notice_sink notices;
+
+    /* Gets each closed profile, named and in order, and owns it. Runs from the loop. */
+    void (*on_profile)(void *context, struct profile *profile);
+    void *context;
+};
+
+/* Loads everything, but stays paused. `config` must outlive the session. */
+MUST_USE struct error *session_open(struct event_base *loop, const struct session_config *config,
+                                    struct session **out);
+
+/* Drops profiles that were not handed over yet. */
+void session_free(struct session *session);
+
+/* Adds a process and its future descendants to a target that has `follows_command`. */
+void session_follow(struct session *session, uint32_t pid);
+
+void session_resume(struct session *session);
+void session_pause(struct session *session);
+
+/* Closes the open profile and starts the next, with no gap. Each call leads to one `on_profile`. */
+void session_cut(struct session *session);
+
+/* Stops for good, and closes the open profile. It too leads to one `on_profile`. */
+void session_stop(struct session *session);
+
+void session_read_stats(struct session *session, struct session_stats *out);

@@ -1,0 +1,26 @@
+/* A session's counters, all since its start. */
+#pragma once
+
+#include <stdint.h>
+
+#include "abi/reasons.h"
+
+/* Once a session has stopped: samples_taken = samples_stored + the sum of `lost`, and
+ * samples_stored = whole_stacks + the sum of `truncated`. */
+struct session_stats {
+    uint64_t samples_taken;
+    uint64_t samples_stored;
+    uint64_t whole_stacks;
+    uint64_t truncated[TRUNCATION_REASON_COUNT];
+    uint64_t lost[LOSS_REASON_COUNT];
+    uint64_t samples_spilled;     /* stored by way of the ring buffer: the count map was full */
+    uint64_t process_events_lost; /* mmap, exec, fork or exit records; /proc made up for them */
+    uint64_t throttle_events;     /* times that the kernel held the sampling rate down */
+    uint64_t processes;           /* that were sampled; an exec starts a new one */
+    uint64_t cpus;                /* that are sampled now */
+    uint64_t sampling_ns;         /* time spent sampling, without pauses */
+    uint64_t first_sample_ns;     /* CLOCK_MONOTONIC, or 0 before the first sample */
+    uint64_t bpf_map_bytes;
+    uint64_t bpf_run_ns; /* these two are 0 unless the kernel's BPF statistics are on */
+    uint64_t bpf_run_count;
+};

@@ -1,0 +1,50 @@
+/* Names a profile's locations, a file at a time, without holding up the event loop.
+ *
+ * Files are parsed in a worker process. Only their answers come back, and stay in a bounded cache.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/notice.h"
+#include "profile/profile.h"
+
+struct event_base;
+struct symbolizer;
+
+struct symbolizer_config {
+    struct notice_sink notices;
+};
+
+enum symbol_source_kind {
+    SYMBOL_SOURCE_ELF,
+    SYMBOL_SOURCE_KERNEL, /* the running kernel, its modules and its BPF programs */
+};
+
+struct symbol_source {
+    enum symbol_source_kind kind;
+    uint64_t file_id; /* stands for these bytes for ever; the key of the cache */
+    int fd;           /* -1 where the file could not be opened */
+    const char *path; /* as its process sees it; for messages and unnamed frames */
+};
+
+struct symbolizer *symbolizer_new(struct event_base *loop, const struct symbolizer_config *config);
+
+/* Drops requests that are still open, without calling their `done`. */
+void symbolizer_free(struct symbolizer *symbolizer);
+
+/* Gives lines to each of `locations`, all in mappings of `source`, and fills in the build ID and
+ * the has_ flags of those mappings. It cannot fail: a location with no symbol, or in a file that
+ * cannot be read, is named `libz.so.1+0x3a40`.
+ *
+ * `done` runs once, from the loop, never from inside this call. `profile` must live until then,
+ * and may grow meanwhile. `source`, its descriptor and `locations` are copied. */
+void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *source,
+                     struct profile *profile, const uint32_t *locations, size_t count,
+                     void (*done)(void *context), void *context);
+
+/* The program runs this in place of a command when its first argument is SYMBOLIZER_WORKER_ARG.
+ * Returns the exit status. */
+#define SYMBOLIZER_WORKER_ARG "--internal-worker"
+int symbolizer_worker_main(int argc, char **argv);
