@@ -51,7 +51,7 @@
 
 /* `item` points to each item in turn. */
 #define VEC_FOR_EACH(item, vec)                                                                    \
-    for (__typeof__((vec)->items) item = (vec)->items; item && item < (vec)->items + (vec)->len;   \
+    for (__typeof__(*(vec)->items) *item = (vec)->items; item && item < (vec)->items + (vec)->len; \
          item++)
 
 /* The result of a qsort comparison of two numbers. */
