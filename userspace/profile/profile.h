@@ -2,7 +2,8 @@
  *
  * Everything is a table, and tables refer to each other by index. Adding what is already there
  * gives the index that it has. Index 0 of `strings` is "", and index 0 of `mappings` is "no
- * mapping". Strings are always valid UTF-8. Pointers into a table last until it next grows. */
+ * mapping". Label set 0 is the empty one. Strings are always valid UTF-8. Pointers into a table
+ * last until it next grows. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,6 +15,7 @@
 
 #define FRAME_NAME_TRUNCATED "[truncated]"
 #define FRAME_NAME_LOST "[lost]"
+#define FRAME_NAME_UNKNOWN "[unknown]"
 #define KERNEL_MAPPING_NAME "[kernel.kallsyms]"
 
 enum frame_kind {
@@ -133,7 +135,7 @@ uint32_t profile_add_mapping(struct profile *profile, const struct profile_mappi
 uint32_t profile_add_location(struct profile *profile, uint32_t mapping, uint64_t address,
                               enum frame_kind kind);
 
-/* Names a location, in place of any name that it had. */
+/* Names a location, in place of any name that it had. `lines` is not the profile's own. */
 void profile_set_lines(struct profile *profile, uint32_t location, const struct profile_line *lines,
                        size_t count);
 
@@ -161,6 +163,26 @@ const int64_t *profile_values(const struct profile *profile, uint32_t sample);
 /* Returns NULL where the set has no such key. */
 const struct profile_label *profile_find_label(const struct profile *profile, uint32_t labels,
                                                const char *key);
+
+uint32_t profile_string_count(const struct profile *profile);
+uint32_t profile_function_count(const struct profile *profile);
+
+/* Which value counts the samples: `samples` where that type exists, else the default type, else
+ * the last. The profile has a sample type. */
+size_t profile_count_index(const struct profile *profile);
+
+/* A sum that stops at the ends of the range. */
+static inline int64_t profile_value_add(int64_t a, int64_t b)
+{
+    int64_t sum;
+
+    if (__builtin_add_overflow(a, b, &sum))
+        return a < 0 ? INT64_MIN : INT64_MAX;
+    return sum;
+}
+
+/* The heap that the profile holds. Takes constant time. */
+size_t profile_memory_bytes(const struct profile *profile);
 
 /* Says what is wrong with a profile that breaks a rule of this header. */
 MUST_USE struct error *profile_check(const struct profile *profile);

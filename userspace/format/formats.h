@@ -1,0 +1,28 @@
+/* The table of output formats. A new format is a new file and a new row. */
+#pragma once
+
+#include "format/output_file.h"
+#include "profile/profile.h"
+
+#define FORMAT_MAX_EXTENSIONS 4
+
+struct format {
+    const char *name; /* its flag, without the dashes */
+    const char *help;
+    const char *extensions[FORMAT_MAX_EXTENSIONS + 1]; /* with the dot; NULL ends the list */
+    bool is_binary;
+    struct error *(*write)(const struct profile *profile, struct output_file *file);
+};
+
+extern const struct format formats[];
+extern const size_t format_count;
+
+/* These two return NULL where there is no such format. */
+const struct format *format_by_name(const char *name);
+const struct format *format_by_extension(const char *path);
+
+/* As output_file_check, and refuses a binary format on a terminal. */
+MUST_USE struct error *format_check_path(const struct format *format, const char *path);
+
+MUST_USE struct error *format_write_file(const struct format *format, const struct profile *profile,
+                                         const char *path);
