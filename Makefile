@@ -1,18 +1,50 @@
+# `make help` lists the targets. To add a library or a tool, add a row to mk/packages.txt.
+
+VERSION := 0.1.0
 BUILD ?= build
-CLANG ?= clang
-BPFTOOL ?= $(shell command -v bpftool || echo /usr/sbin/bpftool)
-CFLAGS ?= -O2 -g
-ALL_CFLAGS = -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Iuserspace -Ibpf -I$(BUILD)/gen -MMD -MP $(CFLAGS)
-LIBS = -lbpf -lelf -lz -lprotobuf-c -liberty -levent_core -ljansson
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+DOCDIR ?= $(PREFIX)/share/doc/cbpfprof
 
-SOURCES := $(wildcard userspace/*/*.c)
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+ifneq ($(filter clean,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all run install uninstall clean help
 
-$(BUILD)/cbpfprof: $(OBJECTS)
-	$(CC) $(LDFLAGS) -o $@ $^ $(LIBS)
+# $(call step,LABEL,FILE) starts a command that shows as one short line, unless V=1.
+step = @mkdir -p $(@D); $(if $(V),set -x,printf '  %-7s %s\n' $1 $2);
+files = $(sort $(shell find $1 -name '$2' 2>/dev/null))
 
-$(BUILD)/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -c -o $@ $<
+PROGRAM := $(BUILD)/cbpfprof
 
--include $(OBJECTS:.o=.d)
+all: $(PROGRAM) ## build build/cbpfprof, and install nothing
+
+include mk/packages.mk mk/build.mk mk/test.mk mk/lint.mk
+
+run: $(PROGRAM) ## profile this machine for a few seconds
+	@scripts/demo $(PROGRAM) $(BUILD)/demo.pb.gz
+
+install: $(PROGRAM) ## install under PREFIX (/usr/local), staged in DESTDIR
+	install -D -m 755 $(PROGRAM) "$(DESTDIR)$(BINDIR)/cbpfprof"
+	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" LICENSE vendor/NOTICES.md
+
+uninstall: ## remove what install put there
+	rm -f "$(DESTDIR)$(BINDIR)/cbpfprof"
+	rm -f "$(DESTDIR)$(DOCDIR)/LICENSE" "$(DESTDIR)$(DOCDIR)/NOTICES.md"
+	[ ! -d "$(DESTDIR)$(DOCDIR)" ] || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DOCDIR)"
+
+clean: ## remove everything that was built
+	rm -rf $(BUILD) compile_commands.json
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z_.0-9]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' \
+		Makefile mk/*.mk
+	@echo
+	@echo 'run, test, unit, e2e, bench, lint and fmt install the packages that they lack.'
+	@echo 'Variables: BUILD, CC, CFLAGS, LDFLAGS, CLANG, BPFTOOL, ARCH; V=1 shows the commands.'

@@ -1,0 +1,62 @@
+# The BPF objects, the generated code and the program.
+
+ARCH ?= $(shell uname -m)
+BPF_ARCH := $(patsubst aarch64,arm64,$(patsubst x86_64,x86,$(ARCH)))
+GEN := $(BUILD)/gen
+
+SOURCES := $(call files,userspace,*.c)
+BPF_SOURCES := $(wildcard bpf/*.bpf.c)
+PROTOS := $(wildcard proto/*.proto)
+SKELETONS := $(BPF_SOURCES:bpf/%.bpf.c=$(GEN)/%.skel.h)
+PROTO_HEADERS := $(PROTOS:proto/%.proto=$(GEN)/%.pb-c.h)
+
+# $(call objects_in,FOLDER): the program's objects, for one way of compiling it.
+objects_in = $(SOURCES:%.c=$1/%.o) $(PROTOS:proto/%.proto=$1/gen/%.pb-c.o)
+OBJECTS := $(call objects_in,$(BUILD)/obj)
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes -Wvla
+C_FLAGS := -std=gnu11 -D_GNU_SOURCE -DCBPFPROF_VERSION='"$(VERSION)"' \
+	-Iuserspace -Ibpf -I$(GEN) $(WARNINGS)
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
+	$(if $(filter -O0,$(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+RELEASE_FLAGS := $(C_FLAGS) $(HARDENING) -fno-omit-frame-pointer -ffunction-sections \
+	-fdata-sections $(CPPFLAGS) $(CFLAGS)
+LINK_FLAGS := -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
+LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm $(LDLIBS)
+BPF_FLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Wextra -Ibpf -Ivendor -D__TARGET_ARCH_$(BPF_ARCH)
+
+# $(call remember,FILE,TEXT) touches FILE when TEXT changes, so that a rule can depend on a value.
+remember = mkdir -p $(dir $1); echo '$(subst ',,$2)' | cmp -s - $1 || echo '$(subst ',,$2)' >$1
+
+.PHONY: always
+$(BUILD)/flags: always
+	@$(call remember,$@,$(CC) $(CLANG) $(RELEASE_FLAGS) $(BPF_FLAGS) $(LINK_FLAGS))
+$(BUILD)/inputs: always
+	@$(call remember,$@,$(SOURCES) $(PROTOS) $(LIBS))
+
+$(PROGRAM): $(OBJECTS) $(BUILD)/inputs
+	$(call step,LINK,$@) $(CC) $(CFLAGS) $(LINK_FLAGS) -o $@ $(OBJECTS) $(LIBS)
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags | packages $(PROTO_HEADERS)
+	$(call step,CC,$<) $(CC) $(RELEASE_FLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/gen/%.o: $(GEN)/%.c $(BUILD)/flags | $(PROTO_HEADERS)
+	$(call step,CC,$<) $(CC) $(RELEASE_FLAGS) -MMD -MP -c -o $@ $<
+
+$(filter $(BUILD)/obj/userspace/capture/%,$(OBJECTS)): | $(SKELETONS)
+
+$(BUILD)/bpf/%.debug.o: bpf/%.bpf.c $(BUILD)/flags | packages
+	$(call step,BPF,$<) $(CLANG) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
+
+# bpftool's linker keeps the BTF and drops the DWARF.
+$(BUILD)/bpf/%.bpf.o: $(BUILD)/bpf/%.debug.o
+	$(call step,STRIP,$@) $(BPFTOOL) gen object $@ $<
+
+$(GEN)/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(call step,GEN,$@) $(BPFTOOL) gen skeleton $< name $*_bpf >$@
+
+$(GEN)/%.pb-c.c $(GEN)/%.pb-c.h: proto/%.proto | packages
+	$(call step,GEN,$(GEN)/$*.pb-c.c) protoc-c --proto_path=proto --c_out=$(GEN) $<
+
+-include $(OBJECTS:.o=.d) $(BPF_SOURCES:bpf/%.bpf.c=$(BUILD)/bpf/%.debug.d)

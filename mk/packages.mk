@@ -1,0 +1,24 @@
+# Every step that runs a tool waits for `packages`, which looks for what the goals need.
+
+.PHONY: packages deps
+
+groups_run := build
+groups_unit := build unit
+groups_e2e := build e2e
+groups_test := build unit e2e
+groups_bench := build bench
+groups_lint := build lint
+groups_fmt := lint
+groups_deps := build unit e2e bench lint
+GROUPS_TO_INSTALL := $(sort $(foreach goal,$(MAKECMDGOALS),$(groups_$(goal))))
+
+# The distribution's pytest is for its own Python, which need not be the first on PATH.
+PYTHON ?= /usr/bin/python3
+CLANG ?= clang
+BPFTOOL ?= $(shell scripts/packages bpftool)
+
+packages:
+	@PYTHON='$(PYTHON)' scripts/packages \
+		$(if $(GROUPS_TO_INSTALL),install $(GROUPS_TO_INSTALL),check build)
+
+deps: packages ## install the packages for every target (Debian and Ubuntu)

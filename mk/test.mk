@@ -1,0 +1,45 @@
+# Unit tests, end-to-end tests and benchmarks.
+
+.PHONY: test unit e2e bench
+
+SANITIZED := $(BUILD)/sanitized
+SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer
+UNIT_SOURCES := $(wildcard tests/unit/*.c)
+UNIT_NAMES := $(patsubst tests/unit/test_%.c,%,$(wildcard tests/unit/test_*.c))
+UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,$(or $(T),$(UNIT_NAMES)))
+UNIT_ARCHIVED := $(filter-out %/cli/main.o,$(call objects_in,$(SANITIZED))) \
+	$(patsubst %.c,$(SANITIZED)/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
+
+$(SANITIZED)/%.o: %.c $(BUILD)/flags | packages $(PROTO_HEADERS)
+	$(call step,CC-SAN,$<) $(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -MMD -MP -c -o $@ $<
+
+$(SANITIZED)/gen/%.o: $(GEN)/%.c $(BUILD)/flags | $(PROTO_HEADERS)
+	$(call step,CC-SAN,$<) $(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -MMD -MP -c -o $@ $<
+
+$(filter $(SANITIZED)/userspace/capture/%,$(UNIT_ARCHIVED)): | $(SKELETONS)
+
+# A thin archive tells apart objects of the same name in different folders.
+$(SANITIZED)/all.a: $(UNIT_ARCHIVED) $(BUILD)/inputs
+	$(call step,AR,$@) rm -f $@ && $(AR) rcsT $@ $(UNIT_ARCHIVED)
+
+$(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
+	$(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+
+RUN_UNIT = scripts/run-unit-tests $(UNIT_PROGRAMS)
+RUN_E2E = CBPFPROF=$(abspath $(PROGRAM)) $(PYTHON) -B -m pytest tests/e2e $(if $(K),-k '$(K)')
+
+test: $(UNIT_PROGRAMS) $(PROGRAM) ## run the unit tests, then the end-to-end tests
+	@status=0; $(RUN_UNIT) || status=1; $(RUN_E2E) || status=1; exit $$status
+
+unit: $(UNIT_PROGRAMS) ## run the unit tests under ASan and UBSan; T=cursor runs test_cursor.c
+	@$(RUN_UNIT)
+
+e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by name
+	@$(RUN_E2E)
+
+bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
+	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests \
+		$(PYTHON) -B -m bench $(B)
+
+-include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d)
