@@ -1,0 +1,7 @@
+/* Writes folded stacks: "process;root;leaf count", equal lines merged, in byte order. */
+#pragma once
+
+#include "format/output_file.h"
+#include "profile/profile.h"
+
+MUST_USE struct error *folded_write(const struct profile *profile, struct output_file *file);

@@ -1,0 +1,74 @@
+#include "format/formats.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "format/folded.h"
+#include "format/pprof.h"
+
+const struct format formats[] = {
+    {
+        .name = "pprof",
+        .help = "gzipped pprof, for go tool pprof",
+        .extensions = {".pb.gz", ".pprof", ".pb", ".prof"},
+        .is_binary = true,
+        .write = pprof_write,
+    },
+    {
+        .name = "folded",
+        .help = "folded stacks, for flame graph tools",
+        .extensions = {".folded", ".collapsed", ".txt"},
+        .write = folded_write,
+    },
+};
+
+const size_t format_count = ARRAY_LEN(formats);
+
+const struct format *format_by_name(const char *name)
+{
+    for (size_t i = 0; i < format_count; i++) {
+        if (!strcmp(formats[i].name, name))
+            return &formats[i];
+    }
+    return NULL;
+}
+
+const struct format *format_by_extension(const char *path)
+{
+    size_t path_len = strlen(path);
+
+    for (size_t i = 0; i < format_count; i++) {
+        for (const char *const *extension = formats[i].extensions; *extension; extension++) {
+            size_t len = strlen(*extension);
+
+            if (len <= path_len && !strcasecmp(path + path_len - len, *extension))
+                return &formats[i];
+        }
+    }
+    return NULL;
+}
+
+static struct error *check_terminal(const struct format *format, const char *path)
+{
+    if (format->is_binary && output_file_is_terminal(path))
+        return error_new("%s is binary and its output is a terminal: name a file, or redirect it",
+                         format->name);
+    return NULL;
+}
+
+struct error *format_check_path(const struct format *format, const char *path)
+{
+    TRY(output_file_check(path));
+    return check_terminal(format, path);
+}
+
+struct error *format_write_file(const struct format *format, const struct profile *profile,
+                                const char *path)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = NULL;
+
+    TRY(check_terminal(format, path));
+    TRY(output_file_open(path, &file));
+    TRY(format->write(profile, file));
+    return output_file_commit(file);
+}

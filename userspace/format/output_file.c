@@ -1,0 +1,204 @@
+#include "format/output_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "format/output_target.h"
+
+#define BUFFER_BYTES (64 * KIB)
+
+struct output_file {
+    char *label; /* the path, as errors show it */
+    struct output_target target;
+    int fd;
+    char *draft_name; /* NULL while the draft has none */
+    struct bytes buffer;
+    struct error *failure;
+};
+
+static bool is_in_place(const struct output_file *file)
+{
+    return file->target.kind == OUTPUT_SPECIAL || file->target.kind == OUTPUT_DESCRIPTOR;
+}
+
+static char *new_draft_name(void)
+{
+    return xasprintf(".cbpfprof-%d-%" PRIx64, getpid(), clock_ns(CLOCK_REALTIME));
+}
+
+static char *descriptor_path(int fd)
+{
+    return xasprintf("/proc/self/fd/%d", fd);
+}
+
+/* A draft with no name leaves nothing behind if we are killed. Naming it later takes /proc. */
+static int open_nameless(int folder_fd, mode_t mode)
+{
+    AUTO_FD int fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    AUTO_FREE char *path = descriptor_path(fd);
+
+    return fd < 0 || access(path, F_OK) ? -1 : TAKE_FD(fd);
+}
+
+static struct error *open_draft(struct output_file *file)
+{
+    const struct output_target *target = &file->target;
+    /* A file that was private stays private. */
+    mode_t mode = target->kind == OUTPUT_REGULAR ? (target->status.st_mode & 0666) | 0600 : 0666;
+
+    file->fd = open_nameless(target->folder_fd, mode);
+    if (file->fd >= 0)
+        return NULL;
+
+    AUTO_FREE char *name = new_draft_name();
+
+    file->fd = openat(target->folder_fd, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    if (file->fd < 0)
+        return error_errno(errno, "cannot create");
+    file->draft_name = TAKE(name);
+    return NULL;
+}
+
+static struct error *open_in_place(struct output_file *file, int flags)
+{
+    const struct output_target *target = &file->target;
+    struct stat status;
+
+    if (target->kind == OUTPUT_DESCRIPTOR) {
+        file->fd = fcntl(target->descriptor, F_DUPFD_CLOEXEC, 0);
+        return file->fd < 0 ? error_errno(errno, "cannot open") : NULL;
+    }
+    file->fd = openat(target->folder_fd, target->name,
+                      O_WRONLY | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC | flags);
+    if (file->fd < 0 || fstat(file->fd, &status))
+        return error_errno(errno, "cannot open");
+    if (status.st_dev != target->status.st_dev || status.st_ino != target->status.st_ino)
+        return error_new("it was replaced while it was being opened");
+    return NULL;
+}
+
+/* Sets `*out` even where it fails. */
+static struct error *locate(const char *path, struct output_file **out)
+{
+    struct output_file *file = *out = xcalloc(1, sizeof(*file));
+
+    file->fd = -1;
+    file->label = text_for_terminal(!*path                        ? "output"
+                                    : strcmp(path, OUTPUT_STDOUT) ? path
+                                                                  : "stdout");
+    TRY_CONTEXT(output_target_find(path, &file->target), "%s", file->label);
+    return NULL;
+}
+
+struct error *output_file_check(const char *path)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = NULL;
+
+    TRY(locate(path, &file));
+    if (!is_in_place(file))
+        TRY_CONTEXT(open_draft(file), "%s", file->label);
+    return NULL;
+}
+
+struct error *output_file_open(const char *path, struct output_file **out)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = NULL;
+
+    TRY(locate(path, &file));
+    TRY_CONTEXT(is_in_place(file) ? open_in_place(file, 0) : open_draft(file), "%s", file->label);
+    *out = TAKE(file);
+    return NULL;
+}
+
+static void flush(struct output_file *file)
+{
+    if (!file->failure)
+        file->failure = fd_write_all(file->fd, file->buffer.items, file->buffer.len);
+    file->buffer.len = 0;
+}
+
+void output_file_write(struct output_file *file, const void *data, size_t len)
+{
+    VEC_APPEND(&file->buffer, data, len);
+    if (file->buffer.len >= BUFFER_BYTES)
+        flush(file);
+}
+
+static struct error *publish(struct output_file *file)
+{
+    const struct output_target *target = &file->target;
+
+    /* Some file systems report a full disk only now. */
+    if (fdatasync(file->fd) && errno != EINVAL)
+        return error_errno(errno, "cannot write");
+    if (!file->draft_name) {
+        AUTO_FREE char *path = descriptor_path(file->fd);
+        AUTO_FREE char *name = new_draft_name();
+
+        if (linkat(AT_FDCWD, path, target->folder_fd, name, AT_SYMLINK_FOLLOW))
+            return error_errno(errno, "cannot create");
+        file->draft_name = TAKE(name);
+    }
+    if (renameat(target->folder_fd, file->draft_name, target->folder_fd, target->name))
+        return error_errno(errno, "cannot put the file in place");
+    free(TAKE(file->draft_name));
+
+    /* Where owners cannot change (FAT, NFS, a user namespace), the file is still worth having. */
+    if (target->owner != geteuid())
+        (void)!fchown(file->fd, target->owner, target->group);
+    return NULL;
+}
+
+struct error *output_file_commit(struct output_file *file)
+{
+    flush(file);
+    TRY_CONTEXT(TAKE(file->failure), "%s", file->label);
+    if (!is_in_place(file))
+        TRY_CONTEXT(publish(file), "%s", file->label);
+    return NULL;
+}
+
+void output_file_release(struct output_file **reference)
+{
+    AUTO_FREE struct output_file *file = TAKE(*reference);
+
+    if (!file)
+        return;
+    if (file->draft_name)
+        unlinkat(file->target.folder_fd, file->draft_name, 0);
+    fd_close(&file->fd);
+    output_target_free(&file->target);
+    error_free(file->failure);
+    VEC_FREE(&file->buffer);
+    free(file->draft_name);
+    free(file->label);
+}
+
+struct error *output_file_save(const char *path, const void *data, size_t len)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = NULL;
+
+    TRY(output_file_open(path, &file));
+    output_file_write(file, data, len);
+    return output_file_commit(file);
+}
+
+bool output_file_is_terminal(const char *path)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = NULL;
+    AUTO_ERROR struct error *failure = locate(path, &file);
+
+    if (failure ||
+        (file->target.kind != OUTPUT_DESCRIPTOR && !S_ISCHR(file->target.status.st_mode)))
+        return false;
+    failure = open_in_place(file, O_NONBLOCK);
+    return !failure && isatty(file->fd);
+}

@@ -1,0 +1,7 @@
+/* Writes gzipped pprof, within the stricter rules of Parca and Pyroscope. */
+#pragma once
+
+#include "format/output_file.h"
+#include "profile/profile.h"
+
+MUST_USE struct error *pprof_write(const struct profile *profile, struct output_file *file);

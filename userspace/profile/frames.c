@@ -1,0 +1,30 @@
+#include "profile/frames.h"
+
+static void add_location(const struct profile *profile, const struct profile_location *location,
+                         struct frame_names *out)
+{
+    if (!location->line_count)
+        VEC_PUSH(out, 0);
+    for (size_t i = 0; i < location->line_count; i++) {
+        const struct profile_function *function =
+            profile_function(profile, profile->lines.items[location->first_line + i].function);
+
+        VEC_PUSH(out, function->name ? function->name : function->system_name);
+    }
+}
+
+void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame_names *out)
+{
+    struct profile_stack frames = profile_stack(profile, stack);
+
+    out->len = 0;
+    for (size_t i = 0; i < frames.len; i++)
+        add_location(profile, &profile->locations.items[frames.locations[i]], out);
+    if (!out->len)
+        VEC_PUSH(out, 0);
+}
+
+const char *frames_text(const struct profile *profile, uint32_t name)
+{
+    return name ? profile_string(profile, name) : FRAME_NAME_UNKNOWN;
+}

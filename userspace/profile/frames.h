@@ -1,0 +1,16 @@
+/* A stack as the names that a reader sees, with inlined functions as frames of their own. */
+#pragma once
+
+#include "profile/profile.h"
+
+struct frame_names {
+    uint32_t *items; /* strings, leaf first; 0 for a frame that has no name */
+    size_t len;
+    size_t capacity;
+}; /* the VEC_ macros work on it */
+
+/* Replaces what `out` holds. An empty stack gives one frame with no name, so it still counts. */
+void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame_names *out);
+
+/* Gives FRAME_NAME_UNKNOWN for 0. */
+const char *frames_text(const struct profile *profile, uint32_t name);
