@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "format/output_file.h"
 
 #define SYMLINK_MAX_DEPTH 40
@@ -57,8 +58,11 @@ static struct error *enter_folder(struct output_target *target, const char *path
     AUTO_FREE char *folder = slash ? xasprintf("%.*s", (int)(name - path), path) : xstrdup(".");
     int fd = openat(target->folder_fd, folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    if (fd < 0 && errno == ENOENT)
-        return error_errno(errno, "the folder %s is missing", folder);
+    if (fd < 0 && errno == ENOENT) {
+        AUTO_FREE char *shown = text_for_terminal(folder);
+
+        return error_errno(ENOENT, "the folder %s is missing", shown);
+    }
     if (fd < 0)
         return error_errno(errno, "cannot open its folder");
     fd_close(&target->folder_fd);
