@@ -22,7 +22,7 @@ struct error {
     do {                                                                                           \
         struct error *failure_ = (call);                                                           \
         if (failure_)                                                                              \
-            return error_wrap(failure_, __VA_ARGS__);                                              \
+            return error_is_set(error_wrap(failure_, __VA_ARGS__));                                \
     } while (0)
 
 MUST_USE __attribute__((returns_nonnull, format(printf, 1, 2))) struct error *
@@ -35,6 +35,14 @@ error_errno(int errnum, const char *format, ...);
 /* Puts "<format>: " before the message of `error`, and returns it. */
 MUST_USE __attribute__((returns_nonnull, format(printf, 2, 3))) struct error *
 error_wrap(struct error *error, const char *format, ...);
+
+/* The static analyzer ignores `returns_nonnull`, and would take a failure for a success. */
+static inline struct error *error_is_set(struct error *error)
+{
+    if (!error)
+        __builtin_unreachable();
+    return error;
+}
 
 void error_free(struct error *error);
 void error_release(struct error **error);

@@ -16,7 +16,7 @@ struct line {
 
 struct folder {
     const struct profile *profile;
-    uint32_t *word_of_string; /* plus one; 0 where it is not known yet */
+    uint32_t *word_of_string; /* 0, the empty word, where it is not known yet */
     struct intern words;      /* names that are safe in a line */
     struct intern stacks;     /* words, root first */
     VEC(struct line) lines;
@@ -41,9 +41,9 @@ static uint32_t word_of(struct folder *folder, uint32_t string)
         /* Readers trim a line, and some take '#' for a comment. */
         if (name[0] == ' ' || name[0] == '#')
             name[0] = '_';
-        folder->word_of_string[string] = intern_add(&folder->words, name, strlen(name) + 1) + 1;
+        folder->word_of_string[string] = intern_add(&folder->words, name, strlen(name) + 1);
     }
-    return folder->word_of_string[string] - 1;
+    return folder->word_of_string[string];
 }
 
 static const char *word_text(const struct folder *folder, uint32_t word)
@@ -142,6 +142,7 @@ struct error *folded_write(const struct profile *profile, struct output_file *fi
     AUTO_FREE uint32_t *word_of_string = xcalloc(profile_string_count(profile), sizeof(uint32_t));
     struct folder folder = {.profile = profile, .word_of_string = word_of_string};
 
+    intern_add(&folder.words, "", 1);
     merge_samples(&folder);
     if (folder.lines.len)
         qsort_r(folder.lines.items, folder.lines.len, sizeof(struct line), compare_lines, &folder);

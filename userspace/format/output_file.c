@@ -166,12 +166,8 @@ struct error *output_file_commit(struct output_file *file)
     return NULL;
 }
 
-void output_file_release(struct output_file **reference)
+static void discard(struct output_file *file)
 {
-    AUTO_FREE struct output_file *file = TAKE(*reference);
-
-    if (!file)
-        return;
     if (file->draft_name)
         unlinkat(file->target.folder_fd, file->draft_name, 0);
     fd_close(&file->fd);
@@ -180,6 +176,13 @@ void output_file_release(struct output_file **reference)
     VEC_FREE(&file->buffer);
     free(file->draft_name);
     free(file->label);
+    free(file);
+}
+
+void output_file_release(struct output_file **file)
+{
+    if (*file)
+        discard(TAKE(*file));
 }
 
 struct error *output_file_save(const char *path, const void *data, size_t len)
