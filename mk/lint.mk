@@ -1,1 +1,64 @@
+# Linters. A C file is checked again only when it, or a header that it includes, has changed.
 
+.PHONY: lint lint-format lint-includes lint-shell lint-python fmt
+
+RUFF_VERSION := 0.17.8
+RUFF_VENV := $(BUILD)/ruff-$(RUFF_VERSION)
+RUFF := $(RUFF_VENV)/bin/ruff
+LINTED := $(BUILD)/lint
+
+HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
+FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(call files,bpf userspace tests vendor,*.h) \
+	$(call files,tests,*.cc)
+SHELL_SCRIPTS = .ci/run $(wildcard scripts/*) $(call files,tests,*.sh)
+LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES))
+
+# The compilers report their own warnings, so clang-tidy is told not to.
+TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
+
+lint: lint-format lint-includes lint-shell lint-python $(LINT_STAMPS) ## run every linter
+
+lint-format: | packages
+	$(call step,LINT,format) clang-format --dry-run -Werror $(FORMATTED)
+
+lint-includes:
+	$(call step,LINT,includes) scripts/check-includes $(SOURCES) $(call files,userspace,*.h)
+
+lint-shell: | packages
+	$(call step,LINT,shell) shellcheck $(SHELL_SCRIPTS)
+
+lint-python: $(RUFF)
+	$(call step,LINT,python) $(RUFF) check -q --no-cache && $(RUFF) format -q --no-cache --diff tests
+
+# gcc finds some faults only when it optimizes, so it compiles for real.
+$(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(SKELETONS)
+	$(call step,LINT,$<) gcc $(RELEASE_FLAGS) -g0 -Werror -MMD -MP -MT $@ -MF $@.d -S -o /dev/null $<
+	@$(CLANG) $(RELEASE_FLAGS) -Werror -fsyntax-only $<
+	@$(TIDY) $(C_FLAGS)
+	@touch $@
+
+$(LINTED)/%.bpf.c.ok: %.bpf.c .clang-tidy $(BUILD)/flags | packages
+	$(call step,LINT,$<) $(CLANG) $(BPF_FLAGS) -Werror -MMD -MP -MT $@ -MF $@.d -fsyntax-only $<
+	@$(TIDY) $(BPF_FLAGS)
+	@touch $@
+
+# Debian 12 has no ruff.
+$(RUFF): | packages
+	$(call step,PIP,ruff) $(PYTHON) -m venv $(RUFF_VENV) && \
+		$(RUFF_VENV)/bin/pip install -q --disable-pip-version-check ruff==$(RUFF_VERSION)
+
+fmt: $(RUFF) | packages ## format the C and the Python
+	clang-format -i $(FORMATTED)
+	$(RUFF) check -q --no-cache --select I --fix
+	$(RUFF) format -q --no-cache tests
+
+# $(call compile_commands,COMMAND,FILES) prints one JSON object a line.
+compile_commands = printf '{"directory": "%s", "file": "%s", "command": "%s"}\n' $(foreach f,$2, \
+	'$(CURDIR)' $f '$(subst ",\\\",$(subst ',,$1)) -c $f')
+
+compile_commands.json: always $(PROTO_HEADERS) $(SKELETONS) ## describe the build to an editor
+	$(call step,GEN,$@) { $(call compile_commands,$(CLANG) $(C_FLAGS),$(HOST_SOURCES)); \
+		$(call compile_commands,$(CLANG) $(BPF_FLAGS),$(BPF_SOURCES)); } | \
+		sed '1s/^/[/; $$!s/$$/,/; $$s/$$/]/' >$@
+
+-include $(LINT_STAMPS:=.d)

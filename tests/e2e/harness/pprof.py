@@ -1,4 +1,4 @@
-"""A pprof reader that shares nothing with the product, and is as strict as the strictest backend."""
+"""A pprof reader that shares nothing with the product, and is as strict as any backend."""
 
 import gzip
 import re

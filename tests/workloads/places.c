@@ -1,0 +1,96 @@
+/* places kernel|vdso|plt|bpf MS: spends MS in code that is not in a program's own functions. */
+#include <fcntl.h>
+#include <linux/bpf.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "workload.h"
+
+#define BPF_ADDITIONS 2000
+
+/* Without libc's wrapper, which has no frame pointer and would hide its caller. */
+INLINE long system_call(long call, long first, const void *second, long third)
+{
+    __asm__ volatile("syscall"
+                     : "+a"(call)
+                     : "D"(first), "S"(second), "d"(third)
+                     : "rcx", "r11", "memory");
+    return call;
+}
+
+FRAME void in_kernel(long ms)
+{
+    static char buffer[1 << 20];
+    int zero = open("/dev/zero", O_RDONLY);
+
+    FOR_CPU_MS(ms)
+        CHECK(system_call(SYS_read, zero, buffer, sizeof(buffer)) > 0);
+}
+
+/* time() is a named function of the vdso that does all its work itself. */
+FRAME void in_vdso(long ms)
+{
+    FOR_CPU_MS(ms) {
+        for (int i = 0; i < 100000; i++)
+            time(NULL);
+    }
+}
+
+/* Needs -fno-builtin. labs() does so little that its stub takes a fair share of the time. */
+FRAME void in_plt(long ms)
+{
+    volatile long value = 1;
+
+    FOR_CPU_MS(ms) {
+        for (int i = 0; i < 100000; i++)
+            value = labs(value);
+    }
+}
+
+/* The program is attached to nothing: it runs only on this thread's request. It stays loaded
+ * until the gate opens. */
+FRAME void in_bpf(long ms)
+{
+    static struct bpf_insn code[BPF_ADDITIONS + 2];
+    static const char packet[64];
+    static union bpf_attr load, run;
+    long program;
+
+    code[0] = (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K};
+    for (int i = 1; i <= BPF_ADDITIONS; i++)
+        code[i] = (struct bpf_insn){.code = BPF_ALU64 | BPF_ADD | BPF_X};
+    code[BPF_ADDITIONS + 1] = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
+    load.prog_type = BPF_PROG_TYPE_SOCKET_FILTER;
+    load.insns = (uintptr_t)code;
+    load.insn_cnt = BPF_ADDITIONS + 2;
+    load.license = (uintptr_t) "Apache-2.0";
+    memcpy(load.prog_name, "late_comer", sizeof("late_comer"));
+    program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load));
+    CHECK(program >= 0);
+
+    run.test.prog_fd = program;
+    run.test.data_in = (uintptr_t)packet;
+    run.test.data_size_in = sizeof(packet);
+    run.test.repeat = 1000;
+    FOR_CPU_MS(ms) {
+        union bpf_attr request = run;
+
+        CHECK(system_call(SYS_bpf, BPF_PROG_TEST_RUN, &request, sizeof(request)) == 0);
+    }
+    gate();
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 3);
+    if (strcmp(argv[1], "kernel") == 0)
+        in_kernel(number(argv[2]));
+    else if (strcmp(argv[1], "vdso") == 0)
+        in_vdso(number(argv[2]));
+    else if (strcmp(argv[1], "plt") == 0)
+        in_plt(number(argv[2]));
+    else
+        in_bpf(number(argv[2]));
+    return 0;
+}

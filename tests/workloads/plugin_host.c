@@ -1,0 +1,43 @@
+/* plugin_host ROUNDS MS FIRST SECOND: each round opens, runs and closes the two libraries in turn,
+ * each from a caller of its own. Prints how often the second took the first one's address. */
+#include <dlfcn.h>
+#include <stdint.h>
+
+#include "workload.h"
+
+INLINE uintptr_t run_plugin(const char *path, long ms)
+{
+    void *library = dlopen(path, RTLD_NOW);
+    void (*run)(long);
+
+    CHECK(library);
+    run = (void (*)(long))dlsym(library, "plugin_run");
+    CHECK(run);
+    run(ms);
+    CHECK(dlclose(library) == 0);
+    return (uintptr_t)run;
+}
+
+FRAME uintptr_t first_phase(const char *path, long ms)
+{
+    return run_plugin(path, ms);
+}
+
+FRAME uintptr_t second_phase(const char *path, long ms)
+{
+    return run_plugin(path, ms);
+}
+
+int main(int argc, char **argv)
+{
+    long reuses = 0;
+
+    CHECK(argc == 5);
+    for (long round = number(argv[1]); round > 0; round--) {
+        uintptr_t first = first_phase(argv[3], number(argv[2]));
+
+        reuses += first == second_phase(argv[4], number(argv[2]));
+    }
+    printf("%ld\n", reuses);
+    return 0;
+}
