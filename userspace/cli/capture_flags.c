@@ -1,0 +1,174 @@
+#include "cli/capture_flags.h"
+
+#include <regex.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DIGITS "0123456789"
+
+static struct capture_config *config_of(void *settings)
+{
+    return &((struct capture_options *)settings)->config;
+}
+
+static struct error *set_all(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    ((struct capture_options *)settings)->all = true;
+    return NULL;
+}
+
+static struct error *add_tasks(const char *text, struct id_list *tasks)
+{
+    TRY(id_list_parse(text, CAPTURE_MAX_PID, tasks));
+    if (id_list_has(tasks, 0))
+        return error_new("0 is the idle task, which --idle includes");
+    return NULL;
+}
+
+static struct error *set_pids(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return add_tasks(value, &config_of(settings)->target.pids);
+}
+
+static struct error *set_tids(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return add_tasks(value, &config_of(settings)->target.tids);
+}
+
+static struct error *set_cpus(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return id_list_parse(value, CAPTURE_MAX_CPU, &config_of(settings)->target.cpus);
+}
+
+static struct error *set_comm(void *settings, const struct flag *flag, const char *value)
+{
+    struct capture_target *target = &config_of(settings)->target;
+    regex_t regex;
+    char reason[128];
+
+    (void)flag;
+    if (target->comm_regex)
+        return error_new("only one pattern can be given: join them with |");
+
+    int failure = regcomp(&regex, value, REG_EXTENDED | REG_NOSUB);
+
+    if (failure) {
+        regerror(failure, &regex, reason, sizeof(reason));
+        return error_new("not a regular expression: %s", reason);
+    }
+    regfree(&regex);
+    target->comm_regex = value;
+    return NULL;
+}
+
+static struct error *set_cgroup(void *settings, const struct flag *flag, const char *value)
+{
+    struct capture_target *target = &config_of(settings)->target;
+
+    (void)flag;
+    if (target->cgroup_path)
+        return error_new("only one cgroup can be given: name a parent of both");
+    target->cgroup_path = value;
+    return NULL;
+}
+
+static const struct flag targets[] = {
+    {"all", 'a', NULL, "every process (the default without a COMMAND)", set_all},
+    {"pid", 'p', "LIST", "these processes and their future children", set_pids},
+    {"tid", 't', "LIST", "these threads", set_tids},
+    {"comm", 0, "REGEX", "only processes whose name matches", set_comm},
+    {"cgroup", 0, "PATH", "only this cgroup v2 folder and those below it", set_cgroup},
+    {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", set_cpus},
+};
+
+const struct flag_group target_flags = {"Target", targets, ARRAY_LEN(targets), NULL};
+
+static bool is_number(const char *text)
+{
+    return *text && !text[strspn(text, DIGITS)];
+}
+
+static struct error *set_frequency(void *settings, const struct flag *flag, const char *value)
+{
+    unsigned long long hz = is_number(value) ? strtoull(value, NULL, 10) : 0;
+
+    (void)flag;
+    if (hz < 1 || hz > CAPTURE_MAX_FREQUENCY_HZ)
+        return error_new("expected a whole number from 1 to %d", CAPTURE_MAX_FREQUENCY_HZ);
+    config_of(settings)->frequency_hz = (uint32_t)hz;
+    return NULL;
+}
+
+static struct error *set_unwind(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    if (!strcmp(value, "auto"))
+        config_of(settings)->unwind = UNWIND_AUTO;
+    else if (!strcmp(value, "fp"))
+        config_of(settings)->unwind = UNWIND_FRAME_POINTERS;
+    else
+        return error_new("expected auto or fp");
+    return NULL;
+}
+
+/* The number is perf's depth or copy size, neither of which we need. */
+static bool is_perf_mode(const char *value, const char *mode)
+{
+    size_t len = strlen(mode);
+
+    return !strncmp(value, mode, len) &&
+           (!value[len] || (value[len] == ',' && is_number(value + len + 1)));
+}
+
+static struct error *set_call_graph(void *settings, const struct flag *flag, const char *value)
+{
+    if (is_perf_mode(value, "fp"))
+        return set_unwind(settings, flag, "fp");
+    if (is_perf_mode(value, "dwarf"))
+        return set_unwind(settings, flag, "auto");
+    return error_new("expected fp or dwarf[,SIZE]");
+}
+
+static struct error *set_idle(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    config_of(settings)->include_idle = true;
+    return NULL;
+}
+
+static struct error *set_nothing(void *settings, const struct flag *flag, const char *value)
+{
+    (void)settings, (void)flag, (void)value;
+    return NULL;
+}
+
+static const struct flag sampling[] = {
+    {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", set_frequency},
+    {"unwind", 0, "MODE", "auto (the default), or fp for frame pointers", set_unwind},
+    {"idle", 0, NULL, "also sample CPUs that have nothing to run", set_idle},
+    {NULL, 'g', NULL, "as in perf; stacks are always recorded", set_nothing},
+    {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", set_call_graph},
+};
+
+const struct flag_group sampling_flags = {"Sampling", sampling, ARRAY_LEN(sampling), NULL};
+
+struct error *capture_options_check(const struct capture_options *options)
+{
+    const struct capture_target *target = &options->config.target;
+
+    if (options->all && (target->pids.len || target->tids.len))
+        return error_new("-a means every process, so it cannot go with %s",
+                         target->pids.len ? "--pid" : "--tid");
+    return NULL;
+}
+
+void capture_options_free(struct capture_options *options)
+{
+    VEC_FREE(&options->config.target.pids);
+    VEC_FREE(&options->config.target.tids);
+    VEC_FREE(&options->config.target.cpus);
+}

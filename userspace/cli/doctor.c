@@ -1,0 +1,140 @@
+/* `doctor`: the host's checks, then a real, short profile of this process alone. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "capture/host.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/loop.h"
+#include "session/session.h"
+
+#define TRIAL_FREQUENCY_HZ 499
+#define TRIAL_SPIN_NS (100 * NS_PER_MS)
+#define TRIAL_MAX_SPINS 20
+
+static const struct flag_use doctor_flags[] = {{&console_flags, 0}, {0}};
+
+/* `fix` is "" where there is none. */
+static void print_row(const struct console *console, enum host_verdict verdict, const char *check,
+                      const char *state, const char *fix)
+{
+    static const char *const labels[] = {
+        [HOST_OK] = "ok", [HOST_WARN] = "warn", [HOST_FAIL] = "FAIL"};
+    AUTO_FREE char *safe_state = text_for_terminal(state);
+
+    if (console->quiet && verdict == HOST_OK)
+        return;
+    printf("%-5s %-20s %s\n", labels[verdict], check, safe_state);
+    if (*fix)
+        printf("%-5s %-20s fix: %s\n", "", "", fix);
+}
+
+static void on_profile(void *context, struct profile *profile)
+{
+    profile_free(profile);
+    *(bool *)context = true;
+}
+
+static void spin(void)
+{
+    uint64_t end_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + TRIAL_SPIN_NS;
+
+    while (clock_ns(CLOCK_THREAD_CPUTIME_ID) < end_ns)
+        continue;
+}
+
+static struct error *sample_ourselves(struct console *console, struct session_stats *stats)
+{
+    uint32_t pid = (uint32_t)getpid();
+    bool is_done = false;
+    const struct session_config config = {
+        .capture = {.target.pids = {&pid, 1, 1},
+                    .frequency_hz = TRIAL_FREQUENCY_HZ,
+                    .verbose = console->verbose},
+        .notices = console_sink(console),
+        .on_profile = on_profile,
+        .context = &is_done,
+    };
+    AUTO_LOOP struct event_base *loop = NULL;
+    struct session *session = NULL;
+
+    TRY(loop_new(&loop));
+    TRY(session_open(loop, &config, &session));
+    session_resume(session);
+    for (int i = 0; i < TRIAL_MAX_SPINS && !stats->samples_taken; i++) {
+        spin();
+        session_read_stats(session, stats);
+    }
+    session_stop(session);
+    while (!is_done && !event_base_loop(loop, EVLOOP_ONCE))
+        continue;
+    session_read_stats(session, stats);
+    session_free(session);
+    if (!stats->samples_stored)
+        return error_new("the sampler loaded, but no sample of this process arrived");
+    return NULL;
+}
+
+/* The trial has the last word, since a vendor's kernel may do more than its version says. */
+static int examine(struct console *console)
+{
+    struct host_facts facts;
+    struct session_stats stats = {0};
+
+    host_facts_read("", &facts);
+    for (size_t i = 0; i < host_check_count(); i++) {
+        struct host_finding finding = host_check(i, &facts);
+
+        print_row(console, finding.verdict, finding.check, finding.state, finding.fix);
+    }
+    fflush(stdout);
+
+    AUTO_ERROR struct error *cause = host_first_failure(&facts);
+    AUTO_ERROR struct error *error = sample_ourselves(console, &stats);
+
+    if (error) {
+        print_row(console, HOST_FAIL, "trial run", error->message,
+                  cause ? "" : "`cbpfprof doctor --verbose` shows the kernel's own messages");
+        return STATUS_FAILED;
+    }
+
+    AUTO_FREE char *state =
+        xasprintf("took %" PRIu64 " samples of this process: sampling works", stats.samples_stored);
+
+    print_row(console, HOST_OK, "trial run", state, "");
+    return STATUS_DONE;
+}
+
+static int run_doctor(char **argv)
+{
+    AUTO_ARGUMENTS struct arguments arguments = {0};
+    struct console console = {0};
+    struct error *error = flags_parse(doctor_flags, &console, argv, &arguments);
+
+    if (error)
+        return console_fail(&console, STATUS_USAGE, error);
+    if (arguments.wants_help) {
+        command_print_help(&doctor_command);
+        return STATUS_DONE;
+    }
+    if (arguments.words.len || arguments.rest)
+        return console_fail(&console, STATUS_USAGE, error_new("doctor takes no arguments"));
+    return examine(&console);
+}
+
+static const struct example examples[] = {
+    {"sudo cbpfprof doctor", "Check as the user who will record; status 1 if sampling fails"},
+    {0},
+};
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "Check what works on this host, and show how to fix what does not.",
+    .usage = "[FLAGS]",
+    .flags = doctor_flags,
+    .examples = examples,
+    .run = run_doctor,
+};

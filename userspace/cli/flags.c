@@ -1,0 +1,132 @@
+#include "cli/flags.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "cli/nearest.h"
+
+struct parser {
+    const struct flag_use *uses;
+    void *options;
+    char **next;
+};
+
+struct match {
+    struct flag flag;
+    void *settings;
+};
+
+bool flag_group_get(const struct flag_group *group, size_t index, struct flag *out)
+{
+    if (index >= group->count)
+        return group->derive && group->derive(index - group->count, out);
+    *out = group->flags[index];
+    return true;
+}
+
+/* By `name`, or by `short_name` where that is NULL. */
+static bool find(const struct parser *parser, const char *name, char short_name, struct match *out)
+{
+    for (const struct flag_use *use = parser->uses; use->group; use++) {
+        out->settings = (char *)parser->options + use->offset;
+        for (size_t i = 0; flag_group_get(use->group, i, &out->flag); i++) {
+            if (name ? out->flag.name && !strcmp(out->flag.name, name)
+                     : out->flag.short_name == short_name)
+                return true;
+        }
+    }
+    return false;
+}
+
+static struct error *unknown_flag(const struct parser *parser, const char *spelling)
+{
+    struct nearest search = {.word = spelling + strspn(spelling, "-")};
+    struct flag flag;
+
+    for (const struct flag_use *use = parser->uses; use->group; use++) {
+        for (size_t i = 0; flag_group_get(use->group, i, &flag); i++) {
+            if (flag.name)
+                nearest_offer(&search, flag.name);
+        }
+    }
+    nearest_offer(&search, "help");
+    if (search.best)
+        return error_new("unknown flag %s: did you mean --%s?", spelling, search.best);
+    return error_new("unknown flag %s: --help lists the flags", spelling);
+}
+
+static bool looks_like_flag(const char *word)
+{
+    return word[0] == '-' && (word[1] == '-' || isalpha((unsigned char)word[1]));
+}
+
+/* `value` is what was joined to the flag, or NULL. */
+static struct error *apply(struct parser *parser, const struct match *match, const char *spelling,
+                           const char *value)
+{
+    const struct flag *flag = &match->flag;
+
+    if (!flag->value_name && value)
+        return error_new("%s takes no value", spelling);
+    if (!flag->value_name)
+        return flag->set(match->settings, flag, NULL);
+    if (!value && *parser->next && !looks_like_flag(*parser->next))
+        value = *parser->next++;
+    if (!value || !*value)
+        return error_new("%s needs a value: %s %s", spelling, spelling, flag->value_name);
+    TRY_CONTEXT(flag->set(match->settings, flag, value), "%s %.200s", spelling, value);
+    return NULL;
+}
+
+static struct error *parse_long(struct parser *parser, const char *word)
+{
+    const char *equals = strchr(word, '=');
+    AUTO_FREE char *spelling = xasprintf("%.*s", (int)strcspn(word, "="), word);
+    struct match match;
+
+    if (!find(parser, spelling + 2, 0, &match))
+        return unknown_flag(parser, spelling);
+    return apply(parser, &match, spelling, equals ? equals + 1 : NULL);
+}
+
+static struct error *parse_short(struct parser *parser, const char *word)
+{
+    AUTO_FREE char *whole = xasprintf("%.*s", (int)strcspn(word, "="), word);
+    struct match match;
+
+    /* Otherwise -output would quietly mean -o utput. */
+    if (find(parser, whole + 1, 0, &match))
+        return unknown_flag(parser, whole);
+    for (const char *at = word + 1; *at; at++) {
+        const char spelling[] = {'-', *at, '\0'};
+
+        if (!find(parser, NULL, *at, &match))
+            return unknown_flag(parser, at == word + 1 ? whole : spelling);
+        if (match.flag.value_name)
+            return apply(parser, &match, spelling, at[1] ? at + 1 + (at[1] == '=') : NULL);
+        TRY(apply(parser, &match, spelling, NULL));
+    }
+    return NULL;
+}
+
+struct error *flags_parse(const struct flag_use *uses, void *options, char **argv,
+                          struct arguments *out)
+{
+    struct parser parser = {uses, options, argv};
+
+    while (*parser.next && !out->rest && !out->wants_help) {
+        const char *word = *parser.next++;
+
+        if (!strcmp(word, "--"))
+            out->rest = parser.next;
+        else if (!strcmp(word, "--help") || !strcmp(word, "-h"))
+            out->wants_help = true;
+        else if (word[0] != '-' || !word[1])
+            VEC_PUSH(&out->words, word);
+        else if (word[1] == '-')
+            TRY(parse_long(&parser, word));
+        else
+            TRY(parse_short(&parser, word));
+    }
+    return NULL;
+}

@@ -1,0 +1,43 @@
+/* Where profiles go: the output flags, their checks, and the writing. */
+#pragma once
+
+#include "cli/console.h"
+#include "cli/flags.h"
+#include "cli/period_path.h"
+#include "format/formats.h"
+
+struct output {
+    const struct format *format;
+    const char *path;
+    char *written_path; /* of the latest profile that was written, or NULL */
+    size_t written_count;
+    struct period_namer namer;
+};
+
+struct outputs {
+    VEC(struct output) list;
+    bool per_period; /* each profile gets a file of its own, named by period_path_next */
+};
+
+extern const struct flag_group output_flags; /* fills a struct outputs */
+
+void outputs_add(struct outputs *outputs, const struct format *format, const char *path);
+
+/* Finds wrong usage, such as two outputs with one path. `other_path` is a further file that the
+ * command writes, or NULL. */
+MUST_USE struct error *outputs_check_usage(const struct outputs *outputs, const char *other_path);
+
+/* Finds paths that cannot be written. */
+MUST_USE struct error *outputs_check_paths(const struct outputs *outputs);
+
+bool outputs_use_stdout(const struct outputs *outputs);
+
+/* Tries every output, reports each failure, and returns whether all were written. */
+bool outputs_write(struct outputs *outputs, const struct profile *profile, struct console *console);
+
+void outputs_free(struct outputs *outputs);
+
+bool path_is_stdout(const char *path);
+
+/* Stdout, a pipe or a device: written in place, and able to block. */
+bool path_is_stream(const char *path);

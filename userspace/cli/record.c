@@ -1,0 +1,345 @@
+/* `record`: sample, then write.
+ *
+ * The run ends with the first of: its duration, its named targets, its command, a signal. Then the
+ * last profile is named and written, and only then do we wait for the command. */
+#include <errno.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "cli/child.h"
+#include "cli/command.h"
+#include "cli/exit_watch.h"
+#include "cli/loop.h"
+#include "cli/record_options.h"
+#include "cli/run_stats.h"
+#include "cli/signals.h"
+#include "cli/summary.h"
+#include "session/session.h"
+
+#define PROGRESS_PERIOD_NS (250 * NS_PER_MS)
+#define COMMAND_GRACE_SECONDS 5
+#define NEVER UINT64_MAX
+
+struct run {
+    struct record_options options;
+    struct signals signals;
+    struct child child;
+    struct run_stats stats;
+    uint64_t earlier_cpu_ns; /* exec keeps the count of the program that we were before */
+
+    struct event_base *loop;
+    struct session_config session_config;
+    struct session *session;
+    struct event *signal_event;
+    struct event *deadline_timer;
+    struct event *progress_timer;
+    struct exit_watch *target_watch;
+    struct exit_watch *command_watch;
+
+    uint64_t began_ns; /* these three are CLOCK_MONOTONIC */
+    uint64_t next_cut_ns;
+    uint64_t end_ns;
+    size_t profiles_owed;
+    struct profile *last_profile;
+    bool is_paused;
+    bool is_stopped;
+    bool write_failed;
+    int end_signal;       /* the one that ended the run, or 0 */
+    bool dismissed_child; /* the run ended by itself, so we sent the command SIGTERM */
+};
+
+static void stop(struct run *run)
+{
+    if (run->is_stopped)
+        return;
+    run->is_stopped = true;
+    event_del(run->deadline_timer);
+    event_del(run->progress_timer);
+    run->profiles_owed++;
+    session_stop(run->session);
+}
+
+static void on_work_done(void *context)
+{
+    struct run *run = context;
+
+    if (run->is_stopped)
+        return;
+    stop(run);
+    if (run->child.pid && !child_has_ended(&run->child))
+        run->dismissed_child = !kill(run->child.pid, SIGTERM);
+}
+
+static void on_profile(void *context, struct profile *profile)
+{
+    struct run *run = context;
+
+    run->write_failed |= !outputs_write(&run->options.outputs, profile, &run->options.console);
+    if (!--run->profiles_owed && run->is_stopped)
+        run->last_profile = profile;
+    else
+        profile_free(profile);
+}
+
+static void arm_deadline(struct run *run)
+{
+    uint64_t deadline_ns = MIN(run->next_cut_ns, run->end_ns);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    if (deadline_ns != NEVER)
+        loop_arm(run->deadline_timer, deadline_ns > now_ns ? deadline_ns - now_ns : 0);
+}
+
+/* Periods are counted from the beginning, so they cannot drift. Those that passed while we could
+ * not run become one long period instead of a burst of empty ones. */
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    struct run *run = context;
+    uint64_t interval_ns = run->options.time.interval_ns;
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    (void)fd, (void)what;
+    if (now_ns >= run->end_ns) {
+        on_work_done(run);
+        return;
+    }
+    if (now_ns >= run->next_cut_ns) {
+        run->next_cut_ns = now_ns + interval_ns - (now_ns - run->began_ns) % interval_ns;
+        run->profiles_owed++;
+        session_cut(run->session);
+    }
+    arm_deadline(run);
+}
+
+static void on_progress(evutil_socket_t fd, short what, void *context)
+{
+    struct run *run = context;
+    struct session_stats stats;
+
+    (void)fd, (void)what;
+    session_read_stats(run->session, &stats);
+    summary_progress(&run->options, &stats, clock_ns(CLOCK_MONOTONIC) - run->began_ns,
+                     run->is_paused);
+}
+
+static void set_paused(struct run *run, bool paused)
+{
+    if (run->is_stopped || paused == run->is_paused)
+        return;
+    run->is_paused = paused;
+    if (paused)
+        session_pause(run->session);
+    else
+        session_resume(run->session);
+}
+
+static void on_signals(evutil_socket_t fd, short what, void *context)
+{
+    struct run *run = context;
+    struct signal_batch batch = signals_read(&run->signals);
+
+    (void)fd, (void)what;
+    /* Pending signals have no order. Two opposite ones most likely switched there and back. */
+    if (batch.pause != batch.resume)
+        set_paused(run, batch.pause);
+    if (!batch.end_signal)
+        return;
+    if (!run->is_stopped)
+        run->end_signal = batch.end_signal;
+    stop(run);
+    if (run->child.pid && !(batch.from_keyboard && getpgid(run->child.pid) == getpgrp()))
+        kill(run->child.pid, batch.end_signal);
+}
+
+static struct error *prepare(struct run *run)
+{
+    struct record_options *options = &run->options;
+    bool stdout_is_data = outputs_use_stdout(&options->outputs) ||
+                          (options->stats_path && path_is_stdout(options->stats_path));
+
+    TRY(outputs_check_paths(&options->outputs));
+    if (options->stats_path)
+        TRY(output_file_check(options->stats_path));
+    if (options->command)
+        TRY(child_fork(options->command, &run->signals, stdout_is_data, &run->child));
+    TRY(loop_new(&run->loop));
+    run->session_config = (struct session_config){
+        .capture = options->capture.config,
+        .notices = console_sink(&options->console),
+        .on_profile = on_profile,
+        .context = run,
+    };
+    return session_open(run->loop, &run->session_config, &run->session);
+}
+
+static void watch_for_the_end(struct run *run)
+{
+    const struct capture_target *target = &run->session_config.capture.target;
+    uint32_t child_pid = (uint32_t)run->child.pid;
+
+    run->signal_event =
+        event_new(run->loop, run->signals.fd, EV_READ | EV_PERSIST, on_signals, run);
+    event_add(run->signal_event, NULL);
+    if (target->pids.len || target->tids.len)
+        run->target_watch =
+            exit_watch_new(run->loop, &target->pids, &target->tids, on_work_done, run);
+    if (child_pid)
+        run->command_watch = exit_watch_new(run->loop, &(struct id_list){&child_pid, 1, 1},
+                                            &(struct id_list){0}, on_work_done, run);
+}
+
+static void begin(struct run *run)
+{
+    const struct time_options *time = &run->options.time;
+    bool follows_command = run->session_config.capture.target.follows_command;
+
+    watch_for_the_end(run);
+    summary_announce(&run->options);
+    if (follows_command)
+        session_follow(run->session, (uint32_t)run->child.pid);
+    run->is_paused = true;
+    set_paused(run, time->paused);
+
+    run->began_ns = clock_ns(CLOCK_MONOTONIC);
+    run->end_ns = time->duration_ns ? run->began_ns + time->duration_ns : NEVER;
+    run->next_cut_ns = time->interval_ns ? run->began_ns + time->interval_ns : NEVER;
+    run->deadline_timer = evtimer_new(run->loop, on_deadline, run);
+    arm_deadline(run);
+
+    /* A command under study has the terminal to itself. */
+    run->progress_timer = event_new(run->loop, -1, EV_PERSIST, on_progress, run);
+    if (console_is_watched(&run->options.console) && !follows_command)
+        loop_arm(run->progress_timer, PROGRESS_PERIOD_NS);
+}
+
+static void close_session(struct run *run)
+{
+    if (run->session)
+        session_free(TAKE(run->session));
+}
+
+static void report(struct run *run)
+{
+    struct record_options *options = &run->options;
+
+    session_read_stats(run->session, &run->stats.session);
+    summary_print(options, &run->stats.session, run->last_profile);
+    close_session(run);
+    if (!options->stats_path)
+        return;
+
+    /* The workers have been reaped and the command has not, so this is our cost alone. */
+    run->stats.cpu_ns = run_stats_read_cpu_ns() - run->earlier_cpu_ns;
+    run->stats.peak_rss_bytes = run_stats_read_peak_rss_bytes();
+    run->stats.frequency_hz = options->capture.config.frequency_hz;
+    signals_begin_blocking_write();
+
+    struct error *error = run_stats_write(&run->stats, options->stats_path);
+
+    signals_end_blocking_write();
+    if (error) {
+        console_fail(&options->console, STATUS_FAILED, error);
+        run->write_failed = true;
+    }
+}
+
+/* A command that is slow to end may be saving its work, so it is never killed outright. */
+static int wait_for_command(struct run *run)
+{
+    const struct timeval grace = {.tv_sec = COMMAND_GRACE_SECONDS};
+
+    event_base_loopexit(run->loop, &grace);
+    while (!child_has_ended(&run->child)) {
+        event_base_loop(run->loop, EVLOOP_ONCE);
+        if (event_base_got_exit(run->loop)) {
+            console_warn(&run->options.console, "%s (PID %d) has not ended, and is left running",
+                         run->child.program, run->child.pid);
+            return run->end_signal ? STATUS_SIGNAL_BASE + run->end_signal : STATUS_DONE;
+        }
+    }
+
+    int status = child_reap(&run->child);
+
+    return run->dismissed_child && status == STATUS_SIGNAL_BASE + SIGTERM ? STATUS_DONE : status;
+}
+
+static int record(struct run *run)
+{
+    struct console *console = &run->options.console;
+    struct error *error = prepare(run);
+
+    if (error) {
+        child_cancel(&run->child);
+        return console_fail(console, STATUS_FAILED, error);
+    }
+    begin(run);
+    error = run->child.pid ? child_release(&run->child) : NULL;
+    if (error) {
+        bool is_missing = error->errnum == ENOENT || error->errnum == ENOTDIR;
+
+        child_cancel(&run->child);
+        return console_fail(console, is_missing ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE, error);
+    }
+    while (!run->last_profile) {
+        if (event_base_loop(run->loop, EVLOOP_ONCE) < 0)
+            return console_fail(console, STATUS_FAILED,
+                                error_errno(errno, "the event loop failed"));
+    }
+    report(run);
+
+    int status = run->child.pid ? wait_for_command(run) : STATUS_DONE;
+
+    return run->write_failed ? STATUS_FAILED : status;
+}
+
+static void run_free(struct run *run)
+{
+    close_session(run);
+    profile_release(&run->last_profile);
+    exit_watch_free(run->target_watch);
+    exit_watch_free(run->command_watch);
+    loop_release_event(&run->signal_event);
+    loop_release_event(&run->deadline_timer);
+    loop_release_event(&run->progress_timer);
+    loop_release(&run->loop);
+    fd_close(&run->signals.fd);
+    record_options_free(&run->options);
+}
+
+static int run_record(char **argv)
+{
+    AUTO(run_free) struct run run = {0};
+    struct error *error = signals_take(&run.signals);
+
+    if (error)
+        return console_fail(&run.options.console, STATUS_FAILED, error);
+    run.stats.start_ns = clock_ns(CLOCK_MONOTONIC);
+    run.earlier_cpu_ns = run_stats_read_cpu_ns();
+    error = record_options_parse(argv, &run.options);
+    if (error)
+        return console_fail(&run.options.console, STATUS_USAGE, error);
+    if (!run.options.wants_help)
+        return record(&run);
+    command_print_help(&record_command);
+    return STATUS_DONE;
+}
+
+static const struct example examples[] = {
+    {"sudo cbpfprof --duration 30 --pprof out.pb.gz", "Every process, for 30 seconds"},
+    {"sudo cbpfprof -p 1234 -F 997 -o app.folded", "One process, until Ctrl-C or until it ends"},
+    {"sudo cbpfprof -- make -j8", "A command and all that it starts, into cbpfprof.pb.gz"},
+    {"sudo cbpfprof --interval 1m --pprof 'cpu-%H%M.pb.gz'", "A file each minute"},
+    {"go tool pprof -http=: out.pb.gz", "Look at the result"},
+    {0},
+};
+
+const struct command record_command = {
+    .name = "record",
+    .summary = "Sample stacks, then write a profile.",
+    .usage = "[FLAGS] [-- COMMAND [ARG...]]",
+    .flags = record_flags,
+    .examples = examples,
+    .run = run_record,
+};

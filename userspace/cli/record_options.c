@@ -1,0 +1,102 @@
+#include "cli/record_options.h"
+
+#include "base/clock.h"
+#include "base/duration.h"
+
+#define DEFAULT_OUTPUT "cbpfprof.pb.gz"
+#define MIN_INTERVAL_MS 100
+
+static struct error *set_duration(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return duration_parse(value, &((struct time_options *)settings)->duration_ns);
+}
+
+static struct error *set_interval(void *settings, const struct flag *flag, const char *value)
+{
+    struct time_options *time = settings;
+
+    (void)flag;
+    TRY(duration_parse(value, &time->interval_ns));
+    if (time->interval_ns < MIN_INTERVAL_MS * NS_PER_MS)
+        return error_new("the shortest interval is %dms", MIN_INTERVAL_MS);
+    return NULL;
+}
+
+static struct error *set_paused(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    ((struct time_options *)settings)->paused = true;
+    return NULL;
+}
+
+static struct error *set_stats(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    *(const char **)settings = value;
+    return NULL;
+}
+
+static const struct flag times[] = {
+    {"duration", 'd', "TIME", "stop after TIME: 30, 0.5, 500ms, 5m", set_duration},
+    {"interval", 0, "TIME", "a file each TIME; names may hold strftime fields", set_interval},
+    {"paused", 0, NULL, "start paused: SIGUSR1 samples, SIGUSR2 pauses", set_paused},
+};
+
+static const struct flag counters[] = {
+    {"stats", 0, "PATH", "write the run's counters as JSON", set_stats},
+};
+
+static const struct flag_group time_flags = {"Time", times, ARRAY_LEN(times), NULL};
+static const struct flag_group stats_flags = {"Counters", counters, ARRAY_LEN(counters), NULL};
+
+const struct flag_use record_flags[] = {
+    {&target_flags, offsetof(struct record_options, capture)},
+    {&time_flags, offsetof(struct record_options, time)},
+    {&sampling_flags, offsetof(struct record_options, capture)},
+    {&output_flags, offsetof(struct record_options, outputs)},
+    {&stats_flags, offsetof(struct record_options, stats_path)},
+    {&console_flags, offsetof(struct record_options, console)},
+    {0},
+};
+
+static bool names_processes(const struct capture_options *capture)
+{
+    const struct capture_target *target = &capture->config.target;
+
+    return capture->all || target->pids.len || target->tids.len || target->cgroup_path;
+}
+
+struct error *record_options_parse(char **argv, struct record_options *out)
+{
+    AUTO_ARGUMENTS struct arguments arguments = {0};
+    struct capture_config *config = &out->capture.config;
+
+    *out = (struct record_options){.capture.config.frequency_hz = RECORD_DEFAULT_FREQUENCY_HZ};
+    TRY(flags_parse(record_flags, out, argv, &arguments));
+    out->wants_help = arguments.wants_help;
+    if (out->wants_help)
+        return NULL;
+    if (arguments.words.len)
+        return error_new("unexpected argument '%s': put -- before a command to run",
+                         arguments.words.items[0]);
+    if (arguments.rest && !arguments.rest[0])
+        return error_new("-- needs a command after it");
+    if (out->console.quiet && out->console.verbose)
+        return error_new("--quiet cannot go with --verbose");
+    TRY(capture_options_check(&out->capture));
+
+    out->command = arguments.rest;
+    config->target.follows_command = out->command && !names_processes(&out->capture);
+    config->verbose = out->console.verbose;
+    out->outputs.per_period = out->time.interval_ns != 0;
+    if (!out->outputs.list.len)
+        outputs_add(&out->outputs, format_by_name("pprof"), DEFAULT_OUTPUT);
+    return outputs_check_usage(&out->outputs, out->stats_path);
+}
+
+void record_options_free(struct record_options *options)
+{
+    capture_options_free(&options->capture);
+    outputs_free(&options->outputs);
+}

@@ -1,0 +1,31 @@
+/* What `record` was asked to do. */
+#pragma once
+
+#include "cli/capture_flags.h"
+#include "cli/console.h"
+#include "cli/outputs.h"
+
+#define RECORD_DEFAULT_FREQUENCY_HZ 99
+
+struct time_options {
+    uint64_t duration_ns; /* 0: until something else ends the run */
+    uint64_t interval_ns; /* 0: one profile */
+    bool paused;
+};
+
+struct record_options {
+    struct capture_options capture;
+    struct time_options time;
+    struct outputs outputs;
+    const char *stats_path; /* or NULL */
+    struct console console;
+    char **command; /* or NULL */
+    bool wants_help;
+};
+
+extern const struct flag_use record_flags[];
+
+/* Every error is wrong usage. `out` points into `argv`, and must be freed in either case. */
+MUST_USE struct error *record_options_parse(char **argv, struct record_options *out);
+
+void record_options_free(struct record_options *options);

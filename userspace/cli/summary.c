@@ -1,0 +1,203 @@
+#include "cli/summary.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/run_stats.h"
+#include "report/hottest.h"
+
+#define HOTTEST_COUNT 8
+#define NAME_MAX_BYTES 100
+
+#define REASON_TEXT(name, key, text) text,
+static const char *const loss_texts[] = {LOSS_REASONS(REASON_TEXT)};
+static const char *const truncation_texts[] = {TRUNCATION_REASONS(REASON_TEXT)};
+
+static double seconds(uint64_t ns)
+{
+    return (double)ns / (double)NS_PER_SECOND;
+}
+
+static double percent(double part, double whole)
+{
+    return whole > 0 ? 100 * part / whole : 0;
+}
+
+static const char *plural(uint64_t count, const char *ending)
+{
+    return count == 1 ? "" : ending;
+}
+
+void summary_announce(struct record_options *options)
+{
+    if (options->time.paused)
+        console_say(&options->console, "Paused. `kill -USR1 %d` starts sampling, -USR2 pauses it.",
+                    getpid());
+    else
+        console_say(&options->console, "Sampling at %" PRIu32 " Hz. Ctrl-C ends the run.",
+                    options->capture.config.frequency_hz);
+}
+
+void summary_progress(struct record_options *options, const struct session_stats *stats,
+                      uint64_t elapsed_ns, bool is_paused)
+{
+    uint64_t duration_ns = options->time.duration_ns;
+    uint64_t lost = run_stats_lost(stats);
+    AUTO_FREE char *of = duration_ns ? xasprintf(" of %g", seconds(duration_ns)) : NULL;
+    AUTO_FREE char *losses = lost ? xasprintf(", %" PRIu64 " lost", lost) : NULL;
+    AUTO_FREE char *line =
+        xasprintf("%.1f%s s: %" PRIu64 " sample%s%s%s", seconds(elapsed_ns), of ? of : "",
+                  stats->samples_taken, plural(stats->samples_taken, "s"), losses ? losses : "",
+                  is_paused ? " (paused)" : "");
+
+    console_progress(&options->console, line);
+}
+
+static const char *why_no_samples(const struct record_options *options,
+                                  const struct session_stats *stats)
+{
+    const struct capture_target *target = &options->capture.config.target;
+
+    if (options->time.paused && !stats->sampling_ns)
+        return "the run stayed paused; SIGUSR1 starts sampling";
+    if (target->follows_command && (target->comm_regex || target->cpus.len))
+        return "--comm and --cpu choose among the command's own processes; add -a for all";
+    if (stats->sampling_ns * options->capture.config.frequency_hz / 10 < NS_PER_SECOND &&
+        stats->sampling_ns < NS_PER_SECOND)
+        return "the run was too short for this rate; run longer or raise --freq";
+    if (target->comm_regex)
+        return "no process that matches --comm used a CPU (names are cut to 15 bytes)";
+    if (target->follows_command)
+        return "the command hardly used a CPU; add -a to sample every process while it runs";
+    return "the target hardly used a CPU, and only running code is sampled";
+}
+
+static void warn(struct record_options *options, const struct session_stats *stats)
+{
+    struct console *console = &options->console;
+
+    for (size_t i = 0; i < LOSS_REASON_COUNT; i++) {
+        if (stats->lost[i])
+            console_warn(console, "%" PRIu64 " of %" PRIu64 " samples stand under [lost]: %s",
+                         stats->lost[i], stats->samples_taken, loss_texts[i]);
+    }
+    if (stats->throttle_events)
+        console_warn(console,
+                     "the kernel held the sampling rate down %" PRIu64 " time%s, so counts are too "
+                     "low: lower --freq, or raise kernel.perf_event_max_sample_rate",
+                     stats->throttle_events, plural(stats->throttle_events, "s"));
+    if (stats->process_events_lost)
+        console_warn(console,
+                     "missed %" PRIu64 " process event%s, so short-lived processes may lack names",
+                     stats->process_events_lost, plural(stats->process_events_lost, "s"));
+    if (!stats->samples_taken)
+        console_warn(console, "no samples: %s", why_no_samples(options, stats));
+}
+
+static void print_counts(struct console *console, const struct session_stats *stats)
+{
+    console_say(console,
+                "%" PRIu64 " sample%s of %" PRIu64 " process%s in %.1f s: %.1f%% whole stacks, "
+                "%" PRIu64 " lost",
+                stats->samples_taken, plural(stats->samples_taken, "s"), stats->processes,
+                plural(stats->processes, "es"), seconds(stats->sampling_ns),
+                100 * run_stats_whole_share(stats), run_stats_lost(stats));
+    for (size_t i = 0; i < TRUNCATION_REASON_COUNT; i++) {
+        if (stats->truncated[i])
+            console_say(console, "  %5.1f%% truncated: %s",
+                        percent((double)stats->truncated[i], (double)stats->samples_stored),
+                        truncation_texts[i]);
+    }
+}
+
+/* How much of a UTF-8 name to show, without cutting a character. */
+static int shown_len(const char *name)
+{
+    size_t len = strnlen(name, NAME_MAX_BYTES);
+
+    while (len && (name[len] & 0xc0) == 0x80)
+        len--;
+    return (int)len;
+}
+
+static void print_hottest(struct console *console, const struct profile *profile, bool is_period)
+{
+    struct hot_function hottest[HOTTEST_COUNT];
+    int64_t sum = 0;
+    size_t count = hottest_functions(profile, hottest, HOTTEST_COUNT, &sum);
+
+    if (!count)
+        return;
+    console_say(console, "%s", "");
+    console_say(console, "    self   total  function%s", is_period ? " (in the last period)" : "");
+    for (const struct hot_function *hot = hottest; hot < hottest + count; hot++) {
+        int len = shown_len(hot->name);
+
+        console_say(console, "  %5.1f%%  %5.1f%%  %.*s%s", percent((double)hot->self, (double)sum),
+                    percent((double)hot->total, (double)sum), len, hot->name,
+                    hot->name[len] ? "..." : "");
+    }
+    console_say(console, "%s", "");
+}
+
+static char *quote_path_for_shell(const char *path)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%";
+    const char *quote = path[strspn(path, plain)] ? "'" : "";
+    char *quoted = xcalloc(strlen(path) + 2, strlen("'\\''"));
+    char *end = stpcpy(stpcpy(quoted, quote), path[0] == '-' ? "./" : "");
+
+    for (const char *at = path; *at; at++)
+        end = *at == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, at, 1);
+    stpcpy(end, quote);
+    return quoted;
+}
+
+static void print_output(struct console *console, const struct output *output)
+{
+    static const struct {
+        const char *format;
+        const char *before_path;
+        const char *after_path;
+    } openers[] = {
+        {"pprof", "go tool pprof -http=: ", ""},
+        {"folded", "flamegraph.pl ", " > flame.svg"},
+    };
+
+    if (!output->written_path || path_is_stream(output->written_path))
+        return;
+    if (output->written_count > 1)
+        console_say(console, "Wrote %zu files, the last %s", output->written_count,
+                    output->written_path);
+    else
+        console_say(console, "Wrote %s", output->written_path);
+
+    AUTO_FREE char *path = quote_path_for_shell(output->written_path);
+
+    for (size_t i = 0; i < ARRAY_LEN(openers); i++) {
+        if (!strcmp(openers[i].format, output->format->name))
+            console_say(console, "  open it with: %s%s%s", openers[i].before_path, path,
+                        openers[i].after_path);
+    }
+}
+
+void summary_print(struct record_options *options, const struct session_stats *stats,
+                   const struct profile *last)
+{
+    struct console *console = &options->console;
+
+    console_clear_progress(console);
+    warn(options, stats);
+    if (!console_is_watched(console))
+        return;
+    if (stats->samples_taken) {
+        print_counts(console, stats);
+        print_hottest(console, last, options->outputs.per_period);
+    }
+    VEC_FOR_EACH(output, &options->outputs.list)
+        print_output(console, output);
+}
