@@ -39,7 +39,7 @@ e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by 
 	@$(RUN_E2E)
 
 bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
-	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests \
+	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests:tests/e2e \
 		$(PYTHON) -B -m bench $(B)
 
 -include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d)
