@@ -15,6 +15,8 @@ struct symbolizer;
 
 struct symbolizer_config {
     struct notice_sink notices;
+    const char *kallsyms_path; /* NULL for /proc/kallsyms; borrowed */
+    const char *modules_path;  /* NULL for /proc/modules; borrowed */
 };
 
 enum symbol_source_kind {

@@ -1,0 +1,35 @@
+/* What passes between a worker and its parent, on a stream socket that is the worker's standard
+ * input. A message is a header and `len` bytes. A request's descriptors come with its header. */
+#pragma once
+
+#include <string.h>
+
+#include "base/bytes.h"
+
+#define WIRE_MAX_FDS 4
+#define WIRE_MAX_BYTES (64 * MIB)
+
+enum wire_status {
+    WIRE_OK,
+    WIRE_ERROR, /* the bytes are the message */
+};
+
+struct wire_header {
+    uint32_t code; /* a request's worker_job, or a reply's wire_status */
+    uint32_t len;
+};
+
+static inline void wire_put_u32(struct bytes *out, uint32_t value)
+{
+    VEC_APPEND(out, &value, sizeof(value));
+}
+
+static inline void wire_put_u64(struct bytes *out, uint64_t value)
+{
+    VEC_APPEND(out, &value, sizeof(value));
+}
+
+static inline void wire_put_string(struct bytes *out, const char *text)
+{
+    VEC_APPEND(out, text, strlen(text) + 1);
+}

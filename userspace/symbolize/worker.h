@@ -1,0 +1,55 @@
+/* Runs jobs on untrusted files in a child process, one at a time, without blocking the loop.
+ *
+ * The child is this program, run again with SYMBOLIZER_WORKER_ARG. It starts on demand and is ended
+ * when idle, so that its memory goes back. A job that crashes or hangs it fails alone. Jobs that
+ * must not wait for each other get a worker each. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "symbolize/wire.h"
+
+struct event_base;
+struct worker;
+
+/* Each has a row in worker_main.c. */
+enum worker_job {
+    WORKER_JOB_ELF_NAMES,
+    WORKER_JOB_KERNEL_NAMES,
+};
+
+enum worker_outcome {
+    WORKER_REPLIED,
+    WORKER_JOB_FAILED,  /* it gave an error, crashed or ran out of time: do not try it again */
+    WORKER_UNAVAILABLE, /* it never ran, through no fault of its input */
+};
+
+struct worker_result {
+    enum worker_outcome outcome;
+    struct span reply; /* untrusted */
+    const char *cause; /* of a failure, fit for a terminal */
+};
+
+struct worker_request {
+    enum worker_job job;
+    int fds[WIRE_MAX_FDS]; /* borrowed until `done`, so that a long queue costs no descriptors */
+    size_t fd_count;
+    struct span input; /* copied */
+    size_t max_reply_bytes;
+    uint64_t timeout_ns; /* from when its turn comes */
+
+    /* Runs once, from the loop. It may submit more, or free the worker. `result` is borrowed. */
+    void (*done)(void *context, const struct worker_result *result);
+    void *context;
+};
+
+struct worker *worker_new(struct event_base *loop, uint64_t idle_ns);
+
+/* Ends the child, and drops open requests without calling their `done`. */
+void worker_free(struct worker *worker);
+
+void worker_submit(struct worker *worker, const struct worker_request *request);
+
+/* 0 while no child runs. */
+pid_t worker_pid(const struct worker *worker);

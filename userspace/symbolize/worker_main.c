@@ -1,0 +1,131 @@
+/* The worker's side: reads a request, runs its job and replies, until the socket closes. Jobs open
+ * nothing by path. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "symbolize/elf_names.h"
+#include "symbolize/kallsyms.h"
+#include "symbolize/symbolizer.h"
+#include "symbolize/worker.h"
+
+#define SOCKET_FD STDIN_FILENO
+#define EXIT_USAGE 2
+
+static const struct {
+    size_t fd_count;
+    struct error *(*run)(const int *fds, struct span input, struct bytes *reply);
+} jobs[] = {
+    [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},
+    [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
+};
+
+struct request {
+    struct wire_header header;
+    int fds[WIRE_MAX_FDS];
+    size_t fd_count;
+    struct bytes input;
+};
+
+static void request_release(struct request *request)
+{
+    for (size_t i = 0; i < request->fd_count; i++)
+        close(request->fds[i]);
+    VEC_FREE(&request->input);
+}
+
+static bool receive_request(struct request *request)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(request->fds))];
+    } control;
+    struct iovec header = {&request->header, sizeof(request->header)};
+    struct msghdr message = {.msg_iov = &header,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+
+    if (recvmsg(SOCKET_FD, &message, MSG_WAITALL) != sizeof(request->header))
+        return false;
+    if (CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS) {
+        request->fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(request->fds, control.space + CMSG_LEN(0), request->fd_count * sizeof(int));
+    }
+    if (request->header.len > WIRE_MAX_BYTES)
+        return false;
+    VEC_RESERVE(&request->input, request->header.len);
+    while (request->input.len < request->header.len) {
+        ssize_t got = read(SOCKET_FD, request->input.items + request->input.len,
+                           request->header.len - request->input.len);
+
+        if (got <= 0)
+            return false;
+        request->input.len += (size_t)got;
+    }
+    return true;
+}
+
+static struct error *run_job(const struct request *request, struct bytes *reply)
+{
+    uint32_t job = request->header.code;
+
+    if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count)
+        return error_new("the worker process got a malformed request");
+    return jobs[job].run(request->fds, bytes_span(&request->input), reply);
+}
+
+static struct error *send_reply(enum wire_status status, const void *data, size_t len)
+{
+    struct wire_header header = {status, (uint32_t)len};
+
+    TRY(fd_write_all(SOCKET_FD, &header, sizeof(header)));
+    return fd_write_all(SOCKET_FD, data, len);
+}
+
+static bool serve_one(void)
+{
+    AUTO(request_release) struct request request = {0};
+    AUTO_BYTES struct bytes reply = {0};
+
+    if (!receive_request(&request))
+        return false;
+
+    AUTO_ERROR struct error *failure = run_job(&request, &reply);
+    AUTO_ERROR struct error *unsent =
+        failure ? send_reply(WIRE_ERROR, failure->message, strlen(failure->message))
+                : send_reply(WIRE_OK, reply.items, reply.len);
+
+    return !unsent;
+}
+
+static void close_inherited_fds(void)
+{
+    if (!syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0))
+        return;
+    for (int fd = getdtablesize(); --fd > STDERR_FILENO;)
+        close(fd);
+}
+
+int symbolizer_worker_main(int argc, char **argv)
+{
+    struct ucred parent;
+    socklen_t len = sizeof(parent);
+
+    (void)argc, (void)argv;
+    if (getsockopt(SOCKET_FD, SOL_SOCKET, SO_PEERCRED, &parent, &len))
+        return EXIT_USAGE;
+    prctl(PR_SET_NAME, "cbpfprof-worker");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent.pid) /* it died before the line above */
+        return EXIT_FAILURE;
+    close_inherited_fds();
+    while (serve_one()) {
+    }
+    return EXIT_SUCCESS;
+}

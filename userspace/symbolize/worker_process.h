@@ -1,0 +1,24 @@
+/* Starts, ends and reaps a worker's child processes. It waits for no other process. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "base/vec.h"
+
+struct worker_process {
+    pid_t pid;  /* 0 while none runs */
+    int socket; /* valid while one runs */
+    VEC(pid_t) dying;
+};
+
+MUST_USE struct error *worker_process_start(struct worker_process *process);
+
+/* Does not wait: a child that reads from a hung file system may never die. */
+void worker_process_kill(struct worker_process *process);
+
+/* Collects the children that have died. Returns how many are left. */
+size_t worker_process_reap(struct worker_process *process);
+
+/* Kills the child, and waits for it briefly. */
+void worker_process_free(struct worker_process *process);
