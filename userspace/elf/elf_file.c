@@ -67,6 +67,7 @@ struct error *elf_file_open(int fd, struct elf_file *file)
     file->is_64_bit = header.e_ident[EI_CLASS] == ELFCLASS64;
     file->machine = header.e_machine;
     read_sections(file);
+    file->lost_sections = header.e_shoff && !file->sections.len;
     return read_segments(file);
 }
 

@@ -20,6 +20,7 @@ struct elf_file {
     Elf *elf;
     uint64_t size_bytes;
     bool is_64_bit;
+    bool lost_sections; /* the header promises some that cannot be read */
     uint16_t machine;
     size_t section_names; /* index in `sections` */
     VEC(GElf_Phdr) segments;

@@ -204,5 +204,7 @@ struct error *symbol_search(const struct elf_file *file, const struct u64_list *
 
     plt_find_stubs(file, addresses, &stubs);
     name_stubs(file, &stubs, matches);
+    if (file->lost_sections)
+        return error_new("corrupt ELF file: its section headers cannot be read");
     return intact ? NULL : error_new("corrupt ELF file: a symbol table lies outside the file");
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "symbolize/frames.h"
+#include "symbolize/named_frames.h"
 
 void answer_cache_init(struct answer_cache *cache, size_t budget_bytes)
 {
@@ -97,7 +97,7 @@ bool cached_file_absorb(struct cached_file *file, const struct u64_list *offsets
         answer.file_offset = offsets->items[i];
         answer.address = cursor_u64(&cursor);
         if (!cursor_u8(&cursor)) {
-            struct span frames = frames_take(&cursor);
+            struct span frames = named_frames_take(&cursor);
 
             answer.frames_at = file->frames.len;
             VEC_APPEND(&file->frames, frames.data, frames.len);

@@ -1,7 +1,7 @@
 #include "symbolize/elf_names.h"
 
 #include "elf/symbol_search.h"
-#include "symbolize/frames.h"
+#include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
 
 #define ENOUGH_REPLY_BYTES (ELF_NAMES_MAX_REPLY_BYTES / 4)
@@ -29,7 +29,7 @@ static void put_answers(const struct elf_file *file, struct span input,
         VEC_PUSH(reply, repeats);
         if (!repeats) {
             symbol_match_name(file, match, name);
-            frames_put_symbol(reply, name, match.is_plt_stub ? "@plt" : "");
+            named_frames_put_symbol(reply, name, match.is_plt_stub ? "@plt" : "");
         }
         previous = match;
     }

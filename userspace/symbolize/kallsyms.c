@@ -7,8 +7,8 @@
 
 #include "base/u64_list.h"
 #include "elf/symbol_table.h"
-#include "symbolize/frames.h"
 #include "symbolize/kernel_extents.h"
+#include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
 
 #define READ_BYTES (64 * KIB)
@@ -185,7 +185,7 @@ static void put_symbols(const struct scan *scan, struct bytes *reply)
         wire_put_u64(reply, symbol.start);
         wire_put_u64(reply, extent.end);
         wire_put_u64(reply, extent.load_id);
-        frames_put_symbol(reply, symbol.name, "");
+        named_frames_put_symbol(reply, symbol.name, "");
     }
 }
 

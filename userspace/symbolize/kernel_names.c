@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "base/file.h"
-#include "symbolize/frames.h"
+#include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
 
 #define NOTES_PATH "/sys/kernel/notes"
@@ -123,7 +123,7 @@ bool kernel_names_absorb(struct kernel_names *names, struct span reply)
         range.end = cursor_u64(&cursor);
         range.load_id = cursor_u64(&cursor);
 
-        struct span frames = frames_take(&cursor);
+        struct span frames = named_frames_take(&cursor);
 
         if (cursor.failed)
             break;
@@ -184,7 +184,8 @@ void kernel_names_apply(struct kernel_names *names, struct profile *profile,
             location->address = 0;
             profile_set_name(profile, locations[i], KERNEL_HIDDEN_FRAME_NAME);
         } else {
-            frames_apply(frames, KERNEL_MAPPING_NAME, location->address, profile, locations[i]);
+            named_frames_apply(frames, KERNEL_MAPPING_NAME, location->address, profile,
+                               locations[i]);
         }
     }
 }

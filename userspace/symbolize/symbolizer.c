@@ -14,9 +14,9 @@
 #include "base/text.h"
 #include "symbolize/answer_cache.h"
 #include "symbolize/elf_names.h"
-#include "symbolize/frames.h"
 #include "symbolize/kallsyms.h"
 #include "symbolize/kernel_names.h"
+#include "symbolize/named_frames.h"
 #include "symbolize/worker.h"
 
 #define CACHE_BUDGET_BYTES (2 * MIB)
@@ -166,8 +166,8 @@ static void apply_file_names(const struct request *request)
         uint64_t offset = file_offset_of(profile, *location);
         const struct answer *answer = cached_file_find(file, offset);
 
-        frames_apply(answer ? cached_file_frames(file, answer) : (struct span){0}, request->path,
-                     answer ? answer->address : offset, profile, *location);
+        named_frames_apply(answer ? cached_file_frames(file, answer) : (struct span){0},
+                           request->path, answer ? answer->address : offset, profile, *location);
         if (build_id)
             profile->mappings.items[profile->locations.items[*location].mapping].build_id =
                 build_id;

@@ -1,11 +1,11 @@
-#include "symbolize/frames.h"
+#include "symbolize/named_frames.h"
 
 #include <inttypes.h>
 
 #include "symbolize/demangle.h"
 #include "symbolize/wire.h"
 
-void frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count)
+void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count)
 {
     VEC_PUSH(out, count);
     for (size_t i = 0; i < count; i++) {
@@ -18,14 +18,14 @@ void frames_put(struct bytes *out, const struct named_frame *frames, uint8_t cou
     }
 }
 
-void frames_put_symbol(struct bytes *out, const char *symbol, const char *suffix)
+void named_frames_put_symbol(struct bytes *out, const char *symbol, const char *suffix)
 {
     AUTO_FREE char *demangled = demangle_symbol(symbol);
     AUTO_FREE char *name = xasprintf("%s%s", demangled, suffix);
     AUTO_FREE char *system_name = xasprintf("%s%s", symbol, suffix);
     struct named_frame frame = {.name = name, .system_name = system_name, .filename = ""};
 
-    frames_put(out, &frame, symbol[0] ? 1 : 0);
+    named_frames_put(out, &frame, symbol[0] ? 1 : 0);
 }
 
 static struct named_frame take_frame(struct cursor *cursor)
@@ -41,7 +41,7 @@ static struct named_frame take_frame(struct cursor *cursor)
     return frame;
 }
 
-struct span frames_take(struct cursor *cursor)
+struct span named_frames_take(struct cursor *cursor)
 {
     size_t start = cursor->position;
 
@@ -77,12 +77,12 @@ static struct profile_line add_unnamed_line(struct profile *profile, const char 
                     &(struct named_frame){.name = name, .system_name = "", .filename = ""});
 }
 
-void frames_apply(struct span frames, const char *path, uint64_t address, struct profile *profile,
-                  uint32_t location)
+void named_frames_apply(struct span frames, const char *path, uint64_t address,
+                        struct profile *profile, uint32_t location)
 {
     struct profile_mapping *mapping =
         &profile->mappings.items[profile->locations.items[location].mapping];
-    struct profile_line lines[FRAMES_MAX];
+    struct profile_line lines[NAMED_FRAMES_MAX];
     struct cursor cursor = cursor_over(frames);
     size_t count = cursor_u8(&cursor);
 

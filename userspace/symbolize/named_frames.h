@@ -5,7 +5,7 @@
 #include "base/cursor.h"
 #include "profile/profile.h"
 
-#define FRAMES_MAX 255
+#define NAMED_FRAMES_MAX 255
 
 struct named_frame {
     const char *name;
@@ -16,15 +16,15 @@ struct named_frame {
     uint32_t start_line;
 };
 
-void frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count);
+void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count);
 
 /* One frame for `symbol`, demangled, with `suffix` after both names; none where it is "". */
-void frames_put_symbol(struct bytes *out, const char *symbol, const char *suffix);
+void named_frames_put_symbol(struct bytes *out, const char *symbol, const char *suffix);
 
 /* Steps over one list, and returns its bytes. Fails the cursor where it is malformed. */
-struct span frames_take(struct cursor *cursor);
+struct span named_frames_take(struct cursor *cursor);
 
 /* Names `location`, and sets its mapping's has_ flags. With no frames, which an empty span also
  * means, the name is `libz.so.1+0x3a40`, from `path` and `address`. */
-void frames_apply(struct span frames, const char *path, uint64_t address, struct profile *profile,
-                  uint32_t location);
+void named_frames_apply(struct span frames, const char *path, uint64_t address,
+                        struct profile *profile, uint32_t location);
