@@ -3,8 +3,9 @@
 mod shapes {
     #[inline(never)]
     pub fn fill<Cell: Default>() {
-        for _ in 0..200_000_000u32 {
-            std::hint::black_box(Cell::default());
+        let mut cell = Cell::default();
+        for _ in 0..400_000_000u32 {
+            unsafe { std::ptr::write_volatile(&mut cell, Cell::default()) };
         }
     }
 }
