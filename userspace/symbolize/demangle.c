@@ -6,11 +6,15 @@
 
 #include "base/memory.h"
 
-/* libiberty declares allocators of its own under two of our names. We link neither. */
+/* libiberty declares allocators of its own under our names. We link none of them. */
 #define xmemdup libiberty_xmemdup
+#define xcalloc libiberty_xcalloc
+#define xstrdup libiberty_xstrdup
 #define xasprintf libiberty_xasprintf
 #include <libiberty/demangle.h>
 #undef xmemdup
+#undef xcalloc
+#undef xstrdup
 #undef xasprintf
 
 #define COLD_SUFFIX ".cold"
