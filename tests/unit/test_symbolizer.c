@@ -293,7 +293,7 @@ static void corrupt_files_and_replies_do_no_harm(void **state)
     assert_null(fd_read_all(rig->source.fd, MIB, &image));
     for (uint64_t offset = 0; offset < image.len; offset += 13)
         VEC_PUSH(&offsets, offset);
-    for (int round = 0; round < 1000; round++) {
+    for (int round = 0; round < 1000 && image.len; round++) {
         AUTO_FREE uint8_t *copy = xmemdup(image.items, image.len);
         AUTO_BYTES struct bytes reply = {0};
         struct cached_file file = {0};
