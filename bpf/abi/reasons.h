@@ -15,6 +15,7 @@
     X(STACK_READ, "stack_read", "a stack page was not in memory")                                  \
     X(TOO_DEEP, "too_deep", "the stack was deeper than the limit")                                 \
     X(NOT_CODE, "not_code", "an address was in no known executable mapping")                       \
+    X(KERNEL_WALK, "kernel_walk", "this kernel allows only its own frame-pointer walk")            \
     X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")
 
 enum loss_reason {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/clock.h"
 #include "base/id_list.h"
 
 #define CAPTURE_MAX_PID (4 * 1024 * 1024 - 1) /* the kernel's own limit */
@@ -33,3 +34,8 @@ struct capture_config {
     bool include_idle;
     bool verbose; /* libbpf's log and the verifier's become debug notices */
 };
+
+static inline uint64_t capture_period_ns(const struct capture_config *config)
+{
+    return (NS_PER_SECOND + config->frequency_hz / 2) / config->frequency_hz;
+}

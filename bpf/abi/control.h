@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* How the collector steers the sampler, and what it reads back beside samples. */
+#pragma once
+
+#include "abi/types.h"
+
+#define PID_BITMAP_WORDS (4 * 1024 * 1024 / 64)
+#define COMM_FILTER_MAX_ENTRIES 4096
+
+/* Fixed before loading, so the verifier drops the code of what is off. */
+struct sampler_settings {
+    uint32_t slots_per_cpu; /* in one generation of the count map; a power of two */
+    uint32_t seen_slots;    /* a power of two */
+    uint32_t ring_wake_bytes;
+    uint8_t filter_pids;
+    uint8_t filter_tids;
+    uint8_t filter_comm;
+    uint8_t filter_cgroup;
+    uint8_t include_idle;
+    uint8_t kernel_walks_user_stack; /* where reading user memory ourselves can deadlock */
+    uint8_t padding[6];
+};
+ASSERT_SIZE(struct sampler_settings, 24);
+
+struct sampler_control {
+    /* Bit 0 is the generation of the count map to write. The other bits are the epoch, which seeds
+     * chain hashes: raising it has every chain sent again. One word, so that both change at once.
+     */
+    uint32_t phase;
+
+    /* The sampler writes these when it is run once from the profiler's own thread. */
+    uint32_t namespace_level;
+    uint64_t namespace_address;
+    uint64_t clock_ns;
+};
+ASSERT_SIZE(struct sampler_control, 24);
+
+#define PHASE_GENERATION(phase) ((phase)&1)
+#define PHASE_EPOCH(phase) ((phase) >> 1)
+
+/* One for each CPU, alone in its cache line. */
+struct sampler_counters {
+    uint64_t taken;
+    uint64_t lost_map_full;
+    uint64_t padding[6];
+};
+ASSERT_SIZE(struct sampler_counters, 64);

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What the sampler gives the collector: slots of the count map, and records in the ring buffer. */
+#pragma once
+
+#include "abi/reasons.h"
+#include "abi/types.h"
+
+#define COMM_BYTES 16
+#define USER_MAX_FRAMES 1024  /* the leaf included */
+#define KERNEL_MAX_FRAMES 127 /* the kernel's own default limit */
+
+/* How a walk ended: an enum truncation_reason, or one of these. */
+enum {
+    STACK_WHOLE = TRUNCATION_REASON_COUNT,
+    STACK_LOST, /* the ring buffer had no room for a chain */
+    STACK_UNFINISHED,
+};
+
+/* Samples with one thread, one stack and one state of the address space. A chain is the callers of
+ * a leaf; its frames come through the ring buffer, and 0 stands for none. */
+struct sample {
+    uint64_t key; /* a hash of all that makes two samples the same; 0 in a free slot */
+    uint64_t count;
+    uint64_t time_ns; /* of the first of them */
+    uint64_t image;   /* differs after a PID is reused, and after exec */
+    uint64_t kernel_leaf;
+    uint64_t kernel_chain;
+    uint64_t user_leaf; /* 0 where the task has no user stack */
+    uint64_t user_chain;
+    uint32_t pid; /* in the profiler's PID namespace */
+    uint32_t tid;
+    uint32_t stack_end;
+    uint32_t padding;
+    char comm[COMM_BYTES]; /* the process's */
+    char thread_comm[COMM_BYTES];
+};
+ASSERT_SIZE(struct sample, 112);
+
+enum record_type {
+    RECORD_CHAIN = 1,
+    RECORD_SPILL,
+    RECORD_PROCESS,
+};
+
+/* Followed by its frames, innermost first. Each is an address inside the call instruction. */
+struct chain_record {
+    uint32_t type;
+    uint32_t epoch;
+    uint64_t hash;
+};
+ASSERT_SIZE(struct chain_record, 16);
+
+/* A sample for which the count map had no room. */
+struct spill_record {
+    uint32_t type;
+    uint32_t padding;
+    struct sample sample;
+};
+ASSERT_SIZE(struct spill_record, 120);
+
+/* "Open this process's files now, while it lives." */
+struct process_record {
+    uint32_t type;
+    uint32_t pid;
+    uint64_t time_ns;
+    uint64_t image;
+};
+ASSERT_SIZE(struct process_record, 24);

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* All that the sampler and the unwinder know about x86-64. */
+#pragma once
+
+#include "abi/types.h"
+
+#define ARCH_PAGE_BYTES 4096
+
+/* The registers that a walk carries from frame to frame. */
+struct frame_registers {
+    uint64_t ip;
+    uint64_t sp;
+    uint64_t fp;
+};
+
+/* What a frame pointer points to. */
+struct frame_record {
+    uint64_t caller_fp;
+    uint64_t return_address;
+};
+
+#ifdef __bpf__
+
+#define X86_USER32_CS 0x23
+#define X86_KERNEL_STACK_BYTES (4 * ARCH_PAGE_BYTES)
+
+/* The layout of struct pt_regs, which is part of the kernel's stable interface. */
+struct arch_registers {
+    uint64_t r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+    uint64_t orig_ax, ip, cs, flags, sp, ss;
+};
+
+INLINE bool arch_in_user_mode(const struct arch_registers *registers)
+{
+    return registers->cs & 3;
+}
+
+INLINE bool arch_in_foreign_abi(const struct arch_registers *registers)
+{
+    return (uint16_t)registers->cs == X86_USER32_CS;
+}
+
+INLINE uint64_t arch_ip(const struct arch_registers *registers)
+{
+    return registers->ip;
+}
+
+INLINE struct frame_registers arch_frame_registers(const struct arch_registers *registers)
+{
+    return (struct frame_registers){.ip = registers->ip, .sp = registers->sp, .fp = registers->bp};
+}
+
+/* Copies what a walk needs. The verifier allows only plain loads from a program's context. */
+INLINE void arch_copy_registers(struct arch_registers *to,
+                                const volatile struct arch_registers *from)
+{
+    to->ip = from->ip;
+    to->sp = from->sp;
+    to->bp = from->bp;
+    to->cs = from->cs;
+}
+
+/* For kernels without bpf_task_pt_regs. */
+INLINE const void *arch_saved_user_registers(const void *kernel_stack)
+{
+    return (const char *)kernel_stack + X86_KERNEL_STACK_BYTES - sizeof(struct arch_registers);
+}
+
+/* A field of struct mm_struct that changes whenever code that has run is unmapped. */
+#define ARCH_MM_UNMAP_COUNT context.tlb_gen.counter
+
+#endif

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Takes the kernel stack of a sample that interrupted the kernel. */
+#pragma once
+
+#include "abi/sample.h"
+#include "sampler/state.h"
+#include "unwind/walk.h"
+
+struct kernel_stack {
+    uint64_t caller_count;
+    struct chain_record record;
+    uint64_t callers[KERNEL_MAX_FRAMES]; /* right behind `record`, to be sent with it */
+};
+
+PER_CPU_VALUE(kernel_stacks, struct kernel_stack);
+
+/* Global, so that the verifier goes through the loop once. */
+__attribute__((noinline)) int kernel_stack_digest(void)
+{
+    struct kernel_stack *stack = array_at(&kernel_stacks, 0);
+
+    if (!stack)
+        return 0;
+
+    uint64_t hash = stack->record.hash;
+
+#pragma clang loop unroll(disable)
+    for (uint64_t i = 0; i < KERNEL_MAX_FRAMES && i < stack->caller_count; i++) {
+        hash = hash_mix(hash, stack->callers[i]);
+        stack->callers[i] = walk_call_site(stack->callers[i]);
+    }
+    stack->record.hash = hash | 1ULL << 63;
+    return 0;
+}
+
+/* Returns the hash of the chain. */
+INLINE uint64_t kernel_stack_take(void *context, uint64_t seed)
+{
+    const uint64_t skip_leaf = 1;
+    struct kernel_stack *stack = array_at(&kernel_stacks, 0);
+
+    if (!stack)
+        return 0;
+
+    long bytes = bpf_get_stack(context, stack->callers, sizeof(stack->callers), skip_leaf);
+
+    if (bytes <= 0)
+        return 0;
+    stack->caller_count = (uint64_t)bytes / sizeof(uint64_t);
+    stack->record.hash = seed;
+    kernel_stack_digest();
+    return stack->record.hash;
+}

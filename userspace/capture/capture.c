@@ -1,0 +1,319 @@
+#include "capture/capture.h"
+
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "capture/cpu_events.h"
+#include "capture/host.h"
+#include "capture/sampler.h"
+#include "capture/target.h"
+#include "sampler.skel.h"
+
+#define CHAINS_MAX_BYTES (2 * MIB)
+#define MAX_OPEN_FILES 65536
+
+struct capture {
+    struct capture_handlers handlers;
+    struct sampler sampler;
+    struct target_filter filter;
+    struct cpu_events *cpus;
+    struct sideband sideband;
+    struct ring_buffer *ring;
+    struct event *ring_readable;
+    struct chain_store chains;
+    uint64_t synced_ns;  /* events up to here have been handed over */
+    uint64_t drained_ns; /* when the last drain began */
+    uint64_t samples_refused;
+    uint64_t samples_spilled;
+    uint64_t reported_map_full;
+};
+
+static uint64_t now_ns(const struct capture *capture)
+{
+    return clock_ns(CLOCK_MONOTONIC) + (uint64_t)capture->sampler.clock_offset_ns;
+}
+
+static void pass_event(void *context, const struct process_event *event)
+{
+    struct capture *capture = context;
+
+    /* An exit always passes, in case the table holds the process as a target's parent. */
+    if (!event->pid || event->type == PROCESS_LEADER_EXIT ||
+        target_filter_may_sample(&capture->filter, event->pid))
+        capture->handlers.on_event(capture->handlers.context, event);
+}
+
+static void sync_events(void *context)
+{
+    struct capture *capture = context;
+
+    capture->synced_ns = now_ns(capture);
+    cpu_events_collect(capture->cpus);
+    sideband_deliver(&capture->sideband, capture->synced_ns, pass_event, capture);
+}
+
+static void sync_events_to(struct capture *capture, uint64_t time_ns)
+{
+    if (time_ns >= capture->synced_ns)
+        sync_events(capture);
+}
+
+static bool find_chains(const struct capture *capture, struct captured_sample *sample)
+{
+    return chain_store_find(&capture->chains, sample->head->kernel_chain, &sample->kernel) &&
+           chain_store_find(&capture->chains, sample->head->user_chain, &sample->user);
+}
+
+static void pass_sample(struct capture *capture, const struct sample *head)
+{
+    struct captured_sample sample = {.head = head};
+
+    if (!target_filter_accepts_comm(&capture->filter, head->comm)) {
+        capture->samples_refused += head->count;
+        return;
+    }
+    if (head->stack_end == STACK_LOST)
+        sample = (struct captured_sample){.head = head, .is_lost = true, .loss = LOSS_RING_FULL};
+    else if (!find_chains(capture, &sample))
+        sample =
+            (struct captured_sample){.head = head, .is_lost = true, .loss = LOSS_CHAIN_MISSING};
+    sync_events_to(capture, head->time_ns);
+    capture->handlers.on_sample(capture->handlers.context, &sample);
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+    struct capture *capture = context;
+    const struct chain_record *chain = data;
+    const struct spill_record *spill = data;
+    const struct process_record *process = data;
+
+    switch (*(const uint32_t *)data) {
+    case RECORD_CHAIN:
+        chain_store_add(&capture->chains, chain,
+                        (struct chain){(const uint64_t *)(chain + 1),
+                                       (size - sizeof(*chain)) / sizeof(uint64_t)});
+        break;
+    case RECORD_SPILL:
+        capture->samples_spilled++;
+        pass_sample(capture, &spill->sample);
+        break;
+    case RECORD_PROCESS:
+        sync_events_to(capture, process->time_ns);
+        capture->handlers.on_process(capture->handlers.context, process);
+        break;
+    default:
+        break;
+    }
+    return 0;
+}
+
+static void on_ring_readable(evutil_socket_t fd, short what, void *context)
+{
+    struct capture *capture = context;
+
+    (void)fd, (void)what;
+    ring_buffer__consume(capture->ring);
+}
+
+static struct error *open_ring(struct capture *capture, struct event_base *loop)
+{
+    int fd = bpf_map__fd(capture->sampler.bpf->maps.ring);
+
+    capture->ring = ring_buffer__new(fd, on_record, capture, NULL);
+    if (!capture->ring)
+        return error_errno(errno, "cannot map the BPF ring buffer");
+    /* Edge-triggered, so that only the sampler decides when records are worth a wake-up. */
+    capture->ring_readable =
+        event_new(loop, fd, EV_READ | EV_PERSIST | EV_ET, on_ring_readable, capture);
+    if (!capture->ring_readable || event_add(capture->ring_readable, NULL))
+        return error_new("cannot watch the BPF ring buffer");
+    return NULL;
+}
+
+/* As far as we are allowed to. Where that is not enough, the call that needs more says so. */
+static void raise_limit(int resource, rlim_t wanted)
+{
+    struct rlimit limit;
+
+    if (getrlimit(resource, &limit) || limit.rlim_cur >= wanted)
+        return;
+    if (limit.rlim_max < wanted && !setrlimit(resource, &(struct rlimit){wanted, wanted}))
+        return;
+    limit.rlim_cur = limit.rlim_max < wanted ? limit.rlim_max : wanted;
+    setrlimit(resource, &limit);
+}
+
+static struct error *start(struct capture *capture, struct event_base *loop,
+                           const struct capture_config *config, const struct notice_sink *notices)
+{
+    raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
+    raise_limit(RLIMIT_NOFILE, MAX_OPEN_FILES);
+    TRY(sampler_load(&capture->sampler, config, notices));
+    TRY(target_filter_open(&capture->filter, &config->target, &capture->sampler));
+    TRY(open_ring(capture, loop));
+
+    struct cpu_events_config cpus = {
+        .capture = config,
+        .program_fd = bpf_program__fd(capture->sampler.bpf->progs.on_sample),
+        .sideband = &capture->sideband,
+        .on_filling = sync_events,
+        .context = capture,
+    };
+
+    TRY(cpu_events_open(loop, &cpus, &capture->cpus));
+    capture->drained_ns = now_ns(capture);
+    return sampler_attach(&capture->sampler);
+}
+
+struct error *capture_open(struct event_base *loop, const struct capture_config *config,
+                           const struct capture_handlers *handlers,
+                           const struct notice_sink *notices, struct capture **out)
+{
+    TRY(target_check(&config->target));
+
+    struct capture *capture = xcalloc(1, sizeof(*capture));
+
+    capture->handlers = *handlers;
+
+    AUTO_ERROR struct error *error = start(capture, loop, config, notices);
+
+    if (!error) {
+        *out = capture;
+        return NULL;
+    }
+    capture_free(capture);
+
+    /* An errno from the kernel rarely says what to mend. */
+    struct error *cause = error->errnum ? host_diagnose() : NULL;
+
+    return cause ? cause : TAKE(error);
+}
+
+void capture_free(struct capture *capture)
+{
+    if (!capture)
+        return;
+    cpu_events_free(capture->cpus);
+    if (capture->ring_readable)
+        event_free(capture->ring_readable);
+    ring_buffer__free(capture->ring);
+    target_filter_close(&capture->filter);
+    sampler_close(&capture->sampler);
+    sideband_free(&capture->sideband);
+    chain_store_free(&capture->chains);
+    free(capture);
+}
+
+void capture_follow(struct capture *capture, uint32_t pid)
+{
+    target_filter_add_pid(&capture->filter, pid);
+}
+
+void capture_set_sampling(struct capture *capture, bool is_sampling)
+{
+    cpu_events_set_sampling(capture->cpus, is_sampling);
+}
+
+static void settle(struct capture *capture)
+{
+    cpu_events_barrier(capture->cpus);
+    ring_buffer__consume(capture->ring);
+}
+
+static void drain_generation(struct capture *capture, uint32_t generation)
+{
+    const struct sampler *sampler = &capture->sampler;
+    bool has_retried = false;
+
+    for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
+        struct sample *table = (struct sample *)sampler->counts.items +
+                               (cpu * 2 + generation) * sampler->slots_per_cpu;
+
+        for (struct sample *slot = table; slot < table + sampler->slots_per_cpu; slot++) {
+            if (!slot->key)
+                continue;
+            /* A chain can wait in the ring behind a newer record that is still being written. */
+            if (!has_retried && slot->stack_end != STACK_LOST &&
+                !find_chains(capture, &(struct captured_sample){.head = slot})) {
+                settle(capture);
+                has_retried = true;
+            }
+            pass_sample(capture, slot);
+            slot->key = 0;
+        }
+    }
+}
+
+static struct sampler_counters sum_counters(const struct sampler *sampler)
+{
+    const volatile struct sampler_counters *per_cpu = sampler->counters.items;
+    struct sampler_counters sum = {0};
+
+    for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
+        sum.taken += per_cpu[cpu].taken;
+        sum.lost_map_full += per_cpu[cpu].lost_map_full;
+    }
+    return sum;
+}
+
+/* All that is left of these is their number. */
+static void pass_dropped_samples(struct capture *capture)
+{
+    uint64_t map_full = sum_counters(&capture->sampler).lost_map_full;
+    struct sample head = {.count = map_full - capture->reported_map_full};
+    struct captured_sample sample = {.head = &head, .is_lost = true, .loss = LOSS_MAP_FULL};
+
+    capture->reported_map_full = map_full;
+    if (head.count)
+        capture->handlers.on_sample(capture->handlers.context, &sample);
+}
+
+uint64_t capture_drain(struct capture *capture)
+{
+    volatile struct sampler_control *control = capture->sampler.control;
+    uint64_t last_drained_ns = capture->drained_ns;
+    uint32_t old_phase = control->phase;
+    bool starts_epoch = capture->chains.bytes > CHAINS_MAX_BYTES;
+    uint32_t phase = (old_phase ^ 1) + (starts_epoch ? 2 : 0);
+
+    capture->drained_ns = now_ns(capture);
+    __atomic_store_n(&control->phase, phase, __ATOMIC_SEQ_CST);
+    settle(capture);
+    sync_events(capture);
+    drain_generation(capture, PHASE_GENERATION(old_phase));
+    pass_dropped_samples(capture);
+    if (starts_epoch)
+        chain_store_drop_other_epochs(&capture->chains, PHASE_EPOCH(phase));
+    cpu_events_follow_hotplug(capture->cpus, last_drained_ns);
+    return capture->drained_ns;
+}
+
+uint64_t capture_drain_period_ns(const struct capture *capture)
+{
+    return capture->sampler.drain_period_ns;
+}
+
+int64_t capture_clock_offset_ns(const struct capture *capture)
+{
+    return capture->sampler.clock_offset_ns;
+}
+
+struct capture_stats capture_read_stats(const struct capture *capture)
+{
+    struct sampler_usage usage = sampler_read_usage(&capture->sampler);
+
+    return (struct capture_stats){
+        .samples_taken = sum_counters(&capture->sampler).taken - capture->samples_refused,
+        .samples_spilled = capture->samples_spilled,
+        .events_lost = capture->sideband.lost_count,
+        .throttle_events = capture->sideband.throttle_count,
+        .cpus = cpu_events_sampled_cpus(capture->cpus),
+        .map_bytes = usage.map_bytes,
+        .run_ns = usage.run_ns,
+        .run_count = usage.run_count,
+    };
+}

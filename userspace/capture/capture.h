@@ -1,0 +1,65 @@
+/* Gets samples and process events out of the kernel, each exactly once.
+ *
+ * Before a handler hears of a sample or a process, it has had every event up to that time. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "abi/sample.h"
+#include "base/error.h"
+#include "base/notice.h"
+#include "capture/chain_store.h"
+#include "capture/config.h"
+#include "process/event.h"
+
+struct event_base;
+struct capture;
+
+/* Borrowed for the length of a call. */
+struct captured_sample {
+    const struct sample *head;
+    struct chain kernel;
+    struct chain user;
+    bool is_lost;
+    enum loss_reason loss;
+};
+
+struct capture_handlers {
+    void (*on_event)(void *context, const struct process_event *event);
+    void (*on_process)(void *context, const struct process_record *record);
+    void (*on_sample)(void *context, const struct captured_sample *sample);
+    void *context;
+};
+
+struct capture_stats {
+    uint64_t samples_taken;
+    uint64_t samples_spilled;
+    uint64_t events_lost;
+    uint64_t throttle_events;
+    uint64_t cpus;
+    uint64_t map_bytes;
+    uint64_t run_ns;
+    uint64_t run_count;
+};
+
+/* Sampling starts off. `config` and `notices` must outlive the capture. */
+MUST_USE struct error *capture_open(struct event_base *loop, const struct capture_config *config,
+                                    const struct capture_handlers *handlers,
+                                    const struct notice_sink *notices, struct capture **out);
+void capture_free(struct capture *capture);
+
+void capture_follow(struct capture *capture, uint32_t pid);
+void capture_set_sampling(struct capture *capture, bool is_sampling);
+
+/* Hands over every sample that was taken before the call. Returns a time before all samples that
+ * are still to come. */
+uint64_t capture_drain(struct capture *capture);
+
+/* How often to drain, so that the count map does not fill. */
+uint64_t capture_drain_period_ns(const struct capture *capture);
+
+/* The kernel's monotonic clock, which all times here come from, less ours. */
+int64_t capture_clock_offset_ns(const struct capture *capture);
+
+struct capture_stats capture_read_stats(const struct capture *capture);

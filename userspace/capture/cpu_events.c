@@ -1,0 +1,268 @@
+#include "capture/cpu_events.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <linux/perf_event.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#define ONLINE_PATH "/sys/devices/system/cpu/online"
+#define ONLINE_MAX_BYTES (64 * KIB)
+
+/* A process's start and end take about 1 KiB. Large hosts spread them over more rings. */
+#define RING_BYTES (256 * KIB)
+#define SMALL_RING_BYTES (64 * KIB)
+#define SMALL_RING_FROM_CPUS 16
+
+struct cpu {
+    uint32_t number;
+    int sideband_fd;
+    int clock_fd; /* -1 on a CPU that is not to be sampled */
+    struct sideband_ring ring;
+    struct event *readable;
+    uint64_t running_ns;
+    bool is_dead;
+};
+
+struct cpu_events {
+    struct event_base *loop;
+    struct cpu_events_config config;
+    VEC(struct cpu) cpus;
+    size_t ring_bytes;
+    bool is_sampling;
+};
+
+static struct error *read_online(struct id_list *online)
+{
+    AUTO_BYTES struct bytes text = {0};
+
+    TRY(file_read(ONLINE_PATH, ONLINE_MAX_BYTES, &text));
+    TRY_CONTEXT(id_list_parse((const char *)text.items, CAPTURE_MAX_CPU, online), ONLINE_PATH);
+    return NULL;
+}
+
+static size_t mapped_bytes(const struct cpu_events *events)
+{
+    return (size_t)getpagesize() + events->ring_bytes;
+}
+
+static struct error *open_event(struct perf_event_attr *attr, uint32_t cpu, int *fd)
+{
+    attr->size = sizeof(*attr);
+    attr->type = PERF_TYPE_SOFTWARE;
+    sideband_set_format(attr);
+    *fd = (int)syscall(SYS_perf_event_open, attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+    return *fd < 0 ? error_errno(errno, "cannot open a perf event on CPU %u", cpu) : NULL;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+    struct cpu_events *events = context;
+
+    (void)fd, (void)what;
+    events->config.on_filling(events->config.context);
+}
+
+static struct error *open_sideband(struct cpu_events *events, struct cpu *cpu)
+{
+    struct perf_event_attr attr = {
+        .config = PERF_COUNT_SW_DUMMY,
+        .read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .watermark = 1,
+        .wakeup_watermark = (uint32_t)(events->ring_bytes / 4),
+    };
+
+    sideband_request_records(&attr);
+    TRY(open_event(&attr, cpu->number, &cpu->sideband_fd));
+
+    void *ring =
+        mmap(NULL, mapped_bytes(events), PROT_READ | PROT_WRITE, MAP_SHARED, cpu->sideband_fd, 0);
+
+    if (ring == MAP_FAILED)
+        return error_errno(errno, "cannot map the perf ring of CPU %u", cpu->number);
+    cpu->ring.header = ring;
+    cpu->readable = event_new(events->loop, cpu->sideband_fd, EV_READ | EV_PERSIST | EV_ET,
+                              on_readable, events);
+    if (!cpu->readable || event_add(cpu->readable, NULL))
+        return error_new("cannot watch the perf ring of CPU %u", cpu->number);
+    return NULL;
+}
+
+static struct error *open_clock(struct cpu_events *events, struct cpu *cpu)
+{
+    const struct capture_config *capture = events->config.capture;
+    struct perf_event_attr attr = {
+        .config = PERF_COUNT_SW_CPU_CLOCK,
+        .sample_period = capture_period_ns(capture),
+        .disabled = 1,
+        .exclude_idle = !capture->include_idle,
+    };
+
+    TRY(open_event(&attr, cpu->number, &cpu->clock_fd));
+    /* The clock writes nothing to the ring but word of throttling. */
+    if (ioctl(cpu->clock_fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->sideband_fd) ||
+        ioctl(cpu->clock_fd, PERF_EVENT_IOC_SET_BPF, events->config.program_fd))
+        return error_errno(errno, "cannot attach the sampler to CPU %u", cpu->number);
+    if (events->is_sampling)
+        ioctl(cpu->clock_fd, PERF_EVENT_IOC_ENABLE, 0);
+    return NULL;
+}
+
+static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
+{
+    if (cpu->readable)
+        event_free(cpu->readable);
+    fd_close(&cpu->clock_fd);
+    if (cpu->ring.header)
+        munmap(cpu->ring.header, mapped_bytes(events));
+    fd_close(&cpu->sideband_fd);
+}
+
+/* A process that is sampled on one CPU may map its code on any, so every CPU has a ring. */
+static struct error *open_cpu(struct cpu_events *events, uint32_t number)
+{
+    const struct id_list *wanted = &events->config.capture->target.cpus;
+    struct cpu cpu = {.number = number, .sideband_fd = -1, .clock_fd = -1};
+    struct error *error = open_sideband(events, &cpu);
+
+    if (!error && (!wanted->len || id_list_has(wanted, number)))
+        error = open_clock(events, &cpu);
+    if (error)
+        close_cpu(events, &cpu);
+    else
+        VEC_PUSH(&events->cpus, cpu);
+    return error;
+}
+
+static struct error *open_all(struct cpu_events *events)
+{
+    AUTO_VEC struct id_list online = {0};
+
+    TRY(read_online(&online));
+    VEC_FOR_EACH(number, &events->config.capture->target.cpus) {
+        /* One that is only offline is sampled when it comes online. */
+        if (*number >= (uint32_t)sysconf(_SC_NPROCESSORS_CONF) && !id_list_has(&online, *number))
+            return error_new("CPU %u: no such CPU; see " ONLINE_PATH, *number);
+    }
+    events->ring_bytes = online.len < SMALL_RING_FROM_CPUS ? RING_BYTES : SMALL_RING_BYTES;
+    VEC_FOR_EACH(number, &online) {
+        AUTO_ERROR struct error *error = open_cpu(events, *number);
+
+        if (error && error->errnum != ENODEV) /* it has just gone offline */
+            return TAKE(error);
+    }
+    if (!cpu_events_sampled_cpus(events))
+        return error_new("every CPU to sample is offline; see " ONLINE_PATH);
+    return NULL;
+}
+
+struct error *cpu_events_open(struct event_base *loop, const struct cpu_events_config *config,
+                              struct cpu_events **out)
+{
+    struct cpu_events *events = xcalloc(1, sizeof(*events));
+
+    *events = (struct cpu_events){.loop = loop, .config = *config};
+
+    struct error *error = open_all(events);
+
+    if (error)
+        cpu_events_free(events);
+    else
+        *out = events;
+    return error;
+}
+
+void cpu_events_free(struct cpu_events *events)
+{
+    if (!events)
+        return;
+    VEC_FOR_EACH(cpu, &events->cpus)
+        close_cpu(events, cpu);
+    VEC_FREE(&events->cpus);
+    free(events);
+}
+
+void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling)
+{
+    events->is_sampling = is_sampling;
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        if (cpu->clock_fd >= 0)
+            ioctl(cpu->clock_fd, is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    }
+}
+
+void cpu_events_collect(struct cpu_events *events)
+{
+    VEC_FOR_EACH(cpu, &events->cpus)
+        sideband_collect(events->config.sideband, &cpu->ring);
+}
+
+/* The kernel reads an event on its own CPU, in an interrupt, which has to wait for the sampler.
+ * That takes microseconds, where waiting for an RCU grace period takes tens of milliseconds. */
+void cpu_events_barrier(struct cpu_events *events)
+{
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        struct {
+            uint64_t value;
+            uint64_t running_ns;
+        } reading = {0};
+
+        /* An event stops for good when its CPU goes offline, even if the CPU comes back. */
+        cpu->is_dead = read(cpu->sideband_fd, &reading, sizeof(reading)) != sizeof(reading) ||
+                       reading.running_ns == cpu->running_ns;
+        cpu->running_ns = reading.running_ns;
+    }
+}
+
+static bool is_open(const struct cpu_events *events, uint32_t number)
+{
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        if (cpu->number == number)
+            return true;
+    }
+    return false;
+}
+
+void cpu_events_follow_hotplug(struct cpu_events *events, uint64_t since_ns)
+{
+    AUTO_VEC struct id_list online = {0};
+    AUTO_ERROR struct error *unreadable = read_online(&online);
+    size_t kept = 0;
+
+    if (unreadable)
+        return;
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        if (!cpu->is_dead) {
+            events->cpus.items[kept++] = *cpu;
+            continue;
+        }
+        sideband_collect(events->config.sideband, &cpu->ring);
+        close_cpu(events, cpu);
+    }
+    events->cpus.len = kept;
+    VEC_FOR_EACH(number, &online) {
+        if (is_open(events, *number))
+            continue;
+
+        /* A CPU that cannot be opened yet is tried again next time. */
+        AUTO_ERROR struct error *error = open_cpu(events, *number);
+
+        if (!error)
+            sideband_note_loss(events->config.sideband, since_ns);
+    }
+}
+
+uint32_t cpu_events_sampled_cpus(const struct cpu_events *events)
+{
+    uint32_t count = 0;
+
+    VEC_FOR_EACH(cpu, &events->cpus)
+        count += cpu->clock_fd >= 0;
+    return count;
+}

@@ -1,0 +1,50 @@
+/* The BPF sampler, loaded: its programs, and its maps sized for this host and this rate. */
+#pragma once
+
+#include <stdint.h>
+
+#include "abi/control.h"
+#include "abi/sample.h"
+#include "base/error.h"
+#include "base/notice.h"
+#include "capture/config.h"
+
+struct bpf_map;
+struct sampler_bpf;
+
+/* A BPF array in our own memory. */
+struct shared_array {
+    void *items;
+    size_t bytes;
+};
+
+/* A zeroed one is closed. */
+struct sampler {
+    struct sampler_bpf *bpf;
+    volatile struct sampler_control *control;
+    struct shared_array counts;   /* of struct sample */
+    struct shared_array counters; /* of struct sampler_counters */
+    uint32_t possible_cpus;
+    uint32_t slots_per_cpu;
+    uint64_t drain_period_ns; /* the count map holds this long's samples, were they all different */
+    int64_t clock_offset_ns;  /* the kernel's monotonic clock less ours */
+};
+
+struct sampler_usage {
+    uint64_t map_bytes;
+    uint64_t run_ns;
+    uint64_t run_count;
+};
+
+/* `notices` must outlive the sampler. After a failure it still has to be closed. */
+MUST_USE struct error *sampler_load(struct sampler *sampler, const struct capture_config *config,
+                                    const struct notice_sink *notices);
+
+/* Starts following fork and exec. The filters must be set by then. */
+MUST_USE struct error *sampler_attach(struct sampler *sampler);
+
+void sampler_close(struct sampler *sampler);
+struct sampler_usage sampler_read_usage(const struct sampler *sampler);
+
+MUST_USE struct error *shared_array_map(struct shared_array *array, const struct bpf_map *map);
+void shared_array_unmap(struct shared_array *array);

@@ -1,0 +1,139 @@
+#include "capture/target.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/vfs.h>
+
+#include "base/file.h"
+#include "process/proc.h"
+#include "sampler.skel.h"
+
+static bool is_cgroup2(int fd)
+{
+    struct statfs file_system;
+
+    return fd >= 0 && !fstatfs(fd, &file_system) && file_system.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+/* Takes a folder, or a path as /proc/PID/cgroup shows it. */
+static struct error *open_cgroup(const char *path, int *out)
+{
+    static const char *const roots[] = {"", "/sys/fs/cgroup/", "/sys/fs/cgroup/unified/"};
+    int first_errno = 0;
+
+    for (size_t i = 0; *path && i < ARRAY_LEN(roots); i++) {
+        AUTO_FREE char *folder = xasprintf("%s%s", roots[i], path);
+        AUTO_FD int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+        if (fd < 0 && !i)
+            first_errno = errno;
+        if (is_cgroup2(fd)) {
+            *out = TAKE_FD(fd);
+            return NULL;
+        }
+    }
+    if (first_errno)
+        return error_errno(first_errno, "cgroup %s", path);
+    return error_new("cgroup %s: not a folder of the cgroup v2 file system; "
+                     "`findmnt -t cgroup2` shows where that is",
+                     path);
+}
+
+struct error *target_check(const struct capture_target *target)
+{
+    AUTO_FD int cgroup_fd = -1;
+
+    VEC_FOR_EACH(pid, &target->pids) {
+        uint32_t owner = proc_pid_of_thread(*pid);
+
+        if (!owner)
+            return error_new("PID %u: no such process", *pid);
+        if (owner != *pid)
+            return error_new("PID %u: that is a thread; use --tid %u, or --pid %u for its process",
+                             *pid, *pid, owner);
+    }
+    VEC_FOR_EACH(tid, &target->tids) {
+        if (!proc_pid_of_thread(*tid))
+            return error_new("TID %u: no such thread", *tid);
+    }
+    return target->cgroup_path ? open_cgroup(target->cgroup_path, &cgroup_fd) : NULL;
+}
+
+static void bitmap_set(struct shared_array *bitmap, uint32_t id)
+{
+    if (bitmap->items && id <= CAPTURE_MAX_PID)
+        __atomic_fetch_or((uint64_t *)bitmap->items + id / 64, 1ULL << id % 64, __ATOMIC_SEQ_CST);
+}
+
+static struct error *set_cgroup(const struct sampler *sampler, const char *path)
+{
+    AUTO_FD int fd = -1;
+    uint32_t index = 0;
+
+    TRY(open_cgroup(path, &fd));
+    if (bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.target_cgroup), &index, &fd, BPF_ANY))
+        return error_errno(errno, "cgroup %s", path);
+    return NULL;
+}
+
+struct error *target_filter_open(struct target_filter *filter, const struct capture_target *target,
+                                 struct sampler *sampler)
+{
+    *filter = (struct target_filter){.target = target, .sampler = sampler};
+    if (target->pids.len || target->follows_command)
+        TRY(shared_array_map(&filter->pids, sampler->bpf->maps.target_pids));
+    if (target->tids.len)
+        TRY(shared_array_map(&filter->tids, sampler->bpf->maps.target_tids));
+    VEC_FOR_EACH(pid, &target->pids)
+        bitmap_set(&filter->pids, *pid);
+    VEC_FOR_EACH(tid, &target->tids)
+        bitmap_set(&filter->tids, *tid);
+    if (target->comm_regex) {
+        if (regcomp(&filter->comm_regex, target->comm_regex, REG_EXTENDED | REG_NOSUB))
+            return error_new("%s: not a regular expression", target->comm_regex);
+        filter->has_comm_regex = true;
+    }
+    return target->cgroup_path ? set_cgroup(sampler, target->cgroup_path) : NULL;
+}
+
+void target_filter_close(struct target_filter *filter)
+{
+    shared_array_unmap(&filter->pids);
+    shared_array_unmap(&filter->tids);
+    if (filter->has_comm_regex)
+        regfree(&filter->comm_regex);
+    *filter = (struct target_filter){0};
+}
+
+void target_filter_add_pid(struct target_filter *filter, uint32_t pid)
+{
+    bitmap_set(&filter->pids, pid);
+}
+
+bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid)
+{
+    const volatile uint64_t *words = filter->pids.items;
+
+    if (!words || filter->tids.items)
+        return true;
+    return pid <= CAPTURE_MAX_PID && words[pid / 64] >> pid % 64 & 1;
+}
+
+bool target_filter_accepts_comm(struct target_filter *filter, const char comm[COMM_BYTES])
+{
+    char name[COMM_BYTES + 1] = {0};
+    uint8_t present = 1;
+
+    if (!filter->has_comm_regex)
+        return true;
+    memcpy(name, comm, COMM_BYTES);
+    if (!regexec(&filter->comm_regex, name, 0, NULL, 0))
+        return true;
+    /* Where the map is full, this function goes on refusing the name. */
+    bpf_map_update_elem(bpf_map__fd(filter->sampler->bpf->maps.refused_comms), comm, &present,
+                        BPF_NOEXIST);
+    return false;
+}

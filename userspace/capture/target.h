@@ -1,0 +1,34 @@
+/* Checks a target, and sets the sampler's filters for it. */
+#pragma once
+
+#include <regex.h>
+#include <stdbool.h>
+
+#include "capture/sampler.h"
+
+/* A zeroed one is closed. */
+struct target_filter {
+    const struct capture_target *target;
+    struct sampler *sampler;
+    struct shared_array pids;
+    struct shared_array tids;
+    regex_t comm_regex;
+    bool has_comm_regex;
+};
+
+/* Says which PID, thread or cgroup does not exist. It needs no privileges. */
+MUST_USE struct error *target_check(const struct capture_target *target);
+
+/* After a failure the filter still has to be closed. */
+MUST_USE struct error *target_filter_open(struct target_filter *filter,
+                                          const struct capture_target *target,
+                                          struct sampler *sampler);
+void target_filter_close(struct target_filter *filter);
+
+void target_filter_add_pid(struct target_filter *filter, uint32_t pid);
+
+/* False where no sample of this process can pass, so that its events need no attention. */
+bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid);
+
+/* BPF has no regular expressions. It samples a name until this has refused it once. */
+bool target_filter_accepts_comm(struct target_filter *filter, const char comm[COMM_BYTES]);

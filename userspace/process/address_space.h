@@ -1,0 +1,79 @@
+/* Maps a process's addresses to files, as they were mapped when a sample was taken.
+ *
+ * The kernel reports new executable mappings but no munmap, so a range stays until another covers
+ * it or a snapshot of /proc shows it gone. It is then kept as history until its samples are in. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+#include "process/event.h"
+#include "process/object_file.h"
+
+/* One mmap call. A forked child shares it with its parent. */
+struct mapping {
+    struct code_region region; /* owns `name` */
+    uint64_t mapped_ns;        /* 0 where we only saw it in /proc */
+    struct object_file *file;  /* NULL until it is opened, and in anonymous memory */
+    bool is_opened;
+    bool is_main_program;
+    uint32_t users;
+};
+
+/* What later mappings have left of one. */
+struct mapped_range {
+    uint64_t start;
+    uint64_t end;
+    uint64_t born_ns;
+    uint64_t died_ns;
+    uint64_t snapshot_ns; /* when /proc showed it, or 0 where an event did */
+    struct mapping *mapping;
+};
+
+struct mapped_ranges {
+    struct mapped_range *items;
+    size_t len;
+    size_t capacity;
+};
+
+/* A zeroed one is empty. */
+struct address_space {
+    struct mapped_ranges current; /* sorted, and without overlap */
+    struct mapped_ranges history;
+};
+
+/* Whether the region is a file or the vdso, not memory that its process filled. */
+bool code_region_has_file(const struct code_region *region);
+
+static inline uint64_t mapping_file_offset(const struct mapping *mapping, uint64_t address)
+{
+    return address - mapping->region.start + mapping->region.file_offset;
+}
+
+/* Returns NULL where nothing executable was mapped. Valid until the next change to `space`. */
+const struct mapped_range *address_space_find(const struct address_space *space, uint64_t address,
+                                              uint64_t time_ns);
+
+/* Returns the new mapping, or NULL where the region was already mapped just so. */
+struct mapping *address_space_map(struct address_space *space, const struct code_region *region,
+                                  uint64_t time_ns);
+
+void address_space_unmap(struct address_space *space, uint64_t start, uint64_t end,
+                         uint64_t time_ns);
+
+/* Makes `space` agree with sorted `regions` that /proc showed at `now_ns`. A region that
+ * contradicts an older range is taken to have replaced it at `doubt_since_ns`. */
+void address_space_reconcile(struct address_space *space, const struct code_region *regions,
+                             size_t count, uint64_t doubt_since_ns, uint64_t now_ns);
+
+/* Drops what snapshots after `time_ns` added. */
+void address_space_drop_snapshots_after(struct address_space *space, uint64_t time_ns);
+
+/* Drops the history that ended before `time_ns`. */
+void address_space_forget_before(struct address_space *space, uint64_t time_ns);
+
+/* `child` is empty. */
+void address_space_fork(struct address_space *child, const struct address_space *parent);
+
+void address_space_free(struct address_space *space);

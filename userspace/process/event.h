@@ -1,0 +1,41 @@
+/* What the kernel tells us about processes and their code, as it happens. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A file as the kernel names it in a mapping. */
+struct inode_id {
+    uint64_t device;
+    uint64_t number; /* 0 in anonymous memory */
+    uint32_t generation;
+    bool has_generation;
+};
+
+/* Executable memory. */
+struct code_region {
+    uint64_t start;
+    uint64_t end;
+    uint64_t file_offset;
+    struct inode_id inode;
+    const char *name; /* a path as its process sees it, "[vdso]", or a kernel symbol */
+};
+
+enum process_event_type {
+    PROCESS_FORK,
+    PROCESS_EXEC,
+    PROCESS_MAP,
+    PROCESS_LEADER_EXIT, /* other threads may live on */
+    PROCESS_EVENTS_LOST, /* from this time on */
+    KERNEL_CODE_LOAD,
+    KERNEL_CODE_UNLOAD,
+};
+
+/* Times are the kernel's monotonic clock, as in samples. */
+struct process_event {
+    enum process_event_type type;
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint64_t time_ns;
+    struct code_region region;
+};

@@ -1,0 +1,17 @@
+/* Finds the file behind a region of another process. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/stat.h>
+
+#include "process/object_file.h"
+
+/* Returns a descriptor of the very file that was mapped, with its status, or -1. */
+int mapped_file_open(const struct code_region *region, const struct file_origin *origin,
+                     struct stat *status);
+
+/* Whether a file with this status was written after the region was mapped. */
+bool mapped_file_is_newer(const struct stat *status, const struct file_origin *origin);
+
+/* A file that holds the vdso, which is the same in every 64-bit process; or -1. */
+int mapped_file_open_vdso(void);

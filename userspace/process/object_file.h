@@ -1,0 +1,55 @@
+/* The files that processes map: opened while that is still possible, checked to be the mapped
+ * ones, and held for as long as samples need them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "process/event.h"
+
+struct object_files;
+
+struct object_file {
+    uint64_t id; /* stands for these bytes for ever */
+    char *path;  /* where it was first met */
+    bool is_elf;
+    bool is_young; /* written so recently that it may well be written again */
+    uint32_t users;
+
+    /* Private. */
+    struct object_files *owner;
+    struct inode_id inode;
+    int fd;
+    int copy_fd;
+    uint64_t size;
+    uint64_t modified_ns;
+    uint64_t changed_ns;
+    uint64_t head_digest;
+    uint64_t last_used;
+    bool is_listed;
+};
+
+/* Where to look for a region's file. */
+struct file_origin {
+    uint32_t pid;
+    uint32_t parent_pid;     /* likely to share the root, and to outlive the process; or 0 */
+    uint64_t mapped_unix_ns; /* when the region was mapped, or 0 where that is not known */
+};
+
+struct object_files *object_files_new(void);
+
+/* Every file must have been released. */
+void object_files_free(struct object_files *files);
+
+/* Returns a new reference. A file that cannot be found is returned too, without contents. */
+struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
+                                      const struct file_origin *origin);
+
+struct object_file *object_file_retain(struct object_file *file);
+
+/* The last release closes the file. Its id is remembered for when it is next mapped. */
+void object_file_release(struct object_file *file);
+
+/* A borrowed descriptor for the bytes that were mapped, or -1 where they were never found or have
+ * since been overwritten. */
+int object_file_contents(const struct object_file *file);

@@ -1,0 +1,138 @@
+#include "process/proc.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "base/file.h"
+
+#define MAPS_MAX_BYTES (64 * MIB)
+#define STATUS_MAX_BYTES (1 * MIB)
+#define PROC_PATH_BYTES 48
+#define DELETED " (deleted)"
+
+static bool read_entry(uint32_t id, const char *entry, size_t max_bytes, struct bytes *out)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof(path), "/proc/%u/%s", id, entry);
+
+    AUTO_ERROR struct error *error = file_read(path, max_bytes, out);
+
+    if (error)
+        out->len = 0;
+    return out->len > 0;
+}
+
+void proc_trim_deleted(char *path)
+{
+    size_t len = strlen(path);
+
+    if (len > strlen(DELETED) && !strcmp(path + len - strlen(DELETED), DELETED))
+        path[len - strlen(DELETED)] = '\0';
+}
+
+/* Reads a number and the separator after it. */
+static bool take_number(char **at, int base, char separator, uint64_t *value)
+{
+    char *end;
+
+    *value = strtoull(*at, &end, base);
+    if (end == *at || (*end && *end != separator))
+        return false;
+    *at = *end ? end + 1 : end;
+    return true;
+}
+
+/* "start-end rwxp offset major:minor inode   name" */
+static bool parse_line(char *at, struct code_region *region)
+{
+    const size_t permissions_len = strlen("rwxp ");
+    uint64_t major;
+    uint64_t minor;
+
+    if (!take_number(&at, 16, '-', &region->start) || !take_number(&at, 16, ' ', &region->end) ||
+        strnlen(at, permissions_len) < permissions_len || at[2] != 'x')
+        return false;
+    at += permissions_len;
+    if (!take_number(&at, 16, ' ', &region->file_offset) || !take_number(&at, 16, ':', &major) ||
+        !take_number(&at, 16, ' ', &minor) || !take_number(&at, 10, ' ', &region->inode.number))
+        return false;
+    at += strspn(at, " ");
+    proc_trim_deleted(at);
+    region->inode.device = makedev(major, minor);
+    region->name = at;
+    return true;
+}
+
+void proc_maps_parse(struct proc_maps *maps)
+{
+    for (char *rest = (char *)maps->text.items; rest;) {
+        struct code_region region = {0};
+
+        if (parse_line(strsep(&rest, "\n"), &region))
+            VEC_PUSH(&maps->regions, region);
+    }
+}
+
+/* A leader that has exited before its threads shows no memory. */
+static bool read_through_thread(uint32_t pid, struct proc_maps *maps)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof(path), "/proc/%u/task", pid);
+
+    DIR *threads = opendir(path);
+
+    if (!threads)
+        return false;
+    for (struct dirent *entry; !maps->text.len && (entry = readdir(threads));) {
+        maps->reader = (uint32_t)strtoul(entry->d_name, NULL, 10);
+        if (maps->reader && maps->reader != pid)
+            read_entry(maps->reader, "maps", MAPS_MAX_BYTES, &maps->text);
+    }
+    closedir(threads);
+    return maps->text.len > 0;
+}
+
+bool proc_maps_read(uint32_t pid, struct proc_maps *maps)
+{
+    maps->reader = pid;
+    if (!read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text) && !read_through_thread(pid, maps))
+        return false;
+    proc_maps_parse(maps);
+    return maps->regions.len > 0;
+}
+
+void proc_maps_free(struct proc_maps *maps)
+{
+    VEC_FREE(&maps->text);
+    VEC_FREE(&maps->regions);
+}
+
+uint32_t proc_thread_count(uint32_t pid)
+{
+    const nlink_t links_of_empty_folder = 2;
+    char path[PROC_PATH_BYTES];
+    struct stat status;
+
+    snprintf(path, sizeof(path), "/proc/%u/task", pid);
+    if (stat(path, &status) || status.st_nlink < links_of_empty_folder)
+        return 0;
+    return (uint32_t)(status.st_nlink - links_of_empty_folder);
+}
+
+uint32_t proc_pid_of_thread(uint32_t tid)
+{
+    AUTO_BYTES struct bytes status = {0};
+
+    if (!read_entry(tid, "status", STATUS_MAX_BYTES, &status))
+        return 0;
+
+    const char *field = strstr((const char *)status.items, "\nTgid:");
+
+    return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
+}

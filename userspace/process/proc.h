@@ -1,0 +1,33 @@
+/* What /proc says about a process: for those that ran before we did, and after lost events. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/bytes.h"
+#include "process/event.h"
+
+struct proc_maps {
+    struct bytes text;
+    VEC(struct code_region) regions; /* the executable ones, sorted; names point into `text` */
+    uint32_t reader;                 /* the thread whose folder in /proc shows this process */
+};
+
+#define AUTO_PROC_MAPS AUTO(proc_maps_free)
+
+/* Returns false where the process is gone or we may not look. */
+bool proc_maps_read(uint32_t pid, struct proc_maps *maps);
+
+/* Fills `regions` from `text`, which ends in a NUL that its length does not count. */
+void proc_maps_parse(struct proc_maps *maps);
+
+void proc_maps_free(struct proc_maps *maps);
+
+/* Cuts off the " (deleted)" that the kernel puts after the path of an unlinked file. */
+void proc_trim_deleted(char *path);
+
+/* How many threads the process has, an exited leader included; 0 where it is gone. */
+uint32_t proc_thread_count(uint32_t pid);
+
+/* The process that a thread belongs to, or 0 where there is no such thread. */
+uint32_t proc_pid_of_thread(uint32_t tid);

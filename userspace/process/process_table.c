@@ -1,0 +1,327 @@
+#include "process/process_table.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/u64_map.h"
+#include "process/proc.h"
+
+#define NEVER UINT64_MAX
+
+/* A garbage frame pointer also gives addresses that no mapping holds, so misses must stay cheap. */
+#define MISS_SNAPSHOT_PERIOD_NS (5 * NS_PER_SECOND)
+
+/* Unmapped ranges are found by a snapshot, whenever the count has doubled and grown by this. */
+#define STALE_RANGES_SLACK 64
+
+struct process_table {
+    struct u64_map by_pid; /* the newest of each */
+    struct object_files *files;
+    struct address_space kernel_code;
+    int64_t clock_offset_ns;
+    uint64_t sampled_count;
+    uint64_t sweep_ns;
+};
+
+static uint64_t now_ns(const struct process_table *table)
+{
+    return clock_ns(CLOCK_MONOTONIC) + (uint64_t)table->clock_offset_ns;
+}
+
+struct process_table *process_table_new(int64_t clock_offset_ns)
+{
+    struct process_table *table = xcalloc(1, sizeof(*table));
+
+    table->files = object_files_new();
+    table->clock_offset_ns = clock_offset_ns;
+    return table;
+}
+
+static void free_lineage(struct process *process)
+{
+    while (process) {
+        struct process *earlier = process->earlier;
+
+        address_space_free(&process->space);
+        free(process);
+        process = earlier;
+    }
+}
+
+void process_table_free(struct process_table *table)
+{
+    if (!table)
+        return;
+    U64_MAP_FOR_EACH(slot, &table->by_pid)
+        free_lineage(slot->value);
+    u64_map_free(&table->by_pid);
+    address_space_free(&table->kernel_code);
+    object_files_free(table->files);
+    free(table);
+}
+
+/* Starts a process of which nothing is known, and ends the one that had its PID. */
+static struct process *start(struct process_table *table, uint32_t pid, uint64_t born_ns)
+{
+    struct process *process = xcalloc(1, sizeof(*process));
+    struct process *earlier = u64_map_put(&table->by_pid, pid, process);
+
+    *process = (struct process){
+        .pid = pid,
+        .reader = pid,
+        .earlier = earlier,
+        .born_ns = born_ns,
+        .ended_ns = NEVER,
+    };
+    if (earlier) {
+        earlier->ended_ns = MIN(earlier->ended_ns, born_ns);
+        address_space_drop_snapshots_after(&earlier->space, born_ns);
+    }
+    return process;
+}
+
+static struct process *current(struct process_table *table, uint32_t pid)
+{
+    struct process *process = u64_map_get(&table->by_pid, pid);
+
+    return process ? process : start(table, pid, 0);
+}
+
+static void open_file(struct process_table *table, const struct process *process,
+                      struct mapping *mapping)
+{
+    if (mapping->is_opened)
+        return;
+    mapping->is_opened = true;
+    if (!code_region_has_file(&mapping->region))
+        return;
+
+    struct file_origin origin = {.pid = process->reader, .parent_pid = process->parent_pid};
+
+    if (mapping->mapped_ns)
+        origin.mapped_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns(table) - mapping->mapped_ns);
+    mapping->file = object_files_open(table->files, &mapping->region, &origin);
+    if (!mapping->file->is_elf) {
+        /* Some JIT compilers keep their code in shared memory, which has an inode. */
+        object_file_release(TAKE(mapping->file));
+    }
+}
+
+static void open_files(struct process_table *table, struct process *process)
+{
+    VEC_FOR_EACH(range, &process->space.current)
+        open_file(table, process, range->mapping);
+}
+
+static void take_snapshot(struct process_table *table, struct process *process)
+{
+    AUTO_PROC_MAPS struct proc_maps maps = {0};
+    bool was_read = process->ended_ns == NEVER && proc_maps_read(process->pid, &maps);
+    bool is_first = !process->snapshot_ns && !process->born_ns;
+
+    process->snapshot_ns = now_ns(table);
+    if (was_read) {
+        process->reader = maps.reader;
+        address_space_reconcile(&process->space, maps.regions.items, maps.regions.len,
+                                process->doubt_since_ns, process->snapshot_ns);
+        if (is_first && process->space.current.len)
+            process->space.current.items[0].mapping->is_main_program = true;
+        if (process->image)
+            open_files(table, process);
+    } else if (!proc_thread_count(process->pid)) {
+        process->leader_has_exited = true;
+    }
+    process->doubt_since_ns = NEVER;
+    process->snapshot_ranges = process->space.current.len;
+}
+
+static void apply_fork(struct process_table *table, const struct process_event *event)
+{
+    struct process *parent = event->parent_pid ? current(table, event->parent_pid) : NULL;
+    struct process *child = start(table, event->pid, event->time_ns);
+
+    if (!parent)
+        return;
+    /* The child may be gone before we could read its own mappings. */
+    if (parent->doubt_since_ns != NEVER)
+        take_snapshot(table, parent);
+    address_space_fork(&child->space, &parent->space);
+    child->parent_pid = parent->pid;
+    child->snapshot_ranges = parent->snapshot_ranges;
+
+    /* A snapshot from after the fork may show the parent's next program. */
+    bool is_certain = parent->snapshot_ns < event->time_ns && child->space.current.len;
+
+    child->doubt_since_ns = is_certain ? NEVER : event->time_ns;
+}
+
+static void apply_exec(struct process_table *table, const struct process_event *event)
+{
+    struct process *process = start(table, event->pid, event->time_ns);
+
+    process->parent_pid = process->earlier ? process->earlier->parent_pid : 0;
+    process->doubt_since_ns = NEVER;
+    process->awaits_main_program = true;
+}
+
+static void apply_map(struct process_table *table, const struct process_event *event)
+{
+    struct process *process = current(table, event->pid);
+    struct mapping *mapping = address_space_map(&process->space, &event->region, event->time_ns);
+
+    if (!mapping)
+        return;
+    mapping->is_main_program = process->awaits_main_program;
+    process->awaits_main_program = false;
+    if (process->image)
+        open_file(table, process, mapping);
+}
+
+static void apply_loss(struct process_table *table, uint64_t since_ns)
+{
+    U64_MAP_FOR_EACH(slot, &table->by_pid) {
+        struct process *process = slot->value;
+
+        process->doubt_since_ns = MIN(process->doubt_since_ns, since_ns);
+        if (!proc_thread_count(process->pid))
+            process->leader_has_exited = true;
+    }
+}
+
+void process_table_apply(struct process_table *table, const struct process_event *event)
+{
+    const struct code_region *region = &event->region;
+
+    switch (event->type) {
+    case PROCESS_FORK:
+        apply_fork(table, event);
+        break;
+    case PROCESS_EXEC:
+        apply_exec(table, event);
+        break;
+    case PROCESS_MAP:
+        apply_map(table, event);
+        break;
+    case PROCESS_LEADER_EXIT:
+        current(table, event->pid)->leader_has_exited = true;
+        break;
+    case PROCESS_EVENTS_LOST:
+        apply_loss(table, event->time_ns);
+        break;
+    case KERNEL_CODE_LOAD:
+        address_space_map(&table->kernel_code, region, event->time_ns);
+        break;
+    case KERNEL_CODE_UNLOAD:
+        address_space_unmap(&table->kernel_code, region->start, region->end, event->time_ns);
+        break;
+    }
+}
+
+static struct process *find(struct process_table *table, uint32_t pid, uint64_t image,
+                            uint64_t time_ns)
+{
+    struct process *newest = current(table, pid);
+    struct process *by_time = NULL;
+
+    for (struct process *process = newest; process; process = process->earlier) {
+        if (process->image == image)
+            return process;
+        if (!by_time && process->born_ns <= time_ns)
+            by_time = process;
+    }
+    if (by_time && !by_time->image)
+        return by_time;
+    if (by_time == newest)
+        return start(table, pid, time_ns); /* its fork or exec was lost */
+
+    /* It came and went unseen, before the newest. */
+    struct process *unseen = xcalloc(1, sizeof(*unseen));
+
+    *unseen = (struct process){
+        .pid = pid,
+        .earlier = newest->earlier,
+        .born_ns = time_ns,
+        .ended_ns = newest->born_ns,
+    };
+    newest->earlier = unseen;
+    return unseen;
+}
+
+struct process *process_table_resolve(struct process_table *table, uint32_t pid, uint64_t image,
+                                      uint64_t time_ns)
+{
+    struct process *process = find(table, pid, image, time_ns);
+
+    if (process->doubt_since_ns != NEVER)
+        take_snapshot(table, process);
+    if (!process->image) {
+        process->image = image;
+        open_files(table, process);
+    }
+    return process;
+}
+
+const struct mapped_range *process_table_locate(struct process_table *table,
+                                                struct process *process, uint64_t address,
+                                                uint64_t time_ns)
+{
+    const struct mapped_range *range = address_space_find(&process->space, address, time_ns);
+
+    /* mremap moves code without an event. */
+    if (!range && time_ns > MAX(process->snapshot_ns, process->born_ns) + MISS_SNAPSHOT_PERIOD_NS) {
+        take_snapshot(table, process);
+        range = address_space_find(&process->space, address, time_ns);
+    }
+    if (range)
+        open_file(table, process, range->mapping);
+    return range;
+}
+
+void process_table_note_sample(struct process_table *table, struct process *process)
+{
+    table->sampled_count += !process->is_sampled;
+    process->is_sampled = true;
+}
+
+uint64_t process_table_sampled_count(const struct process_table *table)
+{
+    return table->sampled_count;
+}
+
+const char *process_table_kernel_code(const struct process_table *table, uint64_t address,
+                                      uint64_t time_ns)
+{
+    const struct mapped_range *range = address_space_find(&table->kernel_code, address, time_ns);
+
+    return range ? range->mapping->region.name : NULL;
+}
+
+static bool sweep_lineage(void *value, void *context)
+{
+    struct process *newest = value;
+    struct process_table *table = context;
+
+    if (newest->ended_ns < table->sweep_ns) {
+        free_lineage(newest);
+        return false;
+    }
+    if (newest->ended_ns == NEVER && newest->leader_has_exited &&
+        proc_thread_count(newest->pid) <= 1)
+        newest->ended_ns = now_ns(table);
+    if (newest->space.current.len > newest->snapshot_ranges * 2 + STALE_RANGES_SLACK)
+        take_snapshot(table, newest);
+    for (struct process *process = newest; process; process = process->earlier) {
+        address_space_forget_before(&process->space, table->sweep_ns);
+        if (process->earlier && process->earlier->ended_ns < table->sweep_ns)
+            free_lineage(TAKE(process->earlier));
+    }
+    return true;
+}
+
+void process_table_sweep(struct process_table *table, uint64_t time_ns)
+{
+    table->sweep_ns = time_ns;
+    u64_map_retain(&table->by_pid, sweep_lineage, table);
+    address_space_forget_before(&table->kernel_code, time_ns);
+}

@@ -1,0 +1,61 @@
+/* Every process that samples may still refer to, kept right by events.
+ *
+ * Work is put off until a process is first sampled: only then is /proc read, if events have not
+ * told the whole story, and are its files opened. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "process/address_space.h"
+#include "process/event.h"
+
+/* One program in one process. An exec, or a PID that is given out again, starts another. */
+struct process {
+    uint32_t pid;
+    uint64_t image; /* as in its samples; 0 before the first */
+    struct address_space space;
+
+    /* Private. */
+    struct process *earlier; /* with the same PID */
+    uint32_t parent_pid;
+    uint32_t reader; /* the thread to ask for in /proc */
+    uint64_t born_ns;
+    uint64_t ended_ns;       /* UINT64_MAX while it may be alive */
+    uint64_t doubt_since_ns; /* since when events may be missing; UINT64_MAX where none are */
+    uint64_t snapshot_ns;
+    size_t snapshot_ranges;
+    bool leader_has_exited;
+    bool awaits_main_program;
+    bool is_sampled;
+};
+
+struct process_table;
+
+/* `clock_offset_ns` is the kernel's monotonic clock less ours: not 0 in a time namespace. */
+struct process_table *process_table_new(int64_t clock_offset_ns);
+void process_table_free(struct process_table *table);
+
+/* Events come in the order of their times. */
+void process_table_apply(struct process_table *table, const struct process_event *event);
+
+/* The process that ran at `time_ns`, with its files open. Events up to that time must have been
+ * applied. Valid until a sweep finds that it has ended. */
+struct process *process_table_resolve(struct process_table *table, uint32_t pid, uint64_t image,
+                                      uint64_t time_ns);
+
+/* As address_space_find, but with the file open, and with a second look at /proc on a miss. */
+const struct mapped_range *process_table_locate(struct process_table *table,
+                                                struct process *process, uint64_t address,
+                                                uint64_t time_ns);
+
+/* Counts a process as sampled, once. */
+void process_table_note_sample(struct process_table *table, struct process *process);
+uint64_t process_table_sampled_count(const struct process_table *table);
+
+/* The name of kernel code that was loaded while we watched, such as a BPF program; or NULL. */
+const char *process_table_kernel_code(const struct process_table *table, uint64_t address,
+                                      uint64_t time_ns);
+
+/* Forgets what only samples from before `time_ns` could need. */
+void process_table_sweep(struct process_table *table, uint64_t time_ns);

@@ -1,0 +1,331 @@
+#include "session/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/u64_map.h"
+
+#define PROFILE_MAX_BYTES (256 * MIB)
+#define KERNEL_START UINT64_C(0xffff800000000000)
+#define ANONYMOUS_MAPPING_NAME "//anon" /* as perf has it; pprof looks for no such file */
+#define FRAME_NAME_ANONYMOUS "[anon]"
+
+/* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
+#define ORPHAN_PATIENCE_NS (5 * NS_PER_SECOND)
+
+/* Locations that still need names from one file. */
+struct unnamed {
+    struct object_file *file; /* held; NULL for the kernel */
+    VEC(uint32_t) locations;
+    uint64_t orphaned_ns;
+};
+
+struct builder {
+    struct profile *profile;
+    struct symbolizer *symbolizer;
+    void (*on_named)(void *context);
+    void *context;
+
+    /* The keys are numbered as the profile's tables are. */
+    struct intern mapping_keys;
+    struct intern location_keys;
+
+    VEC(uint64_t) main_program_frames; /* for each mapping */
+    struct u64_map unnamed_by_file;
+    struct unnamed unnamed_in_kernel;
+    uint32_t kernel_mapping;
+    size_t awaited_answers;
+    uint64_t now_ns;
+};
+
+struct mapping_key {
+    uint64_t file_id; /* 0 where there is no file */
+    uint64_t offset;  /* in the file; otherwise the address */
+    uint64_t len;
+};
+
+struct location_key {
+    uint64_t address;
+    uint32_t mapping;
+    uint32_t name; /* a string, where the name is known from the start */
+};
+
+static struct value_type value_type(struct profile *profile, const char *type, const char *unit)
+{
+    uint32_t type_string = profile_add_string(profile, type);
+
+    return (struct value_type){type_string, profile_add_string(profile, unit)};
+}
+
+struct builder *builder_new(struct symbolizer *symbolizer, uint64_t period_ns,
+                            void (*on_named)(void *context), void *context)
+{
+    struct builder *builder = xcalloc(1, sizeof(*builder));
+    struct profile *profile = profile_new();
+
+    *builder = (struct builder){
+        .profile = profile, .symbolizer = symbolizer, .on_named = on_named, .context = context};
+    profile->period = (int64_t)period_ns;
+    profile->period_type = value_type(profile, "cpu", "nanoseconds");
+    profile->default_sample_type = profile->period_type.type;
+    VEC_PUSH(&profile->sample_types, value_type(profile, "samples", "count"));
+    VEC_PUSH(&profile->sample_types, profile->period_type);
+    intern_add(&builder->mapping_keys, &(struct mapping_key){0}, sizeof(struct mapping_key));
+    VEC_PUSH(&builder->main_program_frames, 0);
+    return builder;
+}
+
+static void free_unnamed(struct unnamed *unnamed)
+{
+    object_file_release(unnamed->file);
+    VEC_FREE(&unnamed->locations);
+    free(unnamed);
+}
+
+void builder_free(struct builder *builder)
+{
+    if (!builder)
+        return;
+    U64_MAP_FOR_EACH(slot, &builder->unnamed_by_file)
+        free_unnamed(slot->value);
+    u64_map_free(&builder->unnamed_by_file);
+    VEC_FREE(&builder->unnamed_in_kernel.locations);
+    VEC_FREE(&builder->main_program_frames);
+    intern_free(&builder->mapping_keys);
+    intern_free(&builder->location_keys);
+    profile_free(builder->profile);
+    free(builder);
+}
+
+static uint32_t add_mapping(struct builder *builder, struct mapping_key key, uint64_t start,
+                            const char *path)
+{
+    struct profile *profile = builder->profile;
+    uint32_t index = intern_add(&builder->mapping_keys, &key, sizeof(key));
+
+    if (index == profile->mappings.len) {
+        struct profile_mapping mapping = {
+            .start = start,
+            .limit = start + key.len,
+            .file_offset = key.file_id ? key.offset : 0,
+            .path = profile_add_string(profile, path),
+            .has_functions = !key.file_id,
+        };
+
+        profile_add_mapping(profile, &mapping);
+        VEC_PUSH(&builder->main_program_frames, 0);
+    }
+    return index;
+}
+
+/* Returns whether the location is new. `name` may be NULL. */
+static bool add_location(struct builder *builder, uint32_t mapping, uint64_t address,
+                         enum frame_kind kind, const char *name, uint32_t *location)
+{
+    struct profile *profile = builder->profile;
+    struct location_key key = {address, mapping, name ? profile_add_string(profile, name) : 0};
+
+    *location = intern_add(&builder->location_keys, &key, sizeof(key));
+    if (*location < profile->locations.len)
+        return false;
+    profile_add_location(profile, mapping, address, kind);
+    if (name)
+        profile_set_name(profile, *location, name);
+    return true;
+}
+
+static uint32_t add_named_location(struct builder *builder, uint32_t mapping, uint64_t address,
+                                   enum frame_kind kind, const char *name)
+{
+    uint32_t location;
+
+    add_location(builder, mapping, address, kind, name, &location);
+    return location;
+}
+
+static struct unnamed *unnamed_in(struct builder *builder, struct object_file *file)
+{
+    struct unnamed *unnamed = u64_map_get(&builder->unnamed_by_file, file->id);
+
+    if (!unnamed) {
+        unnamed = xcalloc(1, sizeof(*unnamed));
+        unnamed->file = object_file_retain(file);
+        u64_map_put(&builder->unnamed_by_file, file->id, unnamed);
+    }
+    return unnamed;
+}
+
+uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
+                            uint64_t address)
+{
+    const struct code_region *region = &mapping->region;
+    uint64_t len = region->end - region->start;
+
+    if (!mapping->file) {
+        uint32_t anonymous = add_mapping(builder, (struct mapping_key){0, region->start, len},
+                                         region->start, ANONYMOUS_MAPPING_NAME);
+
+        return add_named_location(builder, anonymous, address, FRAME_JIT, FRAME_NAME_ANONYMOUS);
+    }
+
+    struct mapping_key key = {mapping->file->id, region->file_offset, len};
+    uint32_t index = add_mapping(builder, key, region->start, region->name);
+    uint64_t shared_address =
+        address - region->start + builder->profile->mappings.items[index].start;
+    uint32_t location;
+
+    builder->main_program_frames.items[index] += mapping->is_main_program;
+    if (add_location(builder, index, shared_address, FRAME_NATIVE, NULL, &location)) {
+        struct unnamed *unnamed = unnamed_in(builder, mapping->file);
+
+        VEC_PUSH(&unnamed->locations, location);
+    }
+    return location;
+}
+
+uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address)
+{
+    return add_named_location(builder, 0, address, FRAME_NATIVE, FRAME_NAME_UNKNOWN);
+}
+
+uint32_t builder_marker_frame(struct builder *builder, const char *name)
+{
+    return add_named_location(builder, 0, 0, FRAME_MARKER, name);
+}
+
+uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name)
+{
+    uint32_t location;
+
+    if (address < KERNEL_START || address == UINT64_MAX)
+        return builder_unmapped_frame(builder, address);
+    if (!builder->kernel_mapping) {
+        struct mapping_key key = {0, KERNEL_START, UINT64_MAX - KERNEL_START};
+
+        builder->kernel_mapping = add_mapping(builder, key, KERNEL_START, KERNEL_MAPPING_NAME);
+    }
+    if (add_location(builder, builder->kernel_mapping, address, FRAME_KERNEL, name, &location) &&
+        !name)
+        VEC_PUSH(&builder->unnamed_in_kernel.locations, location);
+    return location;
+}
+
+static struct profile_label name_label(struct profile *profile, const char *key,
+                                       const char comm[COMM_BYTES])
+{
+    char name[COMM_BYTES + 1] = {0};
+
+    memcpy(name, comm, COMM_BYTES);
+    return (struct profile_label){
+        .key = profile_add_string(profile, key),
+        /* A label with no text would read as a number. */
+        .text = profile_add_string(profile, *name ? name : FRAME_NAME_UNKNOWN),
+    };
+}
+
+static struct profile_label number_label(struct profile *profile, const char *key, uint32_t number)
+{
+    return (struct profile_label){.key = profile_add_string(profile, key), .number = number};
+}
+
+void builder_add_sample(struct builder *builder, const struct sample *head,
+                        const uint32_t *locations, size_t count)
+{
+    struct profile *profile = builder->profile;
+    struct profile_label labels[4];
+    size_t label_count = 0;
+    const int64_t values[] = {(int64_t)head->count, (int64_t)head->count * profile->period};
+
+    if (head->pid || *head->comm) {
+        labels[label_count++] = number_label(profile, "pid", head->pid);
+        labels[label_count++] = number_label(profile, "tid", head->tid);
+        labels[label_count++] = name_label(profile, "comm", head->comm);
+        labels[label_count++] = name_label(profile, "thread_comm", head->thread_comm);
+    }
+
+    struct profile_sample sample = {
+        .stack = profile_add_stack(profile, locations, count),
+        .labels = profile_add_labels(profile, labels, label_count),
+    };
+
+    profile_add_sample(profile, sample, values);
+}
+
+bool builder_is_full(const struct builder *builder)
+{
+    return profile_memory_bytes(builder->profile) + intern_memory_bytes(&builder->location_keys) >
+           PROFILE_MAX_BYTES;
+}
+
+static void on_answer(void *context)
+{
+    struct builder *builder = context;
+
+    if (!--builder->awaited_answers)
+        builder->on_named(builder->context);
+}
+
+static void ask_for_names(struct builder *builder, const struct unnamed *unnamed)
+{
+    const struct object_file *file = unnamed->file;
+    struct symbol_source source = {
+        .kind = file ? SYMBOL_SOURCE_ELF : SYMBOL_SOURCE_KERNEL,
+        .file_id = file ? file->id : 0,
+        .fd = file ? object_file_contents(file) : -1,
+        .path = file ? file->path : KERNEL_MAPPING_NAME,
+    };
+
+    builder->awaited_answers++;
+    symbolizer_name(builder->symbolizer, &source, builder->profile, unnamed->locations.items,
+                    unnamed->locations.len, on_answer, builder);
+}
+
+static bool name_file(void *value, void *context)
+{
+    ask_for_names(context, value);
+    free_unnamed(value);
+    return false;
+}
+
+static bool name_file_if_orphan(void *value, void *context)
+{
+    struct unnamed *unnamed = value;
+    struct builder *builder = context;
+
+    if (unnamed->file->users > 1) {
+        unnamed->orphaned_ns = 0;
+        return true;
+    }
+    if (!unnamed->orphaned_ns)
+        unnamed->orphaned_ns = builder->now_ns;
+    if (!unnamed->file->is_young && builder->now_ns - unnamed->orphaned_ns < ORPHAN_PATIENCE_NS)
+        return true;
+    return name_file(unnamed, builder);
+}
+
+void builder_release_orphans(struct builder *builder, uint64_t now_ns)
+{
+    builder->now_ns = now_ns;
+    u64_map_retain(&builder->unnamed_by_file, name_file_if_orphan, builder);
+}
+
+void builder_finish(struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const uint64_t *frames = builder->main_program_frames.items;
+
+    for (uint32_t mapping = 0; mapping < builder->main_program_frames.len; mapping++) {
+        if (frames[mapping] > frames[profile->main_mapping])
+            profile->main_mapping = mapping;
+    }
+    intern_free(&builder->location_keys);
+    u64_map_retain(&builder->unnamed_by_file, name_file, builder);
+    if (builder->unnamed_in_kernel.locations.len)
+        ask_for_names(builder, &builder->unnamed_in_kernel);
+}
+
+struct profile *builder_take_profile(struct builder *builder)
+{
+    return builder->awaited_answers ? NULL : TAKE(builder->profile);
+}

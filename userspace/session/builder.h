@@ -1,0 +1,46 @@
+/* Builds one profile out of samples, and has its frames named.
+ *
+ * A file's frames are kept at the addresses where the file was first seen loaded, so that all
+ * processes share them, wherever each has put the file. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "abi/sample.h"
+#include "process/address_space.h"
+#include "profile/profile.h"
+#include "symbolize/symbolizer.h"
+
+struct builder;
+
+/* `on_named` runs from the loop each time that the builder stops waiting for names. */
+struct builder *builder_new(struct symbolizer *symbolizer, uint64_t period_ns,
+                            void (*on_named)(void *context), void *context);
+
+/* The symbolizer must have answered, or have been freed. */
+void builder_free(struct builder *builder);
+
+/* Each of these gives a location. */
+uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
+                            uint64_t address);
+uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address);
+uint32_t builder_marker_frame(struct builder *builder, const char *name);
+
+/* `name` is NULL where the symbolizer is to find it. */
+uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
+
+/* The labels come from `head`, and there are none where it has no name. */
+void builder_add_sample(struct builder *builder, const struct sample *head,
+                        const uint32_t *locations, size_t count);
+
+bool builder_is_full(const struct builder *builder);
+
+/* Names the frames of files that no process maps any more, so that they can be closed. */
+void builder_release_orphans(struct builder *builder, uint64_t now_ns);
+
+/* Asks for all names that are missing. No samples are added after this. */
+void builder_finish(struct builder *builder);
+
+/* The profile of a finished builder, once; NULL while names are awaited. The caller owns it. */
+struct profile *builder_take_profile(struct builder *builder);

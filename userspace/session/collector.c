@@ -1,0 +1,100 @@
+#include "session/collector.h"
+
+#define STACK_MAX_FRAMES (1 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 1)
+
+struct stack {
+    uint32_t locations[STACK_MAX_FRAMES];
+    size_t len;
+};
+
+static void push(struct stack *stack, uint32_t location)
+{
+    if (stack->len < STACK_MAX_FRAMES)
+        stack->locations[stack->len++] = location;
+}
+
+static uint64_t frame_at(uint64_t leaf, struct chain callers, size_t depth)
+{
+    return depth ? callers.frames[depth - 1] : leaf;
+}
+
+static void push_kernel_frames(struct collector *collector, const struct captured_sample *sample,
+                               struct stack *stack)
+{
+    for (size_t depth = 0; depth <= sample->kernel.len; depth++) {
+        uint64_t address = frame_at(sample->head->kernel_leaf, sample->kernel, depth);
+        const char *name =
+            process_table_kernel_code(collector->processes, address, sample->head->time_ns);
+
+        push(stack, builder_kernel_frame(collector->builder, address, name));
+    }
+}
+
+/* Returns how the stack ends. It stops before the first caller that is not code: from there on
+ * the walk followed garbage. */
+static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
+                                 struct stack *stack)
+{
+    const struct sample *head = sample->head;
+    struct process *process =
+        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
+
+    process_table_note_sample(collector->processes, process);
+    for (size_t depth = 0; depth <= sample->user.len; depth++) {
+        uint64_t address = frame_at(head->user_leaf, sample->user, depth);
+        const struct mapped_range *range =
+            process_table_locate(collector->processes, process, address, head->time_ns);
+
+        if (!range) {
+            if (!depth)
+                push(stack, builder_unmapped_frame(collector->builder, address));
+            return TRUNCATED_NOT_CODE;
+        }
+        push(stack, builder_user_frame(collector->builder, range->mapping, address));
+    }
+    return head->stack_end;
+}
+
+static void add_lost(struct collector *collector, const struct sample *head,
+                     enum loss_reason reason)
+{
+    uint32_t lost = builder_marker_frame(collector->builder, FRAME_NAME_LOST);
+
+    collector->stats.lost[reason] += head->count;
+    builder_add_sample(collector->builder, head, &lost, 1);
+}
+
+void collector_add(struct collector *collector, const struct captured_sample *sample)
+{
+    const struct sample *head = sample->head;
+    uint32_t end = head->stack_end;
+    struct stack stack;
+
+    if (head->time_ns &&
+        (!collector->first_sample_ns || head->time_ns < collector->first_sample_ns))
+        collector->first_sample_ns = head->time_ns;
+    if (builder_is_full(collector->builder)) {
+        /* Without labels, or the profile would grow on. */
+        add_lost(collector, &(struct sample){.count = head->count}, LOSS_PROFILE_FULL);
+        return;
+    }
+    if (sample->is_lost) {
+        add_lost(collector, head, sample->loss);
+        return;
+    }
+    stack.len = 0;
+    if (head->kernel_leaf)
+        push_kernel_frames(collector, sample, &stack);
+    if (head->user_leaf)
+        end = push_user_frames(collector, sample, &stack);
+    if (!stack.len)
+        end = TRUNCATED_NOT_CODE; /* a jump to address 0 */
+    collector->stats.samples_stored += head->count;
+    if (end < TRUNCATION_REASON_COUNT) {
+        collector->stats.truncated[end] += head->count;
+        push(&stack, builder_marker_frame(collector->builder, FRAME_NAME_TRUNCATED));
+    } else {
+        collector->stats.whole_stacks += head->count;
+    }
+    builder_add_sample(collector->builder, head, stack.locations, stack.len);
+}

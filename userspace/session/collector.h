@@ -1,0 +1,17 @@
+/* Turns a captured sample's addresses into frames of the open profile, and keeps the count of how
+ * each sample fared. */
+#pragma once
+
+#include "capture/capture.h"
+#include "process/process_table.h"
+#include "session/builder.h"
+#include "session/stats.h"
+
+struct collector {
+    struct process_table *processes;
+    struct builder *builder;
+    struct session_stats stats; /* the stored, whole, truncated and lost counts */
+    uint64_t first_sample_ns;   /* by the kernel's clock, or 0 */
+};
+
+void collector_add(struct collector *collector, const struct captured_sample *sample);

@@ -1,0 +1,243 @@
+#include "session/session.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "session/collector.h"
+
+/* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
+#define COLLECTOR_NICENESS (-10)
+
+/* A profile that waits for its names, or for those of an earlier one. */
+struct closed_profile {
+    struct builder *builder;
+    uint64_t start_unix_ns;
+    uint64_t duration_ns;
+};
+
+struct session {
+    const struct session_config *config;
+    struct capture *capture;
+    struct symbolizer *symbolizer;
+    struct collector collector;
+    struct event *drain_timer;
+    struct event *delivery;
+    VEC(struct closed_profile) closed;
+    uint64_t opened_ns;  /* when the open profile began */
+    uint64_t resumed_ns; /* 0 while paused */
+    uint64_t sampling_ns;
+    bool has_begun;
+    bool has_stopped;
+};
+
+static void on_event(void *context, const struct process_event *event)
+{
+    struct session *session = context;
+
+    process_table_apply(session->collector.processes, event);
+}
+
+static void on_process(void *context, const struct process_record *record)
+{
+    struct session *session = context;
+
+    process_table_resolve(session->collector.processes, record->pid, record->image,
+                          record->time_ns);
+}
+
+static void on_sample(void *context, const struct captured_sample *sample)
+{
+    struct session *session = context;
+
+    collector_add(&session->collector, sample);
+}
+
+static void schedule_delivery(void *context)
+{
+    struct session *session = context;
+
+    event_active(session->delivery, 0, 0);
+}
+
+/* One profile a turn, and last of all: the receiver may free the session. */
+static void deliver(evutil_socket_t fd, short what, void *context)
+{
+    struct session *session = context;
+    struct closed_profile *first = session->closed.items;
+    struct profile *profile = session->closed.len ? builder_take_profile(first->builder) : NULL;
+
+    (void)fd, (void)what;
+    if (!profile)
+        return;
+    profile->time_ns = (int64_t)first->start_unix_ns;
+    profile->duration_ns = (int64_t)first->duration_ns;
+    builder_free(first->builder);
+    memmove(first, first + 1, --session->closed.len * sizeof(*first));
+    schedule_delivery(session);
+    session->config->on_profile(session->config->context, profile);
+}
+
+static void drain(struct session *session)
+{
+    uint64_t drained_ns = capture_drain(session->capture);
+
+    process_table_sweep(session->collector.processes, drained_ns);
+    builder_release_orphans(session->collector.builder, drained_ns);
+}
+
+static void on_drain_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    drain(context);
+}
+
+static void open_profile(struct session *session, uint64_t now_ns)
+{
+    session->collector.builder =
+        builder_new(session->symbolizer, capture_period_ns(&session->config->capture),
+                    schedule_delivery, session);
+    session->opened_ns = now_ns;
+}
+
+static void raise_priority(void)
+{
+    errno = 0;
+    if (!getpriority(PRIO_PROCESS, 0) && !errno) /* a niceness that the user chose stands */
+        setpriority(PRIO_PROCESS, 0, COLLECTOR_NICENESS);
+}
+
+static struct error *start(struct session *session, struct event_base *loop)
+{
+    const struct session_config *config = session->config;
+    struct capture_handlers handlers = {on_event, on_process, on_sample, session};
+
+    raise_priority();
+    TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
+    malloc_trim(0); /* libbpf has just freed the kernel's type information */
+    session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
+    session->symbolizer =
+        symbolizer_new(loop, &(struct symbolizer_config){.notices = config->notices});
+    session->delivery = event_new(loop, -1, 0, deliver, session);
+    session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
+    open_profile(session, clock_ns(CLOCK_MONOTONIC));
+
+    struct timeval period = timeval_from_ns(capture_drain_period_ns(session->capture));
+
+    if (!session->delivery || !session->drain_timer || event_add(session->drain_timer, &period))
+        return error_new("cannot start the drain timer");
+    return NULL;
+}
+
+struct error *session_open(struct event_base *loop, const struct session_config *config,
+                           struct session **out)
+{
+    struct session *session = xcalloc(1, sizeof(*session));
+
+    session->config = config;
+
+    struct error *error = start(session, loop);
+
+    if (error)
+        session_free(session);
+    else
+        *out = session;
+    return error;
+}
+
+void session_free(struct session *session)
+{
+    if (!session)
+        return;
+    capture_free(session->capture);
+    if (session->symbolizer)
+        symbolizer_free(session->symbolizer);
+    VEC_FOR_EACH(closed, &session->closed)
+        builder_free(closed->builder);
+    VEC_FREE(&session->closed);
+    builder_free(session->collector.builder);
+    process_table_free(session->collector.processes);
+    if (session->drain_timer)
+        event_free(session->drain_timer);
+    if (session->delivery)
+        event_free(session->delivery);
+    free(session);
+}
+
+void session_follow(struct session *session, uint32_t pid)
+{
+    capture_follow(session->capture, pid);
+}
+
+void session_resume(struct session *session)
+{
+    if (session->resumed_ns || session->has_stopped)
+        return;
+    session->resumed_ns = clock_ns(CLOCK_MONOTONIC);
+    if (!session->has_begun)
+        session->opened_ns = session->resumed_ns;
+    session->has_begun = true;
+    capture_set_sampling(session->capture, true);
+}
+
+void session_pause(struct session *session)
+{
+    if (!session->resumed_ns)
+        return;
+    capture_set_sampling(session->capture, false);
+    session->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
+    session->resumed_ns = 0;
+}
+
+void session_cut(struct session *session)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    struct closed_profile closed = {
+        .builder = session->collector.builder,
+        .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
+        .duration_ns = now_ns - session->opened_ns,
+    };
+
+    drain(session);
+    builder_finish(closed.builder);
+    VEC_PUSH(&session->closed, closed);
+    open_profile(session, now_ns);
+    session->has_begun = true;
+    schedule_delivery(session);
+}
+
+void session_stop(struct session *session)
+{
+    session_pause(session);
+    session->has_stopped = true;
+    event_del(session->drain_timer);
+    session_cut(session);
+}
+
+void session_read_stats(struct session *session, struct session_stats *out)
+{
+    const struct collector *collector = &session->collector;
+    struct capture_stats captured = capture_read_stats(session->capture);
+
+    *out = collector->stats;
+    out->samples_taken = captured.samples_taken;
+    out->samples_spilled = captured.samples_spilled;
+    out->process_events_lost = captured.events_lost;
+    out->throttle_events = captured.throttle_events;
+    out->cpus = captured.cpus;
+    out->bpf_map_bytes = captured.map_bytes;
+    out->bpf_run_ns = captured.run_ns;
+    out->bpf_run_count = captured.run_count;
+    out->processes = process_table_sampled_count(collector->processes);
+    out->sampling_ns = session->sampling_ns;
+    if (session->resumed_ns)
+        out->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
+    if (collector->first_sample_ns) {
+        out->first_sample_ns =
+            collector->first_sample_ns - (uint64_t)capture_clock_offset_ns(session->capture);
+    }
+}
