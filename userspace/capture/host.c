@@ -304,6 +304,11 @@ struct error *host_diagnose(void)
     return host_first_failure(&facts);
 }
 
+struct error *host_require_own_proc(void)
+{
+    return host_proc_read("") == HOST_PROC_OURS ? NULL : host_diagnose();
+}
+
 bool host_user_reads_can_deadlock(void)
 {
     struct utsname names = {0};

@@ -32,5 +32,9 @@ MUST_USE struct error *host_first_failure(const struct host_facts *facts);
 /* host_first_failure for this host, now. */
 MUST_USE struct error *host_diagnose(void);
 
+/* With a missing or foreign /proc the sampler loads well, but names would come from the wrong
+ * processes. So this one check comes before every start. */
+MUST_USE struct error *host_require_own_proc(void);
+
 /* Whether bpf_probe_read_user can deadlock this kernel when a perf interrupt calls it. */
 bool host_user_reads_can_deadlock(void);

@@ -124,8 +124,9 @@ static bool left_namespace(const char *root, const char *kind, ino_t first)
     return !stat(path, &status) && status.st_ino != first;
 }
 
-static enum host_proc classify_proc(const char *root, const char *status)
+enum host_proc host_proc_read(const char *root)
 {
+    AUTO_FREE char *status = read_text(root, "/proc/self/status");
     AUTO_FREE char *version = read_text(root, "/proc/version");
     const char *pids = strstr(status, "\nNSpid:\t");
 
@@ -244,7 +245,7 @@ void host_facts_read(const char *root, struct host_facts *out)
         .in_user_namespace = left_namespace(root, "user", FIRST_USER_NAMESPACE),
         .in_pid_namespace = left_namespace(root, "pid", FIRST_PID_NAMESPACE),
         .has_seccomp_filter = strstr(status, "\nSeccomp:\t2"),
-        .proc = classify_proc(root, status),
+        .proc = host_proc_read(root),
         .lockdown = read_lockdown(root),
         .perf_event_paranoid = read_number(root, "/proc/sys/kernel/perf_event_paranoid", 2),
         .kptr_restrict = read_number(root, "/proc/sys/kernel/kptr_restrict", 0),

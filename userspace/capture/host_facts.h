@@ -48,5 +48,7 @@ struct host_facts {
 /* `root` stands before each path: "" for this host. What cannot be read counts as harmless. */
 void host_facts_read(const char *root, struct host_facts *out);
 
+enum host_proc host_proc_read(const char *root);
+
 /* `release` and `banner` are what `uname -r` and `uname -v` print. */
 struct host_kernel host_kernel_read(const char *root, const char *release, const char *banner);
