@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness.pprof import Profile
 from harness.processes import TIMEOUT_S
 from harness.workloads import ROOT

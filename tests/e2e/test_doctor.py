@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from harness.profiler import PROGRAM, Profiler
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
