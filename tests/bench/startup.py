@@ -1,7 +1,7 @@
-"""Time from just before the profiler is started to its first sample.
+"""Time from the profiler's start to its first sample.
 
-It profiles the whole system at the default rate, with one busy process. The kernel's timestamp of
-the sample and the start are read from the same clock.
+It profiles the whole system at the default rate, with one busy process. The profiler's own
+first_sample_delay_ns leaves out exec and dynamic linking, so a whole run of --version is added.
 """
 
 import json
@@ -21,11 +21,13 @@ ROUNDS = 9
 def delay_ms(folder: Path) -> float:
     flags = ["--duration", "0.3", "--pprof", folder / "out.pb.gz", "--stats", folder / "stats"]
     start_ns = time.monotonic_ns()
+    subprocess.run([PROGRAM, "--version"], check=True, stdout=subprocess.DEVNULL)
+    loading_ns = time.monotonic_ns() - start_ns
     subprocess.run([PROGRAM, *flags], check=True)
-    first_sample_ns = json.loads((folder / "stats").read_text())["first_sample_ns"]
-    if first_sample_ns < start_ns:
+    delay_ns = json.loads((folder / "stats").read_text())["first_sample_delay_ns"]
+    if delay_ns is None:
         raise RuntimeError("no sample was taken")
-    return (first_sample_ns - start_ns) / 1e6
+    return (loading_ns + delay_ns) / 1e6
 
 
 def measure(folder: Path) -> Iterator[Figure]:

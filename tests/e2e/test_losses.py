@@ -26,10 +26,10 @@ def test_a_stalled_profiler_counts_what_it_loses(cbpfprof, workload, spawn):
         run.process.send_signal(signal.SIGCONT)
 
     assert run.samples.under("[lost]").total > 0
-    assert run.samples.under("pad", "main").total > 0
     assert "lost" in run.stderr
     if not run.stats["throttle_events"]:
         assert run.samples.total == pytest.approx(9973 * cpu_us / 1e6, rel=0.1)
+    assert run.samples.under("pad", "main").total > 0
 
 
 def test_sampling_recovers_after_a_stall(cbpfprof, workload, spawn):

@@ -35,6 +35,17 @@ def test_a_process_that_ran_before_the_profiler_has_names_and_labels(cbpfprof, w
     assert files == {(str(program), re.findall(r"Build ID: (\w+)", notes)[0])}
 
 
+def test_older_processes_that_end_soon_after_their_first_sample_have_names(
+    cbpfprof, workload, spawn
+):
+    targets = [spawn(workload("spin"), 20).at_gate() for _ in range(20)]
+    with cbpfprof.recording("-a") as run:
+        for target in targets:
+            target.finish()
+
+    assert len(run.samples.under("hot", "main").label_values("pid")) >= 18
+
+
 @pytest.mark.parametrize("started", ["before", "during"])
 @pytest.mark.parametrize("change", ["deleted", "replaced"])
 def test_a_running_binary_keeps_its_names_when_its_path_changes(
