@@ -32,7 +32,7 @@ def test_the_vdso_has_names(cbpfprof, workload):
 
 @pytest.mark.parametrize("flags", ["-Wl,-z,lazy", "-Wl,-z,now", "-fcf-protection -Wl,-z,ibtplt"])
 def test_a_plt_stub_is_named_after_its_target(cbpfprof, workload, flags):
-    program = workload("places", "-fno-builtin", *flags.split())
+    program = workload("places", *flags.split())
     run = cbpfprof.record("-F", 4999, "--", program, "plt", 300)
 
     assert "labs@plt" in leaf_names(run.samples)

@@ -37,14 +37,19 @@ FRAME void in_vdso(long ms)
     }
 }
 
-/* Needs -fno-builtin. labs() does so little that its stub takes a fair share of the time. */
+/* An interrupt lands on the instruction after a slow one, and so almost never in a stub. Here the
+ * call to the stub is slow, because it reads its target from outside the cache. */
 FRAME void in_plt(long ms)
 {
-    volatile long value = 1;
+    static const void *stub;
 
+    __asm__("lea labs@PLT(%%rip), %0" : "=r"(stub));
     FOR_CPU_MS(ms) {
-        for (int i = 0; i < 100000; i++)
-            value = labs(value);
+        for (int i = 0; i < 1000; i++)
+            __asm__ volatile("clflush %0; mfence; call *%0"
+                             :
+                             : "m"(stub)
+                             : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "cc");
     }
 }
 
