@@ -173,6 +173,7 @@ struct error *capture_open(struct event_base *loop, const struct capture_config 
                            const struct capture_handlers *handlers,
                            const struct notice_sink *notices, struct capture **out)
 {
+    TRY(host_require_own_proc());
     TRY(target_check(&config->target));
 
     struct capture *capture = xcalloc(1, sizeof(*capture));

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-/* The first with bpf_loop. */
-#define OLDEST_KERNEL HOST_KERNEL(5, 17, 0)
-#define OLDEST_KERNEL_TEXT "5.17"
+/* The first that runs a raw tracepoint program on request. */
+#define OLDEST_KERNEL HOST_KERNEL(5, 10, 0)
+#define OLDEST_KERNEL_TEXT "5.10"
 
 /* From here on, BPF maps are charged to the cgroup instead of RLIMIT_MEMLOCK. */
 #define MEMCG_KERNEL HOST_KERNEL(5, 11, 0)

@@ -61,7 +61,6 @@ static struct error *sample_ourselves(struct console *console, struct session_st
     AUTO_LOOP struct event_base *loop = NULL;
     struct session *session = NULL;
 
-    TRY(host_require_own_proc());
     TRY(loop_new(&loop));
     TRY(session_open(loop, &config, &session));
     session_resume(session);

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "capture/host.h"
 #include "cli/child.h"
 #include "cli/command.h"
 #include "cli/exit_watch.h"
@@ -163,7 +162,6 @@ static struct error *prepare(struct run *run)
     TRY(outputs_check_paths(&options->outputs));
     if (options->stats_path)
         TRY(output_file_check(options->stats_path));
-    TRY(host_require_own_proc());
     if (options->command)
         TRY(child_fork(options->command, &run->signals, stdout_is_data, &run->child));
     TRY(loop_new(&run->loop));

@@ -69,6 +69,29 @@ const struct mapped_range *address_space_find(const struct address_space *space,
     return found;
 }
 
+/* Returns whether others still use the current ranges. */
+static bool stop_sharing(struct address_space *space)
+{
+    uint32_t *sharers = TAKE(space->current_sharers);
+
+    if (sharers && --*sharers)
+        return true;
+    free(sharers);
+    return false;
+}
+
+static void prepare_change(struct address_space *space)
+{
+    struct mapped_ranges shared = space->current;
+
+    if (!stop_sharing(space))
+        return;
+    space->current = (struct mapped_ranges){0};
+    VEC_APPEND(&space->current, shared.items, shared.len);
+    VEC_FOR_EACH(range, &space->current)
+        range->mapping->users++;
+}
+
 static void insert_at(struct mapped_ranges *ranges, size_t index, struct mapped_range range)
 {
     VEC_RESERVE(ranges, 1);
@@ -101,11 +124,15 @@ static void retire(struct address_space *space, uint64_t start, uint64_t end, ui
                    bool is_event)
 {
     struct mapped_ranges *ranges = &space->current;
-    size_t first = split_at(ranges, start);
+    size_t first = first_ending_after(ranges, start);
+
+    if (start >= end || first == ranges->len || ranges->items[first].start >= end)
+        return;
+    prepare_change(space);
+    first = split_at(ranges, start);
+
     size_t last = split_at(ranges, end);
 
-    if (first >= last)
-        return;
     for (size_t i = first; i < last; i++) {
         struct mapped_range range = ranges->items[i];
 
@@ -132,6 +159,7 @@ static struct mapping *place(struct address_space *space, const struct code_regi
         .mapping = mapping_new(region, snapshot_ns ? 0 : born_ns),
     };
 
+    prepare_change(space);
     retire(space, region->start, region->end, born_ns, !snapshot_ns);
     insert_at(&space->current, first_ending_after(&space->current, region->start), range);
     return range.mapping;
@@ -175,8 +203,7 @@ struct mapping *address_space_map(struct address_space *space, const struct code
 void address_space_unmap(struct address_space *space, uint64_t start, uint64_t end,
                          uint64_t time_ns)
 {
-    if (start < end)
-        retire(space, start, end, time_ns, true);
+    retire(space, start, end, time_ns, true);
 }
 
 /* When a region that only /proc knows of came to be. Where nothing else was ever seen, any sample
@@ -228,6 +255,7 @@ static void drop_ranges(struct mapped_ranges *ranges, uint64_t snapshot_after_ns
 
 void address_space_drop_snapshots_after(struct address_space *space, uint64_t time_ns)
 {
+    prepare_change(space);
     drop_ranges(&space->current, time_ns, 0);
     drop_ranges(&space->history, time_ns, 0);
 }
@@ -237,11 +265,13 @@ void address_space_forget_before(struct address_space *space, uint64_t time_ns)
     drop_ranges(&space->history, UINT64_MAX, time_ns);
 }
 
-void address_space_fork(struct address_space *child, const struct address_space *parent)
+void address_space_fork(struct address_space *child, struct address_space *parent)
 {
-    VEC_APPEND(&child->current, parent->current.items, parent->current.len);
-    VEC_FOR_EACH(range, &child->current)
-        range->mapping->users++;
+    if (!parent->current_sharers)
+        parent->current_sharers = xmemdup(&(uint32_t){1}, sizeof(uint32_t));
+    ++*parent->current_sharers;
+    child->current = parent->current;
+    child->current_sharers = parent->current_sharers;
 }
 
 static void free_ranges(struct mapped_ranges *ranges)
@@ -253,6 +283,8 @@ static void free_ranges(struct mapped_ranges *ranges)
 
 void address_space_free(struct address_space *space)
 {
+    if (stop_sharing(space))
+        space->current = (struct mapped_ranges){0};
     free_ranges(&space->current);
     free_ranges(&space->history);
 }

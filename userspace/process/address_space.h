@@ -16,7 +16,7 @@ struct mapping {
     struct code_region region; /* owns `name` */
     uint64_t mapped_ns;        /* 0 where we only saw it in /proc */
     struct object_file *file;  /* NULL until it is opened, and in anonymous memory */
-    bool is_opened;
+    uint32_t opened_for;       /* the PID for which the file was last looked for, or 0 */
     bool is_main_program;
     uint32_t users;
 };
@@ -41,6 +41,9 @@ struct mapped_ranges {
 struct address_space {
     struct mapped_ranges current; /* sorted, and without overlap */
     struct mapped_ranges history;
+
+    /* Most children exec before they map anything, so a fork shares `current` until a change. */
+    uint32_t *current_sharers; /* NULL until the first fork */
 };
 
 /* Whether the region is a file or the vdso, not memory that its process filled. */
@@ -74,6 +77,6 @@ void address_space_drop_snapshots_after(struct address_space *space, uint64_t ti
 void address_space_forget_before(struct address_space *space, uint64_t time_ns);
 
 /* `child` is empty. */
-void address_space_fork(struct address_space *child, const struct address_space *parent);
+void address_space_fork(struct address_space *child, struct address_space *parent);
 
 void address_space_free(struct address_space *space);

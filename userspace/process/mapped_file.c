@@ -3,18 +3,34 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "process/proc.h"
 
 #define PROC_PATH_BYTES 80
+
+static bool has_ambiguous_inodes(const struct statfs *file_system)
+{
+    return file_system->f_type == OVERLAYFS_SUPER_MAGIC || file_system->f_type == BTRFS_SUPER_MAGIC;
+}
+
+bool mapped_file_inode_is_ambiguous(int fd)
+{
+    struct statfs file_system;
+
+    return fstatfs(fd, &file_system) || has_ambiguous_inodes(&file_system);
+}
 
 static bool is_same_inode(int fd, const struct stat *status, const struct inode_id *inode)
 {
@@ -23,9 +39,9 @@ static bool is_same_inode(int fd, const struct stat *status, const struct inode_
 
     if (fstatfs(fd, &file_system))
         return false;
-    /* These two show stat a device of their own making, and overlayfs marks a layer's number in
-     * the high bits of the inode's. */
-    if (file_system.f_type == OVERLAYFS_SUPER_MAGIC || file_system.f_type == BTRFS_SUPER_MAGIC)
+    /* These show stat a device of their own making, and overlayfs marks a layer's number in the
+     * high bits of the inode's. */
+    if (has_ambiguous_inodes(&file_system))
         return (uint32_t)status->st_ino == (uint32_t)inode->number;
     if (status->st_dev != inode->device || status->st_ino != inode->number)
         return false;
@@ -65,27 +81,40 @@ static int open_by_name(const char *root, const struct code_region *region,
     return fd < 0 || mapped_file_is_newer(status, origin) ? -1 : TAKE_FD(fd);
 }
 
+/* These two links reach deleted files too. The first needs CAP_CHECKPOINT_RESTORE. */
+static int open_by_link(uint32_t pid, const struct code_region *region, struct stat *status)
+{
+    char link[PROC_PATH_BYTES];
+    char program[PATH_MAX] = {0};
+
+    snprintf(link, sizeof(link), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, pid, region->start,
+             region->end);
+
+    int fd = open_checked(AT_FDCWD, link, &region->inode, status);
+
+    if (fd >= 0)
+        return fd;
+    snprintf(link, sizeof(link), "/proc/%u/exe", pid);
+    if (readlink(link, program, sizeof(program) - 1) < 0)
+        return -1;
+    proc_trim_deleted(program);
+    return strcmp(program, region->name) ? -1
+                                         : open_checked(AT_FDCWD, link, &region->inode, status);
+}
+
 int mapped_file_open(const struct code_region *region, const struct file_origin *origin,
                      struct stat *status)
 {
-    char path[PROC_PATH_BYTES];
+    const uint32_t witnesses[] = {origin->pid, origin->parent_pid};
+    int fd = -1;
 
-    /* These two reach deleted files too. The first needs CAP_CHECKPOINT_RESTORE. */
-    snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, origin->pid,
-             region->start, region->end);
+    for (size_t i = 0; fd < 0 && i < ARRAY_LEN(witnesses) && witnesses[i]; i++) {
+        char root[PROC_PATH_BYTES];
 
-    int fd = open_checked(AT_FDCWD, path, &region->inode, status);
-
-    if (fd < 0) {
-        snprintf(path, sizeof(path), "/proc/%u/exe", origin->pid);
-        fd = open_checked(AT_FDCWD, path, &region->inode, status);
-    }
-
-    const uint32_t root_owners[] = {origin->pid, origin->parent_pid};
-
-    for (size_t i = 0; fd < 0 && i < ARRAY_LEN(root_owners); i++) {
-        snprintf(path, sizeof(path), "/proc/%u/root", root_owners[i]);
-        fd = open_by_name(path, region, origin, status);
+        snprintf(root, sizeof(root), "/proc/%u/root", witnesses[i]);
+        fd = open_by_link(witnesses[i], region, status);
+        if (fd < 0)
+            fd = open_by_name(root, region, origin, status);
     }
     return fd < 0 ? open_by_name("/", region, origin, status) : fd;
 }

@@ -10,6 +10,10 @@
 int mapped_file_open(const struct code_region *region, const struct file_origin *origin,
                      struct stat *status);
 
+/* Whether another file may show the same device and inode in a mapping, as in two layers of an
+ * overlay or two snapshots on btrfs. Only stat tells those apart. */
+bool mapped_file_inode_is_ambiguous(int fd);
+
 /* Whether a file with this status was written after the region was mapped. */
 bool mapped_file_is_newer(const struct stat *status, const struct file_origin *origin);
 

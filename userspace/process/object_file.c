@@ -25,6 +25,7 @@
 struct object_files {
     struct u64_map by_inode; /* the newest contents of each */
     struct object_file *vdso;
+    dev_t root_device;
     uint64_t last_id;
     uint64_t use_clock;
     size_t closed_count;
@@ -33,7 +34,12 @@ struct object_files {
 
 struct object_files *object_files_new(void)
 {
-    return xcalloc(1, sizeof(struct object_files));
+    struct object_files *files = xcalloc(1, sizeof(*files));
+    struct stat root;
+
+    if (!stat("/", &root))
+        files->root_device = root.st_dev;
+    return files;
 }
 
 static void destroy(struct object_file *file)
@@ -133,6 +139,11 @@ static bool has_status(const struct object_file *file, const struct stat *status
             (file->fd >= 0 && !status->st_nlink));
 }
 
+static uint64_t inode_key(uint64_t device, uint64_t number)
+{
+    return hash_combine(hash_combine(0, device), number);
+}
+
 static bool generations_differ(const struct inode_id *a, const struct inode_id *b)
 {
     return a->has_generation && b->has_generation && a->generation != b->generation;
@@ -144,22 +155,23 @@ static bool is_held_and_current(const struct object_file *file, const struct cod
 {
     struct stat status;
 
-    return file->fd >= 0 && !generations_differ(&file->inode, &region->inode) &&
-           !fstat(file->fd, &status) && has_status(file, &status) &&
-           !mapped_file_is_newer(&status, origin);
+    return file->fd >= 0 && !file->inode_is_ambiguous &&
+           !generations_differ(&file->inode, &region->inode) && !fstat(file->fd, &status) &&
+           has_status(file, &status) && !mapped_file_is_newer(&status, origin);
 }
 
 /* One stand-in for all regions of a file that cannot be opened, so that their frames merge. */
-static struct object_file *missing_file(struct object_files *files, uint64_t inode_key,
+static struct object_file *missing_file(struct object_files *files, uint64_t region_key,
                                         const struct code_region *region)
 {
-    uint64_t key = hash_combine(hash_combine(inode_key, region->inode.generation),
+    uint64_t key = hash_combine(hash_combine(region_key, region->inode.generation),
                                 hash_bytes(region->name, strlen(region->name)));
     struct object_file *file = u64_map_get(&files->by_inode, key);
 
     if (file)
         return object_file_retain(file);
     file = create(files, region);
+    file->is_missing = true;
     list(files, key, file);
     return file;
 }
@@ -176,7 +188,7 @@ static struct object_file *vdso_file(struct object_files *files, const struct co
 struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
                                       const struct file_origin *origin)
 {
-    uint64_t key = hash_combine(hash_combine(0, region->inode.device), region->inode.number);
+    uint64_t key = inode_key(region->inode.device, region->inode.number);
     struct object_file *file = u64_map_get(&files->by_inode, key);
     struct stat status;
 
@@ -193,6 +205,8 @@ struct object_file *object_files_open(struct object_files *files, const struct c
 
     if (fd < 0)
         return missing_file(files, key, region);
+    key = inode_key(status.st_dev, status.st_ino);
+    file = u64_map_get(&files->by_inode, key);
     if (file && has_status(file, &status) && !generations_differ(&file->inode, &region->inode)) {
         object_file_retain(file);
     } else {
@@ -201,6 +215,8 @@ struct object_file *object_files_open(struct object_files *files, const struct c
         file->modified_ns = timespec_to_ns(status.st_mtim);
         file->changed_ns = timespec_to_ns(status.st_ctim);
         file->head_digest = read_head(fd, &file->is_elf);
+        file->inode_is_ambiguous = mapped_file_inode_is_ambiguous(fd);
+        file->is_on_our_root = status.st_dev == files->root_device;
         list(files, key, file);
     }
     if (file->fd < 0) {

@@ -13,7 +13,9 @@ struct object_file {
     uint64_t id; /* stands for these bytes for ever */
     char *path;  /* where it was first met */
     bool is_elf;
-    bool is_young; /* written so recently that it may well be written again */
+    bool is_missing;     /* a stand-in for a file that could not be opened */
+    bool is_on_our_root; /* so holding it keeps nobody from unmounting */
+    bool is_young;       /* written so recently that it may well be written again */
     uint32_t users;
 
     /* Private. */
@@ -27,12 +29,13 @@ struct object_file {
     uint64_t head_digest;
     uint64_t last_used;
     bool is_listed;
+    bool inode_is_ambiguous;
 };
 
 /* Where to look for a region's file. */
 struct file_origin {
     uint32_t pid;
-    uint32_t parent_pid;     /* likely to share the root, and to outlive the process; or 0 */
+    uint32_t parent_pid;     /* likely to outlive it, with the same root or files; or 0 */
     uint64_t mapped_unix_ns; /* when the region was mapped, or 0 where that is not known */
 };
 

@@ -78,30 +78,30 @@ void proc_maps_parse(struct proc_maps *maps)
     }
 }
 
-/* A leader that has exited before its threads shows no memory. */
-static bool read_through_thread(uint32_t pid, struct proc_maps *maps)
+uint32_t proc_other_thread(uint32_t pid)
 {
     char path[PROC_PATH_BYTES];
+    uint32_t tid = pid;
 
     snprintf(path, sizeof(path), "/proc/%u/task", pid);
 
     DIR *threads = opendir(path);
 
     if (!threads)
-        return false;
-    for (struct dirent *entry; !maps->text.len && (entry = readdir(threads));) {
-        maps->reader = (uint32_t)strtoul(entry->d_name, NULL, 10);
-        if (maps->reader && maps->reader != pid)
-            read_entry(maps->reader, "maps", MAPS_MAX_BYTES, &maps->text);
+        return pid;
+    for (struct dirent *entry; tid == pid && (entry = readdir(threads));) {
+        if (entry->d_name[0] != '.')
+            tid = (uint32_t)strtoul(entry->d_name, NULL, 10);
     }
     closedir(threads);
-    return maps->text.len > 0;
+    return tid;
 }
 
 bool proc_maps_read(uint32_t pid, struct proc_maps *maps)
 {
-    maps->reader = pid;
-    if (!read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text) && !read_through_thread(pid, maps))
+    maps->leader_has_exited = !read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text);
+    if (maps->leader_has_exited &&
+        !read_entry(proc_other_thread(pid), "maps", MAPS_MAX_BYTES, &maps->text))
         return false;
     proc_maps_parse(maps);
     return maps->regions.len > 0;

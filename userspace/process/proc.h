@@ -10,7 +10,7 @@
 struct proc_maps {
     struct bytes text;
     VEC(struct code_region) regions; /* the executable ones, sorted; names point into `text` */
-    uint32_t reader;                 /* the thread whose folder in /proc shows this process */
+    bool leader_has_exited;
 };
 
 #define AUTO_PROC_MAPS AUTO(proc_maps_free)
@@ -25,6 +25,9 @@ void proc_maps_free(struct proc_maps *maps);
 
 /* Cuts off the " (deleted)" that the kernel puts after the path of an unlinked file. */
 void proc_trim_deleted(char *path);
+
+/* A leader that has exited shows no memory, files or root. Returns a thread that does, or `pid`. */
+uint32_t proc_other_thread(uint32_t pid);
 
 /* How many threads the process has, an exited leader included; 0 where it is gone. */
 uint32_t proc_thread_count(uint32_t pid);

@@ -9,7 +9,7 @@
 
 #define NEVER UINT64_MAX
 
-/* A garbage frame pointer also gives addresses that no mapping holds, so misses must stay cheap. */
+/* A leaf is always code, but a garbage frame pointer also gives callers that no mapping holds. */
 #define MISS_SNAPSHOT_PERIOD_NS (5 * NS_PER_SECOND)
 
 /* Unmapped ranges are found by a snapshot, whenever the count has doubled and grown by this. */
@@ -22,6 +22,7 @@ struct process_table {
     int64_t clock_offset_ns;
     uint64_t sampled_count;
     uint64_t sweep_ns;
+    bool may_have_missed_exits;
 };
 
 static uint64_t now_ns(const struct process_table *table)
@@ -69,14 +70,14 @@ static struct process *start(struct process_table *table, uint32_t pid, uint64_t
 
     *process = (struct process){
         .pid = pid,
-        .reader = pid,
         .earlier = earlier,
         .born_ns = born_ns,
         .ended_ns = NEVER,
     };
     if (earlier) {
         earlier->ended_ns = MIN(earlier->ended_ns, born_ns);
-        address_space_drop_snapshots_after(&earlier->space, born_ns);
+        if (earlier->snapshot_ns > born_ns)
+            address_space_drop_snapshots_after(&earlier->space, born_ns);
     }
     return process;
 }
@@ -91,14 +92,22 @@ static struct process *current(struct process_table *table, uint32_t pid)
 static void open_file(struct process_table *table, const struct process *process,
                       struct mapping *mapping)
 {
-    if (mapping->is_opened)
+    /* What was out of reach through a child that has ended may be found through its parent. */
+    bool is_worth_retry =
+        mapping->file && mapping->file->is_missing && mapping->opened_for != process->pid;
+
+    if (mapping->opened_for && !is_worth_retry)
         return;
-    mapping->is_opened = true;
+    mapping->opened_for = process->pid;
     if (!code_region_has_file(&mapping->region))
         return;
 
-    struct file_origin origin = {.pid = process->reader, .parent_pid = process->parent_pid};
+    struct file_origin origin = {
+        .pid = process->leader_has_exited ? proc_other_thread(process->pid) : process->pid,
+        .parent_pid = process->parent_pid,
+    };
 
+    object_file_release(mapping->file);
     if (mapping->mapped_ns)
         origin.mapped_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns(table) - mapping->mapped_ns);
     mapping->file = object_files_open(table->files, &mapping->region, &origin);
@@ -122,7 +131,7 @@ static void take_snapshot(struct process_table *table, struct process *process)
 
     process->snapshot_ns = now_ns(table);
     if (was_read) {
-        process->reader = maps.reader;
+        process->leader_has_exited |= maps.leader_has_exited;
         address_space_reconcile(&process->space, maps.regions.items, maps.regions.len,
                                 process->doubt_since_ns, process->snapshot_ns);
         if (is_first && process->space.current.len)
@@ -184,9 +193,8 @@ static void apply_loss(struct process_table *table, uint64_t since_ns)
         struct process *process = slot->value;
 
         process->doubt_since_ns = MIN(process->doubt_since_ns, since_ns);
-        if (!proc_thread_count(process->pid))
-            process->leader_has_exited = true;
     }
+    table->may_have_missed_exits = true;
 }
 
 void process_table_apply(struct process_table *table, const struct process_event *event)
@@ -264,12 +272,15 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
-                                                uint64_t time_ns)
+                                                uint64_t time_ns, bool is_leaf)
 {
     const struct mapped_range *range = address_space_find(&process->space, address, time_ns);
+    uint64_t retry_ns = is_leaf
+                            ? process->snapshot_ns
+                            : MAX(process->snapshot_ns, process->born_ns) + MISS_SNAPSHOT_PERIOD_NS;
 
     /* mremap moves code without an event. */
-    if (!range && time_ns > MAX(process->snapshot_ns, process->born_ns) + MISS_SNAPSHOT_PERIOD_NS) {
+    if (!range && time_ns > retry_ns) {
         take_snapshot(table, process);
         range = address_space_find(&process->space, address, time_ns);
     }
@@ -306,6 +317,8 @@ static bool sweep_lineage(void *value, void *context)
         free_lineage(newest);
         return false;
     }
+    if (table->may_have_missed_exits && !proc_thread_count(newest->pid))
+        newest->leader_has_exited = true;
     if (newest->ended_ns == NEVER && newest->leader_has_exited &&
         proc_thread_count(newest->pid) <= 1)
         newest->ended_ns = now_ns(table);
@@ -323,5 +336,6 @@ void process_table_sweep(struct process_table *table, uint64_t time_ns)
 {
     table->sweep_ns = time_ns;
     u64_map_retain(&table->by_pid, sweep_lineage, table);
+    table->may_have_missed_exits = false;
     address_space_forget_before(&table->kernel_code, time_ns);
 }

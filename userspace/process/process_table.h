@@ -19,7 +19,6 @@ struct process {
     /* Private. */
     struct process *earlier; /* with the same PID */
     uint32_t parent_pid;
-    uint32_t reader; /* the thread to ask for in /proc */
     uint64_t born_ns;
     uint64_t ended_ns;       /* UINT64_MAX while it may be alive */
     uint64_t doubt_since_ns; /* since when events may be missing; UINT64_MAX where none are */
@@ -47,7 +46,7 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 /* As address_space_find, but with the file open, and with a second look at /proc on a miss. */
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
-                                                uint64_t time_ns);
+                                                uint64_t time_ns, bool is_leaf);
 
 /* Counts a process as sampled, once. */
 void process_table_note_sample(struct process_table *table, struct process *process);

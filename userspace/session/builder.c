@@ -299,7 +299,8 @@ static bool name_file_if_orphan(void *value, void *context)
     }
     if (!unnamed->orphaned_ns)
         unnamed->orphaned_ns = builder->now_ns;
-    if (!unnamed->file->is_young && builder->now_ns - unnamed->orphaned_ns < ORPHAN_PATIENCE_NS)
+    if (!unnamed->file->is_young && unnamed->file->is_on_our_root &&
+        builder->now_ns - unnamed->orphaned_ns < ORPHAN_PATIENCE_NS)
         return true;
     return name_file(unnamed, builder);
 }

@@ -43,7 +43,7 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
     for (size_t depth = 0; depth <= sample->user.len; depth++) {
         uint64_t address = frame_at(head->user_leaf, sample->user, depth);
         const struct mapped_range *range =
-            process_table_locate(collector->processes, process, address, head->time_ns);
+            process_table_locate(collector->processes, process, address, head->time_ns, !depth);
 
         if (!range) {
             if (!depth)
