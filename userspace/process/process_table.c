@@ -226,6 +226,16 @@ void process_table_apply(struct process_table *table, const struct process_event
     }
 }
 
+void process_table_prepare(struct process_table *table, uint32_t pid)
+{
+    struct process *process = current(table, pid);
+
+    if (process->doubt_since_ns == NEVER)
+        return;
+    take_snapshot(table, process);
+    open_files(table, process);
+}
+
 static struct process *find(struct process_table *table, uint32_t pid, uint64_t image,
                             uint64_t time_ns)
 {

@@ -38,6 +38,9 @@ void process_table_free(struct process_table *table);
 /* Events come in the order of their times. */
 void process_table_apply(struct process_table *table, const struct process_event *event);
 
+/* Looks at a process that is sure to be sampled, ahead of its first sample. */
+void process_table_prepare(struct process_table *table, uint32_t pid);
+
 /* The process that ran at `time_ns`, with its files open. Events up to that time must have been
  * applied. Valid until a sweep finds that it has ended. */
 struct process *process_table_resolve(struct process_table *table, uint32_t pid, uint64_t image,

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "process/proc.h"
 #include "session/collector.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
@@ -111,6 +112,14 @@ static void raise_priority(void)
         setpriority(PRIO_PROCESS, 0, COLLECTOR_NICENESS);
 }
 
+static void prepare_targets(struct process_table *processes, const struct capture_target *target)
+{
+    VEC_FOR_EACH(pid, &target->pids)
+        process_table_prepare(processes, *pid);
+    VEC_FOR_EACH(tid, &target->tids)
+        process_table_prepare(processes, proc_pid_of_thread(*tid));
+}
+
 static struct error *start(struct session *session, struct event_base *loop)
 {
     const struct session_config *config = session->config;
@@ -120,6 +129,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
+    prepare_targets(session->collector.processes, &config->capture.target);
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.notices = config->notices});
     session->delivery = event_new(loop, -1, 0, deliver, session);
