@@ -6,6 +6,14 @@
 
 #define ARCH_PAGE_BYTES 4096
 
+/* DWARF register numbers. */
+#define ARCH_RESULT_REGISTER 0 /* rax */
+#define ARCH_EXTRA_REGISTER 3  /* rbx: the dynamic linker's lazy binding keeps its frame there */
+#define ARCH_FP_REGISTER 6
+#define ARCH_SP_REGISTER 7
+#define ARCH_REGISTER_COUNT 16
+#define ARCH_RETURN_ADDRESS_COLUMN 16
+
 /* The registers that a walk carries from frame to frame. */
 struct frame_registers {
     uint64_t ip;

@@ -1,0 +1,27 @@
+/* Gets unwind tables out of files, through a worker of its own, so that none waits behind names. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/notice.h"
+#include "symbolize/symbolizer.h"
+#include "unwind/table.h"
+
+struct event_base;
+struct table_reader;
+
+/* `notices` must outlive the reader. */
+struct table_reader *table_reader_new(struct event_base *loop, const struct notice_sink *notices);
+
+/* Drops requests that are still open, without calling their `done`. */
+void table_reader_free(struct table_reader *reader);
+
+/* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. It cannot fail: where
+ * the file is no ELF file of ours or has no call frame information, the rule is RULE_NONE, and
+ * where the file crashes or hangs the worker, RULE_CORRUPT, with one warning.
+ *
+ * `done` runs once, from the loop, never from inside this call, and owns the table. The descriptor
+ * of `source` is borrowed until then; the rest is copied. */
+void table_reader_read(struct table_reader *reader, const struct symbol_source *source,
+                       uint32_t chunk, void (*done)(void *context, struct unwind_table *table),
+                       void *context);
