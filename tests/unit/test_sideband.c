@@ -40,7 +40,7 @@ static void rig_free(struct rig *rig)
 static void put_bytes(struct ring_memory *ring, const void *bytes, size_t len)
 {
     for (size_t i = 0; i < len; i++)
-        ring->data[ring->page.data_head++ % RING_BYTES] = ((const uint8_t *)bytes)[i];
+        memcpy(&ring->data[ring->page.data_head++ % RING_BYTES], (const uint8_t *)bytes + i, 1);
 }
 
 static void put(struct ring_memory *ring, uint32_t type, uint16_t misc, uint64_t time_ns,
