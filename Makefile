@@ -48,3 +48,4 @@ help: ## list the targets
 	@echo
 	@echo 'run, test, unit, e2e, bench, lint and fmt install the packages that they lack.'
 	@echo 'Variables: BUILD, CC, CFLAGS, LDFLAGS, CLANG, BPFTOOL, ARCH; V=1 shows the commands.'
+	@echo 'KERNEL_UNWIND=0 builds without the in-kernel table walk; userspace finishes those stacks.'

@@ -14,9 +14,16 @@ PROTO_HEADERS := $(PROTOS:proto/%.proto=$(GEN)/%.pb-c.h)
 objects_in = $(SOURCES:%.c=$1/%.o) $(PROTOS:proto/%.proto=$1/gen/%.pb-c.o)
 OBJECTS := $(call objects_in,$(BUILD)/obj)
 
+# 0 leaves the table walk out of the BPF program: userspace then finishes those stacks.
+KERNEL_UNWIND ?= 1
+ifeq ($(filter 0 1,$(KERNEL_UNWIND)),)
+$(error KERNEL_UNWIND is 0 or 1, not "$(KERNEL_UNWIND)")
+endif
+OPTIONS := -DKERNEL_UNWIND=$(KERNEL_UNWIND)
+
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes -Wvla
-C_FLAGS := -std=gnu11 -D_GNU_SOURCE -DCBPFPROF_VERSION='"$(VERSION)"' \
+C_FLAGS := -std=gnu11 -D_GNU_SOURCE -DCBPFPROF_VERSION='"$(VERSION)"' $(OPTIONS) \
 	-Iuserspace -Ibpf -I$(GEN) $(WARNINGS)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter -O0,$(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
@@ -24,7 +31,8 @@ RELEASE_FLAGS := $(C_FLAGS) $(HARDENING) -fno-omit-frame-pointer -ffunction-sect
 	-fdata-sections $(CPPFLAGS) $(CFLAGS)
 LINK_FLAGS := -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
 LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm $(LDLIBS)
-BPF_FLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Wextra -Ibpf -Ivendor -D__TARGET_ARCH_$(BPF_ARCH)
+BPF_FLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Wextra -Ibpf -Ivendor -D__TARGET_ARCH_$(BPF_ARCH) \
+	$(OPTIONS)
 
 # $(call remember,FILE,TEXT) touches FILE when TEXT changes, so that a rule can depend on a value.
 remember = mkdir -p $(dir $1); echo '$(subst ',,$2)' | cmp -s - $1 || echo '$(subst ',,$2)' >$1
