@@ -41,4 +41,4 @@ def test_the_installed_program_runs_without_the_checkout_or_tracefs(workload, tm
 
     run = installed.record("--", program, 150, prefix=without_them)
 
-    assert run.samples.under("hot", "main").total > 75
+    assert run.samples.under("hot", "main", "_start").total > 75

@@ -45,4 +45,4 @@ def test_sampling_recovers_after_a_stall(cbpfprof, workload, spawn):
         target.finish()
 
     assert run.stats["samples_lost"] > 0
-    assert run.samples.where(pid=target.pid).share("hot", "main") > 0.5
+    assert run.samples.where(pid=target.pid).share("hot", "main", "_start") > 0.5

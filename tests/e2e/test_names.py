@@ -79,7 +79,7 @@ def test_a_bpf_program_loaded_during_the_run_has_its_name(cbpfprof, workload, sp
 def test_a_stripped_static_function_never_takes_a_neighbours_name(cbpfprof, workload, tmp_path):
     full = workload("plugin", "-shared", "-fPIC", "-fno-toplevel-reorder")
     table = subprocess.check_output(["nm", "-nS", full], text=True)
-    start, size = re.findall(r"exported_neighbour\n(\w+) (\w+) t plugin_hot\n", table)[0]
+    start = re.findall(r"exported_neighbour\n(\w+) \w+ t plugin_hot\n", table)[0]
     library = tmp_path / "libplugin.so"
     subprocess.run(["strip", "-o", library, full], check=True)
 
@@ -88,9 +88,7 @@ def test_a_stripped_static_function_never_takes_a_neighbours_name(cbpfprof, work
     assert run.samples.under("exported_neighbour").total == 0
     hot = run.samples.where(lambda s: s.names[1:2] == ["plugin_run"])
     assert hot.total > 100
-    for name in leaf_names(hot):
-        assert name.startswith("libplugin.so+0x")
-        assert 0 <= int(name.split("+")[1], 16) - int(start, 16) < int(size, 16)
+    assert leaf_names(hot) == {f"libplugin.so+{int(start, 16):#x}"}
 
 
 def corrupt(image, fault):

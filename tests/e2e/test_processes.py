@@ -12,6 +12,7 @@ import subprocess
 import pytest
 
 from harness.isolation import UNSHARE
+from harness.stacks import whole_share
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
@@ -28,7 +29,7 @@ def test_a_process_that_ran_before_the_profiler_has_names_and_labels(cbpfprof, w
     with cbpfprof.recording("-a") as run:
         target.finish()
 
-    hot = run.samples.under("hot", "main")
+    hot = run.samples.under("hot", "main", "_start")
     assert hot.where(pid=target.pid, tid=target.pid, comm="spin", thread_comm="spin").total > 100
     notes = subprocess.check_output(["readelf", "-n", program], text=True)
     files = {(f.mapping.path, f.mapping.build_id) for s in hot for f in s.frames if f.name == "hot"}
@@ -43,7 +44,7 @@ def test_older_processes_that_end_soon_after_their_first_sample_have_names(
         for target in targets:
             target.finish()
 
-    assert len(run.samples.under("hot", "main").label_values("pid")) >= 18
+    assert len(run.samples.under("hot", "main", "_start").label_values("pid")) >= 18
 
 
 @pytest.mark.parametrize("started", ["before", "during"])
@@ -64,7 +65,7 @@ def test_a_running_binary_keeps_its_names_when_its_path_changes(
     with cbpfprof.recording("-a") as run:
         (early or start_and_change()).finish()
 
-    assert run.samples.under("hot_a", "main").total > 100
+    assert run.samples.under("hot_a", "main", "_start").total > 100
     assert run.samples.under("hot_b").total == 0
 
 
@@ -93,8 +94,9 @@ def test_thousands_of_short_processes_are_counted_and_named(cbpfprof, workload):
     cpu_us = sum(map(int, run.stdout.split()))
     spinners = run.samples.where(comm="spin")
     assert spinners.total == pytest.approx(997 * cpu_us / 1e6, rel=0.1)
-    assert spinners.under("hot", "main").total > 0.9 * 2000 * 10
-    assert len(spinners.under("hot", "main").label_values("pid")) > 1950
+    assert spinners.under("hot", "main", "_start").total > 0.9 * 2000 * 10
+    assert whole_share(spinners) >= 0.95
+    assert len(spinners.under("hot", "main", "_start").label_values("pid")) > 1950
 
 
 def test_short_lived_binaries_that_are_deleted_at_exit_keep_their_names(
@@ -107,7 +109,7 @@ def test_short_lived_binaries_that_are_deleted_at_exit_keep_their_names(
             spawn(path, 30).finish()
             path.unlink()
 
-    named = run.samples.under("hot", "main").label_values("comm")
+    named = run.samples.under("hot", "main", "_start").label_values("comm")
     assert named == {f"brief{index}" for index in range(30)}
 
 
@@ -121,6 +123,7 @@ def test_a_reused_pid_is_two_processes(cbpfprof, workload, builds, spawn, tmp_pa
     for name, comm in {"hot_a": "one", "hot_b": "two"}.items():
         samples = run.samples.under(name)
         assert samples.total == samples.where(pid=pid, comm=comm).total > 100
+        assert whole_share(samples) > 0.99
 
 
 def test_exec_at_the_same_addresses_crosses_no_names(cbpfprof, builds, tmp_path):
@@ -130,13 +133,16 @@ def test_exec_at_the_same_addresses_crosses_no_names(cbpfprof, builds, tmp_path)
     for name, comm in {"hot_a": "one", "hot_b": "two"}.items():
         samples = run.samples.under(name)
         assert samples.total == samples.where(comm=comm).total > 100
+        assert whole_share(samples) > 0.99
     assert len(run.samples.label_values("pid")) == 1
 
 
 def test_children_that_never_exec_have_their_parents_names(cbpfprof, workload):
     run = cbpfprof.record("--", workload("forks"), 200)
 
-    child, grandchild = (run.samples.under(name, "main") for name in ("in_child", "in_grandchild"))
+    child, grandchild = (
+        run.samples.under(name, "main", "_start") for name in ("in_child", "in_grandchild")
+    )
     assert min(child.total, grandchild.total) > 100
     assert len(child.label_values("pid") | grandchild.label_values("pid")) == 2
 
@@ -152,7 +158,7 @@ def test_libraries_at_the_same_address_keep_their_own_names(cbpfprof, workload, 
     for phase, name in {"first_phase": "lib_a", "second_phase": "lib_b"}.items():
         in_user_code = run.samples.under(phase).where(lambda s: not s.frames[0].in_kernel)
         assert in_user_code.total > 150
-        assert in_user_code.share(name) > 0.9
+        assert in_user_code.share(name, "main", "_start") > 0.9
 
 
 @pytest.mark.parametrize("started", ["before", "during"])
@@ -172,7 +178,7 @@ def test_a_container_with_another_file_at_the_same_path_has_its_own_names(
         container, pid = early or start()
         container.finish()
 
-    assert run.samples.under("hot_b", "main").where(pid=pid, tid=pid).total > 100
+    assert run.samples.under("hot_b", "main", "_start").where(pid=pid, tid=pid).total > 100
     assert run.samples.under("hot_a").total == 0
 
 
@@ -193,6 +199,7 @@ def test_awkward_thread_names_stay_text(cbpfprof, workload):
     run = cbpfprof.record("--", workload("threads"), 60, *names)
 
     working = run.samples.under("thread_work")
+    assert whole_share(working) == 1
     assert working.label_values("comm") == {"threads"}
     assert working.label_values("tid") == set(map(int, run.stdout.split("\n")[0].split()))
     seen = working.label_values("thread_comm")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.stacks import MAIN, shape
+
 pytestmark = pytest.mark.usefixtures("privileged")
 
 MAX_FRAMES = 1024
@@ -56,7 +58,7 @@ def test_kernel_frames_come_before_the_user_frames_of_the_system_call(cbpfprof, 
 
     in_kernel = run.samples.where(lambda s: s.frames[0].in_kernel)
     assert in_kernel.total > 150
-    assert in_kernel.where(lambda s: s.user_names[:2] == ["in_kernel", "main"]).total > 150
+    assert in_kernel.where(lambda s: shape(s) == ("in_kernel", *MAIN)).total > 150
     assert in_kernel.share("vfs_read") > 0.5
     for sample in in_kernel:
         sides = [frame.in_kernel for frame in sample.frames]

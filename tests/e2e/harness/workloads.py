@@ -9,6 +9,7 @@ SOURCES = ROOT / "tests/workloads"
 
 _C_FLAGS = ["-O2", "-D_GNU_SOURCE", "-pthread", "-Wl,--build-id", "-fno-omit-frame-pointer"]
 _C_FLAGS += ["-fno-optimize-sibling-calls"]
+NO_FRAME_POINTERS = "-fomit-frame-pointer"
 COMPILERS = {
     ".c": ["cc", *_C_FLAGS],
     ".cc": ["g++", *_C_FLAGS],
