@@ -2,7 +2,9 @@
 
 The times are the kernel's BPF run-time statistics. The tools take turns on a workload that keeps
 every CPU busy at a fixed depth, and both are filtered to its PIDs. The runs that a filter turns
-away are taken out, at the cost measured while the workload is stopped.
+away are taken out, at the cost measured while the workload is stopped. For the
+figure from tables, cbpfprof gets a build without frame pointers and has to find its stacks whole,
+while bpftrace keeps the build with them.
 """
 
 import ctypes
@@ -18,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.processes import Child
-from harness.workloads import compile_workload
+from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
 from ._common import PROGRAM, Figure, Unavailable, proc_fields
 
@@ -28,7 +30,11 @@ RATE_HZ = 997
 ROUNDS = 5
 BUSY_S = 1.5
 STOPPED_S = 0.3
-LIMITS = {30: (1.0, 0.5), 120: (0.6, 0.3)}  # frames: must, goal
+CASES = [  # --unwind, frames, must, goal
+    ("fp", 30, 1.0, 0.5),
+    ("fp", 120, 0.6, 0.3),
+    ("auto", 30, 1.5, 0.8),
+]
 
 INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 SYS_BPF = {"x86_64": 321, "aarch64": 280}
@@ -118,13 +124,17 @@ def check_depth(depths: list[int], frames: int) -> None:
         raise RuntimeError(f"expected stacks of {frames} frames, got {depths}")
 
 
-def ours(folder: Path, workers: list[Child], frames: int) -> float:
+def ours(folder: Path, workers: list[Child], frames: int, unwind: str) -> float:
     def count_samples(folded: str) -> int:
         check_depth([line.count(";descend") + 1 for line in folded.splitlines()], frames)
-        return json.loads((folder / "stats").read_text())["samples_taken"]
+        stats = json.loads((folder / "stats").read_text())
+        whole = sum(map(int, re.findall(r"^deep;_start;.* (\d+)$", folded, re.MULTILINE)))
+        if unwind == "auto" and whole < 0.99 * stats["samples_taken"]:
+            raise RuntimeError(f"only {whole} of {stats['samples_taken']} stacks were whole")
+        return stats["samples_taken"]
 
     pids = ",".join(str(worker.pid) for worker in workers)
-    command = [PROGRAM, "--unwind", "fp", "-F", RATE_HZ, "-p", pids]
+    command = [PROGRAM, "--unwind", unwind, "-F", RATE_HZ, "-p", pids]
     command += ["--folded", "-", "--stats", folder / "stats"]
     return microseconds_a_sample(command, workers, count_samples)
 
@@ -139,22 +149,32 @@ def bpftrace(workers: list[Child], frames: int) -> float:
     return microseconds_a_sample(["bpftrace", "-q", "-e", script], workers, count_samples)
 
 
+def stopped_workers(cleanup: ExitStack, program: Path, frames: int) -> list[Child]:
+    workers = []
+    for cpu in os.sched_getaffinity(0):
+        workers.append(Child("taskset", "-c", cpu, program, frames))
+        cleanup.callback(workers[-1].stop)
+        workers[-1].at_gate()
+    stop_all(workers)
+    return workers
+
+
 def measure(folder: Path) -> Iterator[Figure]:
     if os.readlink("/proc/self/ns/pid") != INITIAL_PID_NAMESPACE:
         raise Unavailable("bpftrace's PID filter needs the host's PID namespace")
-    program = compile_workload(folder, "deep")
-    for frames, (must, goal) in LIMITS.items():
+    builds = {
+        "fp": compile_workload(folder, "deep"),
+        "auto": compile_workload(folder, "deep", NO_FRAME_POINTERS),
+    }
+    for unwind, frames, must, goal in CASES:
         with bpf_statistics(), ExitStack() as cleanup:
-            workers = []
-            for cpu in os.sched_getaffinity(0):
-                workers.append(Child("taskset", "-c", cpu, program, frames))
-                cleanup.callback(workers[-1].stop)
-                workers[-1].at_gate()
-            stop_all(workers)
+            own_workers = stopped_workers(cleanup, builds[unwind], frames)
+            peer_workers = stopped_workers(cleanup, builds["fp"], frames)
             rounds = [
-                (ours(folder, workers, frames), bpftrace(workers, frames)) for _ in range(ROUNDS)
+                (ours(folder, own_workers, frames, unwind), bpftrace(peer_workers, frames))
+                for _ in range(ROUNDS)
             ]
-        name = f"BPF time a sample, {frames} frames"
+        name = f"BPF time a sample, {frames} frames{' from tables' if unwind == 'auto' else ''}"
         yield Figure(f"{name}: cbpfprof", "µs", [own for own, _ in rounds])
         yield Figure(f"{name}: bpftrace", "µs", [peer for _, peer in rounds])
         yield Figure(f"{name}: ratio", "x", [own / peer for own, peer in rounds], must, goal)
