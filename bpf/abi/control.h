@@ -11,14 +11,15 @@
 struct sampler_settings {
     uint32_t slots_per_cpu; /* in one generation of the count map; a power of two */
     uint32_t seen_slots;    /* a power of two */
-    uint32_t ring_wake_bytes;
+    uint32_t ring_bytes;
     uint8_t filter_pids;
     uint8_t filter_tids;
     uint8_t filter_comm;
     uint8_t filter_cgroup;
     uint8_t include_idle;
     uint8_t kernel_walks_user_stack; /* where reading user memory ourselves can deadlock */
-    uint8_t padding[6];
+    uint8_t uses_tables;
+    uint8_t padding[5];
 };
 ASSERT_SIZE(struct sampler_settings, 24);
 

@@ -11,10 +11,16 @@
 
 /* The sample's stack ends in [truncated]. */
 #define TRUNCATION_REASONS(X)                                                                      \
-    X(BAD_FRAME, "bad_frame", "a frame pointer was missing or corrupt")                            \
+    X(BAD_FRAME, "bad_frame", "a frame had no unwind table and no good frame pointer")             \
     X(STACK_READ, "stack_read", "a stack page was not in memory")                                  \
     X(TOO_DEEP, "too_deep", "the stack was deeper than the limit")                                 \
     X(NOT_CODE, "not_code", "an address was in no known executable mapping")                       \
+    X(COPY_BUDGET, "copy_budget", "stack copies had used up their budget")                         \
+    X(COPY_SHORT, "copy_short", "the stack went on past its copy")                                 \
+    X(NO_TABLE, "no_table", "too many stacks were waiting for unwind tables")                      \
+    X(UNSUPPORTED_RULE, "unsupported_rule", "call frame information had an unsupported form")      \
+    X(CORRUPT_TABLE, "corrupt_table", "call frame information was corrupt")                        \
+    X(REMAPPED, "remapped", "a library had just been replaced by another")                         \
     X(KERNEL_WALK, "kernel_walk", "this kernel allows only its own frame-pointer walk")            \
     X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")
 

@@ -14,6 +14,7 @@ enum {
     STACK_WHOLE = TRUNCATION_REASON_COUNT,
     STACK_LOST, /* the ring buffer had no room for a chain */
     STACK_UNFINISHED,
+    STACK_NEEDS_TABLE,
 };
 
 /* Samples with one thread, one stack and one state of the address space. A chain is the callers of
@@ -27,19 +28,21 @@ struct sample {
     uint64_t kernel_chain;
     uint64_t user_leaf; /* 0 where the task has no user stack */
     uint64_t user_chain;
-    uint32_t pid; /* in the profiler's PID namespace */
+    uint64_t layout_ns; /* valid_ns of the layout that the kernel walked by, or 0 */
+    uint32_t pid;       /* in the profiler's PID namespace */
     uint32_t tid;
     uint32_t stack_end;
     uint32_t padding;
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
-ASSERT_SIZE(struct sample, 112);
+ASSERT_SIZE(struct sample, 120);
 
 enum record_type {
     RECORD_CHAIN = 1,
     RECORD_SPILL,
     RECORD_PROCESS,
+    RECORD_COPY,
 };
 
 /* Followed by its frames, innermost first. Each is an address inside the call instruction. */
@@ -56,7 +59,7 @@ struct spill_record {
     uint32_t padding;
     struct sample sample;
 };
-ASSERT_SIZE(struct spill_record, 120);
+ASSERT_SIZE(struct spill_record, 128);
 
 /* "Open this process's files now, while it lives." */
 struct process_record {

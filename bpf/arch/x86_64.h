@@ -19,6 +19,7 @@ struct frame_registers {
     uint64_t ip;
     uint64_t sp;
     uint64_t fp;
+    uint64_t extra;
 };
 
 /* What a frame pointer points to. */
@@ -26,6 +27,19 @@ struct frame_record {
     uint64_t caller_fp;
     uint64_t return_address;
 };
+
+/* Below the stack pointer, and safe from signals. An epilogue's rules point there. */
+#define ARCH_RED_ZONE_BYTES 128
+
+/* Where a signal's saved registers are, from the stack pointer in its trampoline. */
+#define ARCH_SIGNAL_REGISTERS_OFFSET 40
+#define ARCH_SIGNAL_IP_OFFSET (16 * sizeof(uint64_t))
+
+/* Where a register is among those. Each hexadecimal digit is one register's place. */
+INLINE uint64_t arch_signal_register_offset(uint32_t number)
+{
+    return (0x76543210fa89becdULL >> 4 * (number % ARCH_REGISTER_COUNT) & 0xf) * sizeof(uint64_t);
+}
 
 #ifdef __bpf__
 
@@ -53,19 +67,26 @@ INLINE uint64_t arch_ip(const struct arch_registers *registers)
     return registers->ip;
 }
 
-INLINE struct frame_registers arch_frame_registers(const struct arch_registers *registers)
+/* By DWARF number. The verifier allows only plain loads from a program's context. */
+INLINE void arch_number_registers(uint64_t out[ARCH_REGISTER_COUNT],
+                                  const volatile struct arch_registers *from)
 {
-    return (struct frame_registers){.ip = registers->ip, .sp = registers->sp, .fp = registers->bp};
-}
-
-/* Copies what a walk needs. The verifier allows only plain loads from a program's context. */
-INLINE void arch_copy_registers(struct arch_registers *to,
-                                const volatile struct arch_registers *from)
-{
-    to->ip = from->ip;
-    to->sp = from->sp;
-    to->bp = from->bp;
-    to->cs = from->cs;
+    out[0] = from->ax;
+    out[1] = from->dx;
+    out[2] = from->cx;
+    out[3] = from->bx;
+    out[4] = from->si;
+    out[5] = from->di;
+    out[6] = from->bp;
+    out[7] = from->sp;
+    out[8] = from->r8;
+    out[9] = from->r9;
+    out[10] = from->r10;
+    out[11] = from->r11;
+    out[12] = from->r12;
+    out[13] = from->r13;
+    out[14] = from->r14;
+    out[15] = from->r15;
 }
 
 /* For kernels without bpf_task_pt_regs. */
@@ -73,6 +94,9 @@ INLINE const void *arch_saved_user_registers(const void *kernel_stack)
 {
     return (const char *)kernel_stack + X86_KERNEL_STACK_BYTES - sizeof(struct arch_registers);
 }
+
+/* A field of struct task_struct. C libraries put a thread's own block at the top of its stack. */
+#define ARCH_TASK_THREAD_POINTER thread.fsbase
 
 /* A field of struct mm_struct that changes whenever code that has run is unmapped. */
 #define ARCH_MM_UNMAP_COUNT context.tlb_gen.counter

@@ -60,7 +60,7 @@ INLINE uint64_t hash_mix(uint64_t hash, uint64_t value)
 /* A wake-up costs far more than a sample, so records wait until the ring starts to fill. */
 INLINE uint64_t ring_wake_flag(bool is_urgent)
 {
-    if (is_urgent || bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= settings.ring_wake_bytes)
+    if (is_urgent || bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= settings.ring_bytes / 4)
         return BPF_RB_FORCE_WAKEUP;
     return BPF_RB_NO_WAKEUP;
 }

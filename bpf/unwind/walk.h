@@ -5,14 +5,20 @@
  * the loop: the verifier needs it shaped one way, and a replay another. */
 #pragma once
 
-#include "abi/sample.h"
-#include "arch/arch.h"
+#include "abi/stack_copy.h"
+#include "abi/unwind_table.h"
 
 /* A frame pointer further than this above the stack pointer is taken for garbage without a read,
  * because a read that faults costs as much as the rest of the sample. */
 #define WALK_MAX_FRAME_BYTES (64 << 20)
 
+/* Signal handlers may run on a stack of their own. Elsewhere the stack pointer only grows, so with
+ * this limit no walk can go in circles. */
+#define WALK_MAX_STACK_SWITCHES 2
+
 struct walk_home;
+
+INLINE bool walk_read_word(struct walk_home *home, uint64_t address, uint64_t *out);
 
 INLINE bool walk_read_frame_record(struct walk_home *home, uint64_t address,
                                    struct frame_record *out);
@@ -20,15 +26,22 @@ INLINE bool walk_read_frame_record(struct walk_home *home, uint64_t address,
 /* The stack pointer with which the process started, or 0. */
 INLINE uint64_t walk_entry_sp(const struct walk_home *home);
 
+/* A user register at the time of the sample. */
+INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number);
+
 /* A return address points past its call, perhaps into the next line or function. */
 INLINE uint64_t walk_call_site(uint64_t return_address)
 {
     return return_address - 1;
 }
 
-/* Moves `registers` to the caller and returns STACK_UNFINISHED, or says how the stack ends.
- * `fp_is_trusted`: the frame pointer came out of a frame record, not out of a register that the
- * code may use for anything. The stack pointer only grows, so no chain can be circular. */
+/* The address that stands for the current frame, and by which its rule is found. */
+INLINE uint64_t walk_frame_address(const struct walk_state *state)
+{
+    return state->all_registers ? state->registers.ip : walk_call_site(state->registers.ip);
+}
+
+/* Each step moves to the caller and returns STACK_UNFINISHED, or says how the stack ends. */
 INLINE uint32_t walk_frame_pointer_step(struct walk_home *home, struct frame_registers *registers,
                                         bool fp_is_trusted)
 {
@@ -52,4 +65,155 @@ INLINE uint32_t walk_frame_pointer_step(struct walk_home *home, struct frame_reg
     registers->sp = fp + sizeof(record);
     registers->fp = record.caller_fp;
     return STACK_UNFINISHED;
+}
+
+/* Returns false where the current frame's value of the register is not known. */
+INLINE bool walk_register(struct walk_home *home, const struct walk_state *state, uint32_t number,
+                          uint64_t *out)
+{
+    if (number == ARCH_SP_REGISTER)
+        *out = state->registers.sp;
+    else if (number == ARCH_FP_REGISTER)
+        *out = state->registers.fp;
+    else if (number == ARCH_EXTRA_REGISTER)
+        *out = state->registers.extra;
+    else if (state->all_registers == REGISTERS_LOST)
+        return false;
+    else if (state->all_registers == REGISTERS_SAMPLED)
+        *out = walk_sampled_register(home, number);
+    else
+        return walk_read_word(home, state->all_registers + arch_signal_register_offset(number),
+                              out);
+    return true;
+}
+
+INLINE uint32_t walk_signal_step(struct walk_home *home, struct walk_state *state)
+{
+    uint64_t saved = state->registers.sp + ARCH_SIGNAL_REGISTERS_OFFSET;
+    struct frame_registers interrupted;
+
+    if (!walk_read_word(home, saved + arch_signal_register_offset(ARCH_FP_REGISTER),
+                        &interrupted.fp) ||
+        !walk_read_word(home, saved + arch_signal_register_offset(ARCH_EXTRA_REGISTER),
+                        &interrupted.extra) ||
+        !walk_read_word(home, saved + arch_signal_register_offset(ARCH_SP_REGISTER),
+                        &interrupted.sp) ||
+        !walk_read_word(home, saved + ARCH_SIGNAL_IP_OFFSET, &interrupted.ip))
+        return TRUNCATED_STACK_READ;
+    if (interrupted.sp - saved >= WALK_MAX_FRAME_BYTES &&
+        ++state->stack_switches > WALK_MAX_STACK_SWITCHES)
+        return TRUNCATED_BAD_FRAME;
+    state->registers = interrupted;
+    state->all_registers = saved;
+    state->fp_is_trusted = false;
+    return STACK_UNFINISHED;
+}
+
+/* `*value` is the current frame's on entry, and the caller's on return. */
+INLINE uint32_t walk_restore(struct walk_home *home, const struct walk_state *state,
+                             const struct unwind_rule *rule, enum saved_register which,
+                             uint64_t base, uint64_t cfa, uint64_t *value)
+{
+    uint32_t how = RULE_SAVED_HOW(rule, which);
+    int64_t number = rule->saved[which];
+
+    if (how == SAVED_UNCHANGED)
+        return STACK_UNFINISHED;
+    if (how == SAVED_IN_REGISTER)
+        return walk_register(home, state, (uint32_t)number, value) ? STACK_UNFINISHED
+                                                                   : TRUNCATED_UNSUPPORTED_RULE;
+    return walk_read_word(home, (how == SAVED_AT_CFA ? cfa : base) + (uint64_t)number, value)
+               ? STACK_UNFINISHED
+               : TRUNCATED_STACK_READ;
+}
+
+/* Turns `*cfa` from base + cfa_offset into the frame's CFA, for the rare kinds where they differ.
+ */
+INLINE uint32_t walk_adjust_cfa(struct walk_home *home, const struct walk_state *state,
+                                const struct unwind_rule *rule, uint64_t *cfa)
+{
+    uint64_t value = 0;
+
+    if (rule->kind == RULE_PLT) {
+        if ((int64_t)(state->registers.ip % 16) >= rule->cfa_addend)
+            *cfa += sizeof(uint64_t);
+        return STACK_UNFINISHED;
+    }
+    if (rule->kind == RULE_CLONE) {
+        if (!walk_register(home, state, ARCH_RESULT_REGISTER, &value))
+            return TRUNCATED_UNSUPPORTED_RULE;
+        return value ? STACK_UNFINISHED : STACK_WHOLE;
+    }
+    if (rule->index != RULE_NO_INDEX && !walk_register(home, state, rule->index, &value))
+        return TRUNCATED_UNSUPPORTED_RULE;
+    if (!walk_read_word(home, *cfa + value * sizeof(uint64_t), cfa))
+        return TRUNCATED_STACK_READ;
+    *cfa += (uint64_t)(int64_t)rule->cfa_addend;
+    return STACK_UNFINISHED;
+}
+
+INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
+                              const struct unwind_rule *rule)
+{
+    struct frame_registers caller = state->registers;
+    uint32_t end = STACK_UNFINISHED;
+    uint64_t base;
+
+    if (!walk_register(home, state, rule->base, &base))
+        return TRUNCATED_UNSUPPORTED_RULE;
+    caller.sp = base + (uint64_t)(int64_t)rule->cfa_offset;
+    if (rule->kind != RULE_OFFSET)
+        end = walk_adjust_cfa(home, state, rule, &caller.sp);
+    if (end != STACK_UNFINISHED)
+        return end;
+
+    /* An interrupted frame may be empty, as vfork's is, or be leaving for another stack, as
+     * longjmp's is. Then its return address is in a register. */
+    if (caller.sp - state->registers.sp - 1 >= WALK_MAX_FRAME_BYTES &&
+        RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_IN_REGISTER)
+        return TRUNCATED_BAD_FRAME;
+    end = walk_restore(home, state, rule, SAVED_EXTRA, base, caller.sp, &caller.extra);
+    if (end == STACK_UNFINISHED)
+        end = walk_restore(home, state, rule, SAVED_FP, base, caller.sp, &caller.fp);
+    if (end == STACK_UNFINISHED)
+        end = walk_restore(home, state, rule, SAVED_RETURN_ADDRESS, base, caller.sp, &caller.ip);
+    if (end != STACK_UNFINISHED)
+        return end;
+    if (RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_UNCHANGED ||
+        (caller.sp <= state->registers.sp && state->all_registers == REGISTERS_LOST))
+        return TRUNCATED_CORRUPT_TABLE;
+    state->registers = caller;
+    state->all_registers = REGISTERS_LOST;
+    state->fp_is_trusted = false;
+    return STACK_UNFINISHED;
+}
+
+/* A step by the current frame's rule. `*frame` is that frame's address: the kernel "returns" to
+ * the very start of a signal trampoline, which no call precedes, so there it is set right. */
+INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
+                          const struct unwind_rule *rule, uint64_t *frame)
+{
+    uint32_t end;
+
+    switch (rule->kind) {
+    case RULE_OFFSET:
+    case RULE_DEREFERENCE:
+    case RULE_PLT:
+    case RULE_CLONE:
+        return walk_cfa_step(home, state, rule);
+    case RULE_NONE:
+        end = walk_frame_pointer_step(home, &state->registers, state->fp_is_trusted);
+        state->all_registers = REGISTERS_LOST;
+        state->fp_is_trusted = true;
+        return end;
+    case RULE_SIGNAL:
+        *frame = state->registers.ip;
+        return walk_signal_step(home, state);
+    case RULE_ENTRY:
+        return STACK_WHOLE;
+    case RULE_UNSUPPORTED:
+        return TRUNCATED_UNSUPPORTED_RULE;
+    default:
+        return TRUNCATED_CORRUPT_TABLE;
+    }
 }

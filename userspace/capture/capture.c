@@ -20,6 +20,7 @@ struct capture {
     struct sampler sampler;
     struct target_filter filter;
     struct cpu_events *cpus;
+    struct kernel_tables *tables;
     struct sideband sideband;
     struct ring_buffer *ring;
     struct event *ring_readable;
@@ -67,9 +68,9 @@ static bool find_chains(const struct capture *capture, struct captured_sample *s
            chain_store_find(&capture->chains, sample->head->user_chain, &sample->user);
 }
 
-static void pass_sample(struct capture *capture, const struct sample *head)
+static void pass_sample(struct capture *capture, struct captured_sample sample)
 {
-    struct captured_sample sample = {.head = head};
+    const struct sample *head = sample.head;
 
     if (!target_filter_accepts_comm(&capture->filter, head->comm)) {
         capture->samples_refused += head->count;
@@ -90,6 +91,7 @@ static int on_record(void *context, void *data, size_t size)
     const struct chain_record *chain = data;
     const struct spill_record *spill = data;
     const struct process_record *process = data;
+    const struct copy_record *copy = data;
 
     switch (*(const uint32_t *)data) {
     case RECORD_CHAIN:
@@ -99,7 +101,12 @@ static int on_record(void *context, void *data, size_t size)
         break;
     case RECORD_SPILL:
         capture->samples_spilled++;
-        pass_sample(capture, &spill->sample);
+        pass_sample(capture, (struct captured_sample){.head = &spill->sample});
+        break;
+    case RECORD_COPY:
+        pass_sample(capture, (struct captured_sample){.head = &copy->sample,
+                                                      .copy = (const struct stack_copy *)(copy + 1),
+                                                      .unmap_count = copy->unmap_count});
         break;
     case RECORD_PROCESS:
         sync_events_to(capture, process->time_ns);
@@ -165,6 +172,8 @@ static struct error *start(struct capture *capture, struct event_base *loop,
     };
 
     TRY(cpu_events_open(loop, &cpus, &capture->cpus));
+    if (KERNEL_UNWIND && capture->sampler.bpf->rodata->settings.uses_tables)
+        TRY(kernel_tables_open(&capture->sampler, capture->cpus, &capture->tables));
     capture->drained_ns = now_ns(capture);
     return sampler_attach(&capture->sampler);
 }
@@ -198,6 +207,7 @@ void capture_free(struct capture *capture)
 {
     if (!capture)
         return;
+    kernel_tables_free(capture->tables);
     cpu_events_free(capture->cpus);
     if (capture->ring_readable)
         event_free(capture->ring_readable);
@@ -243,7 +253,7 @@ static void drain_generation(struct capture *capture, uint32_t generation)
                 settle(capture);
                 has_retried = true;
             }
-            pass_sample(capture, slot);
+            pass_sample(capture, (struct captured_sample){.head = slot});
             slot->key = 0;
         }
     }
@@ -301,6 +311,16 @@ uint64_t capture_drain_period_ns(const struct capture *capture)
 int64_t capture_clock_offset_ns(const struct capture *capture)
 {
     return capture->sampler.clock_offset_ns;
+}
+
+uint64_t capture_synced_ns(const struct capture *capture)
+{
+    return capture->synced_ns;
+}
+
+struct kernel_tables *capture_kernel_tables(struct capture *capture)
+{
+    return capture->tables;
 }
 
 struct capture_stats capture_read_stats(const struct capture *capture)

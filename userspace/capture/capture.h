@@ -6,11 +6,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "abi/sample.h"
+#include "abi/stack_copy.h"
 #include "base/error.h"
 #include "base/notice.h"
 #include "capture/chain_store.h"
 #include "capture/config.h"
+#include "capture/kernel_tables.h"
 #include "process/event.h"
 
 struct event_base;
@@ -21,6 +22,8 @@ struct captured_sample {
     const struct sample *head;
     struct chain kernel;
     struct chain user;
+    const struct stack_copy *copy; /* the rest of the user stack, where the walk is unfinished */
+    uint64_t unmap_count;          /* with `copy` */
     bool is_lost;
     enum loss_reason loss;
 };
@@ -61,5 +64,11 @@ uint64_t capture_drain_period_ns(const struct capture *capture);
 
 /* The kernel's monotonic clock, which all times here come from, less ours. */
 int64_t capture_clock_offset_ns(const struct capture *capture);
+
+/* Every event up to this time has been handed over. */
+uint64_t capture_synced_ns(const struct capture *capture);
+
+/* Borrowed. NULL where the kernel does not walk by tables. */
+struct kernel_tables *capture_kernel_tables(struct capture *capture);
 
 struct capture_stats capture_read_stats(const struct capture *capture);

@@ -21,6 +21,13 @@
 #define RING_BYTES_PER_CPU (128 * KIB)
 #define RING_MIN_BYTES (1 * MIB)
 #define RING_MAX_BYTES (16 * MIB)
+#define TABLE_BYTES_PER_CPU (256 * KIB)
+#define TABLE_MIN_BYTES (2 * MIB)
+#define TABLE_MAX_BYTES (8 * MIB)
+#define BYTES_PER_SMALL_TABLE (1 * KIB)
+#define LAYOUTS_PER_CPU 32
+#define MIN_LAYOUTS 256
+#define MAX_LAYOUTS 4096
 
 /* libbpf's log callback takes no context. */
 static const struct notice_sink *libbpf_notices;
@@ -67,7 +74,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .slots_per_cpu = sampler->slots_per_cpu,
         .seen_slots =
             power_of_two_within(cpus * SEEN_SLOTS_PER_CPU, SEEN_SLOTS_PER_CPU, SEEN_MAX_SLOTS),
-        .ring_wake_bytes = ring_bytes / 4,
+        .ring_bytes = ring_bytes,
         .filter_pids = target->pids.len || target->follows_command,
         .filter_tids = target->tids.len > 0,
         .filter_comm = target->comm_regex != NULL,
@@ -76,7 +83,17 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .kernel_walks_user_stack = host_user_reads_can_deadlock(),
     };
 
+    settings.uses_tables = config->unwind == UNWIND_AUTO && !settings.kernel_walks_user_stack;
     bpf->rodata->settings = settings;
+    if (settings.uses_tables && KERNEL_UNWIND) {
+        uint32_t table_bytes =
+            power_of_two_within(cpus * TABLE_BYTES_PER_CPU, TABLE_MIN_BYTES, TABLE_MAX_BYTES);
+
+        bpf_map__set_max_entries(bpf->maps.table_cells, table_bytes / sizeof(union table_cell));
+        bpf_map__set_max_entries(bpf->maps.table_places, table_bytes / BYTES_PER_SMALL_TABLE);
+        bpf_map__set_max_entries(bpf->maps.layouts, power_of_two_within(cpus * LAYOUTS_PER_CPU,
+                                                                        MIN_LAYOUTS, MAX_LAYOUTS));
+    }
     bpf_map__set_max_entries(bpf->maps.ring, ring_bytes);
     bpf_map__set_max_entries(bpf->maps.seen, settings.seen_slots);
     bpf_map__set_max_entries(bpf->maps.counts, (uint32_t)cpus * 2 * settings.slots_per_cpu);

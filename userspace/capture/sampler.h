@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "abi/control.h"
+#include "abi/layout.h"
 #include "abi/sample.h"
 #include "base/error.h"
 #include "base/notice.h"

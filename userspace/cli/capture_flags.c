@@ -148,7 +148,8 @@ static struct error *set_nothing(void *settings, const struct flag *flag, const 
 
 static const struct flag sampling[] = {
     {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", set_frequency},
-    {"unwind", 0, "MODE", "auto (the default), or fp for frame pointers", set_unwind},
+    {"unwind", 0, "MODE", "auto (the default): by unwind tables; fp: frame pointers only",
+     set_unwind},
     {"idle", 0, NULL, "also sample CPUs that have nothing to run", set_idle},
     {NULL, 'g', NULL, "as in perf; stacks are always recorded", set_nothing},
     {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", set_call_graph},

@@ -79,6 +79,10 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, samples_stored);
     put(root, "samples_lost", run_stats_lost(session));
     PUT_FIELD(session, samples_spilled);
+    PUT_FIELD(session, stack_copies);
+    PUT_FIELD(session, stack_copy_bytes);
+    PUT_FIELD(session, tables_loaded);
+    PUT_FIELD(session, tables_evicted);
     PUT_FIELD(session, whole_stacks);
     json_object_set_new(root, "whole_stack_share", json_real(run_stats_whole_share(session)));
     put_reasons(root, session);

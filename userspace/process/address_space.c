@@ -159,8 +159,15 @@ static struct mapping *place(struct address_space *space, const struct code_regi
         .mapping = mapping_new(region, snapshot_ns ? 0 : born_ns),
     };
 
+    size_t history_len = space->history.len;
+
     prepare_change(space);
     retire(space, region->start, region->end, born_ns, !snapshot_ns);
+    for (size_t i = history_len; i < space->history.len; i++) {
+        range.mapping->replaces_code |=
+            code_region_has_file(region) ||
+            code_region_has_file(&space->history.items[i].mapping->region);
+    }
     insert_at(&space->current, first_ending_after(&space->current, region->start), range);
     return range.mapping;
 }
@@ -219,6 +226,10 @@ static uint64_t guess_birth(const struct address_space *space, const struct code
         bool is_in_doubt = ranges->items[i].born_ns < doubt_since_ns;
 
         born_ns = MAX(born_ns, is_in_doubt ? MIN(doubt_since_ns, now_ns) : now_ns);
+    }
+    VEC_FOR_EACH(range, &space->history) {
+        if (range->start < region->end && region->start < range->end)
+            born_ns = MAX(born_ns, range->died_ns);
     }
     return born_ns;
 }

@@ -18,6 +18,8 @@ struct mapping {
     struct object_file *file;  /* NULL until it is opened, and in anonymous memory */
     uint32_t opened_for;       /* the PID for which the file was last looked for, or 0 */
     bool is_main_program;
+    bool replaces_code; /* it took over addresses of a file, or as a file those of other code */
+    uint64_t last_sampled_ns;
     uint32_t users;
 };
 

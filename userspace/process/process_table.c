@@ -183,6 +183,8 @@ static void apply_map(struct process_table *table, const struct process_event *e
         return;
     mapping->is_main_program = process->awaits_main_program;
     process->awaits_main_program = false;
+    if (mapping->replaces_code)
+        process->code_replaced_ns = event->time_ns;
     if (process->image)
         open_file(table, process, mapping);
 }
@@ -294,9 +296,19 @@ const struct mapped_range *process_table_locate(struct process_table *table,
         take_snapshot(table, process);
         range = address_space_find(&process->space, address, time_ns);
     }
-    if (range)
+    if (range) {
         open_file(table, process, range->mapping);
+        range->mapping->last_sampled_ns = time_ns;
+    }
     return range;
+}
+
+bool process_table_is_running(const struct process_table *table, uint32_t pid, uint64_t image)
+{
+    const struct process *process = u64_map_get(&table->by_pid, pid);
+
+    return process && process->image == image && process->ended_ns == NEVER &&
+           (!process->leader_has_exited || proc_thread_count(pid) > 1);
 }
 
 void process_table_note_sample(struct process_table *table, struct process *process)

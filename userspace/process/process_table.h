@@ -16,6 +16,12 @@ struct process {
     uint64_t image; /* as in its samples; 0 before the first */
     struct address_space space;
 
+    uint64_t code_replaced_ns; /* when a mapping last replaced code, or 0 */
+
+    /* For whoever decides what is hot. */
+    uint32_t stack_copies;
+    uint32_t outdated_layouts;
+
     /* Private. */
     struct process *earlier; /* with the same PID */
     uint32_t parent_pid;
@@ -50,6 +56,9 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
                                                 uint64_t time_ns, bool is_leaf);
+
+/* Whether this is the program that the PID runs now, as far as events and /proc can tell. */
+bool process_table_is_running(const struct process_table *table, uint32_t pid, uint64_t image);
 
 /* Counts a process as sampled, once. */
 void process_table_note_sample(struct process_table *table, struct process *process);

@@ -35,7 +35,9 @@ struct builder {
     struct u64_map unnamed_by_file;
     struct unnamed unnamed_in_kernel;
     uint32_t kernel_mapping;
+    size_t awaited_samples;
     size_t awaited_answers;
+    bool is_finishing;
     uint64_t now_ns;
 };
 
@@ -311,7 +313,7 @@ void builder_release_orphans(struct builder *builder, uint64_t now_ns)
     u64_map_retain(&builder->unnamed_by_file, name_file_if_orphan, builder);
 }
 
-void builder_finish(struct builder *builder)
+static void name_everything(struct builder *builder)
 {
     struct profile *profile = builder->profile;
     const uint64_t *frames = builder->main_program_frames.items;
@@ -326,7 +328,27 @@ void builder_finish(struct builder *builder)
         ask_for_names(builder, &builder->unnamed_in_kernel);
 }
 
+void builder_expect_sample(struct builder *builder)
+{
+    builder->awaited_samples++;
+}
+
+void builder_got_sample(struct builder *builder)
+{
+    if (--builder->awaited_samples || !builder->is_finishing)
+        return;
+    name_everything(builder);
+    builder->on_named(builder->context);
+}
+
+void builder_finish(struct builder *builder)
+{
+    builder->is_finishing = true;
+    if (!builder->awaited_samples)
+        name_everything(builder);
+}
+
 struct profile *builder_take_profile(struct builder *builder)
 {
-    return builder->awaited_answers ? NULL : TAKE(builder->profile);
+    return builder->awaited_samples || builder->awaited_answers ? NULL : TAKE(builder->profile);
 }

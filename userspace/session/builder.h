@@ -39,7 +39,11 @@ bool builder_is_full(const struct builder *builder);
 /* Names the frames of files that no process maps any more, so that they can be closed. */
 void builder_release_orphans(struct builder *builder, uint64_t now_ns);
 
-/* Asks for all names that are missing. No samples are added after this. */
+/* A promise of one more sample, and its fulfilment. */
+void builder_expect_sample(struct builder *builder);
+void builder_got_sample(struct builder *builder);
+
+/* Asks for all names that are missing, once the promised samples are in. No others may follow. */
 void builder_finish(struct builder *builder);
 
 /* The profile of a finished builder, once; NULL while names are awaited. The caller owns it. */

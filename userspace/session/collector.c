@@ -3,6 +3,7 @@
 #define STACK_MAX_FRAMES (1 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 1)
 
 struct stack {
+    struct builder *builder;
     uint32_t locations[STACK_MAX_FRAMES];
     size_t len;
 };
@@ -26,14 +27,21 @@ static void push_kernel_frames(struct collector *collector, const struct capture
         const char *name =
             process_table_kernel_code(collector->processes, address, sample->head->time_ns);
 
-        push(stack, builder_kernel_frame(collector->builder, address, name));
+        push(stack, builder_kernel_frame(stack->builder, address, name));
     }
+}
+
+/* Whether the kernel took this range for what had been there before. */
+static bool is_newer_than_layout(const struct mapped_range *range, uint64_t layout_ns)
+{
+    return layout_ns && range->born_ns > layout_ns &&
+           (range->mapping->file || range->mapping->replaces_code);
 }
 
 /* Returns how the stack ends. It stops before the first caller that is not code: from there on
  * the walk followed garbage. */
 static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
-                                 struct stack *stack)
+                                 size_t kernel_walked, struct stack *stack)
 {
     const struct sample *head = sample->head;
     struct process *process =
@@ -47,24 +55,27 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
 
         if (!range) {
             if (!depth)
-                push(stack, builder_unmapped_frame(collector->builder, address));
+                push(stack, builder_unmapped_frame(stack->builder, address));
             return TRUNCATED_NOT_CODE;
         }
-        push(stack, builder_user_frame(collector->builder, range->mapping, address));
+        push(stack, builder_user_frame(stack->builder, range->mapping, address));
+        if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
+            return TRUNCATED_REMAPPED;
     }
     return head->stack_end;
 }
 
-static void add_lost(struct collector *collector, const struct sample *head,
-                     enum loss_reason reason)
+static void add_lost(struct collector *collector, struct builder *builder,
+                     const struct sample *head, enum loss_reason reason)
 {
-    uint32_t lost = builder_marker_frame(collector->builder, FRAME_NAME_LOST);
+    uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
 
     collector->stats.lost[reason] += head->count;
-    builder_add_sample(collector->builder, head, &lost, 1);
+    builder_add_sample(builder, head, &lost, 1);
 }
 
-void collector_add(struct collector *collector, const struct captured_sample *sample)
+void collector_add(struct collector *collector, struct builder *builder,
+                   const struct captured_sample *sample, size_t kernel_walked)
 {
     const struct sample *head = sample->head;
     uint32_t end = head->stack_end;
@@ -73,28 +84,29 @@ void collector_add(struct collector *collector, const struct captured_sample *sa
     if (head->time_ns &&
         (!collector->first_sample_ns || head->time_ns < collector->first_sample_ns))
         collector->first_sample_ns = head->time_ns;
-    if (builder_is_full(collector->builder)) {
+    if (builder_is_full(builder)) {
         /* Without labels, or the profile would grow on. */
-        add_lost(collector, &(struct sample){.count = head->count}, LOSS_PROFILE_FULL);
+        add_lost(collector, builder, &(struct sample){.count = head->count}, LOSS_PROFILE_FULL);
         return;
     }
     if (sample->is_lost) {
-        add_lost(collector, head, sample->loss);
+        add_lost(collector, builder, head, sample->loss);
         return;
     }
+    stack.builder = builder;
     stack.len = 0;
     if (head->kernel_leaf)
         push_kernel_frames(collector, sample, &stack);
     if (head->user_leaf)
-        end = push_user_frames(collector, sample, &stack);
+        end = push_user_frames(collector, sample, kernel_walked, &stack);
     if (!stack.len)
         end = TRUNCATED_NOT_CODE; /* a jump to address 0 */
     collector->stats.samples_stored += head->count;
     if (end < TRUNCATION_REASON_COUNT) {
         collector->stats.truncated[end] += head->count;
-        push(&stack, builder_marker_frame(collector->builder, FRAME_NAME_TRUNCATED));
+        push(&stack, builder_marker_frame(builder, FRAME_NAME_TRUNCATED));
     } else {
         collector->stats.whole_stacks += head->count;
     }
-    builder_add_sample(collector->builder, head, stack.locations, stack.len);
+    builder_add_sample(builder, head, stack.locations, stack.len);
 }

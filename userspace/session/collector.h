@@ -1,4 +1,4 @@
-/* Turns a captured sample's addresses into frames of the open profile, and keeps the count of how
+/* Turns a captured sample's addresses into frames of a profile, and keeps the count of how
  * each sample fared. */
 #pragma once
 
@@ -9,9 +9,10 @@
 
 struct collector {
     struct process_table *processes;
-    struct builder *builder;
     struct session_stats stats; /* the stored, whole, truncated and lost counts */
     uint64_t first_sample_ns;   /* by the kernel's clock, or 0 */
 };
 
-void collector_add(struct collector *collector, const struct captured_sample *sample);
+/* The kernel chose the rules of the first `kernel_walked` user frames; SIZE_MAX stands for all. */
+void collector_add(struct collector *collector, struct builder *builder,
+                   const struct captured_sample *sample, size_t kernel_walked);

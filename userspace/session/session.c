@@ -5,11 +5,12 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "process/proc.h"
-#include "session/collector.h"
+#include "session/finisher.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
 #define COLLECTOR_NICENESS (-10)
@@ -26,6 +27,10 @@ struct session {
     struct capture *capture;
     struct symbolizer *symbolizer;
     struct collector collector;
+    struct table_cache *tables;
+    struct hot_code *hot_code;
+    struct finisher *finisher;
+    struct builder *builder; /* of the open profile */
     struct event *drain_timer;
     struct event *delivery;
     VEC(struct closed_profile) closed;
@@ -41,6 +46,7 @@ static void on_event(void *context, const struct process_event *event)
     struct session *session = context;
 
     process_table_apply(session->collector.processes, event);
+    hot_code_note_event(session->hot_code, event);
 }
 
 static void on_process(void *context, const struct process_record *record)
@@ -55,7 +61,18 @@ static void on_sample(void *context, const struct captured_sample *sample)
 {
     struct session *session = context;
 
-    collector_add(&session->collector, sample);
+    if (sample->copy)
+        finisher_add(session->finisher, session->builder, sample);
+    else
+        collector_add(&session->collector, session->builder, sample, SIZE_MAX);
+}
+
+static void on_table(void *context, uint64_t chunk)
+{
+    struct session *session = context;
+
+    hot_code_note_table(session->hot_code, chunk);
+    finisher_note_table(session->finisher, chunk);
 }
 
 static void schedule_delivery(void *context)
@@ -87,8 +104,10 @@ static void drain(struct session *session)
 {
     uint64_t drained_ns = capture_drain(session->capture);
 
-    process_table_sweep(session->collector.processes, drained_ns);
-    builder_release_orphans(session->collector.builder, drained_ns);
+    process_table_sweep(session->collector.processes,
+                        MIN(drained_ns, finisher_oldest_ns(session->finisher)));
+    hot_code_sweep(session->hot_code);
+    builder_release_orphans(session->builder, drained_ns);
 }
 
 static void on_drain_timer(evutil_socket_t fd, short what, void *context)
@@ -99,7 +118,7 @@ static void on_drain_timer(evutil_socket_t fd, short what, void *context)
 
 static void open_profile(struct session *session, uint64_t now_ns)
 {
-    session->collector.builder =
+    session->builder =
         builder_new(session->symbolizer, capture_period_ns(&session->config->capture),
                     schedule_delivery, session);
     session->opened_ns = now_ns;
@@ -132,6 +151,10 @@ static struct error *start(struct session *session, struct event_base *loop)
     prepare_targets(session->collector.processes, &config->capture.target);
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.notices = config->notices});
+    session->tables = table_cache_new(loop, &config->notices, on_table, session);
+    session->hot_code =
+        hot_code_new(session->capture, session->collector.processes, session->tables);
+    session->finisher = finisher_new(&session->collector, session->tables, session->hot_code);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, clock_ns(CLOCK_MONOTONIC));
@@ -163,13 +186,16 @@ void session_free(struct session *session)
 {
     if (!session)
         return;
+    finisher_free(session->finisher);
+    hot_code_free(session->hot_code);
+    table_cache_free(session->tables);
     capture_free(session->capture);
     if (session->symbolizer)
         symbolizer_free(session->symbolizer);
     VEC_FOR_EACH(closed, &session->closed)
         builder_free(closed->builder);
     VEC_FREE(&session->closed);
-    builder_free(session->collector.builder);
+    builder_free(session->builder);
     process_table_free(session->collector.processes);
     if (session->drain_timer)
         event_free(session->drain_timer);
@@ -207,7 +233,7 @@ void session_cut(struct session *session)
 {
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
     struct closed_profile closed = {
-        .builder = session->collector.builder,
+        .builder = session->builder,
         .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
         .duration_ns = now_ns - session->opened_ns,
     };
@@ -235,6 +261,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
 
     *out = collector->stats;
     out->samples_taken = captured.samples_taken;
+    hot_code_read_stats(session->hot_code, out);
     out->samples_spilled = captured.samples_spilled;
     out->process_events_lost = captured.events_lost;
     out->throttle_events = captured.throttle_events;

@@ -13,7 +13,11 @@ struct session_stats {
     uint64_t whole_stacks;
     uint64_t truncated[TRUNCATION_REASON_COUNT];
     uint64_t lost[LOSS_REASON_COUNT];
-    uint64_t samples_spilled;     /* stored by way of the ring buffer: the count map was full */
+    uint64_t samples_spilled; /* stored by way of the ring buffer: the count map was full */
+    uint64_t stack_copies;    /* samples whose walks userspace finished */
+    uint64_t stack_copy_bytes;
+    uint64_t tables_loaded; /* into the kernel, each for one chunk of a file */
+    uint64_t tables_evicted;
     uint64_t process_events_lost; /* mmap, exec, fork or exit records; /proc made up for them */
     uint64_t throttle_events;     /* times that the kernel held the sampling rate down */
     uint64_t processes;           /* that were sampled; an exec starts a new one */

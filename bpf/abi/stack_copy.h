@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* A walk that the kernel could not finish, with all that userspace needs to go on. */
+#pragma once
+
+#include "abi/sample.h"
+#include "arch/arch.h"
+
+#define COPY_MAX_PAGES 64
+
+/* The values of walk_state.all_registers that are not the address of a signal's saved registers. */
+enum {
+    REGISTERS_LOST,
+    REGISTERS_SAMPLED,
+};
+
+struct walk_state {
+    struct frame_registers registers;
+
+    /* A frame that was interrupted has all its registers; one that made a call has only these. */
+    uint64_t all_registers;
+
+    uint32_t stack_switches;
+
+    /* The frame pointer came out of a frame record, not out of a register that the code may use
+     * for anything. */
+    uint32_t fp_is_trusted;
+};
+ASSERT_SIZE(struct walk_state, 48);
+
+struct stack_copy {
+    struct walk_state state;
+    uint64_t sampled[ARCH_REGISTER_COUNT];
+    uint64_t entry_sp;
+    uint64_t start;
+    uint64_t end;
+    uint64_t present_pages; /* a bit for each, from the one that holds `start` */
+    uint32_t reaches_top;   /* the stack has nothing past `end` */
+    uint32_t padding;
+    uint8_t bytes[]; /* from the beginning of the page that holds `start` */
+};
+ASSERT_SIZE(struct stack_copy, 88 + 8 * ARCH_REGISTER_COUNT);
+
+/* The sample's user chain holds the frames so far, down to the one that lacks a rule. */
+struct copy_record {
+    uint32_t type;
+    uint32_t padding;
+    uint64_t unmap_count;
+    struct sample sample;
+    /* A struct stack_copy follows. */
+};
+ASSERT_SIZE(struct copy_record, 136);
+
+INLINE uint64_t stack_copy_base(const struct stack_copy *copy)
+{
+    return copy->start & -(uint64_t)ARCH_PAGE_BYTES;
+}

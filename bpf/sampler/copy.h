@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Sends the rest of a stack to userspace, where the kernel lacks a table to walk it by. */
+#pragma once
+
+#include "abi/layout.h"
+#include "sampler/store.h"
+
+/* Each CPU may copy 32 MiB a second, and save up 4 MiB. A small copy counts as 8 KiB, for what it
+ * costs the collector. */
+#define COPY_NS_PER_BYTE 30
+#define COPY_BURST_NS ((uint64_t)COPY_NS_PER_BYTE << 22)
+#define COPY_MIN_CHARGE_BYTES 8192
+
+/* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
+#define COPY_MODEST_PAGES 8
+
+/* An address further than this above the stack pointer is not the top of the same stack. */
+#define STACK_MAX_BYTES (16 << 20)
+
+/* 0 where it is not known. */
+INLINE uint64_t stack_top(const struct walk_home *home)
+{
+    struct task_struct *task = current_task();
+    uint64_t sp = home->state.registers.sp;
+    uint64_t main_top = home->entry_sp + sizeof(struct frame_record);
+    uint64_t thread_top = READ(task, ARCH_TASK_THREAD_POINTER);
+
+    if (main_top - sp < STACK_MAX_BYTES)
+        return main_top;
+    return thread_top - sp < STACK_MAX_BYTES ? thread_top : 0;
+}
+
+INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
+{
+    uint64_t now_ns = bpf_ktime_get_ns();
+    uint64_t until_ns = draft->copy_budget_spent_until_ns;
+
+    if (until_ns < now_ns)
+        until_ns = now_ns;
+    if (until_ns - now_ns > COPY_BURST_NS)
+        return false;
+    if (bytes < COPY_MIN_CHARGE_BYTES)
+        bytes = COPY_MIN_CHARGE_BYTES;
+    draft->copy_budget_spent_until_ns = until_ns + bytes * COPY_NS_PER_BYTE;
+    return true;
+}
+
+/* Page by page, because a large frame may have pages that were never touched. */
+INLINE void copy_pages(struct stack_copy *copy, uint64_t max_pages)
+{
+    uint64_t base = stack_copy_base(copy);
+    uint64_t skip = copy->start % ARCH_PAGE_BYTES;
+
+    /* The verifier does not see that this ends with the page; a second one is always there. */
+    copy->present_pages = !bpf_probe_read_user(copy->bytes + skip, ARCH_PAGE_BYTES - skip,
+                                               (const void *)(base + skip));
+#pragma clang loop unroll(disable)
+    for (uint64_t page = 1; page < max_pages; page++) {
+        uint64_t offset = page * ARCH_PAGE_BYTES;
+
+        if (base + offset >= copy->end)
+            break;
+
+        uint64_t failure = (uint64_t)bpf_probe_read_user(copy->bytes + offset, ARCH_PAGE_BYTES,
+                                                         (const void *)(base + offset));
+
+        OPAQUE(failure);
+        copy->present_pages |= (~failure >> 63) << page;
+    }
+}
+
+/* The verifier needs a record's size as a constant, so there is one function for each size. */
+#define COPY_SENDER(pages)                                                                         \
+    __attribute__((noinline)) int send_copy_##pages(uint64_t start, uint64_t end,                  \
+                                                    uint32_t reaches_top)                          \
+    {                                                                                              \
+        return send_copy_of_size(start, end, reaches_top, pages);                                  \
+    }
+
+INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top, uint64_t pages)
+{
+    struct draft *draft = array_at(&drafts, 0);
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!draft || !home)
+        return false;
+
+    struct copy_record *record = bpf_ringbuf_reserve(
+        &ring, sizeof(*record) + sizeof(struct stack_copy) + pages * ARCH_PAGE_BYTES, 0);
+
+    if (!record)
+        return false;
+
+    struct stack_copy *copy = (struct stack_copy *)(record + 1);
+
+    record->type = RECORD_COPY;
+    record->unmap_count = draft->unmap_count;
+    record->sample = draft->spill.sample;
+    copy->state = home->state;
+    __builtin_memcpy(copy->sampled, home->sampled, sizeof(copy->sampled));
+    copy->entry_sp = home->entry_sp;
+    copy->start = start;
+    copy->end = end;
+    copy->reaches_top = reaches_top;
+    copy_pages(copy, pages);
+    /* Until the kernel has their tables, more such stacks may be cut short. */
+    bpf_ringbuf_submit(record, ring_wake_flag(KERNEL_UNWIND && !reaches_top));
+    return true;
+}
+
+COPY_SENDER(2)
+COPY_SENDER(4)
+COPY_SENDER(8)
+COPY_SENDER(24)
+COPY_SENDER(64)
+
+_Static_assert(COPY_MAX_PAGES == 64, "the largest sender");
+
+/* Returns whether the sample is now userspace's to finish. */
+__attribute__((noinline)) int send_copy(uint32_t phase)
+{
+    struct draft *draft = array_at(&drafts, 0);
+    struct walk_home *home = array_at(&walk_homes, 0);
+    uint64_t ring_used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+
+    /* The last quarter of the ring is for chains: without those, samples are lost altogether. */
+    if (!draft || !home || ring_used > settings.ring_bytes / 4 * 3)
+        return false;
+
+    uint64_t top = stack_top(home);
+    uint64_t start = home->state.registers.sp - ARCH_RED_ZONE_BYTES;
+    uint64_t base = start & -(uint64_t)ARCH_PAGE_BYTES;
+    bool is_modest = !top || ring_used > settings.ring_bytes / 8 * 5;
+    uint64_t max_bytes = (is_modest ? COPY_MODEST_PAGES : COPY_MAX_PAGES) * ARCH_PAGE_BYTES;
+    uint32_t reaches_top = top && top - base <= max_bytes;
+    uint64_t end = reaches_top ? top : base + max_bytes;
+    uint64_t pages = (end - base + ARCH_PAGE_BYTES - 1) / ARCH_PAGE_BYTES;
+
+    if (!copy_budget_take(draft, end - start) || !introduce_sample(phase))
+        return false;
+    if (pages <= 2)
+        return send_copy_2(start, end, reaches_top);
+    if (pages <= 4)
+        return send_copy_4(start, end, reaches_top);
+    if (pages <= 8)
+        return send_copy_8(start, end, reaches_top);
+    return pages <= 24 ? send_copy_24(start, end, reaches_top)
+                       : send_copy_64(start, end, reaches_top);
+}

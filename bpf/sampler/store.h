@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* The sample in the making, and how it reaches the count map. */
+#pragma once
+
+#include "sampler/counts.h"
+#include "sampler/kernel_stack.h"
+#include "sampler/task.h"
+#include "sampler/walk_home.h"
+
+struct draft {
+    struct spill_record spill;
+    uint64_t unmap_count;
+
+    /* Finding a task's numbers in a nested PID namespace takes two helper calls. */
+    uint64_t last_host_tid;
+    uint64_t last_start_time;
+
+    uint64_t copy_budget_spent_until_ns;
+    struct arch_registers saved_user_registers;
+};
+
+PER_CPU_VALUE(drafts, struct draft);
+
+INLINE void announce_process(uint64_t occasion, uint32_t pid, uint64_t image, uint64_t time_ns)
+{
+    struct process_record record = {RECORD_PROCESS, pid, time_ns, image};
+
+    ring_send_once(occasion, &record, sizeof(record), true);
+}
+
+INLINE bool send_chain(struct chain_record *record, uint64_t count, uint64_t max_count,
+                       uint32_t phase)
+{
+    OPAQUE(count);
+    if (count > max_count)
+        return false;
+    record->type = RECORD_CHAIN;
+    record->epoch = PHASE_EPOCH(phase);
+    return ring_send_once(record->hash, record, sizeof(*record) + count * sizeof(uint64_t), false);
+}
+
+/* Completes the first sample of its kind, and sends ahead what the collector needs to make sense
+ * of it: word of a new process, and chains that it has not seen. Returns whether they fitted. */
+__attribute__((noinline)) int introduce_sample(uint32_t phase)
+{
+    struct draft *draft = array_at(&drafts, 0);
+    struct kernel_stack *kernel = array_at(&kernel_stacks, 0);
+    struct walk_home *user = array_at(&walk_homes, 0);
+    struct task_struct *task = current_task();
+
+    if (!draft || !kernel || !user)
+        return false;
+
+    struct sample *sample = &draft->spill.sample;
+
+    sample->count = 1;
+    sample->time_ns = bpf_ktime_get_ns();
+    *(struct comm *)sample->comm = task_comm(READ(task, group_leader));
+    if (sample->user_leaf) {
+        struct mm_struct *mm = READ(task, mm);
+
+        /* exec_vm, the amount of mapped code, changes when a library is loaded. */
+        announce_process(hash_mix(hash_mix(sample->image, sample->pid), READ(mm, exec_vm)),
+                         sample->pid, sample->image, sample->time_ns);
+    }
+    if (sample->kernel_chain &&
+        !send_chain(&kernel->record, kernel->caller_count, KERNEL_MAX_FRAMES, phase))
+        return false;
+    return !sample->user_chain ||
+           send_chain(&user->record, user->caller_count, USER_MAX_CALLERS, phase);
+}
+
+__attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
+{
+    struct sampler_counters *counter = array_at(&counters, cpu);
+    struct draft *draft = array_at(&drafts, 0);
+
+    if (!counter || !draft)
+        return 0;
+
+    struct sample *sample = &draft->spill.sample;
+
+    if (!introduce_sample(phase)) {
+        /* The thread is still known, so the loss can stand under its name. */
+        sample->key = hash_mix(sample->image, sample->tid) | 1ULL << 63;
+        sample->stack_end = STACK_LOST;
+    }
+
+    struct sample *slot = counts_find(cpu, phase, sample->key);
+
+    if (!slot) {
+        draft->spill.type = RECORD_SPILL;
+        if (bpf_ringbuf_output(&ring, &draft->spill, sizeof(draft->spill), ring_wake_flag(false)))
+            counter->lost_map_full++;
+    } else if (slot->key) {
+        slot->count++;
+    } else {
+        *slot = *sample;
+    }
+    return 0;
+}
+
+INLINE uint64_t sample_key(const struct sample *sample, uint64_t unmap_count)
+{
+    const struct comm *comm = (const struct comm *)sample->thread_comm;
+    uint64_t key = hash_mix(sample->image, (uint64_t)sample->stack_end << 32 | sample->tid);
+
+    key = hash_mix(hash_mix(key, comm->words[0]), comm->words[1]);
+    key = hash_mix(hash_mix(key, sample->kernel_leaf), sample->kernel_chain);
+    key = hash_mix(hash_mix(key, sample->user_leaf), sample->user_chain);
+    /* Samples on both sides of an munmap stay apart: their addresses may mean different code. */
+    return hash_mix(key, unmap_count) | 1ULL << 63;
+}
+
+INLINE void store_sample(struct draft *draft, uint32_t cpu, uint32_t phase)
+{
+    struct sample *sample = &draft->spill.sample;
+
+    sample->key = sample_key(sample, draft->unmap_count);
+
+    struct sample *slot = counts_find(cpu, phase, sample->key);
+
+    if (slot && slot->key)
+        slot->count++;
+    else
+        store_new_sample(cpu, phase);
+}

@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Walks by unwind tables, for processes and code that the collector has found hot.
+ *
+ * An address leads to its rule by two searches: in the process's layout, then in the table of its
+ * chunk. A cache on each CPU skips both. */
+#pragma once
+
+#include "abi/layout.h"
+#include "sampler/walk_home.h"
+
+#define RULE_CACHE_SLOTS 1024
+#define FRAMES_PER_CALL 32
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, uint32_t);
+    __type(value, struct process_layout);
+} layouts SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, uint64_t);
+    __type(value, struct table_place);
+} table_places SEC(".maps");
+
+SHARED_ARRAY(table_cells, union table_cell);
+
+struct cached_rule {
+    uint64_t tag;
+    struct unwind_rule rule;
+};
+
+struct rule_cache {
+    struct cached_rule slots[RULE_CACHE_SLOTS];
+};
+
+PER_CPU_VALUE(rule_caches, struct rule_cache);
+
+#if KERNEL_UNWIND
+
+/* `amount` where a <= b, else 0, for numbers below 2^63 or one of them UINT64_MAX. A branch in each
+ * round of a binary search would double the paths that the verifier has to follow. */
+INLINE uint64_t amount_if_at_most(uint64_t a, uint64_t b, uint64_t amount)
+{
+    uint64_t is_greater = ((b - a) | a) >> 63;
+
+    OPAQUE(is_greater);
+    return amount & (is_greater - 1);
+}
+
+INLINE const struct layout_range *layout_find(const struct process_layout *layout, uint64_t address)
+{
+    uint64_t index = 0;
+
+    for (uint64_t half = LAYOUT_MAX_RANGES / 2; half; half /= 2) {
+        uint64_t probe = index + half;
+
+        OPAQUE(probe);
+        index += amount_if_at_most(layout->ranges[probe % LAYOUT_MAX_RANGES].start, address, half);
+    }
+    OPAQUE(index);
+
+    const struct layout_range *range = &layout->ranges[index % LAYOUT_MAX_RANGES];
+
+    return range->start <= address && address < range->end ? range : 0;
+}
+
+INLINE const struct unwind_row *table_row(uint32_t first_row_cell, uint64_t index)
+{
+    const union table_cell *cell = array_at(&table_cells, first_row_cell + index / ROWS_PER_CELL);
+
+    return cell ? &cell->rows[index % ROWS_PER_CELL] : 0;
+}
+
+/* Returns the index of the rule of the last row that starts at or before `offset`, or -1. */
+__attribute__((noinline)) int table_search(uint32_t first_row_cell, uint32_t row_count,
+                                           uint32_t offset)
+{
+    const struct unwind_row *row;
+    uint64_t index = 0;
+    uint64_t len = row_count;
+
+#pragma clang loop unroll(disable)
+    for (int round = 0; round < CHUNK_SHIFT && len > 1; round++) {
+        uint64_t half = len / 2;
+
+        row = table_row(first_row_cell, index + half);
+        if (!row)
+            return -1;
+        index += amount_if_at_most(row->offset, offset, half);
+        len -= half;
+    }
+    row = table_row(first_row_cell, index);
+    return row ? row->rule : -1;
+}
+
+INLINE struct cached_rule *rule_cache_slot(uint64_t tag)
+{
+    struct rule_cache *cache = array_at(&rule_caches, 0);
+
+    return cache ? &cache->slots[tag % RULE_CACHE_SLOTS] : 0;
+}
+
+/* Returns whether the kernel has the rule for `address`. */
+__attribute__((noinline)) int rule_cache_fill(uint64_t tag, uint64_t address)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+    struct cached_rule *slot = rule_cache_slot(tag);
+
+    if (!home || !slot)
+        return false;
+
+    const struct process_layout *layout = bpf_map_lookup_elem(&layouts, &home->pid);
+    const struct layout_range *range = layout ? layout_find(layout, address) : 0;
+
+    if (!range)
+        return false;
+
+    uint64_t bias = range->bias;
+
+    /* The collector may have replaced the layout since this walk began. */
+    if (*(const volatile uint64_t *)&layout->valid_ns != home->layout_ns)
+        return false;
+    if (!bias) {
+        *slot = (struct cached_rule){tag, {.kind = RULE_NONE}};
+        return true;
+    }
+
+    uint64_t chunk = (address + bias) >> CHUNK_SHIFT;
+    struct table_place *found = bpf_map_lookup_elem(&table_places, &chunk);
+
+    if (!found)
+        return false;
+
+    struct table_place place = *found;
+
+    if (!place.was_used)
+        found->was_used = true;
+
+    int rule = table_search(place.first_cell + place.rule_count, place.row_count,
+                            (address + bias) % CHUNK_BYTES);
+    const union table_cell *cell = rule < 0 ? 0 : array_at(&table_cells, place.first_cell + rule);
+
+    if (!cell)
+        return false;
+    *slot = (struct cached_rule){tag, cell->rule};
+    return true;
+}
+
+__attribute__((noinline)) int walk_one_frame(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home)
+        return TRUNCATED_STACK_READ;
+
+    uint64_t address = walk_frame_address(&home->state);
+    uint64_t tag = hash_mix(home->cache_salt, address);
+    const struct cached_rule *slot = rule_cache_slot(tag);
+
+    if (!slot || (slot->tag != tag && !rule_cache_fill(tag, address)))
+        return STACK_NEEDS_TABLE;
+
+    /* At the leaf this is the last slot, which holds no caller. */
+    uint64_t *frame = &home->callers[(home->caller_count - 1) % USER_MAX_FRAMES];
+    uint32_t end = walk_step(home, &home->state, &slot->rule, frame);
+
+    if (end != STACK_UNFINISHED)
+        return (int)end;
+
+    uint64_t count = home->caller_count;
+
+    OPAQUE(count);
+    if (count >= USER_MAX_CALLERS)
+        return TRUNCATED_TOO_DEEP;
+    address = walk_frame_address(&home->state);
+    home->callers[count] = address;
+    home->caller_count = count + 1;
+    /* The kind of rule tells a trampoline's address that was set right from one that was not. */
+    home->record.hash = hash_mix(home->record.hash, address ^ (uint64_t)slot->rule.kind << 56);
+    return STACK_UNFINISHED;
+}
+
+__attribute__((noinline)) int walk_some_frames(void)
+{
+    int end = STACK_UNFINISHED;
+
+#pragma clang loop unroll(disable)
+    for (int frame = 0; frame < FRAMES_PER_CALL && end == STACK_UNFINISHED; frame++)
+        end = walk_one_frame();
+    return end;
+}
+
+/* Returns how the stack ends, or STACK_NEEDS_TABLE at the first frame whose rule is not here. */
+__attribute__((noinline)) int walk_tables(uint32_t pid, uint64_t image, uint64_t unmap_count)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+    const struct process_layout *layout = bpf_map_lookup_elem(&layouts, &pid);
+    int end = STACK_UNFINISHED;
+
+    if (!home || !layout || layout->image != image ||
+        (layout->checks_unmaps && layout->unmap_count != unmap_count))
+        return STACK_NEEDS_TABLE;
+    home->pid = pid;
+    home->layout_ns = layout->valid_ns;
+    home->cache_salt = hash_mix(hash_mix(image, pid), home->layout_ns);
+#pragma clang loop unroll(disable)
+    for (int call = 0; call < USER_MAX_FRAMES / FRAMES_PER_CALL && end == STACK_UNFINISHED; call++)
+        end = walk_some_frames();
+    return end;
+}
+
+#else
+
+#define walk_tables(pid, image, unmap_count) STACK_NEEDS_TABLE
+
+#endif

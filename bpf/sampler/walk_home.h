@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* The BPF home of the walk: its working memory and its accessors. */
+#pragma once
+
+#include "sampler/window.h"
+#include "unwind/walk.h"
+
+#define USER_MAX_CALLERS (USER_MAX_FRAMES - 1)
+
+struct walk_home {
+    struct walk_state state;
+    uint64_t entry_sp;
+    uint64_t caller_count;
+    uint64_t cache_salt; /* stands for the process and its layout */
+    uint64_t layout_ns;
+    uint32_t pid;
+    uint32_t padding;
+    uint64_t sampled[ARCH_REGISTER_COUNT];
+    struct window window;
+    struct chain_record record;
+    uint64_t callers[USER_MAX_FRAMES]; /* right behind `record`, to be sent with it */
+};
+
+PER_CPU_VALUE(walk_homes, struct walk_home);
+
+__attribute__((noinline)) int window_refill(uint64_t address, uint64_t size)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    return home && window_fill(&home->window, address, size);
+}
+
+INLINE bool walk_read_word(struct walk_home *home, uint64_t address, uint64_t *out)
+{
+    const uint64_t *word = window_view(&home->window, address, sizeof(*out));
+
+    if (!word)
+        return false;
+    *out = *word;
+    return true;
+}
+
+INLINE bool walk_read_frame_record(struct walk_home *home, uint64_t address,
+                                   struct frame_record *out)
+{
+    const uint64_t *words = window_view(&home->window, address, sizeof(*out));
+
+    if (!words)
+        return false;
+    *out = *(const struct frame_record *)words;
+    return true;
+}
+
+INLINE uint64_t walk_entry_sp(const struct walk_home *home)
+{
+    return home->entry_sp;
+}
+
+INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number)
+{
+    uint64_t index = number;
+
+    OPAQUE(index);
+    return home->sampled[index % ARCH_REGISTER_COUNT];
+}
+
+INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers *user_registers)
+{
+    arch_number_registers(home->sampled, user_registers);
+    home->state = (struct walk_state){
+        .registers = {.ip = arch_ip(user_registers),
+                      .sp = home->sampled[ARCH_SP_REGISTER],
+                      .fp = home->sampled[ARCH_FP_REGISTER],
+                      .extra = home->sampled[ARCH_EXTRA_REGISTER]},
+        .all_registers = REGISTERS_SAMPLED,
+    };
+    home->window.len = 0;
+    home->caller_count = 0;
+}

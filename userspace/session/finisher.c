@@ -1,0 +1,183 @@
+#include "session/finisher.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "unwind/replay.h"
+
+#define WAITING_MAX_BYTES (6 * MIB)
+
+struct walk {
+    struct finisher *finisher;
+    struct builder *builder;
+    struct sample head;
+    uint64_t unmap_count;
+    struct chain kernel;           /* owned once the walk has waited */
+    const struct stack_copy *copy; /* likewise */
+    struct walk_state state;
+    size_t kernel_walked;
+    struct process *process;
+    uint64_t awaited_chunk;
+    struct replay_frames frames;
+};
+
+struct finisher {
+    struct collector *collector;
+    struct table_cache *tables;
+    struct hot_code *hot;
+    VEC(struct walk *) waiting;
+    size_t waiting_bytes;
+};
+
+struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
+                              struct hot_code *hot)
+{
+    struct finisher *finisher = xcalloc(1, sizeof(*finisher));
+
+    *finisher = (struct finisher){.collector = collector, .tables = tables, .hot = hot};
+    return finisher;
+}
+
+static size_t waiting_bytes(const struct walk *walk)
+{
+    return sizeof(*walk) + stack_copy_bytes(walk->copy);
+}
+
+static void free_waiting(struct walk *walk)
+{
+    walk->finisher->waiting_bytes -= waiting_bytes(walk);
+    free((void *)walk->kernel.frames);
+    free((void *)walk->copy);
+    free(walk);
+}
+
+void finisher_free(struct finisher *finisher)
+{
+    if (!finisher)
+        return;
+    VEC_FOR_EACH(walk, &finisher->waiting)
+        free_waiting(*walk);
+    VEC_FREE(&finisher->waiting);
+    free(finisher);
+}
+
+static const struct unwind_rule *find_rule(void *context, uint64_t address, uint32_t *reason)
+{
+    static const struct unwind_rule frame_pointer_rule = {.kind = RULE_NONE};
+    struct walk *walk = context;
+    const struct mapped_range *range =
+        process_table_locate(walk->finisher->collector->processes, walk->process, address,
+                             walk->head.time_ns, !walk->frames.len);
+
+    if (!range) {
+        *reason = TRUNCATED_NOT_CODE;
+        return NULL;
+    }
+
+    uint64_t bias = mapping_position_bias(range->mapping);
+
+    if (!bias)
+        return &frame_pointer_rule;
+
+    const struct cached_table *entry =
+        table_cache_get(walk->finisher->tables, range->mapping->file, address + bias);
+
+    if (!entry->table) {
+        walk->awaited_chunk = entry->chunk;
+        *reason = STACK_NEEDS_TABLE;
+        return NULL;
+    }
+    return unwind_table_find(entry->table, (uint16_t)(address + bias));
+}
+
+static uint32_t advance(struct walk *walk)
+{
+    walk->process = process_table_resolve(walk->finisher->collector->processes, walk->head.pid,
+                                          walk->head.image, walk->head.time_ns);
+    return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
+}
+
+static void complete(struct walk *walk, uint32_t end)
+{
+    struct captured_sample sample = {
+        .head = &walk->head,
+        .kernel = walk->kernel,
+        .user = {walk->frames.callers, walk->frames.len},
+        .unmap_count = walk->unmap_count,
+    };
+
+    walk->head.stack_end = end;
+    collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
+    hot_code_note_walk(walk->finisher->hot,
+                       &(struct finished_walk){walk->process, &sample, walk->kernel_walked});
+}
+
+static void wait_for_table(struct finisher *finisher, const struct walk *borrowed)
+{
+    struct walk *walk = xmemdup(borrowed, sizeof(*walk));
+
+    walk->kernel.frames = xmemdup(walk->kernel.frames, walk->kernel.len * sizeof(uint64_t));
+    walk->copy = xmemdup(walk->copy, stack_copy_bytes(walk->copy));
+    finisher->waiting_bytes += waiting_bytes(walk);
+    VEC_PUSH(&finisher->waiting, walk);
+    builder_expect_sample(walk->builder);
+}
+
+void finisher_add(struct finisher *finisher, struct builder *builder,
+                  const struct captured_sample *sample)
+{
+    struct walk walk = {
+        .finisher = finisher,
+        .builder = builder,
+        .head = *sample->head,
+        .unmap_count = sample->unmap_count,
+        .kernel = sample->kernel,
+        .copy = sample->copy,
+        .state = sample->copy->state,
+        .kernel_walked = sample->user.len,
+        .frames.len = MIN(sample->user.len, ARRAY_LEN(walk.frames.callers)),
+    };
+
+    if (walk.frames.len)
+        memcpy(walk.frames.callers, sample->user.frames, walk.frames.len * sizeof(uint64_t));
+    finisher->collector->stats.stack_copies++;
+    finisher->collector->stats.stack_copy_bytes += sample->copy->end - sample->copy->start;
+
+    uint32_t end = advance(&walk);
+
+    if (end != STACK_NEEDS_TABLE)
+        complete(&walk, end);
+    else if (finisher->waiting_bytes + waiting_bytes(&walk) > WAITING_MAX_BYTES)
+        complete(&walk, TRUNCATED_NO_TABLE);
+    else
+        wait_for_table(finisher, &walk);
+}
+
+void finisher_note_table(struct finisher *finisher, uint64_t chunk)
+{
+    size_t kept = 0;
+
+    VEC_FOR_EACH(slot, &finisher->waiting) {
+        struct walk *walk = *slot;
+        uint32_t end = walk->awaited_chunk == chunk ? advance(walk) : STACK_NEEDS_TABLE;
+
+        if (end == STACK_NEEDS_TABLE) {
+            finisher->waiting.items[kept++] = walk;
+            continue;
+        }
+        complete(walk, end);
+        builder_got_sample(walk->builder);
+        free_waiting(walk);
+    }
+    finisher->waiting.len = kept;
+}
+
+uint64_t finisher_oldest_ns(const struct finisher *finisher)
+{
+    uint64_t oldest_ns = UINT64_MAX;
+
+    VEC_FOR_EACH(walk, &finisher->waiting)
+        oldest_ns = MIN(oldest_ns, (*walk)->head.time_ns);
+    return oldest_ns;
+}
