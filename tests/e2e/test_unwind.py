@@ -37,7 +37,8 @@ MS = 150
 
 def make(build, *arguments):
     command = ["make", "-C", ROOT, f"BUILD={build}", "CFLAGS=-O0", *arguments]
-    return subprocess.check_output(command, env={"PATH": os.environ["PATH"]}, text=True)
+    environment = {"PATH": os.environ["PATH"]}
+    return subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT, text=True)
 
 
 @pytest.fixture(scope="session")
@@ -85,12 +86,13 @@ def test_without_the_kernel_walk_userspace_finishes_every_stack(userspace_build,
     assert run.stats["tables_loaded"] == 0
 
 
-def test_changing_the_build_option_compiles_again(userspace_build, tmp_path):
-    build = shutil.copytree(userspace_build.parent, tmp_path / "build")
-    objects = [build / "obj/userspace/cli/main.o", next(build.glob("bpf/*.debug.o"))]
+def test_changing_the_build_option_compiles_again(tmp_path):
+    objects = [tmp_path / "obj/userspace/cli/main.o", tmp_path / "bpf/sampler.debug.o"]
+    make(tmp_path, *objects)
 
-    assert make(build, "KERNEL_UNWIND=0", "--silent", *objects) == ""
-    assert [line.split()[0] for line in make(build, "-j1", *objects).splitlines()] == ["CC", "BPF"]
+    assert make(tmp_path, "--silent", "KERNEL_UNWIND=1", *objects) == ""
+    commands = make(tmp_path, "V=1", "KERNEL_UNWIND=0", *objects)
+    assert commands.count("-DKERNEL_UNWIND=0") == 2
 
 
 def test_frame_pointer_mode_copies_no_stack_and_loads_no_table(cbpfprof, frames):
@@ -293,8 +295,8 @@ def test_hundreds_of_brief_processes_from_new_files_have_whole_stacks(cbpfprof, 
 @pytest.mark.parametrize(("rounds", "ms"), [(2, 200), (150, 2)], ids=["slowly", "quickly"])
 def test_a_library_does_not_inherit_the_rules_of_the_one_before_it(cbpfprof, workload, rounds, ms):
     flags = [NO_FRAME_POINTERS, "-shared", "-fPIC"]
-    first = workload("plugin", *flags, "-DHOT=lib_a", "-DFRAME_WORDS=40")
-    second = workload("plugin", *flags, "-DHOT=lib_b", "-DFRAME_WORDS=200")
+    first = workload("plugin", *flags, "-DHOT=lib_a", "-DFRAME_WORDS=200")
+    second = workload("plugin", *flags, "-DHOT=lib_b", "-DFRAME_WORDS=400")
     run = cbpfprof.record(
         "--", workload("plugin_host", NO_FRAME_POINTERS), rounds, ms, first, second
     )
