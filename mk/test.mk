@@ -24,7 +24,7 @@ $(SANITIZED)/all.a: $(UNIT_ARCHIVED) $(BUILD)/inputs
 	$(call step,AR,$@) rm -f $@ && $(AR) rcsT $@ $(UNIT_ARCHIVED)
 
 $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
-	$(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+	$(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka -ldw
 
 RUN_UNIT = scripts/run-unit-tests $(UNIT_PROGRAMS)
 RUN_E2E = CBPFPROF=$(abspath $(PROGRAM)) $(PYTHON) -B -m pytest tests/e2e $(if $(K),-k '$(K)')

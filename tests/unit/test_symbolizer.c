@@ -181,17 +181,38 @@ static void stripped_code_never_takes_a_neighbour_s_name(void **state)
         assert_int_equal(run(rig, "strip a -o b", NULL), 0);
         use_file(rig, "b");
         assert_string_equal(name_at(rig, hidden), unnamed);
+        assert_string_equal(name_at(rig, hidden + 2), unnamed);
         assert_memory_equal(name_at(rig, offset_of(rig, "bare") + 2), "lib.so+", 7);
 
         assert_int_equal(pwrite(rig->source.fd, zeros, 8, offsetof(Elf64_Ehdr, e_shoff)), 8);
         assert_int_equal(pwrite(rig->source.fd, zeros, 4, offsetof(Elf64_Ehdr, e_shnum)), 4);
         use_file(rig, "b");
         assert_string_equal(name_at(rig, hidden), unnamed);
+        assert_string_equal(name_at(rig, hidden + 2), unnamed);
         assert_string_equal(name_at(rig, hidden - 1), "exported");
         assert_string_equal(name_at(rig, offset_of(rig, "far")), "far");
         assert_string_equal(name_at(rig, offset_of(rig, "main")), "main");
         assert_string_equal(name_at(rig, offset_of(rig, "_*fetch")), "fetch");
     }
+}
+
+static void a_label_names_the_function_that_it_starts_and_no_other(void **state)
+{
+    struct rig *rig = *state;
+
+    build(rig,
+          "__asm__(\".text; .globl bare; bare: .cfi_startproc; nop; nop; ret; .cfi_endproc;\"\n"
+          "        \".cfi_startproc; nop; nop; ret; .cfi_endproc\");",
+          CC "-shared -fPIC");
+
+    uint64_t bare = offset_of(rig, "bare");
+    AUTO_FREE char *unnamed = xasprintf("lib.so+0x%" PRIx64, bare + 3);
+
+    assert_string_equal(name_at(rig, bare + 5), unnamed);
+    assert_int_equal(run(rig, "strip a -o b", NULL), 0);
+    use_file(rig, "b");
+    assert_string_equal(name_at(rig, bare + 2), "bare");
+    assert_string_equal(name_at(rig, bare + 5), unnamed);
 }
 
 static void cpp_instantiations_stay_distinct(void **state)
@@ -331,6 +352,7 @@ int main(int argc, char **argv)
         RIG_TEST(lld_programs_are_named),
         RIG_TEST(static_and_32_bit_files_are_named),
         RIG_TEST(stripped_code_never_takes_a_neighbour_s_name),
+        RIG_TEST(a_label_names_the_function_that_it_starts_and_no_other),
         RIG_TEST(cpp_instantiations_stay_distinct),
         RIG_TEST(rust_functions_are_readable),
         RIG_TEST(an_unreadable_file_warns_once_and_an_absent_one_never),

@@ -8,6 +8,7 @@
 
 #define MAX_SEGMENTS 4096
 #define MAX_SECTIONS 65536
+#define NAME_CACHE_MAX_BYTES (16 * KIB)
 #define NOTES_MAX_BYTES (16 * KIB)
 
 static struct error *read_segments(struct elf_file *file)
@@ -44,6 +45,17 @@ static void read_sections(struct elf_file *file)
     }
 }
 
+static void cache_section_names(struct elf_file *file)
+{
+    struct elf_range names = elf_file_section_range(file, file->section_names);
+    size_t len = MIN(names.size_bytes, NAME_CACHE_MAX_BYTES);
+
+    if (!len)
+        return;
+    VEC_RESERVE(&file->name_cache, len);
+    file->name_cache.len = elf_file_read(file, names.offset, file->name_cache.items, len);
+}
+
 struct error *elf_file_open(int fd, struct elf_file *file)
 {
     struct stat status;
@@ -66,7 +78,9 @@ struct error *elf_file_open(int fd, struct elf_file *file)
         return error_new("not a little-endian ELF file");
     file->is_64_bit = header.e_ident[EI_CLASS] == ELFCLASS64;
     file->machine = header.e_machine;
+    file->entry_address = header.e_entry;
     read_sections(file);
+    cache_section_names(file);
     file->lost_sections = header.e_shoff && !file->sections.len;
     return read_segments(file);
 }
@@ -76,6 +90,7 @@ void elf_file_close(struct elf_file *file)
     elf_end(TAKE(file->elf));
     VEC_FREE(&file->segments);
     VEC_FREE(&file->sections);
+    VEC_FREE(&file->name_cache);
 }
 
 size_t elf_file_read(const struct elf_file *file, uint64_t offset, void *out, size_t len)
@@ -144,7 +159,29 @@ struct elf_range elf_file_section_range(const struct elf_file *file, size_t sect
 void elf_file_section_name(const struct elf_file *file, const GElf_Shdr *section,
                            char out[ELF_NAME_MAX_BYTES])
 {
-    elf_file_string(file, elf_file_section_range(file, file->section_names), section->sh_name, out);
+    struct cursor cache = cursor_over(bytes_span(&file->name_cache));
+
+    cursor_seek(&cache, section->sh_name);
+
+    const char *name = cursor_string(&cache);
+
+    if (cache.failed)
+        elf_file_string(file, elf_file_section_range(file, file->section_names), section->sh_name,
+                        out);
+    else
+        *(char *)mempcpy(out, name, strnlen(name, ELF_NAME_MAX_BYTES - 1)) = '\0';
+}
+
+const GElf_Shdr *elf_file_find_section(const struct elf_file *file, const char *name)
+{
+    char found[ELF_NAME_MAX_BYTES];
+
+    VEC_FOR_EACH(section, &file->sections) {
+        elf_file_section_name(file, section, found);
+        if (section->sh_type != SHT_NOBITS && section->sh_size && !strcmp(found, name))
+            return section;
+    }
+    return NULL;
 }
 
 void elf_notes_build_id(struct span notes, size_t alignment, char out[ELF_BUILD_ID_TEXT_BYTES])

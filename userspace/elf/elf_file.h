@@ -22,7 +22,9 @@ struct elf_file {
     bool is_64_bit;
     bool lost_sections; /* the header promises some that cannot be read */
     uint16_t machine;
-    size_t section_names; /* index in `sections` */
+    uint64_t entry_address;
+    size_t section_names;    /* index in `sections` */
+    struct bytes name_cache; /* the start of that section */
     VEC(GElf_Phdr) segments;
     VEC(GElf_Shdr) sections; /* empty where the headers are gone or unreadable */
 };
@@ -64,6 +66,9 @@ struct elf_range elf_file_range_at(const struct elf_file *file, uint64_t address
 struct elf_range elf_file_section_range(const struct elf_file *file, size_t section);
 void elf_file_section_name(const struct elf_file *file, const GElf_Shdr *section,
                            char out[ELF_NAME_MAX_BYTES]);
+
+/* The first section of that name that has bytes in the file, or NULL. */
+const GElf_Shdr *elf_file_find_section(const struct elf_file *file, const char *name);
 
 /* The GNU build ID in lower-case hex, or "". */
 void elf_file_build_id(const struct elf_file *file, char out[ELF_BUILD_ID_TEXT_BYTES]);

@@ -2,7 +2,9 @@
  *
  * A label, which is a symbol without a size, comes from assembly. It reaches to the next symbol or
  * the end of its section, but only in a table that still has its local symbols. Anywhere else a
- * stripped function may follow it, so it names its own address alone. */
+ * stripped function may follow it, so it names its own address alone.
+ *
+ * Where a function's start is known, a label there names all of it, and an earlier one none. */
 #include "elf/symbol_search.h"
 
 #include <sys/param.h>
@@ -140,9 +142,19 @@ static bool scan_table(struct search *search, struct symbol_table table)
     return true;
 }
 
-/* Returns false where a table is damaged. */
+static bool label_names(const struct candidate *label, uint64_t address, uint64_t function_start,
+                        bool labels_reach)
+{
+    if (address >= label->end || label->start < function_start)
+        return false;
+    return labels_reach || label->start == address ||
+           (function_start && label->start == function_start);
+}
+
+/* Returns false where a table is damaged. `function_starts` may be NULL. */
 static bool search_tables(const struct elf_file *file, const struct u64_list *addresses,
-                          uint8_t preferred_type, struct symbol_match *matches)
+                          const uint64_t *function_starts, uint8_t preferred_type,
+                          struct symbol_match *matches)
 {
     AUTO_FREE struct slot *slots = xcalloc(addresses->len, sizeof(*slots));
     struct search search = {file, addresses, slots, preferred_type, false};
@@ -159,8 +171,8 @@ static bool search_tables(const struct elf_file *file, const struct u64_list *ad
             label = slots[i].label;
         fence = MAX(fence, slots[i].fence);
         matches[i] = (struct symbol_match){.name_offset = slots[i].covering.name_offset};
-        if (!matches[i].name_offset && label.start >= fence && address < label.end &&
-            (labels_reach || address == label.start))
+        if (!matches[i].name_offset && label.start >= fence &&
+            label_names(&label, address, function_starts ? function_starts[i] : 0, labels_reach))
             matches[i].name_offset = label.name_offset;
     }
     return intact;
@@ -184,7 +196,7 @@ static void name_stubs(const struct elf_file *file, const struct plt_stubs *stub
 
     AUTO_FREE struct symbol_match *targets = xcalloc(resolvers.len, sizeof(*targets));
 
-    search_tables(file, &resolvers, STT_GNU_IFUNC, targets);
+    search_tables(file, &resolvers, NULL, STT_GNU_IFUNC, targets);
     VEC_FOR_EACH(stub, stubs) {
         if (!stub->name_offset && stub->resolver)
             matches[stub->index] = (struct symbol_match){
@@ -193,14 +205,14 @@ static void name_stubs(const struct elf_file *file, const struct plt_stubs *stub
 }
 
 struct error *symbol_search(const struct elf_file *file, const struct u64_list *addresses,
-                            struct symbol_match *matches)
+                            const uint64_t *function_starts, struct symbol_match *matches)
 {
     AUTO_VEC struct plt_stubs stubs = {0};
 
     if (!addresses->len)
         return NULL;
 
-    bool intact = search_tables(file, addresses, STT_FUNC, matches);
+    bool intact = search_tables(file, addresses, function_starts, STT_FUNC, matches);
 
     plt_find_stubs(file, addresses, &stubs);
     name_stubs(file, &stubs, matches);

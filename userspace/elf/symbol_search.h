@@ -10,10 +10,11 @@ struct symbol_match {
     bool is_plt_stub;     /* the name is that of the stub's target */
 };
 
-/* Fills in one match for each of `addresses`, which are sorted ELF virtual addresses. An error
- * means that a table is damaged: the matches then hold what the others gave. */
+/* Fills in one match for each of `addresses`, which are sorted ELF virtual addresses.
+ * `function_starts` has for each the start of its function where that is known, and else 0. An
+ * error means that a table is damaged: the matches then hold what the others gave. */
 MUST_USE struct error *symbol_search(const struct elf_file *file, const struct u64_list *addresses,
-                                     struct symbol_match *matches);
+                                     const uint64_t *function_starts, struct symbol_match *matches);
 
 /* The name without a version suffix, or "". */
 void symbol_match_name(const struct elf_file *file, struct symbol_match match,

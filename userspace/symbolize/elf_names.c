@@ -3,12 +3,13 @@
 #include "elf/symbol_search.h"
 #include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
+#include "unwind/cfi_file.h"
 
 #define ENOUGH_REPLY_BYTES (ELF_NAMES_MAX_REPLY_BYTES / 4)
 
 static void put_answers(const struct elf_file *file, struct span input,
-                        const struct u64_list *addresses, const struct symbol_match *matches,
-                        struct bytes *reply)
+                        const struct u64_list *addresses, const uint64_t *function_starts,
+                        const struct symbol_match *matches, struct bytes *reply)
 {
     struct cursor offsets = cursor_over(input);
     struct symbol_match previous = {0};
@@ -19,8 +20,13 @@ static void put_answers(const struct elf_file *file, struct span input,
         uint64_t address = cursor_u64(&offsets);
         struct symbol_match match = {0};
 
-        if (elf_file_offset_to_address(file, address, &address))
-            match = matches[u64_list_lower_bound(addresses, address)];
+        if (elf_file_offset_to_address(file, address, &address)) {
+            size_t i = u64_list_lower_bound(addresses, address);
+
+            match = matches[i];
+            if (function_starts[i])
+                address = function_starts[i];
+        }
 
         bool repeats = !is_first && match.name_offset == previous.name_offset &&
                        match.is_plt_stub == previous.is_plt_stub;
@@ -38,6 +44,7 @@ static void put_answers(const struct elf_file *file, struct span input,
 struct error *elf_names_job(const int *fds, struct span input, struct bytes *reply)
 {
     AUTO_ELF_FILE struct elf_file file = {0};
+    AUTO_CFI_FILE struct cfi_file cfi = {0};
     AUTO_VEC struct u64_list addresses = {0};
     char build_id[ELF_BUILD_ID_TEXT_BYTES];
 
@@ -51,11 +58,16 @@ struct error *elf_names_job(const int *fds, struct span input, struct bytes *rep
     u64_list_sort_unique(&addresses);
 
     AUTO_FREE struct symbol_match *matches = xcalloc(addresses.len, sizeof(*matches));
-    AUTO_ERROR struct error *damage = symbol_search(&file, &addresses, matches);
+    AUTO_FREE uint64_t *function_starts = xcalloc(addresses.len, sizeof(*function_starts));
+
+    cfi_file_open(&file, &cfi);
+    cfi_file_function_starts(&cfi, &addresses, function_starts);
+
+    AUTO_ERROR struct error *damage = symbol_search(&file, &addresses, function_starts, matches);
 
     elf_file_build_id(&file, build_id);
     wire_put_string(reply, build_id);
     wire_put_string(reply, damage ? damage->message : "");
-    put_answers(&file, input, &addresses, matches, reply);
+    put_answers(&file, input, &addresses, function_starts, matches, reply);
     return NULL;
 }

@@ -1,8 +1,9 @@
 /* The worker's job of naming offsets in an ELF file.
  *
  * Request: the file, and sorted 64-bit file offsets.
- * Reply:   the build ID; a warning or ""; then for each offset its 64-bit virtual address, a byte
- *          that is 1 where the frames are those of the offset before, and else the frames.
+ * Reply:   the build ID; a warning or ""; then for each offset the 64-bit virtual address of its
+ *          function's start, or its own where no FDE holds it; a byte that is 1 where the frames
+ *          are those of the offset before; and else the frames.
  *
  * A reply that grows large ends early, and the parent asks again for the rest. */
 #pragma once

@@ -17,6 +17,7 @@ struct worker;
 enum worker_job {
     WORKER_JOB_ELF_NAMES,
     WORKER_JOB_KERNEL_NAMES,
+    WORKER_JOB_UNWIND_TABLE,
 };
 
 enum worker_outcome {

@@ -12,6 +12,7 @@
 #include "symbolize/elf_names.h"
 #include "symbolize/kallsyms.h"
 #include "symbolize/symbolizer.h"
+#include "symbolize/table_job.h"
 #include "symbolize/worker.h"
 
 #define SOCKET_FD STDIN_FILENO
@@ -23,6 +24,7 @@ static const struct {
 } jobs[] = {
     [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},
     [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
+    [WORKER_JOB_UNWIND_TABLE] = {1, table_job},
 };
 
 struct request {

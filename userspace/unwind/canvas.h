@@ -1,0 +1,44 @@
+/* A chunk's table while it is being built: a rule for each byte, so that sources can fill each
+ * other's gaps in any order. It has a margin on both sides, so that a stub which lies across the
+ * edge of a chunk is seen whole. */
+#pragma once
+
+#include "base/intern.h"
+#include "unwind/table.h"
+
+#define CANVAS_MARGIN_BYTES 1024
+#define CANVAS_BYTES (CHUNK_BYTES + 2 * CANVAS_MARGIN_BYTES)
+
+struct canvas {
+    struct intern rules;
+    uint16_t *cells; /* CANVAS_BYTES numbers of rules; 0 is RULE_NONE */
+};
+
+/* The part of one executable segment that lies on a canvas. Positions count from its start. */
+struct code_region {
+    struct canvas *canvas;
+    size_t first_cell;
+    uint64_t address;
+    struct span code;
+    bool starts_segment;
+    bool is_go;             /* its functions switch stacks, so their bytes prove nothing */
+    uint64_t entry_address; /* the file's, or 0 */
+    const uint64_t *section_addresses; /* where sections of code begin */
+    size_t section_count;
+};
+
+#define AUTO_CANVAS AUTO(canvas_free)
+
+void canvas_init(struct canvas *canvas);
+void canvas_free(struct canvas *canvas);
+
+/* The table of the chunk between the margins. Caller frees. */
+struct unwind_table *canvas_to_table(const struct canvas *canvas);
+
+/* Leaves alone the bytes that have a rule, and ignores those past the region. */
+void region_fill(const struct code_region *region, size_t from, size_t to, struct unwind_rule rule);
+
+struct unwind_rule region_rule(const struct code_region *region, size_t position);
+
+/* Finds the first run of bytes without a rule at or after `*from`. */
+bool region_next_gap(const struct code_region *region, size_t *from, size_t *to);

@@ -1,0 +1,187 @@
+#include "unwind/cfi_file.h"
+
+#include <sys/param.h>
+
+#include "elf/compressed_section.h"
+#include "unwind/cfi_paint.h"
+#include "unwind/machine.h"
+
+#define MAX_SEGMENTS_IN_CHUNK 16
+
+static bool is_ours(const struct elf_file *elf)
+{
+    return elf->is_64_bit && elf->machine == MACHINE_ELF_NUMBER;
+}
+
+static struct cfi_bytes bytes_of_segment(const struct elf_file *elf, const GElf_Phdr *segment)
+{
+    return (struct cfi_bytes){elf, segment->p_offset, NULL, segment->p_filesz, segment->p_vaddr};
+}
+
+static struct cfi_bytes bytes_of_section(const struct elf_file *elf, const GElf_Shdr *section)
+{
+    return (struct cfi_bytes){elf, section->sh_offset, NULL, section->sh_size, section->sh_addr};
+}
+
+static bool lies_in_file(const struct cfi_bytes *bytes)
+{
+    return elf_file_holds(bytes->file, (struct elf_range){bytes->file_offset, bytes->size_bytes});
+}
+
+/* The index says where .eh_frame begins but not where it ends, so the bound is its segment. */
+static bool find_through_index(const struct elf_file *elf, struct cfi_section *out)
+{
+    uint64_t target = cfi_index_target(&out->index);
+
+    VEC_FOR_EACH(segment, &elf->segments) {
+        if (target && segment->p_type == PT_LOAD && target - segment->p_vaddr < segment->p_filesz) {
+            out->entries = bytes_of_segment(elf, segment);
+            out->first_entry = target - segment->p_vaddr;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void add_eh_frame(struct cfi_file *file)
+{
+    const struct elf_file *elf = file->elf;
+    struct cfi_section found = {0};
+
+    VEC_FOR_EACH(segment, &elf->segments) {
+        if (segment->p_type == PT_GNU_EH_FRAME)
+            found.index = bytes_of_segment(elf, segment);
+    }
+
+    bool has_index = found.index.size_bytes;
+
+    if (!has_index || !lies_in_file(&found.index) || !find_through_index(elf, &found)) {
+        const GElf_Shdr *section = elf_file_find_section(elf, ".eh_frame");
+
+        if (!section && !has_index)
+            return;
+        found = (struct cfi_section){.is_unreadable = !section};
+        if (section)
+            found.entries = bytes_of_section(elf, section);
+    }
+    file->sections[file->section_count++] = found;
+}
+
+static void add_debug_frame(struct cfi_file *file)
+{
+    const GElf_Shdr *section = elf_file_find_section(file->elf, ".debug_frame");
+
+    if (!section)
+        return;
+
+    struct cfi_section found = {bytes_of_section(file->elf, section), .is_debug_frame = true};
+
+    if (section->sh_flags & SHF_COMPRESSED) {
+        AUTO_ERROR struct error *failure = compressed_section_read(
+            file->elf, section, DEBUG_FRAME_MAX_INFLATED_BYTES, &file->inflated);
+
+        found.is_unreadable = failure;
+        found.entries =
+            (struct cfi_bytes){.data = file->inflated.items, .size_bytes = file->inflated.len};
+    }
+    file->sections[file->section_count++] = found;
+}
+
+void cfi_file_open(const struct elf_file *elf, struct cfi_file *file)
+{
+    *file = (struct cfi_file){.elf = elf};
+    if (!is_ours(elf))
+        return;
+    add_eh_frame(file);
+    /* Go's .debug_frame does not describe its runtime's stack switches. Its frame pointers do. */
+    file->is_go =
+        elf_file_find_section(elf, ".go.buildinfo") || elf_file_find_section(elf, ".gopclntab");
+    if (!file->is_go)
+        add_debug_frame(file);
+}
+
+void cfi_file_close(struct cfi_file *file)
+{
+    VEC_FREE(&file->inflated);
+}
+
+/* Returns false where the segment has no code on the canvas of the chunk at `chunk_offset`. */
+static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
+                          uint64_t chunk_offset, struct code_region region)
+{
+    uint64_t from = MAX(segment->p_offset, chunk_offset - MIN(chunk_offset, CANVAS_MARGIN_BYTES));
+    uint64_t to = MIN(segment->p_offset + segment->p_filesz,
+                      chunk_offset + CHUNK_BYTES + CANVAS_MARGIN_BYTES);
+
+    if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) || from >= to)
+        return false;
+
+    AUTO_FREE uint8_t *code = xreallocarray(NULL, to - from, 1);
+
+    region.code = (struct span){code, elf_file_read(file->elf, from, code, to - from)};
+    region.first_cell = from + CANVAS_MARGIN_BYTES - chunk_offset;
+    region.address = from - segment->p_offset + segment->p_vaddr;
+    region.starts_segment = from == segment->p_offset;
+    cfi_paint(&region, file->sections, file->section_count);
+    return true;
+}
+
+struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
+{
+    if (!is_ours(file->elf))
+        return unwind_table_uniform(RULE_NONE);
+
+    AUTO_VEC struct u64_list section_addresses = {0};
+    AUTO_CANVAS struct canvas canvas = {0};
+    size_t painted = 0;
+
+    canvas_init(&canvas);
+    VEC_FOR_EACH(section, &file->elf->sections) {
+        if (section->sh_flags & SHF_EXECINSTR)
+            VEC_PUSH(&section_addresses, section->sh_addr);
+    }
+
+    struct code_region region = {.canvas = &canvas,
+                                 .is_go = file->is_go,
+                                 .entry_address = file->elf->entry_address,
+                                 .section_addresses = section_addresses.items,
+                                 .section_count = section_addresses.len};
+
+    VEC_FOR_EACH(segment, &file->elf->segments) {
+        if (painted < MAX_SEGMENTS_IN_CHUNK)
+            painted += paint_segment(file, segment, (uint64_t)chunk << CHUNK_SHIFT, region);
+    }
+    return canvas_to_table(&canvas);
+}
+
+struct start_search {
+    const struct u64_list *addresses;
+    uint64_t *starts;
+};
+
+static bool note_start(void *context, const struct fde *fde)
+{
+    const struct start_search *search = context;
+    const struct u64_list *addresses = search->addresses;
+
+    for (size_t i = u64_list_lower_bound(addresses, fde->start);
+         fde->cie && i < addresses->len && addresses->items[i] < fde->end && !search->starts[i];
+         i++)
+        search->starts[i] = fde->start;
+    return true;
+}
+
+void cfi_file_function_starts(const struct cfi_file *file, const struct u64_list *addresses,
+                              uint64_t *starts)
+{
+    if (!addresses->len)
+        return;
+
+    struct start_search search = {addresses, starts};
+    struct cfi_query query = {addresses->items[0], addresses->items[addresses->len - 1] + 1,
+                              addresses, note_start, &search};
+
+    memset(starts, 0, addresses->len * sizeof(*starts));
+    for (size_t i = 0; i < file->section_count; i++)
+        cfi_search(&file->sections[i], &query);
+}

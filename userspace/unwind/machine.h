@@ -1,0 +1,13 @@
+/* What building a table has to know of the instruction set. machine_x86_64.c implements it. */
+#pragma once
+
+#include <elf.h>
+
+#include "arch/arch.h"
+
+#define MACHINE_ELF_NUMBER EM_X86_64
+
+struct code_region;
+
+/* Gives rules to those bytes without one whose instructions prove what the rule is. */
+void machine_synthesize_rules(const struct code_region *region);

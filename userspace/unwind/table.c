@@ -1,0 +1,74 @@
+#include "unwind/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "arch/arch.h"
+
+struct unwind_table *unwind_table_uniform(enum rule_kind kind)
+{
+    struct unwind_table *table =
+        xcalloc(1, sizeof(*table) + sizeof(struct unwind_rule) + sizeof(struct unwind_row));
+
+    table->row_count = table->rule_count = 1;
+    table->rules[0].kind = kind;
+    return table;
+}
+
+static bool rule_is_valid(const struct unwind_rule *rule)
+{
+    bool has_index = rule->kind == RULE_DEREFERENCE && rule->index != RULE_NO_INDEX;
+
+    if (rule->kind > RULE_CORRUPT || rule->base >= ARCH_REGISTER_COUNT ||
+        (has_index && rule->index >= ARCH_REGISTER_COUNT))
+        return false;
+    for (unsigned which = 0; which < SAVED_REGISTER_COUNT; which++) {
+        if (RULE_SAVED_HOW(rule, which) == SAVED_IN_REGISTER &&
+            (uint16_t)rule->saved[which] >= ARCH_REGISTER_COUNT)
+            return false;
+    }
+    return true;
+}
+
+struct unwind_table *unwind_table_decode(struct span bytes)
+{
+    struct unwind_table header;
+
+    if (bytes.len < sizeof(header))
+        return NULL;
+    memcpy(&header, bytes.data, sizeof(header));
+    if (!header.row_count || header.row_count > CHUNK_MAX_ROWS ||
+        header.rule_count > CHUNK_MAX_RULES || unwind_table_bytes(&header) != bytes.len)
+        return NULL;
+
+    AUTO_FREE struct unwind_table *table = xmemdup(bytes.data, bytes.len);
+    const struct unwind_row *rows = unwind_table_rows(table);
+
+    for (uint32_t i = 0; i < table->rule_count; i++) {
+        if (!rule_is_valid(&table->rules[i]))
+            return NULL;
+    }
+    for (uint32_t i = 0; i < table->row_count; i++) {
+        bool is_in_order = i ? rows[i].offset > rows[i - 1].offset : rows[i].offset == 0;
+
+        if (!is_in_order || rows[i].rule >= table->rule_count)
+            return NULL;
+    }
+    return TAKE(table);
+}
+
+const struct unwind_rule *unwind_table_find(const struct unwind_table *table, uint16_t offset)
+{
+    const struct unwind_row *rows = unwind_table_rows(table);
+    uint32_t low = 0;
+
+    for (uint32_t high = table->row_count; high - low > 1;) {
+        uint32_t middle = (low + high) / 2;
+
+        if (rows[middle].offset <= offset)
+            low = middle;
+        else
+            high = middle;
+    }
+    return &table->rules[rows[low].rule];
+}
