@@ -1,0 +1,333 @@
+/* Tables of files that real compilers and linkers made, and of the same files damaged. */
+#include "arch/arch.h"
+#include "naming.h"
+#include "symbolize/table_reader.h"
+#include "unwind/cfi_file.h"
+
+static const char program[] = "int puts(const char *);\n"
+                              "int work(int n) { return puts(\"a\") + n; }\n"
+                              "int main(int n) { return work(n) + 1; }\n";
+
+#define ASSEMBLE "gcc -x assembler -shared -nostdlib"
+#define COMPILE "gcc -x c -w -O1 -fno-inline"
+
+static void shell(const char *command)
+{
+    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c,bugprone-command-processor) */
+}
+
+static void build(const char *compiler, const char *source)
+{
+    AUTO_FREE char *command =
+        xasprintf("%s -o a - <<'END' && objdump -dF a >listing\n%s\nEND", compiler, source);
+
+    shell(command);
+}
+
+static uint64_t offset_of(const char *label)
+{
+    AUTO_FREE char *marker = xasprintf("<%s> (File Offset: ", label);
+    AUTO_BYTES struct bytes listing = {0};
+
+    assert_ok(file_read("listing", 64 * MIB, &listing));
+
+    const char *found = strstr((const char *)listing.items, marker);
+
+    if (!found)
+        fail_msg("no %s", label);
+    return found ? strtoull(found + strlen(marker), NULL, 16) : 0;
+}
+
+static struct unwind_table *table_of(int fd, uint64_t offset)
+{
+    AUTO_ELF_FILE struct elf_file elf = {0};
+    AUTO_CFI_FILE struct cfi_file file = {0};
+
+    assert_ok(elf_file_open(fd, &elf));
+    cfi_file_open(&elf, &file);
+    return cfi_file_table(&file, (uint32_t)(offset >> CHUNK_SHIFT));
+}
+
+static struct unwind_rule rule_at(const char *label, int distance)
+{
+    uint64_t offset = offset_of(label) + (uint64_t)distance;
+    AUTO_FD int fd = open("a", O_RDONLY);
+    AUTO_FREE struct unwind_table *table = table_of(fd, offset);
+
+    return *unwind_table_find(table, (uint16_t)offset);
+}
+
+#define assert_kind(label, distance, expected)                                                     \
+    assert_int_equal(rule_at(label, distance).kind, expected)
+
+#define assert_cfa(label, distance, expected_kind, bytes)                                          \
+    do {                                                                                           \
+        struct unwind_rule rule_ = rule_at(label, distance);                                       \
+        assert_int_equal(rule_.kind, expected_kind);                                               \
+        assert_int_equal(rule_.base, ARCH_SP_REGISTER);                                            \
+        assert_int_equal(rule_.cfa_offset, bytes);                                                 \
+    } while (0)
+
+static void assert_start_up_code_is_covered(void)
+{
+    assert_cfa("work", 0, RULE_OFFSET, 8);
+    assert_cfa("work", 1, RULE_OFFSET, 16);
+    assert_cfa("_init", 0, RULE_OFFSET, 8);
+    assert_cfa("_init", 11, RULE_OFFSET, 16);
+    assert_cfa("_fini", 0, RULE_OFFSET, 8);
+    assert_cfa("frame_dummy", 0, RULE_OFFSET, 8);
+    assert_cfa("register_tm_clones", 0, RULE_OFFSET, 8);
+    assert_cfa("__do_global_dtors_aux", 0, RULE_OFFSET, 8);
+    assert_cfa("__do_global_dtors_aux", 14, RULE_OFFSET, 16);
+    assert_int_equal(rule_at("__do_global_dtors_aux", 14).saved[SAVED_FP], -16);
+    assert_kind("_start", 8, RULE_ENTRY);
+}
+
+TEST(every_linker_s_start_up_code_has_rules)
+{
+    static const char *const compilers[] = {COMPILE, COMPILE " -no-pie", COMPILE " -fuse-ld=gold",
+                                            COMPILE " -Wl,--no-eh-frame-hdr",
+                                            COMPILE " -fuse-ld=lld"};
+
+    for (size_t i = 0; i < ARRAY_LEN(compilers); i++) {
+        build(compilers[i], program);
+        assert_start_up_code_is_covered();
+        assert_cfa("puts@plt", 0, RULE_PLT, 8);
+        assert_int_equal(rule_at("puts@plt", 0).cfa_addend, 11);
+    }
+    shell("dd if=/dev/zero of=a bs=1 seek=40 count=8 conv=notrunc status=none && "
+          "dd if=/dev/zero of=a bs=1 seek=60 count=4 conv=notrunc status=none");
+    assert_start_up_code_is_covered();
+}
+
+TEST(a_static_program_has_rules_for_glibc_s_special_code)
+{
+    build(COMPILE " -static -Wl,-u,clone,-u,sigaction,-u,makecontext", program);
+    assert_start_up_code_is_covered();
+    assert_cfa(".plt", 0, RULE_OFFSET, 8);
+    for (int distance = -1; distance <= 9; distance += 5)
+        assert_kind("__restore_rt", distance, RULE_SIGNAL);
+    assert_kind("__start_context", -1, RULE_ENTRY);
+
+    AUTO_FD int fd = open("a", O_RDONLY);
+    uint64_t offset = offset_of("__clone");
+    uint8_t code[256];
+
+    assert_int_equal(pread(fd, code, sizeof(code), (off_t)offset), sizeof(code));
+
+    int syscall_at = (int)((uint8_t *)memmem(code, sizeof(code), "\x0f\x05", 2) - code);
+
+    assert_cfa("__clone", syscall_at, RULE_OFFSET, 8);
+    assert_cfa("__clone", syscall_at + 2, RULE_CLONE, 8);
+    assert_kind("__clone", syscall_at + 10, RULE_ENTRY);
+}
+
+TEST(debug_frame_fills_what_eh_frame_leaves)
+{
+    static const char *const commands[] = {"true", "objcopy --compress-debug-sections=zlib a",
+                                           "objcopy --compress-debug-sections=zstd a"};
+    AUTO_FREE char *source = xasprintf("%s#define F(n) int f##n(void) { return puts(\"a\") + n; }\n"
+                                       "F(1) F(2) F(3) F(4) F(5) F(6) F(7) F(8) F(9)",
+                                       program);
+
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        build(COMPILE " -g -fno-asynchronous-unwind-tables", source);
+        shell(commands[i]);
+        shell(i ? "readelf -tW a | grep -A3 debug_frame | grep -q COMPRESSED" : "true");
+        assert_start_up_code_is_covered();
+    }
+    shell("strip a");
+    assert_kind("work", 1, RULE_NONE);
+}
+
+TEST(only_proven_code_gets_a_rule)
+{
+    build(ASSEMBLE " -Wl,-e,start", ".globl start; start: mov %rsp,%rdi; call *%rax; jmp *%r12\n"
+                                    "level: push %rbp; call *%rax; pop %rbp; ret\n"
+                                    "uneven: push %rax; ret\n"
+                                    "a: .cfi_startproc; ret; .cfi_endproc\n"
+                                    "switches: mov %rdi,%rsp; ret; nop\n"
+                                    "restorer: mov $15,%eax; syscall; hlt; hlt\n"
+                                    "b: .cfi_startproc; ret; .cfi_endproc\n"
+                                    "endless: jmp endless");
+    assert_kind("start", 5, RULE_ENTRY);
+    assert_cfa("level", 2, RULE_OFFSET, 16);
+    assert_cfa("level", 4, RULE_OFFSET, 8);
+    assert_kind("uneven", 0, RULE_NONE);
+    assert_kind("switches", 0, RULE_NONE);
+    assert_kind("restorer", -1, RULE_SIGNAL);
+    assert_kind("restorer", 7, RULE_SIGNAL);
+    assert_kind("restorer", 8, RULE_NONE);
+    assert_kind("endless", 0, RULE_NONE);
+}
+
+TEST(a_bad_fde_costs_only_its_own_range)
+{
+    static const struct {
+        const char *directives;
+        enum rule_kind kind;
+    } cases[] = {
+        {".cfi_escape 0x0b", RULE_CORRUPT}, /* restores a state that was not remembered */
+        {".rept 33; .cfi_escape 0x0a; .endr", RULE_CORRUPT},
+        {".cfi_escape 0x0f, 2, 0x77, 8", RULE_OFFSET},
+        {".cfi_escape 0x0f, 3, 0x77, 8, 0x1f", RULE_UNSUPPORTED},
+        {".cfi_escape 0x0f, 3, 0x76, 0x78, 0x06, 0x10, 6, 2, 0x76, 0", RULE_DEREFERENCE},
+        {".cfi_def_cfa %r10,0; .cfi_escape 0x10, 6, 2, 0x76, 0", RULE_UNSUPPORTED},
+        {".cfi_escape 0x10, 6, 2, 0x76, 0", RULE_OFFSET},
+        {".cfi_def_cfa_offset 0x100000000", RULE_UNSUPPORTED},
+        {".cfi_same_value %rip", RULE_UNSUPPORTED},
+        {".cfi_undefined %rbp", RULE_UNSUPPORTED},
+        {".cfi_undefined %rbx", RULE_OFFSET},
+        {".cfi_undefined %rip", RULE_ENTRY},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_FREE char *source = xasprintf("a: .cfi_startproc; cpuid; .cfi_endproc\n"
+                                           "b: .cfi_startproc; %s; cpuid; .cfi_endproc\n"
+                                           "c: .cfi_startproc; cpuid; .cfi_endproc",
+                                           cases[i].directives);
+
+        build(ASSEMBLE, source);
+        assert_cfa("a", 1, RULE_OFFSET, 8);
+        assert_kind("b", 0, cases[i].kind);
+        assert_cfa("c", 0, RULE_OFFSET, 8);
+    }
+}
+
+TEST(wide_entries_and_rare_opcodes_are_read)
+{
+    build(ASSEMBLE,
+          "f: .rept 8; cpuid; .endr\n"
+          ".section .debug_frame\n"
+          ".long -1; .quad 2f-1f; 1: .quad -1; .byte 4, 0, 8, 0, 2, 0x78, 16\n"
+          ".byte 0x12, 7, 0x7f, 0x11, 16, 1; 2:\n" /* def_cfa_sf, offset_extended_sf */
+          ".long -1; .quad 2f-1f; 1: .quad 0, f, 16\n"
+          ".byte 4; .long 1; .byte 0x13, 0x7c, 0x05, 6, 2, 0x2e, 0\n" /* loc4, offset_sf */
+          ".byte 1; .quad f+8; .byte 0x06, 6, 0x2f, 3, 1; 2:");       /* set_loc, restore */
+    assert_cfa("f", 1, RULE_OFFSET, 8);
+    assert_cfa("f", 2, RULE_OFFSET, 32);
+    assert_int_equal(rule_at("f", 7).saved[SAVED_FP], -16);
+    assert_int_equal(rule_at("f", 8).saved[SAVED_FP], 0);
+    assert_int_equal(rule_at("f", 8).saved[SAVED_EXTRA], 8);
+}
+
+static struct unwind_table *copy_by_decoding(const struct unwind_table *table, size_t len)
+{
+    return unwind_table_decode((struct span){(const uint8_t *)table, len});
+}
+
+TEST(damaged_information_gives_a_valid_table)
+{
+    static const char *const names[] = {".eh_frame_hdr", ".eh_frame", ".debug_frame", ".text"};
+    AUTO_ELF_FILE struct elf_file elf = {0};
+    AUTO_BYTES struct bytes intact = {0};
+    AUTO_FD int fd = memfd_create("damaged", 0);
+    uint64_t seed = 1;
+    unsigned noticed = 0;
+
+    build(COMPILE " -g -fno-asynchronous-unwind-tables", program);
+    assert_ok(file_read("a", MIB, &intact));
+    replace_content(fd, intact.items, intact.len);
+    assert_ok(elf_file_open(fd, &elf));
+    for (unsigned round = 0; round < 1200; round++) {
+        const GElf_Shdr *section = elf_file_find_section(&elf, names[round % ARRAY_LEN(names)]);
+
+        replace_content(fd, intact.items, intact.len);
+        for (int i = 0; i < 3; i++) {
+            uint64_t value = random_next(&seed);
+            off_t at = (off_t)(section->sh_offset + random_next(&seed) % section->sh_size);
+
+            assert_int_equal(pwrite(fd, &value, 1, at), 1);
+        }
+
+        AUTO_FREE struct unwind_table *table = table_of(fd, 0);
+        AUTO_FREE struct unwind_table *copy = copy_by_decoding(table, unwind_table_bytes(table));
+
+        assert_non_null(copy);
+        for (uint32_t i = 0; i < table->rule_count; i++)
+            noticed += table->rules[i].kind == RULE_CORRUPT;
+    }
+    assert_in_range(noticed, 300, 900);
+}
+
+TEST(hostile_bytes_decode_to_a_safe_table_or_to_none)
+{
+    build(COMPILE, program);
+
+    AUTO_FD int fd = open("a", O_RDONLY);
+    AUTO_FREE struct unwind_table *table = table_of(fd, 0);
+    size_t len = unwind_table_bytes(table);
+    uint64_t seed = 1;
+    unsigned refused = 0;
+
+    for (size_t cut = 0; cut < len; cut++)
+        assert_null(copy_by_decoding(table, cut));
+    for (unsigned round = 0; round < 1000; round++) {
+        AUTO_FREE uint8_t *bytes = xmemdup(table, len);
+        size_t at = random_next(&seed) % len;
+
+        bytes[at] = (uint8_t)random_next(&seed);
+
+        AUTO_FREE struct unwind_table *copy = unwind_table_decode((struct span){bytes, len});
+
+        refused += !copy;
+        for (uint32_t i = 0; copy && i < copy->row_count; i++)
+            assert_true(unwind_table_find(copy, unwind_table_rows(copy)[i].offset)->kind <=
+                        RULE_CORRUPT);
+    }
+    assert_in_range(refused, 100, 999);
+}
+
+static void keep_table(void *context, struct unwind_table *table)
+{
+    *(struct unwind_table **)context = table;
+}
+
+TEST(the_reader_answers_for_any_file_without_a_warning)
+{
+    struct naming naming = {.loop = event_base_new()};
+    struct notice_sink notices = {naming_on_notice, &naming};
+    struct table_reader *reader = table_reader_new(naming.loop, &notices);
+
+    build(COMPILE, program);
+
+    AUTO_FD int elf = open("a", O_RDONLY);
+    AUTO_FD int text = open("listing", O_RDONLY);
+    AUTO_FREE struct unwind_table *expected = table_of(elf, 0);
+    int fds[] = {elf, text, -1, elf};
+    struct unwind_table *tables[ARRAY_LEN(fds)] = {0};
+
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++)
+        table_reader_read(reader, &(struct symbol_source){SYMBOL_SOURCE_ELF, i, fds[i], "a"},
+                          i == 3 ? UINT32_MAX : 0, keep_table, &tables[i]);
+    assert_null(tables[2]);
+    while (!tables[3])
+        event_base_loop(naming.loop, EVLOOP_ONCE);
+    assert_memory_equal(tables[0], expected, unwind_table_bytes(expected));
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        assert_true(!i || (tables[i]->row_count == 1 && tables[i]->rules[0].kind == RULE_NONE));
+        free(tables[i]);
+    }
+    assert_int_equal(naming.warnings, 0);
+    table_reader_free(reader);
+    event_base_free(naming.loop);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        IN_SCRATCH(every_linker_s_start_up_code_has_rules),
+        IN_SCRATCH(a_static_program_has_rules_for_glibc_s_special_code),
+        IN_SCRATCH(debug_frame_fills_what_eh_frame_leaves),
+        IN_SCRATCH(only_proven_code_gets_a_rule),
+        IN_SCRATCH(a_bad_fde_costs_only_its_own_range),
+        IN_SCRATCH(wide_entries_and_rare_opcodes_are_read),
+        IN_SCRATCH(damaged_information_gives_a_valid_table),
+        IN_SCRATCH(hostile_bytes_decode_to_a_safe_table_or_to_none),
+        IN_SCRATCH(the_reader_answers_for_any_file_without_a_warning),
+    };
+
+    if (is_worker_run(argc, argv))
+        return symbolizer_worker_main(argc, argv);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
