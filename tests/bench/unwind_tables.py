@@ -58,4 +58,6 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure("the same, to readelf", "x", [ms / readelf_ms(libc) for ms in times_ms])
     for large in sorted(LIBRARIES.glob("libLLVM*.so*"))[:1]:
         runs = [totals(driver, large) for _ in range(ROUNDS)]
-        yield Figure("building a chunk of libLLVM", "ms", [r["total_ms"] / r["chunks"] for r in runs])
+        yield Figure(
+            "building a chunk of libLLVM", "ms", [r["total_ms"] / r["chunks"] for r in runs]
+        )

@@ -136,6 +136,10 @@ TEST(debug_frame_fills_what_eh_frame_leaves)
         shell(i ? "readelf -tW a | grep -A3 debug_frame | grep -q COMPRESSED" : "true");
         assert_start_up_code_is_covered();
     }
+    shell("objcopy --add-section .go.buildinfo=listing a");
+    assert_kind("work", 1, RULE_NONE);
+    shell("objcopy --remove-section .go.buildinfo a");
+    assert_kind("work", 1, RULE_OFFSET);
     shell("strip a");
     assert_kind("work", 1, RULE_NONE);
 }
@@ -260,8 +264,6 @@ TEST(hostile_bytes_decode_to_a_safe_table_or_to_none)
     uint64_t seed = 1;
     unsigned refused = 0;
 
-    for (size_t cut = 0; cut < len; cut++)
-        assert_null(copy_by_decoding(table, cut));
     for (unsigned round = 0; round < 1000; round++) {
         AUTO_FREE uint8_t *bytes = xmemdup(table, len);
         size_t at = random_next(&seed) % len;
@@ -275,6 +277,8 @@ TEST(hostile_bytes_decode_to_a_safe_table_or_to_none)
             assert_true(unwind_table_find(copy, unwind_table_rows(copy)[i].offset)->kind <=
                         RULE_CORRUPT);
     }
+    for (size_t cut = 0; cut < len; cut++)
+        assert_null(copy_by_decoding(table, cut));
     assert_in_range(refused, 100, 999);
 }
 

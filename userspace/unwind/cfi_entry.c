@@ -124,8 +124,13 @@ static bool parse_cie(struct cursor body, uint64_t address, struct cie *cie)
 
     if (version != 1 && version != 3 && version != 4)
         return false;
-    if (version == 4 && (cursor_u8(&body) != sizeof(uint64_t) || cursor_u8(&body) != 0))
-        return false;
+    if (version == 4) {
+        uint8_t address_bytes = cursor_u8(&body);
+        uint8_t segment_selector_bytes = cursor_u8(&body);
+
+        if (address_bytes != sizeof(uint64_t) || segment_selector_bytes)
+            return false;
+    }
     cie->code_alignment = cursor_uleb128(&body);
     cie->data_alignment = cursor_sleb128(&body);
     cie->return_address_column = version == 1 ? cursor_u8(&body) : cursor_uleb128(&body);

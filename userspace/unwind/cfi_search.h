@@ -24,5 +24,5 @@ struct cfi_query {
 /* Returns false where FDEs may have been missed, so that a gap does not mean "no information". */
 bool cfi_search(const struct cfi_section *section, const struct cfi_query *query);
 
-/* The address of .eh_frame that `index` states, or 0. */
-uint64_t cfi_index_target(const struct cfi_bytes *index);
+/* The address of .eh_frame that an index states, or 0. */
+uint64_t cfi_index_target(const struct cfi_bytes *bytes);
