@@ -48,12 +48,16 @@ struct unwind_rule {
     int32_t cfa_offset;
     int16_t cfa_addend;
     int16_t saved[SAVED_REGISTER_COUNT];
-    uint8_t saved_how; /* two bits for each saved register */
+    uint8_t saved_how; /* two bits for each saved register, and RULE_FP_AT_FP */
     uint8_t kind;
     uint8_t base;
     uint8_t index; /* a register, or RULE_NO_INDEX; only in RULE_DEREFERENCE */
 } __attribute__((aligned(8)));
 ASSERT_SIZE(struct unwind_rule, 16);
+
+/* The frame pointer's SAVED_AT_BASE counts from the frame pointer, not from the rule's base. gcc
+ * has that while it realigns a stack. */
+#define RULE_FP_AT_FP 0x80
 
 #define RULE_SAVED_HOW(rule, which) ((rule)->saved_how >> 2 * (which)&3)
 

@@ -168,13 +168,15 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         return end;
 
     /* An interrupted frame may be empty, as vfork's is, or be leaving for another stack, as
-     * longjmp's is. Then its return address is in a register. */
+     * longjmp's is. Then its return address is not where a call puts it. */
     if (caller.sp - state->registers.sp - 1 >= WALK_MAX_FRAME_BYTES &&
-        RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_IN_REGISTER)
+        RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_AT_CFA)
         return TRUNCATED_BAD_FRAME;
     end = walk_restore(home, state, rule, SAVED_EXTRA, base, caller.sp, &caller.extra);
     if (end == STACK_UNFINISHED)
-        end = walk_restore(home, state, rule, SAVED_FP, base, caller.sp, &caller.fp);
+        end =
+            walk_restore(home, state, rule, SAVED_FP,
+                         rule->saved_how & RULE_FP_AT_FP ? caller.fp : base, caller.sp, &caller.fp);
     if (end == STACK_UNFINISHED)
         end = walk_restore(home, state, rule, SAVED_RETURN_ADDRESS, base, caller.sp, &caller.ip);
     if (end != STACK_UNFINISHED)

@@ -128,6 +128,8 @@ static uint64_t our_value(const struct unwind_rule *rule, uint64_t ip, int numbe
     case SAVED_AT_CFA:
         return in_memory(cfa + (uint64_t)rule->saved[which]);
     case SAVED_AT_BASE:
+        if (which == SAVED_FP && rule->saved_how & RULE_FP_AT_FP)
+            base = in_register(ARCH_FP_REGISTER);
         return in_memory(base + (uint64_t)rule->saved[which]);
     case SAVED_IN_REGISTER:
         return in_register((uint64_t)rule->saved[which]);

@@ -176,7 +176,7 @@ TEST(a_bad_fde_costs_only_its_own_range)
         {".cfi_escape 0x0f, 2, 0x77, 8", RULE_OFFSET},
         {".cfi_escape 0x0f, 3, 0x77, 8, 0x1f", RULE_UNSUPPORTED},
         {".cfi_escape 0x0f, 3, 0x76, 0x78, 0x06, 0x10, 6, 2, 0x76, 0", RULE_DEREFERENCE},
-        {".cfi_def_cfa %r10,0; .cfi_escape 0x10, 6, 2, 0x76, 0", RULE_UNSUPPORTED},
+        {".cfi_def_cfa %r10,0; .cfi_escape 0x10, 6, 2, 0x7c, 0", RULE_UNSUPPORTED},
         {".cfi_escape 0x10, 6, 2, 0x76, 0", RULE_OFFSET},
         {".cfi_def_cfa_offset 0x100000000", RULE_UNSUPPORTED},
         {".cfi_same_value %rip", RULE_UNSUPPORTED},

@@ -124,10 +124,19 @@ static struct unwind_rule move_cfa_to_sp(struct unwind_rule cfa, struct place *p
     return rule;
 }
 
+/* With only the return address left on the stack, no register can be saved there. gcc leaves the
+ * places of a realigned frame standing at its last instruction. */
+static bool has_empty_frame(const struct unwind_rule *rule)
+{
+    return rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
+           rule->cfa_offset == sizeof(uint64_t);
+}
+
 static bool set_saved(struct unwind_rule *rule, unsigned which, const struct place *place)
 {
     int64_t number = place->offset;
     enum saved_how how;
+    uint8_t flags = 0;
 
     if (place->kind == PLACE_UNCHANGED)
         return which != SAVED_RETURN_ADDRESS;
@@ -135,6 +144,10 @@ static bool set_saved(struct unwind_rule *rule, unsigned which, const struct pla
         how = SAVED_AT_CFA;
     } else if (place->kind == PLACE_AT_REGISTER && place->reg == rule->base) {
         how = SAVED_AT_BASE;
+    } else if (place->kind == PLACE_AT_REGISTER && place->reg == ARCH_FP_REGISTER &&
+               which == SAVED_FP && !has_empty_frame(rule)) {
+        how = SAVED_AT_BASE;
+        flags = RULE_FP_AT_FP;
     } else if (place->kind == PLACE_IS_REGISTER && !place->offset &&
                place->reg < ARCH_REGISTER_COUNT) {
         how = SAVED_IN_REGISTER;
@@ -145,7 +158,7 @@ static bool set_saved(struct unwind_rule *rule, unsigned which, const struct pla
     if (!FITS(number, int16_t))
         return false;
     rule->saved[which] = (int16_t)number;
-    rule->saved_how |= (uint8_t)(how << 2 * which);
+    rule->saved_how |= (uint8_t)(how << 2 * which | flags);
     return true;
 }
 
@@ -157,14 +170,6 @@ static bool is_signal_frame(const struct unwind_rule *cfa, const struct place *r
            !cfa->cfa_addend && cfa->index == RULE_NO_INDEX &&
            return_address->kind == PLACE_AT_REGISTER && return_address->reg == ARCH_SP_REGISTER &&
            return_address->offset == ARCH_SIGNAL_REGISTERS_OFFSET + ARCH_SIGNAL_IP_OFFSET;
-}
-
-/* With only the return address left on the stack, no register can be saved there. gcc leaves the
- * places of a realigned frame standing at its last instruction. */
-static bool has_empty_frame(const struct unwind_rule *rule)
-{
-    return rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
-           rule->cfa_offset == sizeof(uint64_t);
 }
 
 struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
