@@ -66,10 +66,8 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
     if (end != STACK_NEEDS_TABLE)
         return end;
     note_user_chain(home, sample);
-    if (send_copy(phase))
-        return STACK_NEEDS_TABLE;
-    walk_frame_pointers();
-    return TRUNCATED_COPY_BUDGET;
+    /* Frame pointers are no fallback: in code without them they would skip callers unnoticed. */
+    return send_copy(phase) ? STACK_NEEDS_TABLE : TRUNCATED_COPY_BUDGET;
 }
 
 SEC("perf_event")

@@ -9,7 +9,7 @@
 #define KERNEL_UNWIND 1
 #endif
 
-#define LAYOUT_MAX_RANGES 64
+#define LAYOUT_MAX_RANGES 128
 
 /* A code position names a byte of a file: the file's id above these bits, its offset below. */
 #define POSITION_OFFSET_BITS 34
@@ -28,7 +28,7 @@ struct process_layout {
     uint64_t unmap_count;
     uint32_t checks_unmaps;
 
-    uint32_t padding;
+    uint32_t pid;
     struct layout_range ranges[LAYOUT_MAX_RANGES]; /* sorted; unused ones start at UINT64_MAX */
 };
 ASSERT_SIZE(struct process_layout, 32 + 24 * LAYOUT_MAX_RANGES);
@@ -44,9 +44,10 @@ ASSERT_SIZE(union table_cell, 16);
 
 /* Where a table is, by its code position >> CHUNK_SHIFT. Its rules come first, then its rows. */
 struct table_place {
+    uint64_t chunk; /* its key again: the map may reuse an entry while the sampler reads it */
     uint32_t first_cell;
     uint32_t rule_count;
     uint32_t row_count;
     uint32_t was_used; /* the sampler sets it, the collector clears it */
 };
-ASSERT_SIZE(struct table_place, 16);
+ASSERT_SIZE(struct table_place, 24);

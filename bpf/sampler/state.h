@@ -12,6 +12,8 @@
 /* Keeps the compiler from replacing a bounds check with one that the verifier cannot follow. */
 #define OPAQUE(variable) asm volatile("" : "+r"(variable))
 
+#define READS_IN_ORDER() asm volatile("" ::: "memory")
+
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 

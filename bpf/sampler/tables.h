@@ -120,8 +120,10 @@ __attribute__((noinline)) int rule_cache_fill(uint64_t tag, uint64_t address)
 
     uint64_t bias = range->bias;
 
+    READS_IN_ORDER();
+
     /* The collector may have replaced the layout since this walk began. */
-    if (*(const volatile uint64_t *)&layout->valid_ns != home->layout_ns)
+    if (layout->valid_ns != home->layout_ns || layout->pid != home->pid)
         return false;
     if (!bias) {
         *slot = (struct cached_rule){tag, {.kind = RULE_NONE}};
@@ -136,6 +138,9 @@ __attribute__((noinline)) int rule_cache_fill(uint64_t tag, uint64_t address)
 
     struct table_place place = *found;
 
+    READS_IN_ORDER();
+    if (place.chunk != chunk || found->chunk != chunk)
+        return false;
     if (!place.was_used)
         found->was_used = true;
 

@@ -12,8 +12,10 @@
  * because a read that faults costs as much as the rest of the sample. */
 #define WALK_MAX_FRAME_BYTES (64 << 20)
 
-/* Signal handlers may run on a stack of their own. Elsewhere the stack pointer only grows, so with
- * this limit no walk can go in circles. */
+#define WALK_MAX_USER_ADDRESS (1ULL << 57)
+
+/* A signal handler or a call may run on a stack of its own. Elsewhere the stack pointer only grows,
+ * so with this limit no walk can go in circles. */
 #define WALK_MAX_STACK_SWITCHES 2
 
 struct walk_home;
@@ -152,6 +154,23 @@ INLINE uint32_t walk_adjust_cfa(struct walk_home *home, const struct walk_state 
     return STACK_UNFINISHED;
 }
 
+/* A caller's frame lies a little above its callee's, or on another stack altogether. */
+INLINE uint32_t walk_check_cfa(struct walk_state *state, const struct unwind_rule *rule,
+                               uint64_t cfa)
+{
+    uint64_t rise = cfa - state->registers.sp;
+
+    if (rise - 1 < WALK_MAX_FRAME_BYTES)
+        return STACK_UNFINISHED;
+    /* An interrupted frame may be empty, as vfork's is, or be leaving, as longjmp's is. Then its
+     * return address is not where a call puts it. */
+    if (state->all_registers && RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_AT_CFA)
+        return STACK_UNFINISHED;
+    if (-rise < WALK_MAX_FRAME_BYTES || ++state->stack_switches > WALK_MAX_STACK_SWITCHES)
+        return TRUNCATED_BAD_FRAME;
+    return STACK_UNFINISHED;
+}
+
 INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
                               const struct unwind_rule *rule)
 {
@@ -167,11 +186,9 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
     if (end != STACK_UNFINISHED)
         return end;
 
-    /* An interrupted frame may be empty, as vfork's is, or be leaving for another stack, as
-     * longjmp's is. Then its return address is not where a call puts it. */
-    if (caller.sp - state->registers.sp - 1 >= WALK_MAX_FRAME_BYTES &&
-        RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_AT_CFA)
-        return TRUNCATED_BAD_FRAME;
+    end = walk_check_cfa(state, rule, caller.sp);
+    if (end != STACK_UNFINISHED)
+        return end;
     end = walk_restore(home, state, rule, SAVED_EXTRA, base, caller.sp, &caller.extra);
     if (end == STACK_UNFINISHED)
         end =
@@ -181,9 +198,10 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         end = walk_restore(home, state, rule, SAVED_RETURN_ADDRESS, base, caller.sp, &caller.ip);
     if (end != STACK_UNFINISHED)
         return end;
-    if (RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_UNCHANGED ||
-        (caller.sp <= state->registers.sp && state->all_registers == REGISTERS_LOST))
+    if (RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_UNCHANGED)
         return TRUNCATED_CORRUPT_TABLE;
+    if (caller.ip < ARCH_PAGE_BYTES || caller.ip > WALK_MAX_USER_ADDRESS)
+        return TRUNCATED_NOT_CODE;
     state->registers = caller;
     state->all_registers = REGISTERS_LOST;
     state->fp_is_trusted = false;

@@ -164,6 +164,15 @@ TEST(each_way_to_run_out_of_stack_has_its_reason)
     }
 }
 
+TEST(a_call_on_another_stack_is_left_to_the_kernel)
+{
+    AUTO_SCENE struct scene scene = scene_in(0);
+
+    scene.rules[0] = frame_of(ARCH_FP_REGISTER, 16);
+    scene.state.registers.fp = STACK / 2;
+    assert_int_equal(walk(&scene), TRUNCATED_COPY_SHORT);
+}
+
 TEST(a_walk_stops_at_the_frame_limit)
 {
     AUTO_SCENE struct scene scene = scene_in(0);
@@ -212,6 +221,7 @@ int main(void)
         cmocka_unit_test(a_signal_gives_exact_addresses_and_every_register),
         cmocka_unit_test(a_signal_frame_that_leads_to_itself_ends),
         cmocka_unit_test(each_way_to_run_out_of_stack_has_its_reason),
+        cmocka_unit_test(a_call_on_another_stack_is_left_to_the_kernel),
         cmocka_unit_test(a_walk_stops_at_the_frame_limit),
         cmocka_unit_test(random_rules_on_random_stacks_end_with_a_reason),
     };

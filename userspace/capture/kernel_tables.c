@@ -122,7 +122,7 @@ void kernel_tables_load(struct kernel_tables *tables, uint64_t chunk,
         return;
 
     size_t index = make_room(tables, count);
-    struct table_place place = {tables->hand, table->rule_count, table->row_count, false};
+    struct table_place place = {chunk, tables->hand, table->rule_count, table->row_count, false};
 
     if (tables->stats.evicted != evicted)
         cpu_events_barrier(tables->cpus); /* a walk may still be reading those cells */
@@ -145,11 +145,10 @@ size_t kernel_tables_max_layouts(const struct kernel_tables *tables)
     return bpf_map__max_entries(tables->sampler->bpf->maps.layouts);
 }
 
-bool kernel_tables_set_layout(struct kernel_tables *tables, uint32_t pid,
-                              const struct process_layout *layout)
+bool kernel_tables_set_layout(struct kernel_tables *tables, const struct process_layout *layout)
 {
-    return !bpf_map_update_elem(bpf_map__fd(tables->sampler->bpf->maps.layouts), &pid, layout,
-                                BPF_ANY);
+    return !bpf_map_update_elem(bpf_map__fd(tables->sampler->bpf->maps.layouts), &layout->pid,
+                                layout, BPF_ANY);
 }
 
 void kernel_tables_remove_layout(struct kernel_tables *tables, uint32_t pid)

@@ -29,8 +29,7 @@ void kernel_tables_load(struct kernel_tables *tables, uint64_t chunk,
                         const struct unwind_table *table);
 
 size_t kernel_tables_max_layouts(const struct kernel_tables *tables);
-bool kernel_tables_set_layout(struct kernel_tables *tables, uint32_t pid,
-                              const struct process_layout *layout);
+bool kernel_tables_set_layout(struct kernel_tables *tables, const struct process_layout *layout);
 void kernel_tables_remove_layout(struct kernel_tables *tables, uint32_t pid);
 
 struct kernel_tables_stats kernel_tables_read_stats(const struct kernel_tables *tables);

@@ -16,11 +16,9 @@ struct process {
     uint64_t image; /* as in its samples; 0 before the first */
     struct address_space space;
 
-    uint64_t code_replaced_ns; /* when a mapping last replaced code, or 0 */
-
     /* For whoever decides what is hot. */
     uint32_t stack_copies;
-    uint32_t outdated_layouts;
+    uint32_t outdated_layouts; /* since a mapping last replaced code */
 
     /* Private. */
     struct process *earlier; /* with the same PID */

@@ -13,18 +13,14 @@
 
 /* Around each frame of a stack that was deeper than its copy. */
 #define PREFETCH_BYTES (1 * MIB)
+#define PREFETCH_MAX_QUEUED_TABLES 64
 
 /* A layout that ends at the next munmap can never hand a new library the rules of the old one. But
- * allocators unmap all the time, so a process gets that care only a few times, and for a while
- * after it has replaced code. Without it, the collector cuts the stacks that were walked wrongly.
+ * allocators unmap all the time, so a process gets that care only a few times after its start, and
+ * after each time that it replaces code. Without it, the collector cuts the stacks that were walked
+ * wrongly.
  */
 #define MAX_OUTDATED_LAYOUTS 16
-#define REPLACED_CODE_MEMORY_NS (10 * NS_PER_SECOND)
-
-struct published {
-    uint32_t pid;
-    struct process_layout layout;
-};
 
 struct hot_code {
     struct capture *capture;
@@ -59,7 +55,7 @@ void hot_code_free(struct hot_code *hot)
 /* Has the form that u64_map_retain takes. */
 static bool discard(void *value, void *context)
 {
-    struct published *published = value;
+    struct process_layout *published = value;
     struct hot_code *hot = context;
 
     kernel_tables_remove_layout(hot->kernel, published->pid);
@@ -69,7 +65,7 @@ static bool discard(void *value, void *context)
 
 static void withdraw(struct hot_code *hot, uint32_t pid)
 {
-    struct published *published = u64_map_remove(&hot->published_by_pid, pid);
+    struct process_layout *published = u64_map_remove(&hot->published_by_pid, pid);
 
     if (published)
         discard(published, hot);
@@ -77,12 +73,12 @@ static void withdraw(struct hot_code *hot, uint32_t pid)
 
 static void withdraw_oldest(struct hot_code *hot)
 {
-    const struct published *oldest = NULL;
+    const struct process_layout *oldest = NULL;
 
     U64_MAP_FOR_EACH(slot, &hot->published_by_pid) {
-        const struct published *published = slot->value;
+        const struct process_layout *published = slot->value;
 
-        if (!oldest || published->layout.valid_ns < oldest->layout.valid_ns)
+        if (!oldest || published->valid_ns < oldest->valid_ns)
             oldest = published;
     }
     if (oldest)
@@ -91,21 +87,18 @@ static void withdraw_oldest(struct hot_code *hot)
 
 static void publish(struct hot_code *hot, struct process *process, uint64_t unmap_count)
 {
-    struct published *published = u64_map_get(&hot->published_by_pid, process->pid);
-    struct process_layout layout = {.image = process->image};
+    struct process_layout *published = u64_map_get(&hot->published_by_pid, process->pid);
+    struct process_layout layout = {.image = process->image, .pid = process->pid};
     uint64_t valid_ns = capture_synced_ns(hot->capture);
 
-    if (published && published->layout.checks_unmaps &&
-        published->layout.unmap_count != unmap_count)
+    if (published && published->checks_unmaps && published->unmap_count != unmap_count)
         process->outdated_layouts++;
-    layout.checks_unmaps = process->outdated_layouts < MAX_OUTDATED_LAYOUTS ||
-                           (process->code_replaced_ns &&
-                            valid_ns - process->code_replaced_ns < REPLACED_CODE_MEMORY_NS);
+    layout.checks_unmaps = process->outdated_layouts < MAX_OUTDATED_LAYOUTS;
     layout.unmap_count = layout.checks_unmaps ? unmap_count : 0;
     layout_fill_ranges(&layout, &process->space);
     if (published) {
-        layout.valid_ns = published->layout.valid_ns;
-        if (!memcmp(&layout, &published->layout, sizeof(layout)))
+        layout.valid_ns = published->valid_ns;
+        if (!memcmp(&layout, published, sizeof(layout)))
             return;
     } else {
         if (hot->published_by_pid.len >= kernel_tables_max_layouts(hot->kernel))
@@ -114,15 +107,15 @@ static void publish(struct hot_code *hot, struct process *process, uint64_t unma
         u64_map_put(&hot->published_by_pid, process->pid, published);
     }
     layout.valid_ns = valid_ns;
-    *published = (struct published){process->pid, layout};
-    if (!kernel_tables_set_layout(hot->kernel, process->pid, &layout))
+    *published = layout;
+    if (!kernel_tables_set_layout(hot->kernel, &layout))
         withdraw(hot, process->pid);
 }
 
 static void want_in_kernel(struct hot_code *hot, struct cached_table *entry)
 {
     entry->is_wanted_in_kernel = !entry->table;
-    if (entry->table)
+    if (entry->table && !entry->is_stand_in)
         kernel_tables_load(hot->kernel, entry->chunk, entry->table);
 }
 
@@ -133,7 +126,8 @@ static void prefetch_around(struct hot_code *hot, const struct mapped_range *ran
     uint64_t last = address + MIN(range->end - 1 - address, PREFETCH_BYTES) + bias;
 
     for (uint64_t chunk = first >> CHUNK_SHIFT; chunk <= last >> CHUNK_SHIFT; chunk++) {
-        if (!kernel_tables_has(hot->kernel, chunk))
+        if (!kernel_tables_has(hot->kernel, chunk) &&
+            table_cache_queued(hot->tables) < PREFETCH_MAX_QUEUED_TABLES)
             want_in_kernel(
                 hot, table_cache_get(hot->tables, range->mapping->file, chunk << CHUNK_SHIFT));
     }
@@ -162,7 +156,7 @@ static void heat_tables(struct hot_code *hot, const struct finished_walk *walk, 
     VEC_FOR_EACH(chunk, &chunks) {
         struct cached_table *entry = table_cache_peek(hot->tables, *chunk);
 
-        if (entry && ++entry->stack_copies >= HOT_TABLE_COPIES && process_is_hot)
+        if (entry && (++entry->stack_copies >= HOT_TABLE_COPIES || is_urgent) && process_is_hot)
             want_in_kernel(hot, entry);
     }
 }
@@ -179,6 +173,8 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
     bool is_hot = (++process->stack_copies >= HOT_PROCESS_COPIES || is_urgent) &&
                   process_table_is_running(hot->processes, process->pid, process->image);
 
+    if (is_urgent)
+        process->outdated_layouts = MAX_OUTDATED_LAYOUTS;
     heat_tables(hot, walk, is_urgent, is_hot);
     if (is_hot)
         publish(hot, process, walk->sample->unmap_count);
@@ -186,12 +182,12 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
 
 void hot_code_note_event(struct hot_code *hot, const struct process_event *event)
 {
-    const struct published *published = u64_map_get(&hot->published_by_pid, event->pid);
+    const struct process_layout *published = u64_map_get(&hot->published_by_pid, event->pid);
 
     if (event->type == PROCESS_EVENTS_LOST)
         u64_map_retain(&hot->published_by_pid, discard, hot);
     else if (published && event->type == PROCESS_MAP &&
-             layout_is_contradicted(&published->layout, &event->region))
+             layout_is_contradicted(published, &event->region))
         withdraw(hot, event->pid);
 }
 
@@ -205,10 +201,10 @@ void hot_code_note_table(struct hot_code *hot, uint64_t chunk)
 
 static bool keep_if_running(void *value, void *context)
 {
-    const struct published *published = value;
+    const struct process_layout *published = value;
     const struct hot_code *hot = context;
 
-    return process_table_is_running(hot->processes, published->pid, published->layout.image) ||
+    return process_table_is_running(hot->processes, published->pid, published->image) ||
            discard(value, context);
 }
 

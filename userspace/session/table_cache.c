@@ -13,6 +13,7 @@ struct table_cache {
     struct table_reader *reader;
     struct u64_map by_chunk;
     size_t bytes;
+    size_t queued;
     uint64_t use_clock;
     void (*on_table)(void *context, uint64_t chunk);
     void *context;
@@ -61,6 +62,13 @@ static size_t cost_bytes(const struct cached_table *entry)
     return ENTRY_OVERHEAD_BYTES + unwind_table_bytes(entry->table);
 }
 
+static void drop(struct table_cache *cache, struct cached_table *entry)
+{
+    cache->bytes -= cost_bytes(entry);
+    u64_map_remove(&cache->by_chunk, entry->chunk);
+    free_entry(entry);
+}
+
 static int compare_last_use(const void *left, const void *right)
 {
     const struct cached_table *const *a = left;
@@ -81,11 +89,8 @@ static void shrink(struct table_cache *cache)
             VEC_PUSH(&entries, entry);
     }
     VEC_SORT(&entries, compare_last_use);
-    for (size_t i = 0; i < entries.len && cache->bytes > CACHE_MAX_BYTES / 4 * 3; i++) {
-        cache->bytes -= cost_bytes(entries.items[i]);
-        u64_map_remove(&cache->by_chunk, entries.items[i]->chunk);
-        free_entry(entries.items[i]);
-    }
+    for (size_t i = 0; i < entries.len && cache->bytes > CACHE_MAX_BYTES / 4 * 3; i++)
+        drop(cache, entries.items[i]);
 }
 
 static void on_read(void *context, struct unwind_table *table)
@@ -93,10 +98,14 @@ static void on_read(void *context, struct unwind_table *table)
     struct cached_table *entry = context;
     struct table_cache *cache = entry->cache;
 
-    entry->table = table;
+    entry->is_stand_in = !table;
+    entry->table = table ? table : unwind_table_uniform(RULE_CORRUPT);
+    cache->queued--;
     object_file_release(TAKE(entry->file));
     cache->bytes += cost_bytes(entry);
     cache->on_table(cache->context, entry->chunk);
+    if (entry->is_stand_in)
+        drop(cache, entry);
     if (cache->bytes > CACHE_MAX_BYTES)
         shrink(cache);
 }
@@ -123,9 +132,15 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
         *entry = (struct cached_table){
             .chunk = position >> CHUNK_SHIFT, .cache = cache, .file = object_file_retain(file)};
         u64_map_put(&cache->by_chunk, entry->chunk, entry);
+        cache->queued++;
         table_reader_read(cache->reader, &source,
                           (uint32_t)(position % OFFSET_LIMIT >> CHUNK_SHIFT), on_read, entry);
     }
     entry->last_used = ++cache->use_clock;
     return entry;
+}
+
+size_t table_cache_queued(const struct table_cache *cache)
+{
+    return cache->queued;
 }

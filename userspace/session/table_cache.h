@@ -16,6 +16,7 @@ struct table_cache;
 struct cached_table {
     struct unwind_table *table; /* NULL while it is being read */
     uint64_t chunk;             /* a code position >> CHUNK_SHIFT */
+    bool is_stand_in;           /* no worker could read it; the next walk asks again */
 
     /* For whoever decides what is hot. */
     uint32_t stack_copies;
@@ -42,3 +43,6 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
 
 /* NULL where it is neither here nor being read. */
 struct cached_table *table_cache_peek(const struct table_cache *cache, uint64_t chunk);
+
+/* How many tables are being read. */
+size_t table_cache_queued(const struct table_cache *cache);

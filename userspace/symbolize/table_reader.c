@@ -86,7 +86,10 @@ static void on_result(void *context, const struct worker_result *result)
     if (result->outcome == WORKER_UNAVAILABLE) {
         tell(reader, reader->warned_of_resources ? NOTICE_DEBUG : NOTICE_WARNING, result->cause);
         reader->warned_of_resources = true;
-    } else if (result->outcome == WORKER_JOB_FAILED) {
+        finish(reader, NULL);
+        return;
+    }
+    if (result->outcome == WORKER_JOB_FAILED) {
         blame_file(reader, result->cause);
     } else {
         table = unwind_table_decode(result->reply);

@@ -16,9 +16,10 @@ struct table_reader *table_reader_new(struct event_base *loop, const struct noti
 /* Drops requests that are still open, without calling their `done`. */
 void table_reader_free(struct table_reader *reader);
 
-/* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. It cannot fail: where
+/* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. Where
  * the file is no ELF file of ours or has no call frame information, the rule is RULE_NONE, and
- * where the file crashes or hangs the worker, RULE_CORRUPT, with one warning.
+ * where the file crashes or hangs the worker, RULE_CORRUPT, with one warning. The table is NULL
+ * where no worker could start.
  *
  * `done` runs once, from the loop, never from inside this call, and owns the table. The descriptor
  * of `source` is borrowed until then; the rest is copied. */
