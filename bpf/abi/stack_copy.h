@@ -16,10 +16,11 @@ enum {
 struct walk_state {
     struct frame_registers registers;
 
-    /* A frame that was interrupted has all its registers; one that made a call has only these. */
+    /* Where the others are. A call loses them, but for a call of a leaf that has saved nothing. */
     uint64_t all_registers;
 
-    uint32_t stack_switches;
+    uint16_t stack_switches;
+    uint16_t was_interrupted; /* by the sample or a signal, so `ip` is no return address */
 
     /* The frame pointer came out of a frame record, not out of a register that the code may use
      * for anything. */

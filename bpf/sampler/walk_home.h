@@ -73,6 +73,7 @@ INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers 
                       .fp = home->sampled[ARCH_FP_REGISTER],
                       .extra = home->sampled[ARCH_EXTRA_REGISTER]},
         .all_registers = REGISTERS_SAMPLED,
+        .was_interrupted = true,
     };
     home->window.len = 0;
     home->caller_count = 0;

@@ -40,7 +40,7 @@ INLINE uint64_t walk_call_site(uint64_t return_address)
 /* The address that stands for the current frame, and by which its rule is found. */
 INLINE uint64_t walk_frame_address(const struct walk_state *state)
 {
-    return state->all_registers ? state->registers.ip : walk_call_site(state->registers.ip);
+    return state->was_interrupted ? state->registers.ip : walk_call_site(state->registers.ip);
 }
 
 /* Each step moves to the caller and returns STACK_UNFINISHED, or says how the stack ends. */
@@ -107,6 +107,7 @@ INLINE uint32_t walk_signal_step(struct walk_home *home, struct walk_state *stat
         return TRUNCATED_BAD_FRAME;
     state->registers = interrupted;
     state->all_registers = saved;
+    state->was_interrupted = true;
     state->fp_is_trusted = false;
     return STACK_UNFINISHED;
 }
@@ -164,7 +165,7 @@ INLINE uint32_t walk_check_cfa(struct walk_state *state, const struct unwind_rul
         return STACK_UNFINISHED;
     /* An interrupted frame may be empty, as vfork's is, or be leaving, as longjmp's is. Then its
      * return address is not where a call puts it. */
-    if (state->all_registers && RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_AT_CFA)
+    if (state->was_interrupted && RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_AT_CFA)
         return STACK_UNFINISHED;
     if (-rise < WALK_MAX_FRAME_BYTES || ++state->stack_switches > WALK_MAX_STACK_SWITCHES)
         return TRUNCATED_BAD_FRAME;
@@ -202,8 +203,12 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         return TRUNCATED_CORRUPT_TABLE;
     if (caller.ip < ARCH_PAGE_BYTES || caller.ip > WALK_MAX_USER_ADDRESS)
         return TRUNCATED_NOT_CODE;
+    /* Whatever register a caller keeps its frame in, a leaf that saves nothing has left alone.
+     * OpenSSL's AES-GCM relies on that. */
+    if (!state->was_interrupted || caller.sp - state->registers.sp > sizeof(uint64_t))
+        state->all_registers = REGISTERS_LOST;
     state->registers = caller;
-    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = false;
     state->fp_is_trusted = false;
     return STACK_UNFINISHED;
 }
@@ -224,6 +229,7 @@ INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
     case RULE_NONE:
         end = walk_frame_pointer_step(home, &state->registers, state->fp_is_trusted);
         state->all_registers = REGISTERS_LOST;
+        state->was_interrupted = false;
         state->fp_is_trusted = true;
         return end;
     case RULE_SIGNAL:

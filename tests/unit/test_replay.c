@@ -38,7 +38,8 @@ static struct scene scene_in(unsigned function)
     struct scene scene = {
         .copy = xcalloc(1, sizeof(struct stack_copy) + STACK_WORDS * sizeof(uint64_t)),
         .state = {.registers = {.ip = IN(function), .sp = STACK},
-                  .all_registers = REGISTERS_SAMPLED},
+                  .all_registers = REGISTERS_SAMPLED,
+                  .was_interrupted = true},
     };
 
     *scene.copy = (struct stack_copy){
@@ -107,6 +108,20 @@ TEST(a_scratch_register_serves_only_a_frame_that_was_interrupted)
     scene.words[4] = IN(1);
     assert_int_equal(walk(&scene), TRUNCATED_UNSUPPORTED_RULE);
     assert_callers(scene, IN(1) - 1);
+}
+
+TEST(a_leaf_that_saves_nothing_keeps_its_caller_s_registers)
+{
+    AUTO_SCENE struct scene scene = scene_in(0);
+
+    scene.rules[0] = frame_of(ARCH_SP_REGISTER, 8);
+    scene.words[0] = IN(1);
+    scene.rules[1] = frame_of(R11, 8);
+    scene.copy->sampled[R11] = AT(4);
+    scene.words[4] = IN(2);
+    scene.rules[2].kind = RULE_ENTRY;
+    assert_int_equal(walk(&scene), STACK_WHOLE);
+    assert_callers(scene, IN(1) - 1, IN(2) - 1);
 }
 
 TEST(a_signal_gives_exact_addresses_and_every_register)
@@ -218,6 +233,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tables_and_frame_pointers_mix_and_a_walk_resumes_when_its_table_comes),
         cmocka_unit_test(a_scratch_register_serves_only_a_frame_that_was_interrupted),
+        cmocka_unit_test(a_leaf_that_saves_nothing_keeps_its_caller_s_registers),
         cmocka_unit_test(a_signal_gives_exact_addresses_and_every_register),
         cmocka_unit_test(a_signal_frame_that_leads_to_itself_ends),
         cmocka_unit_test(each_way_to_run_out_of_stack_has_its_reason),

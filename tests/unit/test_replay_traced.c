@@ -89,7 +89,8 @@ static void record(struct trace *trace, const struct user_regs_struct *r)
 
     *copy = (struct stack_copy){
         .state = {.registers = {r->rip, r->rsp, r->rbp, r->rbx},
-                  .all_registers = REGISTERS_SAMPLED},
+                  .all_registers = REGISTERS_SAMPLED,
+                  .was_interrupted = true},
         .sampled = {r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi, r->rbp, r->rsp, r->r8, r->r9,
                     r->r10, r->r11, r->r12, r->r13, r->r14, r->r15},
         .entry_sp = entry_sp,

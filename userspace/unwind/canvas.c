@@ -72,12 +72,12 @@ struct unwind_table *canvas_to_table(const struct canvas *canvas)
     return (struct unwind_table *)table.items;
 }
 
-static uint16_t *cells_of(const struct code_region *region)
+static uint16_t *cells_of(const struct machine_code *region)
 {
     return region->canvas->cells + region->first_cell;
 }
 
-void region_fill(const struct code_region *region, size_t from, size_t to, struct unwind_rule rule)
+void region_fill(const struct machine_code *region, size_t from, size_t to, struct unwind_rule rule)
 {
     uint16_t number = number_of(region->canvas, &rule);
     uint16_t *cells = cells_of(region);
@@ -88,13 +88,13 @@ void region_fill(const struct code_region *region, size_t from, size_t to, struc
     }
 }
 
-struct unwind_rule region_rule(const struct code_region *region, size_t position)
+struct unwind_rule region_rule(const struct machine_code *region, size_t position)
 {
     return rule_of(region->canvas,
                    position < region->code.len ? cells_of(region)[position] : NUMBER_OF_NONE);
 }
 
-bool region_next_gap(const struct code_region *region, size_t *from, size_t *to)
+bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to)
 {
     const uint16_t *cells = cells_of(region);
     size_t len = region->code.len;

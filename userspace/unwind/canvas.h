@@ -15,7 +15,7 @@ struct canvas {
 };
 
 /* The part of one executable segment that lies on a canvas. Positions count from its start. */
-struct code_region {
+struct machine_code {
     struct canvas *canvas;
     size_t first_cell;
     uint64_t address;
@@ -36,9 +36,9 @@ void canvas_free(struct canvas *canvas);
 struct unwind_table *canvas_to_table(const struct canvas *canvas);
 
 /* Leaves alone the bytes that have a rule, and ignores those past the region. */
-void region_fill(const struct code_region *region, size_t from, size_t to, struct unwind_rule rule);
+void region_fill(const struct machine_code *region, size_t from, size_t to, struct unwind_rule rule);
 
-struct unwind_rule region_rule(const struct code_region *region, size_t position);
+struct unwind_rule region_rule(const struct machine_code *region, size_t position);
 
 /* Finds the first run of bytes without a rule at or after `*from`. */
-bool region_next_gap(const struct code_region *region, size_t *from, size_t *to);
+bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to);

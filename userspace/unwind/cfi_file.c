@@ -107,7 +107,7 @@ void cfi_file_close(struct cfi_file *file)
 
 /* Returns false where the segment has no code on the canvas of the chunk at `chunk_offset`. */
 static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
-                          uint64_t chunk_offset, struct code_region region)
+                          uint64_t chunk_offset, struct machine_code region)
 {
     uint64_t from = MAX(segment->p_offset, chunk_offset - MIN(chunk_offset, CANVAS_MARGIN_BYTES));
     uint64_t to = MIN(segment->p_offset + segment->p_filesz,
@@ -141,7 +141,7 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
             VEC_PUSH(&section_addresses, section->sh_addr);
     }
 
-    struct code_region region = {.canvas = &canvas,
+    struct machine_code region = {.canvas = &canvas,
                                  .is_go = file->is_go,
                                  .entry_address = file->elf->entry_address,
                                  .section_addresses = section_addresses.items,

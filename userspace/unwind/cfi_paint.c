@@ -17,12 +17,12 @@ struct stroke {
 };
 
 struct painter {
-    const struct code_region *region;
+    const struct machine_code *region;
     size_t work_bytes;
     VEC(struct stroke) strokes; /* of one FDE */
 };
 
-static size_t clamp_to_region(const struct code_region *region, uint64_t address)
+static size_t clamp_to_region(const struct machine_code *region, uint64_t address)
 {
     return address < region->address ? 0 : MIN(address - region->address, region->code.len);
 }
@@ -40,7 +40,7 @@ static void on_row(void *context, uint64_t start, uint64_t end, const struct cfi
 static bool on_fde(void *context, const struct fde *fde)
 {
     struct painter *painter = context;
-    const struct code_region *region = painter->region;
+    const struct machine_code *region = painter->region;
     size_t from = clamp_to_region(region, fde->start);
     size_t to = clamp_to_region(region, fde->end);
 
@@ -55,7 +55,7 @@ static bool on_fde(void *context, const struct fde *fde)
     return painter->work_bytes < WORK_BUDGET_BYTES;
 }
 
-void cfi_paint(const struct code_region *region, const struct cfi_section *sections, size_t count)
+void cfi_paint(const struct machine_code *region, const struct cfi_section *sections, size_t count)
 {
     struct painter painter = {.region = region};
     struct cfi_query query = {.start = region->address,

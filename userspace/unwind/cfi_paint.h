@@ -6,4 +6,4 @@
 
 /* Earlier sections win, and synthesized rules fill what none covers. Where a section is damaged so
  * that FDEs may be missing, the rest becomes RULE_CORRUPT. */
-void cfi_paint(const struct code_region *region, const struct cfi_section *sections, size_t count);
+void cfi_paint(const struct machine_code *region, const struct cfi_section *sections, size_t count);

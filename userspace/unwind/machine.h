@@ -7,7 +7,7 @@
 
 #define MACHINE_ELF_NUMBER EM_X86_64
 
-struct code_region;
+struct machine_code;
 
 /* Gives rules to those bytes without one whose instructions prove what the rule is. */
-void machine_synthesize_rules(const struct code_region *region);
+void machine_synthesize_rules(const struct machine_code *region);

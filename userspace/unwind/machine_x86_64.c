@@ -64,7 +64,7 @@ struct frame {
     int32_t fp_depth_bytes; /* the depth just after the frame pointer was pushed, or 0 */
 };
 
-static bool matches(const struct code_region *region, size_t position, struct span pattern)
+static bool matches(const struct machine_code *region, size_t position, struct span pattern)
 {
     if (position > region->code.len || pattern.len > region->code.len - position)
         return false;
@@ -75,7 +75,7 @@ static bool matches(const struct code_region *region, size_t position, struct sp
     return true;
 }
 
-static bool has_rule(const struct code_region *region, size_t position)
+static bool has_rule(const struct machine_code *region, size_t position)
 {
     return region_rule(region, position).kind != RULE_NONE;
 }
@@ -235,7 +235,7 @@ static bool accept_nop(struct cursor *code)
 }
 
 /* Knows only the instructions of start-up code. */
-static struct instruction decode(const struct code_region *region, size_t position)
+static struct instruction decode(const struct machine_code *region, size_t position)
 {
     struct cursor code = cursor_over(region->code);
     struct instruction instruction = {.effect = EFFECT_NOP};
@@ -291,7 +291,7 @@ struct trace {
 };
 
 /* Returns false where the frame contradicts what is known of its position. */
-static bool reach(const struct code_region *region, struct trace *trace, struct frame frame)
+static bool reach(const struct machine_code *region, struct trace *trace, struct frame frame)
 {
     struct unwind_rule known = region_rule(region, frame.position);
     struct unwind_rule traced = frame_rule(frame);
@@ -309,7 +309,7 @@ static bool reach(const struct code_region *region, struct trace *trace, struct 
     return true;
 }
 
-static bool trace_function(const struct code_region *region, size_t start)
+static bool trace_function(const struct machine_code *region, size_t start)
 {
     struct trace trace = {.frames[0].position = start, .count = 1};
 
@@ -342,7 +342,7 @@ static bool trace_function(const struct code_region *region, size_t start)
 
 /* glibc's ENTRY pads with nops that the function before may run through, as __memcpy_chk does. So
  * padding takes the rule of the code after it, which also saves two rows a function. */
-static void fill_padding(const struct code_region *region, size_t from, size_t to)
+static void fill_padding(const struct machine_code *region, size_t from, size_t to)
 {
     struct unwind_rule rule = region_rule(region, to);
 
@@ -354,24 +354,27 @@ static void fill_padding(const struct code_region *region, size_t from, size_t t
         region_fill(region, from, to, rule);
 }
 
-static size_t skip_padding(const struct code_region *region, size_t position, size_t end)
+static size_t skip_padding(const struct machine_code *region, size_t position, size_t end)
 {
     while (position < end) {
-        struct instruction instruction = decode(region, position);
         uint8_t first = region->code.data[position];
 
-        if (instruction.effect == EFFECT_NOP && position + instruction.len <= end)
-            position += instruction.len;
-        else if (first == 0xcc || first == 0)
+        if (first == 0xcc || first == 0x90 || first == 0) {
             position++;
-        else
+            continue;
+        }
+
+        struct instruction instruction = decode(region, position);
+
+        if (instruction.effect != EFFECT_NOP || position + instruction.len > end)
             break;
+        position += instruction.len;
     }
     return position;
 }
 
 /* Only the start of a gap or a section is known to be the start of an instruction. */
-static void trace_gaps(const struct code_region *region)
+static void trace_gaps(const struct machine_code *region)
 {
     for (size_t i = 0; i < region->section_count && !region->is_go; i++)
         trace_function(region, region->section_addresses[i] - region->address);
@@ -400,7 +403,7 @@ static const struct {
     {PATTERN(JMP_GOT "\x66\x90"), 0, 0},
 };
 
-static void fill_plt_stub(const struct code_region *region, size_t position)
+static void fill_plt_stub(const struct machine_code *region, size_t position)
 {
     bool is_aligned = (region->address + position) % PLT_STUB_BYTES == 0;
 
@@ -422,7 +425,7 @@ static void fill_plt_stub(const struct code_region *region, size_t position)
 }
 
 /* glibc ends the FDE before the system call, since the child's stack is another. */
-static void fill_clone(const struct code_region *region, size_t position)
+static void fill_clone(const struct machine_code *region, size_t position)
 {
     static const char tail[] = SYSCALL "\x48\x85\xc0\x7c?\x74\x01\xc3"; /* test, jl, jz, ret */
     struct unwind_rule rule = region_rule(region, position - 1);
@@ -438,7 +441,7 @@ static void fill_clone(const struct code_region *region, size_t position)
 
 /* A walk looks up the byte before the trampoline when a handler returns to it, and the byte after
  * it for a sample inside rt_sigreturn. */
-static void fill_signal_trampolines(const struct code_region *region, size_t from, size_t to)
+static void fill_signal_trampolines(const struct machine_code *region, size_t from, size_t to)
 {
     static const struct span forms[] = {PATTERN("\x48\xc7\xc0\x0f\0\0\0" SYSCALL),
                                         PATTERN("\xb8\x0f\0\0\0" SYSCALL)};
@@ -461,7 +464,7 @@ static void fill_signal_trampolines(const struct code_region *region, size_t fro
 
 /* Old linkers give a library the start of .text as its entry, so the address alone proves nothing.
  * A real entry clears the frame pointer or passes on the stack pointer. */
-static void fill_entry_stub(const struct code_region *region)
+static void fill_entry_stub(const struct machine_code *region)
 {
     size_t start = region->entry_address - region->address;
     size_t end = MATCHES(region, start, ENDBR64) ? start + strlen(ENDBR64) : start;
@@ -483,7 +486,7 @@ static void fill_entry_stub(const struct code_region *region)
     region_fill(region, start, end, (struct unwind_rule){.kind = RULE_ENTRY});
 }
 
-void machine_synthesize_rules(const struct code_region *region)
+void machine_synthesize_rules(const struct machine_code *region)
 {
     if (region->entry_address)
         fill_entry_stub(region);
