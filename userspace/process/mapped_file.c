@@ -119,6 +119,34 @@ int mapped_file_open(const struct code_region *region, const struct file_origin 
     return fd < 0 ? open_by_name("/", region, origin, status) : fd;
 }
 
+static bool is_our_root(int fd)
+{
+    const unsigned wanted = STATX_INO | STATX_MNT_ID;
+    struct statx ours;
+    struct statx theirs;
+
+    return !statx(AT_FDCWD, "/", 0, wanted, &ours) &&
+           !statx(fd, "", AT_EMPTY_PATH, wanted, &theirs) && ours.stx_mnt_id == theirs.stx_mnt_id &&
+           ours.stx_ino == theirs.stx_ino;
+}
+
+static int open_root(uint32_t pid)
+{
+    char path[PROC_PATH_BYTES];
+
+    snprintf(path, sizeof(path), "/proc/%u/root", pid);
+    return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+int mapped_file_open_foreign_root(const struct file_origin *origin)
+{
+    AUTO_FD int fd = open_root(origin->pid);
+
+    if (fd < 0)
+        fd = open_root(origin->parent_pid);
+    return fd < 0 || is_our_root(fd) ? -1 : TAKE_FD(fd);
+}
+
 int mapped_file_open_vdso(void)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the auxiliary vector holds addresses as numbers

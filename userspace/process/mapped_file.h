@@ -17,5 +17,8 @@ bool mapped_file_inode_is_ambiguous(int fd);
 /* Whether a file with this status was written after the region was mapped. */
 bool mapped_file_is_newer(const struct stat *status, const struct file_origin *origin);
 
+/* The process's root folder, or -1 where it is the same as ours or out of reach. */
+int mapped_file_open_foreign_root(const struct file_origin *origin);
+
 /* A file that holds the vdso, which is the same in every 64-bit process; or -1. */
 int mapped_file_open_vdso(void);

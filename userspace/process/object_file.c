@@ -70,6 +70,7 @@ static struct object_file *create(struct object_files *files, const struct code_
         .users = 1,
         .owner = files,
         .inode = region->inode,
+        .root_fd = -1,
         .fd = -1,
         .copy_fd = -1,
     };
@@ -221,6 +222,11 @@ struct object_file *object_files_open(struct object_files *files, const struct c
     }
     if (file->fd < 0) {
         file->fd = TAKE_FD(fd);
+        file->root_fd = mapped_file_open_foreign_root(origin);
+        if (strcmp(file->path, region->name) != 0) {
+            free(file->path);
+            file->path = xstrdup(region->name);
+        }
         copy_if_young(file);
     }
     return file;
@@ -242,6 +248,7 @@ void object_file_release(struct object_file *file)
 
     if (file->copy_fd >= 0)
         files->copied_bytes -= file->size;
+    fd_close(&file->root_fd);
     fd_close(&file->copy_fd);
     fd_close(&file->fd);
     if (!file->is_listed) {

@@ -11,7 +11,8 @@ struct object_files;
 
 struct object_file {
     uint64_t id; /* stands for these bytes for ever */
-    char *path;  /* where it was first met */
+    char *path;  /* where it was last opened */
+    int root_fd; /* the root that `path` is in, while the file is open; -1 where that is ours */
     bool is_elf;
     bool is_missing;     /* a stand-in for a file that could not be opened */
     bool is_on_our_root; /* so holding it keeps nobody from unmounting */

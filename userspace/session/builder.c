@@ -276,6 +276,8 @@ static void ask_for_names(struct builder *builder, const struct unnamed *unnamed
         .file_id = file ? file->id : 0,
         .fd = file ? object_file_contents(file) : -1,
         .path = file ? file->path : KERNEL_MAPPING_NAME,
+        .has_root = file && file->root_fd >= 0,
+        .root_fd = file ? file->root_fd : -1,
     };
 
     builder->awaited_answers++;

@@ -149,8 +149,8 @@ static struct error *start(struct session *session, struct event_base *loop)
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
     prepare_targets(session->collector.processes, &config->capture.target);
-    session->symbolizer =
-        symbolizer_new(loop, &(struct symbolizer_config){.notices = config->notices});
+    session->symbolizer = symbolizer_new(
+        loop, &(struct symbolizer_config){.debug = config->debug, .notices = config->notices});
     session->tables = table_cache_new(loop, &config->notices, on_table, session);
     session->hot_code =
         hot_code_new(session->capture, session->collector.processes, session->tables);

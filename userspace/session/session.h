@@ -8,12 +8,14 @@
 #include "capture/config.h"
 #include "profile/profile.h"
 #include "session/stats.h"
+#include "symbolize/symbolizer.h"
 
 struct event_base;
 struct session;
 
 struct session_config {
     struct capture_config capture;
+    struct debug_search debug;
     struct notice_sink notices;
 
     /* Gets each closed profile, named and in order, and owns it. Runs from the loop. */

@@ -13,7 +13,14 @@
 struct event_base;
 struct symbolizer;
 
+/* Where to look for debug files, beside the usual places. */
+struct debug_search {
+    VEC(const char *) folders;
+    const char *debuginfod_urls; /* as in DEBUGINFOD_URLS; NULL or "" for no network at all */
+};
+
 struct symbolizer_config {
+    struct debug_search debug; /* borrowed */
     struct notice_sink notices;
     const char *kallsyms_path; /* NULL for /proc/kallsyms; borrowed */
     const char *modules_path;  /* NULL for /proc/modules; borrowed */
@@ -29,6 +36,13 @@ struct symbol_source {
     uint64_t file_id; /* stands for these bytes for ever; the key of the cache */
     int fd;           /* -1 where the file could not be opened */
     const char *path; /* as its process sees it; for messages and unnamed frames */
+
+    /* The root of the file's process, where that is not ours. `path` is a path in there. */
+    bool has_root;
+    int root_fd;
+
+    /* Or NULL. With it, `fd` may be -1 or another build: a debug file or debuginfod then serves. */
+    const char *build_id;
 };
 
 struct symbolizer *symbolizer_new(struct event_base *loop, const struct symbolizer_config *config);

@@ -36,7 +36,8 @@ void canvas_free(struct canvas *canvas);
 struct unwind_table *canvas_to_table(const struct canvas *canvas);
 
 /* Leaves alone the bytes that have a rule, and ignores those past the region. */
-void region_fill(const struct machine_code *region, size_t from, size_t to, struct unwind_rule rule);
+void region_fill(const struct machine_code *region, size_t from, size_t to,
+                 struct unwind_rule rule);
 
 struct unwind_rule region_rule(const struct machine_code *region, size_t position);
 

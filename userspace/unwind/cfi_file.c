@@ -142,10 +142,10 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
     }
 
     struct machine_code region = {.canvas = &canvas,
-                                 .is_go = file->is_go,
-                                 .entry_address = file->elf->entry_address,
-                                 .section_addresses = section_addresses.items,
-                                 .section_count = section_addresses.len};
+                                  .is_go = file->is_go,
+                                  .entry_address = file->elf->entry_address,
+                                  .section_addresses = section_addresses.items,
+                                  .section_count = section_addresses.len};
 
     VEC_FOR_EACH(segment, &file->elf->segments) {
         if (painted < MAX_SEGMENTS_IN_CHUNK)
