@@ -159,6 +159,7 @@ static struct error *prepare(struct run *run)
     bool stdout_is_data = outputs_use_stdout(&options->outputs) ||
                           (options->stats_path && path_is_stdout(options->stats_path));
 
+    TRY(symbol_options_prepare(&options->symbols));
     TRY(outputs_check_paths(&options->outputs));
     if (options->stats_path)
         TRY(output_file_check(options->stats_path));
@@ -167,6 +168,7 @@ static struct error *prepare(struct run *run)
     TRY(loop_new(&run->loop));
     run->session_config = (struct session_config){
         .capture = options->capture.config,
+        .debug = options->symbols.debug,
         .notices = console_sink(&options->console),
         .on_profile = on_profile,
         .context = run,

@@ -54,6 +54,7 @@ const struct flag_use record_flags[] = {
     {&target_flags, offsetof(struct record_options, capture)},
     {&time_flags, offsetof(struct record_options, time)},
     {&sampling_flags, offsetof(struct record_options, capture)},
+    {&symbol_flags, offsetof(struct record_options, symbols)},
     {&output_flags, offsetof(struct record_options, outputs)},
     {&stats_flags, offsetof(struct record_options, stats_path)},
     {&console_flags, offsetof(struct record_options, console)},
@@ -98,5 +99,6 @@ struct error *record_options_parse(char **argv, struct record_options *out)
 void record_options_free(struct record_options *options)
 {
     capture_options_free(&options->capture);
+    symbol_options_free(&options->symbols);
     outputs_free(&options->outputs);
 }

@@ -4,6 +4,7 @@
 #include "cli/capture_flags.h"
 #include "cli/console.h"
 #include "cli/outputs.h"
+#include "cli/symbol_flags.h"
 
 #define RECORD_DEFAULT_FREQUENCY_HZ 99
 
@@ -16,6 +17,7 @@ struct time_options {
 struct record_options {
     struct capture_options capture;
     struct time_options time;
+    struct symbol_options symbols;
     struct outputs outputs;
     const char *stats_path; /* or NULL */
     struct console console;

@@ -1,0 +1,16 @@
+/* The flags of every command that names frames. */
+#pragma once
+
+#include "cli/flags.h"
+#include "symbolize/symbolizer.h"
+
+struct symbol_options {
+    struct debug_search debug;
+};
+
+extern const struct flag_group symbol_flags; /* fills a struct symbol_options */
+
+/* Takes DEBUGINFOD_URLS from the environment, and finds folders that cannot be searched. */
+MUST_USE struct error *symbol_options_prepare(struct symbol_options *options);
+
+void symbol_options_free(struct symbol_options *options);
