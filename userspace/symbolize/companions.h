@@ -11,6 +11,12 @@ enum companion_kind {
     COMPANION_SPLIT_UNIT,  /* a .dwo or .dwp file, by its path */
 };
 
+/* Begins a question, before the members of its query. */
+enum companion_step {
+    COMPANION_FIRST,
+    COMPANION_NEXT, /* the last candidate did not match */
+};
+
 /* Both strings come from the binary, and either may be "". */
 struct companion_query {
     enum companion_kind kind;

@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "symbolize/answer_cache.h"
+#include "symbolize/companion_server.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/kallsyms.h"
 #include "symbolize/kernel_names.h"
@@ -29,6 +30,7 @@ struct request {
     STAILQ_ENTRY(request) link;
     struct cached_file *file; /* NULL for the kernel */
     char *path;
+    int root_fd;
     struct profile *profile;
     VEC(uint32_t) locations;
     bool exhausted; /* the worker has no more to tell it */
@@ -50,6 +52,7 @@ struct symbolizer {
     struct u64_map bad_files[2]; /* sets of file IDs, by file_fault; they outlive the answers */
     struct kernel_names kernel;
     struct u64_list asked; /* what the first request has asked the worker about */
+    struct companion_server companions;
     int kallsyms_fd;
     bool warned_of_kernel;
     bool warned_of_resources;
@@ -119,8 +122,25 @@ static void on_elf_result(void *context, const struct worker_result *result)
     } else if (warning[0]) {
         blame_file(symbolizer, request, FILE_DAMAGED, warning);
     }
+    companion_server_free(&symbolizer->companions);
     VEC_FREE(&symbolizer->asked);
     schedule_turn(symbolizer);
+}
+
+static char *find_download(void *context, const char *build_id)
+{
+    (void)context, (void)build_id;
+    return NULL;
+}
+
+static void on_stale(void *context, const char *path)
+{
+    tell(context, NOTICE_WARNING, path, "it is from another build");
+}
+
+static int on_question(void *context, struct span question)
+{
+    return companion_server_answer(&((struct symbolizer *)context)->companions, question);
 }
 
 /* Returns false where there is nothing to ask. */
@@ -150,8 +170,15 @@ static bool ask_about_file(struct symbolizer *symbolizer, const struct request *
         .timeout_ns = JOB_TIMEOUT_NS,
         .done = on_elf_result,
         .context = symbolizer,
+        .answer = on_question,
     };
 
+    symbolizer->companions = (struct companion_server){
+        .origin = {&symbolizer->config.debug, request->file->fd, request->root_fd, request->path},
+        .find_download = find_download,
+        .on_stale = on_stale,
+        .context = symbolizer,
+    };
     worker_submit(symbolizer->worker, &job);
     return true;
 }
@@ -238,6 +265,7 @@ static void drop_first_request(struct symbolizer *symbolizer)
     if (request->file)
         answer_cache_release(&symbolizer->cache, request->file);
     VEC_FREE(&request->locations);
+    fd_close(&request->root_fd);
     free(request->path);
     free(request);
 }
@@ -325,6 +353,7 @@ void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *
     struct request *request = xcalloc(1, sizeof(*request));
 
     *request = (struct request){.profile = profile, .done = done, .context = context};
+    request->root_fd = source->has_root ? fcntl(source->root_fd, F_DUPFD_CLOEXEC, 0) : AT_FDCWD;
     if (source->kind == SYMBOL_SOURCE_ELF) {
         request->file = hold_file(symbolizer, source);
         request->path = xstrdup(source->path);

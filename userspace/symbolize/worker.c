@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "symbolize/worker_process.h"
 
@@ -90,8 +91,32 @@ static void on_child_death(struct worker *worker)
     arm(worker->timer, 0);
 }
 
+/* A child that waits for its answer has left room for it in the socket. */
+static void answer(struct worker *worker, struct span question)
+{
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+    AUTO_FD int fd = job->request.answer ? job->request.answer(job->request.context, question) : -1;
+    struct wire_header header = {0};
+    struct span message = {(const uint8_t *)&header, sizeof(header)};
+
+    job->reply.len = 0;
+    if (wire_send_some(worker->process.socket, message, &fd, fd >= 0) != sizeof(header))
+        on_child_death(worker);
+}
+
+static size_t max_body_bytes(const struct job *job, uint32_t status)
+{
+    if (status == WIRE_OK)
+        return job->request.max_reply_bytes;
+    return status == WIRE_QUESTION ? WIRE_MAX_QUESTION_BYTES : CAUSE_MAX_BYTES;
+}
+
 static void deliver(struct worker *worker, uint32_t status, struct span body)
 {
+    if (status == WIRE_QUESTION) {
+        answer(worker, body);
+        return;
+    }
     if (status == WIRE_OK) {
         finish(worker, (struct worker_result){.outcome = WORKER_REPLIED, .reply = body});
         return;
@@ -118,8 +143,7 @@ static void on_readable(evutil_socket_t socket, short what, void *context)
 
         if (job->reply.len >= sizeof(header))
             memcpy(&header, job->reply.items, sizeof(header));
-        if (header.len >
-            (header.code == WIRE_OK ? job->request.max_reply_bytes : CAUSE_MAX_BYTES)) {
+        if (header.len > max_body_bytes(job, header.code)) {
             abandon(worker, "the worker process sent too long a reply");
             return;
         }
@@ -146,23 +170,10 @@ static void on_readable(evutil_socket_t socket, short what, void *context)
 
 static ssize_t send_some(int socket, const struct job *job)
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(job->request.fds))];
-    } control = {.space = {0}};
-    struct iovec rest = {job->message.items + job->sent_bytes, job->message.len - job->sent_bytes};
-    struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1};
-    size_t fd_bytes = job->request.fd_count * sizeof(int);
+    struct span rest = {job->message.items + job->sent_bytes, job->message.len - job->sent_bytes};
 
-    if (!job->sent_bytes && fd_bytes) {
-        control.header.cmsg_len = CMSG_LEN(fd_bytes);
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(control.space + CMSG_LEN(0), job->request.fds, fd_bytes);
-        message.msg_control = &control;
-        message.msg_controllen = CMSG_SPACE(fd_bytes);
-    }
-    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return wire_send_some(socket, rest, job->request.fds,
+                          job->sent_bytes ? 0 : job->request.fd_count);
 }
 
 static void give_up(struct worker *worker, struct error *error)

@@ -43,6 +43,9 @@ struct worker_request {
     /* Runs once, from the loop. It may submit more, or free the worker. `result` is borrowed. */
     void (*done)(void *context, const struct worker_result *result);
     void *context;
+
+    /* Or NULL. Answers a job's untrusted question with a descriptor, which it gives up, or -1. */
+    int (*answer)(void *context, struct span question);
 };
 
 struct worker *worker_new(struct event_base *loop, uint64_t idle_ns);

@@ -15,7 +15,6 @@
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
 
-#define SOCKET_FD STDIN_FILENO
 #define EXIT_USAGE 2
 
 static const struct {
@@ -43,27 +42,13 @@ static void request_release(struct request *request)
 
 static bool receive_request(struct request *request)
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(request->fds))];
-    } control;
-    struct iovec header = {&request->header, sizeof(request->header)};
-    struct msghdr message = {.msg_iov = &header,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
-
-    if (recvmsg(SOCKET_FD, &message, MSG_WAITALL) != sizeof(request->header))
+    if (!wire_receive_header(WIRE_WORKER_FD, &request->header, request->fds, &request->fd_count))
         return false;
-    if (CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS) {
-        request->fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(request->fds, control.space + CMSG_LEN(0), request->fd_count * sizeof(int));
-    }
     if (request->header.len > WIRE_MAX_BYTES)
         return false;
     VEC_RESERVE(&request->input, request->header.len);
     while (request->input.len < request->header.len) {
-        ssize_t got = read(SOCKET_FD, request->input.items + request->input.len,
+        ssize_t got = read(WIRE_WORKER_FD, request->input.items + request->input.len,
                            request->header.len - request->input.len);
 
         if (got <= 0)
@@ -86,8 +71,8 @@ static struct error *send_reply(enum wire_status status, const void *data, size_
 {
     struct wire_header header = {status, (uint32_t)len};
 
-    TRY(fd_write_all(SOCKET_FD, &header, sizeof(header)));
-    return fd_write_all(SOCKET_FD, data, len);
+    TRY(fd_write_all(WIRE_WORKER_FD, &header, sizeof(header)));
+    return fd_write_all(WIRE_WORKER_FD, data, len);
 }
 
 static bool serve_one(void)
@@ -120,7 +105,7 @@ int symbolizer_worker_main(int argc, char **argv)
     socklen_t len = sizeof(parent);
 
     (void)argc, (void)argv;
-    if (getsockopt(SOCKET_FD, SOL_SOCKET, SO_PEERCRED, &parent, &len))
+    if (getsockopt(WIRE_WORKER_FD, SOL_SOCKET, SO_PEERCRED, &parent, &len))
         return EXIT_USAGE;
     prctl(PR_SET_NAME, "cbpfprof-worker");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
