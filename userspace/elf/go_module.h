@@ -1,0 +1,38 @@
+/* Finds the Go runtime's function table in a file, and the two addresses that its entries count
+ * from. Those are in the runtime's `moduledata`, which no symbol of a stripped file leads to; it is
+ * known by its first two words, which point into the table. */
+#pragma once
+
+#include "elf/elf_file.h"
+
+/* The table's header. Its offsets count from its own address. */
+struct go_header {
+    uint32_t magic;
+    uint16_t padding;
+    uint8_t instruction_bytes;
+    uint8_t pointer_bytes;
+    uint64_t function_count;
+    uint64_t file_count;
+    uint64_t unused;
+    uint64_t names_offset;
+    uint64_t units_offset;
+    uint64_t files_offset;
+    uint64_t values_offset;
+    uint64_t functions_offset;
+};
+
+#define GO_MAGIC_1_18 0xfffffff0
+#define GO_MAGIC_1_20 0xfffffff1
+
+struct go_module {
+    struct go_header header;
+    uint64_t header_address;
+    uint64_t text_address;
+    uint64_t function_data_address; /* the symbol go:func.* */
+};
+
+/* Whether Go's linker had a hand in the file. Reads little. */
+bool go_module_is_present(const struct elf_file *file);
+
+/* False where there is no 64-bit table of Go 1.18 or later. */
+bool go_module_find(const struct elf_file *file, struct go_module *out);
