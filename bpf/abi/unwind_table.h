@@ -18,9 +18,13 @@ enum rule_kind {
     RULE_OFFSET,      /* CFA = base + cfa_offset */
     RULE_DEREFERENCE, /* CFA = *(base + cfa_offset + 8 * index) + cfa_addend */
     RULE_PLT,         /* CFA = base + cfa_offset, and 8 more where ip % 16 >= cfa_addend */
-    RULE_CLONE,  /* just after the clone system call: the entry in the child, else RULE_OFFSET */
-    RULE_SIGNAL, /* a signal trampoline: the stack pointer points to a ucontext */
-    RULE_ENTRY,  /* a thread's outermost frame */
+    RULE_CLONE,     /* just after the clone system call: the entry in the child, else RULE_OFFSET */
+    RULE_INJECTED,  /* RULE_OFFSET, where a signal handler faked the call of an interrupted frame */
+    RULE_SWITCH,    /* RULE_OFFSET, and the caller may be on any other stack */
+    RULE_GOROUTINE, /* CFA = m.curg.sched.sp + cfa_addend, with curg at cfa_offset in Go's m */
+    RULE_C_CALL,    /* CFA = the stack pointer that Go's asmcgocall has saved + cfa_addend */
+    RULE_SIGNAL,    /* a signal trampoline: the stack pointer points to a ucontext */
+    RULE_ENTRY,     /* a thread's outermost frame */
     RULE_UNSUPPORTED, /* a form that these rules cannot express */
     RULE_CORRUPT,     /* its call frame information could not be read */
 };

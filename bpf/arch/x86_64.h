@@ -11,6 +11,7 @@
 #define ARCH_EXTRA_REGISTER 3  /* rbx: the dynamic linker's lazy binding keeps its frame there */
 #define ARCH_FP_REGISTER 6
 #define ARCH_SP_REGISTER 7
+#define ARCH_GO_G_REGISTER 14
 #define ARCH_REGISTER_COUNT 16
 #define ARCH_RETURN_ADDRESS_COLUMN 16
 

@@ -15,8 +15,13 @@
 #define WALK_MAX_USER_ADDRESS (1ULL << 57)
 
 /* A signal handler or a call may run on a stack of its own. Elsewhere the stack pointer only grows,
- * so with this limit no walk can go in circles. */
+ * so with this limit only Go's switches can go in circles, until the limit on frames. */
 #define WALK_MAX_STACK_SWITCHES 2
+
+/* Fields of the Go runtime's `g`, which its assembly and cgo rely on too. */
+#define GO_G_STACK_TOP 8
+#define GO_G_M 48
+#define GO_G_SAVED_SP 56
 
 struct walk_home;
 
@@ -130,13 +135,61 @@ INLINE uint32_t walk_restore(struct walk_home *home, const struct walk_state *st
                : TRUNCATED_STACK_READ;
 }
 
+/* The stack pointer that the thread's goroutine saved when it moved to the thread's own stack. With
+ * no goroutine, the thread has gone on into the scheduler, and this frame is its outermost.
+ * `*base` becomes the address of the goroutine's saved registers. */
+INLINE uint32_t walk_goroutine_sp(struct walk_home *home, const struct unwind_rule *rule,
+                                  uint64_t *base, uint64_t *sp)
+{
+    uint64_t g = walk_sampled_register(home, ARCH_GO_G_REGISTER);
+    uint64_t m;
+
+    if (!walk_read_word(home, g + GO_G_M, &m) ||
+        !walk_read_word(home, m + (uint64_t)(int64_t)rule->cfa_offset, &g))
+        return TRUNCATED_STACK_READ;
+    if (!g)
+        return STACK_WHOLE;
+    *base = g + GO_G_SAVED_SP;
+    return walk_read_word(home, *base, sp) ? STACK_UNFINISHED : TRUNCATED_STACK_READ;
+}
+
+/* asmcgocall keeps a depth in a goroutine's stack and that goroutine, or a stack pointer and 0. */
+INLINE uint32_t walk_c_call_sp(struct walk_home *home, uint64_t *sp)
+{
+    struct frame_record words;
+
+    if (!walk_read_frame_record(home, *sp, &words))
+        return TRUNCATED_STACK_READ;
+
+    uint64_t depth = words.caller_fp;
+    uint64_t g = words.return_address;
+
+    if (!g) {
+        *sp = depth;
+        return STACK_UNFINISHED;
+    }
+    if (!walk_read_word(home, g + GO_G_STACK_TOP, sp))
+        return TRUNCATED_STACK_READ;
+    *sp -= depth;
+    return STACK_UNFINISHED;
+}
+
 /* Turns `*cfa` from base + cfa_offset into the frame's CFA, for the rare kinds where they differ.
  */
 INLINE uint32_t walk_adjust_cfa(struct walk_home *home, const struct walk_state *state,
-                                const struct unwind_rule *rule, uint64_t *cfa)
+                                const struct unwind_rule *rule, uint64_t *base, uint64_t *cfa)
 {
     uint64_t value = 0;
 
+    if (rule->kind == RULE_INJECTED || rule->kind == RULE_SWITCH)
+        return STACK_UNFINISHED;
+    if (rule->kind == RULE_GOROUTINE || rule->kind == RULE_C_CALL) {
+        uint32_t end = rule->kind == RULE_GOROUTINE ? walk_goroutine_sp(home, rule, base, cfa)
+                                                    : walk_c_call_sp(home, cfa);
+
+        *cfa += (uint64_t)(int64_t)rule->cfa_addend;
+        return end;
+    }
     if (rule->kind == RULE_PLT) {
         if ((int64_t)(state->registers.ip % 16) >= rule->cfa_addend)
             *cfa += sizeof(uint64_t);
@@ -155,6 +208,11 @@ INLINE uint32_t walk_adjust_cfa(struct walk_home *home, const struct walk_state 
     return STACK_UNFINISHED;
 }
 
+INLINE bool walk_may_switch(const struct unwind_rule *rule)
+{
+    return rule->kind == RULE_SWITCH || rule->kind == RULE_GOROUTINE || rule->kind == RULE_C_CALL;
+}
+
 /* A caller's frame lies a little above its callee's, or on another stack altogether. */
 INLINE uint32_t walk_check_cfa(struct walk_state *state, const struct unwind_rule *rule,
                                uint64_t cfa)
@@ -162,6 +220,9 @@ INLINE uint32_t walk_check_cfa(struct walk_state *state, const struct unwind_rul
     uint64_t rise = cfa - state->registers.sp;
 
     if (rise - 1 < WALK_MAX_FRAME_BYTES)
+        return STACK_UNFINISHED;
+    /* Go's stacks lie close together, and calls between Go and C nest to any depth. */
+    if (walk_may_switch(rule))
         return STACK_UNFINISHED;
     /* An interrupted frame may be empty, as vfork's is, or be leaving, as longjmp's is. Then its
      * return address is not where a call puts it. */
@@ -183,7 +244,7 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         return TRUNCATED_UNSUPPORTED_RULE;
     caller.sp = base + (uint64_t)(int64_t)rule->cfa_offset;
     if (rule->kind != RULE_OFFSET)
-        end = walk_adjust_cfa(home, state, rule, &caller.sp);
+        end = walk_adjust_cfa(home, state, rule, &base, &caller.sp);
     if (end != STACK_UNFINISHED)
         return end;
 
@@ -208,7 +269,7 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
     if (!state->was_interrupted || caller.sp - state->registers.sp > sizeof(uint64_t))
         state->all_registers = REGISTERS_LOST;
     state->registers = caller;
-    state->was_interrupted = false;
+    state->was_interrupted = rule->kind == RULE_INJECTED;
     state->fp_is_trusted = false;
     return STACK_UNFINISHED;
 }
@@ -225,6 +286,10 @@ INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
     case RULE_DEREFERENCE:
     case RULE_PLT:
     case RULE_CLONE:
+    case RULE_INJECTED:
+    case RULE_SWITCH:
+    case RULE_GOROUTINE:
+    case RULE_C_CALL:
         return walk_cfa_step(home, state, rule);
     case RULE_NONE:
         end = walk_frame_pointer_step(home, &state->registers, state->fp_is_trusted);

@@ -3,7 +3,9 @@
 #include <sys/param.h>
 
 #include "elf/compressed_section.h"
+#include "elf/go_module.h"
 #include "unwind/cfi_paint.h"
+#include "unwind/go_paint.h"
 #include "unwind/machine.h"
 
 #define MAX_SEGMENTS_IN_CHUNK 16
@@ -93,9 +95,8 @@ void cfi_file_open(const struct elf_file *elf, struct cfi_file *file)
     if (!is_ours(elf))
         return;
     add_eh_frame(file);
-    /* Go's .debug_frame does not describe its runtime's stack switches. Its frame pointers do. */
-    file->is_go =
-        elf_file_find_section(elf, ".go.buildinfo") || elf_file_find_section(elf, ".gopclntab");
+    /* Go's .debug_frame does not describe its runtime's stack switches. */
+    file->is_go = go_module_is_present(elf);
     if (!file->is_go)
         add_debug_frame(file);
 }
@@ -106,8 +107,9 @@ void cfi_file_close(struct cfi_file *file)
 }
 
 /* Returns false where the segment has no code on the canvas of the chunk at `chunk_offset`. */
-static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
-                          uint64_t chunk_offset, struct machine_code region)
+static bool paint_segment(const struct cfi_file *file, struct go_table *go,
+                          const GElf_Phdr *segment, uint64_t chunk_offset,
+                          struct machine_code region)
 {
     uint64_t from = MAX(segment->p_offset, chunk_offset - MIN(chunk_offset, CANVAS_MARGIN_BYTES));
     uint64_t to = MIN(segment->p_offset + segment->p_filesz,
@@ -122,6 +124,8 @@ static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
     region.first_cell = from + CANVAS_MARGIN_BYTES - chunk_offset;
     region.address = from - segment->p_offset + segment->p_vaddr;
     region.starts_segment = from == segment->p_offset;
+    if (go)
+        go_paint(&region, go);
     cfi_paint(&region, file->sections, file->section_count);
     return true;
 }
@@ -133,6 +137,7 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
 
     AUTO_VEC struct u64_list section_addresses = {0};
     AUTO_CANVAS struct canvas canvas = {0};
+    AUTO_GO_TABLE struct go_table *go = file->is_go ? go_table_open(file->elf) : NULL;
     size_t painted = 0;
 
     canvas_init(&canvas);
@@ -149,7 +154,7 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
 
     VEC_FOR_EACH(segment, &file->elf->segments) {
         if (painted < MAX_SEGMENTS_IN_CHUNK)
-            painted += paint_segment(file, segment, (uint64_t)chunk << CHUNK_SHIFT, region);
+            painted += paint_segment(file, go, segment, (uint64_t)chunk << CHUNK_SHIFT, region);
     }
     return canvas_to_table(&canvas);
 }

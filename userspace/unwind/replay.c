@@ -58,11 +58,13 @@ uint32_t replay_walk(const struct stack_copy *copy, struct walk_state *state,
         uint32_t end = STACK_NEEDS_TABLE;
         const struct unwind_rule *rule = find_rule(context, walk_frame_address(state), &end);
 
-        if (rule)
-            end = walk_step(&home, state, rule, frame);
+        if (!rule)
+            return end;
+        end = walk_step(&home, state, rule, frame);
         if (home.has_left_copy) {
             /* Past the top of the one stack there is nothing that a true frame points to. */
-            bool had_all = copy->reaches_top && state->stack_switches == copy->state.stack_switches;
+            bool had_all = copy->reaches_top && !walk_may_switch(rule) &&
+                           state->stack_switches == copy->state.stack_switches;
 
             return had_all ? TRUNCATED_BAD_FRAME : TRUNCATED_COPY_SHORT;
         }

@@ -16,7 +16,8 @@ _PT_LOAD = 1
 _ENTRY_BYTES = 64
 # mov $SYS_clone or $SYS_clone3, %eax; syscall
 _CLONE = re.compile(rb"\xb8(\x38\x00|\xb3\x01)\x00\x00\x0f\x05")
-_GO_ENTRY = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone)(\.abi0)?")
+# Go's scheduler starts afresh on the thread's own stack, from mcall.
+_GO_ENTRY = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone|mcall)(\.abi0)?")
 
 
 def file_offset(frame: Frame) -> int:
@@ -55,6 +56,8 @@ def is_entry(frame: Frame) -> bool:
 
 def is_whole(sample: Sample) -> bool:
     """A task that is exiting has only a kernel stack."""
+    if sample.names[-1] == "runtime.morestack":  # it has preempted its goroutine, and schedules
+        return bool({"runtime.goschedImpl", "runtime.preemptPark"} & set(sample.names))
     return sample.frames[-1].in_kernel or is_entry(sample.frames[-1])
 
 
