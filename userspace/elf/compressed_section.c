@@ -1,41 +1,18 @@
 #include "elf/compressed_section.h"
 
-#include <zlib.h>
-#include <zstd.h>
-
-#ifndef ELFCOMPRESS_ZSTD
-#define ELFCOMPRESS_ZSTD 2
-#endif
-
-static bool inflate_exactly(uint32_t method, struct span packed, uint8_t *out, size_t len)
-{
-    uLongf inflated = len;
-
-    if (method == ELFCOMPRESS_ZLIB)
-        return uncompress(out, &inflated, packed.data, packed.len) == Z_OK && inflated == len;
-    return method == ELFCOMPRESS_ZSTD && ZSTD_decompress(out, len, packed.data, packed.len) == len;
-}
+#include "elf/section_reader.h"
 
 struct error *compressed_section_read(const struct elf_file *file, const GElf_Shdr *section,
                                       size_t max_bytes, struct bytes *out)
 {
-    AUTO_BYTES struct bytes packed = {0};
-    Elf64_Chdr header;
+    AUTO_SECTION_READER struct section_reader reader = section_reader_open(file, section);
+    size_t len = reader.size_bytes;
 
-    if (section->sh_size > max_bytes)
-        return error_new("a compressed section is larger than %zu bytes", max_bytes);
-    VEC_RESERVE(&packed, section->sh_size);
-    packed.len = elf_file_read(file, section->sh_offset, packed.items, section->sh_size);
-
-    struct cursor cursor = cursor_over(bytes_span(&packed));
-
-    cursor_read(&cursor, &header, sizeof(header));
-    if (header.ch_size > max_bytes)
+    if (reader.size_bytes > max_bytes)
         return error_new("a compressed section inflates to more than %zu bytes", max_bytes);
-    VEC_RESERVE(out, header.ch_size);
-    if (!inflate_exactly(header.ch_type, cursor_span(&cursor, cursor_left(&cursor)), out->items,
-                         header.ch_size))
+    VEC_RESERVE(out, len);
+    if (!len || !section_reader_read(&reader, 0, out->items, len))
         return error_new("corrupt ELF file: a compressed section cannot be inflated");
-    out->len = header.ch_size;
+    out->len = len;
     return NULL;
 }

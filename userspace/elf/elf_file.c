@@ -56,20 +56,24 @@ static void cache_section_names(struct elf_file *file)
     file->name_cache.len = elf_file_read(file, names.offset, file->name_cache.items, len);
 }
 
-struct error *elf_file_open(int fd, struct elf_file *file)
+static bool lacks_code(const struct elf_file *file)
 {
-    struct stat status;
+    bool lacks = false;
+
+    VEC_FOR_EACH(section, &file->sections) {
+        if (!(section->sh_flags & SHF_EXECINSTR) || !section->sh_size)
+            continue;
+        if (section->sh_type != SHT_NOBITS)
+            return false;
+        lacks = true;
+    }
+    return lacks;
+}
+
+static struct error *read_headers(struct elf_file *file)
+{
     GElf_Ehdr header;
 
-    *file = (struct elf_file){.fd = fd};
-    if (fstat(fd, &status))
-        return error_errno(errno, "cannot read the file");
-    if (!S_ISREG(status.st_mode))
-        return error_new("not a regular file");
-    file->size_bytes = (uint64_t)status.st_size;
-
-    elf_version(EV_CURRENT);
-    file->elf = elf_begin(fd, ELF_C_READ, NULL);
     if (!file->elf)
         return error_new("corrupt ELF file: %s", elf_errmsg(-1));
     if (elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &header))
@@ -82,12 +86,45 @@ struct error *elf_file_open(int fd, struct elf_file *file)
     read_sections(file);
     cache_section_names(file);
     file->lost_sections = header.e_shoff && !file->sections.len;
+    file->is_debug_only = lacks_code(file);
+    return NULL;
+}
+
+struct error *elf_file_open_sections(int fd, struct elf_file *file)
+{
+    struct stat status;
+
+    *file = (struct elf_file){.fd = fd};
+    if (fstat(fd, &status))
+        return error_errno(errno, "cannot read the file");
+    if (!S_ISREG(status.st_mode))
+        return error_new("not a regular file");
+    file->size_bytes = (uint64_t)status.st_size;
+
+    elf_version(EV_CURRENT);
+    file->elf = elf_begin(fd, ELF_C_READ, NULL);
+    return read_headers(file);
+}
+
+struct error *elf_file_open(int fd, struct elf_file *file)
+{
+    TRY(elf_file_open_sections(fd, file));
     return read_segments(file);
+}
+
+struct error *elf_file_open_image(struct bytes *image, struct elf_file *file)
+{
+    *file = (struct elf_file){.fd = -1, .image = *image, .size_bytes = image->len};
+    *image = (struct bytes){0};
+    elf_version(EV_CURRENT);
+    file->elf = elf_memory((char *)file->image.items, file->image.len);
+    return read_headers(file);
 }
 
 void elf_file_close(struct elf_file *file)
 {
     elf_end(TAKE(file->elf));
+    VEC_FREE(&file->image);
     VEC_FREE(&file->segments);
     VEC_FREE(&file->sections);
     VEC_FREE(&file->name_cache);
@@ -97,6 +134,11 @@ size_t elf_file_read(const struct elf_file *file, uint64_t offset, void *out, si
 {
     if (offset >= file->size_bytes)
         return 0;
+    if (file->image.items) {
+        len = MIN(len, file->size_bytes - offset);
+        memcpy(out, file->image.items + offset, len);
+        return len;
+    }
 
     ssize_t got = TEMP_FAILURE_RETRY(pread(file->fd, out, len, (off_t)offset));
 
@@ -119,10 +161,41 @@ bool elf_file_holds(const struct elf_file *file, struct elf_range range)
     return range.offset <= file->size_bytes && range.size_bytes <= file->size_bytes - range.offset;
 }
 
+/* objcopy keeps the addresses and sizes of a debug file's segments, but not their offsets. Linkers
+ * put each segment at the first free offset that agrees with its address, modulo its alignment. */
+static bool rebuilt_offset_to_address(const struct elf_file *file, uint64_t offset,
+                                      uint64_t *address)
+{
+    uint64_t start = 0;
+
+    VEC_FOR_EACH(segment, &file->segments) {
+        if (segment->p_type != PT_LOAD)
+            continue;
+        start += (segment->p_vaddr - start) % MAX(segment->p_align, 1);
+        if (offset - start < segment->p_memsz) {
+            *address = offset - start + segment->p_vaddr;
+            return true;
+        }
+        start += segment->p_memsz;
+    }
+    return false;
+}
+
+static bool lost_code_offsets(const struct elf_file *file)
+{
+    VEC_FOR_EACH(segment, &file->segments) {
+        if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
+            return file->is_debug_only && segment->p_filesz < segment->p_memsz;
+    }
+    return false;
+}
+
 bool elf_file_offset_to_address(const struct elf_file *file, uint64_t offset, uint64_t *address)
 {
     bool found = false;
 
+    if (lost_code_offsets(file))
+        return rebuilt_offset_to_address(file, offset, address);
     VEC_FOR_EACH(segment, &file->segments) {
         if (segment->p_type != PT_LOAD || offset - segment->p_offset >= segment->p_filesz)
             continue;
@@ -136,6 +209,8 @@ bool elf_file_offset_to_address(const struct elf_file *file, uint64_t offset, ui
 
 struct elf_range elf_file_range_at(const struct elf_file *file, uint64_t address)
 {
+    if (file->is_debug_only)
+        return (struct elf_range){0};
     VEC_FOR_EACH(segment, &file->segments) {
         uint64_t skipped = address - segment->p_vaddr;
 

@@ -16,10 +16,12 @@
 #define ELF_BUILD_ID_TEXT_BYTES (2 * ELF_BUILD_ID_MAX_BYTES + 1)
 
 struct elf_file {
-    int fd; /* borrowed */
+    int fd;             /* borrowed */
+    struct bytes image; /* stands in for `fd` in a file that exists only in memory */
     Elf *elf;
     uint64_t size_bytes;
     bool is_64_bit;
+    bool is_debug_only; /* it describes code that it does not hold */
     bool lost_sections; /* the header promises some that cannot be read */
     uint16_t machine;
     uint64_t entry_address;
@@ -47,6 +49,10 @@ struct elf_stream {
 
 /* `file` needs closing whatever the result. */
 MUST_USE struct error *elf_file_open(int fd, struct elf_file *file);
+
+/* These two leave out the segments, which debug files need not have. The second takes `image`. */
+MUST_USE struct error *elf_file_open_sections(int fd, struct elf_file *file);
+MUST_USE struct error *elf_file_open_image(struct bytes *image, struct elf_file *file);
 void elf_file_close(struct elf_file *file);
 
 /* Returns how many bytes there were. */
@@ -57,6 +63,8 @@ void elf_file_string(const struct elf_file *file, struct elf_range table, uint64
                      char out[ELF_NAME_MAX_BYTES]);
 
 bool elf_file_holds(const struct elf_file *file, struct elf_range range);
+
+/* For a debug-only file, `offset` is one in the binary that it describes. */
 bool elf_file_offset_to_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
 
 /* The bytes from `address` to the end of its segment. Empty where nothing is loaded there. */

@@ -214,7 +214,8 @@ struct error *symbol_search(const struct elf_file *file, const struct u64_list *
 
     bool intact = search_tables(file, addresses, function_starts, STT_FUNC, matches);
 
-    plt_find_stubs(file, addresses, &stubs);
+    if (!file->is_debug_only)
+        plt_find_stubs(file, addresses, &stubs);
     name_stubs(file, &stubs, matches);
     if (file->lost_sections)
         return error_new("corrupt ELF file: its section headers cannot be read");

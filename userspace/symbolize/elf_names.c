@@ -1,73 +1,236 @@
+/* Go's own table names Go code. Elsewhere a symbol names the outermost frame, so that a function
+ * has one name with and without debug information, and DWARF adds lines and inlined calls. */
 #include "symbolize/elf_names.h"
 
+#include <malloc.h>
+#include <sys/param.h>
+
 #include "elf/symbol_search.h"
+#include "symbolize/demangle.h"
+#include "symbolize/dwarf/debug_file.h"
+#include "symbolize/dwarf/source.h"
+#include "symbolize/go_names.h"
 #include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
 #include "unwind/cfi_file.h"
 
-#define ENOUGH_REPLY_BYTES (ELF_NAMES_MAX_REPLY_BYTES / 4)
+#define FRAMES_MAX_BYTES (256 * KIB)
+#define ENOUGH_REPLY_BYTES (ELF_NAMES_MAX_REPLY_BYTES - 2 * FRAMES_MAX_BYTES)
 
-static void put_answers(const struct elf_file *file, struct span input,
-                        const struct u64_list *addresses, const uint64_t *function_starts,
-                        const struct symbol_match *matches, struct bytes *reply)
+/* About what one reply holds with inlined calls. What is looked up beyond that is thrown away. */
+#define OFFSETS_WITH_DWARF 2048
+
+/* In order of preference: the binary's own symbols are the public ones. */
+enum {
+    BINARY,
+    DEBUG_FILE,
+    MINI_DEBUG,
+    FILE_COUNT
+};
+
+struct job {
+    struct elf_file files[FILE_COUNT];
+    struct symbol_match *matches[FILE_COUNT]; /* for each address; NULL without that file */
+    struct u64_list addresses;
+    uint64_t *function_starts;
+    struct go_names *go;
+    struct u64_list native; /* the addresses that DWARF may know */
+    struct source_batch source;
+    struct intern symbols;
+    VEC(char *) demangled; /* for each of `symbols` */
+    struct error *damage;  /* the first */
+};
+
+static void job_release(struct job *job)
 {
-    struct cursor offsets = cursor_over(input);
-    struct symbol_match previous = {0};
-    char name[ELF_NAME_MAX_BYTES];
+    if (job->go)
+        go_names_free(job->go);
+    elf_file_close(&job->files[BINARY]);
+    debug_file_close(&job->files[DEBUG_FILE]);
+    debug_file_close(&job->files[MINI_DEBUG]);
+    for (size_t i = 0; i < FILE_COUNT; i++)
+        free(job->matches[i]);
+    VEC_FREE(&job->addresses);
+    free(job->function_starts);
+    VEC_FREE(&job->native);
+    source_batch_free(&job->source);
+    intern_free(&job->symbols);
+    VEC_FOR_EACH(name, &job->demangled)
+        free(*name);
+    VEC_FREE(&job->demangled);
+    error_free(job->damage);
+    malloc_trim(0);
+}
 
-    while (cursor_left(&offsets) && reply->len < ENOUGH_REPLY_BYTES) {
-        bool is_first = offsets.position == 0;
+static void note_damage(struct job *job, struct error *damage)
+{
+    if (job->damage)
+        error_free(damage);
+    else
+        job->damage = damage;
+}
+
+static void find_function_starts(struct job *job)
+{
+    AUTO_CFI_FILE struct cfi_file cfi = {0};
+
+    job->function_starts = xcalloc(job->addresses.len, sizeof(*job->function_starts));
+    if (job->files[BINARY].is_debug_only)
+        return;
+    cfi_file_open(&job->files[BINARY], &cfi);
+    cfi_file_function_starts(&cfi, &job->addresses, job->function_starts);
+}
+
+static void search_symbols(struct job *job, size_t file)
+{
+    job->matches[file] = xcalloc(job->addresses.len, sizeof(struct symbol_match));
+    note_damage(job, symbol_search(&job->files[file], &job->addresses, job->function_starts,
+                                   job->matches[file]));
+}
+
+static void search_debug_information(struct job *job)
+{
+    struct elf_file *files = job->files;
+    struct named_frame frames[NAMED_FRAMES_MAX];
+
+    for (size_t i = 0; i < job->addresses.len; i++) {
+        uint64_t address = job->addresses.items[i];
+
+        if (!job->matches[BINARY][i].is_plt_stub &&
+            !(job->go && go_names_find(job->go, address, frames)))
+            VEC_PUSH(&job->native, address);
+    }
+    if (!job->native.len)
+        return;
+    if (!source_is_described(&files[BINARY]) && debug_file_open(&files[BINARY], &files[DEBUG_FILE]))
+        search_symbols(job, DEBUG_FILE);
+    if (!symbol_table_full(&files[DEBUG_FILE]).symbols.size_bytes) {
+        note_damage(job, debug_file_open_mini(&files[BINARY], &files[MINI_DEBUG]));
+        if (files[MINI_DEBUG].sections.len)
+            search_symbols(job, MINI_DEBUG);
+    }
+    job->source.addresses = &job->native;
+    note_damage(job, source_batch_resolve(&job->source,
+                                          &files[job->matches[DEBUG_FILE] ? DEBUG_FILE : BINARY]));
+}
+
+static struct named_frame make_frame(struct job *job, const char *symbol,
+                                     struct source_position position, uint32_t start_line)
+{
+    uint32_t number = intern_add(&job->symbols, symbol, strlen(symbol) + 1);
+
+    if (number == job->demangled.len)
+        VEC_PUSH(&job->demangled, demangle_symbol(symbol));
+    return (struct named_frame){.name = job->demangled.items[number],
+                                .system_name = symbol,
+                                .filename = position.file ?: "",
+                                .line = position.line,
+                                .column = position.column,
+                                .start_line = start_line};
+}
+
+static void put_native_frames(struct job *job, const struct source_place *place, const char *symbol,
+                              struct bytes *out)
+{
+    struct named_frame frames[NAMED_FRAMES_MAX];
+    const struct source_scope *scopes = job->source.scopes.items;
+    const struct source_scope *scope = &scopes[place->scope];
+    struct source_position position = place->position;
+    size_t count = 0, bytes = 0;
+
+    for (; scope->caller; position = scope->call, scope = &scopes[scope->caller]) {
+        if (!scope->name || count == NAMED_FRAMES_MAX - 1 || bytes > FRAMES_MAX_BYTES)
+            continue;
+        frames[count] = make_frame(job, scope->name, position, scope->start_line);
+        bytes += strlen(frames[count].name) + strlen(scope->name) + strlen(frames[count].filename);
+        count++;
+    }
+    symbol = symbol[0] ? symbol : scope->name;
+    if (symbol)
+        frames[count++] = make_frame(job, symbol, position, scope->start_line);
+    named_frames_put(out, frames, symbol ? count : 0);
+}
+
+static void put_frames(struct job *job, size_t index, struct bytes *out)
+{
+    uint64_t address = job->addresses.items[index];
+    size_t native = u64_list_lower_bound(&job->native, address);
+    bool is_native = native < job->native.len && job->native.items[native] == address;
+    struct named_frame frames[NAMED_FRAMES_MAX];
+    size_t count = job->go && !is_native ? go_names_find(job->go, address, frames) : 0;
+    char symbol[ELF_NAME_MAX_BYTES];
+
+    if (count) {
+        named_frames_put(out, frames, count);
+        return;
+    }
+    symbol[0] = '\0';
+    for (size_t file = 0; file < FILE_COUNT && !symbol[0]; file++) {
+        if (job->matches[file])
+            symbol_match_name(&job->files[file], job->matches[file][index], symbol);
+    }
+    if (is_native)
+        put_native_frames(job, &job->source.places[native], symbol, out);
+    else
+        named_frames_put_symbol(out, symbol, "@plt");
+}
+
+static void put_answers(struct job *job, struct span input, struct bytes *reply)
+{
+    AUTO_BYTES struct bytes frames = {0};
+    size_t previous_at = 0, previous_len = 0;
+
+    for (struct cursor offsets = cursor_over(input);
+         cursor_left(&offsets) && reply->len < ENOUGH_REPLY_BYTES;) {
         uint64_t address = cursor_u64(&offsets);
-        struct symbol_match match = {0};
 
-        if (elf_file_offset_to_address(file, address, &address)) {
-            size_t i = u64_list_lower_bound(addresses, address);
+        frames.len = 0;
+        if (elf_file_offset_to_address(&job->files[BINARY], address, &address)) {
+            size_t i = u64_list_lower_bound(&job->addresses, address);
 
-            match = matches[i];
-            if (function_starts[i])
-                address = function_starts[i];
+            put_frames(job, i, &frames);
+            address = job->function_starts[i] ?: address;
+        } else {
+            named_frames_put(&frames, NULL, 0);
         }
 
-        bool repeats = !is_first && match.name_offset == previous.name_offset &&
-                       match.is_plt_stub == previous.is_plt_stub;
+        bool repeats = frames.len == previous_len &&
+                       !memcmp(frames.items, reply->items + previous_at, frames.len);
 
         wire_put_u64(reply, address);
         VEC_PUSH(reply, repeats);
         if (!repeats) {
-            symbol_match_name(file, match, name);
-            named_frames_put_symbol(reply, name, match.is_plt_stub ? "@plt" : "");
+            previous_at = reply->len;
+            previous_len = frames.len;
+            VEC_APPEND(reply, frames.items, frames.len);
         }
-        previous = match;
     }
 }
 
 struct error *elf_names_job(const int *fds, struct span input, struct bytes *reply)
 {
-    AUTO_ELF_FILE struct elf_file file = {0};
-    AUTO_CFI_FILE struct cfi_file cfi = {0};
-    AUTO_VEC struct u64_list addresses = {0};
+    AUTO(job_release) struct job job = {0};
+    struct elf_file *binary = &job.files[BINARY];
     char build_id[ELF_BUILD_ID_TEXT_BYTES];
 
-    TRY(elf_file_open(fds[0], &file));
+    TRY(elf_file_open(fds[0], binary));
+    if (source_is_quick_to_open(binary))
+        input.len = MIN(input.len, OFFSETS_WITH_DWARF * sizeof(uint64_t));
     for (struct cursor offsets = cursor_over(input); cursor_left(&offsets);) {
         uint64_t address;
 
-        if (elf_file_offset_to_address(&file, cursor_u64(&offsets), &address))
-            VEC_PUSH(&addresses, address);
+        if (elf_file_offset_to_address(binary, cursor_u64(&offsets), &address))
+            VEC_PUSH(&job.addresses, address);
     }
-    u64_list_sort_unique(&addresses);
+    u64_list_sort_unique(&job.addresses);
+    job.go = go_names_open(binary);
+    find_function_starts(&job);
+    search_symbols(&job, BINARY);
+    search_debug_information(&job);
 
-    AUTO_FREE struct symbol_match *matches = xcalloc(addresses.len, sizeof(*matches));
-    AUTO_FREE uint64_t *function_starts = xcalloc(addresses.len, sizeof(*function_starts));
-
-    cfi_file_open(&file, &cfi);
-    cfi_file_function_starts(&cfi, &addresses, function_starts);
-
-    AUTO_ERROR struct error *damage = symbol_search(&file, &addresses, function_starts, matches);
-
-    elf_file_build_id(&file, build_id);
+    elf_file_build_id(binary, build_id);
     wire_put_string(reply, build_id);
-    wire_put_string(reply, damage ? damage->message : "");
-    put_answers(&file, input, &addresses, function_starts, matches, reply);
+    wire_put_string(reply, job.damage ? job.damage->message : "");
+    put_answers(&job, input, reply);
     return NULL;
 }
