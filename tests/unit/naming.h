@@ -48,7 +48,8 @@ static inline void naming_on_done(void *context)
 
 static inline void naming_start(struct naming *naming, const char *kallsyms, const char *modules)
 {
-    struct symbolizer_config config = {{naming_on_notice, naming}, kallsyms, modules};
+    struct symbolizer_config config = {
+        .notices = {naming_on_notice, naming}, .kallsyms_path = kallsyms, .modules_path = modules};
 
     *naming = (struct naming){.loop = event_base_new(), .profile = profile_new()};
     naming->symbolizer = symbolizer_new(naming->loop, &config);

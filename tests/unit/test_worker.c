@@ -59,7 +59,8 @@ static void submit_good(struct rig *rig, size_t max_reply_bytes)
                                                         max_reply_bytes,
                                                         AMPLE_NS,
                                                         on_done,
-                                                        rig});
+                                                        rig,
+                                                        NULL});
 }
 
 static void submit_hanging(struct rig *rig, uint64_t timeout_ns)
@@ -73,7 +74,8 @@ static void submit_hanging(struct rig *rig, uint64_t timeout_ns)
                                                         MIB,
                                                         timeout_ns,
                                                         on_done,
-                                                        rig});
+                                                        rig,
+                                                        NULL});
 }
 
 static void wait_for(struct rig *rig, size_t count)

@@ -118,6 +118,12 @@ bool cached_file_absorb(struct cached_file *file, const struct u64_list *offsets
     return true;
 }
 
+void cached_file_forget_answers(struct cached_file *file)
+{
+    VEC_FREE(&file->answers);
+    VEC_FREE(&file->frames);
+}
+
 const struct answer *cached_file_find(const struct cached_file *file, uint64_t file_offset)
 {
     struct answer key = {.file_offset = file_offset};

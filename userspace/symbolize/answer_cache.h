@@ -20,6 +20,7 @@ struct cached_file {
     int fd; /* owned; or -1 */
     size_t holds;
     size_t charged_bytes;
+    uint64_t awaited_download;  /* the ticket of a debug file that the answers lack, or 0 */
     char *build_id;             /* NULL until the first reply */
     VEC(struct answer) answers; /* sorted */
     struct bytes frames;
@@ -43,6 +44,8 @@ void answer_cache_release(struct answer_cache *cache, struct cached_file *file);
  * answers nothing, changes nothing and gives false. `*warning` points into `reply`. */
 bool cached_file_absorb(struct cached_file *file, const struct u64_list *offsets, struct span reply,
                         const char **warning);
+
+void cached_file_forget_answers(struct cached_file *file);
 
 const struct answer *cached_file_find(const struct cached_file *file, uint64_t file_offset);
 struct span cached_file_frames(const struct cached_file *file, const struct answer *answer);

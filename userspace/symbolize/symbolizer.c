@@ -1,6 +1,6 @@
 /* Requests are served in order, one to a turn of the loop. Each looks in the cache only when its
  * turn comes, so it gains from those before it, and all requests for a file share one descriptor.
- */
+ * One that waits for a download steps out of the queue meanwhile. */
 #include "symbolize/symbolizer.h"
 
 #include <errno.h>
@@ -11,50 +11,68 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "symbolize/answer_cache.h"
+#include "symbolize/binary_search.h"
 #include "symbolize/companion_server.h"
 #include "symbolize/elf_names.h"
-#include "symbolize/kallsyms.h"
-#include "symbolize/kernel_names.h"
+#include "symbolize/identify_job.h"
+#include "symbolize/kernel_namer.h"
 #include "symbolize/named_frames.h"
 #include "symbolize/worker.h"
 
 #define CACHE_BUDGET_BYTES (2 * MIB)
-#define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)
+#define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define WORKER_IDLE_NS (2 * NS_PER_SECOND)
 #define MAX_BAD_FILES 16384
-#define MALFORMED_REPLY "the worker process sent a malformed reply"
+
+/* From when a request is made. Those at the end of a run are made together, so they share it. */
+#define DOWNLOAD_WAIT_NS (10 * NS_PER_SECOND)
+#define DOWNLOAD_WAIT_BY_BUILD_ID_NS (60 * NS_PER_SECOND)
 
 struct request {
     STAILQ_ENTRY(request) link;
-    struct cached_file *file; /* NULL for the kernel */
+    struct cached_file *file;
     char *path;
-    int root_fd;
-    struct profile *profile;
+    int root_fd;             /* owned; AT_FDCWD for the host */
+    struct profile *profile; /* NULL for a prefetch */
     VEC(uint32_t) locations;
-    bool exhausted; /* the worker has no more to tell it */
+    uint64_t made_ns;
+    bool is_by_build_id;
+    struct binary_search *search; /* while its binary is being looked for */
+    bool exhausted;               /* the worker has no more to tell it */
+
+    /* A debug file that was in use when a job failed. It is to blame if the job works without. */
+    char *suspect;
+    char *suspect_cause;
+
+    bool *found;
     void (*done)(void *context);
     void *context;
 };
 
 enum file_fault {
-    FILE_DAMAGED, /* it still gives some names */
-    FILE_REFUSED, /* it is not tried again */
+    FILE_DAMAGED,           /* it still gives some names */
+    FILE_REFUSED,           /* it is not tried again */
+    FILE_HAS_BAD_COMPANION, /* it is read alone */
+    FILE_STALE,             /* of a debug file, by the hash of its path */
+    FILE_FAULT_COUNT,
 };
 
 struct symbolizer {
     struct symbolizer_config config;
     struct worker *worker;
+    struct kernel_namer *kernel;
+    struct downloads *downloads;
     struct event *turn;
-    STAILQ_HEAD(, request) requests;
+    struct event *wake_up;
+    uint64_t wake_up_ns;
+    STAILQ_HEAD(, request) requests, waiting;
     struct answer_cache cache;
-    struct u64_map bad_files[2]; /* sets of file IDs, by file_fault; they outlive the answers */
-    struct kernel_names kernel;
+    struct u64_map bad_files[FILE_FAULT_COUNT]; /* sets of file IDs; they outlive the answers */
     struct u64_list asked; /* what the first request has asked the worker about */
     struct companion_server companions;
-    int kallsyms_fd;
-    bool warned_of_kernel;
     bool warned_of_resources;
 };
 
@@ -72,11 +90,10 @@ static void tell(struct symbolizer *symbolizer, enum notice_level level, const c
     notice(&symbolizer->config.notices, level, "%s", safe_line);
 }
 
-static void warn_once(struct symbolizer *symbolizer, bool *warned, const char *path,
-                      const char *cause)
+static void warn_of_resources(struct symbolizer *symbolizer, const char *path, const char *cause)
 {
-    tell(symbolizer, *warned ? NOTICE_DEBUG : NOTICE_WARNING, path, cause);
-    *warned = true;
+    tell(symbolizer, symbolizer->warned_of_resources ? NOTICE_DEBUG : NOTICE_WARNING, path, cause);
+    symbolizer->warned_of_resources = true;
 }
 
 static bool has_fault(const struct symbolizer *symbolizer, uint64_t file_id, enum file_fault fault)
@@ -84,18 +101,23 @@ static bool has_fault(const struct symbolizer *symbolizer, uint64_t file_id, enu
     return u64_map_get(&symbolizer->bad_files[fault], file_id);
 }
 
-static void blame_file(struct symbolizer *symbolizer, const struct request *request,
-                       enum file_fault fault, const char *cause)
+static void add_fault(struct symbolizer *symbolizer, uint64_t file_id, enum file_fault fault)
 {
     struct u64_map *set = &symbolizer->bad_files[fault];
 
-    if (!has_fault(symbolizer, request->file->id, FILE_DAMAGED))
-        tell(symbolizer, NOTICE_WARNING, request->path, cause);
     if (set->len >= MAX_BAD_FILES) {
         u64_map_free(set);
         *set = (struct u64_map){0};
     }
-    u64_map_put(set, request->file->id, set);
+    u64_map_put(set, file_id, set);
+}
+
+static void blame_file(struct symbolizer *symbolizer, const struct request *request,
+                       enum file_fault fault, const char *cause)
+{
+    if (!has_fault(symbolizer, request->file->id, FILE_DAMAGED))
+        tell(symbolizer, NOTICE_WARNING, request->path, cause);
+    add_fault(symbolizer, request->file->id, fault);
 }
 
 static uint64_t file_offset_of(const struct profile *profile, uint32_t index)
@@ -106,19 +128,36 @@ static uint64_t file_offset_of(const struct profile *profile, uint32_t index)
     return location->address - mapping->start + mapping->file_offset;
 }
 
+static void take_failure(struct symbolizer *symbolizer, struct request *request, const char *cause)
+{
+    if (!symbolizer->companions.last_offered) {
+        blame_file(symbolizer, request, FILE_REFUSED, cause);
+        return;
+    }
+    add_fault(symbolizer, request->file->id, FILE_HAS_BAD_COMPANION);
+    request->suspect = TAKE(symbolizer->companions.last_offered);
+    request->suspect_cause = xstrdup(cause);
+}
+
 static void on_elf_result(void *context, const struct worker_result *result)
 {
     struct symbolizer *symbolizer = context;
     struct request *request = STAILQ_FIRST(&symbolizer->requests);
+    AUTO_FREE char *suspect = TAKE(request->suspect);
+    AUTO_FREE char *suspect_cause = TAKE(request->suspect_cause);
     const char *warning;
 
+    request->exhausted = !request->profile;
     if (result->outcome == WORKER_UNAVAILABLE) {
-        warn_once(symbolizer, &symbolizer->warned_of_resources, request->path, result->cause);
+        warn_of_resources(symbolizer, request->path, result->cause);
         request->exhausted = true;
     } else if (result->outcome == WORKER_JOB_FAILED) {
-        blame_file(symbolizer, request, FILE_REFUSED, result->cause);
+        take_failure(symbolizer, request, result->cause);
+        request->exhausted = false;
     } else if (!cached_file_absorb(request->file, &symbolizer->asked, result->reply, &warning)) {
-        blame_file(symbolizer, request, FILE_REFUSED, MALFORMED_REPLY);
+        take_failure(symbolizer, request, WORKER_MALFORMED_REPLY);
+    } else if (suspect) {
+        tell(symbolizer, NOTICE_WARNING, suspect, suspect_cause);
     } else if (warning[0]) {
         blame_file(symbolizer, request, FILE_DAMAGED, warning);
     }
@@ -129,18 +168,36 @@ static void on_elf_result(void *context, const struct worker_result *result)
 
 static char *find_download(void *context, const char *build_id)
 {
-    (void)context, (void)build_id;
-    return NULL;
+    struct symbolizer *symbolizer = context;
+
+    return downloads_find(symbolizer->downloads, build_id, DOWNLOAD_DEBUG_FILE,
+                          &STAILQ_FIRST(&symbolizer->requests)->file->awaited_download);
 }
 
 static void on_stale(void *context, const char *path)
 {
-    tell(context, NOTICE_WARNING, path, "it is from another build");
+    struct symbolizer *symbolizer = context;
+    uint64_t key = hash_bytes(path, strlen(path));
+
+    if (has_fault(symbolizer, key, FILE_STALE))
+        return;
+    add_fault(symbolizer, key, FILE_STALE);
+
+    AUTO_FREE char *line = xasprintf("ignoring %s: it does not match this build of %s", path,
+                                     STAILQ_FIRST(&symbolizer->requests)->path);
+    AUTO_FREE char *safe_line = text_for_terminal(line);
+
+    notice(&symbolizer->config.notices, NOTICE_WARNING, "%s", safe_line);
 }
 
 static int on_question(void *context, struct span question)
 {
-    return companion_server_answer(&((struct symbolizer *)context)->companions, question);
+    struct symbolizer *symbolizer = context;
+    const struct request *request = STAILQ_FIRST(&symbolizer->requests);
+
+    if (has_fault(symbolizer, request->file->id, FILE_HAS_BAD_COMPANION))
+        return -1;
+    return companion_server_answer(&symbolizer->companions, question);
 }
 
 /* Returns false where there is nothing to ask. */
@@ -156,6 +213,8 @@ static bool ask_about_file(struct symbolizer *symbolizer, const struct request *
         if (!cached_file_find(request->file, offset))
             VEC_PUSH(asked, offset);
     }
+    if (!request->profile && !request->file->answers.len)
+        VEC_PUSH(asked, 0); /* any offset makes the job ask for the debug file */
     if (!asked->len)
         return false;
     u64_list_sort_unique(asked);
@@ -192,64 +251,102 @@ static void apply_file_names(const struct request *request)
     VEC_FOR_EACH(location, &request->locations) {
         uint64_t offset = file_offset_of(profile, *location);
         const struct answer *answer = cached_file_find(file, offset);
+        struct span frames = answer ? cached_file_frames(file, answer) : (struct span){0};
+        bool has_frames = frames.len && frames.data[0];
 
-        named_frames_apply(answer ? cached_file_frames(file, answer) : (struct span){0},
-                           request->path, answer ? answer->address : offset, profile, *location);
+        if (has_frames || !request->is_by_build_id ||
+            !profile->locations.items[*location].line_count)
+            named_frames_apply(frames, request->path, answer ? answer->address : offset, profile,
+                               *location);
         if (build_id)
             profile->mappings.items[profile->locations.items[*location].mapping].build_id =
                 build_id;
     }
 }
 
-static void warn_of_kernel(struct symbolizer *symbolizer, const char *cause)
+static void on_identity(void *context, const struct worker_result *result)
 {
-    warn_once(symbolizer, &symbolizer->warned_of_kernel, symbolizer->config.kallsyms_path, cause);
+    struct symbolizer *symbolizer = context;
+    struct request *request = STAILQ_FIRST(&symbolizer->requests);
+    const char *path = request->search->candidate_path;
+
+    schedule_turn(symbolizer);
+    if (result->outcome != WORKER_REPLIED) {
+        tell(symbolizer, NOTICE_WARNING, path, result->cause);
+        return;
+    }
+    request->file->fd = binary_search_accept(request->search, result->reply);
+    if (request->file->fd < 0 && path != request->path) /* another machine's is no surprise */
+        on_stale(symbolizer, path);
 }
 
-static void on_kernel_result(void *context, const struct worker_result *result)
+static void on_wake_up(evutil_socket_t fd, short what, void *context)
 {
     struct symbolizer *symbolizer = context;
 
-    if (result->outcome != WORKER_REPLIED)
-        warn_of_kernel(symbolizer, result->cause);
-    else if (!kernel_names_absorb(&symbolizer->kernel, result->reply))
-        warn_of_kernel(symbolizer, MALFORMED_REPLY);
-    else if (symbolizer->kernel.hidden)
-        warn_of_kernel(symbolizer,
-                       "the kernel hides its addresses; run `sysctl "
-                       "kernel.kptr_restrict=1`, and profile as root or with CAP_SYSLOG");
-    fd_close(&symbolizer->kallsyms_fd);
-    STAILQ_FIRST(&symbolizer->requests)->exhausted = true;
-    schedule_turn(symbolizer);
+    (void)fd, (void)what;
+    evtimer_del(symbolizer->wake_up);
+    if (STAILQ_EMPTY(&symbolizer->requests) && !STAILQ_EMPTY(&symbolizer->waiting))
+        schedule_turn(symbolizer);
+    STAILQ_CONCAT(&symbolizer->requests, &symbolizer->waiting);
 }
 
-static bool ask_about_kernel(struct symbolizer *symbolizer, const struct request *request)
+static void on_download_end(void *context)
 {
-    AUTO_VEC struct u64_list addresses = {0};
-    AUTO_BYTES struct bytes input = {0};
+    on_wake_up(-1, 0, context);
+}
 
-    VEC_FOR_EACH(location, &request->locations)
-        VEC_PUSH(&addresses, request->profile->locations.items[*location].address);
-    u64_list_sort_unique(&addresses);
-    if (!kernel_names_prepare(&symbolizer->kernel, symbolizer->config.modules_path, &addresses,
-                              &input))
-        return false;
+static void take_first_request(struct symbolizer *symbolizer)
+{
+    STAILQ_REMOVE_HEAD(&symbolizer->requests, link);
+    if (!STAILQ_EMPTY(&symbolizer->requests))
+        schedule_turn(symbolizer);
+}
 
-    /* The rights of whoever opens the file decide whether it shows addresses. */
-    symbolizer->kallsyms_fd = open(symbolizer->config.kallsyms_path, O_RDONLY | O_CLOEXEC);
-    if (symbolizer->kallsyms_fd < 0) {
-        warn_of_kernel(symbolizer, strerror(errno));
+/* Returns false where the download has ended, or the request has waited long enough. */
+static bool wait_for(struct symbolizer *symbolizer, struct request *request, uint64_t ticket)
+{
+    uint64_t patience_ns =
+        request->is_by_build_id ? DOWNLOAD_WAIT_BY_BUILD_ID_NS : DOWNLOAD_WAIT_NS;
+    uint64_t deadline_ns = request->made_ns + patience_ns;
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    if (now_ns >= deadline_ns)
+        downloads_stop_waiting(symbolizer->downloads, ticket, patience_ns);
+    if (downloads_state(symbolizer->downloads, ticket) != DOWNLOAD_RUNNING)
         return false;
+    if (STAILQ_EMPTY(&symbolizer->waiting) || deadline_ns < symbolizer->wake_up_ns) {
+        struct timeval delay = timeval_from_ns(deadline_ns - now_ns);
+
+        symbolizer->wake_up_ns = deadline_ns;
+        evtimer_add(symbolizer->wake_up, &delay);
+    }
+    take_first_request(symbolizer);
+    STAILQ_INSERT_TAIL(&symbolizer->waiting, request, link);
+    return true;
+}
+
+/* Returns false where the search is over. */
+static bool search_for_binary(struct symbolizer *symbolizer, struct request *request)
+{
+    struct binary_search *search = request->search;
+
+    if (request->file->fd >= 0)
+        return false;
+    while (!binary_search_next(search, symbolizer->downloads)) {
+        if (!search->awaited_download)
+            return false;
+        if (wait_for(symbolizer, request, search->awaited_download))
+            return true;
     }
 
     struct worker_request job = {
-        .job = WORKER_JOB_KERNEL_NAMES,
-        .fds = {symbolizer->kallsyms_fd},
+        .job = WORKER_JOB_IDENTIFY,
+        .fds = {search->candidate_fd},
         .fd_count = 1,
-        .input = bytes_span(&input),
-        .max_reply_bytes = KALLSYMS_MAX_REPLY_BYTES,
+        .max_reply_bytes = IDENTIFY_MAX_REPLY_BYTES,
         .timeout_ns = JOB_TIMEOUT_NS,
-        .done = on_kernel_result,
+        .done = on_identity,
         .context = symbolizer,
     };
 
@@ -257,15 +354,32 @@ static bool ask_about_kernel(struct symbolizer *symbolizer, const struct request
     return true;
 }
 
-static void drop_first_request(struct symbolizer *symbolizer)
+/* Returns false where the answers are as good as they will get. */
+static bool improve_answers(struct symbolizer *symbolizer, struct request *request)
 {
-    struct request *request = STAILQ_FIRST(&symbolizer->requests);
+    struct cached_file *file = request->file;
 
-    STAILQ_REMOVE_HEAD(&symbolizer->requests, link);
-    if (request->file)
-        answer_cache_release(&symbolizer->cache, request->file);
+    if (request->search && search_for_binary(symbolizer, request))
+        return true;
+    binary_search_free(TAKE(request->search));
+    if (request->exhausted || file->fd < 0)
+        return false;
+    if (downloads_state(symbolizer->downloads, file->awaited_download) == DOWNLOAD_ARRIVED) {
+        file->awaited_download = 0;
+        cached_file_forget_answers(file);
+    }
+    return ask_about_file(symbolizer, request) ||
+           (request->profile && wait_for(symbolizer, request, file->awaited_download));
+}
+
+static void request_free(struct symbolizer *symbolizer, struct request *request)
+{
+    answer_cache_release(&symbolizer->cache, request->file);
+    binary_search_free(request->search);
     VEC_FREE(&request->locations);
     fd_close(&request->root_fd);
+    free(request->suspect);
+    free(request->suspect_cause);
     free(request->path);
     free(request);
 }
@@ -278,20 +392,19 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     void *done_context = request->context;
 
     (void)fd, (void)what;
-    if (request->file) {
-        if (!request->exhausted && ask_about_file(symbolizer, request))
-            return;
+    if (improve_answers(symbolizer, request))
+        return;
+
+    bool found = request->file->answers.len;
+
+    if (request->found)
+        *request->found = found;
+    if (request->profile && (found || !request->is_by_build_id))
         apply_file_names(request);
-    } else {
-        if (!request->exhausted && ask_about_kernel(symbolizer, request))
-            return;
-        kernel_names_apply(&symbolizer->kernel, request->profile, request->locations.items,
-                           request->locations.len);
-    }
-    drop_first_request(symbolizer);
-    if (!STAILQ_EMPTY(&symbolizer->requests))
-        schedule_turn(symbolizer);
-    done(done_context); /* last, since it may free the symbolizer */
+    take_first_request(symbolizer);
+    request_free(symbolizer, request);
+    if (done)
+        done(done_context); /* last, since it may free the symbolizer */
 }
 
 struct symbolizer *symbolizer_new(struct event_base *loop, const struct symbolizer_config *config)
@@ -305,7 +418,11 @@ struct symbolizer *symbolizer_new(struct event_base *loop, const struct symboliz
         symbolizer->config.modules_path = "/proc/modules";
     symbolizer->worker = worker_new(loop, WORKER_IDLE_NS);
     symbolizer->turn = evtimer_new(loop, on_turn, symbolizer);
-    symbolizer->kallsyms_fd = -1;
+    symbolizer->wake_up = evtimer_new(loop, on_wake_up, symbolizer);
+    symbolizer->kernel = kernel_namer_new(loop, &symbolizer->config);
+    symbolizer->downloads = downloads_new(loop, config->debug.debuginfod_urls,
+                                          &symbolizer->config.notices, on_download_end, symbolizer);
+    STAILQ_INIT(&symbolizer->waiting);
     STAILQ_INIT(&symbolizer->requests);
     answer_cache_init(&symbolizer->cache, CACHE_BUDGET_BYTES);
     return symbolizer;
@@ -316,15 +433,22 @@ void symbolizer_free(struct symbolizer *symbolizer)
     if (!symbolizer)
         return;
     worker_free(symbolizer->worker);
+    kernel_namer_free(symbolizer->kernel);
+    downloads_free(symbolizer->downloads);
     event_free(symbolizer->turn);
-    while (!STAILQ_EMPTY(&symbolizer->requests))
-        drop_first_request(symbolizer);
+    event_free(symbolizer->wake_up);
+    STAILQ_CONCAT(&symbolizer->requests, &symbolizer->waiting);
+    while (!STAILQ_EMPTY(&symbolizer->requests)) {
+        struct request *request = STAILQ_FIRST(&symbolizer->requests);
+
+        STAILQ_REMOVE_HEAD(&symbolizer->requests, link);
+        request_free(symbolizer, request);
+    }
     answer_cache_free(&symbolizer->cache);
     for (size_t i = 0; i < ARRAY_LEN(symbolizer->bad_files); i++)
         u64_map_free(&symbolizer->bad_files[i]);
-    kernel_names_free(&symbolizer->kernel);
     VEC_FREE(&symbolizer->asked);
-    fd_close(&symbolizer->kallsyms_fd);
+    companion_server_free(&symbolizer->companions);
     free(symbolizer);
 }
 
@@ -333,7 +457,7 @@ static struct cached_file *hold_file(struct symbolizer *symbolizer,
 {
     struct cached_file *file = answer_cache_hold(&symbolizer->cache, source->file_id);
 
-    if (file->fd >= 0 || has_fault(symbolizer, file->id, FILE_REFUSED))
+    if (file->fd >= 0 || source->build_id || has_fault(symbolizer, file->id, FILE_REFUSED))
         return file;
     if (source->fd < 0) {
         tell(symbolizer, NOTICE_DEBUG, source->path, "the file could not be opened");
@@ -341,25 +465,58 @@ static struct cached_file *hold_file(struct symbolizer *symbolizer,
     }
     file->fd = fcntl(source->fd, F_DUPFD_CLOEXEC, 0);
     if (file->fd < 0)
-        warn_once(symbolizer, &symbolizer->warned_of_resources, source->path,
-                  errno == EMFILE ? "too many open files; raise `ulimit -n`" : strerror(errno));
+        warn_of_resources(symbolizer, source->path,
+                          errno == EMFILE ? "too many open files; raise `ulimit -n`"
+                                          : strerror(errno));
     return file;
+}
+
+static struct request *add_request(struct symbolizer *symbolizer,
+                                   const struct symbol_source *source)
+{
+    struct request *request = xcalloc(1, sizeof(*request));
+
+    *request = (struct request){
+        .file = hold_file(symbolizer, source),
+        .path = xstrdup(source->path ? source->path : ""),
+        .root_fd = source->has_root ? fcntl(source->root_fd, F_DUPFD_CLOEXEC, 0) : AT_FDCWD,
+        .made_ns = clock_ns(CLOCK_MONOTONIC),
+        .is_by_build_id = source->build_id,
+    };
+    if (source->build_id && source->kind == SYMBOL_SOURCE_ELF) {
+        struct debug_origin origin = {&symbolizer->config.debug, source->fd, request->root_fd,
+                                      request->path};
+
+        request->search = binary_search_new(&origin, source->build_id);
+    }
+    if (STAILQ_EMPTY(&symbolizer->requests))
+        schedule_turn(symbolizer);
+    STAILQ_INSERT_TAIL(&symbolizer->requests, request, link);
+    return request;
 }
 
 void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *source,
                      struct profile *profile, const uint32_t *locations, size_t count,
                      void (*done)(void *context), void *context)
 {
-    struct request *request = xcalloc(1, sizeof(*request));
-
-    *request = (struct request){.profile = profile, .done = done, .context = context};
-    request->root_fd = source->has_root ? fcntl(source->root_fd, F_DUPFD_CLOEXEC, 0) : AT_FDCWD;
-    if (source->kind == SYMBOL_SOURCE_ELF) {
-        request->file = hold_file(symbolizer, source);
-        request->path = xstrdup(source->path);
+    if (source->kind == SYMBOL_SOURCE_KERNEL && !source->build_id) {
+        if (source->found)
+            *source->found = true;
+        kernel_namer_name(symbolizer->kernel, profile, locations, count, done, context);
+        return;
     }
+
+    struct request *request = add_request(symbolizer, source);
+
+    request->profile = profile;
+    request->found = source->found;
+    request->done = done;
+    request->context = context;
     VEC_APPEND(&request->locations, locations, count);
-    if (STAILQ_EMPTY(&symbolizer->requests))
-        schedule_turn(symbolizer);
-    STAILQ_INSERT_TAIL(&symbolizer->requests, request, link);
+}
+
+void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_source *source)
+{
+    if (source->kind == SYMBOL_SOURCE_ELF && downloads_are_enabled(symbolizer->downloads))
+        add_request(symbolizer, source);
 }

@@ -43,6 +43,11 @@ struct symbol_source {
 
     /* Or NULL. With it, `fd` may be -1 or another build: a debug file or debuginfod then serves. */
     const char *build_id;
+
+    /* Or NULL. Set before `done`, to whether there was a file to read. Where there was none for a
+     * `build_id`, as is always so for the kernel, the locations and mappings are left as they are.
+     */
+    bool *found;
 };
 
 struct symbolizer *symbolizer_new(struct event_base *loop, const struct symbolizer_config *config);
@@ -59,6 +64,10 @@ void symbolizer_free(struct symbolizer *symbolizer);
 void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *source,
                      struct profile *profile, const uint32_t *locations, size_t count,
                      void (*done)(void *context), void *context);
+
+/* Starts to download the debug file of `source`, so that it is there when names are asked for.
+ * Does nothing without debuginfod. */
+void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_source *source);
 
 /* The program runs this in place of a command when its first argument is SYMBOLIZER_WORKER_ARG.
  * Returns the exit status. */

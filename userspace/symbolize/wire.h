@@ -15,7 +15,8 @@
 
 enum wire_status {
     WIRE_OK,
-    WIRE_ERROR,    /* the bytes are the message */
+    WIRE_ERROR,       /* the bytes are the message */
+    WIRE_UNAVAILABLE, /* likewise, where the job was not run */
     WIRE_QUESTION, /* the job goes on after the answer: a bare header, with a descriptor or none */
 };
 

@@ -83,7 +83,7 @@ static void abandon(struct worker *worker, const char *cause)
 static void on_child_death(struct worker *worker)
 {
     if (worker->busy && STAILQ_FIRST(&worker->jobs)->attempts == MAX_ATTEMPTS) {
-        abandon(worker, "the worker process crashed");
+        abandon(worker, "the worker process crashed or ran out of memory");
         return;
     }
     stop_child(worker);
@@ -124,8 +124,10 @@ static void deliver(struct worker *worker, uint32_t status, struct span body)
 
     AUTO_FREE char *text = text_to_utf8((const char *)body.data, body.len);
     AUTO_FREE char *cause = text_for_terminal(text);
+    enum worker_outcome outcome =
+        status == WIRE_UNAVAILABLE ? WORKER_UNAVAILABLE : WORKER_JOB_FAILED;
 
-    finish(worker, (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = cause});
+    finish(worker, (struct worker_result){.outcome = outcome, .cause = cause});
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *context)
@@ -260,6 +262,14 @@ struct worker *worker_new(struct event_base *loop, uint64_t idle_ns)
     STAILQ_INIT(&worker->jobs);
     worker->timer = evtimer_new(loop, on_timer, worker);
     worker->reaper = evtimer_new(loop, on_reaper, worker);
+    return worker;
+}
+
+struct worker *worker_new_downloader(struct event_base *loop, uint64_t idle_ns)
+{
+    struct worker *worker = worker_new(loop, idle_ns);
+
+    worker->process.is_downloader = true;
     return worker;
 }
 

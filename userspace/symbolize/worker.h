@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "symbolize/wire.h"
 
+#define WORKER_MALFORMED_REPLY "the worker process sent a malformed reply"
+
 struct event_base;
 struct worker;
 
@@ -18,6 +20,8 @@ enum worker_job {
     WORKER_JOB_ELF_NAMES,
     WORKER_JOB_KERNEL_NAMES,
     WORKER_JOB_UNWIND_TABLE,
+    WORKER_JOB_IDENTIFY,
+    WORKER_JOB_DOWNLOAD, /* for a downloader, which runs no other */
 };
 
 enum worker_outcome {
@@ -49,6 +53,9 @@ struct worker_request {
 };
 
 struct worker *worker_new(struct event_base *loop, uint64_t idle_ns);
+
+/* Its child has no capabilities, but may use the network and write to debuginfod's cache. */
+struct worker *worker_new_downloader(struct event_base *loop, uint64_t idle_ns);
 
 /* Ends the child, and drops open requests without calling their `done`. */
 void worker_free(struct worker *worker);

@@ -4,16 +4,21 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "symbolize/download_job.h"
 #include "symbolize/elf_names.h"
+#include "symbolize/identify_job.h"
 #include "symbolize/kallsyms.h"
+#include "symbolize/sandbox.h"
 #include "symbolize/symbolizer.h"
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
+#include "symbolize/worker_process.h"
 
 #define EXIT_USAGE 2
 
@@ -21,9 +26,9 @@ static const struct {
     size_t fd_count;
     struct error *(*run)(const int *fds, struct span input, struct bytes *reply);
 } jobs[] = {
-    [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},
-    [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
-    [WORKER_JOB_UNWIND_TABLE] = {1, table_job},
+    [WORKER_JOB_ELF_NAMES] = {1, elf_names_job}, [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
+    [WORKER_JOB_UNWIND_TABLE] = {1, table_job},  [WORKER_JOB_IDENTIFY] = {1, identify_job},
+    [WORKER_JOB_DOWNLOAD] = {0, download_job},
 };
 
 struct request {
@@ -58,12 +63,16 @@ static bool receive_request(struct request *request)
     return true;
 }
 
-static struct error *run_job(const struct request *request, struct bytes *reply)
+static struct error *run_job(const struct request *request, bool is_downloader, struct bytes *reply)
 {
     uint32_t job = request->header.code;
 
-    if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count)
+    if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count ||
+        is_downloader != (job == WORKER_JOB_DOWNLOAD))
         return error_new("the worker process got a malformed request");
+    /* Stacks wait for tables, so those keep the collector's priority. */
+    if (job != WORKER_JOB_UNWIND_TABLE && getpriority(PRIO_PROCESS, 0) < 0)
+        setpriority(PRIO_PROCESS, 0, 0);
     return jobs[job].run(request->fds, bytes_span(&request->input), reply);
 }
 
@@ -75,7 +84,7 @@ static struct error *send_reply(enum wire_status status, const void *data, size_
     return fd_write_all(WIRE_WORKER_FD, data, len);
 }
 
-static bool serve_one(void)
+static bool serve_one(bool is_downloader, const struct error *unconfined)
 {
     AUTO(request_release) struct request request = {0};
     AUTO_BYTES struct bytes reply = {0};
@@ -83,10 +92,11 @@ static bool serve_one(void)
     if (!receive_request(&request))
         return false;
 
-    AUTO_ERROR struct error *failure = run_job(&request, &reply);
-    AUTO_ERROR struct error *unsent =
-        failure ? send_reply(WIRE_ERROR, failure->message, strlen(failure->message))
-                : send_reply(WIRE_OK, reply.items, reply.len);
+    AUTO_ERROR struct error *failure = unconfined ? NULL : run_job(&request, is_downloader, &reply);
+    const struct error *fault = unconfined ? unconfined : failure;
+    AUTO_ERROR struct error *unsent = fault ? send_reply(unconfined ? WIRE_UNAVAILABLE : WIRE_ERROR,
+                                                         fault->message, strlen(fault->message))
+                                            : send_reply(WIRE_OK, reply.items, reply.len);
 
     return !unsent;
 }
@@ -103,16 +113,20 @@ int symbolizer_worker_main(int argc, char **argv)
 {
     struct ucred parent;
     socklen_t len = sizeof(parent);
+    bool is_downloader = argc > 2 && !strcmp(argv[2], WORKER_DOWNLOADER_ARG);
 
-    (void)argc, (void)argv;
     if (getsockopt(WIRE_WORKER_FD, SOL_SOCKET, SO_PEERCRED, &parent, &len))
         return EXIT_USAGE;
-    prctl(PR_SET_NAME, "cbpfprof-worker");
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent.pid) /* it died before the line above */
-        return EXIT_FAILURE;
+    prctl(PR_SET_NAME, is_downloader ? "cbpfprof-fetch" : "cbpfprof-worker");
     close_inherited_fds();
-    while (serve_one()) {
+
+    AUTO_ERROR struct error *unconfined =
+        is_downloader ? download_drop_privileges() : sandbox_enter();
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
+    if (getppid() != parent.pid)      /* it died before the line above */
+        return EXIT_FAILURE;
+    while (serve_one(is_downloader, unconfined)) {
     }
     return EXIT_SUCCESS;
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,15 +15,44 @@
 #define LAST_WAIT_STEP_US 250
 #define LAST_WAIT_STEPS 200
 
+static bool starts_with_any(const char *text, const char *const *prefixes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!strncasecmp(text, prefixes[i], strlen(prefixes[i])))
+            return true;
+    }
+    return false;
+}
+
+/* Our environment may hold secrets. */
+static bool is_passed_on(const char *variable, bool is_downloader)
+{
+    static const char *const to_all[] = {"LD_LIBRARY_PATH=", "ASAN_OPTIONS=", "UBSAN_OPTIONS="};
+    static const char *const to_downloaders[] = {
+        "DEBUGINFOD_", "HOME=",     "XDG_CACHE_HOME=", "SSL_CERT_",
+        "http_proxy=", "no_proxy=", "https_proxy=",    "all_proxy=",
+    };
+
+    return starts_with_any(variable, to_all, ARRAY_LEN(to_all)) ||
+           (is_downloader && starts_with_any(variable, to_downloaders, ARRAY_LEN(to_downloaders)));
+}
+
 /* Returns an errno. Signals that are meant for the profiler reach the child too, from a terminal,
  * a service manager or pkill, just when the profile needs its names. So it blocks them all. */
-static int spawn(int socket, pid_t *pid)
+static int spawn(int socket, bool is_downloader, pid_t *pid)
 {
-    char *const argv[] = {"cbpfprof-worker", SYMBOLIZER_WORKER_ARG, NULL};
+    char *const argv[] = {"cbpfprof-worker", SYMBOLIZER_WORKER_ARG,
+                          is_downloader ? WORKER_DOWNLOADER_ARG : NULL, NULL};
+    AUTO_VEC VEC(char *) environment = {0};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t blocked;
 
+    for (char **variable = environ; *variable; variable++) {
+        if (is_passed_on(*variable, is_downloader))
+            VEC_PUSH(&environment, *variable);
+    }
+    VEC_PUSH(&environment, NULL);
     sigfillset(&blocked);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &blocked);
@@ -37,7 +67,7 @@ static int spawn(int socket, pid_t *pid)
     if (!errnum)
         errnum = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (!errnum)
-        errnum = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environ);
+        errnum = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environment.items);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return errnum;
@@ -53,7 +83,7 @@ struct error *worker_process_start(struct worker_process *process)
 
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
-    int errnum = spawn(theirs, &pid);
+    int errnum = spawn(theirs, process->is_downloader, &pid);
 
     if (errnum)
         return error_errno(errnum, "cannot start the worker process");

@@ -1,12 +1,16 @@
 /* Starts, ends and reaps a worker's child processes. It waits for no other process. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 #include "base/vec.h"
 
+#define WORKER_DOWNLOADER_ARG "download"
+
 struct worker_process {
+    bool is_downloader;
     pid_t pid;  /* 0 while none runs */
     int socket; /* valid while one runs */
     VEC(pid_t) dying;
