@@ -92,8 +92,7 @@ def test_a_container_is_searched_inside_its_own_root(cbpfprof, workload, tmp_pat
 
 
 def test_debuginfod_gives_names(cbpfprof, program, tool, use_server):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = 8002
     # debuginfod listens on every address, so it gets a network of its own.
     script = """ip link set lo up
         DEBUGINFOD_URLS= debuginfod -d :memory: -p "$0" -F kept 2>/dev/null >&2 &
@@ -103,9 +102,11 @@ def test_debuginfod_gives_names(cbpfprof, program, tool, use_server):
             sleep 0.1
         done
         "$@"; status=$?; kill -9 $!; exit $status"""
-    tool("debuginfod"), tool("ip")
+    tool("debuginfod")
+    tool("ip")
     use_server(port)
-    run = cbpfprof.record("--", program.path, 150, prefix=["unshare", "-n", "sh", "-c", script, port])
+    prefix = ["unshare", "-n", "sh", "-c", script, port]
+    run = cbpfprof.record("--", program.path, 150, prefix=prefix)
 
     assert is_named(run)
 
