@@ -40,7 +40,7 @@ bool line_table_read(struct section_reader *section, const struct debug_image *i
 void line_table_free(struct line_table *table);
 
 /* A string of the batch's, or NULL. */
-const char *line_table_path(struct line_table *table, uint64_t file, struct source_batch *batch);
+const char *line_table_path(struct line_table *table, uint64_t number, struct source_batch *batch);
 
 /* Sets the position of the places whose unit is `unit`. */
 void line_table_run(struct line_table *table, uint64_t unit, struct source_batch *batch);
