@@ -14,7 +14,7 @@
 #define PROC_PATH_BYTES 48
 #define DELETED " (deleted)"
 
-static bool read_entry(uint32_t id, const char *entry, size_t max_bytes, struct bytes *out)
+bool proc_read_entry(uint32_t id, const char *entry, size_t max_bytes, struct bytes *out)
 {
     char path[PROC_PATH_BYTES];
 
@@ -99,9 +99,9 @@ uint32_t proc_other_thread(uint32_t pid)
 
 bool proc_maps_read(uint32_t pid, struct proc_maps *maps)
 {
-    maps->leader_has_exited = !read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text);
+    maps->leader_has_exited = !proc_read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text);
     if (maps->leader_has_exited &&
-        !read_entry(proc_other_thread(pid), "maps", MAPS_MAX_BYTES, &maps->text))
+        !proc_read_entry(proc_other_thread(pid), "maps", MAPS_MAX_BYTES, &maps->text))
         return false;
     proc_maps_parse(maps);
     return maps->regions.len > 0;
@@ -129,7 +129,7 @@ uint32_t proc_pid_of_thread(uint32_t tid)
 {
     AUTO_BYTES struct bytes status = {0};
 
-    if (!read_entry(tid, "status", STATUS_MAX_BYTES, &status))
+    if (!proc_read_entry(tid, "status", STATUS_MAX_BYTES, &status))
         return 0;
 
     const char *field = strstr((const char *)status.items, "\nTgid:");

@@ -25,7 +25,7 @@ struct process_table {
     bool may_have_missed_exits;
 };
 
-static uint64_t now_ns(const struct process_table *table)
+uint64_t process_table_now_ns(const struct process_table *table)
 {
     return clock_ns(CLOCK_MONOTONIC) + (uint64_t)table->clock_offset_ns;
 }
@@ -109,7 +109,8 @@ static void open_file(struct process_table *table, const struct process *process
 
     object_file_release(mapping->file);
     if (mapping->mapped_ns)
-        origin.mapped_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns(table) - mapping->mapped_ns);
+        origin.mapped_unix_ns =
+            clock_ns(CLOCK_REALTIME) - (process_table_now_ns(table) - mapping->mapped_ns);
     mapping->file = object_files_open(table->files, &mapping->region, &origin);
     if (!mapping->file->is_elf) {
         /* Some JIT compilers keep their code in shared memory, which has an inode. */
@@ -129,7 +130,7 @@ static void take_snapshot(struct process_table *table, struct process *process)
     bool was_read = process->ended_ns == NEVER && proc_maps_read(process->pid, &maps);
     bool is_first = !process->snapshot_ns && !process->born_ns;
 
-    process->snapshot_ns = now_ns(table);
+    process->snapshot_ns = process_table_now_ns(table);
     if (was_read) {
         process->leader_has_exited |= maps.leader_has_exited;
         address_space_reconcile(&process->space, maps.regions.items, maps.regions.len,
@@ -157,6 +158,7 @@ static void apply_fork(struct process_table *table, const struct process_event *
         take_snapshot(table, parent);
     address_space_fork(&child->space, &parent->space);
     child->parent_pid = parent->pid;
+    child->is_fork = true;
     child->snapshot_ranges = parent->snapshot_ranges;
 
     /* A snapshot from after the fork may show the parent's next program. */
@@ -303,6 +305,11 @@ const struct mapped_range *process_table_locate(struct process_table *table,
     return range;
 }
 
+const struct process *process_table_newest(const struct process_table *table, uint32_t pid)
+{
+    return u64_map_get(&table->by_pid, pid);
+}
+
 bool process_table_is_running(const struct process_table *table, uint32_t pid, uint64_t image)
 {
     const struct process *process = u64_map_get(&table->by_pid, pid);
@@ -343,7 +350,7 @@ static bool sweep_lineage(void *value, void *context)
         newest->leader_has_exited = true;
     if (newest->ended_ns == NEVER && newest->leader_has_exited &&
         proc_thread_count(newest->pid) <= 1)
-        newest->ended_ns = now_ns(table);
+        newest->ended_ns = process_table_now_ns(table);
     if (newest->space.current.len > newest->snapshot_ranges * 2 + STALE_RANGES_SLACK)
         take_snapshot(table, newest);
     for (struct process *process = newest; process; process = process->earlier) {

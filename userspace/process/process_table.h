@@ -15,6 +15,11 @@ struct process {
     uint32_t pid;
     uint64_t image; /* as in its samples; 0 before the first */
     struct address_space space;
+    uint32_t parent_pid;
+    uint64_t born_ns;
+    uint64_t ended_ns;    /* UINT64_MAX while it may be alive */
+    uint64_t snapshot_ns; /* when /proc was last read for it */
+    bool is_fork;         /* it still runs its parent's program */
 
     /* For whoever decides what is hot. */
     uint32_t stack_copies;
@@ -22,11 +27,7 @@ struct process {
 
     /* Private. */
     struct process *earlier; /* with the same PID */
-    uint32_t parent_pid;
-    uint64_t born_ns;
-    uint64_t ended_ns;       /* UINT64_MAX while it may be alive */
     uint64_t doubt_since_ns; /* since when events may be missing; UINT64_MAX where none are */
-    uint64_t snapshot_ns;
     size_t snapshot_ranges;
     bool leader_has_exited;
     bool awaits_main_program;
@@ -54,6 +55,12 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
                                                 uint64_t time_ns, bool is_leaf);
+
+/* The last process that had the PID, or NULL. */
+const struct process *process_table_newest(const struct process_table *table, uint32_t pid);
+
+/* The kernel's monotonic clock. */
+uint64_t process_table_now_ns(const struct process_table *table);
 
 /* Whether this is the program that the PID runs now, as far as events and /proc can tell. */
 bool process_table_is_running(const struct process_table *table, uint32_t pid, uint64_t image);

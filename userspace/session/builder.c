@@ -9,6 +9,7 @@
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define KERNEL_START UINT64_C(0xffff800000000000)
 #define ANONYMOUS_MAPPING_NAME "//anon" /* as perf has it; pprof looks for no such file */
+#define INTERPRETED_MAPPING_NAME "[interpreted]"
 #define FRAME_NAME_ANONYMOUS "[anon]"
 
 /* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
@@ -45,12 +46,20 @@ struct mapping_key {
     uint64_t file_id; /* 0 where there is no file */
     uint64_t offset;  /* in the file; otherwise the address */
     uint64_t len;
+    uint64_t is_interpreted;
 };
 
 struct location_key {
     uint64_t address;
     uint32_t mapping;
     uint32_t name; /* a string, where the name is known from the start */
+};
+
+/* Shares a table with location_key, whose size differs. */
+struct jit_location_key {
+    uint64_t address;
+    uint64_t code_id;
+    uint64_t padding;
 };
 
 static struct value_type value_type(struct profile *profile, const char *type, const char *unit)
@@ -164,14 +173,8 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
     const struct code_region *region = &mapping->region;
     uint64_t len = region->end - region->start;
 
-    if (!mapping->file) {
-        uint32_t anonymous = add_mapping(builder, (struct mapping_key){0, region->start, len},
-                                         region->start, ANONYMOUS_MAPPING_NAME);
-
-        return add_named_location(builder, anonymous, address, FRAME_JIT, FRAME_NAME_ANONYMOUS);
-    }
-
-    struct mapping_key key = {mapping->file->id, region->file_offset, len};
+    struct mapping_key key = {
+        .file_id = mapping->file->id, .offset = region->file_offset, .len = len};
     uint32_t index = add_mapping(builder, key, region->start, region->name);
     uint64_t shared_address =
         address - region->start + builder->profile->mappings.items[index].start;
@@ -184,6 +187,56 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
         VEC_PUSH(&unnamed->locations, location);
     }
     return location;
+}
+
+/* A saved profile keeps a frame's kind in the name of its mapping. */
+static uint32_t add_jit_mapping(struct builder *builder, uint64_t start, uint64_t end,
+                                enum frame_kind kind)
+{
+    struct mapping_key key = {0, start, end - start, kind == FRAME_INTERPRETED};
+
+    return add_mapping(builder, key, start,
+                       key.is_interpreted ? INTERPRETED_MAPPING_NAME : ANONYMOUS_MAPPING_NAME);
+}
+
+bool builder_jit_frame(struct builder *builder, const struct mapping *mapping, uint64_t address,
+                       uint64_t code_id, uint32_t *location)
+{
+    struct profile *profile = builder->profile;
+    struct jit_location_key key = {.address = address, .code_id = code_id};
+
+    *location = intern_add(&builder->location_keys, &key, sizeof(key));
+    if (*location < profile->locations.len)
+        return false;
+
+    uint32_t index =
+        add_jit_mapping(builder, mapping->region.start, mapping->region.end, FRAME_JIT);
+
+    profile_add_location(profile, index, address, FRAME_JIT);
+    profile_set_name(profile, *location, FRAME_NAME_ANONYMOUS);
+    return true;
+}
+
+void builder_name_jit_frame(struct builder *builder, uint32_t location, const struct jit_name *name)
+{
+    struct profile *profile = builder->profile;
+    struct profile_location *named = &profile->locations.items[location];
+    struct profile_mapping *mapping = &profile->mappings.items[named->mapping];
+    struct profile_function function = {.start_line = name->start_line};
+
+    function.name = profile_add_string(profile, name->function);
+    function.system_name = profile_add_string(profile, name->system_name ? name->system_name : "");
+    function.filename = profile_add_string(profile, name->file ? name->file : "");
+
+    struct profile_line line = {.function = profile_add_function(profile, &function),
+                                .line = name->line};
+
+    named->kind = name->kind;
+    named->mapping = add_jit_mapping(builder, mapping->start, mapping->limit, name->kind);
+    mapping = &profile->mappings.items[named->mapping];
+    mapping->has_filenames |= function.filename != 0;
+    mapping->has_line_numbers |= line.line != 0;
+    profile_set_lines(profile, location, &line, 1);
 }
 
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address)
@@ -203,7 +256,7 @@ uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const c
     if (address < KERNEL_START || address == UINT64_MAX)
         return builder_unmapped_frame(builder, address);
     if (!builder->kernel_mapping) {
-        struct mapping_key key = {0, KERNEL_START, UINT64_MAX - KERNEL_START};
+        struct mapping_key key = {.offset = KERNEL_START, .len = UINT64_MAX - KERNEL_START};
 
         builder->kernel_mapping = add_mapping(builder, key, KERNEL_START, KERNEL_MAPPING_NAME);
     }
@@ -348,6 +401,11 @@ void builder_finish(struct builder *builder)
     builder->is_finishing = true;
     if (!builder->awaited_samples)
         name_everything(builder);
+}
+
+bool builder_is_finishing(const struct builder *builder)
+{
+    return builder->is_finishing;
 }
 
 struct profile *builder_take_profile(struct builder *builder)

@@ -10,6 +10,7 @@
 #include "abi/sample.h"
 #include "process/address_space.h"
 #include "profile/profile.h"
+#include "runtime/jit_name.h"
 #include "symbolize/symbolizer.h"
 
 struct builder;
@@ -21,11 +22,18 @@ struct builder *builder_new(struct symbolizer *symbolizer, uint64_t period_ns,
 /* The symbolizer must have answered, or have been freed. */
 void builder_free(struct builder *builder);
 
-/* Each of these gives a location. */
+/* Each of these gives a location. The mapping has a file. */
 uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
                             uint64_t address);
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address);
 uint32_t builder_marker_frame(struct builder *builder, const char *name);
+
+/* A frame of generated code, called [anon] until it is named. `code_id` tells apart the code that
+ * was at one address in different processes or at different times. Returns whether it is new. */
+bool builder_jit_frame(struct builder *builder, const struct mapping *mapping, uint64_t address,
+                       uint64_t code_id, uint32_t *location);
+void builder_name_jit_frame(struct builder *builder, uint32_t location,
+                            const struct jit_name *name);
 
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
@@ -39,12 +47,13 @@ bool builder_is_full(const struct builder *builder);
 /* Names the frames of files that no process maps any more, so that they can be closed. */
 void builder_release_orphans(struct builder *builder, uint64_t now_ns);
 
-/* A promise of one more sample, and its fulfilment. */
+/* A promise of one more sample or JIT name, and its fulfilment. */
 void builder_expect_sample(struct builder *builder);
 void builder_got_sample(struct builder *builder);
 
 /* Asks for all names that are missing, once the promised samples are in. No others may follow. */
 void builder_finish(struct builder *builder);
+bool builder_is_finishing(const struct builder *builder);
 
 /* The profile of a finished builder, once; NULL while names are awaited. The caller owns it. */
 struct profile *builder_take_profile(struct builder *builder);

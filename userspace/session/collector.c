@@ -58,7 +58,11 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
                 push(stack, builder_unmapped_frame(stack->builder, address));
             return TRUNCATED_NOT_CODE;
         }
-        push(stack, builder_user_frame(stack->builder, range->mapping, address));
+        if (range->mapping->file)
+            push(stack, builder_user_frame(stack->builder, range->mapping, address));
+        else
+            push(stack, jit_frames_add(collector->jit, stack->builder, process, range->mapping,
+                                       address, head->time_ns));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
     }

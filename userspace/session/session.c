@@ -47,14 +47,16 @@ static void on_event(void *context, const struct process_event *event)
 
     process_table_apply(session->collector.processes, event);
     hot_code_note_event(session->hot_code, event);
+    jit_frames_note_event(session->collector.jit, event);
 }
 
 static void on_process(void *context, const struct process_record *record)
 {
     struct session *session = context;
+    const struct process *process = process_table_resolve(session->collector.processes, record->pid,
+                                                          record->image, record->time_ns);
 
-    process_table_resolve(session->collector.processes, record->pid, record->image,
-                          record->time_ns);
+    jit_frames_note_process(session->collector.jit, process);
 }
 
 static void on_sample(void *context, const struct captured_sample *sample)
@@ -103,9 +105,10 @@ static void deliver(evutil_socket_t fd, short what, void *context)
 static void drain(struct session *session)
 {
     uint64_t drained_ns = capture_drain(session->capture);
+    uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
-    process_table_sweep(session->collector.processes,
-                        MIN(drained_ns, finisher_oldest_ns(session->finisher)));
+    process_table_sweep(session->collector.processes, settled_ns);
+    jit_frames_sweep(session->collector.jit, settled_ns);
     hot_code_sweep(session->hot_code);
     builder_release_orphans(session->builder, drained_ns);
 }
@@ -148,6 +151,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
+    session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
     prepare_targets(session->collector.processes, &config->capture.target);
     session->symbolizer = symbolizer_new(
         loop, &(struct symbolizer_config){.debug = config->debug, .notices = config->notices});
@@ -187,6 +191,7 @@ void session_free(struct session *session)
     if (!session)
         return;
     finisher_free(session->finisher);
+    jit_frames_free(session->collector.jit);
     hot_code_free(session->hot_code);
     table_cache_free(session->tables);
     capture_free(session->capture);
@@ -240,6 +245,7 @@ void session_cut(struct session *session)
 
     drain(session);
     builder_finish(closed.builder);
+    jit_frames_note_finish(session->collector.jit);
     VEC_PUSH(&session->closed, closed);
     open_profile(session, now_ns);
     session->has_begun = true;

@@ -1,0 +1,35 @@
+/* Which piece of generated code lay at an address at a time. Pieces may overlap in any way. Their
+ * names stay in the runtime's file, so a piece costs 36 bytes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+
+struct code_piece {
+    uint64_t start;
+    uint64_t born_ns;
+    uint32_t len;          /* not 0 */
+    uint32_t record;       /* where the file describes it */
+    uint32_t lines_record; /* likewise, or 0 */
+    uint32_t next;         /* private */
+};
+
+/* A zeroed one is empty. */
+struct code_index {
+    VEC(struct code_piece) pieces; /* oldest first */
+    uint32_t *buckets;             /* the number of a piece plus one */
+    size_t bucket_count;
+    uint64_t size_classes; /* a bit for each that is in use */
+};
+
+void code_index_add(struct code_index *index, struct code_piece piece);
+
+/* The last piece added of those born by `time_ns`; failing that the first born later; or NULL.
+ * Valid until the index changes. */
+const struct code_piece *code_index_find(const struct code_index *index, uint64_t address,
+                                         uint64_t time_ns);
+
+void code_index_drop_older_half(struct code_index *index);
+void code_index_free(struct code_index *index);
