@@ -1,10 +1,13 @@
 # Linters. A C file is checked again only when it, or a header that it includes, has changed.
 
-.PHONY: lint lint-format lint-includes lint-shell lint-python fmt
+.PHONY: lint lint-format lint-includes lint-shell lint-python lint-javascript fmt
 
 RUFF_VERSION := 0.17.8
 RUFF_VENV := $(BUILD)/ruff-$(RUFF_VERSION)
 RUFF := $(RUFF_VENV)/bin/ruff
+ESLINT_VERSION := 9.9.1
+ESLINT_PREFIX := $(BUILD)/eslint-$(ESLINT_VERSION)
+ESLINT := $(ESLINT_PREFIX)/node_modules/.bin/eslint
 LINTED := $(BUILD)/lint
 
 HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
@@ -16,7 +19,7 @@ LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES))
 # The compilers report their own warnings, so clang-tidy is told not to.
 TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
 
-lint: lint-format lint-includes lint-shell lint-python $(LINT_STAMPS) ## run every linter
+lint: lint-format lint-includes lint-shell lint-python lint-javascript $(LINT_STAMPS) ## run every linter
 
 lint-format: | packages
 	$(call step,LINT,format) clang-format --dry-run -Werror $(FORMATTED)
@@ -29,6 +32,10 @@ lint-shell: | packages
 
 lint-python: $(RUFF)
 	$(call step,LINT,python) $(RUFF) check -q --no-cache && $(RUFF) format -q --no-cache --diff tests
+
+lint-javascript: $(ESLINT)
+	$(call step,LINT,javascript) NODE_PATH=$(abspath $(ESLINT_PREFIX))/node_modules \
+		$(ESLINT) --max-warnings 0 $(call files,userspace tests,*.js)
 
 # gcc finds some faults only when it optimizes, so it compiles for real.
 $(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(SKELETONS)
@@ -46,6 +53,10 @@ $(LINTED)/%.bpf.c.ok: %.bpf.c .clang-tidy $(BUILD)/flags | packages
 $(RUFF): | packages
 	$(call step,PIP,ruff) $(PYTHON) -m venv $(RUFF_VENV) && \
 		$(RUFF_VENV)/bin/pip install -q --disable-pip-version-check ruff==$(RUFF_VERSION)
+
+$(ESLINT): | packages
+	$(call step,NPM,eslint) npm install --silent --no-audit --no-fund --ignore-scripts \
+		--prefix $(ESLINT_PREFIX) eslint@$(ESLINT_VERSION)
 
 fmt: $(RUFF) | packages ## format the C and the Python
 	clang-format -i $(FORMATTED)

@@ -29,7 +29,7 @@ def jit(workload, tmp_path):
 @pytest.fixture
 def node(tool, tmp_path):
     (tmp_path / "server.js").write_bytes(SERVER.read_bytes())
-    return [*CONTAINER, tool("node")]
+    return [*CONTAINER, "sh", "-c", 'cp server.js /tmp && cd /tmp && exec "$@"', "sh", tool("node")]
 
 
 def generated(samples):
