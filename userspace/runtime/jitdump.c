@@ -19,6 +19,7 @@
 /* V8 marks its header's padding, and raises the address of each line by an ELF header's size. */
 #define V8_PADDING 0xdeadbeef
 #define V8_LINE_BIAS 64
+#define V8_CODE_MAX_BYTES (4 * MIB)
 
 enum {
     CODE_LOAD,
@@ -148,11 +149,33 @@ static uint64_t scan(struct code_file *file, struct span bytes)
     return done;
 }
 
-/* V8 also lists the lines of functions that it has inlined, without saying which those are. */
-static bool may_be_line_of(const struct jit_name *name, const char *path, uint32_t line)
+/* Node 20 writes freed memory, NULs and all, in place of a script's name; only the length is right.
+ * So a name ends at the NUL before the next address near `address`, or before the padding. */
+static size_t skip_v8_script(struct cursor *lines, uint64_t address, bool is_last, size_t usual_len)
 {
-    return !name->start_line ||
-           (line >= name->start_line && !strcmp(jit_name_script_path(path), name->file));
+    if (is_last) {
+        size_t left = cursor_left(lines);
+
+        return left > usual_len && left - usual_len <= sizeof(uint64_t) ? usual_len : 0;
+    }
+    for (size_t len = 0; !lines->failed; len++) {
+        bool is_nul = !cursor_u8(lines);
+        struct cursor next = *lines;
+
+        if (is_nul && cursor_u64(&next) - address + V8_CODE_MAX_BYTES < 2 * V8_CODE_MAX_BYTES)
+            return len;
+    }
+    return 0;
+}
+
+/* V8 also lists the lines of functions that it has inlined, without saying which those are. */
+static bool take_v8_script(struct cursor *lines, uint64_t address, bool is_last,
+                           const struct jit_name *name)
+{
+    size_t own_len = name->file ? strlen(name->file) : 0;
+    size_t len = skip_v8_script(lines, address, is_last, own_len);
+
+    return !name->file || len == own_len || len == own_len + strlen("file://");
 }
 
 static void find_line(const struct code_file *file, uint32_t record, uint64_t address,
@@ -176,13 +199,18 @@ static void find_line(const struct code_file *file, uint32_t record, uint64_t ad
 
         cursor_u32(&lines); /* the discriminator */
 
-        const char *text = cursor_string(&lines);
+        bool is_own = line >= name->start_line;
 
+        if (file->reading.is_from_v8) {
+            is_own &= take_v8_script(&lines, address, count == 1, name);
+        } else {
+            const char *text = cursor_string(&lines);
+
+            path = strcmp(text, SAME_FILE) ? text : path;
+        }
         if (lines.failed)
             break;
-        if (strcmp(text, SAME_FILE) != 0)
-            path = text;
-        if (start <= address && start >= found_start && may_be_line_of(name, path, line)) {
+        if (is_own && start <= address && start >= found_start) {
             found_start = start;
             found_path = path;
             name->line = line;
