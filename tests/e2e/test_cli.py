@@ -338,6 +338,20 @@ def test_a_terminal_gets_progress_and_ctrl_c_a_summary(start, spawn, workload, t
     assert "go tool pprof -http=: 'it'\\''s.pb.gz'" in screen
 
 
+def test_the_summary_says_how_to_name_a_stripped_file(start, workload):
+    program = workload("split", "-s")
+    screen = Terminal(start, "-F", 997, "--", program, 2).finish()
+    assert re.search(rf"unnamed frames in\s+[\d.]+% +[\d.]+% +{re.escape(str(program))}", screen)
+    assert "--debug-dir" in screen
+    assert "cbpfprof symbolize" in screen
+
+
+def test_the_summary_names_the_flag_for_unnamed_jit_code(start, tool):
+    script = "let x = 0; for (let i = 0; i < 2e8; i++) x = (x * 31 + i) | 0"
+    screen = Terminal(start, "-F", 997, "--", tool("node"), "-e", script).finish()
+    assert "[anon] code of Node: start node with --perf-basic-prof" in screen
+
+
 def test_ctrl_c_reaches_the_command_once(start):
     script = """import signal, sys
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

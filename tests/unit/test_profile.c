@@ -23,8 +23,8 @@ TEST(the_order_of_labels_does_not_matter)
     assert_int_equal(profile_add_labels(profile, labels, 2),
                      profile_add_labels(profile, labels + 1, 2));
     assert_ok(profile_check(profile));
-    profile_add_labels(profile, labels, 3);
-    assert_fails(profile_check(profile), "a key is repeated");
+    profile_add_labels(profile, &(struct profile_label){.number = 1}, 1);
+    assert_fails(profile_check(profile), "a key is empty");
 }
 
 TEST(half_a_character_is_replaced)

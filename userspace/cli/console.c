@@ -31,6 +31,13 @@ static const struct flag flags[] = {
 
 const struct flag_group console_flags = {"Messages", flags, ARRAY_LEN(flags), NULL};
 
+struct error *console_check_usage(const struct console *console)
+{
+    if (console->quiet && console->verbose)
+        return error_new("--quiet cannot go with --verbose");
+    return NULL;
+}
+
 bool console_is_watched(const struct console *console)
 {
     return !console->quiet && isatty(STDERR_FILENO);
@@ -98,6 +105,17 @@ void console_say(struct console *console, const char *format, ...)
     va_list args;
 
     if (!console_is_watched(console))
+        return;
+    va_start(args, format);
+    print_format(console, "", format, args);
+    va_end(args);
+}
+
+void console_tell(struct console *console, const char *format, ...)
+{
+    va_list args;
+
+    if (console->quiet)
         return;
     va_start(args, format);
     print_format(console, "", format, args);

@@ -16,6 +16,8 @@ struct console {
 
 extern const struct flag_group console_flags; /* fills a struct console */
 
+MUST_USE struct error *console_check_usage(const struct console *console);
+
 /* Whether a person is there who wants progress and a summary. */
 bool console_is_watched(const struct console *console);
 
@@ -28,6 +30,10 @@ __attribute__((format(printf, 2, 3))) void console_warn(struct console *console,
 /* One line, if the console is watched. */
 __attribute__((format(printf, 2, 3))) void console_say(struct console *console, const char *format,
                                                        ...);
+
+/* One line of a command's result, on any stderr, unless it is to be quiet. */
+__attribute__((format(printf, 2, 3))) void console_tell(struct console *console, const char *format,
+                                                        ...);
 
 /* Replaces the progress line, if the console is watched. `text` is our own ASCII. */
 void console_progress(struct console *console, const char *text);

@@ -21,7 +21,8 @@ static const struct command help_command = {
 };
 
 /* The first is the default. */
-static const struct command *const commands[] = {&record_command, &doctor_command, &help_command};
+static const struct command *const commands[] = {&record_command, &symbolize_command,
+                                                 &doctor_command, &help_command};
 
 static const struct command *find_command(const char *name)
 {
@@ -61,7 +62,7 @@ static int print_overview(void)
     printf("cbpfprof samples the stacks of every process with eBPF, and names them.\n\n"
            "Commands:\n");
     for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-        printf("  %-8s %s\n", commands[i]->name, commands[i]->summary);
+        printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
     printf("\nThe word '%s' may be left out. -V or --version prints the version.\n\n",
            commands[0]->name);
     command_print_help(commands[0]);

@@ -14,6 +14,12 @@ void outputs_add(struct outputs *outputs, const struct format *format, const cha
     VEC_PUSH(&outputs->list, (struct output){.format = format, .path = path});
 }
 
+void outputs_add_default(struct outputs *outputs)
+{
+    if (!outputs->list.len)
+        outputs_add(outputs, format_by_name("pprof"), "cbpfprof.pb.gz");
+}
+
 static struct error *set_format(void *settings, const struct flag *flag, const char *value)
 {
     outputs_add(settings, format_by_name(flag->name), value);

@@ -23,6 +23,9 @@ extern const struct flag_group output_flags; /* fills a struct outputs */
 
 void outputs_add(struct outputs *outputs, const struct format *format, const char *path);
 
+/* Adds cbpfprof.pb.gz where no output was asked for. */
+void outputs_add_default(struct outputs *outputs);
+
 /* Finds wrong usage, such as two outputs with one path. `other_path` is a further file that the
  * command writes, or NULL. */
 MUST_USE struct error *outputs_check_usage(const struct outputs *outputs, const char *other_path);

@@ -76,6 +76,7 @@ static void on_profile(void *context, struct profile *profile)
 {
     struct run *run = context;
 
+    rewrite_profile(profile, &run->options.symbols.rewrite);
     run->write_failed |= !outputs_write(&run->options.outputs, profile, &run->options.console);
     if (!--run->profiles_owed && run->is_stopped)
         run->last_profile = profile;

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/duration.h"
 
-#define DEFAULT_OUTPUT "cbpfprof.pb.gz"
 #define MIN_INTERVAL_MS 100
 
 static struct error *set_duration(void *settings, const struct flag *flag, const char *value)
@@ -83,16 +82,14 @@ struct error *record_options_parse(char **argv, struct record_options *out)
                          arguments.words.items[0]);
     if (arguments.rest && !arguments.rest[0])
         return error_new("-- needs a command after it");
-    if (out->console.quiet && out->console.verbose)
-        return error_new("--quiet cannot go with --verbose");
+    TRY(console_check_usage(&out->console));
     TRY(capture_options_check(&out->capture));
 
     out->command = arguments.rest;
     config->target.follows_command = out->command && !names_processes(&out->capture);
     config->verbose = out->console.verbose;
     out->outputs.per_period = out->time.interval_ns != 0;
-    if (!out->outputs.list.len)
-        outputs_add(&out->outputs, format_by_name("pprof"), DEFAULT_OUTPUT);
+    outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, out->stats_path);
 }
 

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "cli/missing_names.h"
 #include "cli/run_stats.h"
+#include "cli/shell_quote.h"
 #include "report/hottest.h"
 
 #define HOTTEST_COUNT 8
@@ -143,20 +145,6 @@ static void print_hottest(struct console *console, const struct profile *profile
     console_say(console, "%s", "");
 }
 
-static char *quote_path_for_shell(const char *path)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%";
-    const char *quote = path[strspn(path, plain)] ? "'" : "";
-    char *quoted = xcalloc(strlen(path) + 2, strlen("'\\''"));
-    char *end = stpcpy(stpcpy(quoted, quote), path[0] == '-' ? "./" : "");
-
-    for (const char *at = path; *at; at++)
-        end = *at == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, at, 1);
-    stpcpy(end, quote);
-    return quoted;
-}
-
 static void print_output(struct console *console, const struct output *output)
 {
     static const struct {
@@ -176,7 +164,7 @@ static void print_output(struct console *console, const struct output *output)
     else
         console_say(console, "Wrote %s", output->written_path);
 
-    AUTO_FREE char *path = quote_path_for_shell(output->written_path);
+    AUTO_FREE char *path = shell_quote_path(output->written_path);
 
     for (size_t i = 0; i < ARRAY_LEN(openers); i++) {
         if (!strcmp(openers[i].format, output->format->name))
@@ -197,6 +185,7 @@ void summary_print(struct record_options *options, const struct session_stats *s
     if (stats->samples_taken) {
         print_counts(console, stats);
         print_hottest(console, last, options->outputs.per_period);
+        missing_names_print(console, last, &options->symbols.debug, MISSING_AFTER_RECORD);
     }
     VEC_FOR_EACH(output, &options->outputs.list)
         print_output(console, output);

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "profile/rewrite.h"
 #include "symbolize/symbolizer.h"
 
 struct symbol_options {
     struct debug_search debug;
+    struct rewrite rewrite; /* owns its `relative_to` */
 };
 
 extern const struct flag_group symbol_flags; /* fills a struct symbol_options */

@@ -5,6 +5,7 @@
 
 #include "format/folded.h"
 #include "format/pprof.h"
+#include "format/pprof_reader.h"
 
 const struct format formats[] = {
     {
@@ -13,6 +14,8 @@ const struct format formats[] = {
         .extensions = {".pb.gz", ".pprof", ".pb", ".prof"},
         .is_binary = true,
         .write = pprof_write,
+        .recognizes = pprof_recognizes,
+        .read = pprof_read,
     },
     {
         .name = "folded",

@@ -1,6 +1,7 @@
-/* The table of output formats. A new format is a new file and a new row. */
+/* The table of formats. A new format is a new file and a new row. */
 #pragma once
 
+#include "base/bytes.h"
 #include "format/output_file.h"
 #include "profile/profile.h"
 
@@ -12,6 +13,10 @@ struct format {
     const char *extensions[FORMAT_MAX_EXTENSIONS + 1]; /* with the dot; NULL ends the list */
     bool is_binary;
     struct error *(*write)(const struct profile *profile, struct output_file *file);
+
+    /* Both NULL where it cannot be read. `content` is unpacked, and `profile` is new. */
+    bool (*recognizes)(struct span content);
+    struct error *(*read)(struct span content, struct profile *profile);
 };
 
 extern const struct format formats[];

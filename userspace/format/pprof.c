@@ -108,6 +108,9 @@ static void write_header(struct writer *writer)
     out.period_type = &period_type;
     out.period = profile->period;
     out.default_sample_type = string_id(writer, profile->default_sample_type);
+    out.drop_frames = string_id(writer, profile->drop_frames);
+    out.keep_frames = string_id(writer, profile->keep_frames);
+    out.doc_url = string_id(writer, profile->doc_url);
     emit(writer, &out);
 }
 

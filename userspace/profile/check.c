@@ -21,6 +21,9 @@ static struct error *check_header(const struct profile *profile)
     VEC_FOR_EACH(comment, &profile->comments)
         TRY(check_string(profile, *comment));
     TRY(check_string(profile, profile->default_sample_type));
+    TRY(check_string(profile, profile->drop_frames));
+    TRY(check_string(profile, profile->keep_frames));
+    TRY(check_string(profile, profile->doc_url));
     TRY(check_string(profile, profile->period_type.type));
     TRY(check_string(profile, profile->period_type.unit));
     return check_index("mapping", profile->main_mapping, profile->mappings.len);
@@ -87,8 +90,6 @@ static struct error *check_labels(const struct profile *profile, uint32_t index)
         TRY(check_string(profile, label->unit));
         if (!label->key)
             return error_new("a key is empty");
-        if (i && label->key == labels.items[i - 1].key)
-            return error_new("a key is repeated");
         if (label->text && label->number)
             return error_new("a label has both a text and a number");
     }

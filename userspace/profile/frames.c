@@ -1,5 +1,7 @@
 #include "profile/frames.h"
 
+#include <string.h>
+
 static void add_location(const struct profile *profile, const struct profile_location *location,
                          struct frame_names *out)
 {
@@ -27,4 +29,27 @@ void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame
 const char *frames_text(const struct profile *profile, uint32_t name)
 {
     return name ? profile_string(profile, name) : FRAME_NAME_UNKNOWN;
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+bool frames_is_unnamed(const struct profile *profile, uint32_t location)
+{
+    const struct profile_location *place = &profile->locations.items[location];
+
+    if (place->line_count != 1)
+        return !place->line_count;
+
+    uint32_t function = profile->lines.items[place->first_line].function;
+    const char *name = profile_string(profile, profile_function(profile, function)->name);
+    const char *path = profile_string(profile, profile->mappings.items[place->mapping].path);
+    const char *slash = strrchr(path, '/');
+    const char *file = slash ? slash + 1 : path;
+
+    return !*name || starts_with(name, FRAME_NAME_UNKNOWN) ||
+           starts_with(name, FRAME_NAME_ANONYMOUS) ||
+           (starts_with(name, file) && starts_with(name + strlen(file), "+0x"));
 }

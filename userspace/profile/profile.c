@@ -106,7 +106,11 @@ static int compare_labels(const void *left, const void *right)
 {
     const struct profile_label *a = left, *b = right;
 
-    return COMPARE(a->key, b->key);
+    if (a->key != b->key)
+        return COMPARE(a->key, b->key);
+    if (a->text != b->text)
+        return COMPARE(a->text, b->text);
+    return a->number != b->number ? COMPARE(a->number, b->number) : COMPARE(a->unit, b->unit);
 }
 
 uint32_t profile_add_labels(struct profile *profile, const struct profile_label *labels,

@@ -16,7 +16,10 @@
 #define FRAME_NAME_TRUNCATED "[truncated]"
 #define FRAME_NAME_LOST "[lost]"
 #define FRAME_NAME_UNKNOWN "[unknown]"
+#define FRAME_NAME_ANONYMOUS "[anon]"
 #define KERNEL_MAPPING_NAME "[kernel.kallsyms]"
+#define ANONYMOUS_MAPPING_NAME "//anon" /* as perf has it; pprof looks for no such file */
+#define INTERPRETED_MAPPING_NAME "[interpreted]"
 
 enum frame_kind {
     FRAME_NATIVE,
@@ -34,7 +37,7 @@ struct value_type {
 
 struct profile_mapping {
     uint64_t start;
-    uint64_t limit;
+    uint64_t limit; /* 0 where the range is not known */
     uint64_t file_offset;
     uint32_t path;     /* string */
     uint32_t build_id; /* string */
@@ -91,7 +94,7 @@ struct profile_stack {
 };
 
 struct profile_labels {
-    const struct profile_label *items; /* each key once */
+    const struct profile_label *items; /* by key; only a foreign profile repeats one */
     size_t len;
 };
 
@@ -104,6 +107,9 @@ struct profile {
     int64_t duration_ns;
     VEC(uint32_t) comments; /* strings */
     uint32_t main_mapping;  /* the main program, or 0 where there is none */
+    uint32_t drop_frames;   /* string; with the next two, only carried for pprof */
+    uint32_t keep_frames;   /* string */
+    uint32_t doc_url;       /* string */
 
     VEC(struct profile_mapping) mappings;
     VEC(struct profile_location) locations;

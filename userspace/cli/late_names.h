@@ -1,0 +1,25 @@
+/* Names the frames of a saved profile, whose processes are gone and whose paths anyone wrote.
+ *
+ * A frame with no name gets one. A frame with only a symbol keeps its name, and gains its line and
+ * the functions inlined there. Nothing else changes. */
+#pragma once
+
+#include "base/error.h"
+#include "symbolize/symbolizer.h"
+
+struct late_names_config {
+    struct symbolizer_config symbolizer;
+    bool trusts_paths; /* for a mapping with no build ID, use whatever file has its path */
+};
+
+/* Counts of locations. */
+struct late_names_result {
+    size_t unnamed; /* beforehand */
+    size_t named;
+    size_t given_lines; /* of those that had a name */
+};
+
+/* Runs a loop of its own until all is done. A file that is missing or bad is no error. */
+MUST_USE struct error *late_names_apply(struct profile *profile,
+                                        const struct late_names_config *config,
+                                        struct late_names_result *out);

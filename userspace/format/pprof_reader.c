@@ -1,0 +1,559 @@
+/* Fields may come in any order, so the message is walked once for each level of reference: strings,
+ * what refers to strings, locations, samples. A walk steps over the others' entries by length. */
+#include "format/pprof_reader.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/u64_list.h"
+#include "base/u64_map.h"
+#include "format/protobuf.h"
+
+/* The field numbers of profile.proto. */
+enum {
+    PROFILE_SAMPLE_TYPE = 1,
+    PROFILE_SAMPLE,
+    PROFILE_MAPPING,
+    PROFILE_LOCATION,
+    PROFILE_FUNCTION,
+    PROFILE_STRING,
+    PROFILE_DROP_FRAMES,
+    PROFILE_KEEP_FRAMES,
+    PROFILE_TIME,
+    PROFILE_DURATION,
+    PROFILE_PERIOD_TYPE,
+    PROFILE_PERIOD,
+    PROFILE_COMMENT,
+    PROFILE_DEFAULT_TYPE,
+    PROFILE_DOC_URL,
+    PROFILE_END
+};
+enum {
+    TYPE_NAME = 1,
+    TYPE_UNIT,
+    TYPE_END
+};
+enum {
+    SAMPLE_LOCATION = 1,
+    SAMPLE_VALUE,
+    SAMPLE_LABEL
+};
+enum {
+    LABEL_KEY = 1,
+    LABEL_TEXT,
+    LABEL_NUMBER,
+    LABEL_UNIT,
+    LABEL_END
+};
+enum {
+    MAPPING_ID = 1,
+    MAPPING_START,
+    MAPPING_LIMIT,
+    MAPPING_OFFSET,
+    MAPPING_PATH,
+    MAPPING_BUILD_ID,
+    MAPPING_FUNCTIONS,
+    MAPPING_FILENAMES,
+    MAPPING_LINES,
+    MAPPING_INLINES,
+    MAPPING_END
+};
+enum {
+    LOCATION_ID = 1,
+    LOCATION_MAPPING,
+    LOCATION_ADDRESS,
+    LOCATION_LINE
+};
+enum {
+    LINE_FUNCTION = 1,
+    LINE_NUMBER,
+    LINE_COLUMN,
+    LINE_END
+};
+enum {
+    FUNCTION_ID = 1,
+    FUNCTION_NAME,
+    FUNCTION_SYSTEM_NAME,
+    FUNCTION_FILENAME,
+    FUNCTION_START_LINE,
+    FUNCTION_END
+};
+
+/* From a file's ids to the profile's indexes. */
+struct id_table {
+    VEC(uint32_t) dense;   /* ids 1, 2, 3... for as long as they came in that order */
+    struct u64_map sparse; /* the rest; a value is the index plus one */
+};
+
+struct reader {
+    struct profile *profile;
+    VEC(uint32_t) strings;
+    struct id_table mappings, functions, locations;
+    struct id_table rangeless; /* by the index of the mapping that it is a copy of */
+
+    /* Of the entry that is being read. */
+    struct bytes text;
+    struct u64_list ids, values;
+    VEC(uint32_t) stack;
+    VEC(struct profile_line) lines;
+    VEC(struct profile_label) labels;
+};
+
+static inline bool id_find(const struct id_table *table, uint64_t id, uint32_t *index)
+{
+    if (id - 1 < table->dense.len) {
+        *index = table->dense.items[id - 1];
+        return true;
+    }
+
+    uintptr_t value = (uintptr_t)u64_map_get(&table->sparse, id);
+
+    *index = value ? (uint32_t)value - 1 : 0;
+    return value != 0;
+}
+
+static void id_put(struct id_table *table, uint64_t id, uint32_t index)
+{
+    if (id == table->dense.len + 1)
+        VEC_PUSH(&table->dense, index);
+    else
+        u64_map_put(&table->sparse, id, (void *)((uintptr_t)index + 1)); // NOLINT(*-int-to-ptr)
+}
+
+static struct error *id_define(struct id_table *table, uint64_t id, uint32_t index)
+{
+    uint32_t earlier;
+
+    if (!id)
+        return error_new("it has no id");
+    if (id_find(table, id, &earlier))
+        return error_new("id %" PRIu64 " is used twice", id);
+    id_put(table, id, index);
+    return NULL;
+}
+
+static void id_table_free(struct id_table *table)
+{
+    VEC_FREE(&table->dense);
+    u64_map_free(&table->sparse);
+}
+
+static struct error *expect(const struct protobuf_field *field, enum protobuf_wire wire)
+{
+    if (field->wire != wire)
+        return error_new("field %" PRIu64 " has the wrong wire type", field->number);
+    return NULL;
+}
+
+static struct error *check_end(const struct cursor *cursor)
+{
+    return cursor->failed ? error_new("a field in it is malformed") : NULL;
+}
+
+/* Reads a message's fields below `end`, which are all numbers, into a zeroed `out`. */
+static struct error *read_numbers(const struct protobuf_field *message, uint64_t *out, size_t end)
+{
+    struct cursor cursor = cursor_over(message->bytes);
+    struct protobuf_field field;
+
+    TRY(expect(message, PROTOBUF_BYTES));
+    while (protobuf_next(&cursor, &field)) {
+        if (field.number >= end)
+            continue;
+        TRY(expect(&field, PROTOBUF_VARINT));
+        out[field.number] = field.value;
+    }
+    return check_end(&cursor);
+}
+
+/* Appends a repeated number, packed or not. */
+static struct error *read_list(const struct protobuf_field *field, struct u64_list *out, size_t max,
+                               const char *what)
+{
+    struct cursor cursor = cursor_over(field->bytes);
+
+    if (field->wire == PROTOBUF_VARINT)
+        VEC_PUSH(out, field->value);
+    else
+        TRY(expect(field, PROTOBUF_BYTES));
+    while (cursor_left(&cursor) && out->len <= max)
+        VEC_PUSH(out, protobuf_varint(&cursor));
+    if (out->len > max)
+        return error_new("more than the limit of %zu %s", max, what);
+    return check_end(&cursor);
+}
+
+static struct error *find_string(const struct reader *reader, uint64_t index, uint32_t *out)
+{
+    if (index >= reader->strings.len)
+        return error_new("string %" PRId64 " does not exist", (int64_t)index);
+    *out = reader->strings.items[index];
+    return NULL;
+}
+
+/* Some writers use -1 for none. */
+static uint32_t line_number(uint64_t value)
+{
+    return value > UINT32_MAX ? 0 : (uint32_t)value;
+}
+
+static struct error *read_string(struct reader *reader, const struct protobuf_field *field)
+{
+    struct span text = field->bytes;
+
+    TRY(expect(field, PROTOBUF_BYTES));
+    if (!reader->strings.len && text.len)
+        return error_new("the first one must be empty");
+    reader->text.len = 0;
+    VEC_APPEND(&reader->text, text.data, text.len);
+    VEC_PUSH(&reader->text, 0);
+
+    const char *copy = (const char *)reader->text.items;
+    AUTO_FREE char *without_nul = strlen(copy) < text.len ? text_to_utf8(copy, text.len) : NULL;
+
+    VEC_PUSH(&reader->strings,
+             profile_add_string(reader->profile, without_nul ? without_nul : copy));
+    return NULL;
+}
+
+static struct error *read_value_type(struct reader *reader, const struct protobuf_field *field)
+{
+    struct profile *profile = reader->profile;
+    uint64_t numbers[TYPE_END] = {0};
+    struct value_type type = {0};
+
+    TRY(read_numbers(field, numbers, TYPE_END));
+    TRY(find_string(reader, numbers[TYPE_NAME], &type.type));
+    TRY(find_string(reader, numbers[TYPE_UNIT], &type.unit));
+    if (field->number == PROFILE_PERIOD_TYPE)
+        profile->period_type = type;
+    else if (profile->sample_types.len < PPROF_MAX_SAMPLE_TYPES)
+        VEC_PUSH(&profile->sample_types, type);
+    else
+        return error_new("more than the limit of %d sample types", PPROF_MAX_SAMPLE_TYPES);
+    return NULL;
+}
+
+static struct error *read_comments(struct reader *reader, const struct protobuf_field *field)
+{
+    reader->ids.len = 0;
+    TRY(read_list(field, &reader->ids, PPROF_MAX_COMMENTS, "comments"));
+    VEC_FOR_EACH(index, &reader->ids) {
+        uint32_t comment = 0;
+
+        TRY(find_string(reader, *index, &comment));
+        VEC_PUSH(&reader->profile->comments, comment);
+    }
+    return NULL;
+}
+
+static struct error *read_setting(struct reader *reader, const struct protobuf_field *field)
+{
+    struct profile *profile = reader->profile;
+
+    TRY(expect(field, PROTOBUF_VARINT));
+    switch (field->number) {
+    case PROFILE_TIME:
+        if (profile->time_ns)
+            return error_new("it comes twice, so this is several profiles joined end to end");
+        profile->time_ns = (int64_t)field->value;
+        return NULL;
+    case PROFILE_DURATION:
+        profile->duration_ns = (int64_t)field->value;
+        return NULL;
+    case PROFILE_PERIOD:
+        profile->period = (int64_t)field->value;
+        return NULL;
+    case PROFILE_DROP_FRAMES:
+        return find_string(reader, field->value, &profile->drop_frames);
+    case PROFILE_KEEP_FRAMES:
+        return find_string(reader, field->value, &profile->keep_frames);
+    case PROFILE_DOC_URL:
+        return find_string(reader, field->value, &profile->doc_url);
+    default:
+        return find_string(reader, field->value, &profile->default_sample_type);
+    }
+}
+
+static struct error *read_mapping(struct reader *reader, const struct protobuf_field *field)
+{
+    uint64_t numbers[MAPPING_END] = {0};
+
+    TRY(read_numbers(field, numbers, MAPPING_END));
+
+    bool has_range = numbers[MAPPING_START] <= numbers[MAPPING_LIMIT];
+    struct profile_mapping mapping = {
+        .start = has_range ? numbers[MAPPING_START] : 0,
+        .limit = has_range ? numbers[MAPPING_LIMIT] : 0,
+        .file_offset = numbers[MAPPING_OFFSET],
+        .has_functions = numbers[MAPPING_FUNCTIONS] != 0,
+        .has_filenames = numbers[MAPPING_FILENAMES] != 0,
+        .has_line_numbers = numbers[MAPPING_LINES] != 0,
+        .has_inline_frames = numbers[MAPPING_INLINES] != 0,
+    };
+
+    TRY(find_string(reader, numbers[MAPPING_PATH], &mapping.path));
+    TRY(find_string(reader, numbers[MAPPING_BUILD_ID], &mapping.build_id));
+
+    uint32_t index = profile_add_mapping(reader->profile, &mapping);
+
+    if (!reader->profile->main_mapping)
+        reader->profile->main_mapping = index;
+    return id_define(&reader->mappings, numbers[MAPPING_ID], index);
+}
+
+static struct error *read_function(struct reader *reader, const struct protobuf_field *field)
+{
+    uint64_t numbers[FUNCTION_END] = {0};
+    struct profile_function function = {0};
+
+    TRY(read_numbers(field, numbers, FUNCTION_END));
+    TRY(find_string(reader, numbers[FUNCTION_NAME], &function.name));
+    TRY(find_string(reader, numbers[FUNCTION_SYSTEM_NAME], &function.system_name));
+    TRY(find_string(reader, numbers[FUNCTION_FILENAME], &function.filename));
+    function.start_line = line_number(numbers[FUNCTION_START_LINE]);
+    if (!function.name)
+        function.name = function.system_name;
+    return id_define(&reader->functions, numbers[FUNCTION_ID],
+                     profile_add_function(reader->profile, &function));
+}
+
+static struct error *read_line(struct reader *reader, const struct protobuf_field *field)
+{
+    uint64_t numbers[LINE_END] = {0};
+    uint32_t function;
+
+    TRY(read_numbers(field, numbers, LINE_END));
+    if (!id_find(&reader->functions, numbers[LINE_FUNCTION], &function))
+        return error_new("function %" PRIu64 " does not exist", numbers[LINE_FUNCTION]);
+    if (reader->lines.len == PPROF_MAX_FRAMES)
+        return error_new("more than the limit of %d lines", PPROF_MAX_FRAMES);
+    VEC_PUSH(&reader->lines,
+             {function, line_number(numbers[LINE_NUMBER]), line_number(numbers[LINE_COLUMN])});
+    return NULL;
+}
+
+/* As in pprof, an id that names nothing means no mapping. */
+static uint32_t mapping_for(struct reader *reader, uint64_t id, uint64_t address)
+{
+    uint32_t index, copy_index;
+
+    if (!id_find(&reader->mappings, id, &index))
+        return 0;
+
+    struct profile_mapping copy = reader->profile->mappings.items[index];
+
+    if (!address || !copy.limit || (copy.start <= address && address < copy.limit))
+        return index;
+    if (!id_find(&reader->rangeless, index, &copy_index)) {
+        copy.start = copy.limit = 0;
+        copy_index = profile_add_mapping(reader->profile, &copy);
+        id_put(&reader->rangeless, index, copy_index);
+    }
+    return copy_index;
+}
+
+static enum frame_kind kind_of(const struct reader *reader, uint32_t mapping)
+{
+    const struct profile *profile = reader->profile;
+    const char *path = profile_string(profile, profile->mappings.items[mapping].path);
+
+    if (!strncmp(path, KERNEL_MAPPING_NAME, strlen(KERNEL_MAPPING_NAME)))
+        return FRAME_KERNEL;
+    if (!strcmp(path, ANONYMOUS_MAPPING_NAME))
+        return FRAME_JIT;
+    if (!strcmp(path, INTERPRETED_MAPPING_NAME))
+        return FRAME_INTERPRETED;
+    if (reader->lines.len != 1)
+        return FRAME_NATIVE;
+
+    const char *name =
+        profile_string(profile, profile_function(profile, reader->lines.items[0].function)->name);
+
+    if (!strcmp(name, FRAME_NAME_TRUNCATED) || !strcmp(name, FRAME_NAME_LOST))
+        return FRAME_MARKER;
+    return FRAME_NATIVE;
+}
+
+static struct error *read_location(struct reader *reader, const struct protobuf_field *message)
+{
+    struct cursor cursor = cursor_over(message->bytes);
+    uint64_t numbers[LOCATION_LINE] = {0};
+    struct protobuf_field field;
+
+    TRY(read_numbers(message, numbers, LOCATION_LINE));
+    reader->lines.len = 0;
+    while (protobuf_next(&cursor, &field)) {
+        if (field.number == LOCATION_LINE)
+            TRY(read_line(reader, &field));
+    }
+
+    uint64_t address = numbers[LOCATION_ADDRESS];
+    uint32_t mapping = mapping_for(reader, numbers[LOCATION_MAPPING], address);
+    uint32_t index =
+        profile_add_location(reader->profile, mapping, address, kind_of(reader, mapping));
+
+    profile_set_lines(reader->profile, index, reader->lines.items, reader->lines.len);
+    return id_define(&reader->locations, numbers[LOCATION_ID], index);
+}
+
+static struct error *read_label(struct reader *reader, const struct protobuf_field *field)
+{
+    uint64_t numbers[LABEL_END] = {0};
+    struct profile_label label = {0};
+
+    TRY(read_numbers(field, numbers, LABEL_END));
+    TRY(find_string(reader, numbers[LABEL_KEY], &label.key));
+    TRY(find_string(reader, numbers[LABEL_TEXT], &label.text));
+    if (!label.text) {
+        label.number = (int64_t)numbers[LABEL_NUMBER];
+        TRY(find_string(reader, numbers[LABEL_UNIT], &label.unit));
+    }
+    if (!label.key || (!label.text && !label.number && !label.unit))
+        return NULL;
+    /* That unit is there only to keep the 0 from being dropped. */
+    if (!label.number && label.unit == label.key)
+        label.unit = 0;
+    if (reader->labels.len == PPROF_MAX_LABELS)
+        return error_new("more than the limit of %d labels", PPROF_MAX_LABELS);
+    VEC_PUSH(&reader->labels, label);
+    return NULL;
+}
+
+static struct error *add_sample(struct reader *reader)
+{
+    struct profile *profile = reader->profile;
+    struct profile_sample sample = {0};
+
+    if (!profile->sample_types.len)
+        return error_new("the profile has no sample types");
+    if (reader->values.len != profile->sample_types.len)
+        return error_new("its count of values is %zu, but that of sample types is %zu",
+                         reader->values.len, profile->sample_types.len);
+    VEC_RESERVE(&reader->stack, reader->ids.len);
+    for (size_t i = 0; i < reader->ids.len; i++) {
+        if (!id_find(&reader->locations, reader->ids.items[i], &reader->stack.items[i]))
+            return error_new("location %" PRIu64 " does not exist", reader->ids.items[i]);
+    }
+    sample.stack = profile_add_stack(profile, reader->stack.items, reader->ids.len);
+    if (reader->labels.len)
+        sample.labels = profile_add_labels(profile, reader->labels.items, reader->labels.len);
+    profile_add_sample(profile, sample, (const int64_t *)reader->values.items);
+    return NULL;
+}
+
+static struct error *read_sample(struct reader *reader, const struct protobuf_field *message)
+{
+    struct cursor cursor = cursor_over(message->bytes);
+    struct protobuf_field field;
+
+    TRY(expect(message, PROTOBUF_BYTES));
+    reader->ids.len = reader->values.len = reader->labels.len = 0;
+    while (protobuf_next(&cursor, &field)) {
+        if (field.number == SAMPLE_LOCATION)
+            TRY(read_list(&field, &reader->ids, PPROF_MAX_FRAMES, "frames"));
+        else if (field.number == SAMPLE_VALUE)
+            TRY(read_list(&field, &reader->values, PPROF_MAX_SAMPLE_TYPES, "values"));
+        else if (field.number == SAMPLE_LABEL)
+            TRY(read_label(reader, &field));
+    }
+    TRY(check_end(&cursor));
+    return add_sample(reader);
+}
+
+enum walk {
+    WALK_STRINGS,
+    WALK_TABLES,
+    WALK_LOCATIONS,
+    WALK_SAMPLES,
+};
+
+static const struct {
+    const char *name;
+    enum walk walk;
+    struct error *(*read)(struct reader *reader, const struct protobuf_field *field);
+} profile_fields[PROFILE_END] = {
+    [PROFILE_STRING] = {"string", WALK_STRINGS, read_string},
+    [PROFILE_SAMPLE_TYPE] = {"sample type", WALK_TABLES, read_value_type},
+    [PROFILE_PERIOD_TYPE] = {"period type", WALK_TABLES, read_value_type},
+    [PROFILE_MAPPING] = {"mapping", WALK_TABLES, read_mapping},
+    [PROFILE_FUNCTION] = {"function", WALK_TABLES, read_function},
+    [PROFILE_COMMENT] = {"comment", WALK_TABLES, read_comments},
+    [PROFILE_DROP_FRAMES] = {"drop_frames", WALK_TABLES, read_setting},
+    [PROFILE_KEEP_FRAMES] = {"keep_frames", WALK_TABLES, read_setting},
+    [PROFILE_TIME] = {"start time", WALK_TABLES, read_setting},
+    [PROFILE_DURATION] = {"duration", WALK_TABLES, read_setting},
+    [PROFILE_PERIOD] = {"period", WALK_TABLES, read_setting},
+    [PROFILE_DEFAULT_TYPE] = {"default sample type", WALK_TABLES, read_setting},
+    [PROFILE_DOC_URL] = {"doc_url", WALK_TABLES, read_setting},
+    [PROFILE_LOCATION] = {"location", WALK_LOCATIONS, read_location},
+    [PROFILE_SAMPLE] = {"sample", WALK_SAMPLES, read_sample},
+};
+
+static struct error *walk_fields(struct reader *reader, struct span content, enum walk walk)
+{
+    struct cursor cursor = cursor_over(content);
+    struct protobuf_field field;
+    size_t start = 0;
+
+    for (; protobuf_next(&cursor, &field); start = cursor.position) {
+        if (field.number < PROFILE_END && profile_fields[field.number].walk == walk)
+            TRY_CONTEXT(profile_fields[field.number].read(reader, &field), "the %s at byte %zu",
+                        profile_fields[field.number].name, start);
+    }
+    if (cursor.failed)
+        return error_new("the field at byte %zu of %zu is cut short or malformed", start,
+                         content.len);
+    return NULL;
+}
+
+static void reader_free(struct reader *reader)
+{
+    id_table_free(&reader->mappings);
+    id_table_free(&reader->functions);
+    id_table_free(&reader->locations);
+    id_table_free(&reader->rangeless);
+    VEC_FREE(&reader->strings);
+    VEC_FREE(&reader->text);
+    VEC_FREE(&reader->ids);
+    VEC_FREE(&reader->values);
+    VEC_FREE(&reader->stack);
+    VEC_FREE(&reader->lines);
+    VEC_FREE(&reader->labels);
+}
+
+struct error *pprof_read(struct span content, struct profile *profile)
+{
+    AUTO(reader_free) struct reader reader = {.profile = profile};
+
+    TRY(walk_fields(&reader, content, WALK_STRINGS));
+    if (!reader.strings.len)
+        return error_new(
+            "it ends at byte %zu with no string table, so it is cut short or not pprof",
+            content.len);
+    TRY(walk_fields(&reader, content, WALK_TABLES));
+    TRY(walk_fields(&reader, content, WALK_LOCATIONS));
+    TRY(walk_fields(&reader, content, WALK_SAMPLES));
+    if (!profile->sample_types.len)
+        VEC_PUSH(&profile->sample_types,
+                 {profile_add_string(profile, "samples"), profile_add_string(profile, "count")});
+    return NULL;
+}
+
+/* Protobuf has no magic number, and text can pass for fields. But text has no bytes below a tab. */
+bool pprof_recognizes(struct span content)
+{
+    struct cursor cursor = cursor_over(content);
+    struct protobuf_field first;
+
+    if (!protobuf_next(&cursor, &first) &&
+        (!content.len || !first.number || first.number >= PROFILE_END ||
+         first.wire != PROTOBUF_BYTES))
+        return false;
+    for (size_t i = 0; i < content.len; i++) {
+        if (content.data[i] < '\t')
+            return true;
+    }
+    return false;
+}
