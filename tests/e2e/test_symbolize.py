@@ -181,8 +181,3 @@ def test_hidden_kernel_addresses_leave_user_stacks_and_one_warning(cbpfprof, wor
     assert {f.name for s in run.samples for f in s.frames if f.in_kernel} == {"[kernel]"}
     assert run.samples.under("hot", "main").total > 75
     assert re.fullmatch(r"cbpfprof: warning: .*kernel.kptr_restrict=1.*\n", run.stderr)
-
-
-@pytest.mark.skip(reason="loading a kernel module needs a guest")
-def test_a_module_loaded_during_the_run_has_its_name():
-    raise NotImplementedError

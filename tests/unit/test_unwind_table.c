@@ -302,7 +302,7 @@ TEST(the_reader_answers_for_any_file_without_a_warning)
     struct unwind_table *tables[ARRAY_LEN(fds)] = {0};
 
     for (size_t i = 0; i < ARRAY_LEN(fds); i++)
-        table_reader_read(reader, &(struct symbol_source){SYMBOL_SOURCE_ELF, i, fds[i], "a"},
+        table_reader_read(reader, &(struct symbol_source){.file_id = i, .fd = fds[i], .path = "a"},
                           i == 3 ? UINT32_MAX : 0, keep_table, &tables[i]);
     assert_null(tables[2]);
     while (!tables[3])

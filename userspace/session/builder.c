@@ -8,9 +8,6 @@
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define KERNEL_START UINT64_C(0xffff800000000000)
-#define ANONYMOUS_MAPPING_NAME "//anon" /* as perf has it; pprof looks for no such file */
-#define INTERPRETED_MAPPING_NAME "[interpreted]"
-#define FRAME_NAME_ANONYMOUS "[anon]"
 
 /* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
 #define ORPHAN_PATIENCE_NS (5 * NS_PER_SECOND)
@@ -155,11 +152,27 @@ static uint32_t add_named_location(struct builder *builder, uint32_t mapping, ui
     return location;
 }
 
+/* `file` is NULL for the kernel. */
+static struct symbol_source source_of(const struct object_file *file)
+{
+    return (struct symbol_source){
+        .kind = file ? SYMBOL_SOURCE_ELF : SYMBOL_SOURCE_KERNEL,
+        .file_id = file ? file->id : 0,
+        .fd = file ? object_file_contents(file) : -1,
+        .path = file ? file->path : KERNEL_MAPPING_NAME,
+        .has_root = file && file->root_fd >= 0,
+        .root_fd = file ? file->root_fd : -1,
+    };
+}
+
 static struct unnamed *unnamed_in(struct builder *builder, struct object_file *file)
 {
     struct unnamed *unnamed = u64_map_get(&builder->unnamed_by_file, file->id);
 
     if (!unnamed) {
+        struct symbol_source source = source_of(file);
+
+        symbolizer_prefetch(builder->symbolizer, &source);
         unnamed = xcalloc(1, sizeof(*unnamed));
         unnamed->file = object_file_retain(file);
         u64_map_put(&builder->unnamed_by_file, file->id, unnamed);
@@ -323,15 +336,7 @@ static void on_answer(void *context)
 
 static void ask_for_names(struct builder *builder, const struct unnamed *unnamed)
 {
-    const struct object_file *file = unnamed->file;
-    struct symbol_source source = {
-        .kind = file ? SYMBOL_SOURCE_ELF : SYMBOL_SOURCE_KERNEL,
-        .file_id = file ? file->id : 0,
-        .fd = file ? object_file_contents(file) : -1,
-        .path = file ? file->path : KERNEL_MAPPING_NAME,
-        .has_root = file && file->root_fd >= 0,
-        .root_fd = file ? file->root_fd : -1,
-    };
+    struct symbol_source source = source_of(unnamed->file);
 
     builder->awaited_answers++;
     symbolizer_name(builder->symbolizer, &source, builder->profile, unnamed->locations.items,
