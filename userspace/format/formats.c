@@ -75,3 +75,11 @@ struct error *format_write_file(const struct format *format, const struct profil
     TRY(format->write(profile, file));
     return output_file_commit(file);
 }
+
+struct error *format_write_bytes(const struct format *format, const struct profile *profile,
+                                 struct bytes *out)
+{
+    AUTO_OUTPUT_FILE struct output_file *file = output_file_in_memory(out);
+
+    return format->write(profile, file);
+}

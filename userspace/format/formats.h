@@ -31,3 +31,7 @@ MUST_USE struct error *format_check_path(const struct format *format, const char
 
 MUST_USE struct error *format_write_file(const struct format *format, const struct profile *profile,
                                          const char *path);
+
+/* Appends to `out`. */
+MUST_USE struct error *format_write_bytes(const struct format *format,
+                                          const struct profile *profile, struct bytes *out);

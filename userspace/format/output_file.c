@@ -21,6 +21,7 @@ struct output_file {
     int fd;
     char *draft_name; /* NULL while the draft has none */
     struct bytes buffer;
+    struct bytes *memory; /* takes the place of all the rest */
     struct error *failure;
 };
 
@@ -118,6 +119,15 @@ struct error *output_file_open(const char *path, struct output_file **out)
     return NULL;
 }
 
+struct output_file *output_file_in_memory(struct bytes *out)
+{
+    struct output_file *file = xcalloc(1, sizeof(*file));
+
+    file->fd = file->target.folder_fd = -1;
+    file->memory = out;
+    return file;
+}
+
 static void flush(struct output_file *file)
 {
     if (!file->failure)
@@ -127,7 +137,9 @@ static void flush(struct output_file *file)
 
 void output_file_write(struct output_file *file, const void *data, size_t len)
 {
-    VEC_APPEND(&file->buffer, data, len);
+    struct bytes *to = file->memory ? file->memory : &file->buffer;
+
+    VEC_APPEND(to, data, len);
     if (file->buffer.len >= BUFFER_BYTES)
         flush(file);
 }

@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 #define OUTPUT_STDOUT "-"
@@ -22,6 +23,9 @@ MUST_USE struct error *output_file_check(const char *path);
 
 /* For a FIFO, waits for a reader. */
 MUST_USE struct error *output_file_open(const char *path, struct output_file **out);
+
+/* A file that appends to `out` at once, and needs no commit. */
+struct output_file *output_file_in_memory(struct bytes *out);
 
 /* Buffered. A failure drops all later writes, and output_file_commit reports it. */
 void output_file_write(struct output_file *file, const void *data, size_t len);

@@ -1,4 +1,6 @@
-/* HTTP and HTTPS requests that never block the loop. libcurl is loaded on first use. */
+/* HTTP and HTTPS requests that never block the loop. libcurl is loaded on first use.
+ *
+ * No redirect is followed, and no POST is ever repeated unasked. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +18,7 @@ struct http_reply {
     const char *failure; /* NULL where the exchange was complete. It holds no secret. */
     struct span body;    /* empty with `on_data` and a status of 200 */
     uint64_t retry_after_ns;
+    bool was_sent; /* all of a POST's body left, so the server may have acted on it */
 };
 
 /* All of it is copied. */
@@ -25,7 +28,7 @@ struct http_request {
     struct span body;            /* with data, the request is a POST */
     const char *ca_file;         /* NULL for the system's */
     bool bypasses_proxy;
-    uint64_t timeout_ns;
+    uint64_t timeout_ns;    /* 0 for none */
     size_t max_reply_bytes; /* does not limit what `on_data` gets */
 
     /* Optional: gets the body of a 200 reply as it arrives. Returning false ends the request. */
@@ -38,7 +41,7 @@ struct http_request {
 
 MUST_USE struct error *http_client_new(struct event_base *loop, struct http_client **out);
 
-/* Drops open requests without calling their `done`. */
+/* Drops open requests without calling their `done`. Not for use inside a callback. */
 void http_client_free(struct http_client *client);
 
 void http_client_send(struct http_client *client, const struct http_request *request);
