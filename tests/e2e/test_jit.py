@@ -161,8 +161,9 @@ def test_a_map_from_another_machine_is_understood(cbpfprof, jit):
     sample = ROOT.parent / "shared/data/parca-agent-nodejs.perf-map"
     if not sample.exists():
         pytest.skip(f"{sample.name} is absent")
-    script = f'{{ cat "$0"; echo {SLOT_0} last; }} >/tmp/perf-$$.map; exec "$@"'
-    run = cbpfprof.record("--", *jit("run 0 100", inside=[*OWN_TMP, "sh", "-c", script, sample]))
+    script = f'{{ printf %s "$0"; echo {SLOT_0} last; }} >/tmp/perf-$$.map; exec "$@"'
+    inside = [*OWN_TMP, "sh", "-c", script, sample.read_text()]
+    run = cbpfprof.record("--", *jit("run 0 100", inside=inside))
 
     assert_shares(run.samples, last=1)
     assert "perf-" not in run.stderr

@@ -20,7 +20,7 @@ def test_a_stalled_profiler_counts_what_it_loses(cbpfprof, workload, spawn):
     # Each sample is a new stack of 4 KiB, so a few thousand fill any ring that fits our budget.
     target = spawn(workload("paths"), 3000, 20, 500).at_gate()
     # PID 1 sleeps. It keeps the run going after the target has ended.
-    with cbpfprof.recording("-F", 9973, "-p", f"{target.pid},1") as run:
+    with cbpfprof.recording("--unwind", "fp", "-F", 9973, "-p", f"{target.pid},1") as run:
         run.process.send_signal(signal.SIGSTOP)
         cpu_us = int(target.finish())
         run.process.send_signal(signal.SIGCONT)
@@ -35,7 +35,7 @@ def test_a_stalled_profiler_counts_what_it_loses(cbpfprof, workload, spawn):
 def test_sampling_recovers_after_a_stall(cbpfprof, workload, spawn):
     flood = spawn(workload("paths"), 1000, 20, 500).at_gate()
     program = workload("spin")
-    with cbpfprof.recording("-F", 9973, "-a") as run:
+    with cbpfprof.recording("--unwind", "fp", "-F", 9973, "-a") as run:
         run.process.send_signal(signal.SIGSTOP)
         flood.release()
         # Its exec and its mappings fall inside the stall.
@@ -45,4 +45,4 @@ def test_sampling_recovers_after_a_stall(cbpfprof, workload, spawn):
         target.finish()
 
     assert run.stats["samples_lost"] > 0
-    assert run.samples.where(pid=target.pid).share("hot", "main", "_start") > 0.5
+    assert run.samples.where(pid=target.pid).share("hot", "main") > 0.5

@@ -342,16 +342,15 @@ WITH_CFI(beyond_the_stack, "push %rax; .cfi_def_cfa_offset 0x40000000; call hot;
 WITH_CFI(returns_to_data, "push %rsp; call hot; pop %rax");
 WITH_CFI(returns_to_zero, "push $0; call hot; pop %rax");
 
+// clang-format off
 #define SHAPES(X)                                                                                  \
-    X(hot)                                                                                         \
-    X(calls_leaf)                                                                                  \
-    X(recursion) X(sparse_frame) X(megabyte) X(with_alloca) X(over_aligned) X(realigned)           \
-        X(in_signal) X(nested_signals) X(alternate_stack) X(first_instruction) X(last_instruction) \
-            X(in_thread) X(in_fork) X(in_context) X(through_jit) X(page_faults) X(system_calls)    \
-                X(reads_clock) X(binds_lazily) X(vforks) X(fork_storm) X(paged_out) X(without_cfi) \
-                    X(frame_in_rbx) X(saved_stack_pointer) X(restores_nothing) X(odd_expression)   \
-                        X(circular) X(beyond_the_stack) X(returns_to_data) X(returns_to_zero)      \
-                            X(far_away)
+    X(hot) X(calls_leaf) X(recursion) X(sparse_frame) X(megabyte) X(with_alloca) X(over_aligned)   \
+    X(realigned) X(in_signal) X(nested_signals) X(alternate_stack) X(first_instruction)            \
+    X(last_instruction) X(in_thread) X(in_fork) X(in_context) X(through_jit) X(page_faults)        \
+    X(system_calls) X(reads_clock) X(binds_lazily) X(vforks) X(fork_storm) X(paged_out)            \
+    X(without_cfi) X(frame_in_rbx) X(saved_stack_pointer) X(restores_nothing) X(odd_expression)    \
+    X(circular) X(beyond_the_stack) X(returns_to_data) X(returns_to_zero) X(far_away)
+// clang-format on
 
 /* The linker can be told to give this section a segment of its own. */
 FRAME __attribute__((section("far_text"))) void far_away(void)

@@ -185,8 +185,10 @@ static void apply_map(struct process_table *table, const struct process_event *e
         return;
     mapping->is_main_program = process->awaits_main_program;
     process->awaits_main_program = false;
-    if (mapping->replaces_code)
+    if (mapping->replaces_code) {
+        process->code_replaced_ns = event->time_ns;
         process->outdated_layouts = 0;
+    }
     if (process->image)
         open_file(table, process, mapping);
 }

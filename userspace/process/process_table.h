@@ -21,6 +21,8 @@ struct process {
     uint64_t snapshot_ns; /* when /proc was last read for it */
     bool is_fork;         /* it still runs its parent's program */
 
+    uint64_t code_replaced_ns; /* when a mapping last replaced code, or 0 */
+
     /* For whoever decides what is hot. */
     uint32_t stack_copies;
     uint32_t outdated_layouts; /* since a mapping last replaced code */

@@ -13,7 +13,7 @@ static const struct {
     const char *marks[3]; /* how the names of its files and processes start */
     const char *fix;
 } runtimes[] = {
-    {"Node", {"node", "libnode"}, "start node with --perf-basic-prof, or --perf-prof for lines"},
+    {"Node", {"node", "libnode"}, "start node with --perf-basic-prof; add --perf-prof for lines"},
     {"the JVM", {"java", "libjvm"}, "run `jcmd PID Compiler.perfmap` before the recording ends"},
     {".NET", {"dotnet", "libcoreclr"}, "start it with DOTNET_PerfMapEnabled=1"},
     {"Erlang", {"beam"}, "start erl with +JPperf true"},

@@ -21,6 +21,7 @@
  * wrongly.
  */
 #define MAX_OUTDATED_LAYOUTS 16
+#define REPLACING_GOES_ON_NS NS_PER_SECOND
 
 struct hot_code {
     struct capture *capture;
@@ -91,7 +92,8 @@ static void publish(struct hot_code *hot, struct process *process, uint64_t unma
     struct process_layout layout = {.image = process->image, .pid = process->pid};
     uint64_t valid_ns = capture_synced_ns(hot->capture);
 
-    if (published && published->checks_unmaps && published->unmap_count != unmap_count)
+    if (published && published->checks_unmaps && published->unmap_count != unmap_count &&
+        valid_ns - process->code_replaced_ns > REPLACING_GOES_ON_NS)
         process->outdated_layouts++;
     layout.checks_unmaps = process->outdated_layouts < MAX_OUTDATED_LAYOUTS;
     layout.unmap_count = layout.checks_unmaps ? unmap_count : 0;
