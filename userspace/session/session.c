@@ -153,8 +153,12 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
     session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
     prepare_targets(session->collector.processes, &config->capture.target);
-    session->symbolizer = symbolizer_new(
-        loop, &(struct symbolizer_config){.debug = config->debug, .notices = config->notices});
+    session->symbolizer =
+        symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
+                                                         .notices = config->notices,
+                                                         .is_continuous = config->is_continuous,
+                                                         .skips_dwarf = config->is_continuous &&
+                                                                        !config->insists_on_dwarf});
     session->tables = table_cache_new(loop, &config->notices, on_table, session);
     session->hot_code =
         hot_code_new(session->capture, session->collector.processes, session->tables);

@@ -17,7 +17,8 @@ struct session_config {
     struct capture_config capture;
     struct debug_search debug;
     struct notice_sink notices;
-    bool is_continuous; /* it runs for ever, so steady cost counts for more than promptness */
+    bool is_continuous;    /* it runs for ever, so steady cost counts for more than promptness */
+    bool insists_on_dwarf; /* a continuous session otherwise leaves lines to `symbolize` */
 
     /* Gets each closed profile, named and in order, and owns it. Runs from the loop. */
     void (*on_profile)(void *context, struct profile *profile);

@@ -34,6 +34,7 @@ struct job {
     struct u64_list addresses;
     uint64_t *function_starts;
     struct go_names *go;
+    bool reads_dwarf;
     struct u64_list native; /* the addresses that DWARF may know */
     struct source_batch source;
     struct intern symbols;
@@ -109,6 +110,8 @@ static void search_debug_information(struct job *job)
         if (files[MINI_DEBUG].sections.len)
             search_symbols(job, MINI_DEBUG);
     }
+    if (!job->reads_dwarf)
+        return;
     job->source.addresses = &job->native;
     note_damage(job, source_batch_resolve(&job->source,
                                           &files[job->matches[DEBUG_FILE] ? DEBUG_FILE : BINARY]));
@@ -169,10 +172,10 @@ static void put_frames(struct job *job, size_t index, struct bytes *out)
         if (job->matches[file])
             symbol_match_name(&job->files[file], job->matches[file][index], symbol);
     }
-    if (is_native)
+    if (is_native && job->reads_dwarf)
         put_native_frames(job, &job->source.places[native], symbol, out);
     else
-        named_frames_put_symbol(out, symbol, "@plt");
+        named_frames_put_symbol(out, symbol, is_native ? "" : "@plt");
 }
 
 static void put_answers(struct job *job, struct span input, struct bytes *reply)
@@ -207,14 +210,14 @@ static void put_answers(struct job *job, struct span input, struct bytes *reply)
     }
 }
 
-struct error *elf_names_job(const int *fds, struct span input, struct bytes *reply)
+static struct error *run(int fd, struct span input, bool reads_dwarf, struct bytes *reply)
 {
-    AUTO(job_release) struct job job = {0};
+    AUTO(job_release) struct job job = {.reads_dwarf = reads_dwarf};
     struct elf_file *binary = &job.files[BINARY];
     char build_id[ELF_BUILD_ID_TEXT_BYTES];
 
-    TRY(elf_file_open(fds[0], binary));
-    if (source_is_quick_to_open(binary))
+    TRY(elf_file_open(fd, binary));
+    if (reads_dwarf && source_is_quick_to_open(binary))
         input.len = MIN(input.len, OFFSETS_WITH_DWARF * sizeof(uint64_t));
     for (struct cursor offsets = cursor_over(input); cursor_left(&offsets);) {
         uint64_t address;
@@ -233,4 +236,14 @@ struct error *elf_names_job(const int *fds, struct span input, struct bytes *rep
     wire_put_string(reply, job.damage ? job.damage->message : "");
     put_answers(&job, input, reply);
     return NULL;
+}
+
+struct error *elf_names_job(const int *fds, struct span input, struct bytes *reply)
+{
+    return run(fds[0], input, true, reply);
+}
+
+struct error *elf_symbols_job(const int *fds, struct span input, struct bytes *reply)
+{
+    return run(fds[0], input, false, reply);
 }

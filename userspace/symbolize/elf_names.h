@@ -15,3 +15,6 @@
 #define ELF_NAMES_MAX_REPLY_BYTES (2 * MIB)
 
 MUST_USE struct error *elf_names_job(const int *fds, struct span input, struct bytes *reply);
+
+/* The same without DWARF, which costs tens of milliseconds however few the offsets. */
+MUST_USE struct error *elf_symbols_job(const int *fds, struct span input, struct bytes *reply);

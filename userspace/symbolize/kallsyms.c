@@ -189,21 +189,29 @@ static void put_symbols(const struct scan *scan, struct bytes *reply)
     }
 }
 
-struct error *kallsyms_job(const int *fds, struct span input, struct bytes *reply)
+struct error *kallsyms_read_request(struct span input, struct kernel_extents *extents,
+                                    struct u64_list *addresses)
 {
-    AUTO(scan_release) struct scan scan = {0};
     struct cursor cursor = cursor_over(input);
 
     for (uint32_t left = cursor_u32(&cursor); left > 0 && !cursor.failed; left--) {
         struct kernel_extent extent;
 
         cursor_read(&cursor, &extent, sizeof(extent));
-        VEC_PUSH(&scan.extents, extent);
+        VEC_PUSH(extents, extent);
     }
     while (cursor_left(&cursor))
-        VEC_PUSH(&scan.addresses, cursor_u64(&cursor));
-    if (cursor.failed || !scan.addresses.len)
+        VEC_PUSH(addresses, cursor_u64(&cursor));
+    if (cursor.failed || !addresses->len)
         return error_new("the worker process got a malformed request");
+    return NULL;
+}
+
+struct error *kallsyms_job(const int *fds, struct span input, struct bytes *reply)
+{
+    AUTO(scan_release) struct scan scan = {0};
+
+    TRY(kallsyms_read_request(input, &scan.extents, &scan.addresses));
     scan.gaps = xcalloc(scan.addresses.len + 1, sizeof(*scan.gaps));
     TRY(read_lines(&scan, fds[0]));
     wire_put_u64(reply, scan.text_start);

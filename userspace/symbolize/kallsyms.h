@@ -10,7 +10,12 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/u64_list.h"
+#include "symbolize/kernel_extents.h"
 
 #define KALLSYMS_MAX_REPLY_BYTES (16 * MIB)
 
 MUST_USE struct error *kallsyms_job(const int *fds, struct span input, struct bytes *reply);
+
+MUST_USE struct error *kallsyms_read_request(struct span input, struct kernel_extents *extents,
+                                             struct u64_list *addresses);

@@ -9,11 +9,11 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "symbolize/kallsyms.h"
+#include "symbolize/kallsyms_snapshot.h"
 #include "symbolize/kernel_names.h"
 #include "symbolize/worker.h"
 
 #define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)
-#define WORKER_IDLE_NS (2 * NS_PER_SECOND)
 
 struct request {
     STAILQ_ENTRY(request) link;
@@ -30,6 +30,7 @@ struct kernel_namer {
     struct event *turn;
     STAILQ_HEAD(, request) requests;
     struct kernel_names names;
+    struct kallsyms_snapshot snapshot;
     int kallsyms_fd;
     bool has_warned;
 };
@@ -46,19 +47,37 @@ static void warn(struct kernel_namer *namer, const char *cause)
     namer->has_warned = true;
 }
 
-static void on_result(void *context, const struct worker_result *result)
+static void absorb(struct kernel_namer *namer, struct span reply)
 {
-    struct kernel_namer *namer = context;
-
-    if (result->outcome != WORKER_REPLIED)
-        warn(namer, result->cause);
-    else if (!kernel_names_absorb(&namer->names, result->reply))
+    if (!kernel_names_absorb(&namer->names, reply))
         warn(namer, WORKER_MALFORMED_REPLY);
     else if (namer->names.hidden)
         warn(namer, "the kernel hides its addresses; run `sysctl "
                     "kernel.kptr_restrict=1`, and profile as root or with CAP_SYSLOG");
+}
+
+static void on_result(void *context, const struct worker_result *result)
+{
+    struct kernel_namer *namer = context;
+
+    if (result->outcome == WORKER_REPLIED)
+        absorb(namer, result->reply);
+    else
+        warn(namer, result->cause);
     fd_close(&namer->kallsyms_fd);
     schedule_turn(namer);
+}
+
+static void look_up_in_snapshot(struct kernel_namer *namer, struct span input)
+{
+    AUTO_BYTES struct bytes reply = {0};
+    AUTO_ERROR struct error *error =
+        kallsyms_snapshot_look_up(&namer->snapshot, namer->config->kallsyms_path, input, &reply);
+
+    if (error)
+        warn(namer, error->message);
+    else
+        absorb(namer, bytes_span(&reply));
 }
 
 /* Returns false where there is nothing to ask. */
@@ -73,6 +92,11 @@ static bool ask(struct kernel_namer *namer, struct request *request)
     u64_list_sort_unique(&addresses);
     if (!kernel_names_prepare(&namer->names, namer->config->modules_path, &addresses, &input))
         return false;
+
+    if (namer->config->is_continuous) {
+        look_up_in_snapshot(namer, bytes_span(&input));
+        return false;
+    }
 
     /* The rights of whoever opens the file decide whether it shows addresses. */
     namer->kallsyms_fd = open(namer->config->kallsyms_path, O_RDONLY | O_CLOEXEC);
@@ -143,6 +167,7 @@ void kernel_namer_free(struct kernel_namer *namer)
     while (!STAILQ_EMPTY(&namer->requests))
         drop_first_request(namer);
     kernel_names_free(&namer->names);
+    kallsyms_snapshot_free(&namer->snapshot);
     fd_close(&namer->kallsyms_fd);
     free(namer);
 }

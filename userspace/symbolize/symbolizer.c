@@ -24,7 +24,6 @@
 
 #define CACHE_BUDGET_BYTES (2 * MIB)
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
-#define WORKER_IDLE_NS (2 * NS_PER_SECOND)
 #define MAX_BAD_FILES 16384
 
 /* From when a request is made. Those at the end of a run are made together, so they share it. */
@@ -221,7 +220,7 @@ static bool ask_about_file(struct symbolizer *symbolizer, const struct request *
     asked->len = MIN(asked->len, ELF_NAMES_MAX_OFFSETS);
 
     struct worker_request job = {
-        .job = WORKER_JOB_ELF_NAMES,
+        .job = symbolizer->config.skips_dwarf ? WORKER_JOB_ELF_SYMBOLS : WORKER_JOB_ELF_NAMES,
         .fds = {request->file->fd},
         .fd_count = 1,
         .input = {(const uint8_t *)asked->items, asked->len * sizeof(uint64_t)},
@@ -416,7 +415,8 @@ struct symbolizer *symbolizer_new(struct event_base *loop, const struct symboliz
         symbolizer->config.kallsyms_path = "/proc/kallsyms";
     if (!config->modules_path)
         symbolizer->config.modules_path = "/proc/modules";
-    symbolizer->worker = worker_new(loop, WORKER_IDLE_NS);
+    symbolizer->worker =
+        worker_new(loop, config->is_continuous ? WORKER_CONTINUOUS_IDLE_NS : WORKER_IDLE_NS);
     symbolizer->turn = evtimer_new(loop, on_turn, symbolizer);
     symbolizer->wake_up = evtimer_new(loop, on_wake_up, symbolizer);
     symbolizer->kernel = kernel_namer_new(loop, &symbolizer->config);

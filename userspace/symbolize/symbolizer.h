@@ -22,6 +22,8 @@ struct debug_search {
 struct symbolizer_config {
     struct debug_search debug; /* borrowed */
     struct notice_sink notices;
+    bool is_continuous;        /* small requests will come for ever */
+    bool skips_dwarf;          /* no lines or inlined calls, but for Go code */
     const char *kallsyms_path; /* NULL for /proc/kallsyms; borrowed */
     const char *modules_path;  /* NULL for /proc/modules; borrowed */
 };

@@ -13,7 +13,6 @@
 #include "symbolize/worker.h"
 
 #define JOB_TIMEOUT_NS (5 * NS_PER_SECOND)
-#define WORKER_IDLE_NS (2 * NS_PER_SECOND)
 #define MAX_BAD_FILES 16384
 
 struct request {
@@ -128,7 +127,7 @@ struct table_reader *table_reader_new(struct event_base *loop, const struct noti
     struct table_reader *reader = xcalloc(1, sizeof(*reader));
 
     reader->notices = notices;
-    reader->worker = worker_new(loop, WORKER_IDLE_NS);
+    reader->worker = worker_new(loop, WORKER_CONTINUOUS_IDLE_NS);
     reader->turn = evtimer_new(loop, on_turn, reader);
     STAILQ_INIT(&reader->requests);
     return reader;

@@ -7,10 +7,15 @@
 
 #include <sys/types.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "symbolize/wire.h"
 
 #define WORKER_MALFORMED_REPLY "the worker process sent a malformed reply"
+
+/* Starting a worker costs milliseconds, so one whose jobs keep coming stays for longer. */
+#define WORKER_IDLE_NS (2 * NS_PER_SECOND)
+#define WORKER_CONTINUOUS_IDLE_NS (60 * NS_PER_SECOND)
 
 struct event_base;
 struct worker;
@@ -18,6 +23,7 @@ struct worker;
 /* Each has a row in worker_main.c. */
 enum worker_job {
     WORKER_JOB_ELF_NAMES,
+    WORKER_JOB_ELF_SYMBOLS,
     WORKER_JOB_KERNEL_NAMES,
     WORKER_JOB_UNWIND_TABLE,
     WORKER_JOB_IDENTIFY,
