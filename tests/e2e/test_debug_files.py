@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import pytest
+
 from harness.pprof import Profile
 
 pytestmark = pytest.mark.usefixtures("privileged")

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness.stacks import whole_share
 from harness.workloads import ROOT, SOURCES
 
