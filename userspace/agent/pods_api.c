@@ -1,0 +1,417 @@
+#include "agent/pods_api.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <event2/event.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "net/http_client.h"
+
+#define SERVICE_ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
+#define TOKEN_MAX_BYTES (64 * KIB)
+#define PAGE_PODS 25 /* parsed JSON is several times the size of its text */
+#define PAGE_MAX_BYTES (16 * MIB)
+#define EVENT_MAX_BYTES (4 * MIB)
+#define CURSOR_MAX_BYTES (4 * KIB)
+#define LIST_TIMEOUT_NS (60 * NS_PER_SECOND)
+#define WATCH_SECONDS 300
+#define WATCH_HEALTHY_NS (10 * NS_PER_SECOND)
+#define RETRY_MIN_NS (250 * NS_PER_MS)
+#define RETRY_MAX_NS (30 * NS_PER_SECOND)
+
+enum {
+    HTTP_STATUS_OK = 200,
+    HTTP_STATUS_GONE = 410,
+    HTTP_STATUS_GATEWAY_TIMEOUT = 504
+};
+
+struct pods_api {
+    struct pods_table *table;
+    const struct notice_sink *notices;
+    struct http_client *client;
+    struct event *timer;
+    char *pods_url;   /* with the start of a query */
+    char *token_path; /* NULL where none is to be sent */
+    char *ca_path;
+    bool is_in_cluster;
+
+    /* Both are escaped for a URL. With neither, the next request starts a list. */
+    char *next_page;
+    char *version; /* where the watch goes on */
+
+    struct bytes partial_event;
+    const char *watch_fault; /* why we ended the watch ourselves */
+    uint64_t sent_ns;
+    uint64_t retry_ns;
+    uint64_t failure_count;
+    bool is_failing;
+};
+
+/* NULL for text that is missing, empty or too long. */
+static char *escape_for_url(const char *text)
+{
+    if (!text || !*text || strlen(text) > CURSOR_MAX_BYTES)
+        return NULL;
+
+    char *escaped = xcalloc(strlen(text) + 1, 3);
+
+    for (char *end = escaped; *text; text++) {
+        if (isalnum((unsigned char)*text) || strchr("-._", *text))
+            *end++ = *text;
+        else
+            end += snprintf(end, sizeof("%00"), "%%%02X", (unsigned char)*text);
+    }
+    return escaped;
+}
+
+static void set_cursor(char **cursor, const char *text)
+{
+    free(*cursor);
+    *cursor = escape_for_url(text);
+}
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+/* `reference` is RUNTIME://ID. */
+static void put_container(struct pods_table *table, const char *reference,
+                          const struct pod_names *names)
+{
+    const char *slash = reference ? strrchr(reference, '/') : NULL;
+
+    if (slash && names->container)
+        pods_table_put(table, slash + 1, names);
+}
+
+static void put_pod(struct pods_table *table, const json_t *pod)
+{
+    static const char *const lists[] = {"containerStatuses", "initContainerStatuses",
+                                        "ephemeralContainerStatuses"};
+    const json_t *metadata = json_object_get(pod, "metadata");
+    const json_t *annotations = json_object_get(metadata, "annotations");
+    struct pod_names names = {.uid = text_at(metadata, "uid"),
+                              .namespace = text_at(metadata, "namespace"),
+                              .pod = text_at(metadata, "name")};
+
+    pods_table_put(table, names.uid, &names);
+    /* The cgroup of a static pod has this in place of the UID. */
+    if (text_at(annotations, "kubernetes.io/config.mirror"))
+        pods_table_put(table, text_at(annotations, "kubernetes.io/config.hash"), &names);
+    for (size_t list = 0; list < ARRAY_LEN(lists); list++) {
+        const json_t *statuses = json_object_get(json_object_get(pod, "status"), lists[list]);
+
+        for (size_t i = 0; i < json_array_size(statuses); i++) {
+            const json_t *status = json_array_get(statuses, i);
+            const json_t *last =
+                json_object_get(json_object_get(status, "lastState"), "terminated");
+
+            names.container = text_at(status, "name");
+            put_container(table, text_at(status, "containerID"), &names);
+            put_container(table, text_at(last, "containerID"), &names);
+        }
+    }
+}
+
+static void send_after(struct pods_api *api, uint64_t delay_ns)
+{
+    struct timeval delay = timeval_from_ns(delay_ns);
+
+    event_add(api->timer, &delay);
+}
+
+/* The spread keeps a cluster's agents from coming back all at once. */
+static void back_off(struct pods_api *api)
+{
+    api->retry_ns = MIN(MAX(2 * api->retry_ns, RETRY_MIN_NS), RETRY_MAX_NS);
+
+    uint64_t half_ns = api->retry_ns / 2;
+
+    send_after(api, half_ns + hash_combine(0, clock_ns(CLOCK_MONOTONIC)) % half_ns);
+}
+
+static void fail(struct pods_api *api, const char *cause)
+{
+    notice(api->notices, api->is_failing ? NOTICE_DEBUG : NOTICE_WARNING,
+           "Kubernetes API: %s; new pods have no names until it answers", cause);
+    api->is_failing = true;
+    api->failure_count++;
+    back_off(api);
+}
+
+static void fail_with_reply(struct pods_api *api, const struct http_reply *reply)
+{
+    const char *hint = reply->status == 401   ? " (the token is not accepted)"
+                       : reply->status == 403 ? " (the account must list and watch pods)"
+                                              : "";
+    AUTO_FREE char *status = xasprintf("status %d%s", reply->status, hint);
+
+    fail(api, reply->failure ? reply->failure : status);
+}
+
+static bool read_page(struct pods_api *api, struct span body)
+{
+    json_auto_t *page = json_loadb((const char *)body.data, body.len, 0, NULL);
+    const json_t *metadata = json_object_get(page, "metadata");
+    const json_t *items = json_object_get(page, "items");
+
+    if (!text_at(metadata, "resourceVersion"))
+        return false;
+    if (!api->next_page)
+        pods_table_retire(api->table, NULL, clock_ns(CLOCK_MONOTONIC));
+    for (size_t i = 0; i < json_array_size(items); i++)
+        put_pod(api->table, json_array_get(items, i));
+    set_cursor(&api->next_page, text_at(metadata, "continue"));
+    if (!api->next_page)
+        set_cursor(&api->version, text_at(metadata, "resourceVersion"));
+    return api->next_page || api->version;
+}
+
+static void on_page(void *context, const struct http_reply *reply)
+{
+    struct pods_api *api = context;
+
+    if (reply->status == HTTP_STATUS_GONE)
+        set_cursor(&api->next_page, NULL);
+    if (reply->failure || reply->status != HTTP_STATUS_OK)
+        fail_with_reply(api, reply);
+    else if (!read_page(api, reply->body))
+        fail(api, "the reply is not a list of pods");
+    else
+        send_after(api, 0);
+}
+
+/* Returns whether the watch can go on. If not, a new list has to follow. */
+static bool read_event(struct pods_api *api, struct span line)
+{
+    json_auto_t *event = json_loadb((const char *)line.data, line.len, 0, NULL);
+    const char *type = text_at(event, "type");
+    const json_t *object = json_object_get(event, "object");
+    const json_t *metadata = json_object_get(object, "metadata");
+    const char *uid = text_at(metadata, "uid");
+
+    if (!type || !strcmp(type, "ERROR")) {
+        if (json_integer_value(json_object_get(object, "code")) != HTTP_STATUS_GONE)
+            api->watch_fault = type ? "the watch ended in an error" : "the reply is not a watch";
+        return false;
+    }
+    if (uid) {
+        bool is_deleted = !strcmp(type, "DELETED");
+
+        /* The last status of a short-lived pod may be the only one that names its containers. */
+        if (is_deleted)
+            put_pod(api->table, object);
+        pods_table_retire(api->table, uid, clock_ns(CLOCK_MONOTONIC));
+        if (!is_deleted)
+            put_pod(api->table, object);
+    }
+    set_cursor(&api->version, text_at(metadata, "resourceVersion"));
+    api->is_failing = false;
+    return api->version;
+}
+
+/* The server ends each event with a newline. */
+static bool on_watch_data(void *context, struct span data)
+{
+    struct pods_api *api = context;
+
+    while (data.len) {
+        const uint8_t *newline = memchr(data.data, '\n', data.len);
+        size_t len = newline ? (size_t)(newline - data.data) + 1 : data.len;
+
+        if (api->partial_event.len + len > EVENT_MAX_BYTES)
+            api->watch_fault = "an event is larger than 4 MiB";
+        else
+            VEC_APPEND(&api->partial_event, data.data, len);
+        if (api->watch_fault || (newline && !read_event(api, bytes_span(&api->partial_event)))) {
+            set_cursor(&api->version, NULL);
+            return false;
+        }
+        if (newline)
+            VEC_FREE(&api->partial_event);
+        data = (struct span){data.data + len, data.len - len};
+    }
+    return true;
+}
+
+static void on_watch_end(void *context, const struct http_reply *reply)
+{
+    struct pods_api *api = context;
+    bool was_open = reply->status == HTTP_STATUS_OK;
+    const char *fault = TAKE(api->watch_fault);
+
+    VEC_FREE(&api->partial_event);
+    /* A timeout is also the answer to a version from the future, as after etcd was restored. */
+    if (reply->status == HTTP_STATUS_GONE || reply->status == HTTP_STATUS_GATEWAY_TIMEOUT)
+        set_cursor(&api->version, NULL);
+    if (was_open && clock_ns(CLOCK_MONOTONIC) - api->sent_ns > WATCH_HEALTHY_NS) {
+        api->retry_ns = 0;
+        api->is_failing = false;
+    }
+    if (fault)
+        fail(api, fault);
+    else if (was_open ? reply->failure && api->version : reply->status != HTTP_STATUS_GONE)
+        fail_with_reply(api, reply);
+    else
+        back_off(api);
+}
+
+/* The kubelet replaces the file while we run. */
+static struct error *add_token(const char *path, struct pairs *headers)
+{
+    AUTO_FD int fd = file_open_regular(AT_FDCWD, path);
+    AUTO_BYTES struct bytes text = {0};
+
+    if (fd < 0)
+        return error_errno(errno, "%s", path);
+    TRY_CONTEXT(fd_read_all(fd, TOKEN_MAX_BYTES, &text), "%s", path);
+
+    const char *token = (const char *)text.items;
+    int len = 0;
+
+    token += strspn(token, "\xef\xbb\xbf \t\r\n");
+    while (isgraph((unsigned char)token[len]))
+        len++;
+    if (!len || token[(size_t)len + strspn(token + len, " \t\r\n")])
+        return error_new("%s: expected one token", path);
+
+    AUTO_FREE char *value = xasprintf("Bearer %.*s", len, token);
+
+    pairs_set(headers, "Authorization", value);
+    return NULL;
+}
+
+static char *next_url(const struct pods_api *api)
+{
+    if (api->version)
+        return xasprintf("%s&watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%s",
+                         api->pods_url, WATCH_SECONDS, api->version);
+    return xasprintf("%s&limit=%d%s%s", api->pods_url, PAGE_PODS,
+                     api->next_page ? "&continue=" : "", api->next_page ? api->next_page : "");
+}
+
+static void send_request(evutil_socket_t fd, short what, void *context)
+{
+    struct pods_api *api = context;
+    AUTO(pairs_free) struct pairs headers = {0};
+    AUTO_ERROR struct error *error = api->token_path ? add_token(api->token_path, &headers) : NULL;
+    AUTO_FREE char *url = next_url(api);
+    struct http_request request = {
+        .url = url,
+        .headers = &headers,
+        .ca_file = access(api->ca_path, F_OK) ? NULL : api->ca_path,
+        .bypasses_proxy = api->is_in_cluster,
+        .timeout_ns = LIST_TIMEOUT_NS + (api->version ? WATCH_SECONDS * NS_PER_SECOND : 0),
+        .max_reply_bytes = PAGE_MAX_BYTES,
+        .on_data = api->version ? on_watch_data : NULL,
+        .done = api->version ? on_watch_end : on_page,
+        .context = api,
+    };
+
+    (void)fd, (void)what;
+    if (error) {
+        fail(api, error->message);
+        return;
+    }
+    pairs_set(&headers, "Accept", "application/json");
+    api->sent_ns = clock_ns(CLOCK_MONOTONIC);
+    http_client_send(api->client, &request);
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+static struct error *find_cluster_url(char **url)
+{
+    const char *host = getenv("KUBERNETES_SERVICE_HOST");
+    const char *port = getenv("KUBERNETES_SERVICE_PORT");
+
+    if (!host || !*host || !port || !*port)
+        return error_new("in-cluster needs KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, "
+                         "which only a pod has");
+    *url = xasprintf(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port);
+    return NULL;
+}
+
+static struct error *start(struct pods_api *api, struct event_base *loop,
+                           const struct pods_config *config)
+{
+    const char *folder = config->credentials_folder;
+    AUTO_FREE char *node = escape_for_url(config->node);
+    AUTO_FREE char *cluster_url = NULL;
+
+    api->is_in_cluster = !strcmp(config->api_url, "in-cluster");
+    if (api->is_in_cluster)
+        TRY(find_cluster_url(&cluster_url));
+
+    const char *url = cluster_url ? cluster_url : config->api_url;
+    bool is_encrypted = starts_with(url, "https://");
+
+    if (!is_encrypted && !starts_with(url, "http://"))
+        return error_new("expected in-cluster, or a URL that starts with https:// or http://");
+    if (!node)
+        return error_new("the name of this node is needed: give --node");
+    api->pods_url = xasprintf("%.*s/api/v1/pods?fieldSelector=spec.nodeName%%3D%s",
+                              (int)strlen(url) - (url[strlen(url) - 1] == '/'), url, node);
+    api->ca_path = xasprintf("%s/ca.crt", folder ? folder : SERVICE_ACCOUNT_FOLDER);
+    if (folder || is_encrypted)
+        api->token_path = xasprintf("%s/token", folder ? folder : SERVICE_ACCOUNT_FOLDER);
+    TRY(http_client_new(loop, &api->client));
+    api->timer = evtimer_new(loop, send_request, api);
+    if (!api->timer)
+        return error_new("cannot start a timer");
+    send_after(api, 0);
+    return NULL;
+}
+
+struct error *pods_api_new(struct event_base *loop, const struct pods_config *config,
+                           const struct notice_sink *notices, struct pods_table *table,
+                           struct pods_api **out)
+{
+    struct pods_api *api = xcalloc(1, sizeof(*api));
+
+    api->table = table;
+    api->notices = notices;
+
+    struct error *error = start(api, loop, config);
+
+    if (error) {
+        pods_api_free(api);
+        return error_wrap(error, "Kubernetes API");
+    }
+    *out = api;
+    return NULL;
+}
+
+void pods_api_free(struct pods_api *api)
+{
+    if (!api)
+        return;
+    if (api->client)
+        http_client_free(api->client);
+    if (api->timer)
+        event_free(api->timer);
+    free(api->pods_url);
+    free(api->token_path);
+    free(api->ca_path);
+    free(api->next_page);
+    free(api->version);
+    VEC_FREE(&api->partial_event);
+    free(api);
+}
+
+uint64_t pods_api_failure_count(const struct pods_api *api)
+{
+    return api->failure_count;
+}
