@@ -2,9 +2,6 @@
 
 VERSION := 0.1.0
 BUILD ?= build
-PREFIX ?= /usr/local
-BINDIR ?= $(PREFIX)/bin
-DOCDIR ?= $(PREFIX)/share/doc/cbpfprof
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 ifeq ($(MAKELEVEL),0)
@@ -15,7 +12,7 @@ ifneq ($(filter clean,$(MAKECMDGOALS)),)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all run install uninstall clean help
+.PHONY: all run clean help
 
 # $(call step,LABEL,FILE) starts a command that shows as one short line, unless V=1.
 step = @mkdir -p $(@D); $(if $(V),set -x,printf '  %-7s %s\n' $1 $2);
@@ -25,27 +22,18 @@ PROGRAM := $(BUILD)/cbpfprof
 
 all: $(PROGRAM) ## build build/cbpfprof, and install nothing
 
-include mk/packages.mk mk/build.mk mk/test.mk mk/lint.mk
+include mk/packages.mk mk/build.mk mk/test.mk mk/lint.mk mk/deploy.mk
 
 run: $(PROGRAM) ## profile this machine for a few seconds
 	@scripts/demo $(PROGRAM) $(BUILD)/demo.pb.gz
-
-install: $(PROGRAM) ## install under PREFIX (/usr/local), staged in DESTDIR
-	install -D -m 755 $(PROGRAM) "$(DESTDIR)$(BINDIR)/cbpfprof"
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" LICENSE vendor/NOTICES.md
-
-uninstall: ## remove what install put there
-	rm -f "$(DESTDIR)$(BINDIR)/cbpfprof"
-	rm -f "$(DESTDIR)$(DOCDIR)/LICENSE" "$(DESTDIR)$(DOCDIR)/NOTICES.md"
-	[ ! -d "$(DESTDIR)$(DOCDIR)" ] || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(DOCDIR)"
 
 clean: ## remove everything that was built
 	rm -rf $(BUILD) compile_commands.json
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z_.0-9]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' \
+	@awk -F ':.*## ' '/^[a-z_.0-9-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' \
 		Makefile mk/*.mk
 	@echo
-	@echo 'run, test, unit, e2e, bench, lint and fmt install the packages that they lack.'
+	@echo 'run, test, unit, e2e, bench, lint, fmt, deb and image install the packages that they lack.'
 	@echo 'Variables: BUILD, CC, CFLAGS, LDFLAGS, CLANG, BPFTOOL, ARCH; V=1 shows the commands.'
 	@echo 'KERNEL_UNWIND=0 builds without the in-kernel table walk; userspace finishes those stacks.'

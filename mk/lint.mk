@@ -13,7 +13,7 @@ LINTED := $(BUILD)/lint
 HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
 FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(call files,bpf userspace tests vendor,*.h) \
 	$(call files,tests,*.cc)
-SHELL_SCRIPTS = .ci/run $(wildcard scripts/*) $(call files,tests,*.sh)
+SHELL_SCRIPTS = .ci/run $(wildcard scripts/* deploy/debian/p*) $(call files,tests,*.sh)
 LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES))
 
 # The compilers report their own warnings, so clang-tidy is told not to.

@@ -4,12 +4,15 @@
 
 groups_run := build
 groups_unit := build unit
-groups_e2e := build e2e
-groups_test := build unit e2e
+groups_e2e := build e2e deb image
+groups_test := $(groups_unit) $(groups_e2e)
+groups_test-receivers := $(groups_e2e)
+groups_deb := build deb
+groups_image := build image
 groups_bench := build bench
 groups_lint := build lint
 groups_fmt := lint
-groups_deps := build unit e2e bench lint
+groups_deps := build unit e2e deb image bench lint
 GROUPS_TO_INSTALL := $(sort $(foreach goal,$(MAKECMDGOALS),$(groups_$(goal))))
 
 # The distribution's pytest is for its own Python, which need not be the first on PATH.

@@ -1,6 +1,6 @@
 # Unit tests, end-to-end tests and benchmarks.
 
-.PHONY: test unit e2e bench
+.PHONY: test unit e2e test-receivers bench
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -37,6 +37,19 @@ unit: $(UNIT_PROGRAMS) ## run the unit tests under ASan and UBSan; T=cursor runs
 
 e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by name
 	@$(RUN_E2E)
+
+KUBERNETES := $(BUILD)/kubernetes
+KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-client kubernetes-helm
+RECEIVER_TESTS := kubernetes or parca or pyroscope
+
+$(KUBERNETES)/bin/helm:
+	$(call step,CONDA,kubernetes) rm -rf $(KUBERNETES) && micromamba create -q -y \
+		-p $(abspath $(KUBERNETES)) --override-channels -c conda-forge $(KUBERNETES_PACKAGES)
+
+test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/helm)
+test-receivers: K = $(RECEIVER_TESTS)
+test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca and pyroscope on PATH
+	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" $(RUN_E2E)
 
 bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
 	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests:tests/e2e \
