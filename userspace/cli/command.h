@@ -29,6 +29,7 @@ struct command {
 };
 
 extern const struct command record_command;
+extern const struct command agent_command;
 extern const struct command symbolize_command;
 extern const struct command doctor_command;
 

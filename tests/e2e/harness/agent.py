@@ -48,7 +48,7 @@ class Agent:
     @property
     def address(self) -> str:
         """HOST:PORT, with the real port after --listen 127.0.0.1:0."""
-        return re.findall(r"listening on (\S+)", self.log)[0]
+        return re.findall(r"listening on http://(\S+)", self.log)[0]
 
     @property
     def url(self) -> str:
