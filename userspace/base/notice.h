@@ -3,6 +3,7 @@
 
 enum notice_level {
     NOTICE_WARNING,
+    NOTICE_INFO,  /* worth a line in a service's log */
     NOTICE_DEBUG, /* shown only on request */
 };
 
