@@ -1,0 +1,185 @@
+#include "agent/server_jobs.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/footprint.h"
+#include "base/clock.h"
+#include "base/file.h"
+
+#define JOB_NICENESS 10
+#define CHECK_PERIOD_NS (10 * NS_PER_MS)
+
+struct job {
+    TAILQ_ENTRY(job) link;
+    struct job_handlers handlers; /* zeroed once nobody waits for it */
+    struct jobs *jobs;
+    uint64_t deadline_ns;
+    pid_t pid; /* 0 while it waits for its turn */
+    int output_fd;
+};
+
+struct jobs {
+    struct event *check; /* ticks only while there are jobs */
+    TAILQ_HEAD(, job) all;
+    size_t count;
+    size_t running;
+};
+
+static void lower_limit(int resource, rlim_t value)
+{
+    setrlimit(resource, &(struct rlimit){value, value});
+}
+
+/* With the agent's descriptors the child would hold its clients' sockets and the store's lock. */
+static void confine(int output_fd, pid_t parent)
+{
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
+        dup2(output_fd, STDOUT_FILENO) < 0)
+        raise(SIGKILL);
+    closefrom(STDERR_FILENO + 1);
+    prctl(PR_SET_NAME, "cbpfprof-query");
+    setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
+    lower_limit(RLIMIT_CORE, 0);
+    lower_limit(RLIMIT_AS, footprint_read_virtual_bytes() + JOB_MAX_MIB * MIB);
+
+    AUTO_FD int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+    if (score >= 0)
+        error_free(fd_write_all(score, "1000", 4));
+}
+
+static bool launch(struct job *job)
+{
+    pid_t parent = getpid();
+
+    job->output_fd = memfd_create("reply", MFD_CLOEXEC);
+
+    pid_t pid = job->output_fd < 0 ? -1 : fork();
+
+    if (pid < 0)
+        return false;
+    if (!pid) {
+        confine(job->output_fd, parent);
+        _exit(job->handlers.work(job->handlers.context));
+    }
+    job->pid = pid;
+    job->jobs->running++;
+    return true;
+}
+
+static void report(struct job *job, int code)
+{
+    struct job_handlers handlers = job->handlers;
+
+    job->handlers = (struct job_handlers){0};
+    if (handlers.done)
+        handlers.done(handlers.context, code, job->output_fd);
+}
+
+/* Returns whether nothing is left of the job. */
+static bool advance(struct job *job)
+{
+    int status = 0;
+    pid_t ended = job->pid ? waitpid(job->pid, &status, WNOHANG) : 0;
+
+    if (ended) {
+        job->jobs->running--;
+        report(job, ended > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : JOB_FAILED);
+        return true;
+    }
+    if (job->handlers.done && clock_ns(CLOCK_MONOTONIC) > job->deadline_ns) {
+        report(job, JOB_TIMED_OUT);
+        job_cancel(job);
+    }
+    if (job->handlers.done && !job->pid && job->jobs->running < JOBS_MAX_RUNNING && !launch(job))
+        report(job, JOB_FAILED);
+    return !job->pid && !job->handlers.done;
+}
+
+static void discard(struct job *job)
+{
+    TAILQ_REMOVE(&job->jobs->all, job, link);
+    job->jobs->count--;
+    fd_close(&job->output_fd);
+    free(job);
+}
+
+static void on_check(evutil_socket_t fd, short what, void *context)
+{
+    struct jobs *jobs = context;
+    const struct timeval period = timeval_from_ns(CHECK_PERIOD_NS);
+
+    (void)fd, (void)what;
+    for (struct job *next, *job = TAILQ_FIRST(&jobs->all); job; job = next) {
+        bool is_over = advance(job);
+
+        next = TAILQ_NEXT(job, link);
+        if (is_over)
+            discard(job);
+    }
+    if (jobs->count)
+        event_add(jobs->check, &period);
+}
+
+struct jobs *jobs_new(struct event_base *loop)
+{
+    struct jobs *jobs = xcalloc(1, sizeof(*jobs));
+
+    TAILQ_INIT(&jobs->all);
+    jobs->check = evtimer_new(loop, on_check, jobs);
+    if (!jobs->check)
+        abort(); /* out of memory */
+    return jobs;
+}
+
+void jobs_free(struct jobs *jobs)
+{
+    if (!jobs)
+        return;
+    for (struct job *next, *job = TAILQ_FIRST(&jobs->all); job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (job->pid)
+            waitpid(job->pid, NULL, WNOHANG);
+        discard(job);
+    }
+    event_free(jobs->check);
+    free(jobs);
+}
+
+size_t jobs_count(const struct jobs *jobs)
+{
+    return jobs->count;
+}
+
+struct job *job_start(struct jobs *jobs, const struct job_handlers *handlers)
+{
+    struct job *job = xcalloc(1, sizeof(*job));
+
+    job->handlers = *handlers;
+    job->jobs = jobs;
+    job->deadline_ns = clock_ns(CLOCK_MONOTONIC) + JOB_MAX_SECONDS * NS_PER_SECOND;
+    job->output_fd = -1;
+    TAILQ_INSERT_TAIL(&jobs->all, job, link);
+    jobs->count++;
+    event_active(jobs->check, EV_TIMEOUT, 0);
+    return job;
+}
+
+void job_cancel(struct job *job)
+{
+    if (!job)
+        return;
+    job->handlers = (struct job_handlers){0};
+    if (job->pid)
+        kill(job->pid, SIGKILL);
+}

@@ -1,0 +1,38 @@
+/* Does the slow work of a request in a forked child, with limits on memory, time and number, so
+ * that neither a long range nor a bad regular expression can hold up or swell the agent. */
+#pragma once
+
+#include <stddef.h>
+
+#define JOBS_MAX_RUNNING 2
+#define JOB_MAX_SECONDS 60 /* with its wait for a turn */
+#define JOB_MAX_MIB 512
+
+#define JOB_TIMED_OUT (-1)
+#define JOB_FAILED (-2) /* it could not start, or a signal ended it */
+
+struct event_base;
+struct job;
+struct jobs;
+
+struct job_handlers {
+    /* Runs in the child, writes to stdout, and returns a code from 0 to 255. */
+    int (*work)(void *context);
+
+    /* Runs from the loop, and ends the job. `output_fd` is borrowed, and good if `code` >= 0. */
+    void (*done)(void *context, int code, int output_fd);
+    void *context;
+};
+
+struct jobs *jobs_new(struct event_base *loop);
+
+/* Every job is done or cancelled by then. */
+void jobs_free(struct jobs *jobs);
+
+/* Running or waiting. */
+size_t jobs_count(const struct jobs *jobs);
+
+struct job *job_start(struct jobs *jobs, const struct job_handlers *handlers);
+
+/* Its `done` does not run. `job` may be NULL. */
+void job_cancel(struct job *job);

@@ -1,0 +1,25 @@
+/* The requests for a profile that await their replies. One for the next seconds cuts the run of
+ * pieces at its start and at its end, and sums the pieces between. */
+#pragma once
+
+#include "agent/server.h"
+#include "agent/server_jobs.h"
+#include "net/http_server.h"
+
+struct profile_requests;
+
+/* `hooks` and `jobs` must outlive the result. */
+struct profile_requests *profile_requests_new(struct event_base *loop,
+                                              const struct server_hooks *hooks, struct jobs *jobs);
+
+/* Every exchange is answered or abandoned by then. */
+void profile_requests_free(struct profile_requests *requests);
+
+/* Answers from `store_folder`, or with NULL from the seconds to come. */
+void profile_requests_add(struct profile_requests *requests, struct http_exchange *exchange,
+                          const char *store_folder);
+
+void profile_requests_note_piece(struct profile_requests *requests, uint64_t number,
+                                 const struct profile *piece);
+
+size_t profile_requests_count(const struct profile_requests *requests);

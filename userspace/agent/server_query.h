@@ -1,0 +1,37 @@
+/* What a request for a profile asks for, and the work of answering it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/pairs.h"
+#include "format/formats.h"
+#include "net/http_server.h"
+
+#define QUERY_MAX_SECONDS 3600
+#define QUERY_MAX_FILTERS 16
+#define QUERY_MAX_VALUE_BYTES 1024
+
+struct server_query {
+    char *store_folder; /* NULL in a query for the next seconds */
+    int64_t from_unix_ns;
+    int64_t to_unix_ns;
+    uint64_t duration_ns;
+    const struct format *format;
+    VEC(struct pair) filters; /* as text: only a job may compile them */
+};
+
+/* Whatever the result, the caller frees `out`. `store_folder` is NULL for the next seconds. */
+MUST_USE struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
+                                          struct server_query *out);
+void server_query_free(struct server_query *query);
+
+/* The work of a job. Writes the stored range or else `live`, filtered. With neither, it only checks
+ * the filters. Returns 0, or a code for server_query_reply_job. */
+int server_query_work(const struct server_query *query, const struct profile *live);
+
+void server_query_reply_job(const struct server_query *query, struct http_exchange *exchange,
+                            int code, int output_fd);
+
+/* Replies without a job, to a query that has no filters. */
+void server_query_reply_profile(const struct server_query *query, struct http_exchange *exchange,
+                                const struct profile *profile);
