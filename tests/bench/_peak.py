@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,11 +24,26 @@ class Peak:
         return self.processes_mib + self.maps_mib
 
 
-def descendants(pid: int) -> Iterator[int]:
-    for status in Path("/proc").glob("[0-9]*/status"):
-        if proc_fields(status).get("PPid") == str(pid):
-            yield int(status.parent.name)
-            yield from descendants(int(status.parent.name))
+def children(pid: int) -> list[int]:
+    try:
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    except OSError:
+        return []
+
+
+def status_bytes(pid: int, field: str) -> int:
+    return int(proc_fields(Path(f"/proc/{pid}/status")).get(field, "0 kB").split()[0]) * 1024
+
+
+def resident_bytes(pid: int) -> int:
+    """The profiler as it is now, and each live worker at its peak so far."""
+    workers = [child for child in children(pid) if is_past_exec(child)]
+    return status_bytes(pid, "VmRSS") + sum(status_bytes(child, "VmHWM") for child in workers)
+
+
+def is_past_exec(pid: int) -> bool:
+    """Until then, a worker shows its parent's memory."""
+    return proc_fields(Path(f"/proc/{pid}/status")).get("Name") == "cbpfprof-worker"
 
 
 def map_bytes(pid: int) -> int:
@@ -45,22 +59,18 @@ def peak_of_run(folder: Path, *flags: object) -> Peak:
     # A process inherits its peak from the one that started it, so a small shell starts it.
     arguments = ["--pprof", folder / "out.pb.gz", "--stats", folder / "stats", *flags]
     shell = Child("sh", "-c", '"$@"; exit $?', "sh", PROGRAM, *arguments)
-    peaks: dict[int, int] = {}
-    maps = 0
+    resident = maps = 0
     while shell.poll() is None:
-        for pid in descendants(shell.pid):
-            peak = proc_fields(Path(f"/proc/{pid}/status")).get("VmHWM", "0 kB")
-            peaks[pid] = max(peaks.get(pid, 0), int(peak.split()[0]) * 1024)
+        for pid in children(shell.pid):
+            resident = max(resident, resident_bytes(pid))
             maps = max(maps, map_bytes(pid))
-        time.sleep(0.05)
+        time.sleep(0.005)
     shell.finish()
 
     # The main process's peak may come after the last look at it, and older kernels leave a ring
     # buffer's size out of /proc. The profiler's own figures make up for both.
     stats = json.loads((folder / "stats").read_text())
-    main = next(iter(peaks))
-    peaks[main] = max(peaks[main], stats["peak_rss_bytes"])
-    resident, maps = sum(peaks.values()), max(maps, stats["bpf_map_bytes"])
+    resident, maps = max(resident, stats["peak_rss_bytes"]), max(maps, stats["bpf_map_bytes"])
     if stats["samples_stored"] < 100:
         raise RuntimeError(f"the load gave only {stats['samples_stored']} samples")
     return Peak(resident / MIB, maps / MIB, stats)

@@ -1,8 +1,9 @@
 """Peak memory of a 30 s whole-system run with --unwind fp, the writing of its file included.
 
-It is the sum of each of the profiler's processes' peak resident set (VmHWM, shared libraries
-included) and of the BPF maps as the kernel charges them. Pages of a map that are also mapped count
-twice. The load is a program with ever new stacks, short-lived processes, and system calls.
+It is the most that the profiler and its live workers hold at once, looked at every 5 ms, plus the
+BPF maps as the kernel charges them. Shared libraries count in each process, and pages of a map that
+are also mapped count twice. The load is a program with ever new stacks, short-lived processes, and
+system calls.
 """
 
 from collections.abc import Iterator

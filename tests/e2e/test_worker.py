@@ -10,9 +10,9 @@ def confined_worker(parent):
         for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             lines = Path(f"/proc/{child}/status").read_text().splitlines()
             status = {key: value.strip() for key, _, value in (x.partition(":") for x in lines)}
-            if status["Name"] == "cbpfprof-worker" and status["Uid"].startswith("65534"):
-                if status["Seccomp"] == "2" and status["NoNewPrivs"] == "1":
-                    return Path(f"/proc/{child}"), status
+            is_worker = status["Name"] == "cbpfprof-worker" and status["Uid"].startswith("65534")
+            if is_worker and status["Seccomp"] == "2" and status["NoNewPrivs"] == "1":
+                return Path(f"/proc/{child}"), status
         time.sleep(0.01)
     raise AssertionError("no worker runs as nobody under a filter")
 
