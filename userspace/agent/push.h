@@ -7,6 +7,8 @@
 #include "base/pairs.h"
 #include "profile/profile.h"
 
+#define PUSH_QUEUE_BYTES (8 * MIB)
+
 struct event_base;
 struct pusher;
 
@@ -29,7 +31,7 @@ struct push_stats {
     uint64_t sent_requests;
     uint64_t retries;
     uint64_t dropped_samples_queue_full;
-    uint64_t dropped_samples_refused;
+    uint64_t dropped_samples_refused; /* also too old, or sent and never confirmed */
 };
 
 /* "pyroscope" or "otlp". */

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "format/folded.h"
+#include "format/otlp.h"
 #include "format/pprof.h"
 #include "format/pprof_reader.h"
 
@@ -22,6 +23,13 @@ const struct format formats[] = {
         .help = "folded stacks, for flame graph tools",
         .extensions = {".folded", ".collapsed", ".txt"},
         .write = folded_write,
+    },
+    {
+        .name = "otlp",
+        .help = "OpenTelemetry profiles, as an OTLP request",
+        .extensions = {".otlp"},
+        .is_binary = true,
+        .write = otlp_write,
     },
 };
 

@@ -12,6 +12,7 @@
 #include "base/u64_map.h"
 
 #define CONNECT_TIMEOUT_MS 10000L
+#define MAX_IDLE_CONNECTIONS 16L
 #define MAX_RETRY_AFTER_SECONDS 86400
 #define UPLOAD_BUFFER_BYTES 16384L
 /* CURLOPT_QUICK_EXIT, which older headers lack. Without it, ending a request waits for its name
@@ -124,6 +125,7 @@ static void finish(struct transfer *transfer, CURLcode result)
         .failure = failure,
         .body = bytes_span(&transfer->reply),
         .retry_after_ns = read_retry_after_ns(transfer),
+        .has_timed_out = result == CURLE_OPERATION_TIMEDOUT,
         .was_sent = transfer->body.len && transfer->sent_bytes == transfer->body.len,
     };
 
@@ -204,6 +206,7 @@ struct error *http_client_new(struct event_base *loop, struct http_client **out)
     client->curl.multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
     client->curl.multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
     client->curl.multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+    client->curl.multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, MAX_IDLE_CONNECTIONS);
     *out = TAKE(client);
     return NULL;
 }

@@ -18,6 +18,7 @@ struct http_reply {
     const char *failure; /* NULL where the exchange was complete. It holds no secret. */
     struct span body;    /* empty with `on_data` and a status of 200 */
     uint64_t retry_after_ns;
+    bool has_timed_out;
     bool was_sent; /* all of a POST's body left, so the server may have acted on it */
 };
 

@@ -1,0 +1,352 @@
+#include "agent/push.h"
+
+#include <event2/event.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/push_protocols.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define MAX_OPEN_REQUESTS 16
+#define BACKLOG_PER_REQUEST 8
+#define REQUEST_TIMEOUT_NS (30 * NS_PER_SECOND)
+#define MAX_REPLY_BYTES (64 * KIB)
+#define FIRST_BACKOFF_NS NS_PER_SECOND
+#define MAX_BACKOFF_NS (30 * NS_PER_SECOND)
+#define MAX_RETRY_AFTER_NS (600 * NS_PER_SECOND)
+#define WARNING_GAP_NS (60 * NS_PER_SECOND)
+#define MAX_QUOTED_BYTES 300
+
+enum warning {
+    WARN_RETRY,
+    WARN_DROP,
+    WARN_FULL,
+    WARN_REMARK,
+    WARNING_COUNT,
+};
+
+struct slot {
+    struct pusher *pusher;
+    struct push_piece *piece; /* NULL in a free slot */
+    bool may_quote;
+};
+
+struct pusher {
+    const struct push_rules *rules;
+    const struct notice_sink *notices;
+    struct http_client *client;
+    struct event *timer;
+
+    char *url;
+    char *ca_file;
+    struct pairs headers;
+    bool has_secrets;
+
+    struct push_pieces waiting; /* oldest first */
+    struct slot slots[MAX_OPEN_REQUESTS];
+    size_t open_count;
+    uint64_t backoff_ns; /* 0 while the receiver is well */
+    uint64_t resume_ns;
+    uint64_t quiet_until_ns[WARNING_COUNT];
+    struct push_stats stats; /* open requests count as queued */
+};
+
+static enum notice_level level_of(struct pusher *pusher, enum warning warning)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    if (now_ns < pusher->quiet_until_ns[warning])
+        return NOTICE_DEBUG;
+    pusher->quiet_until_ns[warning] = now_ns + WARNING_GAP_NS;
+    return NOTICE_WARNING;
+}
+
+static void retire(struct pusher *pusher, struct push_piece *piece)
+{
+    pusher->stats.queued_requests--;
+    pusher->stats.queued_bytes -= push_piece_memory_bytes(piece);
+    push_piece_free(piece);
+}
+
+static void drop(struct pusher *pusher, struct push_piece *piece, const char *why)
+{
+    notice(pusher->notices, level_of(pusher, WARN_DROP),
+           "push to %s: gave up %" PRIu64 " samples: %s", pusher->rules->name, piece->samples, why);
+    pusher->stats.dropped_samples_refused += piece->samples;
+    retire(pusher, piece);
+}
+
+static struct push_piece *take_oldest(struct pusher *pusher)
+{
+    struct push_piece *piece = TAILQ_FIRST(&pusher->waiting);
+
+    TAILQ_REMOVE(&pusher->waiting, piece, link);
+    return piece;
+}
+
+static void enqueue(struct pusher *pusher, struct push_pieces *pieces, bool at_front)
+{
+    for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
+        pusher->stats.queued_requests++;
+        pusher->stats.queued_bytes += push_piece_memory_bytes(piece);
+    }
+    if (at_front)
+        TAILQ_CONCAT(pieces, &pusher->waiting, link);
+    TAILQ_CONCAT(&pusher->waiting, pieces, link);
+    while (pusher->stats.queued_bytes > PUSH_QUEUE_BYTES && !TAILQ_EMPTY(&pusher->waiting)) {
+        struct push_piece *piece = take_oldest(pusher);
+
+        notice(pusher->notices, level_of(pusher, WARN_FULL),
+               "push to %s: the queue is full; dropping the oldest samples", pusher->rules->name);
+        pusher->stats.dropped_samples_queue_full += piece->samples;
+        retire(pusher, piece);
+    }
+}
+
+static void schedule(struct pusher *pusher)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    struct timeval delay =
+        timeval_from_ns(pusher->resume_ns > now_ns ? pusher->resume_ns - now_ns : 0);
+
+    if (!TAILQ_EMPTY(&pusher->waiting))
+        event_add(pusher->timer, &delay);
+}
+
+static void back_off(struct pusher *pusher, uint64_t retry_after_ns)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    /* Requests that fail together are one failure. */
+    if (now_ns >= pusher->resume_ns) {
+        pusher->backoff_ns = pusher->backoff_ns ? 2 * pusher->backoff_ns : FIRST_BACKOFF_NS;
+        if (pusher->backoff_ns > MAX_BACKOFF_NS)
+            pusher->backoff_ns = MAX_BACKOFF_NS;
+    }
+
+    uint64_t half_ns = pusher->backoff_ns / 2;
+    uint64_t jitter_ns = hash_combine(now_ns, (uintptr_t)pusher) % (half_ns + 1);
+    uint64_t wait_ns = retry_after_ns > half_ns ? retry_after_ns : half_ns;
+
+    if (wait_ns > MAX_RETRY_AFTER_NS)
+        wait_ns = MAX_RETRY_AFTER_NS;
+    if (pusher->resume_ns < now_ns + wait_ns + jitter_ns)
+        pusher->resume_ns = now_ns + wait_ns + jitter_ns;
+}
+
+/* A reply can echo its request in any encoding, so it is shown only where that held no secret. */
+static char *quote(const struct slot *slot, const char *lead, const void *text, size_t len)
+{
+    if (!slot->may_quote || !len)
+        return xstrdup(lead);
+
+    AUTO_FREE char *valid = text_to_utf8(text, len < MAX_QUOTED_BYTES ? len : MAX_QUOTED_BYTES);
+
+    valid[strcspn(valid, "\r\n")] = '\0';
+
+    AUTO_FREE char *safe = text_for_terminal(valid);
+
+    return xasprintf("%s: %s", lead, safe);
+}
+
+static char *describe(const struct slot *slot, const struct http_reply *reply)
+{
+    if (reply->status < 200 && reply->failure)
+        return xstrdup(reply->failure);
+
+    AUTO_FREE char *lead = xasprintf("HTTP %d", reply->status);
+
+    return quote(slot, lead, reply->body.data, reply->body.len);
+}
+
+static void settle_accepted(const struct slot *slot, struct span reply)
+{
+    struct pusher *pusher = slot->pusher;
+    AUTO_FREE char *message = NULL;
+    bool is_rejected = pusher->rules->is_rejected && pusher->rules->is_rejected(reply, &message);
+    AUTO_FREE char *why = quote(slot, is_rejected ? "rejected" : "accepted with a warning", message,
+                                message ? strlen(message) : 0);
+
+    if (is_rejected) {
+        drop(pusher, slot->piece, why);
+        return;
+    }
+    if (message)
+        notice(pusher->notices, level_of(pusher, WARN_REMARK), "push to %s: %s",
+               pusher->rules->name, why);
+    pusher->stats.sent_requests++;
+    retire(pusher, slot->piece);
+}
+
+static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
+{
+    AUTO(push_pieces_free) struct push_pieces halves = TAILQ_HEAD_INITIALIZER(halves);
+    AUTO_ERROR struct error *failure = push_piece_halve(piece, &halves);
+
+    if (failure) {
+        failure = error_wrap(failure, "HTTP 413");
+        drop(pusher, piece, failure->message);
+        return;
+    }
+    pusher->stats.retries++;
+    retire(pusher, piece);
+    enqueue(pusher, &halves, true);
+}
+
+static void on_reply(void *context, const struct http_reply *reply)
+{
+    struct slot *slot = context;
+    struct pusher *pusher = slot->pusher;
+    enum push_verdict verdict = push_rules_judge(pusher->rules, reply);
+    AUTO_FREE char *why = describe(slot, reply);
+
+    if (verdict == PUSH_TRY_AGAIN || verdict == PUSH_UNCONFIRMED)
+        back_off(pusher, reply->retry_after_ns);
+    else if (clock_ns(CLOCK_MONOTONIC) >= pusher->resume_ns)
+        pusher->backoff_ns = 0;
+
+    if (verdict == PUSH_ACCEPTED) {
+        settle_accepted(slot, reply->body);
+    } else if (verdict == PUSH_TOO_LARGE) {
+        settle_too_large(pusher, slot->piece);
+    } else if (verdict == PUSH_TRY_AGAIN) {
+        notice(pusher->notices, level_of(pusher, WARN_RETRY), "push to %s: %s; will try again",
+               pusher->rules->name, why);
+        pusher->stats.retries++;
+        TAILQ_INSERT_HEAD(&pusher->waiting, slot->piece, link);
+    } else {
+        drop(pusher, slot->piece, why);
+    }
+    slot->piece = NULL;
+    pusher->open_count--;
+    schedule(pusher);
+}
+
+static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
+{
+    int64_t age_ns = (int64_t)clock_ns(CLOCK_REALTIME) - piece->time_ns;
+    AUTO_BYTES struct bytes body = {0};
+    struct slot *slot = pusher->slots;
+
+    if (pusher->rules->max_age_ns && age_ns > (int64_t)pusher->rules->max_age_ns)
+        return error_new("they are older than the receiver accepts");
+    TRY(pusher->rules->encode(piece, &body));
+    while (slot->piece)
+        slot++;
+    *slot = (struct slot){pusher, piece, !pusher->has_secrets};
+    pusher->open_count++;
+    http_client_send(pusher->client, &(struct http_request){
+                                         .url = pusher->url,
+                                         .headers = &pusher->headers,
+                                         .body = bytes_span(&body),
+                                         .ca_file = pusher->ca_file,
+                                         .timeout_ns = REQUEST_TIMEOUT_NS,
+                                         .max_reply_bytes = MAX_REPLY_BYTES,
+                                         .done = on_reply,
+                                         .context = slot,
+                                     });
+    return NULL;
+}
+
+/* Pyroscope answers only once it has flushed, so a backlog takes several requests at a time. */
+static bool has_room(const struct pusher *pusher)
+{
+    uint64_t wanted = 1 + pusher->stats.queued_requests / BACKLOG_PER_REQUEST;
+
+    return pusher->open_count < (pusher->backoff_ns ? 1 : wanted) &&
+           pusher->open_count < MAX_OPEN_REQUESTS;
+}
+
+/* Sends one piece for each turn of the loop, so that sampling goes on in between. */
+static void on_timer(evutil_socket_t socket, short what, void *context)
+{
+    struct pusher *pusher = context;
+
+    (void)socket, (void)what;
+    if (TAILQ_EMPTY(&pusher->waiting) || !has_room(pusher))
+        return;
+    if (clock_ns(CLOCK_MONOTONIC) >= pusher->resume_ns) {
+        struct push_piece *piece = take_oldest(pusher);
+        AUTO_ERROR struct error *failure = send_piece(pusher, piece);
+
+        if (failure)
+            drop(pusher, piece, failure->message);
+    }
+    schedule(pusher);
+}
+
+static void forget_config(struct pusher *pusher)
+{
+    free(TAKE(pusher->url));
+    free(TAKE(pusher->ca_file));
+    pairs_free(&pusher->headers);
+}
+
+void pusher_configure(struct pusher *pusher, const struct push_config *config)
+{
+    forget_config(pusher);
+    pusher->url = push_rules_endpoint(pusher->rules, config->url);
+    pusher->ca_file = config->ca_file ? xstrdup(config->ca_file) : NULL;
+    if (config->headers)
+        pairs_copy(&pusher->headers, config->headers);
+    pusher->has_secrets = pusher->headers.len || strpbrk(config->url, "@?");
+    pairs_set(&pusher->headers, "Content-Type", pusher->rules->content_type);
+    if (pusher->rules->content_encoding)
+        pairs_set(&pusher->headers, "Content-Encoding", pusher->rules->content_encoding);
+    pusher->backoff_ns = pusher->resume_ns = 0;
+    memset(pusher->quiet_until_ns, 0, sizeof(pusher->quiet_until_ns));
+    schedule(pusher);
+}
+
+struct error *pusher_new(struct event_base *loop, enum push_protocol protocol,
+                         const struct push_config *config, const struct notice_sink *notices,
+                         struct pusher **out)
+{
+    AUTO_FREE struct pusher *pusher = xcalloc(1, sizeof(*pusher));
+
+    TRY(push_config_check(config));
+    TRY(http_client_new(loop, &pusher->client));
+    pusher->rules = push_rules_of(protocol);
+    pusher->notices = notices;
+    pusher->timer = evtimer_new(loop, on_timer, pusher);
+    TAILQ_INIT(&pusher->waiting);
+    pusher_configure(pusher, config);
+    *out = TAKE(pusher);
+    return NULL;
+}
+
+void pusher_free(struct pusher *pusher)
+{
+    if (!pusher)
+        return;
+    http_client_free(pusher->client);
+    for (size_t i = 0; i < MAX_OPEN_REQUESTS; i++) {
+        if (pusher->slots[i].piece)
+            push_piece_free(pusher->slots[i].piece);
+    }
+    push_pieces_free(&pusher->waiting);
+    event_free(pusher->timer);
+    forget_config(pusher);
+    free(pusher);
+}
+
+void pusher_add(struct pusher *pusher, const struct profile *profile)
+{
+    struct push_pieces pieces = TAILQ_HEAD_INITIALIZER(pieces);
+    AUTO_ERROR struct error *failure =
+        push_pieces_cut(profile, pusher->rules->plain_label_names, &pieces);
+
+    if (failure)
+        notice(pusher->notices, NOTICE_WARNING, "push to %s: %s", pusher->rules->name,
+               failure->message);
+    enqueue(pusher, &pieces, false);
+    schedule(pusher);
+}
+
+struct push_stats pusher_read_stats(const struct pusher *pusher)
+{
+    return pusher->stats;
+}

@@ -1,0 +1,83 @@
+#include "agent/push_labels.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "agent/push_piece.h"
+
+#define SERVICE_SUFFIX ".service"
+
+static char *choose_name(const char *key, bool plain_names)
+{
+    bool is_reserved = !strncmp(key, "__", 2);
+
+    if (!strcmp(key, "service.name"))
+        return xstrdup(PUSH_SERVICE_LABEL);
+
+    char *name =
+        xasprintf("%s%s", is_reserved || isdigit((unsigned char)*key) ? "label_" : "", key);
+
+    for (char *at = name; plain_names && *at; at++) {
+        if (!isalnum((unsigned char)*at))
+            *at = '_';
+    }
+    return name;
+}
+
+static void set_label(struct pairs *out, const char *name, const char *text)
+{
+    size_t len = strnlen(text, PUSH_MAX_LABEL_VALUE_BYTES);
+
+    while (len && (text[len] & 0xc0) == 0x80)
+        len--;
+
+    AUTO_FREE char *value = xasprintf("%.*s", (int)len, text);
+
+    pairs_set(out, name, value);
+}
+
+/* Scopes and a user's manager hold all kinds of programs, and their names differ at each login. */
+static bool names_a_program(const char *unit)
+{
+    const char *suffix = strrchr(unit, '.');
+
+    return suffix && suffix != unit && !strcmp(suffix, SERVICE_SUFFIX) &&
+           strncmp(unit, "user@", strlen("user@")) != 0;
+}
+
+static char *choose_service(const struct pairs *labels)
+{
+    const char *namespace = pairs_get(labels, "namespace");
+    const char *container = pairs_get(labels, "container");
+    const char *unit = pairs_get(labels, "systemd_unit");
+    const char *comm = pairs_get(labels, "comm");
+
+    if (container)
+        return namespace ? xasprintf("%s/%s", namespace, container) : xstrdup(container);
+    if (unit && names_a_program(unit))
+        return xasprintf("%.*s", (int)(strlen(unit) - strlen(SERVICE_SUFFIX)), unit);
+    /* Kernel threads are numbered after a slash: kworker/3:1. */
+    if (comm)
+        return xasprintf("%.*s", (int)(1 + strcspn(comm + 1, "/")), comm);
+    return xstrdup("unknown");
+}
+
+void push_labels_choose(const struct profile *profile, uint32_t labels, bool plain_names,
+                        struct pairs *out)
+{
+    struct profile_labels set = profile_labels(profile, labels);
+
+    for (size_t i = 0; i < set.len; i++) {
+        if (!set.items[i].text)
+            continue;
+
+        AUTO_FREE char *name = choose_name(profile_string(profile, set.items[i].key), plain_names);
+
+        set_label(out, name, profile_string(profile, set.items[i].text));
+    }
+    if (!pairs_get(out, PUSH_SERVICE_LABEL)) {
+        AUTO_FREE char *service = choose_service(out);
+
+        set_label(out, PUSH_SERVICE_LABEL, service);
+    }
+}

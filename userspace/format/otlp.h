@@ -1,0 +1,7 @@
+/* Writes an ExportProfilesServiceRequest of OTLP 1.10 and 1.11, which is also a ProfilesData. */
+#pragma once
+
+#include "format/output_file.h"
+#include "profile/profile.h"
+
+MUST_USE struct error *otlp_write(const struct profile *profile, struct output_file *file);

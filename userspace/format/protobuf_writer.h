@@ -1,0 +1,55 @@
+/* Appends protobuf fields to a buffer, for writers that need each entry's bytes by themselves. */
+#pragma once
+
+#include <endian.h>
+#include <string.h>
+
+#include "format/protobuf.h"
+
+static inline void protobuf_put_varint(struct bytes *out, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        VEC_PUSH(out, (uint8_t)(value | 0x80));
+    VEC_PUSH(out, (uint8_t)value);
+}
+
+static inline void protobuf_put_tag(struct bytes *out, uint32_t field, enum protobuf_wire wire)
+{
+    protobuf_put_varint(out, (uint64_t)field << 3 | wire);
+}
+
+/* Leaves out a zero. */
+static inline void protobuf_put_number(struct bytes *out, uint32_t field, uint64_t value)
+{
+    if (!value)
+        return;
+    protobuf_put_tag(out, field, PROTOBUF_VARINT);
+    protobuf_put_varint(out, value);
+}
+
+static inline void protobuf_put_fixed64(struct bytes *out, uint32_t field, uint64_t value)
+{
+    uint64_t little = htole64(value);
+
+    protobuf_put_tag(out, field, PROTOBUF_FIXED64);
+    VEC_APPEND(out, &little, sizeof(little));
+}
+
+static inline void protobuf_put_bytes(struct bytes *out, uint32_t field, struct span value)
+{
+    protobuf_put_tag(out, field, PROTOBUF_BYTES);
+    protobuf_put_varint(out, value.len);
+    VEC_APPEND(out, value.data, value.len);
+}
+
+static inline void protobuf_put_text(struct bytes *out, uint32_t field, const char *text)
+{
+    protobuf_put_bytes(out, field, (struct span){(const uint8_t *)text, strlen(text)});
+}
+
+/* Moves a message or a packed list into `out`, and leaves `inner` empty for the next one. */
+static inline void protobuf_put_inner(struct bytes *out, uint32_t field, struct bytes *inner)
+{
+    protobuf_put_bytes(out, field, bytes_span(inner));
+    inner->len = 0;
+}
