@@ -94,6 +94,7 @@ int on_sample(const struct arch_registers *interrupted)
     counter->taken++;
     sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;
     sample->layout_ns = draft->unmap_count = 0;
+    sample->cgroup = current_cgroup_hash(phase);
     sample->stack_end = STACK_WHOLE;
     if (arch_in_user_mode(interrupted)) {
         walk_home_begin(home, interrupted);

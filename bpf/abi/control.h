@@ -6,6 +6,7 @@
 
 #define PID_BITMAP_WORDS (4 * 1024 * 1024 / 64)
 #define COMM_FILTER_MAX_ENTRIES 4096
+#define CONTAINER_FILTER_MAX_ENTRIES 4096
 
 /* Fixed before loading, so the verifier drops the code of what is off. */
 struct sampler_settings {
@@ -16,10 +17,11 @@ struct sampler_settings {
     uint8_t filter_tids;
     uint8_t filter_comm;
     uint8_t filter_cgroup;
+    uint8_t filter_container;
     uint8_t include_idle;
     uint8_t kernel_walks_user_stack; /* where reading user memory ourselves can deadlock */
     uint8_t uses_tables;
-    uint8_t padding[5];
+    uint8_t padding[4];
 };
 ASSERT_SIZE(struct sampler_settings, 24);
 

@@ -8,6 +8,8 @@
 #define COMM_BYTES 16
 #define USER_MAX_FRAMES 1024  /* the leaf included */
 #define KERNEL_MAX_FRAMES 127 /* the kernel's own default limit */
+#define CGROUP_MAX_DEPTH 32
+#define CGROUP_PATH_MAX_BYTES 2048
 
 /* How a walk ended: an enum truncation_reason, or one of these. */
 enum {
@@ -29,6 +31,7 @@ struct sample {
     uint64_t user_leaf; /* 0 where the task has no user stack */
     uint64_t user_chain;
     uint64_t layout_ns; /* valid_ns of the layout that the kernel walked by, or 0 */
+    uint64_t cgroup;    /* the hash of the chain that holds its path; 0 for the root */
     uint32_t pid;       /* in the profiler's PID namespace */
     uint32_t tid;
     uint32_t stack_end;
@@ -36,7 +39,7 @@ struct sample {
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
-ASSERT_SIZE(struct sample, 120);
+ASSERT_SIZE(struct sample, 128);
 
 enum record_type {
     RECORD_CHAIN = 1,
@@ -45,7 +48,10 @@ enum record_type {
     RECORD_COPY,
 };
 
-/* Followed by its frames, innermost first. Each is an address inside the call instruction. */
+/* Followed by its frames, innermost first. Each is an address inside the call instruction.
+ *
+ * A cgroup's path travels as a chain too. In place of frames it has its names, innermost first and
+ * each with a NUL, then an empty name, then a byte that is 1 unless outer names were left out. */
 struct chain_record {
     uint32_t type;
     uint32_t epoch;
@@ -59,7 +65,7 @@ struct spill_record {
     uint32_t padding;
     struct sample sample;
 };
-ASSERT_SIZE(struct spill_record, 128);
+ASSERT_SIZE(struct spill_record, 136);
 
 /* "Open this process's files now, while it lives." */
 struct process_record {

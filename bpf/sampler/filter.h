@@ -2,6 +2,7 @@
 /* Decides which tasks are sampled. */
 #pragma once
 
+#include "sampler/cgroup.h"
 #include "sampler/task.h"
 
 /* One bit for each possible number, so these never fill up. A bit outlives its task, which keeps
@@ -16,6 +17,14 @@ struct {
     __type(key, struct comm);
     __type(value, uint8_t);
 } refused_comms SEC(".maps");
+
+/* Likewise, the hashes of cgroups that are outside the target container. */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1);
+    __type(key, uint64_t);
+    __type(value, uint8_t);
+} refused_cgroups SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
@@ -49,6 +58,12 @@ INLINE bool filter_passes(struct task_struct *leader, uint32_t pid, uint32_t tid
         return false;
     if (settings.filter_cgroup && bpf_current_task_under_cgroup(&target_cgroup, 0) != 1)
         return false;
+    if (settings.filter_container) {
+        uint64_t cgroup = current_cgroup_hash(control.phase);
+
+        if (!cgroup || bpf_map_lookup_elem(&refused_cgroups, &cgroup))
+            return false;
+    }
     if (settings.filter_comm) {
         struct comm comm = task_comm(leader);
 

@@ -2,6 +2,7 @@
 /* The sample in the making, and how it reaches the count map. */
 #pragma once
 
+#include "sampler/cgroup.h"
 #include "sampler/counts.h"
 #include "sampler/kernel_stack.h"
 #include "sampler/task.h"
@@ -40,7 +41,8 @@ INLINE bool send_chain(struct chain_record *record, uint64_t count, uint64_t max
 }
 
 /* Completes the first sample of its kind, and sends ahead what the collector needs to make sense
- * of it: word of a new process, and chains that it has not seen. Returns whether they fitted. */
+ * of it: word of a new process, and a cgroup and chains that it has not seen. Returns whether they
+ * fitted. */
 __attribute__((noinline)) int introduce_sample(uint32_t phase)
 {
     struct draft *draft = array_at(&drafts, 0);
@@ -63,6 +65,8 @@ __attribute__((noinline)) int introduce_sample(uint32_t phase)
         announce_process(hash_mix(hash_mix(sample->image, sample->pid), READ(mm, exec_vm)),
                          sample->pid, sample->image, sample->time_ns);
     }
+    if (sample->cgroup && !send_cgroup_path(sample->cgroup, phase))
+        return false;
     if (sample->kernel_chain &&
         !send_chain(&kernel->record, kernel->caller_count, KERNEL_MAX_FRAMES, phase))
         return false;
@@ -82,7 +86,7 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
 
     if (!introduce_sample(phase)) {
         /* The thread is still known, so the loss can stand under its name. */
-        sample->key = hash_mix(sample->image, sample->tid) | 1ULL << 63;
+        sample->key = hash_mix(hash_mix(sample->image, sample->tid), sample->cgroup) | 1ULL << 63;
         sample->stack_end = STACK_LOST;
     }
 
@@ -108,6 +112,7 @@ INLINE uint64_t sample_key(const struct sample *sample, uint64_t unmap_count)
     key = hash_mix(hash_mix(key, comm->words[0]), comm->words[1]);
     key = hash_mix(hash_mix(key, sample->kernel_leaf), sample->kernel_chain);
     key = hash_mix(hash_mix(key, sample->user_leaf), sample->user_chain);
+    key = hash_mix(key, sample->cgroup);
     /* Samples on both sides of an munmap stay apart: their addresses may mean different code. */
     return hash_mix(key, unmap_count) | 1ULL << 63;
 }

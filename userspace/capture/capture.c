@@ -64,15 +64,28 @@ static void sync_events_to(struct capture *capture, uint64_t time_ns)
 
 static bool find_chains(const struct capture *capture, struct captured_sample *sample)
 {
-    return chain_store_find(&capture->chains, sample->head->kernel_chain, &sample->kernel) &&
+    struct chain cgroup;
+
+    return chain_store_find(&capture->chains, sample->head->cgroup, &cgroup) &&
+           chain_store_find(&capture->chains, sample->head->kernel_chain, &sample->kernel) &&
            chain_store_find(&capture->chains, sample->head->user_chain, &sample->user);
+}
+
+static struct span find_cgroup_names(const struct capture *capture, uint64_t hash)
+{
+    struct chain chain;
+
+    chain_store_find(&capture->chains, hash, &chain);
+    return (struct span){(const uint8_t *)chain.frames, chain.len * sizeof(uint64_t)};
 }
 
 static void pass_sample(struct capture *capture, struct captured_sample sample)
 {
     const struct sample *head = sample.head;
+    struct span cgroup_names = find_cgroup_names(capture, head->cgroup);
 
-    if (!target_filter_accepts_comm(&capture->filter, head->comm)) {
+    if (!target_filter_accepts_comm(&capture->filter, head->comm) ||
+        !target_filter_accepts_cgroup(&capture->filter, head->cgroup, cgroup_names)) {
         capture->samples_refused += head->count;
         return;
     }
@@ -81,6 +94,7 @@ static void pass_sample(struct capture *capture, struct captured_sample sample)
     else if (!find_chains(capture, &sample))
         sample =
             (struct captured_sample){.head = head, .is_lost = true, .loss = LOSS_CHAIN_MISSING};
+    sample.cgroup_names = cgroup_names;
     sync_events_to(capture, head->time_ns);
     capture->handlers.on_sample(capture->handlers.context, &sample);
 }

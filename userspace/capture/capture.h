@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "abi/stack_copy.h"
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/notice.h"
 #include "capture/chain_store.h"
@@ -22,6 +23,7 @@ struct captured_sample {
     const struct sample *head;
     struct chain kernel;
     struct chain user;
+    struct span cgroup_names;      /* for cgroup_path_from_names; empty for the root, or if lost */
     const struct stack_copy *copy; /* the rest of the user stack, where the walk is unfinished */
     uint64_t unmap_count;          /* with `copy` */
     bool is_lost;

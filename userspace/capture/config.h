@@ -21,10 +21,11 @@ enum unwind_mode {
 struct capture_target {
     struct id_list pids; /* with the children that they start from now on */
     struct id_list tids;
-    bool follows_command;    /* session_follow will name a process */
-    const char *comm_regex;  /* POSIX extended, unanchored, on the process's name; or NULL */
-    const char *cgroup_path; /* a folder of the cgroup v2 file system, with its subtree; or NULL */
-    struct id_list cpus;     /* empty: every CPU */
+    bool follows_command;     /* session_follow will name a process */
+    const char *comm_regex;   /* POSIX extended, unanchored, on the process's name; or NULL */
+    const char *cgroup_path;  /* a folder of the cgroup v2 file system, with its subtree; or NULL */
+    const char *container_id; /* its first digits, in lower case; or NULL */
+    struct id_list cpus;      /* empty: every CPU */
 };
 
 struct capture_config {

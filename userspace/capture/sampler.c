@@ -79,6 +79,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .filter_tids = target->tids.len > 0,
         .filter_comm = target->comm_regex != NULL,
         .filter_cgroup = target->cgroup_path != NULL,
+        .filter_container = target->container_id != NULL,
         .include_idle = config->include_idle,
         .kernel_walks_user_stack = host_user_reads_can_deadlock(),
     };
@@ -104,6 +105,8 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         bpf_map__set_max_entries(bpf->maps.target_tids, PID_BITMAP_WORDS);
     if (settings.filter_comm)
         bpf_map__set_max_entries(bpf->maps.refused_comms, COMM_FILTER_MAX_ENTRIES);
+    if (settings.filter_container)
+        bpf_map__set_max_entries(bpf->maps.refused_cgroups, CONTAINER_FILTER_MAX_ENTRIES);
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
 }
 

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include "base/file.h"
+#include "process/cgroup.h"
 #include "process/proc.h"
 #include "sampler.skel.h"
 
@@ -59,6 +60,8 @@ struct error *target_check(const struct capture_target *target)
         if (!proc_pid_of_thread(*tid))
             return error_new("TID %u: no such thread", *tid);
     }
+    if (target->container_id)
+        TRY(cgroup_require_container(target->container_id));
     return target->cgroup_path ? open_cgroup(target->cgroup_path, &cgroup_fd) : NULL;
 }
 
@@ -134,6 +137,22 @@ bool target_filter_accepts_comm(struct target_filter *filter, const char comm[CO
         return true;
     /* Where the map is full, this function goes on refusing the name. */
     bpf_map_update_elem(bpf_map__fd(filter->sampler->bpf->maps.refused_comms), comm, &present,
+                        BPF_NOEXIST);
+    return false;
+}
+
+bool target_filter_accepts_cgroup(struct target_filter *filter, uint64_t hash, struct span names)
+{
+    uint8_t present = 1;
+
+    if (!filter->target->container_id || (hash && !names.len))
+        return true;
+
+    AUTO_FREE char *path = cgroup_path_from_names(names);
+
+    if (cgroup_is_in_container(path, filter->target->container_id))
+        return true;
+    bpf_map_update_elem(bpf_map__fd(filter->sampler->bpf->maps.refused_cgroups), &hash, &present,
                         BPF_NOEXIST);
     return false;
 }

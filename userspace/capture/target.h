@@ -4,6 +4,7 @@
 #include <regex.h>
 #include <stdbool.h>
 
+#include "base/bytes.h"
 #include "capture/sampler.h"
 
 /* A zeroed one is closed. */
@@ -16,7 +17,7 @@ struct target_filter {
     bool has_comm_regex;
 };
 
-/* Says which PID, thread or cgroup does not exist. It needs no privileges. */
+/* Says which PID, thread, cgroup or container does not exist. It needs no privileges. */
 MUST_USE struct error *target_check(const struct capture_target *target);
 
 /* After a failure the filter still has to be closed. */
@@ -32,3 +33,7 @@ bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid);
 
 /* BPF has no regular expressions. It samples a name until this has refused it once. */
 bool target_filter_accepts_comm(struct target_filter *filter, const char comm[COMM_BYTES]);
+
+/* Likewise for a cgroup outside the target container. A sample whose `names` were lost passes, so
+ * that the loss is counted. */
+bool target_filter_accepts_cgroup(struct target_filter *filter, uint64_t hash, struct span names);

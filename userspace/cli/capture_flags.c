@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "process/cgroup.h"
+
 #define DIGITS "0123456789"
 
 static struct capture_config *config_of(void *settings)
@@ -76,12 +78,30 @@ static struct error *set_cgroup(void *settings, const struct flag *flag, const c
     return NULL;
 }
 
+static struct error *set_container(void *settings, const struct flag *flag, const char *value)
+{
+    struct capture_target *target = &config_of(settings)->target;
+    const char *runtime_end = strstr(value, "://"); /* as kubectl shows an ID */
+    const char *id = runtime_end ? runtime_end + strlen("://") : value;
+    size_t len = strspn(id, DIGITS "abcdef");
+
+    (void)flag;
+    if (target->container_id)
+        return error_new("only one container can be given");
+    if (id[len] || len < CONTAINER_ID_MIN_DIGITS || len > CONTAINER_ID_DIGITS)
+        return error_new("expected a container's ID, not its name: %d to %d lower-case hex digits",
+                         CONTAINER_ID_MIN_DIGITS, CONTAINER_ID_DIGITS);
+    target->container_id = id;
+    return NULL;
+}
+
 static const struct flag targets[] = {
     {"all", 'a', NULL, "every process (the default without a COMMAND)", set_all},
     {"pid", 'p', "LIST", "these processes and their future children", set_pids},
     {"tid", 't', "LIST", "these threads", set_tids},
     {"comm", 0, "REGEX", "only processes whose name matches", set_comm},
     {"cgroup", 0, "PATH", "only this cgroup v2 folder and those below it", set_cgroup},
+    {"container", 0, "ID", "only this container: its ID, or the first 12 digits", set_container},
     {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", set_cpus},
 };
 

@@ -64,7 +64,8 @@ static bool names_processes(const struct capture_options *capture)
 {
     const struct capture_target *target = &capture->config.target;
 
-    return capture->all || target->pids.len || target->tids.len || target->cgroup_path;
+    return capture->all || target->pids.len || target->tids.len || target->cgroup_path ||
+           target->container_id;
 }
 
 struct error *record_options_parse(char **argv, struct record_options *out)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/u64_map.h"
+#include "process/cgroup.h"
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define KERNEL_START UINT64_C(0xffff800000000000)
@@ -19,6 +20,11 @@ struct unnamed {
     uint64_t orphaned_ns;
 };
 
+struct cgroup_labels {
+    struct profile_label items[3];
+    size_t len;
+};
+
 struct builder {
     struct profile *profile;
     struct symbolizer *symbolizer;
@@ -30,6 +36,7 @@ struct builder {
     struct intern location_keys;
 
     VEC(uint64_t) main_program_frames; /* for each mapping */
+    struct u64_map labels_by_cgroup;
     struct u64_map unnamed_by_file;
     struct unnamed unnamed_in_kernel;
     uint32_t kernel_mapping;
@@ -98,6 +105,9 @@ void builder_free(struct builder *builder)
     U64_MAP_FOR_EACH(slot, &builder->unnamed_by_file)
         free_unnamed(slot->value);
     u64_map_free(&builder->unnamed_by_file);
+    U64_MAP_FOR_EACH(slot, &builder->labels_by_cgroup)
+        free(slot->value);
+    u64_map_free(&builder->labels_by_cgroup);
     VEC_FREE(&builder->unnamed_in_kernel.locations);
     VEC_FREE(&builder->main_program_frames);
     intern_free(&builder->mapping_keys);
@@ -279,17 +289,21 @@ uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const c
     return location;
 }
 
+static struct profile_label text_label(struct profile *profile, const char *key, const char *text)
+{
+    uint32_t key_string = profile_add_string(profile, key);
+
+    return (struct profile_label){.key = key_string, .text = profile_add_string(profile, text)};
+}
+
 static struct profile_label name_label(struct profile *profile, const char *key,
                                        const char comm[COMM_BYTES])
 {
     char name[COMM_BYTES + 1] = {0};
 
     memcpy(name, comm, COMM_BYTES);
-    return (struct profile_label){
-        .key = profile_add_string(profile, key),
-        /* A label with no text would read as a number. */
-        .text = profile_add_string(profile, *name ? name : FRAME_NAME_UNKNOWN),
-    };
+    /* A label with no text would read as a number. */
+    return text_label(profile, key, *name ? name : FRAME_NAME_UNKNOWN);
 }
 
 static struct profile_label number_label(struct profile *profile, const char *key, uint32_t number)
@@ -297,11 +311,30 @@ static struct profile_label number_label(struct profile *profile, const char *ke
     return (struct profile_label){.key = profile_add_string(profile, key), .number = number};
 }
 
+void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names)
+{
+    if (!names.len || u64_map_get(&builder->labels_by_cgroup, hash) || builder_is_full(builder))
+        return;
+
+    struct cgroup_labels *labels = xcalloc(1, sizeof(*labels));
+    AUTO_FREE char *path = cgroup_path_from_names(names);
+    AUTO_FREE char *unit = cgroup_systemd_unit(path);
+    char id[CONTAINER_ID_DIGITS + 1];
+
+    labels->items[labels->len++] = text_label(builder->profile, "cgroup", path);
+    if (unit)
+        labels->items[labels->len++] = text_label(builder->profile, "systemd_unit", unit);
+    if (cgroup_container_id(path, id))
+        labels->items[labels->len++] = text_label(builder->profile, "container_id", id);
+    u64_map_put(&builder->labels_by_cgroup, hash, labels);
+}
+
 void builder_add_sample(struct builder *builder, const struct sample *head,
                         const uint32_t *locations, size_t count)
 {
     struct profile *profile = builder->profile;
-    struct profile_label labels[4];
+    const struct cgroup_labels *cgroup = u64_map_get(&builder->labels_by_cgroup, head->cgroup);
+    struct profile_label labels[4 + ARRAY_LEN(cgroup->items)];
     size_t label_count = 0;
     const int64_t values[] = {(int64_t)head->count, (int64_t)head->count * profile->period};
 
@@ -311,6 +344,8 @@ void builder_add_sample(struct builder *builder, const struct sample *head,
         labels[label_count++] = name_label(profile, "comm", head->comm);
         labels[label_count++] = name_label(profile, "thread_comm", head->thread_comm);
     }
+    for (size_t i = 0; cgroup && i < cgroup->len; i++)
+        labels[label_count++] = cgroup->items[i];
 
     struct profile_sample sample = {
         .stack = profile_add_stack(profile, locations, count),

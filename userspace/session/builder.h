@@ -38,6 +38,9 @@ void builder_name_jit_frame(struct builder *builder, uint32_t location,
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
 
+/* Says what a hash in `cgroup` of later samples stands for. `names` may be empty. */
+void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names);
+
 /* The labels come from `head`, and there are none where it has no name. */
 void builder_add_sample(struct builder *builder, const struct sample *head,
                         const uint32_t *locations, size_t count);

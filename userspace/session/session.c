@@ -63,6 +63,7 @@ static void on_sample(void *context, const struct captured_sample *sample)
 {
     struct session *session = context;
 
+    builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
     if (sample->copy)
         finisher_add(session->finisher, session->builder, sample);
     else
