@@ -95,6 +95,7 @@ spec:
               add:
                 - BPF                 # loads the sampler and its maps
                 - PERFMON             # opens a perf event on each CPU; lets BPF read stacks
+                - IPC_LOCK            # maps those events' rings, whatever the locked-memory limit
                 - SYS_PTRACE          # reads other users' mappings and roots in /proc
                 - DAC_READ_SEARCH     # reads binaries that are private to their owner
                 - CHECKPOINT_RESTORE  # opens deleted and replaced binaries through map_files
@@ -104,13 +105,10 @@ spec:
                 - KILL                # ends that worker when it hangs
                 - SYS_NICE            # keeps collecting on a busy node
           volumeMounts:
-            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             - {name: store, mountPath: /var/lib/cbpfprof}
             - {name: pod-names, mountPath: /var/log/containers, readOnly: true}
             - {name: token, mountPath: /etc/cbpfprof/http, readOnly: true}
       volumes:
-        - name: cgroups  # the node's whole tree, where the pod's own mount shows only itself
-          hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: store  # the history outlives the pod
           hostPath: {path: "/var/lib/cbpfprof", type: DirectoryOrCreate}
         - name: pod-names  # only links: the logs that they lead to are not mounted

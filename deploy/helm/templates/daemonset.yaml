@@ -129,6 +129,7 @@ spec:
               add:
                 - BPF                 # loads the sampler and its maps
                 - PERFMON             # opens a perf event on each CPU; lets BPF read stacks
+                - IPC_LOCK            # maps those events' rings, whatever the locked-memory limit
                 - SYS_PTRACE          # reads other users' mappings and roots in /proc
                 - DAC_READ_SEARCH     # reads binaries that are private to their owner
                 - CHECKPOINT_RESTORE  # opens deleted and replaced binaries through map_files
@@ -141,7 +142,6 @@ spec:
                 - {{ . }}
                 {{- end }}
           volumeMounts:
-            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             {{- if .Values.store.enabled }}
             - {name: store, mountPath: /var/lib/cbpfprof}
             {{- end }}
@@ -155,8 +155,6 @@ spec:
             - {name: ca, mountPath: /etc/cbpfprof/ca, readOnly: true}
             {{- end }}
       volumes:
-        - name: cgroups  # the node's whole tree, where the pod's own mount shows only itself
-          hostPath: {path: /sys/fs/cgroup, type: Directory}
         {{- if .Values.store.enabled }}
         - name: store  # the history outlives the pod
           hostPath: {path: {{ .Values.store.hostPath | quote }}, type: DirectoryOrCreate}
