@@ -30,6 +30,7 @@ struct command {
 
 extern const struct command record_command;
 extern const struct command agent_command;
+extern const struct command query_command;
 extern const struct command symbolize_command;
 extern const struct command doctor_command;
 

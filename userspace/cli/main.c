@@ -21,8 +21,9 @@ static const struct command help_command = {
 };
 
 /* The first is the default. */
-static const struct command *const commands[] = {
-    &record_command, &agent_command, &symbolize_command, &doctor_command, &help_command};
+static const struct command *const commands[] = {&record_command, &agent_command,
+                                                 &query_command,  &symbolize_command,
+                                                 &doctor_command, &help_command};
 
 static const struct command *find_command(const char *name)
 {

@@ -16,3 +16,7 @@ MUST_USE struct error *profile_merger_add(struct profile_merger *merger,
 
 /* The sum, which the caller owns. The merger starts anew. */
 struct profile *profile_merger_take(struct profile_merger *merger);
+
+/* The part of a mapping's start that tells it from others: 0 for a file or the kernel, whose code
+ * is the same wherever it is loaded. */
+uint64_t profile_mapping_fixed_start(const struct profile *profile, uint32_t mapping);

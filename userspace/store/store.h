@@ -43,3 +43,7 @@ struct store_query {
  * is damaged. With no such interval the profile has no samples. */
 MUST_USE struct error *store_query(const char *folder, const struct store_query *query,
                                    const struct notice_sink *notices, struct profile **out);
+
+/* The times that the store's files cover, to within a segment. Both are 0 where it has none. */
+MUST_USE struct error *store_read_span(const char *folder, int64_t *from_unix_ns,
+                                       int64_t *to_unix_ns);

@@ -1,0 +1,181 @@
+/* `query`: a time range from the agent's store, as one profile. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/time_text.h"
+#include "cli/command.h"
+#include "cli/filter_flags.h"
+#include "cli/outputs.h"
+#include "store/store.h"
+
+#define DEFAULT_STORE "/var/lib/cbpfprof"
+
+struct range_options {
+    const char *folder;
+    int64_t now_unix_ns;
+    int64_t from_unix_ns; /* INT64_MIN where it is open */
+    int64_t to_unix_ns;   /* INT64_MAX where it is open */
+};
+
+struct options {
+    struct range_options range;
+    struct filter_options filters;
+    struct outputs outputs;
+    struct console console;
+    bool wants_help;
+};
+
+static struct error *set_store(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    ((struct range_options *)settings)->folder = value;
+    return NULL;
+}
+
+static struct error *set_time(void *settings, const struct flag *flag, const char *value)
+{
+    struct range_options *range = settings;
+
+    return time_text_parse(value, range->now_unix_ns,
+                           strcmp(flag->name, "from") ? &range->to_unix_ns : &range->from_unix_ns);
+}
+
+static const struct flag range[] = {
+    {"store", 0, "DIR", "the agent's store ($CBPFPROF_STORE, or " DEFAULT_STORE ")", set_store},
+    {"from", 0, "TIME", "-15m, 03:12, RFC 3339 or Unix seconds (the oldest interval)", set_time},
+    {"to", 0, "TIME", "the same, or now (the newest interval)", set_time},
+};
+
+static const struct flag_group range_flags = {"Range", range, ARRAY_LEN(range), NULL};
+
+static const struct flag_use flags[] = {
+    {&range_flags, offsetof(struct options, range)},
+    {&filter_flags, offsetof(struct options, filters)},
+    {&output_flags, offsetof(struct options, outputs)},
+    {&console_flags, offsetof(struct options, console)},
+    {0},
+};
+
+static struct error *parse(char **argv, struct options *out)
+{
+    AUTO_ARGUMENTS struct arguments arguments = {0};
+    const char *folder = getenv("CBPFPROF_STORE");
+
+    out->range = (struct range_options){folder && *folder ? folder : DEFAULT_STORE,
+                                        (int64_t)clock_ns(CLOCK_REALTIME), INT64_MIN, INT64_MAX};
+    TRY(flags_parse(flags, out, argv, &arguments));
+    out->wants_help = arguments.wants_help;
+    if (out->wants_help)
+        return NULL;
+    if (arguments.words.len || (arguments.rest && *arguments.rest))
+        return error_new("query takes only flags, but got '%s': put --store before a store",
+                         arguments.words.len ? arguments.words.items[0] : *arguments.rest);
+    if (out->range.from_unix_ns > out->range.to_unix_ns) {
+        AUTO_FREE char *from = time_text_format(out->range.from_unix_ns);
+        AUTO_FREE char *to = time_text_format(out->range.to_unix_ns);
+
+        return error_new("--from (%s) is after --to (%s)", from, to);
+    }
+    TRY(console_check_usage(&out->console));
+    outputs_add_default(&out->outputs);
+    return outputs_check_usage(&out->outputs, NULL);
+}
+
+static struct error *explain_empty(struct options *options, const struct profile *profile)
+{
+    const char *folder = options->range.folder;
+    int64_t from_ns, to_ns;
+
+    if (profile->duration_ns) {
+        console_warn(&options->console, "no samples in that range%s",
+                     options->filters.filter ? " match the filters" : ": the host was idle");
+        return NULL;
+    }
+    TRY(store_read_span(folder, &from_ns, &to_ns));
+
+    AUTO_FREE char *from = time_text_format(from_ns);
+
+    if (to_ns)
+        console_warn(&options->console, "no samples in that range; the store %s starts at %s",
+                     folder, from);
+    else
+        console_warn(&options->console, "no samples: the store %s is empty", folder);
+    return NULL;
+}
+
+static struct error *read_range(struct options *options, struct profile **out)
+{
+    struct notice_sink notices = console_sink(&options->console);
+    struct store_query query = {options->range.from_unix_ns, options->range.to_unix_ns,
+                                options->filters.filter};
+
+    TRY(outputs_check_paths(&options->outputs));
+    TRY(store_query(options->range.folder, &query, &notices, out));
+
+    const struct profile *profile = *out;
+    size_t counted = profile_count_index(profile);
+    int64_t total = 0;
+
+    if (!profile_sample_count(profile))
+        return explain_empty(options, profile);
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+        total = profile_value_add(total, profile_values(profile, i)[counted]);
+
+    AUTO_FREE char *start = time_text_format(profile->time_ns);
+
+    console_say(&options->console, "%" PRId64 " samples in %.0f s of history, from %s", total,
+                (double)profile->duration_ns / NS_PER_SECOND, start);
+    return NULL;
+}
+
+static void options_free(struct options *options)
+{
+    filter_options_free(&options->filters);
+    outputs_free(&options->outputs);
+}
+
+static int run_query(char **argv)
+{
+    AUTO(options_free) struct options options = {0};
+    AUTO_PROFILE struct profile *profile = NULL;
+    struct error *error = parse(argv, &options);
+
+    if (error)
+        return console_fail(&options.console, STATUS_USAGE, error);
+    if (options.wants_help) {
+        command_print_help(&query_command);
+        return STATUS_DONE;
+    }
+    /* Either is then a failed write, which spares the other outputs. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if ((error = read_range(&options, &profile)))
+        return console_fail(&options.console, STATUS_FAILED, error);
+
+    bool all_written = outputs_write(&options.outputs, profile, &options.console);
+
+    VEC_FOR_EACH(output, &options.outputs.list) {
+        if (output->written_path && !path_is_stream(output->written_path))
+            console_say(&options.console, "Wrote %s", output->written_path);
+    }
+    return all_written ? STATUS_DONE : STATUS_FAILED;
+}
+
+static const struct example examples[] = {
+    {"cbpfprof query --from -15m --comm nginx --pprof out.pb.gz", "nginx in the last 15 minutes"},
+    {"cbpfprof query --from 03:10 --to 03:15 --label pod=api-0 --folded -",
+     "One pod, during last night's incident"},
+    {0},
+};
+
+const struct command query_command = {
+    .name = "query",
+    .summary = "Merge a time range from the agent's store.",
+    .usage = "[FLAGS]",
+    .flags = flags,
+    .examples = examples,
+    .run = run_query,
+};

@@ -1,0 +1,355 @@
+#include "profile/merge.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define FILTERED_OUT UINT32_MAX
+
+struct mapping_key {
+    uint64_t fixed_start;
+    uint64_t file_offset;
+    uint32_t path;
+    uint32_t build_id;
+    uint64_t has_range;
+};
+
+/* Its lines follow it in the key: the same address can hold other code later. */
+struct location_key {
+    uint64_t address;
+    uint32_t mapping;
+    uint32_t kind;
+};
+
+struct profile_merger {
+    const struct profile_filter *filter;
+    struct profile *sum;
+    struct intern mapping_keys;
+    struct intern location_keys;
+    struct intern comments;
+    struct intern judged_names;
+    VEC(uint8_t) name_marks; /* of `judged_names` */
+    struct bytes key;
+    VEC(struct profile_line) lines;
+    VEC(uint32_t) frames;
+    VEC(struct profile_label) labels;
+};
+
+/* One profile on its way in. Each array gives an index in the sum plus one, or 0 before first use,
+ * so that only what the kept samples need is copied. */
+struct source {
+    struct profile_merger *merger;
+    const struct profile *profile;
+    uint32_t *strings, *functions, *mappings, *locations, *stacks, *labels, *samples;
+    uint32_t *marks; /* of a function, plus one */
+};
+
+static void start(struct profile_merger *merger, const struct profile_filter *filter)
+{
+    *merger = (struct profile_merger){.filter = filter, .sum = profile_new()};
+    intern_add(&merger->mapping_keys, &(struct mapping_key){0}, sizeof(struct mapping_key));
+}
+
+static void free_tables(struct profile_merger *merger)
+{
+    intern_free(&merger->mapping_keys);
+    intern_free(&merger->location_keys);
+    intern_free(&merger->comments);
+    intern_free(&merger->judged_names);
+    VEC_FREE(&merger->name_marks);
+    VEC_FREE(&merger->key);
+    VEC_FREE(&merger->lines);
+    VEC_FREE(&merger->frames);
+    VEC_FREE(&merger->labels);
+}
+
+struct profile_merger *profile_merger_new(const struct profile_filter *filter)
+{
+    struct profile_merger *merger = xcalloc(1, sizeof(*merger));
+
+    start(merger, filter);
+    return merger;
+}
+
+void profile_merger_free(struct profile_merger *merger)
+{
+    if (!merger)
+        return;
+    free_tables(merger);
+    profile_free(merger->sum);
+    free(merger);
+}
+
+struct profile *profile_merger_take(struct profile_merger *merger)
+{
+    struct profile *sum = merger->sum;
+
+    if (!sum->sample_types.len)
+        VEC_PUSH(&sum->sample_types,
+                 {profile_add_string(sum, "samples"), profile_add_string(sum, "count")});
+    VEC_FOR_EACH(moment, &sum->moments)
+        moment->time_ns -= (uint64_t)sum->time_ns;
+    free_tables(merger);
+    start(merger, merger->filter);
+    return sum;
+}
+
+uint64_t profile_mapping_fixed_start(const struct profile *profile, uint32_t mapping)
+{
+    const char *path = profile_string(profile, profile->mappings.items[mapping].path);
+    bool is_anonymous =
+        !*path || !strcmp(path, ANONYMOUS_MAPPING_NAME) || !strcmp(path, INTERPRETED_MAPPING_NAME);
+
+    return is_anonymous ? profile->mappings.items[mapping].start : 0;
+}
+
+static uint32_t take_string(struct source *source, uint32_t index)
+{
+    if (!source->strings[index])
+        source->strings[index] =
+            1 + profile_add_string(source->merger->sum, profile_string(source->profile, index));
+    return source->strings[index] - 1;
+}
+
+static uint32_t take_function(struct source *source, uint32_t index)
+{
+    if (!source->functions[index]) {
+        struct profile_function function = *profile_function(source->profile, index);
+
+        function.name = take_string(source, function.name);
+        function.system_name = take_string(source, function.system_name);
+        function.filename = take_string(source, function.filename);
+        source->functions[index] = 1 + profile_add_function(source->merger->sum, &function);
+    }
+    return source->functions[index] - 1;
+}
+
+static uint32_t take_mapping(struct source *source, uint32_t index)
+{
+    if (source->mappings[index])
+        return source->mappings[index] - 1;
+
+    struct profile_merger *merger = source->merger;
+    struct profile_mapping from = source->profile->mappings.items[index];
+    uint64_t size = from.limit - from.start;
+
+    from.path = take_string(source, from.path);
+    from.build_id = take_string(source, from.build_id);
+
+    struct mapping_key key = {profile_mapping_fixed_start(source->profile, index), from.file_offset,
+                              from.path, from.build_id, from.limit != 0};
+    uint32_t found;
+
+    if (intern_find(&merger->mapping_keys, &key, sizeof(key), &found) &&
+        size > UINT64_MAX - merger->sum->mappings.items[found].start)
+        key.fixed_start = from.start + 1;
+    found = intern_add(&merger->mapping_keys, &key, sizeof(key));
+    if (found == merger->sum->mappings.len)
+        profile_add_mapping(merger->sum, &from);
+
+    struct profile_mapping *to = &merger->sum->mappings.items[found];
+
+    to->limit = MAX(to->limit, to->start + size);
+    to->has_functions |= from.has_functions;
+    to->has_filenames |= from.has_filenames;
+    to->has_line_numbers |= from.has_line_numbers;
+    to->has_inline_frames |= from.has_inline_frames;
+    source->mappings[index] = found + 1;
+    return found;
+}
+
+static uint32_t copy_location(struct source *source, uint32_t index)
+{
+    struct profile_merger *merger = source->merger;
+    const struct profile *profile = source->profile;
+    const struct profile_location *from = &profile->locations.items[index];
+    struct location_key key = {from->address, take_mapping(source, from->mapping), from->kind};
+
+    if (key.address)
+        key.address += merger->sum->mappings.items[key.mapping].start -
+                       profile->mappings.items[from->mapping].start;
+    merger->lines.len = merger->key.len = 0;
+    for (uint32_t i = 0; i < from->line_count; i++) {
+        struct profile_line line = profile->lines.items[from->first_line + i];
+
+        line.function = take_function(source, line.function);
+        VEC_PUSH(&merger->lines, line);
+    }
+    VEC_APPEND(&merger->key, &key, sizeof(key));
+    VEC_APPEND(&merger->key, merger->lines.items, merger->lines.len * sizeof(struct profile_line));
+
+    uint32_t found = intern_add(&merger->location_keys, merger->key.items, merger->key.len);
+
+    if (found == merger->sum->locations.len) {
+        profile_add_location(merger->sum, key.mapping, key.address, from->kind);
+        profile_set_lines(merger->sum, found, merger->lines.items, merger->lines.len);
+    }
+    return found;
+}
+
+static unsigned marks_of_function(struct source *source, uint32_t function)
+{
+    struct profile_merger *merger = source->merger;
+
+    if (!source->marks[function]) {
+        const char *name =
+            profile_string(source->profile, profile_function(source->profile, function)->name);
+        uint32_t judged = intern_add(&merger->judged_names, name, strlen(name));
+
+        if (judged == merger->name_marks.len)
+            VEC_PUSH(&merger->name_marks, profile_filter_mark_name(merger->filter, name));
+        source->marks[function] = 1 + merger->name_marks.items[judged];
+    }
+    return source->marks[function] - 1;
+}
+
+static bool keeps_stack(struct source *source, struct profile_stack stack)
+{
+    const struct profile *profile = source->profile;
+    unsigned marks = 0;
+
+    for (size_t i = 0; source->merger->filter && i < stack.len; i++) {
+        const struct profile_location *location = &profile->locations.items[stack.locations[i]];
+
+        for (uint32_t line = 0; line < location->line_count; line++)
+            marks |= marks_of_function(source,
+                                       profile->lines.items[location->first_line + line].function);
+    }
+    return profile_filter_keeps_marks(source->merger->filter, marks);
+}
+
+static uint32_t copy_stack(struct source *source, uint32_t index)
+{
+    struct profile_merger *merger = source->merger;
+    struct profile_stack stack = profile_stack(source->profile, index);
+
+    if (!keeps_stack(source, stack))
+        return FILTERED_OUT;
+    VEC_RESERVE(&merger->frames, stack.len);
+    for (size_t i = 0; i < stack.len; i++) {
+        uint32_t *known = &source->locations[stack.locations[i]];
+
+        if (!*known)
+            *known = 1 + copy_location(source, stack.locations[i]);
+        merger->frames.items[i] = *known - 1;
+    }
+    return 1 + profile_add_stack(merger->sum, merger->frames.items, stack.len);
+}
+
+static uint32_t copy_labels(struct source *source, uint32_t index)
+{
+    struct profile_merger *merger = source->merger;
+    struct profile_labels set = profile_labels(source->profile, index);
+
+    if (!profile_filter_keeps_labels(merger->filter, source->profile, index))
+        return FILTERED_OUT;
+    merger->labels.len = 0;
+    VEC_APPEND(&merger->labels, set.items, set.len);
+    VEC_FOR_EACH(label, &merger->labels) {
+        label->key = take_string(source, label->key);
+        label->text = take_string(source, label->text);
+        label->unit = take_string(source, label->unit);
+    }
+    return 1 + profile_add_labels(merger->sum, merger->labels.items, set.len);
+}
+
+static void take_sample(struct source *source, uint32_t index)
+{
+    struct profile_sample sample = profile_sample(source->profile, index);
+    uint32_t *labels = &source->labels[sample.labels];
+    uint32_t *stack = &source->stacks[sample.stack];
+
+    if (!*labels)
+        *labels = copy_labels(source, sample.labels);
+    if (*labels == FILTERED_OUT)
+        return;
+    if (!*stack)
+        *stack = copy_stack(source, sample.stack);
+    if (*stack == FILTERED_OUT)
+        return;
+    sample = (struct profile_sample){*stack - 1, *labels - 1};
+    source->samples[index] =
+        1 + profile_add_sample(source->merger->sum, sample, profile_values(source->profile, index));
+}
+
+static struct value_type take_type(struct source *source, struct value_type type)
+{
+    return (struct value_type){take_string(source, type.type), take_string(source, type.unit)};
+}
+
+static struct error *take_header(struct source *source)
+{
+    const struct profile *from = source->profile;
+    struct profile *sum = source->merger->sum;
+
+    if (!sum->sample_types.len) {
+        VEC_FOR_EACH(type, &from->sample_types)
+            VEC_PUSH(&sum->sample_types, take_type(source, *type));
+        sum->default_sample_type = take_string(source, from->default_sample_type);
+        sum->period_type = take_type(source, from->period_type);
+        sum->drop_frames = take_string(source, from->drop_frames);
+        sum->keep_frames = take_string(source, from->keep_frames);
+        sum->doc_url = take_string(source, from->doc_url);
+    }
+    if (sum->sample_types.len != from->sample_types.len)
+        return error_new("it has %zu sample types, but those before it have %zu",
+                         from->sample_types.len, sum->sample_types.len);
+    for (size_t i = 0; i < from->sample_types.len; i++) {
+        struct value_type ours = sum->sample_types.items[i];
+        struct value_type theirs = take_type(source, from->sample_types.items[i]);
+
+        if (ours.type != theirs.type || ours.unit != theirs.unit)
+            return error_new("it measures %s/%s, but those before it measure %s/%s",
+                             profile_string(sum, theirs.type), profile_string(sum, theirs.unit),
+                             profile_string(sum, ours.type), profile_string(sum, ours.unit));
+    }
+    if (from->time_ns && (!sum->time_ns || from->time_ns < sum->time_ns))
+        sum->time_ns = from->time_ns;
+    sum->duration_ns = profile_value_add(sum->duration_ns, from->duration_ns);
+    sum->period = MAX(sum->period, from->period);
+    VEC_FOR_EACH(comment, &from->comments) {
+        uint32_t text = take_string(source, *comment);
+
+        if (intern_add(&source->merger->comments, &text, sizeof(text)) == sum->comments.len)
+            VEC_PUSH(&sum->comments, text);
+    }
+    return NULL;
+}
+
+struct error *profile_merger_add(struct profile_merger *merger, const struct profile *profile)
+{
+    struct source source = {.merger = merger, .profile = profile};
+    const struct {
+        uint32_t **array;
+        size_t len;
+    } arrays[] = {
+        {&source.strings, profile_string_count(profile)},
+        {&source.functions, profile_function_count(profile)},
+        {&source.marks, profile_function_count(profile)},
+        {&source.mappings, profile->mappings.len},
+        {&source.locations, profile->locations.len},
+        {&source.stacks, intern_count(&profile->stacks)},
+        {&source.labels, intern_count(&profile->label_sets)},
+        {&source.samples, profile_sample_count(profile)},
+    };
+    size_t total = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
+        total += arrays[i].len;
+
+    AUTO_FREE uint32_t *block = xcalloc(total, sizeof(*block));
+
+    for (size_t i = 0, used = 0; i < ARRAY_LEN(arrays); used += arrays[i++].len)
+        *arrays[i].array = block + used;
+    TRY(take_header(&source));
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+        take_sample(&source, i);
+    if (!merger->sum->main_mapping && source.mappings[profile->main_mapping])
+        merger->sum->main_mapping = source.mappings[profile->main_mapping] - 1;
+    VEC_FOR_EACH(moment, &profile->moments) {
+        if (source.samples[moment->sample])
+            VEC_PUSH(&merger->sum->moments, {moment->time_ns + (uint64_t)profile->time_ns,
+                                             source.samples[moment->sample] - 1, moment->cpu});
+    }
+    return NULL;
+}

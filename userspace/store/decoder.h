@@ -1,0 +1,21 @@
+/* Unpacks the intervals of one segment into one profile. */
+#pragma once
+
+#include "profile/profile.h"
+#include "store/record.h"
+
+/* Stands for each name, frame and label set that only a lost interval held. */
+#define FRAME_NAME_DAMAGED "[damaged]"
+
+struct decoder;
+
+struct decoder *decoder_new(void);
+void decoder_free(struct decoder *decoder);
+
+/* Takes the records in the order of the file; some may be missing. One that is not `wanted` only
+ * gives its names and stacks to those after it. A malformed one adds no sample. */
+MUST_USE struct error *decoder_add(struct decoder *decoder, const struct record *record,
+                                   bool wanted);
+
+/* The sum of the wanted intervals. It has sample types once there is one. */
+const struct profile *decoder_profile(const struct decoder *decoder);

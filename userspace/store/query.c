@@ -1,0 +1,184 @@
+/* The reader. It takes no lock, and any file may be growing, damaged or gone. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/time_text.h"
+#include "profile/merge.h"
+#include "store/decoder.h"
+#include "store/folder.h"
+#include "store/store.h"
+
+#define SECOND_NS ((int64_t)NS_PER_SECOND)
+#define SEGMENT_MAX_BYTES (256 * MIB)
+
+struct reader {
+    const char *folder;
+    const struct store_query *query;
+    const struct notice_sink *notices;
+    int folder_fd;
+    struct segment_files files;
+    struct profile_merger *merger;
+    bool has_intervals;
+    struct error *refusal; /* of a segment that is whole, but not for us to read */
+};
+
+static void reader_free(struct reader *reader)
+{
+    fd_close(&reader->folder_fd);
+    VEC_FREE(&reader->files);
+    profile_merger_free(reader->merger);
+    error_release(&reader->refusal);
+}
+
+static struct error *reader_open(struct reader *reader, const char *folder)
+{
+    reader->folder = folder;
+    reader->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (reader->folder_fd < 0)
+        return error_errno(errno, "cannot read the store %s", folder);
+    TRY_CONTEXT(segment_files_list(reader->folder_fd, &reader->files), "store %s", folder);
+    return NULL;
+}
+
+static bool overlaps(const struct store_query *query, int64_t from_ns, int64_t to_ns)
+{
+    return from_ns <= query->to_unix_ns && to_ns > query->from_unix_ns &&
+           (from_ns < query->to_unix_ns || query->from_unix_ns == query->to_unix_ns);
+}
+
+static bool is_wanted(const struct store_query *query, const struct record *record)
+{
+    return overlaps(query, record->time_ns,
+                    profile_value_add(record->time_ns, MAX(record->duration_ns, 1)));
+}
+
+static void refuse(struct reader *reader, struct error *error)
+{
+    if (reader->refusal)
+        notice(reader->notices, NOTICE_WARNING, "%s", reader->refusal->message);
+    error_release(&reader->refusal);
+    reader->refusal = error;
+}
+
+static void report(struct reader *reader, const char *path, const struct record_scan *scan,
+                   bool is_growing)
+{
+    if (scan->newer_version)
+        refuse(reader, error_new("%s has format version %u, and this program reads up to %d: "
+                                 "use a newer cbpfprof",
+                                 path, scan->newer_version, STORE_FORMAT_VERSION));
+    if (scan->repaired)
+        notice(reader->notices, NOTICE_WARNING,
+               "%s is damaged: %zu of its intervals had to be rebuilt from parity", path,
+               scan->repaired);
+    if (scan->damaged_bytes)
+        notice(reader->notices, NOTICE_WARNING,
+               "%s is damaged: skipped %zu bytes; names that only they held show as %s", path,
+               scan->damaged_bytes, FRAME_NAME_DAMAGED);
+    if (scan->tail_bytes && !is_growing)
+        notice(reader->notices, NOTICE_WARNING, "%s is torn or damaged: skipped its last %zu bytes",
+               path, scan->tail_bytes);
+}
+
+static void release_decoder(struct decoder **decoder)
+{
+    decoder_free(*decoder);
+}
+
+static struct error *merge_records(struct reader *reader, const char *path,
+                                   const struct record *records, size_t count)
+{
+    AUTO(release_decoder) struct decoder *decoder = decoder_new();
+
+    while (count && !is_wanted(reader->query, &records[count - 1]))
+        count--;
+    for (size_t i = 0; i < count; i++) {
+        AUTO_ERROR struct error *error =
+            decoder_add(decoder, &records[i], is_wanted(reader->query, &records[i]));
+
+        if (error) {
+            AUTO_FREE char *time = time_text_format(records[i].time_ns);
+
+            notice(reader->notices, NOTICE_WARNING, "%s is damaged at the interval of %s: %s", path,
+                   time, error->message);
+        }
+    }
+
+    const struct profile *profile = decoder_profile(decoder);
+
+    if (!profile->sample_types.len)
+        return NULL;
+
+    AUTO_FREE char *start = time_text_format(profile->time_ns);
+
+    TRY_CONTEXT(profile_merger_add(reader->merger, profile),
+                "choose a range on one side of the interval of %s", start);
+    reader->has_intervals = true;
+    return NULL;
+}
+
+static struct error *merge_segment(struct reader *reader, const struct segment_file *file)
+{
+    struct segment_name name = segment_file_name(file);
+    AUTO_FREE char *path = xasprintf("%s/%s", reader->folder, name.text);
+    AUTO_FD int fd = file_open_regular(AT_FDCWD, path);
+    AUTO_BYTES struct bytes content = {0};
+    struct record_scan scan = {0};
+
+    if (fd < 0) {
+        if (errno != ENOENT)
+            refuse(reader, error_errno(errno, "cannot read %s", path));
+        return NULL;
+    }
+
+    bool is_growing = segment_is_open(fd);
+    AUTO_ERROR struct error *unread = fd_read_all(fd, SEGMENT_MAX_BYTES, &content);
+
+    if (unread)
+        notice(reader->notices, NOTICE_WARNING, "%s: %s", path, unread->message);
+    record_scan(&content, &scan);
+    report(reader, path, &scan, is_growing || segment_is_open(fd));
+
+    struct error *error = merge_records(reader, path, scan.intervals.items, scan.intervals.len);
+
+    VEC_FREE(&scan.intervals);
+    return error;
+}
+
+struct error *store_query(const char *folder, const struct store_query *query,
+                          const struct notice_sink *notices, struct profile **out)
+{
+    AUTO(reader_free) struct reader reader = {.query = query, .notices = notices};
+
+    TRY(reader_open(&reader, folder));
+    reader.merger = profile_merger_new(query->filter);
+    VEC_FOR_EACH(file, &reader.files) {
+        if (overlaps(query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS))
+            TRY(merge_segment(&reader, file));
+    }
+    if (reader.refusal && !reader.has_intervals)
+        return TAKE(reader.refusal);
+    refuse(&reader, NULL);
+    *out = profile_merger_take(reader.merger);
+    if (!reader.has_intervals)
+        (*out)->time_ns = MAX(query->from_unix_ns, 0);
+    return NULL;
+}
+
+struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t *to_unix_ns)
+{
+    AUTO(reader_free) struct reader reader = {0};
+
+    *from_unix_ns = *to_unix_ns = 0;
+    TRY(reader_open(&reader, folder));
+    VEC_FOR_EACH(file, &reader.files) {
+        if (!*to_unix_ns || file->from_unix_s * SECOND_NS < *from_unix_ns)
+            *from_unix_ns = file->from_unix_s * SECOND_NS;
+        *to_unix_ns = MAX(*to_unix_ns, file->to_unix_s * SECOND_NS);
+    }
+    return NULL;
+}
