@@ -105,10 +105,13 @@ spec:
                 - KILL                # ends that worker when it hangs
                 - SYS_NICE            # keeps collecting on a busy node
           volumeMounts:
+            - {name: downloads, mountPath: /root/.cache}
             - {name: store, mountPath: /var/lib/cbpfprof}
             - {name: pod-names, mountPath: /var/log/containers, readOnly: true}
             - {name: token, mountPath: /etc/cbpfprof/http, readOnly: true}
       volumes:
+        - name: downloads  # debug files, if DEBUGINFOD_URLS is set
+          emptyDir: {}
         - name: store  # the history outlives the pod
           hostPath: {path: "/var/lib/cbpfprof", type: DirectoryOrCreate}
         - name: pod-names  # only links: the logs that they lead to are not mounted

@@ -142,6 +142,7 @@ spec:
                 - {{ . }}
                 {{- end }}
           volumeMounts:
+            - {name: downloads, mountPath: /root/.cache}
             {{- if .Values.store.enabled }}
             - {name: store, mountPath: /var/lib/cbpfprof}
             {{- end }}
@@ -155,6 +156,8 @@ spec:
             - {name: ca, mountPath: /etc/cbpfprof/ca, readOnly: true}
             {{- end }}
       volumes:
+        - name: downloads  # debug files, if DEBUGINFOD_URLS is set
+          emptyDir: {}
         {{- if .Values.store.enabled }}
         - name: store  # the history outlives the pod
           hostPath: {path: {{ .Values.store.hostPath | quote }}, type: DirectoryOrCreate}
