@@ -1,9 +1,13 @@
 """The agent's life: intervals, settings, signals, faults and privileges."""
 
+import contextlib
+import http.server
 import os
 import re
+import shutil
 import signal
 import subprocess
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -130,6 +134,58 @@ def test_a_signal_writes_the_open_interval_at_19_hz(tmp_path, burn, query, numbe
     assert profile.samples.where(pid=pid).under("hot").total > 0
     for line in agent.log.splitlines():
         assert re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (info|warning): ", line)
+
+
+def test_few_profiles_wait_for_stuck_workers_and_none_is_lost(tmp_path, spawn, workload, query):
+    stopped, program = set(), workload("split")
+    with Agent(tmp_path, "--store", "store", "-F", 997, "--interval", "100ms", *LISTEN) as agent:
+        children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children")
+        deadline = time.monotonic() + 60
+        while "waiting for names" not in agent.log:
+            assert time.monotonic() < deadline, agent.log
+            for worker in set(map(int, children.read_text().split())) - stopped:
+                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                    if status(worker)["Name"] == "cbpfprof-worker":  # until its exec, spawn waits
+                        os.kill(worker, signal.SIGSTOP)
+                        stopped.add(worker)
+            unnamed = shutil.copy(program, tmp_path / f"new-{time.monotonic_ns()}")
+            spawn(unnamed, 1).finish()
+        time.sleep(0.3)
+        assert metric(agent, "naming_queue_profiles") == 16
+        for worker in stopped:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGCONT)
+        agent.stop()
+    assert query().samples.total == list(final_counts(agent))[1]
+
+
+def test_a_reload_adds_a_receiver_that_gets_the_last_interval(tmp_path, burn):
+    keys = []
+
+    class Receiver(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            keys.append(self.headers["X-Key"])
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    config = tmp_path / "a.yaml"
+    config.write_text("")
+    with (
+        http.server.HTTPServer(("127.0.0.1", 0), Receiver) as receiver,
+        Agent(tmp_path, "--config", config, "-F", 997, "--interval", "1h", "-v", *LISTEN) as agent,
+    ):
+        threading.Thread(target=receiver.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{receiver.server_port}"
+        config.write_text(f"push-otlp: {url}\nheader:\n  X-Key: {SECRET}\n")
+        assert "reloaded" in agent.reload()
+        burn(50)
+        agent.stop()
+        receiver.shutdown()
+    assert set(keys) == {SECRET}
+    assert SECRET not in agent.log
+    assert "never sent" not in agent.log
 
 
 def test_kill_9_loses_no_finished_interval(tmp_path, burn, query):
