@@ -9,19 +9,15 @@
 
 static char *choose_name(const char *key, bool plain_names)
 {
-    bool is_reserved = !strncmp(key, "__", 2);
-
-    if (!strcmp(key, "service.name"))
-        return xstrdup(PUSH_SERVICE_LABEL);
-
-    char *name =
-        xasprintf("%s%s", is_reserved || isdigit((unsigned char)*key) ? "label_" : "", key);
+    AUTO_FREE char *name = xstrdup(strcmp(key, "service.name") ? key : PUSH_SERVICE_LABEL);
 
     for (char *at = name; plain_names && *at; at++) {
         if (!isalnum((unsigned char)*at))
             *at = '_';
     }
-    return name;
+    if (!strncmp(name, "__", 2) || isdigit((unsigned char)*name))
+        return xasprintf("label_%s", name);
+    return TAKE(name);
 }
 
 static void set_label(struct pairs *out, const char *name, const char *text)

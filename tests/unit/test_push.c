@@ -1,0 +1,238 @@
+#include "checks.h"
+#include "profile_builder.h"
+
+#include <event2/event.h>
+
+#include "agent/push_labels.h"
+#include "agent/push_protocols.h"
+#include "base/clock.h"
+#include "profile/frames.h"
+
+#define PIECES(name) AUTO(push_pieces_free) struct push_pieces name = TAILQ_HEAD_INITIALIZER(name)
+#define NO_RECEIVER "http://127.0.0.1:1" /* no test here gets as far as a request */
+
+/* Names of random letters, which hardly compress. */
+static struct profile *random_profile(size_t stacks, size_t name_len)
+{
+    struct profile *profile = cpu_profile_new();
+    AUTO_FREE char *name = xcalloc(name_len + 1, 1);
+    uint64_t seed = 1;
+
+    for (size_t i = 0; i < stacks; i++) {
+        for (size_t at = 0; at < name_len; at++)
+            name[at] = (char)('0' + random_next(&seed) % 64);
+        add_named(profile, "app", name, 3);
+    }
+    return profile;
+}
+
+static void assert_pieces(const struct push_pieces *pieces, size_t count, uint64_t samples)
+{
+    for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
+        AUTO_PROFILE struct profile *profile = profile_new();
+
+        assert_ok(push_piece_read(piece, profile));
+        assert_in_range(profile_sample_count(profile), 1, PUSH_MAX_STACKS);
+        assert_int_equal(piece->samples, 3 * profile_sample_count(profile));
+        samples -= piece->samples;
+        count--;
+    }
+    assert_int_equal(count, 0);
+    assert_int_equal(samples, 0);
+}
+
+TEST(a_profile_is_cut_by_service_stack_count_and_size)
+{
+    AUTO_PROFILE struct profile *many = random_profile(PUSH_MAX_STACKS + 1, 8);
+    AUTO_PROFILE struct profile *large = random_profile(100, 50000);
+    PIECES(of_many);
+    PIECES(of_large);
+    PIECES(halves);
+
+    add_named(many, "other", "main", 3);
+    assert_ok(push_pieces_cut(many, true, &of_many));
+    assert_pieces(&of_many, 3, 3 * (PUSH_MAX_STACKS + 2));
+    assert_ok(push_pieces_cut(large, true, &of_large));
+    assert_pieces(&of_large, 2, 300);
+    assert_ok(push_piece_halve(TAILQ_FIRST(&of_many), &halves));
+    assert_pieces(&halves, 2, 3 * PUSH_MAX_STACKS);
+    assert_fails(push_piece_halve(TAILQ_LAST(&of_many, push_pieces), &halves), "single stack");
+}
+
+TEST(a_long_stack_keeps_its_leaf_end)
+{
+    for (size_t depth = PUSH_MAX_FRAMES; depth <= PUSH_MAX_FRAMES + 1; depth++) {
+        AUTO_PROFILE struct profile *profile = cpu_profile_new();
+        AUTO_PROFILE struct profile *sent = profile_new();
+        AUTO_VEC struct frame_names names = {0};
+        AUTO_VEC VEC(char) text = {0};
+        PIECES(pieces);
+
+        VEC_APPEND(&text, "leaf", 4);
+        for (size_t i = 1; i < depth; i++)
+            VEC_APPEND(&text, "|f", 2);
+        VEC_PUSH(&text, '\0');
+        add_named(profile, "app", text.items, 1);
+        assert_ok(push_pieces_cut(profile, true, &pieces));
+        assert_ok(push_piece_read(TAILQ_FIRST(&pieces), sent));
+        frames_of_stack(sent, profile_sample(sent, 0).stack, &names);
+        assert_int_equal(names.len, PUSH_MAX_FRAMES);
+        assert_string_equal(frames_text(sent, names.items[0]), "leaf");
+        assert_string_equal(frames_text(sent, names.items[names.len - 1]),
+                            depth > PUSH_MAX_FRAMES ? FRAME_NAME_TRUNCATED : "f");
+    }
+}
+
+/* `given` is KEY=VALUE, with spaces between. */
+static void assert_label(const char *given, const char *key, const char *expected)
+{
+    AUTO_PROFILE struct profile *profile = profile_new();
+    AUTO_VEC VEC(struct profile_label) labels = {0};
+    AUTO(pairs_free) struct pairs chosen = {0};
+    AUTO_FREE char *copy = xstrdup(given);
+
+    for (char *rest = copy; rest;) {
+        uint32_t name = profile_add_string(profile, strsep(&rest, "="));
+
+        VEC_PUSH(&labels, {.key = name, .text = profile_add_string(profile, strsep(&rest, " "))});
+    }
+    push_labels_choose(profile, profile_add_labels(profile, labels.items, labels.len), true,
+                       &chosen);
+    assert_non_null(pairs_get(&chosen, key));
+    assert_string_equal(pairs_get(&chosen, key), expected);
+}
+
+TEST(the_service_is_the_most_telling_label)
+{
+    static const char *const cases[][2] = {
+        {"service_name=shop namespace=prod container=web", "shop"},
+        {"service.name=shop comm=java", "shop"},
+        {"namespace=prod container=web systemd_unit=a.service comm=java", "prod/web"},
+        {"systemd_unit=nginx.service comm=worker", "nginx"},
+        {"systemd_unit=session-3.scope comm=vim", "vim"},
+        {"systemd_unit=user@1000.service comm=vim", "vim"},
+        {"comm=kworker/3:1", "kworker"},
+        {"comm=/", "/"},
+        {"env=prod", "unknown"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        assert_label(cases[i][0], PUSH_SERVICE_LABEL, cases[i][1]);
+}
+
+TEST(labels_are_made_to_fit)
+{
+    AUTO_FREE char *kept = xasprintf("%0*d", PUSH_MAX_LABEL_VALUE_BYTES - 1, 0);
+    AUTO_FREE char *given = xasprintf("long=%s\xc3\xa9", kept);
+
+    assert_label("a.b-c=1", "a_b_c", "1");
+    assert_label("9x=1", "label_9x", "1");
+    assert_label("__name__=1", "label___name__", "1");
+    assert_label("..name..=1", "label___name__", "1");
+    assert_label(given, "long", kept);
+}
+
+TEST(a_base_url_gets_the_path_and_a_full_one_is_kept)
+{
+    static const char *const cases[][2] = {
+        {"http://h:1", "http://h:1/v1development/profiles"},
+        {"https://u:p@h/", "https://u:p@h/v1development/profiles"},
+        {"http://[::1]?k=/", "http://[::1]/v1development/profiles?k=/"},
+        {"http://h/otlp/", "http://h/otlp/v1development/profiles"},
+        {"http://h/my/route?k=v", "http://h/my/route?k=v"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_FREE char *url = push_rules_endpoint(push_rules_of(PUSH_OTLP), cases[i][0]);
+
+        assert_ok(push_config_check(&(struct push_config){.url = cases[i][0]}));
+        assert_string_equal(url, cases[i][1]);
+    }
+}
+
+TEST(a_bad_setting_is_named_without_its_secret)
+{
+    static const char *const cases[][4] = {
+        {"file:///SECRET", "A", "b", "http://"},
+        {"http://u:SECRET@/", "A", "b", "no host"},
+        {"http://u:SECRET/x@h", "A", "b", "port"},
+        {"http://h/SECRET\n", "A", "b", "control character"},
+        {"http://h", "Bearer SECRET", "", "header 1: its name"},
+        {"http://h", "A", "SECRET\r\nB: c", "line break"},
+        {"http://h", "content-type", "SECRET", "set by the protocol"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO(pairs_free) struct pairs headers = {0};
+        struct push_config config = {.url = cases[i][0], .headers = &headers};
+
+        pairs_set(&headers, cases[i][1], cases[i][2]);
+
+        AUTO_ERROR struct error *failure = push_config_check(&config);
+
+        assert_true(failure && strstr(failure->message, cases[i][3]) &&
+                    !strstr(failure->message, "SECRET"));
+    }
+}
+
+TEST(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again)
+{
+    static const struct {
+        struct http_reply reply;
+        enum push_verdict verdicts[PUSH_PROTOCOL_COUNT];
+    } cases[] = {
+        {{.has_timed_out = true}, {PUSH_TRY_AGAIN, PUSH_TRY_AGAIN}},
+        {{.was_sent = true}, {PUSH_UNCONFIRMED, PUSH_TRY_AGAIN}},
+        {{.has_timed_out = true, .was_sent = true}, {PUSH_UNCONFIRMED, PUSH_UNCONFIRMED}},
+        {{.status = 200, .failure = "cut short"}, {PUSH_ACCEPTED, PUSH_ACCEPTED}},
+        {{.status = 500}, {PUSH_UNCONFIRMED, PUSH_UNCONFIRMED}},
+        {{.status = 503}, {PUSH_TRY_AGAIN, PUSH_TRY_AGAIN}},
+        {{.status = 504}, {PUSH_UNCONFIRMED, PUSH_TRY_AGAIN}},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        for (enum push_protocol protocol = 0; protocol < PUSH_PROTOCOL_COUNT; protocol++)
+            assert_int_equal(push_rules_judge(push_rules_of(protocol), &cases[i].reply),
+                             cases[i].verdicts[protocol]);
+    }
+}
+
+TEST(every_sample_is_counted_when_the_queue_overflows_or_grows_old)
+{
+    const struct notice_sink silence = {0};
+    AUTO_PROFILE struct profile *profile = random_profile(40, 50000);
+    struct event_base *loop = event_base_new();
+    struct pusher *pusher = NULL;
+
+    assert_ok(pusher_new(loop, PUSH_PYROSCOPE, &(struct push_config){.url = NO_RECEIVER}, &silence,
+                         &pusher));
+    profile->time_ns = (int64_t)(clock_ns(CLOCK_REALTIME) - 3601 * NS_PER_SECOND);
+    add_named(profile, "a", "oldest", 1);
+    for (int i = 0; i < 7; i++) {
+        pusher_add(pusher, profile);
+        assert_in_range(pusher_read_stats(pusher).queued_bytes, 1, PUSH_QUEUE_BYTES);
+    }
+    /* Five of the large pieces fit, and the small one before each. */
+    assert_int_equal(pusher_read_stats(pusher).dropped_samples_queue_full, 2 * 121);
+    event_base_dispatch(loop);
+    assert_int_equal(pusher_read_stats(pusher).dropped_samples_refused, 5 * 121);
+    assert_int_equal(pusher_read_stats(pusher).queued_bytes, 0);
+    pusher_free(pusher);
+    event_base_free(loop);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_profile_is_cut_by_service_stack_count_and_size),
+        cmocka_unit_test(a_long_stack_keeps_its_leaf_end),
+        cmocka_unit_test(the_service_is_the_most_telling_label),
+        cmocka_unit_test(labels_are_made_to_fit),
+        cmocka_unit_test(a_base_url_gets_the_path_and_a_full_one_is_kept),
+        cmocka_unit_test(a_bad_setting_is_named_without_its_secret),
+        cmocka_unit_test(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again),
+        cmocka_unit_test(every_sample_is_counted_when_the_queue_overflows_or_grows_old),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
