@@ -2,6 +2,7 @@
  * server; those of one interval are then merged, stored and pushed. */
 #include "agent/agent.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -374,6 +375,15 @@ void agent_free(struct agent *agent)
     free(agent);
 }
 
+static struct error *prepare_session(struct agent *agent, struct agent_settings *settings)
+{
+    struct error *error = pieces_prepare(agent->pieces, settings);
+
+    if (error && (error->errnum == EPERM || error->errnum == EACCES))
+        return error_wrap(error, "the kept capabilities do not allow this, so it needs a restart");
+    return error;
+}
+
 /* All of a reload that can fail. The server comes last, since its success takes effect. */
 static struct error *prepare_reload(struct agent *agent, struct agent_settings *settings,
                                     struct clients *clients)
@@ -386,8 +396,7 @@ static struct error *prepare_reload(struct agent *agent, struct agent_settings *
         return error_new("a change of listen needs a restart");
     TRY(open_clients(agent, settings, clients));
     if (!same_text(settings->session_key, old->session_key))
-        TRY_CONTEXT(pieces_prepare(agent->pieces, settings),
-                    "cannot sample with the new settings, which may need a restart");
+        TRY(prepare_session(agent, settings));
     return agent->server ? server_configure(agent->server, &settings->server) : NULL;
 }
 
