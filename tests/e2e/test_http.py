@@ -228,6 +228,9 @@ def test_on_loopback_the_host_must_be_loopback(shared, host, status):
 def test_oversized_requests_are_refused(shared):
     assert shared.get("/healthz", {"Padding": "x" * 17_000}).status in (400, 413)
     assert shared.get("/healthz", {"Content-Length": "1000000"}).status == 413
+    chunked = b"GET / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with shared.send(chunked) as client, pytest.raises(ConnectionError):
+        client.sendall(b"1" * (64 << 20))
 
 
 def test_slow_and_silent_clients_lock_nobody_out(shared):

@@ -150,7 +150,7 @@ static void write_http(struct page *page, const struct metrics *metrics)
     single(page, "http_denied_requests_total", metrics->http.denied,
            "Requests refused for their token or their Host.");
     single(page, "http_dropped_connections_total", metrics->http.dropped,
-           "Connections closed for being too slow or too many.");
+           "Connections closed for being too slow, large or many.");
     single(page, "http_profile_requests", metrics->profile_requests,
            "Requests for a profile that await their reply.");
     single(page, "http_query_jobs", metrics->query_jobs,

@@ -21,6 +21,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#define MAX_RECEIVED_BYTES (2 * HTTP_MAX_HEAD_BYTES)
 #define LISTEN_BACKLOG 128
 #define ACCEPT_RETRY_SECONDS 10
 
@@ -32,7 +33,7 @@ struct http_exchange {
     struct evhttp_request *request;       /* only while it awaits its reply */
     struct event *timer;
     struct event *hang_up_watch;
-    size_t stray_bytes;
+    size_t received_bytes;
     bool is_admitted;
     void (*on_abandon)(void *context);
     void *context;
@@ -48,6 +49,17 @@ struct http_server {
     TAILQ_HEAD(, http_exchange) exchanges; /* oldest first */
     struct http_server_stats stats;
 };
+
+/* evhttp's own limits miss a chunk header that never ends, and a read watermark makes it spin. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+{
+    struct http_exchange *exchange = context;
+
+    (void)input;
+    exchange->received_bytes += change->n_added;
+    if (exchange->received_bytes > MAX_RECEIVED_BYTES)
+        event_active(exchange->timer, EV_TIMEOUT, 0);
+}
 
 static void stop_watching(struct http_exchange *exchange)
 {
@@ -65,6 +77,7 @@ static void forget(struct http_exchange *exchange)
     TAILQ_REMOVE(&exchange->server->exchanges, exchange, link);
     exchange->server->stats.connections--;
     stop_watching(exchange);
+    evbuffer_remove_cb(bufferevent_get_input(exchange->stream), on_input, exchange);
     event_free(exchange->timer);
     bufferevent_decref(exchange->stream);
     free(exchange);
@@ -143,8 +156,7 @@ static struct bufferevent *on_accept(struct event_base *loop, void *context)
     if (!exchange->stream || !exchange->timer)
         abort(); /* out of memory */
     bufferevent_incref(exchange->stream);
-    /* evhttp's own limits miss a chunk header that never ends. */
-    bufferevent_setwatermark(exchange->stream, EV_READ, 0, 2 * HTTP_MAX_HEAD_BYTES);
+    evbuffer_add_cb(bufferevent_get_input(exchange->stream), on_input, exchange);
     TAILQ_INSERT_TAIL(&server->exchanges, exchange, link);
     server->stats.connections++;
     /* One connection a turn of the loop, until `adopt`: a flood must not starve other events. */
@@ -177,8 +189,8 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
     (void)what;
     if (len < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    exchange->stray_bytes += len > 0 ? (size_t)len : 0;
-    if (len <= 0 || exchange->stray_bytes > HTTP_MAX_HEAD_BYTES)
+    exchange->received_bytes += len > 0 ? (size_t)len : 0;
+    if (len <= 0 || exchange->received_bytes > MAX_RECEIVED_BYTES)
         evhttp_connection_free(exchange->connection);
 }
 

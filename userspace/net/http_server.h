@@ -41,7 +41,7 @@ struct http_server_stats {
     uint64_t connections; /* open now */
     uint64_t requests;
     uint64_t denied;  /* for their Host or their token */
-    uint64_t dropped; /* connections that were too slow, or one too many */
+    uint64_t dropped; /* connections that were too slow, too large or too many */
 };
 
 MUST_USE struct error *http_server_open(struct event_base *loop,
