@@ -371,3 +371,15 @@ def test_only_needed_capabilities_stay_and_names_still_work(
         assert int(state[key], 16) | either_way == expected | either_way, key
     assert (int(state["CapInh"], 16), int(state["CapAmb"], 16), state["NoNewPrivs"]) == (0, 0, "1")
     assert query().samples.where(pid=spin.pid).share("hot") > 0.8
+
+
+@pytest.mark.parametrize("flags", [[], ["--dwarf"]], ids=["symbols", "dwarf"])
+def test_dwarf_is_read_only_on_request(privileged, tmp_path, workload, query, flags):
+    program = workload("spin", "-g")
+    with Agent(tmp_path, "--store", "store", "-F", 499, *flags) as agent:
+        subprocess.run([program, "300"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        agent.stop()
+
+    hot = query().samples.under("hot")
+    assert hot.total > 50
+    assert (hot.under("burn").total > 0) == bool(flags)

@@ -149,6 +149,7 @@ struct error *pieces_prepare(struct pieces *pieces, struct agent_settings *setti
         .debug = *settings->debug,
         .notices = *pieces->notices,
         .is_continuous = true,
+        .insists_on_dwarf = settings->reads_dwarf,
         .on_profile = on_profile,
         .context = source,
     };

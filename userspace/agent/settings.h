@@ -12,6 +12,7 @@
 struct agent_settings {
     const struct capture_config *capture;
     const struct debug_search *debug;
+    bool reads_dwarf;
     const char *session_key; /* equal in settings that one session can serve */
     const struct rewrite *rewrite;
     uint64_t interval_ns;

@@ -44,6 +44,13 @@ static struct error *set_no_token(void *settings, const struct flag *flag, const
     return NULL;
 }
 
+static struct error *set_dwarf(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    ((struct agent_settings *)settings)->reads_dwarf = true;
+    return NULL;
+}
+
 static struct error *set_interval(void *settings, const struct flag *flag, const char *value)
 {
     uint64_t *interval_ns = &((struct agent_settings *)settings)->interval_ns;
@@ -135,6 +142,7 @@ static struct error *set_label(void *settings, const struct flag *flag, const ch
 static const struct flag profiles[] = {
     {"interval", 0, "TIME", "close a profile each TIME (default 10s)", set_interval},
     {"label", 0, "KEY=VALUE", "give every sample this label; may be repeated", set_label},
+    {"dwarf", 0, NULL, "read DWARF for lines and inlined calls, at more CPU", set_dwarf},
 };
 
 static const struct flag history[] = {
@@ -237,6 +245,7 @@ struct agent_options *agent_options_new(void)
 static bool shapes_session(const struct config_slot *slot)
 {
     return slot->use->offset == offsetof(struct agent_options, capture) ||
+           slot->flag.set == set_dwarf ||
            (slot->flag.name && !strcmp(slot->flag.name, "debug-dir"));
 }
 
