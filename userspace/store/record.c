@@ -8,6 +8,9 @@
 #define MAGIC "cbps"
 #define MAGIC_BYTES 4
 
+/* Unmasked, the XOR of an odd number of headers would itself pass for a header. */
+#define PARITY_MASK 0xff
+
 /* A run of the file: one good record, or what lies between two. */
 struct piece {
     size_t offset;
@@ -46,7 +49,7 @@ void record_append(struct bytes *out, const struct record *record)
 void record_add_to_parity(struct bytes *parity, struct span record)
 {
     while (parity->len < record.len)
-        VEC_PUSH(parity, 0);
+        VEC_PUSH(parity, PARITY_MASK);
     for (size_t i = 0; i < record.len; i++)
         parity->items[i] ^= record.data[i];
 }
@@ -106,7 +109,7 @@ static bool repair_group(struct bytes *file, struct piece *pieces, size_t last)
 
     AUTO_BYTES struct bytes rebuilt = {0};
 
-    VEC_APPEND(&rebuilt, parity->payload.data, parity->payload.len);
+    record_add_to_parity(&rebuilt, parity->payload);
     for (const struct piece *piece = &pieces[first]; piece < &pieces[last]; piece++) {
         if (piece != damaged)
             record_add_to_parity(&rebuilt, (struct span){file->items + piece->offset, piece->len});
