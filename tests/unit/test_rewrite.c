@@ -44,6 +44,27 @@ TEST(a_path_is_cut_only_at_a_folder_boundary)
     }
 }
 
+TEST(a_script_in_a_name_is_shortened_too)
+{
+    const struct {
+        const char *name, *path, *shorter;
+    } cases[] = {
+        {"(anonymous v2/a.js:1:1)", "/srv/v2/a.js", "(anonymous a.js:1:1)"},
+        {"(anonymous lib/a.js:1:1)", "/srv/v2/x/lib/a.js", "(anonymous lib/a.js:1:1)"},
+        {"/srv/v2/lib/a.js:3", "/srv/v2/lib/a.js", "lib/a.js:3"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_PROFILE struct profile *profile = cpu_profile_new();
+        struct profile_line line = line_in(profile, cases[i].name, cases[i].path);
+
+        profile_set_lines(profile, profile_add_location(profile, 0, 0, FRAME_JIT), &line, 1);
+        rewrite_profile(profile, &(struct rewrite){.relative_to = "/srv/v2"});
+        assert_string_equal(profile_string(profile, first_function(profile)->name),
+                            cases[i].shorter);
+    }
+}
+
 TEST(samples_that_become_equal_merge_and_an_address_is_added_once)
 {
     AUTO_PROFILE struct profile *profile = cpu_profile_new();
@@ -68,6 +89,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_path_is_cut_only_at_a_folder_boundary),
+        cmocka_unit_test(a_script_in_a_name_is_shortened_too),
         cmocka_unit_test(samples_that_become_equal_merge_and_an_address_is_added_once),
     };
 

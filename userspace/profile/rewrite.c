@@ -58,6 +58,13 @@ static const char *path_below(const char *path, const char *folder)
     }
 }
 
+static const char *next_part(const char *path)
+{
+    const char *slash = strchr(path, '/');
+
+    return slash ? slash + 1 : NULL;
+}
+
 static void shorten_path(struct profile *profile, struct profile_function *function,
                          const char *folder)
 {
@@ -70,15 +77,20 @@ static void shorten_path(struct profile *profile, struct profile_function *funct
         return;
     function->filename = profile_add_string(profile, shorter);
 
-    /* A function with no name of its own may go by its script. */
+    /* A function with no name of its own may go by its script's path, or by the end of that. */
     const char *name = profile_string(profile, function->name);
-    const char *in_name = strstr(name, path);
 
-    if (in_name) {
+    for (const char *end = path; end && strlen(end) > strlen(shorter); end = next_part(end)) {
+        const char *in_name = strstr(name, end);
+
+        if (!in_name)
+            continue;
+
         AUTO_FREE char *shorter_name =
-            xasprintf("%.*s%s%s", (int)(in_name - name), name, shorter, in_name + strlen(path));
+            xasprintf("%.*s%s%s", (int)(in_name - name), name, shorter, in_name + strlen(end));
 
         function->name = profile_add_string(profile, shorter_name);
+        return;
     }
 }
 
