@@ -165,12 +165,12 @@ def test_an_outage_loses_and_doubles_nothing(agent, receiver, stored, tmp_path):
     assert stacks(accepted(server, tmp_path)) == stacks(stored())
 
 
-def test_retry_after_holds_back_every_request(agent, receiver):
+def test_retry_after_is_obeyed(agent, receiver):
     server = receiver(lambda n, _: Reply(200) if n else Reply(429, retry_after="2")).start()
     with agent("--push-pyroscope", server.url):
-        wait_until(lambda: len(server.requests) >= 2)
-    assert server.requests[1].time - server.requests[0].time >= 2
-    assert server.times_sent(0) == 2
+        wait_until(lambda: server.requests and server.times_sent(0) == 2)
+    first, again = (each for each in server.requests if each.body == server.requests[0].body)
+    assert again.time - first.time >= 2
 
 
 def test_a_request_that_is_too_large_is_halved(agent, receiver, stored, tmp_path):
@@ -187,8 +187,8 @@ def test_a_request_that_is_too_large_is_halved(agent, receiver, stored, tmp_path
 @pytest.mark.parametrize(
     ("protocol", "fault", "times_sent", "line"),
     [
-        ("pyroscope", Reply(0), 1, "gave up .* hung up"),
-        ("otlp", Reply(0), 2, "hung up; will try again"),
+        ("pyroscope", Reply(0), 1, "gave up .* (hung up|nothing)"),
+        ("otlp", Reply(0), 2, "(hung up|nothing).*; will try again"),
         ("pyroscope", Reply(307), 1, "gave up .* HTTP 307"),
         ("otlp", Reply(400, b"bad \x1b[2J\nforged"), 1, r"gave up .* HTTP 400: bad \?\[2J$"),
         ("otlp", Reply(200, b"\x0a\x06\x08\x01\x12\x02no"), 1, "gave up .* rejected: no"),
@@ -199,17 +199,18 @@ def test_a_fault_on_a_reused_connection(agent, receiver, protocol, fault, times_
     server = receiver(lambda n, _: fault if n == 1 else Reply()).start()
     with agent(f"--push-{protocol}", server.url) as running:
         running.wait_for_log(line)
-        wait_until(lambda: len(server.requests) >= 3)
+        seen = len(server.requests)
+        wait_until(lambda: len(server.requests) > seen and server.times_sent(1) >= times_sent)
         assert bool(metric(running, "push_dropped_samples_total")) == ("gave up" in line)
     assert server.times_sent(1) == times_sent
     assert len({request.path for request in server.requests}) == 1
 
 
-def test_intervals_go_on_while_a_receiver_is_silent(agent, receiver):
+def test_intervals_and_requests_go_on_while_a_receiver_is_silent(agent, receiver):
     server = receiver(lambda *_: Reply(None)).start()
     with agent("--push-pyroscope", server.url) as running:
         wait_until(lambda: metric(running, "push_queue_requests") >= 5)
-        assert server.requests
+        wait_until(lambda: len(server.requests) >= 5)
         assert metric(running, "push_sent_requests_total") == 0
         assert metric(running, "push_dropped_samples_total") == 0
 

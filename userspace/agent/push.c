@@ -11,7 +11,7 @@
 #include "base/text.h"
 
 #define MAX_OPEN_REQUESTS 16
-#define BACKLOG_PER_REQUEST 8
+#define OVERLAP_AFTER_NS (25 * NS_PER_MS)
 #define REQUEST_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define MAX_REPLY_BYTES (64 * KIB)
 #define FIRST_BACKOFF_NS NS_PER_SECOND
@@ -50,6 +50,7 @@ struct pusher {
     size_t open_count;
     uint64_t backoff_ns; /* 0 while the receiver is well */
     uint64_t resume_ns;
+    uint64_t started_ns; /* the latest request */
     uint64_t quiet_until_ns[WARNING_COUNT];
     struct push_stats stats; /* open requests count as queued */
 };
@@ -106,13 +107,23 @@ static void enqueue(struct pusher *pusher, struct push_pieces *pieces, bool at_f
     }
 }
 
+/* When the next request may start; UINT64_MAX where a reply has to come first. Pyroscope answers
+ * only once it has flushed, so a slow answer brings on another request, and a quick receiver gets
+ * by with one connection. */
+static uint64_t next_start_ns(const struct pusher *pusher)
+{
+    if (TAILQ_EMPTY(&pusher->waiting) ||
+        pusher->open_count >= (pusher->backoff_ns ? 1 : MAX_OPEN_REQUESTS))
+        return UINT64_MAX;
+    return pusher->open_count ? pusher->started_ns + OVERLAP_AFTER_NS : pusher->resume_ns;
+}
+
 static void schedule(struct pusher *pusher)
 {
-    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-    struct timeval delay =
-        timeval_from_ns(pusher->resume_ns > now_ns ? pusher->resume_ns - now_ns : 0);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), start_ns = next_start_ns(pusher);
+    struct timeval delay = timeval_from_ns(start_ns > now_ns ? start_ns - now_ns : 0);
 
-    if (!TAILQ_EMPTY(&pusher->waiting))
+    if (start_ns != UINT64_MAX)
         event_add(pusher->timer, &delay);
 }
 
@@ -238,6 +249,7 @@ static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
         slot++;
     *slot = (struct slot){pusher, piece, !pusher->has_secrets};
     pusher->open_count++;
+    pusher->started_ns = clock_ns(CLOCK_MONOTONIC);
     http_client_send(pusher->client, &(struct http_request){
                                          .url = pusher->url,
                                          .headers = &pusher->headers,
@@ -251,24 +263,13 @@ static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
     return NULL;
 }
 
-/* Pyroscope answers only once it has flushed, so a backlog takes several requests at a time. */
-static bool has_room(const struct pusher *pusher)
-{
-    uint64_t wanted = 1 + pusher->stats.queued_requests / BACKLOG_PER_REQUEST;
-
-    return pusher->open_count < (pusher->backoff_ns ? 1 : wanted) &&
-           pusher->open_count < MAX_OPEN_REQUESTS;
-}
-
 /* Sends one piece for each turn of the loop, so that sampling goes on in between. */
 static void on_timer(evutil_socket_t socket, short what, void *context)
 {
     struct pusher *pusher = context;
 
     (void)socket, (void)what;
-    if (TAILQ_EMPTY(&pusher->waiting) || !has_room(pusher))
-        return;
-    if (clock_ns(CLOCK_MONOTONIC) >= pusher->resume_ns) {
+    if (clock_ns(CLOCK_MONOTONIC) >= next_start_ns(pusher)) {
         struct push_piece *piece = take_oldest(pusher);
         AUTO_ERROR struct error *failure = send_piece(pusher, piece);
 

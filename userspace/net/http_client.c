@@ -5,6 +5,7 @@
 #include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
@@ -296,6 +297,7 @@ static void configure(struct transfer *transfer, const struct http_request *requ
     set(easy, CURLOPT_USERAGENT, "cbpfprof/" CBPFPROF_VERSION);
     set(easy, CURLOPT_NOSIGNAL, 1L);
     set(easy, OPTION_ABANDON_LOOKUP, 1L);
+    set(easy, CURLOPT_PIPEWAIT, (long)!strncasecmp(request->url, "https:", strlen("https:")));
     set(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     set(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     set(easy, CURLOPT_TIMEOUT_MS, (long)((request->timeout_ns + NS_PER_MS - 1) / NS_PER_MS));
