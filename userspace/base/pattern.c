@@ -84,7 +84,7 @@ static struct error *check_cost(const char *text)
                 .has_empty_branch = group->has_empty_branch || branch_may_be_empty(group),
             };
         } else if (strchr("*+?{", *at)) {
-            if (group->last_may_be_empty)
+            if (group->last_may_be_empty && *at != '?')
                 return error_new("the pattern repeats something that may be empty");
             group->last_may_be_empty = *at != '+' && (*at != '{' || !strtoul(at + 1, NULL, 10));
 

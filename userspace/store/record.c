@@ -57,6 +57,9 @@ void record_add_to_parity(struct bytes *parity, struct span record)
 /* What starts at `offset`. Where the header is damaged, that runs to the next magic number. */
 static struct piece read_piece(struct span file, size_t offset)
 {
+    if (!file.data || file.len - offset < RECORD_HEADER_BYTES)
+        return (struct piece){.offset = offset, .len = file.len - offset};
+
     const uint8_t *start = file.data + offset;
     struct cursor cursor = cursor_over((struct span){start, file.len - offset});
     struct piece piece = {.offset = offset};
@@ -76,7 +79,7 @@ static struct piece read_piece(struct span file, size_t offset)
     uint32_t payload_sum = cursor_u32(&cursor);
     uint32_t header_sum = cursor_u32(&cursor);
 
-    if (cursor.failed || header_sum != checksum(start, RECORD_HEADER_BYTES - sizeof(header_sum))) {
+    if (header_sum != checksum(start, RECORD_HEADER_BYTES - sizeof(header_sum))) {
         const uint8_t *next = memmem(start + 1, cursor.len - 1, MAGIC, MAGIC_BYTES);
 
         piece.len = next ? (size_t)(next - start) : cursor.len;
