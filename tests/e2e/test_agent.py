@@ -1,6 +1,7 @@
 """The agent's life: intervals, settings, signals, faults and privileges."""
 
 import contextlib
+import http.client
 import http.server
 import os
 import re
@@ -383,3 +384,32 @@ def test_dwarf_is_read_only_on_request(privileged, tmp_path, workload, query, fl
     hot = query().samples.under("hot")
     assert hot.total > 50
     assert (hot.under("burn").total > 0) == bool(flags)
+
+
+def test_a_retention_without_a_unit_is_refused(refusal):
+    assert "give a unit" in refusal("store: s\nretention: 30")
+
+
+def test_a_store_that_is_removed_is_made_again(privileged, tmp_path, burn, query):
+    with Agent(tmp_path, "--store", "store", "--interval", "200ms", "-F", 499) as agent:
+        burn(300)
+        agent.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, agent.pid, os.WSTOPPED)
+        shutil.rmtree(tmp_path / "store")
+        agent.process.send_signal(signal.SIGCONT)
+        pid = burn(300)
+        agent.stop()
+
+    assert query().samples.where(pid=pid).total > 100
+
+
+def test_stopping_answers_an_open_profile_request(privileged, tmp_path, burn):
+    with Agent(tmp_path, *LISTEN, "-F", 499) as agent:
+        connection = http.client.HTTPConnection(agent.url.removeprefix("http://"), timeout=60)
+        connection.request("GET", "/debug/pprof/profile?seconds=50")
+        urllib.request.urlopen(f"{agent.url}/healthz").close()
+        pid = burn(300)
+        agent.stop()
+        (tmp_path / "open.pb.gz").write_bytes(connection.getresponse().read())
+
+    assert Profile(tmp_path / "open.pb.gz").samples.where(pid=pid).total > 50

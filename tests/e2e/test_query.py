@@ -74,10 +74,12 @@ def test_junk_among_the_segments_costs_only_warnings(cbpfprof, tmp_path):
     store = shutil.copytree(FIXTURE, tmp_path / "store")
     os.mkfifo(store / "00000002-1700000000-1700000100.seg")
     (store / "00000003-1700000000-1700000100.seg").write_bytes(b"cbps" * 1000)
+    (store / "00000004-1700000000-1700000100.seg").touch()
     stacks, warnings = query(cbpfprof, store=store)
     assert stacks == {API: 7, WEB: 56}
     assert "00000002" in warnings
     assert "00000003" in warnings
+    assert "00000004" in warnings
 
 
 def test_a_reader_needs_only_to_read(cbpfprof, privileged):

@@ -44,13 +44,24 @@ TEST(what_is_no_time_is_refused)
     const char *texts[] = {
         "",           "15m",        "nowish", "24:00",       "3:1",
         "2026-02-30", "2026-00-01", "1 ",     "2026-07-01T", "2026-07-01T12:00+2",
-        ":"};
+        ":",          "0310"};
     int64_t ns;
 
     for (size_t i = 0; i < ARRAY_LEN(texts); i++)
         assert_fails(time_text_parse(texts[i], 0, &ns), "expected a time");
     assert_fails(time_text_parse("99999999999999999999", 0, &ns), "outside the years");
     assert_fails(time_text_parse("9999-01-01", 0, &ns), "outside the years");
+}
+
+TEST(a_range_may_end_at_a_time_of_day_that_is_still_to_come)
+{
+    int64_t from_ns = parsed_ns("13:58");
+
+    assert_int_equal(time_text_range_end("14:03", from_ns, parsed_ns("14:03")) - from_ns,
+                     300 * SECOND_NS);
+    assert_int_equal(time_text_range_end("13:59", from_ns, parsed_ns("13:59")) - from_ns,
+                     60 * SECOND_NS);
+    assert_true(time_text_range_end("-1h", from_ns, parsed_ns("-1h")) < from_ns);
 }
 
 TEST(a_formatted_time_reads_back)
@@ -70,6 +81,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_form_gives_its_time),
         cmocka_unit_test(what_is_no_time_is_refused),
+        cmocka_unit_test(a_range_may_end_at_a_time_of_day_that_is_still_to_come),
         cmocka_unit_test(a_formatted_time_reads_back),
     };
 

@@ -42,6 +42,7 @@ struct agent {
     uint64_t origin_ns;   /* of the intervals; these three are CLOCK_MONOTONIC */
     uint64_t finished_ns; /* of the latest interval */
     uint64_t give_up_ns;  /* 0 until we stop */
+    bool is_wound_down;
 
     uint64_t intervals;
     uint64_t reloads;
@@ -221,8 +222,12 @@ static void on_stop_timer(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++)
         left += queued_requests(agent, i);
-    if (!left || clock_ns(CLOCK_MONOTONIC) >= agent->give_up_ns)
+    if (agent->server)
+        left += server_open_requests(agent->server);
+    /* One more period lets the last replies out. */
+    if ((!left && agent->is_wound_down) || clock_ns(CLOCK_MONOTONIC) >= agent->give_up_ns)
         event_base_loopbreak(agent->loop);
+    agent->is_wound_down = !left;
 }
 
 static void close_pusher(struct agent *agent, size_t protocol)
@@ -439,6 +444,8 @@ void agent_stop(struct agent *agent)
     agent->give_up_ns = clock_ns(CLOCK_MONOTONIC) + NAMES_PATIENCE_NS;
     event_del(agent->cut_timer);
     event_add(agent->stop_timer, &period);
+    if (agent->server)
+        server_wind_down(agent->server);
     pieces_stop(agent->pieces);
 }
 

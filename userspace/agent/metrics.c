@@ -115,7 +115,7 @@ static void write_pushes(struct page *page, const struct agent_status *agent)
     PUT_EACH(sent_requests, "")
     begin(page, "push_retries_total", "Requests that had to be sent again.");
     PUT_EACH(retries, "")
-    begin(page, "push_dropped_samples_total", "Samples that never reached the receiver.");
+    begin(page, "push_dropped_samples_total", "Samples whose delivery was given up.");
     PUT_EACH(dropped_samples_queue_full, ",reason=\"queue_full\"")
     PUT_EACH(dropped_samples_refused, ",reason=\"refused\"")
 #undef PUT_EACH

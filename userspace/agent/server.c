@@ -192,3 +192,13 @@ void server_note_piece(struct server *server, uint64_t number, const struct prof
 {
     profile_requests_note_piece(server->requests, number, piece);
 }
+
+void server_wind_down(struct server *server)
+{
+    profile_requests_end_early(server->requests);
+}
+
+size_t server_open_requests(const struct server *server)
+{
+    return profile_requests_count(server->requests);
+}

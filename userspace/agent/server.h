@@ -41,3 +41,8 @@ MUST_USE struct error *server_configure(struct server *server, const struct serv
 
 /* Gets every piece, named and labelled, in order. `piece` is borrowed. */
 void server_note_piece(struct server *server, uint64_t number, const struct profile *piece);
+
+/* Sampling is about to stop: open requests get what they have. */
+void server_wind_down(struct server *server);
+
+size_t server_open_requests(const struct server *server);

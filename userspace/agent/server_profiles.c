@@ -205,6 +205,21 @@ void profile_requests_note_piece(struct profile_requests *requests, uint64_t num
     }
 }
 
+void profile_requests_end_early(struct profile_requests *requests)
+{
+    uint64_t last_piece = 0;
+
+    for (struct request *request = LIST_FIRST(&requests->all); request;
+         request = LIST_NEXT(request, link)) {
+        if (!request->merger || request->last_piece)
+            continue;
+        if (!last_piece)
+            last_piece = requests->hooks->cut(requests->hooks->context);
+        request->last_piece = last_piece;
+        event_del(request->timer);
+    }
+}
+
 struct profile_requests *profile_requests_new(struct event_base *loop,
                                               const struct server_hooks *hooks, struct jobs *jobs)
 {

@@ -23,3 +23,6 @@ void profile_requests_note_piece(struct profile_requests *requests, uint64_t num
                                  const struct profile *piece);
 
 size_t profile_requests_count(const struct profile_requests *requests);
+
+/* Requests that wait for their time to pass get what has been sampled so far. */
+void profile_requests_end_early(struct profile_requests *requests);

@@ -28,6 +28,7 @@ struct parser {
     struct server_query *query;
     int64_t now_unix_ns;
     bool has_from;
+    char to_text[32]; /* its start, which tells its form */
 };
 
 static struct error *take_format(struct server_query *query, const char *name)
@@ -56,8 +57,10 @@ static struct error *take_value(struct parser *parser, const char *name, const c
         return take_format(query, value);
     if (!query->store_folder && !strcmp(name, "seconds"))
         return duration_parse(value, &query->duration_ns);
-    if (query->store_folder && !strcmp(name, "to"))
+    if (query->store_folder && !strcmp(name, "to")) {
+        snprintf(parser->to_text, sizeof(parser->to_text), "%s", value);
         return time_text_parse(value, parser->now_unix_ns, &query->to_unix_ns);
+    }
     if (query->store_folder && !strcmp(name, "from")) {
         parser->has_from = true;
         return time_text_parse(value, parser->now_unix_ns, &query->from_unix_ns);
@@ -95,6 +98,7 @@ struct error *server_query_parse(struct http_exchange *exchange, const char *sto
     if (!parser.has_from)
         out->from_unix_ns =
             profile_value_add(out->to_unix_ns, -(int64_t)(DEFAULT_RANGE_SECONDS * NS_PER_SECOND));
+    out->to_unix_ns = time_text_range_end(parser.to_text, out->from_unix_ns, out->to_unix_ns);
     if (out->from_unix_ns > out->to_unix_ns)
         return error_new("from is later than to");
     if (out->duration_ns > QUERY_MAX_SECONDS * NS_PER_SECOND)

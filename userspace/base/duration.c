@@ -62,7 +62,7 @@ struct error *duration_parse(const char *text, uint64_t *out_ns)
 
     do {
         if (!add_term(&at, at == text, &sum_ns))
-            return error_new("expected a time such as 30, 0.5, 500ms or 5m");
+            return error_new("expected a time such as 30, 0.5, 500ms, 5m, 12h or 7d");
         if (sum_ns > MAX_NS)
             return error_new("longer than the limit of %d days", DURATION_MAX_DAYS);
     } while (*at);

@@ -32,9 +32,11 @@ static void grow_slots(struct intern *table)
     table->slot_count = table->slot_count ? table->slot_count * 2 : 16;
     table->slots = xcalloc(table->slot_count, sizeof(*table->slots));
     for (uint32_t number = 0; number < intern_count(table); number++) {
-        const struct intern_entry *entry = &table->entries.items[number];
+        size_t index = table->entries.items[number].hash & (table->slot_count - 1);
 
-        *probe(table, entry->data, entry->len, entry->hash) = number + 1;
+        while (table->slots[index])
+            index = (index + 1) & (table->slot_count - 1);
+        table->slots[index] = number + 1;
     }
 }
 

@@ -10,6 +10,8 @@
 
 #define SECOND_NS ((int64_t)NS_PER_SECOND)
 #define MAX_SECONDS (INT64_MAX / SECOND_NS - 1)
+#define DAY_NS (86400 * SECOND_NS)
+#define UNIX_TIME_MIN_DIGITS 9 /* fewer are more likely a time of day that lacks its colon */
 #define DIGITS "0123456789"
 
 static struct error *not_a_time(void)
@@ -100,13 +102,18 @@ static time_t from_local(struct tm parts)
     return mktime(&parts);
 }
 
+static bool is_time_of_day(const char *text)
+{
+    return text[strspn(text, DIGITS)] == ':';
+}
+
 static bool read_seconds(const char *at, time_t now, int64_t *seconds, int64_t *fraction_ns)
 {
     size_t digits = strspn(at, DIGITS);
     struct tm parts = {0};
     int east_seconds;
 
-    if (at[digits] == ':') {
+    if (is_time_of_day(at)) {
         tzset();
         if (!localtime_r(&now, &parts) || !read_clock(&at, &parts, fraction_ns))
             return false;
@@ -123,6 +130,8 @@ static bool read_seconds(const char *at, time_t now, int64_t *seconds, int64_t *
             return false;
     } else {
         *seconds = strtoll(at, NULL, 10);
+        if (*seconds && digits < UNIX_TIME_MIN_DIGITS)
+            return false;
         at += digits;
         *fraction_ns = read_fraction_ns(&at);
     }
@@ -147,6 +156,12 @@ struct error *time_text_parse(const char *text, int64_t now_unix_ns, int64_t *un
         return error_new("the time is outside the years 1678 to 2261");
     *unix_ns = seconds * SECOND_NS + fraction_ns;
     return NULL;
+}
+
+int64_t time_text_range_end(const char *to_text, int64_t from_unix_ns, int64_t to_unix_ns)
+{
+    return to_text && is_time_of_day(to_text) && to_unix_ns < from_unix_ns ? to_unix_ns + DAY_NS
+                                                                           : to_unix_ns;
 }
 
 char *time_text_format(int64_t unix_ns)

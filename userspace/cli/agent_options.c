@@ -65,6 +65,9 @@ static struct error *set_interval(void *settings, const struct flag *flag, const
 static struct error *set_retention(void *settings, const struct flag *flag, const char *value)
 {
     (void)flag;
+    /* "30" is seconds everywhere else. Meant as days, it would remove the whole history. */
+    if (!value[strspn(value, "0123456789.")])
+        return error_new("give a unit, as in 30d or 12h");
     return duration_parse(value, &((struct agent_settings *)settings)->store_limits.retention_ns);
 }
 

@@ -18,6 +18,7 @@ struct range_options {
     int64_t now_unix_ns;
     int64_t from_unix_ns; /* INT64_MIN where it is open */
     int64_t to_unix_ns;   /* INT64_MAX where it is open */
+    const char *to_text;
 };
 
 struct options {
@@ -39,8 +40,10 @@ static struct error *set_time(void *settings, const struct flag *flag, const cha
 {
     struct range_options *range = settings;
 
-    return time_text_parse(value, range->now_unix_ns,
-                           strcmp(flag->name, "from") ? &range->to_unix_ns : &range->from_unix_ns);
+    if (!strcmp(flag->name, "from"))
+        return time_text_parse(value, range->now_unix_ns, &range->from_unix_ns);
+    range->to_text = value;
+    return time_text_parse(value, range->now_unix_ns, &range->to_unix_ns);
 }
 
 static const struct flag range[] = {
@@ -64,8 +67,9 @@ static struct error *parse(char **argv, struct options *out)
     AUTO_ARGUMENTS struct arguments arguments = {0};
     const char *folder = getenv("CBPFPROF_STORE");
 
-    out->range = (struct range_options){folder && *folder ? folder : DEFAULT_STORE,
-                                        (int64_t)clock_ns(CLOCK_REALTIME), INT64_MIN, INT64_MAX};
+    out->range =
+        (struct range_options){folder && *folder ? folder : DEFAULT_STORE,
+                               (int64_t)clock_ns(CLOCK_REALTIME), INT64_MIN, INT64_MAX, NULL};
     TRY(flags_parse(flags, out, argv, &arguments));
     out->wants_help = arguments.wants_help;
     if (out->wants_help)
@@ -73,6 +77,8 @@ static struct error *parse(char **argv, struct options *out)
     if (arguments.words.len || (arguments.rest && *arguments.rest))
         return error_new("query takes only flags, but got '%s': put --store before a store",
                          arguments.words.len ? arguments.words.items[0] : *arguments.rest);
+    out->range.to_unix_ns =
+        time_text_range_end(out->range.to_text, out->range.from_unix_ns, out->range.to_unix_ns);
     if (out->range.from_unix_ns > out->range.to_unix_ns) {
         AUTO_FREE char *from = time_text_format(out->range.from_unix_ns);
         AUTO_FREE char *to = time_text_format(out->range.to_unix_ns);

@@ -140,6 +140,8 @@ static struct error *merge_segment(struct reader *reader, const struct segment_f
 
     if (unread)
         notice(reader->notices, NOTICE_WARNING, "%s: %s", path, unread->message);
+    else if (!content.len && !is_growing && !segment_is_open(fd))
+        notice(reader->notices, NOTICE_WARNING, "%s: empty; what it held is lost", path);
     record_scan(&content, &scan);
     report(reader, path, &scan, is_growing || segment_is_open(fd));
 

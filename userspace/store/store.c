@@ -249,11 +249,32 @@ static struct error *begin_segment(struct store *store, const struct profile *pr
     return NULL;
 }
 
+/* Someone who frees disk space may remove the whole folder. */
+static struct error *retake_removed_folder(struct store *store)
+{
+    struct stat status;
+
+    if (store->folder_fd >= 0 && (fstat(store->folder_fd, &status) || status.st_nlink))
+        return NULL;
+    if (store->fd >= 0)
+        end_segment(store);
+    fd_close(&store->lock_fd);
+    fd_close(&store->folder_fd);
+    store->files.len = 0;
+
+    struct error *error = take_folder(store);
+
+    if (error)
+        fd_close(&store->folder_fd);
+    return error;
+}
+
 static struct error *write_interval(struct store *store, const struct profile *profile)
 {
     AUTO_BYTES struct bytes payload = {0};
     AUTO_BYTES struct bytes bytes = {0};
 
+    TRY(retake_removed_folder(store));
     if (store->fd >= 0 && !fits_segment(store, profile))
         end_segment(store);
     if (store->fd < 0)
