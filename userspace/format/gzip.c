@@ -1,6 +1,7 @@
 #include "format/gzip.h"
 
 #define ZLIB_CONST
+#include <stdbool.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -8,10 +9,14 @@
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16) /* zlib's way to ask for a gzip header */
 #define MEMORY_LEVEL 8
 
+/* A day of history is hundreds of megabytes. Past this much, speed counts for more than size. */
+#define THOROUGH_BYTES (8 * MIB)
+
 struct gzip_writer {
     z_stream stream;
     struct output_file *file;
     struct bytes pending;
+    bool is_hurried;
 };
 
 struct error *gzip_open(struct output_file *file, struct gzip_writer **out)
@@ -43,11 +48,26 @@ static void compress_pending(struct gzip_writer *writer, int flush)
     writer->pending.len = 0;
 }
 
+static void hurry(struct gzip_writer *writer)
+{
+    uint8_t chunk[CHUNK_BYTES];
+
+    compress_pending(writer, Z_BLOCK);
+    writer->stream.next_out = chunk;
+    writer->stream.avail_out = sizeof(chunk);
+    deflateParams(&writer->stream, Z_BEST_SPEED, Z_DEFAULT_STRATEGY);
+    output_file_write(writer->file, chunk, sizeof(chunk) - writer->stream.avail_out);
+    writer->stream.next_out = NULL;
+    writer->is_hurried = true;
+}
+
 void gzip_write(struct gzip_writer *writer, struct span data)
 {
     VEC_APPEND(&writer->pending, data.data, data.len);
     if (writer->pending.len >= CHUNK_BYTES)
         compress_pending(writer, Z_NO_FLUSH);
+    if (!writer->is_hurried && writer->stream.total_in > THOROUGH_BYTES)
+        hurry(writer);
 }
 
 void gzip_close(struct gzip_writer *writer)
