@@ -86,6 +86,12 @@ static void a_fatal_binary_is_blamed_in_place_of_its_debug_file(void **state)
     expect(CRASH, "binary+0x2", "/binary");
 }
 
+/* It shares an object file with the job that this test replaces, so it has to be replaced too. */
+struct error *elf_symbols_job(const int *fds, struct span input, struct bytes *reply)
+{
+    return elf_names_job(fds, input, reply);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {

@@ -58,7 +58,7 @@ static struct error *take_value(struct parser *parser, const char *name, const c
     if (!query->store_folder && !strcmp(name, "seconds"))
         return duration_parse(value, &query->duration_ns);
     if (query->store_folder && !strcmp(name, "to")) {
-        snprintf(parser->to_text, sizeof(parser->to_text), "%s", value);
+        snprintf(parser->to_text, sizeof(parser->to_text), "%.31s", value);
         return time_text_parse(value, parser->now_unix_ns, &query->to_unix_ns);
     }
     if (query->store_folder && !strcmp(name, "from")) {
