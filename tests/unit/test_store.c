@@ -189,7 +189,7 @@ TEST(a_cut_at_any_byte_keeps_the_intervals_before_it)
         assert_same(got, small.sums[whole]);
         quiet_cuts += !got.warnings;
     }
-    assert_int_equal(quiet_cuts, 6); /* before each of four intervals and two parity records */
+    assert_int_equal(quiet_cuts, 5); /* between its four intervals and two parity records */
 }
 
 TEST(damage_to_any_byte_is_reported_and_costs_nothing)
