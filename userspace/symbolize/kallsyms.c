@@ -106,8 +106,8 @@ static void add_symbol(struct scan *scan, const struct kernel_symbol *symbol)
         wire_put_string(&gap->last_text, symbol->tag);
     }
     /* The kernel proper comes first and in order, and printing the rest is the cost to avoid. */
-    if (index && index == scan->addresses.len && scan->text_start && !scan->text_end && !symbol->tag[0] &&
-        scan->addresses.items[0] >= scan->text_start)
+    if (index && index == scan->addresses.len && scan->text_start && !scan->text_end &&
+        !symbol->tag[0] && scan->addresses.items[0] >= scan->text_start)
         scan->complete = true;
 }
 
