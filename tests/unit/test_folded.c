@@ -5,7 +5,7 @@
 
 static void assert_folds_to(const struct profile *profile, const char *text)
 {
-    assert_ok(format_write_file(format_by_name("folded"), profile, "out"));
+    assert_ok(format_write_file(format_by_name("folded"), profile, NULL, "out"));
     assert_file_holds("out", text);
 }
 

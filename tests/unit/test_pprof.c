@@ -17,7 +17,7 @@ static PbProfile *write_and_decode(const struct profile *profile)
 {
     AUTO_FREE uint8_t *plain = xcalloc(4 * MIB, 1);
 
-    assert_ok(format_write_file(format_by_name("pprof"), profile, "out"));
+    assert_ok(format_write_file(format_by_name("pprof"), profile, NULL, "out"));
 
     gzFile file = gzopen("out", "r");
     int len = gzread(file, plain, 4 * MIB);

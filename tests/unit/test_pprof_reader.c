@@ -57,7 +57,7 @@ TEST(random_profiles_come_back_as_they_were_written)
     AUTO_PROFILE struct profile *read = NULL;
     AUTO_VEC struct frame_names names = {0}, old_names = {0};
 
-    assert_ok(format_write_file(format_by_name("pprof"), written, "out"));
+    assert_ok(format_write_file(format_by_name("pprof"), written, NULL, "out"));
     assert_ok(input_read("out", &read));
     assert_ok(profile_check(read));
     assert_int_equal(profile_sample_count(read), 2000);
@@ -148,7 +148,7 @@ TEST(a_damaged_profile_is_refused_or_sound)
     uint64_t seed = 9;
     int refused = 0;
 
-    assert_ok(format_write_file(format_by_name("pprof"), written, "out"));
+    assert_ok(format_write_file(format_by_name("pprof"), written, NULL, "out"));
     assert_ok(file_read("out", MIB, &plain));
     assert_ok(unpack_in_place(&plain));
     for (int round = 0; round < 5000; round++) {

@@ -156,7 +156,7 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
     AUTO_BYTES struct bytes packed = {0};
     size_t count_index = profile_count_index(profile);
 
-    TRY(format_write_bytes(format_by_name("pprof"), profile, &packed));
+    TRY(format_write_bytes(format_by_name("pprof"), profile, NULL, &packed));
     *fits = count == 1 || plain_bytes(&packed) <= PUSH_MAX_PLAIN_BYTES;
     if (!*fits)
         return NULL;

@@ -63,7 +63,7 @@ static struct error *encode_otlp(const struct push_piece *piece, struct bytes *b
     struct gzip_writer *gzip = NULL;
 
     TRY(push_piece_read(piece, profile));
-    TRY(otlp_write(profile, plain_file));
+    TRY(otlp_write(profile, NULL, plain_file));
     TRY(gzip_open(body_file, &gzip));
     gzip_write(gzip, bytes_span(&plain));
     gzip_close(gzip);

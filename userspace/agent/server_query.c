@@ -184,7 +184,7 @@ static int work(const struct server_query *query, const struct profile *live,
         return fail(VERDICT_FAILED, error);
     if (!profile->duration_ns && !profile_sample_count(profile))
         return fail(VERDICT_NO_INTERVAL, error_new("the store has no interval in that range"));
-    error = format_write_file(query->format, profile, OUTPUT_STDOUT);
+    error = format_write_file(query->format, profile, NULL, OUTPUT_STDOUT);
     return error ? fail(VERDICT_FAILED, error) : VERDICT_DONE;
 }
 
@@ -227,7 +227,7 @@ void server_query_reply_profile(const struct server_query *query, struct http_ex
                                 const struct profile *profile)
 {
     AUTO_BYTES struct bytes body = {0};
-    AUTO_ERROR struct error *error = format_write_bytes(query->format, profile, &body);
+    AUTO_ERROR struct error *error = format_write_bytes(query->format, profile, NULL, &body);
 
     if (error)
         http_exchange_say(exchange, 500, "%s", error->message);

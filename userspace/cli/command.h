@@ -31,6 +31,12 @@ struct command {
 extern const struct command record_command;
 extern const struct command agent_command;
 extern const struct command query_command;
+extern const struct command top_command;
+extern const struct command report_command;
+extern const struct command annotate_command;
+extern const struct command diff_command;
+extern const struct command convert_command;
+extern const struct command view_command;
 extern const struct command symbolize_command;
 extern const struct command doctor_command;
 

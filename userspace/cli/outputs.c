@@ -171,7 +171,7 @@ static struct error *write_one(const struct outputs *outputs, struct output *out
     time_t start = (time_t)(profile->time_ns / (int64_t)NS_PER_SECOND);
     AUTO_FREE char *path = next_path(outputs, output->path, &output->namer, start);
 
-    TRY(format_write_file(output->format, profile, path));
+    TRY(format_write_file(output->format, profile, &outputs->options, path));
     free(output->written_path);
     output->written_path = TAKE(path);
     output->written_count++;

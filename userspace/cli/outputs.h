@@ -16,6 +16,7 @@ struct output {
 
 struct outputs {
     VEC(struct output) list;
+    struct format_options options;
     bool per_period; /* each profile gets a file of its own, named by period_path_next */
 };
 

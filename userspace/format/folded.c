@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "profile/frames.h"
+#include "profile/values.h"
 
 struct line {
     uint32_t stack; /* in `stacks` */
@@ -59,10 +60,9 @@ static uint32_t leaf_word_of(struct folder *folder, uint32_t string)
     return intern_add(&folder->words, name, strlen(name) + 1);
 }
 
-static void merge_samples(struct folder *folder)
+static void merge_samples(struct folder *folder, size_t count_index)
 {
     const struct profile *profile = folder->profile;
-    size_t count_index = profile_count_index(profile);
     AUTO_VEC struct frame_names names = {0};
     AUTO_VEC VEC(uint32_t) words = {0};
 
@@ -137,13 +137,17 @@ static void write_line(const struct folder *folder, const struct line *line,
     output_file_write(file, end, (size_t)snprintf(end, sizeof(end), " %" PRId64 "\n", line->count));
 }
 
-struct error *folded_write(const struct profile *profile, struct output_file *file)
+struct error *folded_write(const struct profile *profile, const struct format_options *options,
+                           struct output_file *file)
 {
     AUTO_FREE uint32_t *word_of_string = xcalloc(profile_string_count(profile), sizeof(uint32_t));
     struct folder folder = {.profile = profile, .word_of_string = word_of_string};
 
+    size_t value;
+
+    TRY(profile_value_index(profile, options->sample_type, &value));
     intern_add(&folder.words, "", 1);
-    merge_samples(&folder);
+    merge_samples(&folder, value);
     if (folder.lines.len)
         qsort_r(folder.lines.items, folder.lines.len, sizeof(struct line), compare_lines, &folder);
     VEC_FOR_EACH(line, &folder.lines) {

@@ -4,9 +4,14 @@
 #include <strings.h>
 
 #include "format/folded.h"
+#include "format/html.h"
+#include "format/llvm_profile.h"
 #include "format/otlp.h"
+#include "format/perf_script.h"
 #include "format/pprof.h"
 #include "format/pprof_reader.h"
+#include "format/speedscope.h"
+#include "format/svg.h"
 
 const struct format formats[] = {
     {
@@ -31,9 +36,43 @@ const struct format formats[] = {
         .is_binary = true,
         .write = otlp_write,
     },
+    {
+        .name = "svg",
+        .help = "a flame graph, as one interactive SVG file",
+        .extensions = {".svg"},
+        .can_compare = true,
+        .write = svg_write,
+    },
+    {
+        .name = "html",
+        .help = "the viewer, as one page that works offline",
+        .extensions = {".html", ".htm"},
+        .can_compare = true,
+        .write = html_write,
+    },
+    {
+        .name = "speedscope",
+        .help = "JSON for speedscope",
+        .extensions = {".speedscope.json", ".json"},
+        .write = speedscope_write,
+    },
+    {
+        .name = "perf-script",
+        .help = "perf script text, for Firefox Profiler and FlameScope",
+        .extensions = {".linux-perf.txt", ".perf"},
+        .write = perf_script_write,
+    },
+    {
+        .name = "llvm-prof",
+        .help = "a sample profile for clang -fprofile-sample-use",
+        .extensions = {".llvm-prof", ".afdo"},
+        .write = llvm_profile_write,
+    },
 };
 
 const size_t format_count = ARRAY_LEN(formats);
+
+static const struct format_options default_options;
 
 const struct format *format_by_name(const char *name)
 {
@@ -74,20 +113,20 @@ struct error *format_check_path(const struct format *format, const char *path)
 }
 
 struct error *format_write_file(const struct format *format, const struct profile *profile,
-                                const char *path)
+                                const struct format_options *options, const char *path)
 {
     AUTO_OUTPUT_FILE struct output_file *file = NULL;
 
     TRY(check_terminal(format, path));
     TRY(output_file_open(path, &file));
-    TRY(format->write(profile, file));
+    TRY(format->write(profile, options ? options : &default_options, file));
     return output_file_commit(file);
 }
 
 struct error *format_write_bytes(const struct format *format, const struct profile *profile,
-                                 struct bytes *out)
+                                 const struct format_options *options, struct bytes *out)
 {
     AUTO_OUTPUT_FILE struct output_file *file = output_file_in_memory(out);
 
-    return format->write(profile, file);
+    return format->write(profile, options ? options : &default_options, file);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "format/options.h"
 #include "format/output_file.h"
 #include "profile/profile.h"
 
@@ -12,7 +13,9 @@ struct format {
     const char *help;
     const char *extensions[FORMAT_MAX_EXTENSIONS + 1]; /* with the dot; NULL ends the list */
     bool is_binary;
-    struct error *(*write)(const struct profile *profile, struct output_file *file);
+    bool can_compare; /* it writes a difference, given `base` in its options */
+    struct error *(*write)(const struct profile *profile, const struct format_options *options,
+                           struct output_file *file);
 
     /* Both NULL where it cannot be read. `content` is unpacked, and `profile` is new. */
     bool (*recognizes)(struct span content);
@@ -29,9 +32,11 @@ const struct format *format_by_extension(const char *path);
 /* As output_file_check, and refuses a binary format on a terminal. */
 MUST_USE struct error *format_check_path(const struct format *format, const char *path);
 
+/* `options` may be NULL in these two. */
 MUST_USE struct error *format_write_file(const struct format *format, const struct profile *profile,
-                                         const char *path);
+                                         const struct format_options *options, const char *path);
 
 /* Appends to `out`. */
 MUST_USE struct error *format_write_bytes(const struct format *format,
-                                          const struct profile *profile, struct bytes *out);
+                                          const struct profile *profile,
+                                          const struct format_options *options, struct bytes *out);

@@ -426,7 +426,9 @@ static void start_tables(struct writer *writer)
         add_entry(&writer->tables[table], table == LINKS ? &link : &(struct bytes){0});
 }
 
-struct error *otlp_write(const struct profile *profile, struct output_file *file)
+struct error *otlp_write(const struct profile *profile,
+                         const struct format_options *options __attribute__((unused)),
+                         struct output_file *file)
 {
     AUTO_FREE uint32_t *locations = xcalloc(profile->locations.len, sizeof(*locations));
     AUTO_BYTES struct bytes dictionary = {0};

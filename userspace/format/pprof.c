@@ -330,7 +330,9 @@ static void write_tables(struct writer *writer)
         write_string(writer, *index);
 }
 
-struct error *pprof_write(const struct profile *profile, struct output_file *file)
+struct error *pprof_write(const struct profile *profile,
+                          const struct format_options *options __attribute__((unused)),
+                          struct output_file *file)
 {
     struct writer writer = {.profile = profile};
 

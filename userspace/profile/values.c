@@ -1,0 +1,54 @@
+#include "profile/values.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+static const char *type_name(const struct profile *profile, size_t index)
+{
+    return profile_string(profile, profile->sample_types.items[index].type);
+}
+
+static bool find_type(const struct profile *profile, const char *name, size_t *out)
+{
+    for (size_t i = 0; i < profile->sample_types.len; i++) {
+        if (!strcmp(type_name(profile, i), name)) {
+            *out = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct error *no_such_type(const struct profile *profile, const char *name)
+{
+    AUTO_FREE char *known = xstrdup(type_name(profile, 0));
+
+    for (size_t i = 1; i < profile->sample_types.len; i++) {
+        AUTO_FREE char *before = known;
+
+        known = xasprintf("%s, %s", before, type_name(profile, i));
+    }
+    return error_new("no sample type is called '%s': the profile has %s", name, known);
+}
+
+struct error *profile_value_index(const struct profile *profile, const char *name, size_t *out)
+{
+    if (name)
+        return find_type(profile, name, out) ? NULL : no_such_type(profile, name);
+    if (!profile->default_sample_type ||
+        !find_type(profile, profile_string(profile, profile->default_sample_type), out))
+        *out = profile->sample_types.len - 1;
+    if (!strcmp(type_name(profile, *out), "cpu"))
+        find_type(profile, "samples", out);
+    return NULL;
+}
+
+int64_t profile_value_total(const struct profile *profile, size_t index)
+{
+    int64_t total = 0;
+
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+        total = profile_value_add(total, profile_values(profile, i)[index]);
+    return total;
+}

@@ -1,0 +1,11 @@
+/* Which of a profile's values a reader wants to see. */
+#pragma once
+
+#include "profile/profile.h"
+
+/* The value of the sample type `name`. With NULL it is the default type's, else the last; but CPU
+ * time is shown as the samples that it was made from. The error lists the profile's types. */
+MUST_USE struct error *profile_value_index(const struct profile *profile, const char *name,
+                                           size_t *out);
+
+int64_t profile_value_total(const struct profile *profile, size_t index);
