@@ -1,0 +1,23 @@
+/* A profile in the form that the viewer's page reads (assets/decode.js). It is never stored apart
+ * from that page, so it has no versions.
+ *
+ * Every number is a LEB128 varint, zigzagged if it has a sign. A list is its length, then its
+ * items.
+ *
+ *   profile  = "cbpv" start_ms duration_ns list(string:type string:unit) shown_type
+ *              list(string:comment) list(stack labels value...) list(step_ns sample)
+ *   stack    = list(location), root first
+ *   location = string:library list(string:function string:file line kind), outermost first
+ *   labels   = list(string:key string:text [number, if the text is empty])
+ *   string   = list(byte)
+ *
+ * Strings, stacks, locations and label sets are each numbered from 0 in the order of first use, and
+ * written as that number. The definition follows the first use. So a page holds nothing that a
+ * filter has left unused. */
+#pragma once
+
+#include "base/bytes.h"
+#include "profile/profile.h"
+
+/* Appends to `out`. */
+void viewer_encode(const struct profile *profile, struct bytes *out);
