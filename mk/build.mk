@@ -54,6 +54,20 @@ $(BUILD)/obj/gen/%.o: $(GEN)/%.c $(BUILD)/flags | $(PROTO_HEADERS)
 
 $(filter $(BUILD)/obj/userspace/capture/%,$(OBJECTS)): | $(SKELETONS)
 
+# The compiler's dependency files do not name what base/embed.h includes.
+ASSETS := $(wildcard userspace/*/assets/*)
+VIEWER_MODULES := $(sort $(filter userspace/viewer/assets/%.js,$(ASSETS)))
+EMBEDDERS := $(shell grep -l '^EMBED' $(SOURCES))
+EMBEDDED := $(ASSETS) $(GEN)/viewer.js
+
+$(EMBEDDERS:%.c=$(BUILD)/obj/%.o): $(EMBEDDED)
+
+$(BUILD)/modules: always
+	@$(call remember,$@,$(VIEWER_MODULES))
+
+$(GEN)/viewer.js: $(VIEWER_MODULES) $(BUILD)/modules scripts/join-modules
+	$(call step,GEN,$@) scripts/join-modules $(VIEWER_MODULES) >$@
+
 $(BUILD)/bpf/%.debug.o: bpf/%.bpf.c $(BUILD)/flags | packages
 	$(call step,BPF,$<) $(CLANG) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
 

@@ -6,8 +6,10 @@ RUFF_VERSION := 0.17.8
 RUFF_VENV := $(BUILD)/ruff-$(RUFF_VERSION)
 RUFF := $(RUFF_VENV)/bin/ruff
 ESLINT_VERSION := 9.9.1
-ESLINT_PREFIX := $(BUILD)/eslint-$(ESLINT_VERSION)
+TYPESCRIPT_VERSION := 5.9.3
+ESLINT_PREFIX := $(BUILD)/eslint-$(ESLINT_VERSION)-typescript-$(TYPESCRIPT_VERSION)
 ESLINT := $(ESLINT_PREFIX)/node_modules/.bin/eslint
+TSC := $(ESLINT_PREFIX)/node_modules/.bin/tsc
 LINTED := $(BUILD)/lint
 
 HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
@@ -36,6 +38,7 @@ lint-python: $(RUFF)
 lint-javascript: $(ESLINT)
 	$(call step,LINT,javascript) NODE_PATH=$(abspath $(ESLINT_PREFIX))/node_modules \
 		$(ESLINT) --max-warnings 0 $(call files,userspace tests,*.js)
+	@$(if $(call files,userspace,*.js),$(TSC) --project tsconfig.json)
 
 # gcc finds some faults only when it optimizes, so it compiles for real.
 $(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(SKELETONS)
@@ -56,7 +59,7 @@ $(RUFF): | packages
 
 $(ESLINT): | packages
 	$(call step,NPM,eslint) npm install --silent --no-audit --no-fund --ignore-scripts \
-		--prefix $(ESLINT_PREFIX) eslint@$(ESLINT_VERSION)
+		--prefix $(ESLINT_PREFIX) eslint@$(ESLINT_VERSION) typescript@$(TYPESCRIPT_VERSION)
 
 fmt: $(RUFF) | packages ## format the C and the Python
 	clang-format -i $(FORMATTED)

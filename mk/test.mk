@@ -19,6 +19,8 @@ $(SANITIZED)/gen/%.o: $(GEN)/%.c $(BUILD)/flags | $(PROTO_HEADERS)
 
 $(filter $(SANITIZED)/userspace/capture/%,$(UNIT_ARCHIVED)): | $(SKELETONS)
 
+$(EMBEDDERS:%.c=$(SANITIZED)/%.o): $(EMBEDDED)
+
 # A thin archive tells apart objects of the same name in different folders.
 $(SANITIZED)/all.a: $(UNIT_ARCHIVED) $(BUILD)/inputs
 	$(call step,AR,$@) rm -f $@ && $(AR) rcsT $@ $(UNIT_ARCHIVED)
