@@ -92,6 +92,8 @@ int on_sample(const struct arch_registers *interrupted)
     uint64_t is_foreign;
 
     counter->taken++;
+    if (settings.has_timeline)
+        sample->cpu = cpu;
     sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;
     sample->layout_ns = draft->unmap_count = 0;
     sample->cgroup = current_cgroup_hash(phase);

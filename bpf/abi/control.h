@@ -21,7 +21,8 @@ struct sampler_settings {
     uint8_t include_idle;
     uint8_t kernel_walks_user_stack; /* where reading user memory ourselves can deadlock */
     uint8_t uses_tables;
-    uint8_t padding[4];
+    uint8_t has_timeline;
+    uint8_t padding[3];
 };
 ASSERT_SIZE(struct sampler_settings, 24);
 

@@ -35,7 +35,7 @@ struct sample {
     uint32_t pid;       /* in the profiler's PID namespace */
     uint32_t tid;
     uint32_t stack_end;
-    uint32_t padding;
+    uint32_t cpu;          /* set only for a timeline */
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
@@ -46,6 +46,7 @@ enum record_type {
     RECORD_SPILL,
     RECORD_PROCESS,
     RECORD_COPY,
+    RECORD_MOMENT,
 };
 
 /* Followed by its frames, innermost first. Each is an address inside the call instruction.
@@ -66,6 +67,14 @@ struct spill_record {
     struct sample sample;
 };
 ASSERT_SIZE(struct spill_record, 136);
+
+/* When a slot of the count map was counted. A spill or a copy carries its own time. */
+struct moment_record {
+    uint32_t type;
+    uint32_t slot;
+    uint64_t time_ns;
+};
+ASSERT_SIZE(struct moment_record, 16);
 
 /* "Open this process's files now, while it lives." */
 struct process_record {

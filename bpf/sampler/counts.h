@@ -13,15 +13,16 @@
 SHARED_ARRAY(counts, struct sample);
 SHARED_ARRAY(counters, struct sampler_counters);
 
-/* The slot that holds `key`, or a free one, or NULL. */
-INLINE struct sample *counts_find(uint32_t cpu, uint32_t phase, uint64_t key)
+/* The slot that holds `key`, or a free one, or NULL. `index` gets its place in the map. */
+INLINE struct sample *counts_find(uint32_t cpu, uint32_t phase, uint64_t key, uint32_t *index)
 {
     uint32_t table = (cpu * 2 + PHASE_GENERATION(phase)) * settings.slots_per_cpu;
 
 #pragma clang loop unroll(disable)
     for (uint32_t probe = 0; probe < COUNTS_MAX_PROBES; probe++) {
-        struct sample *slot =
-            array_at(&counts, table + (((uint32_t)key + probe) & (settings.slots_per_cpu - 1)));
+        *index = table + (((uint32_t)key + probe) & (settings.slots_per_cpu - 1));
+
+        struct sample *slot = array_at(&counts, *index);
 
         if (!slot || slot->key == key || !slot->key)
             return slot;

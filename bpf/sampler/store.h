@@ -40,6 +40,19 @@ INLINE bool send_chain(struct chain_record *record, uint64_t count, uint64_t max
     return ring_send_once(record->hash, record, sizeof(*record) + count * sizeof(uint64_t), false);
 }
 
+/* The last eighth of the ring is for chains: a stack is worth more than a time. The collector sees
+ * from a slot's count how many times did not fit. */
+INLINE void send_moment(uint32_t slot)
+{
+    if (!settings.has_timeline ||
+        bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.ring_bytes / 8 * 7)
+        return;
+
+    struct moment_record record = {RECORD_MOMENT, slot, bpf_ktime_get_ns()};
+
+    bpf_ringbuf_output(&ring, &record, sizeof(record), ring_wake_flag(false));
+}
+
 /* Completes the first sample of its kind, and sends ahead what the collector needs to make sense
  * of it: word of a new process, and a cgroup and chains that it has not seen. Returns whether they
  * fitted. */
@@ -90,17 +103,20 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
         sample->stack_end = STACK_LOST;
     }
 
-    struct sample *slot = counts_find(cpu, phase, sample->key);
+    uint32_t index;
+    struct sample *slot = counts_find(cpu, phase, sample->key, &index);
 
     if (!slot) {
         draft->spill.type = RECORD_SPILL;
         if (bpf_ringbuf_output(&ring, &draft->spill, sizeof(draft->spill), ring_wake_flag(false)))
             counter->lost_map_full++;
-    } else if (slot->key) {
-        slot->count++;
-    } else {
-        *slot = *sample;
+        return 0;
     }
+    if (slot->key)
+        slot->count++;
+    else
+        *slot = *sample;
+    send_moment(index);
     return 0;
 }
 
@@ -123,10 +139,13 @@ INLINE void store_sample(struct draft *draft, uint32_t cpu, uint32_t phase)
 
     sample->key = sample_key(sample, draft->unmap_count);
 
-    struct sample *slot = counts_find(cpu, phase, sample->key);
+    uint32_t index;
+    struct sample *slot = counts_find(cpu, phase, sample->key, &index);
 
-    if (slot && slot->key)
+    if (slot && slot->key) {
         slot->count++;
-    else
+        send_moment(index);
+    } else {
         store_new_sample(cpu, phase);
+    }
 }

@@ -9,6 +9,7 @@
 #include "capture/cpu_events.h"
 #include "capture/host.h"
 #include "capture/sampler.h"
+#include "capture/slot_times.h"
 #include "capture/target.h"
 #include "sampler.skel.h"
 
@@ -25,6 +26,7 @@ struct capture {
     struct ring_buffer *ring;
     struct event *ring_readable;
     struct chain_store chains;
+    struct slot_times times;
     uint64_t synced_ns;  /* events up to here have been handed over */
     uint64_t drained_ns; /* when the last drain began */
     uint64_t samples_refused;
@@ -89,11 +91,11 @@ static void pass_sample(struct capture *capture, struct captured_sample sample)
         capture->samples_refused += head->count;
         return;
     }
-    if (head->stack_end == STACK_LOST)
-        sample = (struct captured_sample){.head = head, .is_lost = true, .loss = LOSS_RING_FULL};
-    else if (!find_chains(capture, &sample))
-        sample =
-            (struct captured_sample){.head = head, .is_lost = true, .loss = LOSS_CHAIN_MISSING};
+    if (head->stack_end == STACK_LOST || !find_chains(capture, &sample)) {
+        sample.is_lost = true;
+        sample.loss = head->stack_end == STACK_LOST ? LOSS_RING_FULL : LOSS_CHAIN_MISSING;
+        sample.copy = NULL;
+    }
     sample.cgroup_names = cgroup_names;
     sync_events_to(capture, head->time_ns);
     capture->handlers.on_sample(capture->handlers.context, &sample);
@@ -106,6 +108,7 @@ static int on_record(void *context, void *data, size_t size)
     const struct spill_record *spill = data;
     const struct process_record *process = data;
     const struct copy_record *copy = data;
+    const struct moment_record *moment = data;
 
     switch (*(const uint32_t *)data) {
     case RECORD_CHAIN:
@@ -115,12 +118,19 @@ static int on_record(void *context, void *data, size_t size)
         break;
     case RECORD_SPILL:
         capture->samples_spilled++;
-        pass_sample(capture, (struct captured_sample){.head = &spill->sample});
+        pass_sample(capture, (struct captured_sample){.head = &spill->sample,
+                                                      .times_ns = &spill->sample.time_ns,
+                                                      .time_count = 1});
         break;
     case RECORD_COPY:
         pass_sample(capture, (struct captured_sample){.head = &copy->sample,
                                                       .copy = (const struct stack_copy *)(copy + 1),
-                                                      .unmap_count = copy->unmap_count});
+                                                      .unmap_count = copy->unmap_count,
+                                                      .times_ns = &copy->sample.time_ns,
+                                                      .time_count = 1});
+        break;
+    case RECORD_MOMENT:
+        slot_times_add(&capture->times, moment->slot, moment->time_ns);
         break;
     case RECORD_PROCESS:
         sync_events_to(capture, process->time_ns);
@@ -176,6 +186,8 @@ static struct error *start(struct capture *capture, struct event_base *loop,
     TRY(sampler_load(&capture->sampler, config, notices));
     TRY(target_filter_open(&capture->filter, &config->target, &capture->sampler));
     TRY(open_ring(capture, loop));
+    if (config->has_timeline)
+        slot_times_init(&capture->times, capture->sampler.counts.bytes / sizeof(struct sample));
 
     struct cpu_events_config cpus = {
         .capture = config,
@@ -230,6 +242,7 @@ void capture_free(struct capture *capture)
     sampler_close(&capture->sampler);
     sideband_free(&capture->sideband);
     chain_store_free(&capture->chains);
+    slot_times_free(&capture->times);
     free(capture);
 }
 
@@ -249,11 +262,24 @@ static void settle(struct capture *capture)
     ring_buffer__consume(capture->ring);
 }
 
+static void pass_slot(struct capture *capture, const struct sample *slot)
+{
+    const struct sample *slots = capture->sampler.counts.items;
+    AUTO_VEC struct time_list times = slot_times_take(&capture->times, (size_t)(slot - slots));
+
+    pass_sample(capture, (struct captured_sample){
+                             .head = slot, .times_ns = times.items, .time_count = times.len});
+}
+
 static void drain_generation(struct capture *capture, uint32_t generation)
 {
     const struct sampler *sampler = &capture->sampler;
-    bool has_retried = false;
+    /* A chain or a time can wait in the ring behind a newer record that is still being written. A
+     * time that came late would go to the slot's next sample, so a timeline always waits. */
+    bool has_retried = sampler->bpf->rodata->settings.has_timeline;
 
+    if (has_retried)
+        settle(capture);
     for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
         struct sample *table = (struct sample *)sampler->counts.items +
                                (cpu * 2 + generation) * sampler->slots_per_cpu;
@@ -261,13 +287,12 @@ static void drain_generation(struct capture *capture, uint32_t generation)
         for (struct sample *slot = table; slot < table + sampler->slots_per_cpu; slot++) {
             if (!slot->key)
                 continue;
-            /* A chain can wait in the ring behind a newer record that is still being written. */
             if (!has_retried && slot->stack_end != STACK_LOST &&
                 !find_chains(capture, &(struct captured_sample){.head = slot})) {
                 settle(capture);
                 has_retried = true;
             }
-            pass_sample(capture, (struct captured_sample){.head = slot});
+            pass_slot(capture, slot);
             slot->key = 0;
         }
     }

@@ -26,6 +26,8 @@ struct captured_sample {
     struct span cgroup_names;      /* for cgroup_path_from_names; empty for the root, or if lost */
     const struct stack_copy *copy; /* the rest of the user stack, where the walk is unfinished */
     uint64_t unmap_count;          /* with `copy` */
+    const uint64_t *times_ns;      /* for a timeline: of its occurrences, but for those lost */
+    size_t time_count;
     bool is_lost;
     enum loss_reason loss;
 };

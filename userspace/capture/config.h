@@ -33,7 +33,8 @@ struct capture_config {
     uint32_t frequency_hz;
     enum unwind_mode unwind;
     bool include_idle;
-    bool verbose; /* libbpf's log and the verifier's become debug notices */
+    bool has_timeline; /* each sample's time is kept */
+    bool verbose;      /* libbpf's log and the verifier's become debug notices */
 };
 
 static inline uint64_t capture_period_ns(const struct capture_config *config)

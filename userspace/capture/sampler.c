@@ -81,6 +81,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .filter_cgroup = target->cgroup_path != NULL,
         .filter_container = target->container_id != NULL,
         .include_idle = config->include_idle,
+        .has_timeline = config->has_timeline,
         .kernel_walks_user_stack = host_user_reads_can_deadlock(),
     };
 

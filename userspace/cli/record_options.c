@@ -29,6 +29,13 @@ static struct error *set_paused(void *settings, const struct flag *flag, const c
     return NULL;
 }
 
+static struct error *set_timeline(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    ((struct time_options *)settings)->timeline = true;
+    return NULL;
+}
+
 static struct error *set_stats(void *settings, const struct flag *flag, const char *value)
 {
     (void)flag;
@@ -40,6 +47,7 @@ static const struct flag times[] = {
     {"duration", 'd', "TIME", "stop after TIME: 30, 0.5, 500ms, 5m", set_duration},
     {"interval", 0, "TIME", "a file each TIME; names may hold strftime fields", set_interval},
     {"paused", 0, NULL, "start paused: SIGUSR1 samples, SIGUSR2 pauses", set_paused},
+    {"timeline", 0, NULL, "keep each sample's time and CPU", set_timeline},
 };
 
 static const struct flag counters[] = {
@@ -68,6 +76,15 @@ static bool names_processes(const struct capture_options *capture)
            target->container_id;
 }
 
+static bool needs_times(const struct outputs *outputs)
+{
+    VEC_FOR_EACH(output, &outputs->list) {
+        if (output->format == format_by_name("perf-script"))
+            return true;
+    }
+    return false;
+}
+
 struct error *record_options_parse(char **argv, struct record_options *out)
 {
     AUTO_ARGUMENTS struct arguments arguments = {0};
@@ -89,6 +106,7 @@ struct error *record_options_parse(char **argv, struct record_options *out)
     out->command = arguments.rest;
     config->target.follows_command = out->command && !names_processes(&out->capture);
     config->verbose = out->console.verbose;
+    config->has_timeline = out->time.timeline || needs_times(&out->outputs);
     out->outputs.per_period = out->time.interval_ns != 0;
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, out->stats_path);

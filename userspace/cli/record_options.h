@@ -12,6 +12,7 @@ struct time_options {
     uint64_t duration_ns; /* 0: until something else ends the run */
     uint64_t interval_ns; /* 0: one profile */
     bool paused;
+    bool timeline;
 };
 
 struct record_options {

@@ -79,6 +79,8 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, samples_stored);
     put(root, "samples_lost", run_stats_lost(session));
     PUT_FIELD(session, samples_spilled);
+    PUT_FIELD(session, times_lost);
+    PUT_FIELD(session, times_over_limit);
     PUT_FIELD(session, stack_copies);
     PUT_FIELD(session, stack_copy_bytes);
     PUT_FIELD(session, tables_loaded);

@@ -86,6 +86,16 @@ static void warn(struct record_options *options, const struct session_stats *sta
             console_warn(console, "%" PRIu64 " of %" PRIu64 " samples stand under [lost]: %s",
                          stats->lost[i], stats->samples_taken, loss_texts[i]);
     }
+    if (stats->times_lost)
+        console_warn(console,
+                     "the timeline lacks %" PRIu64 " of %" PRIu64
+                     " samples: the ring buffer had no room for their times; lower --freq",
+                     stats->times_lost, stats->samples_taken);
+    if (stats->times_over_limit)
+        console_warn(console,
+                     "the timeline lacks %" PRIu64 " of %" PRIu64
+                     " samples: it reached its size limit; use --interval, or lower --freq",
+                     stats->times_over_limit, stats->samples_taken);
     if (stats->throttle_events)
         console_warn(console,
                      "the kernel held the sampling rate down %" PRIu64 " time%s, so counts are too "

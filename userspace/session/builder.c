@@ -8,6 +8,7 @@
 #include "process/cgroup.h"
 
 #define PROFILE_MAX_BYTES (256 * MIB)
+#define TIMELINE_MAX_MOMENTS 4000000
 #define KERNEL_START UINT64_C(0xffff800000000000)
 
 /* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
@@ -329,8 +330,8 @@ void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span nam
     u64_map_put(&builder->labels_by_cgroup, hash, labels);
 }
 
-void builder_add_sample(struct builder *builder, const struct sample *head,
-                        const uint32_t *locations, size_t count)
+uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
+                            const uint32_t *locations, size_t count)
 {
     struct profile *profile = builder->profile;
     const struct cgroup_labels *cgroup = u64_map_get(&builder->labels_by_cgroup, head->cgroup);
@@ -352,7 +353,15 @@ void builder_add_sample(struct builder *builder, const struct sample *head,
         .labels = profile_add_labels(profile, labels, label_count),
     };
 
-    profile_add_sample(profile, sample, values);
+    return profile_add_sample(profile, sample, values);
+}
+
+bool builder_add_moment(struct builder *builder, struct profile_moment moment)
+{
+    if (builder->profile->moments.len >= TIMELINE_MAX_MOMENTS)
+        return false;
+    VEC_PUSH(&builder->profile->moments, moment);
+    return true;
 }
 
 bool builder_is_full(const struct builder *builder)

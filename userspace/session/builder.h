@@ -41,9 +41,12 @@ uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const c
 /* Says what a hash in `cgroup` of later samples stands for. `names` may be empty. */
 void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names);
 
-/* The labels come from `head`, and there are none where it has no name. */
-void builder_add_sample(struct builder *builder, const struct sample *head,
-                        const uint32_t *locations, size_t count);
+/* The labels come from `head`, and there are none where it has no name. Returns the sample. */
+uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
+                            const uint32_t *locations, size_t count);
+
+/* The time is the kernel's, and stays so in the profile. Returns false if the timeline is full. */
+bool builder_add_moment(struct builder *builder, struct profile_moment moment);
 
 bool builder_is_full(const struct builder *builder);
 

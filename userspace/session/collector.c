@@ -69,17 +69,30 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
     return head->stack_end;
 }
 
-static void add_lost(struct collector *collector, struct builder *builder,
-                     const struct sample *head, enum loss_reason reason)
+static void add_moments(struct collector *collector, struct builder *builder,
+                        const struct captured_sample *sample, uint32_t index)
+{
+    if (!collector->has_timeline)
+        return;
+    collector->stats.times_lost += sample->head->count - sample->time_count;
+    for (size_t i = 0; i < sample->time_count; i++) {
+        struct profile_moment moment = {sample->times_ns[i], index, sample->head->cpu};
+
+        collector->stats.times_over_limit += !builder_add_moment(builder, moment);
+    }
+}
+
+static uint32_t add_lost(struct collector *collector, struct builder *builder,
+                         const struct sample *head, enum loss_reason reason)
 {
     uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
 
     collector->stats.lost[reason] += head->count;
-    builder_add_sample(builder, head, &lost, 1);
+    return builder_add_sample(builder, head, &lost, 1);
 }
 
-void collector_add(struct collector *collector, struct builder *builder,
-                   const struct captured_sample *sample, size_t kernel_walked)
+static uint32_t add_sample(struct collector *collector, struct builder *builder,
+                           const struct captured_sample *sample, size_t kernel_walked)
 {
     const struct sample *head = sample->head;
     uint32_t end = head->stack_end;
@@ -90,13 +103,11 @@ void collector_add(struct collector *collector, struct builder *builder,
         collector->first_sample_ns = head->time_ns;
     if (builder_is_full(builder)) {
         /* Without labels, or the profile would grow on. */
-        add_lost(collector, builder, &(struct sample){.count = head->count}, LOSS_PROFILE_FULL);
-        return;
+        return add_lost(collector, builder, &(struct sample){.count = head->count},
+                        LOSS_PROFILE_FULL);
     }
-    if (sample->is_lost) {
-        add_lost(collector, builder, head, sample->loss);
-        return;
-    }
+    if (sample->is_lost)
+        return add_lost(collector, builder, head, sample->loss);
     stack.builder = builder;
     stack.len = 0;
     if (head->kernel_leaf)
@@ -112,5 +123,11 @@ void collector_add(struct collector *collector, struct builder *builder,
     } else {
         collector->stats.whole_stacks += head->count;
     }
-    builder_add_sample(builder, head, stack.locations, stack.len);
+    return builder_add_sample(builder, head, stack.locations, stack.len);
+}
+
+void collector_add(struct collector *collector, struct builder *builder,
+                   const struct captured_sample *sample, size_t kernel_walked)
+{
+    add_moments(collector, builder, sample, add_sample(collector, builder, sample, kernel_walked));
 }

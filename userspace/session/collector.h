@@ -13,6 +13,7 @@ struct collector {
     struct jit_frames *jit;
     struct session_stats stats; /* the stored, whole, truncated and lost counts */
     uint64_t first_sample_ns;   /* by the kernel's clock, or 0 */
+    bool has_timeline;
 };
 
 /* The kernel chose the rules of the first `kernel_walked` user frames; SIZE_MAX stands for all. */

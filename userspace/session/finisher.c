@@ -105,6 +105,8 @@ static void complete(struct walk *walk, uint32_t end)
         .kernel = walk->kernel,
         .user = {walk->frames.callers, walk->frames.len},
         .unmap_count = walk->unmap_count,
+        .times_ns = &walk->head.time_ns,
+        .time_count = 1,
     };
 
     walk->head.stack_end = end;

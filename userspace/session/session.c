@@ -19,6 +19,7 @@
 struct closed_profile {
     struct builder *builder;
     uint64_t start_unix_ns;
+    uint64_t start_kernel_ns;
     uint64_t duration_ns;
 };
 
@@ -85,6 +86,25 @@ static void schedule_delivery(void *context)
     event_active(session->delivery, 0, 0);
 }
 
+static int compare_moments(const void *a, const void *b)
+{
+    const struct profile_moment *first = a, *second = b;
+
+    return COMPARE(first->time_ns, second->time_ns);
+}
+
+/* The CPUs do not all pass a cut at one instant, so a time may lie just outside its profile. */
+static void place_moments(struct profile *profile, const struct closed_profile *closed)
+{
+    VEC_SORT(&profile->moments, compare_moments);
+    VEC_FOR_EACH(moment, &profile->moments) {
+        uint64_t since_start_ns =
+            MAX(moment->time_ns, closed->start_kernel_ns) - closed->start_kernel_ns;
+
+        moment->time_ns = MIN(since_start_ns, closed->duration_ns - 1);
+    }
+}
+
 /* One profile a turn, and last of all: the receiver may free the session. */
 static void deliver(evutil_socket_t fd, short what, void *context)
 {
@@ -97,6 +117,7 @@ static void deliver(evutil_socket_t fd, short what, void *context)
         return;
     profile->time_ns = (int64_t)first->start_unix_ns;
     profile->duration_ns = (int64_t)first->duration_ns;
+    place_moments(profile, first);
     builder_free(first->builder);
     memmove(first, first + 1, --session->closed.len * sizeof(*first));
     schedule_delivery(session);
@@ -153,6 +174,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
     session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
+    session->collector.has_timeline = config->capture.has_timeline;
     prepare_targets(session->collector.processes, &config->capture.target);
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
@@ -245,6 +267,7 @@ void session_cut(struct session *session)
     struct closed_profile closed = {
         .builder = session->builder,
         .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
+        .start_kernel_ns = session->opened_ns + (uint64_t)capture_clock_offset_ns(session->capture),
         .duration_ns = now_ns - session->opened_ns,
     };
 

@@ -13,8 +13,10 @@ struct session_stats {
     uint64_t whole_stacks;
     uint64_t truncated[TRUNCATION_REASON_COUNT];
     uint64_t lost[LOSS_REASON_COUNT];
-    uint64_t samples_spilled; /* stored by way of the ring buffer: the count map was full */
-    uint64_t stack_copies;    /* samples whose walks userspace finished */
+    uint64_t samples_spilled;  /* stored by way of the ring buffer: the count map was full */
+    uint64_t times_lost;       /* samples that a timeline lacks: the ring buffer was full */
+    uint64_t times_over_limit; /* likewise: it had reached its size limit */
+    uint64_t stack_copies;     /* samples whose walks userspace finished */
     uint64_t stack_copy_bytes;
     uint64_t tables_loaded; /* into the kernel, each for one chunk of a file */
     uint64_t tables_evicted;
