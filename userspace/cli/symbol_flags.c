@@ -61,6 +61,8 @@ static const struct flag flags[] = {
 const struct flag_group symbol_flags = {"Symbols (debuginfod is asked if DEBUGINFOD_URLS is set)",
                                         flags, ARRAY_LEN(flags), NULL};
 
+const struct flag_group rewrite_flags = {"Names", flags + 1, ARRAY_LEN(flags) - 1, NULL};
+
 struct error *symbol_options_prepare(struct symbol_options *options)
 {
     options->debug.debuginfod_urls = getenv("DEBUGINFOD_URLS");

@@ -11,6 +11,7 @@ struct symbol_options {
 };
 
 extern const struct flag_group symbol_flags; /* fills a struct symbol_options */
+extern const struct flag_group rewrite_flags; /* the same without --debug-dir */
 
 /* Takes DEBUGINFOD_URLS from the environment, and finds folders that cannot be searched. */
 MUST_USE struct error *symbol_options_prepare(struct symbol_options *options);

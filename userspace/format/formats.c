@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "format/folded.h"
+#include "format/folded_reader.h"
 #include "format/html.h"
 #include "format/llvm_profile.h"
 #include "format/otlp.h"
@@ -27,7 +28,10 @@ const struct format formats[] = {
         .name = "folded",
         .help = "folded stacks, for flame graph tools",
         .extensions = {".folded", ".collapsed", ".txt"},
+        .can_compare = true,
         .write = folded_write,
+        .recognizes = folded_recognizes,
+        .read = folded_read,
     },
     {
         .name = "otlp",

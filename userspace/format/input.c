@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "format/formats.h"
+#include "format/text_input.h"
 #include "format/unpack.h"
 
 const char *input_name(const char *path)
@@ -33,8 +34,9 @@ static struct error *unknown_format(void)
 struct error *input_decode(struct bytes *content, struct profile **out)
 {
     TRY(unpack_in_place(content));
+    TRY(text_input_normalize(content));
     if (!content->len)
-        return error_new("it is empty");
+        return error_new("it is empty, so it has no samples");
     for (const struct format *format = formats; format < formats + format_count; format++) {
         if (!format->read || !format->recognizes(bytes_span(content)))
             continue;
@@ -60,6 +62,8 @@ static struct error *read_content(const char *path, struct bytes *out)
         return error_new("it is a terminal: name a file, or pipe one in");
     if (S_ISREG(status.st_mode) && (uint64_t)status.st_size > UNPACK_MAX_BYTES)
         return error_new("larger than the limit of %zu MiB", UNPACK_MAX_BYTES / MIB);
+    if (S_ISREG(status.st_mode))
+        VEC_RESERVE(out, (size_t)status.st_size + 4 * KIB);
     return fd_read_all(fd, UNPACK_MAX_BYTES, out);
 }
 

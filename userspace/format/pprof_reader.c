@@ -551,7 +551,7 @@ bool pprof_recognizes(struct span content)
         (!content.len || !first.number || first.number >= PROFILE_END ||
          first.wire != PROTOBUF_BYTES))
         return false;
-    for (size_t i = 0; i < content.len; i++) {
+    for (size_t i = 0; i < content.len && i < 64 * KIB; i++) {
         if (content.data[i] < '\t')
             return true;
     }

@@ -110,6 +110,7 @@ struct profile {
     uint32_t drop_frames;   /* string; with the next two, only carried for pprof */
     uint32_t keep_frames;   /* string */
     uint32_t doc_url;       /* string */
+    uint32_t caveat;        /* string: what the user should know of how a file was read */
 
     VEC(struct profile_mapping) mappings;
     VEC(struct profile_location) locations;

@@ -1,0 +1,16 @@
+/* Compares and narrows what profiles measure. Two types are equal if their names and units are. */
+#pragma once
+
+#include "profile/profile.h"
+
+/* A new profile with the sample types of `profile`, and nothing else. */
+struct profile *sample_types_copy(const struct profile *profile);
+
+/* Whether `profile` has every type of `other`. */
+bool sample_types_include(const struct profile *profile, const struct profile *other);
+
+/* Leaves `profile` with the types of `other`, all of which it has, in the order of `other`. */
+void sample_types_keep(struct profile *profile, const struct profile *other);
+
+/* "samples/count, cpu/nanoseconds". Caller frees. */
+char *sample_types_text(const struct profile *profile);
