@@ -9,10 +9,11 @@
 #include "cli/missing_names.h"
 #include "cli/run_stats.h"
 #include "cli/shell_quote.h"
-#include "report/hottest.h"
+#include "report/columns.h"
+#include "report/table.h"
 
 #define HOTTEST_COUNT 8
-#define NAME_MAX_BYTES 100
+#define NAME_MAX_WIDTH 103
 
 #define REASON_TEXT(name, key, text) text,
 static const char *const loss_texts[] = {LOSS_REASONS(REASON_TEXT)};
@@ -125,32 +126,24 @@ static void print_counts(struct console *console, const struct session_stats *st
     }
 }
 
-/* How much of a UTF-8 name to show, without cutting a character. */
-static int shown_len(const char *name)
-{
-    size_t len = strnlen(name, NAME_MAX_BYTES);
-
-    while (len && (name[len] & 0xc0) == 0x80)
-        len--;
-    return (int)len;
-}
-
 static void print_hottest(struct console *console, const struct profile *profile, bool is_period)
 {
-    struct hot_function hottest[HOTTEST_COUNT];
-    int64_t sum = 0;
-    size_t count = hottest_functions(profile, hottest, HOTTEST_COUNT, &sum);
+    const struct table_keys keys = {.items = {{.kind = TABLE_KEY_SYMBOL}}, .len = 1};
+    AUTO_TABLE struct table table = {0};
 
-    if (!count)
+    table_build(profile, &keys, profile_count_index(profile), &table);
+    if (!table.rows.len)
         return;
+    table_sort(&table, TABLE_BY_SELF);
     console_say(console, "%s", "");
     console_say(console, "    self   total  function%s", is_period ? " (in the last period)" : "");
-    for (const struct hot_function *hot = hottest; hot < hottest + count; hot++) {
-        int len = shown_len(hot->name);
+    for (size_t i = 0; i < HOTTEST_COUNT && i < table.rows.len && table.rows.items[i].self; i++) {
+        const struct table_row *row = &table.rows.items[i];
+        AUTO_FREE char *name = column_cut(row->cells[0], NAME_MAX_WIDTH, COLUMN_KEEP_START);
 
-        console_say(console, "  %5.1f%%  %5.1f%%  %.*s%s", percent((double)hot->self, (double)sum),
-                    percent((double)hot->total, (double)sum), len, hot->name,
-                    hot->name[len] ? "..." : "");
+        console_say(console, "  %5.1f%%  %5.1f%%  %s",
+                    percent((double)row->self, (double)table.sum),
+                    percent((double)row->total, (double)table.sum), name);
     }
     console_say(console, "%s", "");
 }

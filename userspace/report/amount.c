@@ -1,0 +1,49 @@
+#include "report/amount.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+/* Each sort from its smallest unit up. */
+static const struct unit {
+    const char *name; /* as a profile has it */
+    const char *symbol;
+    double size;
+    bool is_largest;
+} units[] = {
+    {"nanoseconds", "ns", 1, false},
+    {"microseconds", "us", 1e3, false},
+    {"milliseconds", "ms", 1e6, false},
+    {"seconds", "s", 1e9, true},
+    {"bytes", "B", 1, false},
+    {"kilobytes", "KiB", 0x1p10, false},
+    {"megabytes", "MiB", 0x1p20, false},
+    {"gigabytes", "GiB", 0x1p30, false},
+    {"terabytes", "TiB", 0x1p40, true},
+};
+
+struct amount_text amount_text(int64_t value, const char *unit)
+{
+    const struct unit *given = units;
+    struct amount_text out;
+
+    while (given < units + ARRAY_LEN(units) && strcmp(given->name, unit) != 0)
+        given++;
+    if (!value || given == units + ARRAY_LEN(units)) {
+        snprintf(out.text, sizeof(out.text), "%" PRId64, value);
+        return out;
+    }
+
+    double size = (double)value * given->size;
+    const struct unit *shown = given;
+
+    while (!shown->is_largest && fabs(size) >= shown[1].size)
+        shown++;
+    snprintf(out.text, sizeof(out.text), "%.*f %s", shown == given ? 0 : 2, size / shown->size,
+             shown->symbol);
+    return out;
+}
