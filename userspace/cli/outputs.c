@@ -1,6 +1,7 @@
 #include "cli/outputs.h"
 
 #include <libgen.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -53,7 +54,58 @@ static bool derive_format_flag(size_t index, struct flag *out)
     return true;
 }
 
+static struct format_options *options_of(void *settings)
+{
+    return &((struct outputs *)settings)->options;
+}
+
+static struct error *set_sample_type(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    options_of(settings)->sample_type = value;
+    return NULL;
+}
+
+static struct error *set_title(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    options_of(settings)->title = value;
+    return NULL;
+}
+
+static struct error *set_min_width(void *settings, const struct flag *flag, const char *value)
+{
+    char *end;
+    double pixels = strtod(value, &end);
+
+    (void)flag;
+    if (end == value || (*end && strcmp(end, "px") != 0) || !isfinite(pixels) || pixels < 0)
+        return error_new("give a number of pixels, such as 0.5, or 0 to keep every frame");
+    options_of(settings)->min_width_pixels = pixels;
+    options_of(settings)->has_min_width = true;
+    return NULL;
+}
+
+static struct error *set_icicle(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    options_of(settings)->is_icicle = true;
+    return NULL;
+}
+
+static struct error *set_reverse(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    options_of(settings)->is_reversed = true;
+    return NULL;
+}
+
 static const struct flag flags[] = {
+    {"sample-type", 0, "NAME", "the value to show, such as cpu or alloc_space", set_sample_type},
+    {"title", 0, "TEXT", "the flame graph's title", set_title},
+    {"min-width", 0, "PIXELS", "leave narrower frames out of the SVG (0.1)", set_min_width},
+    {"icicle", 0, NULL, "draw the flame graph with its root at the top", set_icicle},
+    {"reverse", 0, NULL, "merge the flame graph's stacks from their leaves", set_reverse},
     {"output", 'o', "PATH", "write the format that PATH's extension names", set_by_extension},
 };
 

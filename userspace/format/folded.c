@@ -1,27 +1,11 @@
-/* A line is held as the numbers of its words, since the text of all lines is many times larger. */
 #include "format/folded.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-#include "profile/frames.h"
-#include "profile/values.h"
-
-struct line {
-    uint32_t stack; /* in `stacks` */
-    int64_t count;
-};
-
-struct folder {
-    const struct profile *profile;
-    uint32_t *word_of_string; /* 0, the empty word, where it is not known yet */
-    struct intern words;      /* names that are safe in a line */
-    struct intern stacks;     /* words, root first */
-    VEC(struct line) lines;
-};
+#include "report/flame_stacks.h"
 
 /* FlameGraph reads a line that ends in two numbers as a difference of two profiles. */
 static void join_trailing_number(char *name)
@@ -32,69 +16,15 @@ static void join_trailing_number(char *name)
         *space = '_';
 }
 
-static uint32_t word_of(struct folder *folder, uint32_t string)
+static void respell(char *name, bool is_last)
 {
-    if (!folder->word_of_string[string]) {
-        AUTO_FREE char *name = text_for_terminal(frames_text(folder->profile, string));
-
-        for (char *at = name; (at = strchr(at, ';'));)
-            *at = ':';
-        /* Readers trim a line, and some take '#' for a comment. */
-        if (name[0] == ' ' || name[0] == '#')
-            name[0] = '_';
-        folder->word_of_string[string] = intern_add(&folder->words, name, strlen(name) + 1);
-    }
-    return folder->word_of_string[string];
-}
-
-static const char *word_text(const struct folder *folder, uint32_t word)
-{
-    return (const char *)intern_get(&folder->words, word).data;
-}
-
-static uint32_t leaf_word_of(struct folder *folder, uint32_t string)
-{
-    AUTO_FREE char *name = xstrdup(word_text(folder, word_of(folder, string)));
-
-    join_trailing_number(name);
-    return intern_add(&folder->words, name, strlen(name) + 1);
-}
-
-static void merge_samples(struct folder *folder, size_t count_index)
-{
-    const struct profile *profile = folder->profile;
-    AUTO_VEC struct frame_names names = {0};
-    AUTO_VEC VEC(uint32_t) words = {0};
-
-    for (uint32_t index = 0; index < profile_sample_count(profile); index++) {
-        struct profile_sample sample = profile_sample(profile, index);
-        const struct profile_label *comm = profile_find_label(profile, sample.labels, "comm");
-
-        frames_of_stack(profile, sample.stack, &names);
-        words.len = 0;
-        if (comm)
-            VEC_PUSH(&words, word_of(folder, comm->text));
-        for (size_t i = names.len - 1; i > 0; i--)
-            VEC_PUSH(&words, word_of(folder, names.items[i]));
-        VEC_PUSH(&words, leaf_word_of(folder, names.items[0]));
-
-        uint32_t stack = intern_add(&folder->stacks, words.items, words.len * sizeof(uint32_t));
-
-        if (stack >= folder->lines.len)
-            VEC_PUSH(&folder->lines, {.stack = stack});
-
-        struct line *line = &folder->lines.items[stack];
-
-        line->count = profile_value_add(line->count, profile_values(profile, index)[count_index]);
-    }
-}
-
-static const uint32_t *words_of(const struct folder *folder, const struct line *line, size_t *count)
-{
-    struct span key = intern_get(&folder->stacks, line->stack);
-
-    *count = key.len / sizeof(uint32_t);
-    return (const void *)key.data;
+    for (char *at = name; (at = strchr(at, ';'));)
+        *at = ':';
+    /* Readers trim a line, and some take '#' for a comment. */
+    if (name[0] == ' ' || name[0] == '#')
+        name[0] = '_';
+    if (is_last)
+        join_trailing_number(name);
 }
 
 /* The byte of a line at `at`, which may be the end of a word. */
@@ -105,57 +35,76 @@ static int byte_at(const char *at, bool is_last_word)
     return is_last_word ? 0 : ';';
 }
 
-static int compare_lines(const void *left, const void *right, void *context)
+static int compare_lines(const void *left, const void *right, void *stacks)
 {
-    size_t a_len, b_len, i = 0;
-    const uint32_t *a = words_of(context, left, &a_len), *b = words_of(context, right, &b_len);
+    const struct flame_stack *a = left, *b = right;
+    size_t i = 0;
 
-    while (i + 1 < a_len && i + 1 < b_len && a[i] == b[i])
+    while (i + 1 < a->len && i + 1 < b->len && a->words[i] == b->words[i])
         i++;
 
-    const char *x = word_text(context, a[i]), *y = word_text(context, b[i]);
+    const char *x = flame_word(stacks, a->words[i]), *y = flame_word(stacks, b->words[i]);
 
     for (; *x && *x == *y; x++)
         y++;
-    return byte_at(x, i + 1 == a_len) - byte_at(y, i + 1 == b_len);
+    return byte_at(x, i + 1 == a->len) - byte_at(y, i + 1 == b->len);
 }
 
-static void write_line(const struct folder *folder, const struct line *line,
-                       struct output_file *file)
+static void write_names(const struct flame_stacks *stacks, const struct flame_stack *stack,
+                        struct output_file *file)
 {
-    size_t count;
-    const uint32_t *words = words_of(folder, line, &count);
-    char end[32];
-
-    for (size_t i = 0; i < count; i++) {
-        const char *text = word_text(folder, words[i]);
+    for (size_t i = 0; i < stack->len; i++) {
+        const char *text = flame_word(stacks, stack->words[i]);
 
         if (i)
             output_file_write(file, ";", 1);
         output_file_write(file, text, strlen(text));
     }
-    output_file_write(file, end, (size_t)snprintf(end, sizeof(end), " %" PRId64 "\n", line->count));
+}
+
+static void write_count(int64_t count, struct output_file *file)
+{
+    char text[32];
+
+    output_file_write(file, text, (size_t)snprintf(text, sizeof(text), " %" PRId64, count));
+}
+
+/* What rounding takes from one line goes to the next, so that the column keeps its total. */
+static int64_t scale_count(int64_t count, double scale, double *remainder)
+{
+    if (scale == 1 || !count)
+        return count;
+
+    double exact = (double)count * scale + *remainder;
+    double rounded = floor(exact + 0.5);
+
+    *remainder = exact - rounded;
+    if (fabs(rounded) >= 0x1p63)
+        return rounded < 0 ? INT64_MIN : INT64_MAX;
+    return (int64_t)rounded;
 }
 
 struct error *folded_write(const struct profile *profile, const struct format_options *options,
                            struct output_file *file)
 {
-    AUTO_FREE uint32_t *word_of_string = xcalloc(profile_string_count(profile), sizeof(uint32_t));
-    struct folder folder = {.profile = profile, .word_of_string = word_of_string};
+    AUTO_FLAME_STACKS struct flame_stacks stacks = {0};
+    struct flame_source source = {.profile = profile,
+                                  .base = options->base,
+                                  .sample_type = options->sample_type,
+                                  .compares_raw = options->compares_raw,
+                                  .respell = respell};
+    double remainder = 0;
 
-    size_t value;
-
-    TRY(profile_value_index(profile, options->sample_type, &value));
-    intern_add(&folder.words, "", 1);
-    merge_samples(&folder, value);
-    if (folder.lines.len)
-        qsort_r(folder.lines.items, folder.lines.len, sizeof(struct line), compare_lines, &folder);
-    VEC_FOR_EACH(line, &folder.lines) {
-        if (line->count)
-            write_line(&folder, line, file);
+    TRY(flame_stacks_merge(&source, &stacks));
+    flame_stacks_sort(&stacks, compare_lines);
+    VEC_FOR_EACH(stack, &stacks.list) {
+        if (!stack->value && !stack->base_value)
+            continue;
+        write_names(&stacks, stack, file);
+        if (options->base)
+            write_count(scale_count(stack->base_value, stacks.base_scale, &remainder), file);
+        write_count(stack->value, file);
+        output_file_write(file, "\n", 1);
     }
-    intern_free(&folder.words);
-    intern_free(&folder.stacks);
-    VEC_FREE(&folder.lines);
     return NULL;
 }

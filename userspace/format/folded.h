@@ -1,4 +1,5 @@
-/* Writes folded stacks: "process;root;leaf count", equal lines merged, in byte order. */
+/* Writes folded stacks: "process;root;leaf count", equal lines merged, in byte order.
+ * With a base, a line ends in two counts: the base's, then the profile's. */
 #pragma once
 
 #include "format/options.h"
