@@ -22,10 +22,11 @@ from pathlib import Path
 from typing import Any
 
 TIMEOUT_SECONDS = 60
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-extensions --remote-debugging-pipe"
-).split()
+FLAGS = [
+    "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+    "--disable-background-networking", "--disable-component-update", "--disable-extensions",
+    "--remote-debugging-pipe",
+]  # fmt: skip
 MODIFIERS = {"Alt": 1, "Control": 2, "Meta": 4, "Shift": 8}
 KEY_CODES = {
     "Backspace": 8, "Tab": 9, "Enter": 13, "Escape": 27, "PageUp": 33, "PageDown": 34, "End": 35,
@@ -95,7 +96,7 @@ class Browser:
 
 
 class Page:
-    """One tab. `errors` has its exceptions and console errors, and `requests` the URLs asked for."""
+    """One tab. `errors` has its exceptions and console errors; `requests` the URLs asked for."""
 
     def __init__(self, browser: Browser) -> None:
         self.browser = browser
