@@ -13,13 +13,11 @@ enum {
     STAT_COMM = 2,
     STAT_USER_TICKS = 14,
     STAT_SYSTEM_TICKS = 15,
-    STAT_VIRTUAL_BYTES = 23,
     STAT_RESIDENT_PAGES = 24,
 };
 
 struct usage {
     uint64_t cpu_ns;
-    uint64_t virtual_bytes;
     uint64_t resident_bytes;
 };
 
@@ -35,7 +33,6 @@ static struct usage read_usage(const char *stat_path)
     return (struct usage){
         .cpu_ns = (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) *
                   (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)),
-        .virtual_bytes = fields[STAT_VIRTUAL_BYTES],
         .resident_bytes = fields[STAT_RESIDENT_PAGES] * (uint64_t)sysconf(_SC_PAGESIZE),
     };
 }
@@ -71,9 +68,4 @@ struct footprint footprint_read(void)
 
     add_live_children(&footprint);
     return footprint;
-}
-
-uint64_t footprint_read_virtual_bytes(void)
-{
-    return read_usage("/proc/self/stat").virtual_bytes;
 }

@@ -11,4 +11,3 @@ struct footprint {
 };
 
 struct footprint footprint_read(void);
-uint64_t footprint_read_virtual_bytes(void);

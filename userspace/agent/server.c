@@ -6,12 +6,14 @@
 #include "agent/metrics.h"
 #include "agent/server_profiles.h"
 #include "base/clock.h"
+#include "web/site.h"
 
 struct server {
     struct server_hooks hooks;
     struct http_server *http;
     struct jobs *jobs;
     struct profile_requests *requests;
+    struct site *site;
     char *store_folder;
     uint64_t start_unix_ns;
 };
@@ -28,6 +30,7 @@ static void serve_index(void *context, struct http_exchange *exchange)
 {
     static const uint8_t index[] =
         "cbpfprof " CBPFPROF_VERSION "\n\n"
+        "/                                   the viewer, in a browser\n"
         "/debug/pprof/profile?seconds=30     the next seconds\n"
         "/api/v1/profile?from=-15m&to=now    a range from the store\n"
         "/metrics                            for Prometheus\n"
@@ -36,17 +39,27 @@ static void serve_index(void *context, struct http_exchange *exchange)
         "Profiles also take format, focus, ignore, comm, pid and label.\n";
 
     (void)context;
-    http_exchange_reply(exchange, 200, HTTP_PLAIN_TEXT, (struct span){index, sizeof(index) - 1});
+    if (http_exchange_accepts(exchange, "text/html"))
+        site_serve_page(NULL, exchange);
+    else
+        http_exchange_reply(exchange, 200, HTTP_PLAIN_TEXT,
+                            (struct span){index, sizeof(index) - 1});
 }
 
-static void serve_live(void *context, struct http_exchange *exchange)
+static void serve_live_as(void *context, struct http_exchange *exchange,
+                          const struct format *format)
 {
     struct server *server = context;
 
     if (read_status(server).is_ready)
-        profile_requests_add(server->requests, exchange, NULL);
+        profile_requests_add(server->requests, exchange, NULL, format);
     else
         http_exchange_say(exchange, 503, "the agent is not sampling");
+}
+
+static void serve_live(void *context, struct http_exchange *exchange)
+{
+    serve_live_as(context, exchange, format_by_name("pprof"));
 }
 
 static void serve_stored(void *context, struct http_exchange *exchange)
@@ -54,7 +67,8 @@ static void serve_stored(void *context, struct http_exchange *exchange)
     struct server *server = context;
 
     if (server->store_folder)
-        profile_requests_add(server->requests, exchange, server->store_folder);
+        profile_requests_add(server->requests, exchange, server->store_folder,
+                             format_by_name("pprof"));
     else
         http_exchange_say(exchange, 404, "the agent keeps no history: start it with --store DIR");
 }
@@ -102,13 +116,7 @@ static const struct http_route routes[] = {
 static struct error *check_exposure(const struct http_address *address,
                                     const struct server_config *config)
 {
-    if (config->token_file || config->waives_token || http_address_is_loopback(address))
-        return NULL;
-
-    AUTO_FREE char *name = http_address_text(address);
-
-    return error_new("--listen %s is open to other hosts: add --token-file FILE, or --no-token",
-                     name);
+    return http_address_check_exposure(address, config->token_file || config->waives_token);
 }
 
 static struct error *parse_address(const struct server_config *config, struct http_address *out)
@@ -135,6 +143,7 @@ struct error *server_configure(struct server *server, const struct server_config
     http_server_set_token(server->http, token);
     free(server->store_folder);
     server->store_folder = config->store_folder ? xstrdup(config->store_folder) : NULL;
+    site_set_store(server->site, config->store_folder);
     return NULL;
 }
 
@@ -149,6 +158,8 @@ static struct error *start(struct server *server, struct event_base *loop,
 
     TRY(parse_address(config, &http.address));
     TRY(http_server_open(loop, &http, &server->http));
+    server->site = site_new(server->http, server->jobs,
+                            &(struct site_config){.serve_live = serve_live_as, .context = server});
     return server_configure(server, config);
 }
 
@@ -183,6 +194,7 @@ void server_free(struct server *server)
         return;
     http_server_free(server->http);
     profile_requests_free(server->requests);
+    site_free(server->site);
     jobs_free(server->jobs);
     free(server->store_folder);
     free(server);

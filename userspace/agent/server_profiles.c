@@ -138,10 +138,10 @@ static void start_collecting(struct request *request)
 }
 
 void profile_requests_add(struct profile_requests *requests, struct http_exchange *exchange,
-                          const char *store_folder)
+                          const char *store_folder, const struct format *format)
 {
     struct request *request = xcalloc(1, sizeof(*request));
-    struct error *error = server_query_parse(exchange, store_folder, &request->query);
+    struct error *error = server_query_parse(exchange, store_folder, format, &request->query);
 
     request->owner = requests;
     request->exchange = exchange;
@@ -180,7 +180,7 @@ static void finish(struct request *request)
 {
     request->sum = profile_merger_take(request->merger);
     stop_collecting(request);
-    if (request->query.filters.len) {
+    if (server_query_needs_job(&request->query)) {
         start_job(request);
         return;
     }

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "agent/server.h"
-#include "agent/server_jobs.h"
+#include "format/formats.h"
 #include "net/http_server.h"
+#include "web/jobs.h"
 
 struct profile_requests;
 
@@ -15,9 +16,9 @@ struct profile_requests *profile_requests_new(struct event_base *loop,
 /* Every exchange is answered or abandoned by then. */
 void profile_requests_free(struct profile_requests *requests);
 
-/* Answers from `store_folder`, or with NULL from the seconds to come. */
+/* Answers from `store_folder`, or with NULL from the seconds to come. `format` is the default. */
 void profile_requests_add(struct profile_requests *requests, struct http_exchange *exchange,
-                          const char *store_folder);
+                          const char *store_folder, const struct format *format);
 
 void profile_requests_note_piece(struct profile_requests *requests, uint64_t number,
                                  const struct profile *piece);

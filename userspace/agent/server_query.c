@@ -3,26 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "agent/server_jobs.h"
 #include "base/clock.h"
 #include "base/duration.h"
-#include "base/text.h"
 #include "base/time_text.h"
 #include "profile/merge.h"
-#include "store/store.h"
+#include "web/history.h"
+#include "web/jobs.h"
 
 #define DEFAULT_SECONDS 30 /* as in Go's own handler */
 #define DEFAULT_RANGE_SECONDS 900
-#define MAX_WARNINGS 20
-
-enum verdict {
-    VERDICT_DONE,
-    VERDICT_FAILED,
-    VERDICT_BAD_FILTER,
-    VERDICT_NO_INTERVAL,
-};
 
 struct parser {
     struct server_query *query;
@@ -84,7 +74,7 @@ static struct error *take_parameter(void *context, const char *name, const char 
 }
 
 struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
-                                 struct server_query *out)
+                                 const struct format *format, struct server_query *out)
 {
     struct parser parser = {.query = out, .now_unix_ns = (int64_t)clock_ns(CLOCK_REALTIME)};
 
@@ -92,7 +82,7 @@ struct error *server_query_parse(struct http_exchange *exchange, const char *sto
         .store_folder = store_folder ? xstrdup(store_folder) : NULL,
         .to_unix_ns = parser.now_unix_ns,
         .duration_ns = DEFAULT_SECONDS * NS_PER_SECOND,
-        .format = format_by_name("pprof"),
+        .format = format,
     };
     TRY(http_exchange_parameters(exchange, take_parameter, &parser));
     if (!parser.has_from)
@@ -116,34 +106,12 @@ void server_query_free(struct server_query *query)
     free(TAKE(query->store_folder));
 }
 
-struct warnings {
-    char *lines[MAX_WARNINGS];
-    size_t len;
-};
-
-static void keep_warning(void *context, enum notice_level level, const char *line)
-{
-    struct warnings *warnings = context;
-
-    if (level == NOTICE_WARNING && warnings->len < MAX_WARNINGS)
-        warnings->lines[warnings->len++] = xasprintf("warning: %s", line);
-}
-
-/* What is damaged is told in the profile's comments. */
 static struct error *read_store(const struct server_query *query,
                                 const struct profile_filter *filter, struct profile **out)
 {
     const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter};
-    struct warnings warnings = {0};
-    struct error *error = store_query(query->store_folder, &range,
-                                      &(struct notice_sink){keep_warning, &warnings}, out);
 
-    for (size_t i = 0; i < warnings.len; i++) {
-        if (!error)
-            VEC_PUSH(&(*out)->comments, profile_add_string(*out, warnings.lines[i]));
-        free(warnings.lines[i]);
-    }
-    return error;
+    return history_read(query->store_folder, &range, out);
 }
 
 static struct error *filter_live(const struct profile *live, const struct profile_filter *filter,
@@ -157,16 +125,6 @@ static struct error *filter_live(const struct profile *live, const struct profil
     return error;
 }
 
-static int fail(enum verdict verdict, struct error *error)
-{
-    AUTO_FREE char *line = text_for_terminal(error->message);
-
-    if (!ftruncate(STDOUT_FILENO, 0) && !lseek(STDOUT_FILENO, 0, SEEK_SET))
-        dprintf(STDOUT_FILENO, "%s\n", line);
-    error_free(error);
-    return verdict;
-}
-
 static int work(const struct server_query *query, const struct profile *live,
                 struct profile_filter *filter)
 {
@@ -175,17 +133,17 @@ static int work(const struct server_query *query, const struct profile *live,
 
     VEC_FOR_EACH(text, &query->filters) {
         if ((error = profile_filter_add(filter, text->key, text->value)))
-            return fail(VERDICT_BAD_FILTER, error_wrap(error, "%s", text->key));
+            return job_refuse(JOB_BAD_REQUEST, error_wrap(error, "%s", text->key));
     }
     if (!query->store_folder && !live)
-        return VERDICT_DONE;
+        return JOB_DONE;
     error = live ? filter_live(live, filter, &profile) : read_store(query, filter, &profile);
     if (error)
-        return fail(VERDICT_FAILED, error);
+        return job_refuse(JOB_ERROR, error);
     if (!profile->duration_ns && !profile_sample_count(profile))
-        return fail(VERDICT_NO_INTERVAL, error_new("the store has no interval in that range"));
+        return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
     error = format_write_file(query->format, profile, NULL, OUTPUT_STDOUT);
-    return error ? fail(VERDICT_FAILED, error) : VERDICT_DONE;
+    return error ? job_refuse(JOB_ERROR, error) : JOB_DONE;
 }
 
 int server_query_work(const struct server_query *query, const struct profile *live)
@@ -197,30 +155,30 @@ int server_query_work(const struct server_query *query, const struct profile *li
     return verdict;
 }
 
-/* Never a type that a browser would run: a profile's names are other people's text. */
-static const char *content_type(const struct format *format)
+/* A browser runs the scripts of these two. The sandbox keeps them from the agent's origin, and so
+ * from its token, should a profile's names ever get out of their quotes. */
+static const char *prepare_reply(const struct format *format, struct http_exchange *exchange)
 {
-    return format->is_binary ? "application/octet-stream" : HTTP_PLAIN_TEXT;
+    bool is_svg = !strcmp(format->name, "svg");
+
+    if (is_svg || !strcmp(format->name, "html")) {
+        http_exchange_add_header(exchange, "Content-Security-Policy", "sandbox allow-scripts");
+        return is_svg ? "image/svg+xml" : HTTP_HTML;
+    }
+    if (!strcmp(format->name, "speedscope"))
+        return HTTP_JSON;
+    return format->is_binary ? HTTP_BINARY : HTTP_PLAIN_TEXT;
 }
 
 void server_query_reply_job(const struct server_query *query, struct http_exchange *exchange,
                             int code, int output_fd)
 {
-    if (code == VERDICT_DONE)
-        http_exchange_reply_file(exchange, 200, content_type(query->format), output_fd);
-    else if (code == VERDICT_BAD_FILTER)
-        http_exchange_reply_file(exchange, 400, HTTP_PLAIN_TEXT, output_fd);
-    else if (code == VERDICT_NO_INTERVAL)
-        http_exchange_reply_file(exchange, 404, HTTP_PLAIN_TEXT, output_fd);
-    else if (code == VERDICT_FAILED)
-        http_exchange_reply_file(exchange, 500, HTTP_PLAIN_TEXT, output_fd);
-    else if (code == JOB_TIMED_OUT)
-        http_exchange_say(exchange, 504, "the query took more than %d s: ask for less",
-                          JOB_MAX_SECONDS);
-    else
-        http_exchange_say(exchange, 500,
-                          "the query's process failed; it may use at most %d MiB: ask for less",
-                          JOB_MAX_MIB);
+    job_reply(exchange, code, prepare_reply(query->format, exchange), output_fd);
+}
+
+bool server_query_needs_job(const struct server_query *query)
+{
+    return query->filters.len || query->format != format_by_name("pprof");
 }
 
 void server_query_reply_profile(const struct server_query *query, struct http_exchange *exchange,
@@ -232,5 +190,6 @@ void server_query_reply_profile(const struct server_query *query, struct http_ex
     if (error)
         http_exchange_say(exchange, 500, "%s", error->message);
     else
-        http_exchange_reply(exchange, 200, content_type(query->format), bytes_span(&body));
+        http_exchange_reply(exchange, 200, prepare_reply(query->format, exchange),
+                            bytes_span(&body));
 }

@@ -20,9 +20,10 @@ struct server_query {
     VEC(struct pair) filters; /* as text: only a job may compile them */
 };
 
-/* Whatever the result, the caller frees `out`. `store_folder` is NULL for the next seconds. */
+/* Whatever the result, the caller frees `out`. `store_folder` is NULL for the next seconds.
+ * `format` is the default. */
 MUST_USE struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
-                                          struct server_query *out);
+                                          const struct format *format, struct server_query *out);
 void server_query_free(struct server_query *query);
 
 /* The work of a job. Writes the stored range or else `live`, filtered. With neither, it only checks
@@ -32,6 +33,9 @@ int server_query_work(const struct server_query *query, const struct profile *li
 void server_query_reply_job(const struct server_query *query, struct http_exchange *exchange,
                             int code, int output_fd);
 
-/* Replies without a job, to a query that has no filters. */
+/* Whether answering from a live profile may be slow or large. */
+bool server_query_needs_job(const struct server_query *query);
+
+/* Replies to a query that needs no job. */
 void server_query_reply_profile(const struct server_query *query, struct http_exchange *exchange,
                                 const struct profile *profile);

@@ -73,6 +73,18 @@ char *http_address_text(const struct http_address *address)
     return xasprintf("[%s]:%u", host, ntohs(address->v6.sin6_port));
 }
 
+struct error *http_address_check_exposure(const struct http_address *address,
+                                          bool has_token_or_waiver)
+{
+    if (has_token_or_waiver || http_address_is_loopback(address))
+        return NULL;
+
+    AUTO_FREE char *name = http_address_text(address);
+
+    return error_new("--listen %s is open to other hosts: add --token-file FILE, or --no-token",
+                     name);
+}
+
 /* Any port will do: a tunnel has its own. */
 bool http_host_is_loopback(const char *host)
 {

@@ -22,6 +22,10 @@ MUST_USE struct error *http_address_parse(const char *text, struct http_address 
 
 bool http_address_is_loopback(const struct http_address *address);
 
+/* Refuses an address beyond loopback, unless there is a token or the user waived it. */
+MUST_USE struct error *http_address_check_exposure(const struct http_address *address,
+                                                   bool has_token_or_waiver);
+
 /* The caller frees. */
 char *http_address_text(const struct http_address *address);
 

@@ -39,9 +39,15 @@ struct http_exchange {
     void *context;
 };
 
+struct bound_route {
+    const struct http_route *route;
+    void *context;
+};
+
 struct http_server {
     struct event_base *loop;
     struct http_server_config config;
+    VEC(struct bound_route) routes;
     struct evhttp *http;
     struct evconnlistener *listener; /* `http` owns it */
     struct event *accept_retry;
@@ -292,13 +298,33 @@ struct error *http_exchange_parameters(struct http_exchange *exchange,
     return error;
 }
 
-static const struct http_route *find_route(const struct http_server *server, const char *path)
+bool http_exchange_accepts(struct http_exchange *exchange, const char *content_type)
 {
-    for (size_t i = 0; path && i < server->config.route_count; i++) {
-        if (!strcmp(server->config.routes[i].path, path))
-            return &server->config.routes[i];
+    const char *types =
+        evhttp_find_header(evhttp_request_get_input_headers(exchange->request), "Accept");
+
+    return types && strcasestr(types, content_type);
+}
+
+void http_exchange_add_header(struct http_exchange *exchange, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
+}
+
+void http_server_add_routes(struct http_server *server, const struct http_route *routes,
+                            size_t count, void *context)
+{
+    for (size_t i = 0; i < count; i++)
+        VEC_PUSH(&server->routes, {&routes[i], context});
+}
+
+static struct bound_route find_route(const struct http_server *server, const char *path)
+{
+    VEC_FOR_EACH(bound, &server->routes) {
+        if (path && !strcmp(bound->route->path, path))
+            return *bound;
     }
-    return NULL;
+    return (struct bound_route){0};
 }
 
 static void dispatch(struct http_server *server, struct http_exchange *exchange)
@@ -306,8 +332,9 @@ static void dispatch(struct http_server *server, struct http_exchange *exchange)
     struct evhttp_request *request = exchange->request;
     const struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
     const char *host = evhttp_find_header(headers, "Host");
-    const struct http_route *route =
+    struct bound_route bound =
         find_route(server, evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)));
+    const struct http_route *route = bound.route;
 
     if (host && http_address_is_loopback(&server->config.address) && !http_host_is_loopback(host)) {
         server->stats.denied++;
@@ -322,7 +349,7 @@ static void dispatch(struct http_server *server, struct http_exchange *exchange)
         http_exchange_say(exchange, 405, "only GET and HEAD are served");
     } else {
         exchange->is_admitted = true;
-        route->handle(server->config.context, exchange);
+        route->handle(bound.context, exchange);
     }
 }
 
@@ -400,6 +427,7 @@ struct error *http_server_open(struct event_base *loop, const struct http_server
     server->loop = loop;
     server->config = *config;
     TAILQ_INIT(&server->exchanges);
+    http_server_add_routes(server, config->routes, config->route_count, config->context);
 
     struct error *error = start(server);
 
@@ -422,6 +450,7 @@ void http_server_free(struct http_server *server)
     }
     if (server->accept_retry)
         event_free(server->accept_retry);
+    VEC_FREE(&server->routes);
     free(server->token);
     free(server);
 }

@@ -15,6 +15,9 @@
 #define HTTP_REPLY_TIMEOUT_SECONDS 60
 
 #define HTTP_PLAIN_TEXT "text/plain; charset=utf-8"
+#define HTTP_HTML "text/html; charset=utf-8"
+#define HTTP_JSON "application/json"
+#define HTTP_BINARY "application/octet-stream"
 
 struct event_base;
 struct http_server;
@@ -51,6 +54,10 @@ MUST_USE struct error *http_server_open(struct event_base *loop,
 /* Abandons every open exchange. */
 void http_server_free(struct http_server *server);
 
+/* More routes, with a context of their own. Both must outlive the server. */
+void http_server_add_routes(struct http_server *server, const struct http_route *routes,
+                            size_t count, void *context);
+
 /* Copies `token`. With NULL, none is asked for. */
 void http_server_set_token(struct http_server *server, const char *token);
 
@@ -64,6 +71,12 @@ MUST_USE struct error *
 http_exchange_parameters(struct http_exchange *exchange,
                          struct error *(*take)(void *context, const char *name, const char *value),
                          void *context);
+
+/* Whether the Accept header names this very type. */
+bool http_exchange_accepts(struct http_exchange *exchange, const char *content_type);
+
+/* For the reply to come. */
+void http_exchange_add_header(struct http_exchange *exchange, const char *name, const char *value);
 
 /* Promises a later reply. If the client hangs up first, `on_abandon` runs and must not reply. */
 void http_exchange_defer(struct http_exchange *exchange, void (*on_abandon)(void *context),

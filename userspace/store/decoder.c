@@ -81,7 +81,7 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
-const struct profile *decoder_profile(const struct decoder *decoder)
+struct profile *decoder_profile(const struct decoder *decoder)
 {
     return decoder->profile;
 }
@@ -276,7 +276,8 @@ static struct error *unpack(struct decoder *decoder, struct span payload)
     return in.failed ? error_new("its columns are cut short") : NULL;
 }
 
-static struct error *read_tables(struct decoder *decoder)
+/* `wanted` has a bit for each table. The entries of the others count as lost. */
+static struct error *read_tables(struct decoder *decoder, unsigned wanted)
 {
     for (size_t table = 0; table < TABLE_COUNT; table++) {
         uint64_t base = cursor_uleb128(&decoder->columns[COLUMN_HEADER]);
@@ -291,7 +292,7 @@ static struct error *read_tables(struct decoder *decoder)
     for (size_t table = 0; table < TABLE_COUNT; table++) {
         struct cursor *in = &decoder->columns[table];
 
-        while (cursor_left(in))
+        while (wanted >> table & 1 && cursor_left(in))
             VEC_PUSH(&decoder->entries[table], entry_readers[table](decoder, in));
     }
     return check_columns(decoder);
@@ -388,6 +389,57 @@ struct error *decoder_add(struct decoder *decoder, const struct record *record, 
     if (profile_memory_bytes(decoder->profile) > MAX_PROFILE_BYTES)
         return error_new("its segment unpacks to more than %zu MiB", MAX_PROFILE_BYTES / MIB);
     TRY(unpack(decoder, record->payload));
-    TRY(read_tables(decoder));
+    TRY(read_tables(decoder, ~0U));
     return wanted ? read_interval(decoder, record) : NULL;
+}
+
+static struct error *read_costs(struct decoder *decoder, struct label_costs *out)
+{
+    struct cursor *in = &decoder->columns[COLUMN_HEADER];
+    struct cursor *values = &decoder->columns[COLUMN_SAMPLE_VALUES];
+    uint64_t width = cursor_uleb128(in);
+    uint64_t cpu_index = width;
+
+    if (!width || width > INTERVAL_MAX_SAMPLE_TYPES)
+        return error_new("its sample types are malformed");
+    for (uint64_t i = 0; i < width; i++) {
+        if (!strcmp(cursor_string(in), "cpu"))
+            cpu_index = i;
+        cursor_string(in);
+    }
+    cursor_string(in); /* the default type */
+    read_type(decoder, in);
+
+    uint64_t period = cursor_uleb128(in);
+
+    while (cpu_index < width && cursor_left(values)) {
+        uint32_t labels = read_reference(decoder, COLUMN_SAMPLE_LABELS, TABLE_LABELS);
+        uint64_t first = read_signed(values);
+        uint64_t cpu_ns = first;
+
+        for (uint64_t i = 1; i < width; i++) {
+            uint64_t value = read_signed(values) + first * period;
+
+            if (i == cpu_index)
+                cpu_ns = value;
+        }
+        if (!out->len || out->items[out->len - 1].labels != labels)
+            VEC_PUSH(out, {.labels = labels});
+
+        struct label_cost *cost = &out->items[out->len - 1];
+
+        cost->cpu_ns = profile_value_add(cost->cpu_ns, (int64_t)cpu_ns);
+    }
+    return check_columns(decoder);
+}
+
+struct error *decoder_add_costs(struct decoder *decoder, const struct record *record,
+                                struct label_costs *out)
+{
+    out->len = 0;
+    if (profile_memory_bytes(decoder->profile) > MAX_PROFILE_BYTES)
+        return error_new("its segment unpacks to more than %zu MiB", MAX_PROFILE_BYTES / MIB);
+    TRY(unpack(decoder, record->payload));
+    TRY(read_tables(decoder, 1U << TABLE_STRINGS | 1U << TABLE_LABELS));
+    return read_costs(decoder, out);
 }

@@ -3,6 +3,7 @@
 
 #include "profile/profile.h"
 #include "store/record.h"
+#include "store/store.h"
 
 /* Stands for each name, frame and label set that only a lost interval held. */
 #define FRAME_NAME_DAMAGED "[damaged]"
@@ -17,5 +18,11 @@ void decoder_free(struct decoder *decoder);
 MUST_USE struct error *decoder_add(struct decoder *decoder, const struct record *record,
                                    bool wanted);
 
-/* The sum of the wanted intervals. It has sample types once there is one. */
-const struct profile *decoder_profile(const struct decoder *decoder);
+/* In place of decoder_add, for a whole segment: reads no stack, and so is many times quicker.
+ * Replaces what `out` holds. */
+MUST_USE struct error *decoder_add_costs(struct decoder *decoder, const struct record *record,
+                                         struct label_costs *out);
+
+/* The sum of the wanted intervals. It has sample types once there is one. The caller may change it
+ * after the last record. */
+struct profile *decoder_profile(const struct decoder *decoder);

@@ -21,7 +21,11 @@ struct reader {
     const struct notice_sink *notices;
     int folder_fd;
     struct segment_files files;
-    struct profile_merger *merger;
+    struct error *(*read_records)(struct reader *reader, const char *path,
+                                  const struct record *records, size_t count);
+    struct error *(*take_segment)(void *context, struct profile *segment);
+    void (*take_costs)(void *context, const struct interval_costs *interval);
+    void *context;
     bool has_intervals;
     struct error *refusal; /* of a segment that is whole, but not for us to read */
 };
@@ -30,7 +34,6 @@ static void reader_free(struct reader *reader)
 {
     fd_close(&reader->folder_fd);
     VEC_FREE(&reader->files);
-    profile_merger_free(reader->merger);
     error_release(&reader->refusal);
 }
 
@@ -89,39 +92,70 @@ static void release_decoder(struct decoder **decoder)
     decoder_free(*decoder);
 }
 
-static struct error *merge_records(struct reader *reader, const char *path,
-                                   const struct record *records, size_t count)
+/* Frees `error`, which may be NULL. Returns whether it was. */
+static bool note_outcome(struct reader *reader, const char *path, const struct record *record,
+                         struct error *error)
+{
+    if (!error)
+        return true;
+
+    AUTO_FREE char *time = time_text_format(record->time_ns);
+
+    notice(reader->notices, NOTICE_WARNING, "%s is damaged at the interval of %s: %s", path, time,
+           error->message);
+    error_free(error);
+    return false;
+}
+
+static struct error *read_costs(struct reader *reader, const char *path,
+                                const struct record *records, size_t count)
+{
+    AUTO(release_decoder) struct decoder *decoder = decoder_new();
+    AUTO_VEC struct label_costs costs = {0};
+    const struct profile *names = decoder_profile(decoder);
+
+    for (const struct record *record = records; count--; record++) {
+        size_t kept = 0;
+
+        if (!note_outcome(reader, path, record, decoder_add_costs(decoder, record, &costs)) ||
+            !is_wanted(reader->query, record))
+            continue;
+        VEC_FOR_EACH(cost, &costs) {
+            if (profile_filter_keeps_labels(reader->query->filter, names, cost->labels))
+                costs.items[kept++] = *cost;
+        }
+        costs.len = kept;
+        reader->take_costs(
+            reader->context,
+            &(struct interval_costs){record->time_ns, record->duration_ns, names, costs});
+        reader->has_intervals = true;
+    }
+    return NULL;
+}
+
+static struct error *read_samples(struct reader *reader, const char *path,
+                                  const struct record *records, size_t count)
 {
     AUTO(release_decoder) struct decoder *decoder = decoder_new();
 
-    while (count && !is_wanted(reader->query, &records[count - 1]))
-        count--;
-    for (size_t i = 0; i < count; i++) {
-        AUTO_ERROR struct error *error =
-            decoder_add(decoder, &records[i], is_wanted(reader->query, &records[i]));
+    for (const struct record *record = records; count--; record++)
+        note_outcome(reader, path, record,
+                     decoder_add(decoder, record, is_wanted(reader->query, record)));
 
-        if (error) {
-            AUTO_FREE char *time = time_text_format(records[i].time_ns);
-
-            notice(reader->notices, NOTICE_WARNING, "%s is damaged at the interval of %s: %s", path,
-                   time, error->message);
-        }
-    }
-
-    const struct profile *profile = decoder_profile(decoder);
+    struct profile *profile = decoder_profile(decoder);
 
     if (!profile->sample_types.len)
         return NULL;
 
     AUTO_FREE char *start = time_text_format(profile->time_ns);
 
-    TRY_CONTEXT(profile_merger_add(reader->merger, profile),
+    TRY_CONTEXT(reader->take_segment(reader->context, profile),
                 "choose a range on one side of the interval of %s", start);
     reader->has_intervals = true;
     return NULL;
 }
 
-static struct error *merge_segment(struct reader *reader, const struct segment_file *file)
+static struct error *read_segment(struct reader *reader, const struct segment_file *file)
 {
     struct segment_name name = segment_file_name(file);
     AUTO_FREE char *path = xasprintf("%s/%s", reader->folder, name.text);
@@ -145,42 +179,118 @@ static struct error *merge_segment(struct reader *reader, const struct segment_f
     record_scan(&content, &scan);
     report(reader, path, &scan, is_growing || segment_is_open(fd));
 
-    struct error *error = merge_records(reader, path, scan.intervals.items, scan.intervals.len);
+    while (scan.intervals.len &&
+           !is_wanted(reader->query, &scan.intervals.items[scan.intervals.len - 1]))
+        scan.intervals.len--;
+
+    struct error *error =
+        reader->read_records(reader, path, scan.intervals.items, scan.intervals.len);
 
     VEC_FREE(&scan.intervals);
     return error;
 }
 
+static struct error *read_range(struct reader *reader, const char *folder)
+{
+    TRY(reader_open(reader, folder));
+    VEC_FOR_EACH(file, &reader->files) {
+        if (overlaps(reader->query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS))
+            TRY(read_segment(reader, file));
+    }
+    if (reader->refusal && !reader->has_intervals)
+        return TAKE(reader->refusal);
+    refuse(reader, NULL);
+    return NULL;
+}
+
+struct error *store_visit_segments(const char *folder, const struct store_query *query,
+                                   const struct notice_sink *notices,
+                                   struct error *(*take)(void *context, struct profile *segment),
+                                   void *context)
+{
+    AUTO(reader_free)
+    struct reader reader = {
+        .query = query,
+        .notices = notices,
+        .read_records = read_samples,
+        .take_segment = take,
+        .context = context,
+    };
+
+    return read_range(&reader, folder);
+}
+
+struct error *store_visit_costs(const char *folder, const struct store_query *query,
+                                const struct notice_sink *notices,
+                                void (*take)(void *context, const struct interval_costs *interval),
+                                void *context)
+{
+    AUTO(reader_free)
+    struct reader reader = {
+        .query = query,
+        .notices = notices,
+        .read_records = read_costs,
+        .take_costs = take,
+        .context = context,
+    };
+
+    return read_range(&reader, folder);
+}
+
+static struct error *merge(void *merger, struct profile *segment)
+{
+    return profile_merger_add(merger, segment);
+}
+
 struct error *store_query(const char *folder, const struct store_query *query,
                           const struct notice_sink *notices, struct profile **out)
 {
-    AUTO(reader_free) struct reader reader = {.query = query, .notices = notices};
+    struct profile_merger *merger = profile_merger_new(query->filter);
+    struct error *error = store_visit_segments(folder, query, notices, merge, merger);
 
-    TRY(reader_open(&reader, folder));
-    reader.merger = profile_merger_new(query->filter);
-    VEC_FOR_EACH(file, &reader.files) {
-        if (overlaps(query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS))
-            TRY(merge_segment(&reader, file));
+    if (!error) {
+        *out = profile_merger_take(merger);
+        if (!(*out)->time_ns && !(*out)->duration_ns)
+            (*out)->time_ns = MAX(query->from_unix_ns, 0);
     }
-    if (reader.refusal && !reader.has_intervals)
-        return TAKE(reader.refusal);
-    refuse(&reader, NULL);
-    *out = profile_merger_take(reader.merger);
-    if (!reader.has_intervals)
-        (*out)->time_ns = MAX(query->from_unix_ns, 0);
+    profile_merger_free(merger);
+    return error;
+}
+
+static struct error *find_end(struct reader *reader, const char *path, const struct record *records,
+                              size_t count)
+{
+    int64_t *end_ns = reader->context;
+
+    (void)path;
+    for (size_t i = 0; i < count; i++)
+        *end_ns = MAX(*end_ns, profile_value_add(records[i].time_ns, records[i].duration_ns));
     return NULL;
 }
 
 struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t *to_unix_ns)
 {
-    AUTO(reader_free) struct reader reader = {0};
+    const struct store_query all = {INT64_MIN, INT64_MAX, NULL};
+    const struct notice_sink silence = {0};
+    AUTO(reader_free)
+    struct reader reader = {
+        .query = &all,
+        .notices = &silence,
+        .read_records = find_end,
+        .context = to_unix_ns,
+    };
 
     *from_unix_ns = *to_unix_ns = 0;
     TRY(reader_open(&reader, folder));
-    VEC_FOR_EACH(file, &reader.files) {
-        if (!*to_unix_ns || file->from_unix_s * SECOND_NS < *from_unix_ns)
+    /* A name tells only the latest time that its segment could hold. */
+    for (size_t i = reader.files.len; i-- > 0;) {
+        const struct segment_file *file = &reader.files.items[i];
+
+        if (i + 1 == reader.files.len || file->from_unix_s * SECOND_NS < *from_unix_ns)
             *from_unix_ns = file->from_unix_s * SECOND_NS;
-        *to_unix_ns = MAX(*to_unix_ns, file->to_unix_s * SECOND_NS);
+        if (file->to_unix_s * SECOND_NS > *to_unix_ns)
+            TRY(read_segment(&reader, file));
     }
+    *to_unix_ns = MAX(*to_unix_ns, *from_unix_ns);
     return NULL;
 }

@@ -44,6 +44,37 @@ struct store_query {
 MUST_USE struct error *store_query(const char *folder, const struct store_query *query,
                                    const struct notice_sink *notices, struct profile **out);
 
-/* The times that the store's files cover, to within a segment. Both are 0 where it has none. */
+/* As store_query, but hands over the wanted part of each segment in turn, and does not filter it.
+ * `take` may change the profile, which it borrows. */
+MUST_USE struct error *
+store_visit_segments(const char *folder, const struct store_query *query,
+                     const struct notice_sink *notices,
+                     struct error *(*take)(void *context, struct profile *segment), void *context);
+
+struct label_cost {
+    uint32_t labels;
+    int64_t cpu_ns;
+};
+
+struct label_costs {
+    struct label_cost *items;
+    size_t len;
+    size_t capacity;
+}; /* the VEC_ macros work on it */
+
+struct interval_costs {
+    int64_t time_ns;
+    int64_t duration_ns;
+    const struct profile *names; /* holds the label sets */
+    struct label_costs costs;    /* a label set may come more than once */
+};
+
+/* Hands over the CPU time of each interval that overlaps the range. It reads no stacks, so it is
+ * quick, and heeds only the filter's conditions on labels. */
+MUST_USE struct error *store_visit_costs(
+    const char *folder, const struct store_query *query, const struct notice_sink *notices,
+    void (*take)(void *context, const struct interval_costs *interval), void *context);
+
+/* The times that the store covers. Both are 0 where it has none. */
 MUST_USE struct error *store_read_span(const char *folder, int64_t *from_unix_ns,
                                        int64_t *to_unix_ns);

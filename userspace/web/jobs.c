@@ -1,9 +1,10 @@
-#include "agent/server_jobs.h"
+#include "web/jobs.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -12,9 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/footprint.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 
 #define JOB_NICENESS 10
 #define CHECK_PERIOD_NS (10 * NS_PER_MS)
@@ -40,7 +41,16 @@ static void lower_limit(int resource, rlim_t value)
     setrlimit(resource, &(struct rlimit){value, value});
 }
 
-/* With the agent's descriptors the child would hold its clients' sockets and the store's lock. */
+static uint64_t read_virtual_bytes(void)
+{
+    AUTO_BYTES struct bytes text = {0};
+    AUTO_ERROR struct error *error = file_read("/proc/self/statm", KIB, &text);
+    uint64_t pages = error ? 0 : strtoull((const char *)text.items, NULL, 10);
+
+    return pages * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* With the server's descriptors the child would hold its clients' sockets and the store's lock. */
 static void confine(int output_fd, pid_t parent)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
@@ -50,7 +60,7 @@ static void confine(int output_fd, pid_t parent)
     prctl(PR_SET_NAME, "cbpfprof-query");
     setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
     lower_limit(RLIMIT_CORE, 0);
-    lower_limit(RLIMIT_AS, footprint_read_virtual_bytes() + JOB_MAX_MIB * MIB);
+    lower_limit(RLIMIT_AS, read_virtual_bytes() + JOB_MAX_MIB * MIB);
 
     AUTO_FD int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
 
@@ -182,4 +192,33 @@ void job_cancel(struct job *job)
     job->handlers = (struct job_handlers){0};
     if (job->pid)
         kill(job->pid, SIGKILL);
+}
+
+int job_refuse(enum job_verdict verdict, struct error *error)
+{
+    AUTO_FREE char *line = text_for_terminal(error->message);
+
+    if (!ftruncate(STDOUT_FILENO, 0) && !lseek(STDOUT_FILENO, 0, SEEK_SET))
+        dprintf(STDOUT_FILENO, "%s\n", line);
+    error_free(error);
+    return verdict;
+}
+
+void job_reply(struct http_exchange *exchange, int code, const char *content_type, int output_fd)
+{
+    if (code == JOB_DONE)
+        http_exchange_reply_file(exchange, 200, content_type, output_fd);
+    else if (code == JOB_BAD_REQUEST)
+        http_exchange_reply_file(exchange, 400, HTTP_PLAIN_TEXT, output_fd);
+    else if (code == JOB_NOT_FOUND)
+        http_exchange_reply_file(exchange, 404, HTTP_PLAIN_TEXT, output_fd);
+    else if (code == JOB_ERROR)
+        http_exchange_reply_file(exchange, 500, HTTP_PLAIN_TEXT, output_fd);
+    else if (code == JOB_TIMED_OUT)
+        http_exchange_say(exchange, 504, "the query took more than %d s: ask for less",
+                          JOB_MAX_SECONDS);
+    else
+        http_exchange_say(exchange, 500,
+                          "the query's process failed; it may use at most %d MiB: ask for less",
+                          JOB_MAX_MIB);
 }

@@ -1,0 +1,133 @@
+#include "web/chart.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+struct cell_key {
+    uint32_t process;
+    uint32_t bucket;
+};
+
+struct process_total {
+    uint32_t process;
+    double cpu_ns;
+};
+
+struct chart {
+    const struct store_query *query;
+    size_t bucket_count;
+    double *covered_ns;
+    struct intern names; /* each with its NUL */
+    VEC(struct process_total) totals;
+    struct intern cell_keys; /* most processes are in few buckets */
+    VEC(double) cells;
+};
+
+static void chart_free(struct chart *chart)
+{
+    free(chart->covered_ns);
+    intern_free(&chart->names);
+    VEC_FREE(&chart->totals);
+    intern_free(&chart->cell_keys);
+    VEC_FREE(&chart->cells);
+}
+
+static void add_cost(struct chart *chart, const char *name, size_t bucket, double cpu_ns)
+{
+    struct cell_key key = {intern_add(&chart->names, name, strlen(name) + 1), (uint32_t)bucket};
+    uint32_t cell = intern_add(&chart->cell_keys, &key, sizeof(key));
+
+    if (key.process == chart->totals.len)
+        VEC_PUSH(&chart->totals, {.process = key.process});
+    if (cell == chart->cells.len)
+        VEC_PUSH(&chart->cells, 0);
+    chart->totals.items[key.process].cpu_ns += cpu_ns;
+    chart->cells.items[cell] += cpu_ns;
+}
+
+static void add_interval(void *context, const struct interval_costs *interval)
+{
+    struct chart *chart = context;
+    double origin_ns = (double)chart->query->from_unix_ns;
+    double step_ns = ((double)chart->query->to_unix_ns - origin_ns) / (double)chart->bucket_count;
+    double length_ns = (double)MAX(interval->duration_ns, 1);
+    double start_ns = (double)interval->time_ns - origin_ns;
+
+    for (size_t bucket = (size_t)(MAX(start_ns, 0) / step_ns); bucket < chart->bucket_count;
+         bucket++) {
+        double overlap_ns = MIN(start_ns + length_ns, (double)(bucket + 1) * step_ns) -
+                            MAX(start_ns, (double)bucket * step_ns);
+
+        if (overlap_ns < 0)
+            break;
+        chart->covered_ns[bucket] += overlap_ns;
+        VEC_FOR_EACH(cost, &interval->costs) {
+            const struct profile_label *comm =
+                profile_find_label(interval->names, cost->labels, "comm");
+
+            add_cost(chart, profile_string(interval->names, comm ? comm->text : 0), bucket,
+                     (double)cost->cpu_ns * overlap_ns / length_ns);
+        }
+    }
+}
+
+static int busier_first(const void *a, const void *b)
+{
+    const struct process_total *left = a, *right = b;
+
+    return COMPARE(right->cpu_ns, left->cpu_ns) ?: COMPARE(left->process, right->process);
+}
+
+static json_t *milliseconds(const double *times_ns, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_real(round(times_ns[i] / 1000) / 1000));
+    return list;
+}
+
+static json_t *series_of(struct chart *chart)
+{
+    json_t *series = json_array();
+    size_t count = MIN(chart->totals.len, CHART_MAX_PROCESSES + 1);
+    AUTO_FREE size_t *rows = xcalloc(chart->totals.len + 1, sizeof(*rows));
+    AUTO_FREE double *table = xcalloc(count * chart->bucket_count + 1, sizeof(*table));
+
+    VEC_SORT(&chart->totals, busier_first);
+    for (size_t i = 0; i < chart->totals.len; i++)
+        rows[chart->totals.items[i].process] = MIN(i, CHART_MAX_PROCESSES);
+    for (uint32_t i = 0; i < chart->cells.len; i++) {
+        const struct cell_key *key = (const void *)intern_get(&chart->cell_keys, i).data;
+
+        table[rows[key->process] * chart->bucket_count + key->bucket] += chart->cells.items[i];
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *name = intern_get(&chart->names, chart->totals.items[i].process).data;
+
+        json_array_append_new(
+            series,
+            json_pack("{s:s?,s:o}", "comm", i < CHART_MAX_PROCESSES ? (const char *)name : NULL,
+                      "cpuMs", milliseconds(table + i * chart->bucket_count, chart->bucket_count)));
+    }
+    return series;
+}
+
+struct error *chart_read(const char *folder, const struct store_query *query, size_t bucket_count,
+                         json_t **out)
+{
+    AUTO(chart_free)
+    struct chart chart = {
+        .query = query,
+        .bucket_count = bucket_count,
+        .covered_ns = xcalloc(bucket_count, sizeof(double)),
+    };
+
+    /* Damage shows as a gap here, and is told with the profile of its range. */
+    TRY(store_visit_costs(folder, query, &(struct notice_sink){0}, add_interval, &chart));
+    *out = json_pack("{s:o,s:o}", "coveredMs", milliseconds(chart.covered_ns, bucket_count),
+                     "series", series_of(&chart));
+    return NULL;
+}

@@ -1,0 +1,18 @@
+/* CPU over time by process, from a store. */
+#pragma once
+
+#include <jansson.h>
+
+#include "store/store.h"
+
+#define CHART_MAX_BUCKETS 2000
+#define CHART_MAX_PROCESSES 8
+
+/* Cuts the range, which is not empty, into equal buckets, and gives the caller this:
+ *
+ *   {"coveredMs": [N...], "series": [{"comm": NAME, "cpuMs": [N...]}...]}
+ *
+ * `coveredMs` is how much of each bucket the store has. The busiest process comes first, and a last
+ * series whose `comm` is null has the rest. An interval is spread evenly over its buckets. */
+MUST_USE struct error *chart_read(const char *folder, const struct store_query *query,
+                                  size_t bucket_count, json_t **out);

@@ -1,0 +1,13 @@
+/* A range of a store as one profile. What is damaged is told in the profile's comments. */
+#pragma once
+
+#include "store/store.h"
+
+MUST_USE struct error *history_read(const char *folder, const struct store_query *query,
+                                    struct profile **out);
+
+/* For a browser: with no addresses, and with about `max_rows` samples at most. Past that, process
+ * and thread IDs go first, and then the callers of the lightest stacks; a comment says so. Totals,
+ * self values and other labels stay exact. */
+MUST_USE struct error *history_read_condensed(const char *folder, const struct store_query *query,
+                                              size_t max_rows, struct profile **out);

@@ -1,0 +1,40 @@
+/* The viewer's page and the routes under /viewer/ that it fetches, for `view` and for the agent. */
+#pragma once
+
+#include "format/formats.h"
+#include "profile/filter.h"
+#include "report/source_files.h"
+#include "web/jobs.h"
+
+#define SITE_MAX_ROWS 150000 /* of a store's range */
+#define SITE_MAX_REQUESTS 16
+
+struct site;
+
+struct site_file {
+    const char *name;
+    struct profile *profile;
+};
+
+/* What it points to must outlive the site. Any part may be zero. */
+struct site_config {
+    const struct site_file *files;
+    size_t file_count;
+    const struct profile_filter *store_filter;
+    const struct source_files *sources;
+
+    /* Answers a request for the next `seconds`. */
+    void (*serve_live)(void *context, struct http_exchange *exchange, const struct format *format);
+    void *context;
+};
+
+/* Adds its routes to `http`, which must be freed before the site; `jobs` is freed after it. */
+struct site *site_new(struct http_server *http, struct jobs *jobs,
+                      const struct site_config *config);
+void site_free(struct site *site);
+
+/* Copies `folder`, which may be NULL. */
+void site_set_store(struct site *site, const char *folder);
+
+/* A route for "/". It needs no context. */
+void site_serve_page(void *context, struct http_exchange *exchange);
