@@ -114,7 +114,7 @@ TEST(errors_name_the_place_and_the_cause)
     AUTO_PROFILE struct profile *profile = NULL;
 
     assert_fails(DECODE("", &profile), "empty");
-    assert_fails(DECODE("main;run 5\n", &profile), "does not start like");
+    assert_fails(DECODE("main;run\n", &profile), "does not start like");
     assert_fails(DECODE(STRINGS "\x12\x02\x10\x05", &profile),
                  "sample at byte 9: the profile has no sample types");
     assert_fails(DECODE(STRINGS SAMPLE_TYPE "\x12\x04\x08\x07\x10\x05", &profile), "location 7");

@@ -12,6 +12,11 @@ uint64_t hash_bytes(const void *data, size_t len)
         memcpy(&word, at, sizeof(word));
         hash = hash_combine(hash, word);
     }
+    /* The last word may overlap the one before it. */
+    if (at != data) {
+        memcpy(&word, at + len - sizeof(word), sizeof(word));
+        return hash_combine(hash, word);
+    }
     for (word = 0; len; len--)
         word = word << 8 | at[len - 1];
     return hash_combine(hash, word);

@@ -4,6 +4,7 @@
 
 #include <sys/param.h>
 
+#include "format/perf_script_reader.h"
 #include "format/text_input.h"
 
 #define BILLION 1000000000
@@ -222,6 +223,9 @@ bool folded_recognizes(struct span content)
     struct text_decimal count;
     struct span line;
 
+    /* A tracepoint's header can end in a number too. */
+    if (perf_script_recognizes(content))
+        return false;
     /* A good second line shows that a bad first one is a fault, and not another format. */
     for (int tries = 0; tries < 2; tries++) {
         if (!text_lines_next(&lines, &line))

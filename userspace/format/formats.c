@@ -9,6 +9,7 @@
 #include "format/llvm_profile.h"
 #include "format/otlp.h"
 #include "format/perf_script.h"
+#include "format/perf_script_reader.h"
 #include "format/pprof.h"
 #include "format/pprof_reader.h"
 #include "format/speedscope.h"
@@ -20,6 +21,7 @@ const struct format formats[] = {
         .help = "gzipped pprof, for go tool pprof",
         .extensions = {".pb.gz", ".pprof", ".pb", ".prof"},
         .is_binary = true,
+        .can_compare = true,
         .write = pprof_write,
         .recognizes = pprof_recognizes,
         .read = pprof_read,
@@ -65,6 +67,8 @@ const struct format formats[] = {
         .help = "perf script text, for Firefox Profiler and FlameScope",
         .extensions = {".linux-perf.txt", ".perf"},
         .write = perf_script_write,
+        .recognizes = perf_script_recognizes,
+        .read = perf_script_read,
     },
     {
         .name = "llvm-prof",
@@ -89,17 +93,20 @@ const struct format *format_by_name(const char *name)
 
 const struct format *format_by_extension(const char *path)
 {
-    size_t path_len = strlen(path);
+    size_t path_len = strlen(path), longest = 0;
+    const struct format *found = NULL;
 
     for (size_t i = 0; i < format_count; i++) {
         for (const char *const *extension = formats[i].extensions; *extension; extension++) {
             size_t len = strlen(*extension);
 
-            if (len <= path_len && !strcasecmp(path + path_len - len, *extension))
-                return &formats[i];
+            if (len > longest && len <= path_len && !strcasecmp(path + path_len - len, *extension)) {
+                found = &formats[i];
+                longest = len;
+            }
         }
     }
-    return NULL;
+    return found;
 }
 
 static struct error *check_terminal(const struct format *format, const char *path)

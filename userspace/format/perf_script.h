@@ -5,6 +5,9 @@
 #include "format/output_file.h"
 #include "profile/profile.h"
 
+/* The last line, where the profile had no timeline. */
+#define PERF_SCRIPT_MADE_UP_TIMES "# The profile had no timeline: these times are made up.\n"
+
 MUST_USE struct error *perf_script_write(const struct profile *profile,
                                          const struct format_options *options,
                                          struct output_file *file);

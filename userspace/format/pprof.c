@@ -7,17 +7,18 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "format/gzip.h"
+#include "format/protobuf_writer.h"
 #include "profile.pb-c.h"
+#include "profile/subtract.h"
 
 typedef Perftools__Profiles__Function PbFunction;
-typedef Perftools__Profiles__Label PbLabel;
 typedef Perftools__Profiles__Line PbLine;
 typedef Perftools__Profiles__Location PbLocation;
 typedef Perftools__Profiles__Mapping PbMapping;
 typedef Perftools__Profiles__Profile PbProfile;
-typedef Perftools__Profiles__Sample PbSample;
 typedef Perftools__Profiles__ValueType PbValueType;
 
 #define PB_INIT(message) PERFTOOLS__PROFILES__##message##__INIT
@@ -36,7 +37,8 @@ struct mapping_use {
 struct writer {
     const struct profile *profile;
     struct gzip_writer *gzip;
-    struct bytes packed;
+    struct bytes packed, sample, labels, inner;
+    uint32_t *first_moments, *next_moments; /* a list for each sample, of indexes plus one */
     struct numbering strings, functions, locations, mappings;
     struct mapping_use *mapping_uses;
 };
@@ -114,74 +116,161 @@ static void write_header(struct writer *writer)
     emit(writer, &out);
 }
 
-static PbLabel convert_label(struct writer *writer, const struct profile_label *label)
-{
-    PbLabel out = PB_INIT(LABEL);
-    /* Readers drop a 0 that has no unit. The key is the unit that they assume for other numbers. */
-    bool needs_unit = !label->text && !label->number && !label->unit;
+/* Samples are most of a file, so they are packed by hand. */
+enum {
+    PROFILE_SAMPLE = 2,
+    SAMPLE_LOCATION = 1,
+    SAMPLE_VALUE,
+    SAMPLE_LABEL,
+    LABEL_KEY = 1,
+    LABEL_TEXT,
+    LABEL_NUMBER,
+    LABEL_UNIT,
+};
 
-    out.key = string_id(writer, label->key);
-    out.str = string_id(writer, label->text);
-    out.num = label->number;
-    out.num_unit = string_id(writer, needs_unit ? label->key : label->unit);
-    return out;
+static void pack_labels(struct writer *writer, uint32_t labels)
+{
+    struct profile_labels set = profile_labels(writer->profile, labels);
+    struct bytes *inner = &writer->inner;
+
+    writer->labels.len = 0;
+    for (const struct profile_label *label = set.items; label < set.items + set.len; label++) {
+        /* Readers drop a 0 that has no unit. The key is the unit that they assume for others. */
+        bool needs_unit = !label->text && !label->number && !label->unit;
+
+        protobuf_put_number(inner, LABEL_KEY, (uint64_t)string_id(writer, label->key));
+        protobuf_put_number(inner, LABEL_TEXT, (uint64_t)string_id(writer, label->text));
+        protobuf_put_number(inner, LABEL_NUMBER, (uint64_t)label->number);
+        protobuf_put_number(inner, LABEL_UNIT,
+                            (uint64_t)string_id(writer, needs_unit ? label->key : label->unit));
+        protobuf_put_inner(&writer->labels, SAMPLE_LABEL, inner);
+    }
 }
 
-static void write_sample(struct writer *writer, uint32_t index)
+static void pack_moments(struct writer *writer, uint32_t sample)
+{
+    uint64_t time_ns = 0;
+
+    for (uint32_t at = writer->first_moments[sample]; at; at = writer->next_moments[at - 1]) {
+        const struct profile_moment *moment = &writer->profile->moments.items[at - 1];
+
+        protobuf_put_varint(&writer->inner, moment->time_ns - time_ns);
+        protobuf_put_varint(&writer->inner, moment->cpu);
+        time_ns = moment->time_ns;
+    }
+    if (writer->inner.len)
+        protobuf_put_inner(&writer->sample, PPROF_SAMPLE_MOMENTS, &writer->inner);
+}
+
+static void write_sample(struct writer *writer, uint32_t index, struct profile_stack stack)
 {
     const struct profile *profile = writer->profile;
-    struct profile_sample sample = profile_sample(profile, index);
-    struct profile_stack stack = profile_stack(profile, sample.stack);
-    struct profile_labels set = profile_labels(profile, sample.labels);
-    AUTO_FREE uint64_t *ids = xcalloc(stack.len, sizeof(*ids));
-    AUTO_FREE PbLabel *labels = xcalloc(set.len, sizeof(*labels));
-    AUTO_FREE PbLabel **label_list = xcalloc(set.len, sizeof(PbLabel *));
-    PbSample out = PB_INIT(SAMPLE);
+    const int64_t *values = profile_values(profile, index);
 
     for (size_t i = 0; i < stack.len; i++)
-        ids[i] = id_of(&writer->locations, stack.locations[i]);
-    for (size_t i = 0; i < set.len; i++) {
-        labels[i] = convert_label(writer, &set.items[i]);
-        label_list[i] = &labels[i];
+        protobuf_put_varint(&writer->inner, id_of(&writer->locations, stack.locations[i]));
+    if (stack.len)
+        protobuf_put_inner(&writer->sample, SAMPLE_LOCATION, &writer->inner);
+    for (size_t i = 0; i < profile->sample_types.len; i++)
+        protobuf_put_varint(&writer->inner, (uint64_t)values[i]);
+    protobuf_put_inner(&writer->sample, SAMPLE_VALUE, &writer->inner);
+    VEC_APPEND(&writer->sample, writer->labels.items, writer->labels.len);
+    if (writer->first_moments)
+        pack_moments(writer, index);
+    protobuf_put_inner(&writer->packed, PROFILE_SAMPLE, &writer->sample);
+    gzip_write(writer->gzip, bytes_span(&writer->packed));
+    writer->packed.len = 0;
+}
+
+static int compare_stacks(const void *left, const void *right, void *context)
+{
+    const struct intern *stacks = context;
+    struct span a = intern_get(stacks, *(const uint32_t *)left);
+    struct span b = intern_get(stacks, *(const uint32_t *)right);
+    const uint32_t *x = (const void *)(a.data + a.len), *y = (const void *)(b.data + b.len);
+
+    for (size_t shared = MIN(a.len, b.len) / sizeof(*x); shared; shared--) {
+        if (*--x != *--y)
+            return COMPARE(*x, *y);
     }
-    out.n_location_id = stack.len;
-    out.location_id = ids;
-    out.n_value = profile->sample_types.len;
-    out.value = (int64_t *)profile_values(profile, index);
-    out.n_label = set.len;
-    out.label = label_list;
-    EMIT_ENTRY(writer, sample, &out);
+    return COMPARE(a.len, b.len);
+}
+
+/* A stable counting sort of `order`, by `keys[order[i]]`, which are below `key_count`. */
+static void sort_by_key(uint32_t **order, uint32_t count, const uint32_t *keys, uint32_t key_count)
+{
+    AUTO_FREE uint32_t *starts = xcalloc((size_t)key_count + 1, sizeof(*starts));
+    AUTO_FREE uint32_t *unsorted = *order;
+
+    *order = xcalloc(count, sizeof(**order));
+    for (uint32_t i = 0; i < count; i++)
+        starts[keys[i] + 1]++;
+    for (uint32_t key = 0; key < key_count; key++)
+        starts[key + 1] += starts[key];
+    for (uint32_t i = 0; i < count; i++)
+        (*order)[starts[keys[unsorted[i]]]++] = unsorted[i];
+}
+
+static uint32_t *count_up(uint32_t count)
+{
+    uint32_t *numbers = xcalloc(count, sizeof(*numbers));
+
+    for (uint32_t i = 0; i < count; i++)
+        numbers[i] = i;
+    return numbers;
 }
 
 /* Puts samples that share labels and callers side by side, within reach of gzip's window. */
-static int compare_samples(const void *left, const void *right, void *context)
+static uint32_t *order_samples(const struct profile *profile)
 {
-    const struct profile *profile = context;
-    struct profile_sample a = profile_sample(profile, *(const uint32_t *)left);
-    struct profile_sample b = profile_sample(profile, *(const uint32_t *)right);
+    uint32_t count = profile_sample_count(profile), stack_count = intern_count(&profile->stacks);
+    AUTO_FREE uint32_t *stacks = count_up(stack_count);
+    AUTO_FREE uint32_t *ranks = xcalloc(stack_count, sizeof(*ranks));
+    AUTO_FREE uint32_t *keys = xcalloc(count, sizeof(*keys));
+    uint32_t *order = count_up(count);
 
-    if (a.labels != b.labels)
-        return COMPARE(a.labels, b.labels);
+    qsort_r(stacks, stack_count, sizeof(*stacks), compare_stacks, (void *)&profile->stacks);
+    for (uint32_t i = 0; i < stack_count; i++)
+        ranks[stacks[i]] = i;
+    for (uint32_t i = 0; i < count; i++)
+        keys[i] = ranks[profile_sample(profile, i).stack];
+    sort_by_key(&order, count, keys, stack_count);
+    for (uint32_t i = 0; i < count; i++)
+        keys[i] = profile_sample(profile, i).labels;
+    sort_by_key(&order, count, keys, intern_count(&profile->label_sets));
+    return order;
+}
 
-    struct profile_stack x = profile_stack(profile, a.stack), y = profile_stack(profile, b.stack);
+static void link_moments(struct writer *writer)
+{
+    const struct profile *profile = writer->profile;
 
-    for (; x.len && y.len; x.len--, y.len--) {
-        if (x.locations[x.len - 1] != y.locations[y.len - 1])
-            return COMPARE(x.locations[x.len - 1], y.locations[y.len - 1]);
+    writer->first_moments = xcalloc(profile_sample_count(profile), sizeof(uint32_t));
+    writer->next_moments = xcalloc(profile->moments.len, sizeof(uint32_t));
+    for (uint32_t at = (uint32_t)profile->moments.len; at; at--) {
+        uint32_t *first = &writer->first_moments[profile->moments.items[at - 1].sample];
+
+        writer->next_moments[at - 1] = *first;
+        *first = at;
     }
-    return COMPARE(x.len, y.len);
 }
 
 static void write_samples(struct writer *writer)
 {
-    uint32_t count = profile_sample_count(writer->profile);
-    AUTO_FREE uint32_t *order = xcalloc(count, sizeof(*order));
+    const struct profile *profile = writer->profile;
+    AUTO_FREE uint32_t *order = order_samples(profile);
+    uint32_t labels = 0;
 
-    for (uint32_t i = 0; i < count; i++)
-        order[i] = i;
-    qsort_r(order, count, sizeof(*order), compare_samples, (void *)writer->profile);
-    for (uint32_t i = 0; i < count; i++)
-        write_sample(writer, order[i]);
+    if (profile->moments.len)
+        link_moments(writer);
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
+        struct profile_sample sample = profile_sample(profile, order[i]);
+
+        if (sample.labels != labels)
+            pack_labels(writer, sample.labels);
+        labels = sample.labels;
+        write_sample(writer, order[i], profile_stack(profile, sample.stack));
+    }
 }
 
 static void survey_mappings(struct writer *writer)
@@ -287,7 +376,7 @@ static bool pprof_would_rewrite(const struct profile *profile,
     size_t underscores = strspn(name, "_");
 
     return function->name == function->system_name &&
-           (strpbrk(name, "<>[]:") || (underscores && strspn(name + underscores, "ZRG")));
+           (strpbrk(name, "<>[]:") || (!profile->leaves_demangling && underscores && strspn(name + underscores, "ZRG")));
 }
 
 static void write_function(struct writer *writer, uint32_t index)
@@ -330,10 +419,16 @@ static void write_tables(struct writer *writer)
         write_string(writer, *index);
 }
 
-struct error *pprof_write(const struct profile *profile,
-                          const struct format_options *options __attribute__((unused)),
+struct error *pprof_write(const struct profile *profile, const struct format_options *options,
                           struct output_file *file)
 {
+    AUTO_PROFILE struct profile *difference = NULL;
+
+    if (options && options->base) {
+        TRY(profile_subtract(profile, options->base, options->compares_raw, &difference));
+        profile = difference;
+    }
+
     struct writer writer = {.profile = profile};
 
     TRY(gzip_open(file, &writer.gzip));
@@ -351,6 +446,11 @@ struct error *pprof_write(const struct profile *profile,
     numbering_free(&writer.locations);
     numbering_free(&writer.mappings);
     free(writer.mapping_uses);
+    free(writer.first_moments);
+    free(writer.next_moments);
     VEC_FREE(&writer.packed);
+    VEC_FREE(&writer.sample);
+    VEC_FREE(&writer.labels);
+    VEC_FREE(&writer.inner);
     return NULL;
 }

@@ -4,11 +4,15 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "base/u64_list.h"
 #include "base/u64_map.h"
+#include "format/pprof.h"
 #include "format/protobuf.h"
+#include "profile/frames.h"
+#include "profile/timeline.h"
 
 /* The field numbers of profile.proto. */
 enum {
@@ -315,6 +319,9 @@ static struct error *read_function(struct reader *reader, const struct protobuf_
     function.start_line = line_number(numbers[FUNCTION_START_LINE]);
     if (!function.name)
         function.name = function.system_name;
+    if (function.name == function.system_name &&
+        profile_string(reader->profile, function.name)[0] == '_')
+        reader->profile->leaves_demangling = true;
     return id_define(&reader->functions, numbers[FUNCTION_ID],
                      profile_add_function(reader->profile, &function));
 }
@@ -354,19 +361,14 @@ static uint32_t mapping_for(struct reader *reader, uint64_t id, uint64_t address
     return copy_index;
 }
 
-static enum frame_kind kind_of(const struct reader *reader, uint32_t mapping)
+static enum frame_kind kind_of(const struct reader *reader, uint32_t mapping, uint64_t address)
 {
     const struct profile *profile = reader->profile;
     const char *path = profile_string(profile, profile->mappings.items[mapping].path);
+    enum frame_kind kind = frames_kind_at(path, address);
 
-    if (!strncmp(path, KERNEL_MAPPING_NAME, strlen(KERNEL_MAPPING_NAME)))
-        return FRAME_KERNEL;
-    if (!strcmp(path, ANONYMOUS_MAPPING_NAME))
-        return FRAME_JIT;
-    if (!strcmp(path, INTERPRETED_MAPPING_NAME))
-        return FRAME_INTERPRETED;
-    if (reader->lines.len != 1)
-        return FRAME_NATIVE;
+    if (kind != FRAME_NATIVE || reader->lines.len != 1)
+        return kind;
 
     const char *name =
         profile_string(profile, profile_function(profile, reader->lines.items[0].function)->name);
@@ -392,7 +394,7 @@ static struct error *read_location(struct reader *reader, const struct protobuf_
     uint64_t address = numbers[LOCATION_ADDRESS];
     uint32_t mapping = mapping_for(reader, numbers[LOCATION_MAPPING], address);
     uint32_t index =
-        profile_add_location(reader->profile, mapping, address, kind_of(reader, mapping));
+        profile_add_location(reader->profile, mapping, address, kind_of(reader, mapping, address));
 
     profile_set_lines(reader->profile, index, reader->lines.items, reader->lines.len);
     return id_define(&reader->locations, numbers[LOCATION_ID], index);
@@ -421,7 +423,47 @@ static struct error *read_label(struct reader *reader, const struct protobuf_fie
     return NULL;
 }
 
-static struct error *add_sample(struct reader *reader)
+static struct error *add_moments(struct profile *profile, uint32_t sample, struct span moments)
+{
+    struct cursor cursor = cursor_over(moments);
+
+    for (uint64_t time_ns = 0; cursor_left(&cursor);) {
+        time_ns += protobuf_varint(&cursor);
+        if (time_ns > INT64_MAX)
+            return error_new("a time in it is out of range");
+        if (profile->moments.len == PPROF_MAX_MOMENTS)
+            return error_new("more than the limit of %d timed samples", PPROF_MAX_MOMENTS);
+        VEC_PUSH(&profile->moments, {time_ns, sample, (uint32_t)protobuf_varint(&cursor)});
+    }
+    return check_end(&cursor);
+}
+
+/* Most of a file's bytes pass through here. */
+static struct error *read_stack(struct reader *reader, const struct protobuf_field *field)
+{
+    struct cursor cursor = cursor_over(field->bytes);
+    bool is_single = field->wire == PROTOBUF_VARINT;
+    size_t len = reader->stack.len;
+
+    if (!is_single)
+        TRY(expect(field, PROTOBUF_BYTES));
+    VEC_RESERVE(&reader->stack, MIN(field->bytes.len, PPROF_MAX_FRAMES) + 1);
+    for (uint32_t *stack = reader->stack.items; is_single || cursor_left(&cursor); len++) {
+        uint64_t id = is_single ? field->value : protobuf_varint(&cursor);
+
+        if (len == PPROF_MAX_FRAMES)
+            return error_new("more than the limit of %d frames", PPROF_MAX_FRAMES);
+        if (!id_find(&reader->locations, id, &stack[len])) {
+            TRY(check_end(&cursor));
+            return error_new("location %" PRIu64 " does not exist", id);
+        }
+        is_single = false;
+    }
+    reader->stack.len = len;
+    return NULL;
+}
+
+static struct error *add_sample(struct reader *reader, struct span moments)
 {
     struct profile *profile = reader->profile;
     struct profile_sample sample = {0};
@@ -431,35 +473,32 @@ static struct error *add_sample(struct reader *reader)
     if (reader->values.len != profile->sample_types.len)
         return error_new("its count of values is %zu, but that of sample types is %zu",
                          reader->values.len, profile->sample_types.len);
-    VEC_RESERVE(&reader->stack, reader->ids.len);
-    for (size_t i = 0; i < reader->ids.len; i++) {
-        if (!id_find(&reader->locations, reader->ids.items[i], &reader->stack.items[i]))
-            return error_new("location %" PRIu64 " does not exist", reader->ids.items[i]);
-    }
-    sample.stack = profile_add_stack(profile, reader->stack.items, reader->ids.len);
+    sample.stack = profile_add_stack(profile, reader->stack.items, reader->stack.len);
     if (reader->labels.len)
         sample.labels = profile_add_labels(profile, reader->labels.items, reader->labels.len);
-    profile_add_sample(profile, sample, (const int64_t *)reader->values.items);
-    return NULL;
+    return add_moments(profile, profile_add_sample(profile, sample, (const int64_t *)reader->values.items), moments);
 }
 
 static struct error *read_sample(struct reader *reader, const struct protobuf_field *message)
 {
     struct cursor cursor = cursor_over(message->bytes);
     struct protobuf_field field;
+    struct span moments = {0};
 
     TRY(expect(message, PROTOBUF_BYTES));
-    reader->ids.len = reader->values.len = reader->labels.len = 0;
+    reader->stack.len = reader->values.len = reader->labels.len = 0;
     while (protobuf_next(&cursor, &field)) {
         if (field.number == SAMPLE_LOCATION)
-            TRY(read_list(&field, &reader->ids, PPROF_MAX_FRAMES, "frames"));
+            TRY(read_stack(reader, &field));
         else if (field.number == SAMPLE_VALUE)
             TRY(read_list(&field, &reader->values, PPROF_MAX_SAMPLE_TYPES, "values"));
         else if (field.number == SAMPLE_LABEL)
             TRY(read_label(reader, &field));
+        else if (field.number == PPROF_SAMPLE_MOMENTS)
+            moments = field.bytes;
     }
     TRY(check_end(&cursor));
-    return add_sample(reader);
+    return add_sample(reader, moments);
 }
 
 enum walk {
@@ -535,6 +574,7 @@ struct error *pprof_read(struct span content, struct profile *profile)
     TRY(walk_fields(&reader, content, WALK_TABLES));
     TRY(walk_fields(&reader, content, WALK_LOCATIONS));
     TRY(walk_fields(&reader, content, WALK_SAMPLES));
+    timeline_sort(profile);
     if (!profile->sample_types.len)
         VEC_PUSH(&profile->sample_types,
                  {profile_add_string(profile, "samples"), profile_add_string(profile, "count")});

@@ -8,6 +8,7 @@
 #define PPROF_MAX_FRAMES 65536 /* in a stack, and in one location */
 #define PPROF_MAX_LABELS 1024  /* on a sample */
 #define PPROF_MAX_COMMENTS 65536
+#define PPROF_MAX_MOMENTS 100000000
 
 /* Also true of a file that is cut short or damaged further on. */
 bool pprof_recognizes(struct span content);

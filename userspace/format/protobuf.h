@@ -30,6 +30,10 @@ static inline uint64_t protobuf_varint(struct cursor *cursor)
         cursor->position += 2;
         return (at[0] & 0x7fU) | (uint64_t)at[1] << 7;
     }
+    if (at && cursor_left(cursor) >= 3 && at[2] < 0x80) {
+        cursor->position += 3;
+        return (at[0] & 0x7fU) | (at[1] & 0x7fU) << 7 | (uint64_t)at[2] << 14;
+    }
     return cursor_uleb128(cursor);
 }
 

@@ -53,3 +53,21 @@ bool frames_is_unnamed(const struct profile *profile, uint32_t location)
            starts_with(name, FRAME_NAME_ANONYMOUS) ||
            (starts_with(name, file) && starts_with(name + strlen(file), "+0x"));
 }
+
+enum frame_kind frames_kind_at(const char *path, uint64_t address)
+{
+    const char *slash = strrchr(path, '/');
+    const char *file = slash ? slash + 1 : path;
+    const char *extension = strchrnul(file, '.');
+
+    /* Modules go by names such as [ext4], and [vsyscall] is the one user mapping up there. */
+    if (starts_with(path, KERNEL_MAPPING_NAME) || starts_with(file, "vmlinux") ||
+        !strcmp(extension, ".ko") || starts_with(extension, ".ko.") ||
+        (address >> 63 && path[0] == '[' && strcmp(path, "[vsyscall]") != 0 &&
+         strcmp(path, INTERPRETED_MAPPING_NAME) != 0))
+        return FRAME_KERNEL;
+    if (!strcmp(path, ANONYMOUS_MAPPING_NAME) || starts_with(file, "jitted-") ||
+        (starts_with(file, "perf-") && !strcmp(extension, ".map")))
+        return FRAME_JIT;
+    return strcmp(path, INTERPRETED_MAPPING_NAME) ? FRAME_NATIVE : FRAME_INTERPRETED;
+}

@@ -87,8 +87,6 @@ struct profile *profile_merger_take(struct profile_merger *merger)
     if (!sum->sample_types.len)
         VEC_PUSH(&sum->sample_types,
                  {profile_add_string(sum, "samples"), profile_add_string(sum, "count")});
-    VEC_FOR_EACH(moment, &sum->moments)
-        moment->time_ns -= (uint64_t)sum->time_ns;
     free_tables(merger);
     start(merger, merger->filter);
     return sum;
@@ -303,8 +301,13 @@ static struct error *take_header(struct source *source)
                              profile_string(sum, theirs.type), profile_string(sum, theirs.unit),
                              profile_string(sum, ours.type), profile_string(sum, ours.unit));
     }
+    if (from->time_ns && sum->time_ns && from->time_ns < sum->time_ns) {
+        VEC_FOR_EACH(moment, &sum->moments)
+            moment->time_ns += (uint64_t)sum->time_ns - (uint64_t)from->time_ns;
+    }
     if (from->time_ns && (!sum->time_ns || from->time_ns < sum->time_ns))
         sum->time_ns = from->time_ns;
+    sum->leaves_demangling |= from->leaves_demangling;
     sum->duration_ns = profile_value_add(sum->duration_ns, from->duration_ns);
     sum->period = MAX(sum->period, from->period);
     VEC_FOR_EACH(comment, &from->comments) {
@@ -346,9 +349,14 @@ struct error *profile_merger_add(struct profile_merger *merger, const struct pro
         take_sample(&source, i);
     if (!merger->sum->main_mapping && source.mappings[profile->main_mapping])
         merger->sum->main_mapping = source.mappings[profile->main_mapping] - 1;
+
+    /* A profile that does not know when it started is laid over the sum's start. */
+    uint64_t delay_ns =
+        profile->time_ns ? (uint64_t)profile->time_ns - (uint64_t)merger->sum->time_ns : 0;
+
     VEC_FOR_EACH(moment, &profile->moments) {
         if (source.samples[moment->sample])
-            VEC_PUSH(&merger->sum->moments, {moment->time_ns + (uint64_t)profile->time_ns,
+            VEC_PUSH(&merger->sum->moments, {moment->time_ns + delay_ns,
                                              source.samples[moment->sample] - 1, moment->cpu});
     }
     return NULL;

@@ -111,6 +111,7 @@ struct profile {
     uint32_t keep_frames;   /* string */
     uint32_t doc_url;       /* string */
     uint32_t caveat;        /* string: what the user should know of how a file was read */
+    bool leaves_demangling; /* a file gave mangled names for its reader to demangle */
 
     VEC(struct profile_mapping) mappings;
     VEC(struct profile_location) locations;

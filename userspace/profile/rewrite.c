@@ -204,6 +204,7 @@ static void replace_locations(struct profile *profile, const uint32_t *replaceme
 
 void rewrite_profile(struct profile *profile, const struct rewrite *rewrite)
 {
+    profile->leaves_demangling &= !rewrite->no_demangle;
     if (!rewrite->no_inline && !rewrite->no_demangle && !rewrite->keep_address &&
         !rewrite->relative_to)
         return;
