@@ -14,6 +14,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "symbolize/answer_cache.h"
+#include "symbolize/bad_files.h"
 #include "symbolize/binary_search.h"
 #include "symbolize/companion_server.h"
 #include "symbolize/elf_names.h"
@@ -24,7 +25,6 @@
 
 #define CACHE_BUDGET_BYTES (2 * MIB)
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
-#define MAX_BAD_FILES 16384
 
 /* From when a request is made. Those at the end of a run are made together, so they share it. */
 #define DOWNLOAD_WAIT_NS (10 * NS_PER_SECOND)
@@ -69,7 +69,7 @@ struct symbolizer {
     uint64_t wake_up_ns;
     STAILQ_HEAD(, request) requests, waiting;
     struct answer_cache cache;
-    struct u64_map bad_files[FILE_FAULT_COUNT]; /* sets of file IDs; they outlive the answers */
+    struct bad_files bad_files[FILE_FAULT_COUNT]; /* they outlive the answers */
     struct u64_list asked; /* what the first request has asked the worker about */
     struct companion_server companions;
     bool warned_of_resources;
@@ -97,18 +97,12 @@ static void warn_of_resources(struct symbolizer *symbolizer, const char *path, c
 
 static bool has_fault(const struct symbolizer *symbolizer, uint64_t file_id, enum file_fault fault)
 {
-    return u64_map_get(&symbolizer->bad_files[fault], file_id);
+    return bad_files_has(&symbolizer->bad_files[fault], file_id);
 }
 
 static void add_fault(struct symbolizer *symbolizer, uint64_t file_id, enum file_fault fault)
 {
-    struct u64_map *set = &symbolizer->bad_files[fault];
-
-    if (set->len >= MAX_BAD_FILES) {
-        u64_map_free(set);
-        *set = (struct u64_map){0};
-    }
-    u64_map_put(set, file_id, set);
+    bad_files_add(&symbolizer->bad_files[fault], file_id);
 }
 
 static void blame_file(struct symbolizer *symbolizer, const struct request *request,
@@ -446,7 +440,7 @@ void symbolizer_free(struct symbolizer *symbolizer)
     }
     answer_cache_free(&symbolizer->cache);
     for (size_t i = 0; i < ARRAY_LEN(symbolizer->bad_files); i++)
-        u64_map_free(&symbolizer->bad_files[i]);
+        bad_files_free(&symbolizer->bad_files[i]);
     VEC_FREE(&symbolizer->asked);
     companion_server_free(&symbolizer->companions);
     free(symbolizer);

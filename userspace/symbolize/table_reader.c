@@ -8,12 +8,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "base/u64_map.h"
+#include "symbolize/bad_files.h"
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
 
 #define JOB_TIMEOUT_NS (5 * NS_PER_SECOND)
-#define MAX_BAD_FILES 16384
 
 struct request {
     STAILQ_ENTRY(request) link;
@@ -30,7 +29,7 @@ struct table_reader {
     struct worker *worker;
     struct event *turn;
     STAILQ_HEAD(, request) requests;
-    struct u64_map bad_files; /* a set of file IDs */
+    struct bad_files bad_files;
     bool warned_of_resources;
 };
 
@@ -70,11 +69,7 @@ static void tell(const struct table_reader *reader, enum notice_level level, con
 static void blame_file(struct table_reader *reader, const char *cause)
 {
     tell(reader, NOTICE_WARNING, cause);
-    if (reader->bad_files.len >= MAX_BAD_FILES) {
-        u64_map_free(&reader->bad_files);
-        reader->bad_files = (struct u64_map){0};
-    }
-    u64_map_put(&reader->bad_files, STAILQ_FIRST(&reader->requests)->file_id, reader);
+    bad_files_add(&reader->bad_files, STAILQ_FIRST(&reader->requests)->file_id);
 }
 
 static void on_result(void *context, const struct worker_result *result)
@@ -114,7 +109,7 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     };
 
     (void)fd, (void)what;
-    if (u64_map_get(&reader->bad_files, request->file_id))
+    if (bad_files_has(&reader->bad_files, request->file_id))
         finish(reader, unwind_table_uniform(RULE_CORRUPT));
     else if (request->fd < 0)
         finish(reader, unwind_table_uniform(RULE_NONE));
@@ -141,7 +136,7 @@ void table_reader_free(struct table_reader *reader)
     event_free(reader->turn);
     while (!STAILQ_EMPTY(&reader->requests))
         take_first_request(reader);
-    u64_map_free(&reader->bad_files);
+    bad_files_free(&reader->bad_files);
     free(reader);
 }
 
