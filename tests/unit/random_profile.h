@@ -27,7 +27,7 @@ static inline uint32_t location_at(struct profile *profile, uint64_t place)
             numbered_string(profile, place % 2 ? "f" : "_Z", place / 2),
             numbered_string(profile, "file", place % 3), i};
 
-        lines[i] = (struct profile_line){profile_add_function(profile, &function), place, i};
+        lines[i] = (struct profile_line){profile_add_function(profile, &function), place, i, 0};
     }
     profile_set_lines(profile, location, lines, place % 4);
     return location;

@@ -339,6 +339,7 @@ static void write_location(struct writer *writer, uint32_t index)
         lines[i].function_id = id_of(&writer->functions, line->function);
         lines[i].line = line->line;
         lines[i].column = line->column;
+        lines[i].discriminator = line->discriminator;
         line_list[i] = &lines[i];
     }
     out.id = id_of(&writer->locations, index);

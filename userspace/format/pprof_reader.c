@@ -73,7 +73,8 @@ enum {
     LINE_FUNCTION = 1,
     LINE_NUMBER,
     LINE_COLUMN,
-    LINE_END
+    LINE_END,
+    LINE_DISCRIMINATOR = 2047
 };
 enum {
     FUNCTION_ID = 1,
@@ -326,6 +327,18 @@ static struct error *read_function(struct reader *reader, const struct protobuf_
                      profile_add_function(reader->profile, &function));
 }
 
+static uint32_t find_discriminator(struct span line)
+{
+    struct cursor cursor = cursor_over(line);
+    struct protobuf_field field;
+
+    while (protobuf_next(&cursor, &field)) {
+        if (field.number == LINE_DISCRIMINATOR)
+            return (uint32_t)field.value;
+    }
+    return 0;
+}
+
 static struct error *read_line(struct reader *reader, const struct protobuf_field *field)
 {
     uint64_t numbers[LINE_END] = {0};
@@ -336,8 +349,8 @@ static struct error *read_line(struct reader *reader, const struct protobuf_fiel
         return error_new("function %" PRIu64 " does not exist", numbers[LINE_FUNCTION]);
     if (reader->lines.len == PPROF_MAX_FRAMES)
         return error_new("more than the limit of %d lines", PPROF_MAX_FRAMES);
-    VEC_PUSH(&reader->lines,
-             {function, line_number(numbers[LINE_NUMBER]), line_number(numbers[LINE_COLUMN])});
+    VEC_PUSH(&reader->lines, {function, line_number(numbers[LINE_NUMBER]),
+                              line_number(numbers[LINE_COLUMN]), find_discriminator(field->bytes)});
     return NULL;
 }
 

@@ -58,6 +58,7 @@ struct profile_line {
     uint32_t function;
     uint32_t line;
     uint32_t column;
+    uint32_t discriminator; /* DWARF's: it tells apart the blocks of a line. The store drops it. */
 };
 
 struct profile_location {

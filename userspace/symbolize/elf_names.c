@@ -129,6 +129,7 @@ static struct named_frame make_frame(struct job *job, const char *symbol,
                                 .filename = position.file ?: "",
                                 .line = position.line,
                                 .column = position.column,
+                                .discriminator = position.discriminator,
                                 .start_line = start_line};
 }
 

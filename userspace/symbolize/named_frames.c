@@ -14,6 +14,7 @@ void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8
         wire_put_string(out, frames[i].filename);
         wire_put_u32(out, frames[i].line);
         wire_put_u32(out, frames[i].column);
+        wire_put_u32(out, frames[i].discriminator);
         wire_put_u32(out, frames[i].start_line);
     }
 }
@@ -37,6 +38,7 @@ static struct named_frame take_frame(struct cursor *cursor)
     frame.filename = cursor_string(cursor);
     frame.line = cursor_u32(cursor);
     frame.column = cursor_u32(cursor);
+    frame.discriminator = cursor_u32(cursor);
     frame.start_line = cursor_u32(cursor);
     return frame;
 }
@@ -64,7 +66,7 @@ static struct profile_line add_line(struct profile *profile, const struct named_
     function.system_name = at_risk ? 0 : profile_add_string(profile, frame->system_name);
     function.filename = profile_add_string(profile, frame->filename);
     return (struct profile_line){profile_add_function(profile, &function), frame->line,
-                                 frame->column};
+                                 frame->column, frame->discriminator};
 }
 
 static struct profile_line add_unnamed_line(struct profile *profile, const char *path,

@@ -13,6 +13,7 @@ struct named_frame {
     const char *filename;
     uint32_t line;
     uint32_t column;
+    uint32_t discriminator;
     uint32_t start_line;
 };
 

@@ -10,6 +10,7 @@ struct source_position {
     const char *file; /* NULL where unknown */
     uint32_t line;
     uint32_t column;
+    uint32_t discriminator;
 };
 
 /* A function, or one inlined call of it. */

@@ -17,6 +17,7 @@ struct row {
     uint64_t file;
     uint32_t line;
     uint32_t column;
+    uint32_t discriminator;
 };
 
 enum effect {
@@ -223,6 +224,8 @@ static enum effect step_extended(struct cursor *program, struct row *row)
 
     if (opcode == DW_LNE_set_address)
         row->address = debug_take_number(&operands, cursor_left(&operands));
+    else if (opcode == DW_LNE_set_discriminator)
+        row->discriminator = cursor_uleb128(&operands);
     return opcode == DW_LNE_end_sequence ? LAST_ROW : NO_ROW;
 }
 
@@ -289,9 +292,11 @@ void line_table_run(struct line_table *table, uint64_t unit, struct source_batch
 
             if (place->unit == unit && !place->position.file)
                 place->position = (struct source_position){
-                    line_table_path(table, previous.file, batch), previous.line, previous.column};
+                    line_table_path(table, previous.file, batch), previous.line, previous.column,
+                    previous.discriminator};
         }
         previous = row;
+        row.discriminator = 0;
         in_sequence = effect == ROW;
         if (!in_sequence)
             row = initial;

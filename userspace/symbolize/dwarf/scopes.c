@@ -7,6 +7,7 @@
 #include "symbolize/dwarf/function.h"
 
 #define MAX_DEPTH 512
+#define AT_GNU_DISCRIMINATOR 0x2136 /* elfutils has no name for it */
 
 struct walk {
     struct scope_search *search;
@@ -64,7 +65,8 @@ static uint32_t add_scope(struct walk *walk, Dwarf_Die *die, uint32_t caller)
     if (caller)
         scope.call = (struct source_position){
             line_table_path(search->lines, die_number(die, DW_AT_call_file), batch),
-            die_number(die, DW_AT_call_line), die_number(die, DW_AT_call_column)};
+            die_number(die, DW_AT_call_line), die_number(die, DW_AT_call_column),
+            die_number(die, AT_GNU_DISCRIMINATOR)};
     VEC_PUSH(&batch->scopes, scope);
     return batch->scopes.len - 1;
 }
