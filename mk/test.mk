@@ -53,6 +53,16 @@ test-receivers: K = $(RECEIVER_TESTS)
 test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca and pyroscope on PATH
 	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" $(RUN_E2E)
 
+INFERNO_VERSION := 0.12.8
+INFERNO := $(BUILD)/inferno/bin/inferno-flamegraph
+
+# Where Inferno cannot be built, what compares with it is skipped.
+$(INFERNO):
+	$(call step,CARGO,inferno) if found=$$(command -v $(@F)); then ln -sf "$$found" $@; else \
+		cargo install -q --locked --root $(BUILD)/inferno --bin $(@F) inferno@$(INFERNO_VERSION) || \
+		echo "Inferno was not installed" >&2; fi
+
+bench: $(if $(filter flame_graph,$(or $(B),flame_graph)),$(INFERNO))
 bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
 	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests:tests/e2e \
 		$(PYTHON) -B -m bench $(B)

@@ -1,14 +1,13 @@
 /* The file is a whole picture as it stands. Its script only moves the frames, and adds controls. */
 #include "format/svg.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/embed.h"
 #include "base/text.h"
 #include "format/svg_text.h"
+#include "report/amount.h"
 #include "report/flame_layout.h"
 
 EMBED(flame_style, "format/assets/flame.css");
@@ -26,6 +25,7 @@ enum {
 };
 
 #define DEFAULT_MIN_WIDTH_PIXELS 0.1
+#define MAX_NAME_COLUMNS 4096 /* each frame repeats its name */
 
 struct color {
     int hue;
@@ -37,9 +37,9 @@ static const struct {
     const char *name;
     struct color color;
 } kinds[FLAME_KIND_COUNT] = {
-    [FRAME_NATIVE] = {"native", {36, 92, 68}},
+    [FRAME_NATIVE] = {"native", {32, 92, 70}},
     [FRAME_KERNEL] = {"kernel", {208, 72, 73}},
-    [FRAME_INLINED] = {"inlined", {52, 82, 78}},
+    [FRAME_INLINED] = {"inlined", {53, 82, 78}},
     [FRAME_JIT] = {"JIT", {112, 48, 68}},
     [FRAME_INTERPRETED] = {"interpreted", {172, 52, 64}},
     [FRAME_MARKER] = {"marker", {220, 6, 80}},
@@ -56,30 +56,13 @@ struct picture {
 
 static void print_amount(const struct picture *picture, int64_t value)
 {
-    static const struct {
-        const char *unit;
-        double size;
-        const char *symbol;
-    } scales[] = {
-        {"nanoseconds", 1e9, "s"},  {"nanoseconds", 1e6, "ms"},  {"nanoseconds", 1e3, "\u00b5s"},
-        {"microseconds", 1e6, "s"}, {"microseconds", 1e3, "ms"}, {"milliseconds", 1e3, "s"},
-        {"bytes", 0x1p30, "GiB"},   {"bytes", 0x1p20, "MiB"},    {"bytes", 0x1p10, "KiB"},
-    };
-    char digits[24];
+    struct amount_text amount = amount_text(value, picture->unit);
 
-    for (size_t i = 0; i < ARRAY_LEN(scales); i++) {
-        if ((double)value >= scales[i].size && !strcmp(picture->unit, scales[i].unit)) {
-            svg_print(picture->file, "%.2f %s", (double)value / scales[i].size, scales[i].symbol);
-            return;
-        }
+    svg_print(picture->file, "%s", amount.text);
+    if (!strchr(amount.text, ' ')) {
+        svg_print(picture->file, " ");
+        svg_print_fitted(picture->file, picture->unit, GRAPH_WIDTH / 4.0);
     }
-    for (int len = snprintf(digits, sizeof(digits), "%" PRId64, value), i = 0; i < len; i++) {
-        if (i && (len - i) % 3 == 0)
-            output_file_write(picture->file, ",", 1);
-        output_file_write(picture->file, &digits[i], 1);
-    }
-    output_file_write(picture->file, " ", 1);
-    svg_print_fitted(picture->file, picture->unit, GRAPH_WIDTH / 4.0);
 }
 
 static int64_t nearest_value(double value)
@@ -110,7 +93,7 @@ static struct color color_of_frame(const struct picture *picture, const struct f
 
     if (picture->options->base)
         return color_of_change((value - frame->base_value) / fmax(value, frame->base_value));
-    for (const char *at = frame->name; *at; at++)
+    for (const char *at = frame->name; *at && at - frame->name < MAX_NAME_COLUMNS; at++)
         shade = (shade * 31 + (unsigned char)*at) % 65521;
     color.hue += (int)(shade % 13) - 6;
     color.lightness += (int)(shade / 13 % 9) - 4;
@@ -159,7 +142,7 @@ static void print_frame(const struct picture *picture, const struct flame_frame 
     svg_print(file, "<g class=\"%s\" data-place=\"%u %.15g %.15g\"><title>",
               frame->has_vanished ? "vanished" : kinds[frame->kind].name, frame->depth,
               frame->start, frame->width);
-    svg_print_text(file, frame->name);
+    svg_print_fitted(file, frame->name, MAX_NAME_COLUMNS * SVG_CHARACTER_PIXELS);
     svg_print(file, " (");
     print_details(picture, frame);
     svg_print(file, ")</title><rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\"", x, y,

@@ -48,7 +48,7 @@ static void add_kinds(struct merger *merger, struct profile_sample sample, bool 
 
         for (size_t left = place->line_count ? place->line_count : 1; left; left--, from_leaf++)
             kinds[is_reversed ? from_leaf : len - 1 - from_leaf] =
-                left > 1 && place->kind != FRAME_KERNEL ? FRAME_INLINED : (uint8_t)place->kind;
+                left > 1 ? FRAME_INLINED : (uint8_t)place->kind;
     }
     if (has_process)
         kinds[is_reversed ? len - 1 : 0] = FLAME_KIND_PROCESS;

@@ -282,7 +282,7 @@ function start() {
   if (!frames.length) return;
   const graph = new Graph(frames);
   document.documentElement.removeAttribute("viewBox");
-  set(document.documentElement, { width: "100%" });
+  set(document.documentElement, { width: "100%", class: "live" });
   graph.listen();
   graph.draw();
   if (!graph.isIcicle) scrollTo(0, frames[0].y);
