@@ -11,6 +11,7 @@
 #include "capture/sampler.h"
 #include "capture/slot_times.h"
 #include "capture/target.h"
+#include "process/kernel_clock.h"
 #include "sampler.skel.h"
 
 #define CHAINS_MAX_BYTES (2 * MIB)
@@ -34,11 +35,6 @@ struct capture {
     uint64_t reported_map_full;
 };
 
-static uint64_t now_ns(const struct capture *capture)
-{
-    return clock_ns(CLOCK_MONOTONIC) + (uint64_t)capture->sampler.clock_offset_ns;
-}
-
 static void pass_event(void *context, const struct process_event *event)
 {
     struct capture *capture = context;
@@ -53,7 +49,7 @@ static void sync_events(void *context)
 {
     struct capture *capture = context;
 
-    capture->synced_ns = now_ns(capture);
+    capture->synced_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     cpu_events_collect(capture->cpus);
     sideband_deliver(&capture->sideband, capture->synced_ns, pass_event, capture);
 }
@@ -200,7 +196,7 @@ static struct error *start(struct capture *capture, struct event_base *loop,
     TRY(cpu_events_open(loop, &cpus, &capture->cpus));
     if (KERNEL_UNWIND && capture->sampler.bpf->rodata->settings.uses_tables)
         TRY(kernel_tables_open(&capture->sampler, capture->cpus, &capture->tables));
-    capture->drained_ns = now_ns(capture);
+    capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     return sampler_attach(&capture->sampler);
 }
 
@@ -330,7 +326,7 @@ uint64_t capture_drain(struct capture *capture)
     bool starts_epoch = capture->chains.bytes > CHAINS_MAX_BYTES;
     uint32_t phase = (old_phase ^ 1) + (starts_epoch ? 2 : 0);
 
-    capture->drained_ns = now_ns(capture);
+    capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     __atomic_store_n(&control->phase, phase, __ATOMIC_SEQ_CST);
     settle(capture);
     sync_events(capture);

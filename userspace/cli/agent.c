@@ -31,8 +31,10 @@ static struct error *reload(struct service *service)
 {
     struct agent_options *options = agent_options_new();
     AUTO_SETTINGS struct agent_settings *settings = &options->settings;
+    struct notice_sink notices = log_sink(&service->log);
 
     TRY(agent_options_load(options, service->argv));
+    agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
     TRY(agent_reload(service->agent, settings));
     set_log_level(service, &options->console);
@@ -64,6 +66,7 @@ static struct error *start(struct service *service, struct agent_options *option
 
     set_log_level(service, &options->console);
     config_check_variables(&options->config, &notices);
+    agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
     TRY(loop_new(&service->loop));
     service->signal_event =

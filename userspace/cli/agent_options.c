@@ -301,3 +301,12 @@ struct error *agent_options_load(struct agent_options *options, char **argv)
     settings->server.store_folder = settings->store_folder;
     return check_outlets(settings);
 }
+
+void agent_options_warn(const struct agent_options *options, const struct notice_sink *notices)
+{
+    const struct server_config *server = &options->settings.server;
+
+    if (server->token_file && !server->listen)
+        notice(notices, NOTICE_WARNING,
+               "--token-file has no effect without --listen; a push takes its token from --header");
+}

@@ -23,3 +23,6 @@ struct agent_options *agent_options_new(void);
 
 /* Every error is wrong usage. */
 MUST_USE struct error *agent_options_load(struct agent_options *options, char **argv);
+
+/* Tells of settings that were loaded but have no effect. */
+void agent_options_warn(const struct agent_options *options, const struct notice_sink *notices);

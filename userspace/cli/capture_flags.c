@@ -177,6 +177,22 @@ static const struct flag sampling[] = {
 
 const struct flag_group sampling_flags = {"Sampling", sampling, ARRAY_LEN(sampling), NULL};
 
+struct error *capture_options_take_command(struct capture_options *options,
+                                           const struct arguments *arguments)
+{
+    struct capture_target *target = &options->config.target;
+    bool names_processes = options->all || target->pids.len || target->tids.len ||
+                           target->cgroup_path || target->container_id;
+
+    if (arguments->words.len)
+        return error_new("unexpected argument '%s': put -- before a command to run",
+                         arguments->words.items[0]);
+    if (arguments->rest && !arguments->rest[0])
+        return error_new("-- needs a command after it");
+    target->follows_command = arguments->rest && !names_processes;
+    return NULL;
+}
+
 struct error *capture_options_check(const struct capture_options *options)
 {
     const struct capture_target *target = &options->config.target;

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "cli/child.h"
+#include "cli/child_end.h"
 #include "cli/command.h"
 #include "cli/exit_watch.h"
 #include "cli/loop.h"
@@ -19,7 +19,6 @@
 #include "session/session.h"
 
 #define PROGRESS_PERIOD_NS (250 * NS_PER_MS)
-#define COMMAND_GRACE_SECONDS 5
 #define NEVER UINT64_MAX
 
 struct run {
@@ -46,8 +45,7 @@ struct run {
     bool is_paused;
     bool is_stopped;
     bool write_failed;
-    int end_signal;       /* the one that ended the run, or 0 */
-    bool dismissed_child; /* the run ended by itself, so we sent the command SIGTERM */
+    struct child_end child_end;
 };
 
 static void stop(struct run *run)
@@ -68,8 +66,7 @@ static void on_work_done(void *context)
     if (run->is_stopped)
         return;
     stop(run);
-    if (run->child.pid && !child_has_ended(&run->child))
-        run->dismissed_child = !kill(run->child.pid, SIGTERM);
+    child_end_dismiss(&run->child_end, &run->child);
 }
 
 static void on_profile(void *context, struct profile *profile)
@@ -148,10 +145,9 @@ static void on_signals(evutil_socket_t fd, short what, void *context)
     if (!batch.end_signal)
         return;
     if (!run->is_stopped)
-        run->end_signal = batch.end_signal;
+        run->child_end.signal = batch.end_signal;
     stop(run);
-    if (run->child.pid && !(batch.from_keyboard && getpgid(run->child.pid) == getpgrp()))
-        kill(run->child.pid, batch.end_signal);
+    child_end_pass_signal(&run->child, batch);
 }
 
 static struct error *prepare(struct run *run)
@@ -248,26 +244,6 @@ static void report(struct run *run)
     }
 }
 
-/* A command that is slow to end may be saving its work, so it is never killed outright. */
-static int wait_for_command(struct run *run)
-{
-    const struct timeval grace = {.tv_sec = COMMAND_GRACE_SECONDS};
-
-    event_base_loopexit(run->loop, &grace);
-    while (!child_has_ended(&run->child)) {
-        event_base_loop(run->loop, EVLOOP_ONCE);
-        if (event_base_got_exit(run->loop)) {
-            console_warn(&run->options.console, "%s (PID %d) has not ended, and is left running",
-                         run->child.program, run->child.pid);
-            return run->end_signal ? STATUS_SIGNAL_BASE + run->end_signal : STATUS_DONE;
-        }
-    }
-
-    int status = child_reap(&run->child);
-
-    return run->dismissed_child && status == STATUS_SIGNAL_BASE + SIGTERM ? STATUS_DONE : status;
-}
-
 static int record(struct run *run)
 {
     struct console *console = &run->options.console;
@@ -279,12 +255,8 @@ static int record(struct run *run)
     }
     begin(run);
     error = run->child.pid ? child_release(&run->child) : NULL;
-    if (error) {
-        bool is_missing = error->errnum == ENOENT || error->errnum == ENOTDIR;
-
-        child_cancel(&run->child);
-        return console_fail(console, is_missing ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE, error);
-    }
+    if (error)
+        return child_end_unstarted(&run->child, console, error);
     while (!run->last_profile) {
         if (event_base_loop(run->loop, EVLOOP_ONCE) < 0)
             return console_fail(console, STATUS_FAILED,
@@ -292,7 +264,7 @@ static int record(struct run *run)
     }
     report(run);
 
-    int status = run->child.pid ? wait_for_command(run) : STATUS_DONE;
+    int status = child_end_wait(&run->child_end, &run->child, run->loop, console);
 
     return run->write_failed ? STATUS_FAILED : status;
 }

@@ -11,15 +11,20 @@ static struct error *set_duration(void *settings, const struct flag *flag, const
     return duration_parse(value, &((struct time_options *)settings)->duration_ns);
 }
 
+struct error *record_interval_parse(const char *text, uint64_t *out_ns)
+{
+    TRY(duration_parse(text, out_ns));
+    if (*out_ns < MIN_INTERVAL_MS * NS_PER_MS)
+        return error_new("the shortest interval is %dms", MIN_INTERVAL_MS);
+    return NULL;
+}
+
 static struct error *set_interval(void *settings, const struct flag *flag, const char *value)
 {
     struct time_options *time = settings;
 
     (void)flag;
-    TRY(duration_parse(value, &time->interval_ns));
-    if (time->interval_ns < MIN_INTERVAL_MS * NS_PER_MS)
-        return error_new("the shortest interval is %dms", MIN_INTERVAL_MS);
-    return NULL;
+    return record_interval_parse(value, &time->interval_ns);
 }
 
 static struct error *set_paused(void *settings, const struct flag *flag, const char *value)
@@ -68,14 +73,6 @@ const struct flag_use record_flags[] = {
     {0},
 };
 
-static bool names_processes(const struct capture_options *capture)
-{
-    const struct capture_target *target = &capture->config.target;
-
-    return capture->all || target->pids.len || target->tids.len || target->cgroup_path ||
-           target->container_id;
-}
-
 static bool needs_times(const struct outputs *outputs)
 {
     VEC_FOR_EACH(output, &outputs->list) {
@@ -95,16 +92,11 @@ struct error *record_options_parse(char **argv, struct record_options *out)
     out->wants_help = arguments.wants_help;
     if (out->wants_help)
         return NULL;
-    if (arguments.words.len)
-        return error_new("unexpected argument '%s': put -- before a command to run",
-                         arguments.words.items[0]);
-    if (arguments.rest && !arguments.rest[0])
-        return error_new("-- needs a command after it");
+    TRY(capture_options_take_command(&out->capture, &arguments));
     TRY(console_check_usage(&out->console));
     TRY(capture_options_check(&out->capture));
 
     out->command = arguments.rest;
-    config->target.follows_command = out->command && !names_processes(&out->capture);
     config->verbose = out->console.verbose;
     config->has_timeline = out->time.timeline || needs_times(&out->outputs);
     out->outputs.per_period = out->time.interval_ns != 0;

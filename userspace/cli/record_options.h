@@ -31,4 +31,6 @@ extern const struct flag_use record_flags[];
 /* Every error is wrong usage. `out` points into `argv`, and must be freed in either case. */
 MUST_USE struct error *record_options_parse(char **argv, struct record_options *out);
 
+MUST_USE struct error *record_interval_parse(const char *text, uint64_t *out_ns);
+
 void record_options_free(struct record_options *options);

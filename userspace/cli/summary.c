@@ -78,10 +78,8 @@ static const char *why_no_samples(const struct record_options *options,
     return "the target hardly used a CPU, and only running code is sampled";
 }
 
-static void warn(struct record_options *options, const struct session_stats *stats)
+void summary_warn_of_losses(struct console *console, const struct session_stats *stats)
 {
-    struct console *console = &options->console;
-
     for (size_t i = 0; i < LOSS_REASON_COUNT; i++) {
         if (stats->lost[i])
             console_warn(console, "%" PRIu64 " of %" PRIu64 " samples stand under [lost]: %s",
@@ -106,8 +104,6 @@ static void warn(struct record_options *options, const struct session_stats *sta
         console_warn(console,
                      "missed %" PRIu64 " process event%s, so short-lived processes may lack names",
                      stats->process_events_lost, plural(stats->process_events_lost, "s"));
-    if (!stats->samples_taken)
-        console_warn(console, "no samples: %s", why_no_samples(options, stats));
 }
 
 static void print_counts(struct console *console, const struct session_stats *stats)
@@ -182,7 +178,9 @@ void summary_print(struct record_options *options, const struct session_stats *s
     struct console *console = &options->console;
 
     console_clear_progress(console);
-    warn(options, stats);
+    summary_warn_of_losses(console, stats);
+    if (!stats->samples_taken)
+        console_warn(console, "no samples: %s", why_no_samples(options, stats));
     if (!console_is_watched(console))
         return;
     if (stats->samples_taken) {

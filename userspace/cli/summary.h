@@ -12,3 +12,5 @@ void summary_progress(struct record_options *options, const struct session_stats
 /* Warns of losses on any stderr; a terminal gets the rest too. `last` is the last profile. */
 void summary_print(struct record_options *options, const struct session_stats *stats,
                    const struct profile *last);
+
+void summary_warn_of_losses(struct console *console, const struct session_stats *stats);

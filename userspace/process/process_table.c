@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/u64_map.h"
+#include "process/kernel_clock.h"
 #include "process/proc.h"
 
 #define NEVER UINT64_MAX
@@ -27,7 +28,7 @@ struct process_table {
 
 uint64_t process_table_now_ns(const struct process_table *table)
 {
-    return clock_ns(CLOCK_MONOTONIC) + (uint64_t)table->clock_offset_ns;
+    return kernel_clock_now_ns(table->clock_offset_ns);
 }
 
 struct process_table *process_table_new(int64_t clock_offset_ns)

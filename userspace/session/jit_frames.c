@@ -47,11 +47,6 @@ static uint64_t key_of(const struct process *process)
     return hash_combine(hash_combine(0, process->pid), process->image);
 }
 
-static uint64_t now_ns(const struct jit_frames *frames)
-{
-    return process_table_now_ns(frames->processes);
-}
-
 static void schedule_turn(struct jit_frames *frames)
 {
     event_add(frames->next_turn, &(struct timeval){0});
@@ -59,7 +54,7 @@ static void schedule_turn(struct jit_frames *frames)
 
 static void poll_files(struct jit_frames *frames, struct tracked *tracked)
 {
-    tracked->polled_ns = now_ns(frames);
+    tracked->polled_ns = process_table_now_ns(frames->processes);
     tracked->has_news |= jit_process_poll(tracked->jit, tracked->polled_ns);
 }
 
@@ -122,7 +117,7 @@ static bool serve(void *value, void *context)
 
     if (!tracked->ended_ns &&
         !process_table_is_running(frames->processes, tracked->pid, tracked->image))
-        tracked->ended_ns = now_ns(frames);
+        tracked->ended_ns = process_table_now_ns(frames->processes);
     if (tracked->open.len) {
         do
             poll_files(frames, tracked);
@@ -144,7 +139,7 @@ static void take_turn(evutil_socket_t fd, short what, void *context)
     struct jit_frames *frames = context;
 
     (void)fd, (void)what;
-    frames->turn_end_ns = now_ns(frames) + TURN_NS;
+    frames->turn_end_ns = process_table_now_ns(frames->processes) + TURN_NS;
     u64_map_retain(&frames->tracked, serve, frames);
 }
 
@@ -188,7 +183,8 @@ static struct tracked *track(struct jit_frames *frames, const struct process *pr
     tracked = xcalloc(1, sizeof(*tracked));
     tracked->pid = process->pid;
     tracked->image = process->image;
-    tracked->jit = jit_process_new(&frames->files, process, now_ns(frames));
+    tracked->jit =
+        jit_process_new(&frames->files, process, process_table_now_ns(frames->processes));
     u64_map_put(&frames->tracked, key_of(process), tracked);
     return tracked;
 }

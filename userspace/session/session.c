@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "process/kernel_clock.h"
 #include "process/proc.h"
 #include "session/finisher.h"
 
@@ -267,7 +268,8 @@ void session_cut(struct session *session)
     struct closed_profile closed = {
         .builder = session->builder,
         .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
-        .start_kernel_ns = session->opened_ns + (uint64_t)capture_clock_offset_ns(session->capture),
+        .start_kernel_ns =
+            kernel_clock_from_ours(capture_clock_offset_ns(session->capture), session->opened_ns),
         .duration_ns = now_ns - session->opened_ns,
     };
 
@@ -308,7 +310,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
     if (session->resumed_ns)
         out->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
     if (collector->first_sample_ns) {
-        out->first_sample_ns =
-            collector->first_sample_ns - (uint64_t)capture_clock_offset_ns(session->capture);
+        out->first_sample_ns = kernel_clock_to_ours(capture_clock_offset_ns(session->capture),
+                                                    collector->first_sample_ns);
     }
 }

@@ -1,0 +1,25 @@
+/* How the COMMAND of a run is brought to its end, and which exit status that gives. A run that has
+ * no command may call all of these too. */
+#pragma once
+
+#include "cli/child.h"
+#include "cli/console.h"
+
+struct event_base;
+
+struct child_end {
+    int signal;         /* the one that ended the run, or 0 */
+    bool was_dismissed; /* the run ended by itself, so we sent the command SIGTERM */
+};
+
+void child_end_dismiss(struct child_end *end, const struct child *child);
+
+/* Sends the command the signal that ends the run, unless it has had it too. */
+void child_end_pass_signal(const struct child *child, struct signal_batch batch);
+
+/* Prints and frees the `error` of child_release, and returns the exit status. */
+int child_end_unstarted(struct child *child, struct console *console, struct error *error);
+
+/* Returns the exit status. Something in `loop` must watch for the command's end. */
+int child_end_wait(const struct child_end *end, struct child *child, struct event_base *loop,
+                   struct console *console);
