@@ -57,16 +57,27 @@ $(filter $(BUILD)/obj/userspace/capture/%,$(OBJECTS)): | $(SKELETONS)
 # The compiler's dependency files do not name what base/embed.h includes.
 ASSETS := $(wildcard userspace/*/assets/*)
 VIEWER_MODULES := $(sort $(filter userspace/viewer/assets/%.js,$(ASSETS)))
+VIEWER_STYLES := $(sort $(filter userspace/viewer/assets/%.css,$(ASSETS)))
 EMBEDDERS := $(shell grep -l '^EMBED' $(SOURCES))
-EMBEDDED := $(ASSETS) $(GEN)/viewer.js
+EMBEDDED := $(ASSETS) $(GEN)/viewer.js $(GEN)/viewer.css $(GEN)/viewer.csp
 
 $(EMBEDDERS:%.c=$(BUILD)/obj/%.o): $(EMBEDDED)
 
 $(BUILD)/modules: always
-	@$(call remember,$@,$(VIEWER_MODULES))
+	@$(call remember,$@,$(VIEWER_MODULES) $(VIEWER_STYLES))
 
 $(GEN)/viewer.js: $(VIEWER_MODULES) $(BUILD)/modules scripts/join-modules
 	$(call step,GEN,$@) scripts/join-modules $(VIEWER_MODULES) >$@
+
+$(GEN)/viewer.css: $(VIEWER_STYLES) $(BUILD)/modules
+	$(call step,GEN,$@) cat $(VIEWER_STYLES) >$@
+
+# $(call csp_hash,FILE) is what a Content-Security-Policy admits that inline text by.
+csp_hash = 'sha256-$$(sha256sum <$1 | cut -c1-64 | tr a-f A-F | basenc -d --base16 | base64)'
+
+$(GEN)/viewer.csp: $(GEN)/viewer.js $(GEN)/viewer.css
+	$(call step,GEN,$@) printf %s "script-src $(call csp_hash,$(GEN)/viewer.js); \
+		style-src $(call csp_hash,$(GEN)/viewer.css)" | tr -d '\t' >$@
 
 $(BUILD)/bpf/%.debug.o: bpf/%.bpf.c $(BUILD)/flags | packages
 	$(call step,BPF,$<) $(CLANG) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
