@@ -31,8 +31,7 @@ struct naming {
     size_t awaited;
 };
 
-/* It goes into paths and URLs, so anything but hex counts as none. */
-static char *clean_build_id(const char *text)
+char *late_names_clean_build_id(const char *text)
 {
     size_t len = strspn(text, "0123456789abcdefABCDEF");
 
@@ -46,8 +45,7 @@ static char *clean_build_id(const char *text)
     return build_id;
 }
 
-/* Files in /proc and /sys pass for regular ones, but reading them can have effects. */
-static int open_binary(const char *path)
+int late_names_open_file(const char *path)
 {
     AUTO_FD int fd = path[0] == '/' ? file_open_regular(AT_FDCWD, path) : -1;
     struct statfs system;
@@ -83,9 +81,9 @@ static void want(struct naming *naming, const struct profile *profile, uint32_t 
     uint32_t number = intern_add(&naming->file_keys, key, sizeof(key));
 
     if (number >= naming->files.len)
-        VEC_PUSH(&naming->files,
-                 {.path = profile_string(profile, mapping->path),
-                  .build_id = clean_build_id(profile_string(profile, mapping->build_id))});
+        VEC_PUSH(&naming->files, {.path = profile_string(profile, mapping->path),
+                                  .build_id = late_names_clean_build_id(
+                                      profile_string(profile, mapping->build_id))});
     VEC_PUSH(&naming->files.items[number].locations, location);
 }
 
@@ -117,7 +115,7 @@ static void on_named(void *context)
 static void ask(struct naming *naming, struct symbolizer *symbolizer, size_t number)
 {
     const struct wanted_file *file = &naming->files.items[number];
-    AUTO_FD int fd = open_binary(file->path);
+    AUTO_FD int fd = late_names_open_file(file->path);
     struct symbol_source source = {
         .kind = SYMBOL_SOURCE_ELF,
         .file_id = number + 1,

@@ -23,3 +23,10 @@ struct late_names_result {
 MUST_USE struct error *late_names_apply(struct profile *profile,
                                         const struct late_names_config *config,
                                         struct late_names_result *out);
+
+/* A build ID goes into paths and URLs, so anything but hex gives NULL. Caller frees. */
+char *late_names_clean_build_id(const char *text);
+
+/* Opens a regular file by an absolute path from a profile, or gives -1. Files in /proc and /sys
+ * pass for regular ones, but reading them can have effects, so they give -1 too. */
+int late_names_open_file(const char *path);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "symbolize/code_job.h"
 #include "symbolize/download_job.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/identify_job.h"
@@ -26,9 +27,13 @@ static const struct {
     size_t fd_count;
     struct error *(*run)(const int *fds, struct span input, struct bytes *reply);
 } jobs[] = {
-    [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},     [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
-    [WORKER_JOB_ELF_SYMBOLS] = {1, elf_symbols_job}, [WORKER_JOB_UNWIND_TABLE] = {1, table_job},
-    [WORKER_JOB_IDENTIFY] = {1, identify_job},       [WORKER_JOB_DOWNLOAD] = {0, download_job},
+    [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},
+    [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
+    [WORKER_JOB_ELF_SYMBOLS] = {1, elf_symbols_job},
+    [WORKER_JOB_UNWIND_TABLE] = {1, table_job},
+    [WORKER_JOB_IDENTIFY] = {1, identify_job},
+    [WORKER_JOB_DOWNLOAD] = {0, download_job},
+    [WORKER_JOB_CODE] = {1, code_job},
 };
 
 struct request {
