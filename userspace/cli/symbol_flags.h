@@ -10,7 +10,7 @@ struct symbol_options {
     struct rewrite rewrite; /* owns its `relative_to` */
 };
 
-extern const struct flag_group symbol_flags; /* fills a struct symbol_options */
+extern const struct flag_group symbol_flags;  /* fills a struct symbol_options */
 extern const struct flag_group rewrite_flags; /* the same without --debug-dir */
 
 /* Takes DEBUGINFOD_URLS from the environment, and finds folders that cannot be searched. */

@@ -64,7 +64,8 @@ static struct error *add_location(struct reader *reader, struct span text)
     do {
         separator = memrchr(text.data, ';', text.len);
 
-        struct span name = span_between(separator ? separator + 1 : text.data, text.data + text.len);
+        struct span name =
+            span_between(separator ? separator + 1 : text.data, text.data + text.len);
 
         span_cut_suffix(&name, INLINED_SUFFIX);
         kind = cut_kind(&name);

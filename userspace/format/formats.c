@@ -100,7 +100,8 @@ const struct format *format_by_extension(const char *path)
         for (const char *const *extension = formats[i].extensions; *extension; extension++) {
             size_t len = strlen(*extension);
 
-            if (len > longest && len <= path_len && !strcasecmp(path + path_len - len, *extension)) {
+            if (len > longest && len <= path_len &&
+                !strcasecmp(path + path_len - len, *extension)) {
                 found = &formats[i];
                 longest = len;
             }

@@ -104,7 +104,8 @@ static bool parse_hex(struct span word, uint64_t *out)
 
         if (!isxdigit(digit))
             return false;
-        *out = *out << 4 | (uint64_t)(text_is_digit(digit) ? digit - '0' : (digit | 0x20) - 'a' + 10);
+        *out =
+            *out << 4 | (uint64_t)(text_is_digit(digit) ? digit - '0' : (digit | 0x20) - 'a' + 10);
     }
     return word.len && word.len <= 2 * sizeof(*out);
 }

@@ -145,10 +145,10 @@ static void write_untimed(struct writer *writer, const uint32_t *moment_counts, 
 {
     const struct profile *profile = writer->profile;
     size_t count = profile_count_index(profile);
-    bool is_one_each = !strcmp(type_name(profile, count), "samples") &&
-                       !strcmp(profile_string(profile, profile->sample_types.items[count].unit),
-                               "count") &&
-                       (profile->moments.len || profile_value_total(profile, count) <= MAX_MADE_UP_RECORDS);
+    bool is_one_each =
+        !strcmp(type_name(profile, count), "samples") &&
+        !strcmp(profile_string(profile, profile->sample_types.items[count].unit), "count") &&
+        (profile->moments.len || profile_value_total(profile, count) <= MAX_MADE_UP_RECORDS);
 
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         const int64_t *values = profile_values(profile, sample);

@@ -193,7 +193,8 @@ static struct error *read_line(struct reader *reader, const struct text_lines *l
     struct perf_frame frame;
 
     /* With no call graph, perf pads the command, and one called "dd" passes for an address. */
-    if (line.data[line.len - 1] == ':' || !lines->is_indented || memmem(line.data, line.len, ": ", 2)) {
+    if (line.data[line.len - 1] == ':' || !lines->is_indented ||
+        memmem(line.data, line.len, ": ", 2)) {
         if (perf_header_parse(line, &header) && (header.has_time || !lines->is_indented)) {
             if (is_last && !header.rest.len)
                 return error_new("the file ends before this sample's frames, so it is cut short");

@@ -377,7 +377,8 @@ static bool pprof_would_rewrite(const struct profile *profile,
     size_t underscores = strspn(name, "_");
 
     return function->name == function->system_name &&
-           (strpbrk(name, "<>[]:") || (!profile->leaves_demangling && underscores && strspn(name + underscores, "ZRG")));
+           (strpbrk(name, "<>[]:") ||
+            (!profile->leaves_demangling && underscores && strspn(name + underscores, "ZRG")));
 }
 
 static void write_function(struct writer *writer, uint32_t index)

@@ -489,7 +489,9 @@ static struct error *add_sample(struct reader *reader, struct span moments)
     sample.stack = profile_add_stack(profile, reader->stack.items, reader->stack.len);
     if (reader->labels.len)
         sample.labels = profile_add_labels(profile, reader->labels.items, reader->labels.len);
-    return add_moments(profile, profile_add_sample(profile, sample, (const int64_t *)reader->values.items), moments);
+    return add_moments(profile,
+                       profile_add_sample(profile, sample, (const int64_t *)reader->values.items),
+                       moments);
 }
 
 static struct error *read_sample(struct reader *reader, const struct protobuf_field *message)

@@ -74,8 +74,8 @@ static uint32_t frame_of_function(struct writer *writer, uint32_t index)
         const struct profile_function *function = profile_function(writer->profile, index);
 
         writer->frame_of_function[index] =
-            1 + frame_of(writer, (struct frame){function->name, function->filename,
-                                                function->start_line});
+            1 + frame_of(writer,
+                         (struct frame){function->name, function->filename, function->start_line});
     }
     return writer->frame_of_function[index] - 1;
 }
@@ -89,7 +89,8 @@ static void write_stack(struct writer *writer, uint32_t index)
     size_t written = 0;
 
     if (comm && !writer->is_timed)
-        put_number(writer, written++ ? "," : "", frame_of(writer, (struct frame){.name = comm->text}));
+        put_number(writer, written++ ? "," : "",
+                   frame_of(writer, (struct frame){.name = comm->text}));
     if (!stack.len)
         put_number(writer, written++ ? "," : "", frame_of(writer, (struct frame){0}));
     for (size_t i = stack.len; i--;) {
@@ -158,8 +159,8 @@ static void write_frames(struct writer *writer)
     for (uint32_t i = 0; i < intern_count(&writer->frames); i++) {
         const struct frame *frame = (const void *)intern_get(&writer->frames, i).data;
 
-        put_string(writer, i ? ",\n{\"name\":" : "\n{\"name\":",
-                   frames_text(writer->profile, frame->name));
+        put_string(writer,
+                   i ? ",\n{\"name\":" : "\n{\"name\":", frames_text(writer->profile, frame->name));
         if (frame->file)
             put_string(writer, ",\"file\":", profile_string(writer->profile, frame->file));
         if (frame->line)
@@ -177,8 +178,8 @@ static uint32_t thread_of(struct writer *writer, uint32_t labels)
 
     comm = comm ? comm : profile_find_label(profile, labels, "comm");
 
-    AUTO_FREE char *title = xasprintf("%s (%" PRId64 ")", frames_text(profile, comm ? comm->text : 0),
-                                      tid ? tid->number : 0);
+    AUTO_FREE char *title = xasprintf(
+        "%s (%" PRId64 ")", frames_text(profile, comm ? comm->text : 0), tid ? tid->number : 0);
 
     return intern_add(&writer->threads, title, strlen(title) + 1);
 }

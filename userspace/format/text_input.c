@@ -29,11 +29,15 @@ static bool is_utf16(struct span text, size_t high)
         return false;
     if (unit_at(text, 0, high) == 0xfeff)
         return true;
-    for (size_t at = 0; at + 1 < MIN(text.len, SNIFF_BYTES); at += 2) {
-        if (unit_at(text, at, high) < '\t' || unit_at(text, at, high) > 0xff)
+
+    size_t units = MIN(text.len, SNIFF_BYTES) / 2, ascii = 0;
+
+    for (size_t i = 0; i < units; i++) {
+        if (unit_at(text, 2 * i, high) < '\t')
             return false;
+        ascii += unit_at(text, 2 * i, high) < 0x80;
     }
-    return text.len >= strlen("a 1") * 2;
+    return units >= strlen("a 1") && ascii > units * 3 / 4;
 }
 
 /* iconv would need a module of the C library that small images leave out. */

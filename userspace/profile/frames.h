@@ -15,7 +15,8 @@ void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame
 /* Whether it is code that has no name, or only a stand-in such as `libz.so.1+0x3a40` or [anon]. */
 bool frames_is_unnamed(const struct profile *profile, uint32_t location);
 
-/* The kind of the code at `address` in the mapping called `path`, for formats that hold no kinds. */
+/* The kind of the code at `address` in the mapping called `path`, for formats that hold no kinds.
+ */
 enum frame_kind frames_kind_at(const char *path, uint64_t address);
 
 /* Gives FRAME_NAME_UNKNOWN for 0. */

@@ -356,8 +356,8 @@ struct error *profile_merger_add(struct profile_merger *merger, const struct pro
 
     VEC_FOR_EACH(moment, &profile->moments) {
         if (source.samples[moment->sample])
-            VEC_PUSH(&merger->sum->moments, {moment->time_ns + delay_ns,
-                                             source.samples[moment->sample] - 1, moment->cpu});
+            VEC_PUSH(&merger->sum->moments,
+                     {moment->time_ns + delay_ns, source.samples[moment->sample] - 1, moment->cpu});
     }
     return NULL;
 }
