@@ -1,16 +1,279 @@
-#include "cli/command.h"
+/* `report`: where a profile's time went, as a table or as a tree. */
+#include <stdio.h>
+#include <string.h>
 
-static int run(char **argv)
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/filter_flags.h"
+#include "cli/inputs.h"
+#include "cli/nearest.h"
+#include "cli/report_table.h"
+#include "cli/report_tree.h"
+#include "cli/symbol_flags.h"
+#include "format/input.h"
+#include "profile/values.h"
+
+#define DEFAULT_INPUT "cbpfprof.pb.gz"
+#define TREE_MIN_PERCENT 0.5
+
+struct options {
+    struct arguments arguments;
+    struct table_options table;
+    struct filter_options filter;
+    struct symbol_options symbols;
+    struct console console;
+    const char *sample_type;
+    const char *callers_of;
+    const char *callees_of;
+    bool wants_tree;
+    bool is_reversed;
+    uint32_t max_depth;
+};
+
+static struct error *set_text(void *settings, const struct flag *flag, const char *value)
 {
-    (void)argv;
-    return STATUS_FAILED;
+    struct options *options = settings;
+
+    if (!strcmp(flag->name, "callers"))
+        options->callers_of = value;
+    else if (!strcmp(flag->name, "callees"))
+        options->callees_of = value;
+    else if (!strcmp(flag->name, "sample-type"))
+        options->sample_type = value;
+    else
+        VEC_PUSH(&options->arguments.words, value);
+    return NULL;
 }
+
+static struct error *set_tree(void *settings, const struct flag *flag, const char *value)
+{
+    struct options *options = settings;
+
+    (void)value;
+    options->wants_tree = true;
+    options->is_reversed |= !strcmp(flag->name, "reverse");
+    return NULL;
+}
+
+static struct error *set_depth(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return count_parse(value, &((struct options *)settings)->max_depth);
+}
+
+static struct error *set_from_perf(void *settings, const struct flag *flag, const char *value)
+{
+    struct table_options *table = &((struct options *)settings)->table;
+
+    if (value) {
+        table->has_min_percent = true;
+        return percent_parse(value, 100, &table->min_percent);
+    }
+    if (strcmp(flag->name, "stdio") != 0)
+        table->order = strcmp(flag->name, "children") ? TABLE_BY_SELF : TABLE_BY_TOTAL;
+    return NULL;
+}
+
+static const struct flag value_flags[] = {
+    {"sample-type", 0, "NAME", "the value to show, such as cpu or alloc_space", set_text},
+};
+
+static const struct flag tree_flags[] = {
+    {"tree", 0, NULL, "the whole profile, from the roots to their callees", set_tree},
+    {"reverse", 0, NULL, "the whole profile, from the leaves to their callers", set_tree},
+    {"callers", 0, "FUNCTION", "who calls it; its name, or a part that only it has", set_text},
+    {"callees", 0, "FUNCTION", "what it calls", set_text},
+    {"depth", 0, "LEVELS", "show at most so many levels", set_depth},
+};
+
+static const struct flag perf_flags[] = {
+    {"input", 'i', "FILE", "the same as FILE", set_text},
+    {"children", 0, NULL, "the same as --order total", set_from_perf},
+    {"no-children", 0, NULL, "the same as --order self", set_from_perf},
+    {"percent-limit", 0, "PERCENT", "the same as --threshold", set_from_perf},
+    {"stdio", 0, NULL, "changes nothing", set_from_perf},
+};
+
+static const struct flag_group own_groups[] = {
+    {"Value", value_flags, ARRAY_LEN(value_flags), NULL},
+    {"Trees, in place of the table", tree_flags, ARRAY_LEN(tree_flags), NULL},
+    {"From perf", perf_flags, ARRAY_LEN(perf_flags), NULL},
+};
+
+static const struct flag_use flags[] = {
+    {&table_flags, offsetof(struct options, table)},
+    {&own_groups[0], 0},
+    {&own_groups[1], 0},
+    {&filter_flags, offsetof(struct options, filter)},
+    {&rewrite_flags, offsetof(struct options, symbols)},
+    {&own_groups[2], 0},
+    {&console_flags, offsetof(struct options, console)},
+    {0},
+};
+
+static bool shows_trees(const struct options *options)
+{
+    return options->wants_tree || options->callers_of || options->callees_of;
+}
+
+static struct error *parse(char **argv, struct options *out)
+{
+    struct arguments *arguments = &out->arguments;
+    const struct table_keys *keys = &out->table.keys;
+
+    TRY(flags_parse(flags, out, argv, arguments));
+    if (arguments->wants_help)
+        return NULL;
+    for (char **word = arguments->rest; word && *word; word++)
+        VEC_PUSH(&arguments->words, *word);
+    if (!arguments->words.len)
+        VEC_PUSH(&arguments->words, DEFAULT_INPUT);
+    table_options_add_default(&out->table);
+    if (shows_trees(out) && (keys->len > 1 || keys->items[0].kind != TABLE_KEY_SYMBOL))
+        return error_new("a tree is of functions and takes no --sort keys: choose its samples "
+                         "with --comm, --pid or --label");
+    if (out->is_reversed && (out->callers_of || out->callees_of))
+        return error_new("--reverse is for the whole profile: leave it out");
+    if (out->max_depth && !shows_trees(out))
+        return error_new("--depth needs --tree, --reverse, --callers or --callees");
+    return console_check_usage(&out->console);
+}
+
+/* Turns `*name`, which may be NULL, into a whole name that `functions` owns. */
+static struct error *find_function(const struct table *functions, const char **name)
+{
+    struct nearest nearest = {.word = *name};
+    const char *matches[2] = {0};
+    size_t count = 0;
+
+    if (!*name)
+        return NULL;
+    VEC_FOR_EACH(row, &functions->rows) {
+        if (!strcmp(row->cells[0], *name))
+            return NULL;
+        if (strstr(row->cells[0], *name) && count++ < ARRAY_LEN(matches))
+            matches[count - 1] = row->cells[0];
+    }
+    if (count > 1)
+        return error_new("%zu functions have '%.200s' in their name, such as '%.200s' and "
+                         "'%.200s': give more of it",
+                         count, *name, matches[0], matches[1]);
+    if (count) {
+        *name = matches[0];
+        return NULL;
+    }
+    VEC_FOR_EACH(row, &functions->rows)
+        nearest_offer(&nearest, row->cells[0]);
+    if (nearest.best)
+        return error_new("no sample has a function '%.200s': did you mean '%.200s'?", *name,
+                         nearest.best);
+    return error_new("no sample has a function '%.200s'", *name);
+}
+
+static void print_trees(const struct options *options, const struct profile *profile, size_t value,
+                        const char *unit)
+{
+    const struct table_options *table = &options->table;
+    bool is_whole = !options->callers_of && !options->callees_of;
+    struct call_tree_request request = {
+        .value = value,
+        .min_percent = table->has_min_percent || !is_whole ? table->min_percent : TREE_MIN_PERCENT,
+        .max_depth = options->max_depth,
+    };
+
+    if (options->callers_of || options->is_reversed) {
+        request.direction = CALL_TREE_CALLERS;
+        request.function = options->callers_of;
+        report_print_tree(profile, &request, unit, table);
+    }
+    if (options->callees_of || (is_whole && !options->is_reversed)) {
+        request.direction = CALL_TREE_CALLEES;
+        request.function = options->callees_of;
+        report_print_tree(profile, &request, unit, table);
+    }
+}
+
+static void print_report(const struct options *options, const struct profile *profile, size_t value)
+{
+    const struct arguments *arguments = &options->arguments;
+    struct overview overview = overview_of(profile, value);
+    AUTO_FREE char *title = arguments->words.len == 1
+                                ? xstrdup(input_name(arguments->words.items[0]))
+                                : xasprintf("%zu files", arguments->words.len);
+
+    if (options->table.is_json) {
+        putchar('{');
+        overview_print_json(&overview);
+    } else {
+        overview_print(&overview, title);
+    }
+    if (shows_trees(options))
+        print_trees(options, profile, value, overview.unit);
+    else
+        report_print_table(profile, value, overview.unit, &options->table);
+    if (options->table.is_json)
+        puts("}");
+}
+
+static int report(struct options *options)
+{
+    struct console *console = &options->console;
+    AUTO_PROFILE struct profile *profile = NULL;
+    AUTO_TABLE struct table functions = {0};
+    size_t value;
+    struct error *error = inputs_read((const char *const *)options->arguments.words.items,
+                                      options->arguments.words.len, options->filter.filter, &profile);
+
+    if (error || (error = profile_value_index(profile, options->sample_type, &value)))
+        return console_fail(console, STATUS_FAILED, error);
+    if ((error = table_options_check_keys(&options->table, &(const struct profile *){profile}, 1)))
+        return console_fail(console, STATUS_USAGE, error);
+    rewrite_profile(profile, &options->symbols.rewrite);
+    if (options->callers_of || options->callees_of) {
+        table_build(profile, &options->table.keys, value, &functions);
+        table_sort(&functions, TABLE_BY_TOTAL);
+    }
+    if ((error = find_function(&functions, &options->callers_of)) ||
+        (error = find_function(&functions, &options->callees_of)))
+        return console_fail(console, STATUS_FAILED, error);
+    print_report(options, profile, value);
+    error = print_finish();
+    return error ? console_fail(console, STATUS_FAILED, error) : STATUS_DONE;
+}
+
+static void options_free(struct options *options)
+{
+    VEC_FREE(&options->arguments.words);
+    filter_options_free(&options->filter);
+    symbol_options_free(&options->symbols);
+}
+
+static int run_report(char **argv)
+{
+    AUTO(options_free) struct options options = {0};
+    struct error *error = parse(argv, &options);
+
+    if (error)
+        return console_fail(&options.console, STATUS_USAGE, error);
+    if (options.arguments.wants_help) {
+        command_print_help(&report_command);
+        return STATUS_DONE;
+    }
+    return report(&options);
+}
+
+static const struct example examples[] = {
+    {"cbpfprof report -n 20", "The 20 hottest functions in " DEFAULT_INPUT},
+    {"cbpfprof report cpu.pb.gz --sort comm,dso,symbol", "By process, library and function"},
+    {"cbpfprof report cpu.pb.gz --callers malloc", "Who calls malloc"},
+    {0},
+};
 
 const struct command report_command = {
     .name = "report",
-    .summary = "Not built yet.",
-    .usage = "",
-    .flags = (const struct flag_use[]){{0}},
-    .examples = (const struct example[]){{0}},
-    .run = run,
+    .summary = "Print where the time went, as a table or as a call tree.",
+    .usage = "[FILE...] [FLAGS]",
+    .flags = flags,
+    .examples = examples,
+    .run = run_report,
 };

@@ -47,3 +47,10 @@ struct amount_text amount_text(int64_t value, const char *unit)
              shown->symbol);
     return out;
 }
+
+int amount_widen(int width, int64_t value, const char *unit)
+{
+    int len = (int)strlen(amount_text(value, unit).text);
+
+    return len > width ? len : width;
+}

@@ -26,6 +26,7 @@ struct grower {
     const struct profile *profile;
     const struct call_tree_request *request;
     double min_value_x100;
+    bool is_pruned;
     struct frame_names names;
     VEC(struct path) paths;
     VEC(struct path) unsorted;
@@ -159,8 +160,10 @@ static void add_children(struct grower *grower, uint32_t first, uint32_t count, 
     split_paths(grower, first, count, depth);
     VEC_SORT(&grower->children, compare_smallest_first);
     VEC_FOR_EACH(child, &grower->children) {
-        if (!is_asked_for && 100 * fabs((double)child->node.total) < grower->min_value_x100)
+        if (!is_asked_for && 100 * fabs((double)child->node.total) < grower->min_value_x100) {
+            grower->is_pruned = true;
             continue;
+        }
         child->node.is_last = is_last;
         is_last = false;
         VEC_PUSH(&grower->waiting, *child);
@@ -183,6 +186,7 @@ void call_tree_build(const struct profile *profile, const struct call_tree_reque
         if (branch.node.depth + 1 != request->max_depth)
             add_children(&grower, branch.first_path, branch.path_count, branch.node.depth + 1);
     }
+    out->is_pruned = grower.is_pruned;
     VEC_FREE(&grower.names);
     VEC_FREE(&grower.paths);
     VEC_FREE(&grower.unsorted);

@@ -1,0 +1,15 @@
+/* Prints the table of `diff`. */
+#pragma once
+
+#include "cli/report_flags.h"
+#include "report/difference.h"
+
+struct diff_listing {
+    const struct difference_request *request;
+    const struct difference *difference; /* sorted */
+    const struct table_options *options;
+    const char *names[SIDE_COUNT];
+    bool has_failed; /* the limit of --fail-above was passed */
+};
+
+void diff_print(const struct diff_listing *listing);
