@@ -271,9 +271,12 @@ static int diff(struct options *options)
         .is_raw = options->outputs.options.compares_raw,
     };
 
-    if (error || (error = choose_values(options, &request)))
+    if (!error)
+        error = choose_values(options, &request);
+    if (error)
         return console_fail(&options->console, STATUS_FAILED, error);
-    if ((error = table_options_check_keys(&options->table, request.profiles, SIDE_COUNT)))
+    error = table_options_check_keys(&options->table, request.profiles, SIDE_COUNT);
+    if (error)
         return console_fail(&options->console, STATUS_USAGE, error);
     return compare(options, &request);
 }

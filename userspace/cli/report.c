@@ -12,6 +12,7 @@
 #include "cli/symbol_flags.h"
 #include "format/input.h"
 #include "profile/values.h"
+#include "report/amount.h"
 
 #define DEFAULT_INPUT "cbpfprof.pb.gz"
 #define TREE_MIN_PERCENT 0.5
@@ -29,6 +30,26 @@ struct options {
     bool is_reversed;
     uint32_t max_depth;
 };
+
+/* What is reported on. */
+struct subject {
+    struct profile *profile;
+    size_t value;
+    struct table functions; /* only where a function is asked for */
+};
+
+static const char *unit_of(const struct subject *subject)
+{
+    const struct profile *profile = subject->profile;
+
+    return profile_string(profile, profile->sample_types.items[subject->value].unit);
+}
+
+static void subject_free(struct subject *subject)
+{
+    profile_release(&subject->profile);
+    table_free(&subject->functions);
+}
 
 static struct error *set_text(void *settings, const struct flag *flag, const char *value)
 {
@@ -170,33 +191,45 @@ static struct error *find_function(const struct table *functions, const char **n
     return error_new("no sample has a function '%.200s'", *name);
 }
 
-static void print_trees(const struct options *options, const struct profile *profile, size_t value,
-                        const char *unit)
+/* By default a tree hides what is small beside its root. */
+static void print_tree(const struct options *options, const struct subject *subject,
+                       enum call_direction direction, const char *function)
 {
-    const struct table_options *table = &options->table;
-    bool is_whole = !options->callers_of && !options->callees_of;
     struct call_tree_request request = {
-        .value = value,
-        .min_percent = table->has_min_percent || !is_whole ? table->min_percent : TREE_MIN_PERCENT,
+        .direction = direction,
+        .value = subject->value,
+        .function = function,
+        .min_percent = TREE_MIN_PERCENT,
         .max_depth = options->max_depth,
     };
 
-    if (options->callers_of || options->is_reversed) {
-        request.direction = CALL_TREE_CALLERS;
-        request.function = options->callers_of;
-        report_print_tree(profile, &request, unit, table);
+    VEC_FOR_EACH(row, &subject->functions.rows) {
+        if (function && !strcmp(row->cells[0], function))
+            request.min_percent *= amount_percent(row->total, subject->functions.sum) / 100;
     }
-    if (options->callees_of || (is_whole && !options->is_reversed)) {
-        request.direction = CALL_TREE_CALLEES;
-        request.function = options->callees_of;
-        report_print_tree(profile, &request, unit, table);
-    }
+    if (options->table.has_min_percent)
+        request.min_percent = options->table.min_percent;
+    report_print_tree(subject->profile, &request, unit_of(subject), &options->table);
 }
 
-static void print_report(const struct options *options, const struct profile *profile, size_t value)
+static void print_body(const struct options *options, const struct subject *subject)
+{
+    if (options->callers_of)
+        print_tree(options, subject, CALL_TREE_CALLERS, options->callers_of);
+    if (options->callees_of)
+        print_tree(options, subject, CALL_TREE_CALLEES, options->callees_of);
+    if (options->callers_of || options->callees_of)
+        return;
+    if (options->wants_tree)
+        print_tree(options, subject, options->is_reversed ? CALL_TREE_CALLERS : CALL_TREE_CALLEES, NULL);
+    else
+        report_print_table(subject->profile, subject->value, unit_of(subject), &options->table);
+}
+
+static void print_report(const struct options *options, const struct subject *subject)
 {
     const struct arguments *arguments = &options->arguments;
-    struct overview overview = overview_of(profile, value);
+    struct overview overview = overview_of(subject->profile, subject->value);
     AUTO_FREE char *title = arguments->words.len == 1
                                 ? xstrdup(input_name(arguments->words.items[0]))
                                 : xasprintf("%zu files", arguments->words.len);
@@ -207,38 +240,39 @@ static void print_report(const struct options *options, const struct profile *pr
     } else {
         overview_print(&overview, title);
     }
-    if (shows_trees(options))
-        print_trees(options, profile, value, overview.unit);
-    else
-        report_print_table(profile, value, overview.unit, &options->table);
+    print_body(options, subject);
     if (options->table.is_json)
         puts("}");
 }
 
+static struct error *read_subject(struct options *options, struct subject *out)
+{
+    TRY(inputs_read((const char *const *)options->arguments.words.items,
+                    options->arguments.words.len, options->filter.filter, &out->profile));
+    TRY(profile_value_index(out->profile, options->sample_type, &out->value));
+    rewrite_profile(out->profile, &options->symbols.rewrite);
+    if (!options->callers_of && !options->callees_of)
+        return NULL;
+    table_build(out->profile, &options->table.keys, out->value, &out->functions);
+    table_sort(&out->functions, TABLE_BY_TOTAL);
+    TRY(find_function(&out->functions, &options->callers_of));
+    return find_function(&out->functions, &options->callees_of);
+}
+
 static int report(struct options *options)
 {
-    struct console *console = &options->console;
-    AUTO_PROFILE struct profile *profile = NULL;
-    AUTO_TABLE struct table functions = {0};
-    size_t value;
-    struct error *error = inputs_read((const char *const *)options->arguments.words.items,
-                                      options->arguments.words.len, options->filter.filter, &profile);
+    AUTO(subject_free) struct subject subject = {0};
+    struct error *error = read_subject(options, &subject);
+    const struct profile *profile = subject.profile;
 
-    if (error || (error = profile_value_index(profile, options->sample_type, &value)))
-        return console_fail(console, STATUS_FAILED, error);
-    if ((error = table_options_check_keys(&options->table, &(const struct profile *){profile}, 1)))
-        return console_fail(console, STATUS_USAGE, error);
-    rewrite_profile(profile, &options->symbols.rewrite);
-    if (options->callers_of || options->callees_of) {
-        table_build(profile, &options->table.keys, value, &functions);
-        table_sort(&functions, TABLE_BY_TOTAL);
-    }
-    if ((error = find_function(&functions, &options->callers_of)) ||
-        (error = find_function(&functions, &options->callees_of)))
-        return console_fail(console, STATUS_FAILED, error);
-    print_report(options, profile, value);
+    if (error)
+        return console_fail(&options->console, STATUS_FAILED, error);
+    error = table_options_check_keys(&options->table, &profile, 1);
+    if (error)
+        return console_fail(&options->console, STATUS_USAGE, error);
+    print_report(options, &subject);
     error = print_finish();
-    return error ? console_fail(console, STATUS_FAILED, error) : STATUS_DONE;
+    return error ? console_fail(&options->console, STATUS_FAILED, error) : STATUS_DONE;
 }
 
 static void options_free(struct options *options)

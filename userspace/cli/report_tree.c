@@ -100,5 +100,5 @@ void report_print_tree(const struct profile *profile, const struct call_tree_req
     print_text(&tree, title, unit);
     print_hidden_count(hidden);
     if (tree.is_pruned)
-        printf("(branches below %g%% are hidden: see --threshold)\n", request->min_percent);
+        printf("(branches below %.3g%% are hidden: see --threshold)\n", request->min_percent);
 }

@@ -81,7 +81,8 @@ static void cut_unstable_parts(const char *name, char *out)
         const char *end = skip_clone_note(name);
 
         for (size_t i = 0; !end && i < ARRAY_LEN(unstable_parts); i++) {
-            if (*name == unstable_parts[i].shape[0] && (end = match(name, unstable_parts[i].shape)))
+            end = match(name, unstable_parts[i].shape);
+            if (end)
                 out = stpcpy(out, unstable_parts[i].replacement);
         }
         if (end)
