@@ -11,7 +11,7 @@
 #define FUNCTION_COUNT 200
 #define SHIFTED 4 /* about 3% of the samples */
 
-#define assert_near(value, expected) assert_true(fabs((value) / (expected) - 1) < 1e-3)
+#define assert_near(value, expected) assert_true(fabs((value) / (expected)-1) < 1e-3)
 
 static const struct table_keys by_symbol = {.items = {{.kind = TABLE_KEY_SYMBOL}}, .len = 1};
 
@@ -25,7 +25,8 @@ TEST(p_values_are_those_of_the_exact_tests)
     assert_near(noise_test_shares(10, 10, 20, 20), 1);
     /* Three standard deviations, by the sum and by the normal curve. */
     assert_true(fabs(noise_test_counts(19700, 20300, 1) - 0.0027) < 1e-4);
-    assert_true(fabs(noise_test_counts(1e12 - 3e6 / sqrt(2), 1e12 + 3e6 / sqrt(2), 1) - 0.0027) < 1e-4);
+    assert_true(fabs(noise_test_counts(1e12 - 3e6 / sqrt(2), 1e12 + 3e6 / sqrt(2), 1) - 0.0027) <
+                1e-4);
 }
 
 static double uniform(uint64_t *seed)

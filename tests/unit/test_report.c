@@ -89,12 +89,14 @@ TEST(trees_hold_each_sample_once)
 {
     assert_tree((struct call_tree_request){0},
                 "0 main 1/10;1 walk 0/5;2 walk 3/3;2 hash 2/2;1 hash 4/4;");
-    assert_tree((struct call_tree_request){.function = "walk"}, "0 walk 0/5;1 walk 3/3;1 hash 2/2;");
+    assert_tree((struct call_tree_request){.function = "walk"},
+                "0 walk 0/5;1 walk 3/3;1 hash 2/2;");
     assert_tree((struct call_tree_request){.direction = CALL_TREE_CALLERS, .function = "walk"},
                 "0 walk 3/5;1 walk 3/3;2 main 3/3;1 main 0/2;");
     assert_tree((struct call_tree_request){.direction = CALL_TREE_CALLERS, .max_depth = 1},
                 "0 hash 6/6;0 walk 3/3;0 main 1/1;");
-    assert_tree((struct call_tree_request){.min_percent = 40}, "0 main 1/10;1 walk 0/5;1 hash 4/4;");
+    assert_tree((struct call_tree_request){.min_percent = 40},
+                "0 main 1/10;1 walk 0/5;1 hash 4/4;");
     assert_tree((struct call_tree_request){.function = "absent"}, "");
 }
 

@@ -135,7 +135,8 @@ static struct error *choose_values(struct options *options, struct difference_re
     const char *types[SIDE_COUNT], *units[SIDE_COUNT];
 
     /* Counts of samples that were taken at two rates say nothing. */
-    if (!*wanted && request->is_raw && profiles[SIDE_BEFORE]->period != profiles[SIDE_AFTER]->period &&
+    if (!*wanted && request->is_raw &&
+        profiles[SIDE_BEFORE]->period != profiles[SIDE_AFTER]->period &&
         has_cpu_time(profiles[SIDE_BEFORE]) && has_cpu_time(profiles[SIDE_AFTER]))
         *wanted = "cpu";
     for (int side = 0; side < SIDE_COUNT; side++) {

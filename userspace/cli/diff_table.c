@@ -87,8 +87,9 @@ static void print_text(const struct diff_listing *listing, const struct overview
         for (int side = 0; listing->request->is_raw && side < SIDE_COUNT; side++)
             width = amount_widen(width, change->values[side], unit);
     }
-    key_columns_fit(&columns, (size_t)printf("%*s  %*s  %*s  ", width, side_names[SIDE_BEFORE], width,
-                                             side_names[SIDE_AFTER], change_width, "change"));
+    key_columns_fit(&columns,
+                    (size_t)printf("%*s  %*s  %*s  ", width, side_names[SIDE_BEFORE], width,
+                                   side_names[SIDE_AFTER], change_width, "change"));
     key_columns_print(&columns, NULL);
     VEC_FOR_EACH(row, &rows->list) {
         const struct change *change = measure(listing, *row);
@@ -111,8 +112,9 @@ static void print_json_change(const struct difference *difference, const char *n
 {
     printf(", \"%s\": {", name);
     for (int side = 0; side < SIDE_COUNT; side++)
-        printf("\"%s\": %" PRId64 ", \"%s_percent\": %.4f, ", side_names[side], change->values[side],
-               side_names[side], amount_percent(change->values[side], difference->sum.values[side]));
+        printf("\"%s\": %" PRId64 ", \"%s_percent\": %.4f, ", side_names[side],
+               change->values[side], side_names[side],
+               amount_percent(change->values[side], difference->sum.values[side]));
     printf("\"change_percent\": %.4f, \"noise\": %s, \"p_value\": ", change->percent,
            difference->is_tested ? boolean(change->is_noise) : "null");
     if (isnan(change->p_value))

@@ -221,7 +221,8 @@ static void print_body(const struct options *options, const struct subject *subj
     if (options->callers_of || options->callees_of)
         return;
     if (options->wants_tree)
-        print_tree(options, subject, options->is_reversed ? CALL_TREE_CALLERS : CALL_TREE_CALLEES, NULL);
+        print_tree(options, subject, options->is_reversed ? CALL_TREE_CALLERS : CALL_TREE_CALLEES,
+                   NULL);
     else
         report_print_table(subject->profile, subject->value, unit_of(subject), &options->table);
 }

@@ -34,8 +34,10 @@ static bool find_order(const char *word, enum table_order *out)
         const char *word;
         enum table_order order;
     } orders[] = {
-        {"self", TABLE_BY_SELF},   {"overhead", TABLE_BY_SELF},
-        {"total", TABLE_BY_TOTAL}, {"overhead_children", TABLE_BY_TOTAL},
+        {"self", TABLE_BY_SELF},
+        {"overhead", TABLE_BY_SELF},
+        {"total", TABLE_BY_TOTAL},
+        {"overhead_children", TABLE_BY_TOTAL},
     };
 
     for (size_t i = 0; i < ARRAY_LEN(orders); i++) {
@@ -98,7 +100,8 @@ static struct error *set_json(void *settings, const struct flag *flag, const cha
 }
 
 static const struct flag flags[] = {
-    {"sort", 's', "KEYS", "rows by comm, pid, thread, dso, symbol, file, line or a label", set_sort},
+    {"sort", 's', "KEYS", "rows by comm, pid, thread, dso, symbol, file, line or a label",
+     set_sort},
     {"order", 0, "BY", "self (the default), total or name", set_order},
     {"threshold", 0, "PERCENT", "hide what is smaller", set_threshold},
     {"limit", 'n', "ROWS", "show at most so many rows", set_limit},

@@ -84,8 +84,8 @@ void key_columns_print(const struct key_columns *columns, const char *const *cel
                        is_path ? COLUMN_KEEP_END : COLUMN_KEEP_START);
         size_t width = i + 1 < columns->keys->len ? column_width(text) : SIZE_MAX;
 
-        printf(GAP "%s%*s", text, width < columns->widths[i] ? (int)(columns->widths[i] - width) : 0,
-               "");
+        printf(GAP "%s%*s", text,
+               width < columns->widths[i] ? (int)(columns->widths[i] - width) : 0, "");
     }
     putchar('\n');
 }

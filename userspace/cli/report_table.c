@@ -32,9 +32,8 @@ static void print_text(const struct table *table, const char *unit)
         width = amount_widen(amount_widen(width, row->self, unit), row->total, unit);
     }
     putchar('\n');
-    key_columns_fit(&columns,
-                    (size_t)printf("%7s  %7s  %*s  %*s", "self%", "total%", width, "self", width,
-                                   "total"));
+    key_columns_fit(&columns, (size_t)printf("%7s  %7s  %*s  %*s", "self%", "total%", width, "self",
+                                             width, "total"));
     key_columns_print(&columns, NULL);
     VEC_FOR_EACH(row, &table->rows) {
         printf("%6.2f%%  %6.2f%%  %*s  %*s", amount_percent(row->self, table->sum),

@@ -28,7 +28,7 @@ struct call_node {
 struct call_tree {
     VEC(struct call_node) nodes; /* as they are printed: each before its children, largest first */
     int64_t sum;                 /* over the whole profile */
-    bool is_pruned; /* a node was below `min_percent` */
+    bool is_pruned;              /* a node was below `min_percent` */
 };
 
 #define AUTO_CALL_TREE AUTO(call_tree_free)

@@ -52,7 +52,8 @@ static void rename_functions(struct profile *profile, const struct intern *other
             profile_string(profile, profile->mappings.items[location->mapping].build_id);
         uint32_t number;
         struct stable_name_rules rules = {
-            .keeps_dotted_words = location->kind == FRAME_JIT || location->kind == FRAME_INTERPRETED,
+            .keeps_dotted_words =
+                location->kind == FRAME_JIT || location->kind == FRAME_INTERPRETED,
             .keeps_offset = intern_find(other_build_ids, build_id, strlen(build_id), &number) &&
                             frames_is_unnamed(profile, index),
         };
@@ -63,7 +64,8 @@ static void rename_functions(struct profile *profile, const struct intern *other
             if (line->function >= function_count)
                 continue;
 
-            uint32_t *known = &renamed[line->function][rules.keeps_dotted_words][rules.keeps_offset];
+            uint32_t *known =
+                &renamed[line->function][rules.keeps_dotted_words][rules.keeps_offset];
 
             if (!*known)
                 *known = rename_function(profile, line->function, rules) + 1;

@@ -26,7 +26,8 @@ static void join_rows(struct difference *difference)
         int order = i == a->rows.len ? 1 : -1;
 
         if (i < a->rows.len && j < b->rows.len)
-            order = table_compare_cells(a->rows.items[i].cells, b->rows.items[j].cells, a->keys.len);
+            order =
+                table_compare_cells(a->rows.items[i].cells, b->rows.items[j].cells, a->keys.len);
         if (order <= 0)
             add_side(&row, SIDE_BEFORE, &a->rows.items[i++]);
         if (order >= 0)
@@ -43,7 +44,8 @@ static bool measure(const struct judge *judge, bool is_raw, struct change *chang
     double a_weight = judge->weights[SIDE_BEFORE], b_weight = judge->weights[SIDE_AFTER];
 
     /* With one division, a change of just 10 is not above a limit of 10. */
-    change->percent = is_raw ? 100 * (b - a) / a_sum : 100 * (b * a_sum - a * b_sum) / (a_sum * b_sum);
+    change->percent =
+        is_raw ? 100 * (b - a) / a_sum : 100 * (b * a_sum - a * b_sum) / (a_sum * b_sum);
     change->p_value = NAN;
     if (!a_weight || !b_weight || a / a_weight + b / b_weight < NOISE_MIN_SAMPLES)
         return false;

@@ -14,8 +14,8 @@
 
 /* What GCC and LLVM put after the name of a function's copy or part. */
 static const char *const clone_shapes[] = {
-    ".isra.#",        ".constprop.#", ".part.#",  ".cold.#",    ".llvm.#",      ".lto_priv.#",
-    ".specialized.#", ".__uniq.#",    ".clone.#", ".__part.#",  ".localalias.#", ".localalias",
+    ".isra.#",        ".constprop.#", ".part.#",  ".cold.#",   ".llvm.#",       ".lto_priv.#",
+    ".specialized.#", ".__uniq.#",    ".clone.#", ".__part.#", ".localalias.#", ".localalias",
     ".isra",          ".constprop",   ".part",    ".cold",
 };
 
@@ -24,12 +24,12 @@ static const struct {
     const char *shape;
     const char *replacement;
 } unstable_parts[] = {
-    {" [0x%]", ""},                  /* --keep-addr */
-    {"::h@", ""},                    /* Rust */
-    {"[@]::", "::"},                 /* a crate, in Rust's v0 names */
-    {"17h@E", "E"},                  /* Rust, mangled */
-    {"bpf_prog_@_", "bpf_prog_"},    /* the kernel's tag of a BPF program */
-    {"$$Lambda$#/0x%", "$$Lambda"},  /* the JVM's hidden classes */
+    {" [0x%]", ""},                 /* --keep-addr */
+    {"::h@", ""},                   /* Rust */
+    {"[@]::", "::"},                /* a crate, in Rust's v0 names */
+    {"17h@E", "E"},                 /* Rust, mangled */
+    {"bpf_prog_@_", "bpf_prog_"},   /* the kernel's tag of a BPF program */
+    {"$$Lambda$#/0x%", "$$Lambda"}, /* the JVM's hidden classes */
     {"$$Lambda$#.0x%", "$$Lambda"},
     {"$$Lambda/0x%", "$$Lambda"},
     {"$$Lambda.0x%", "$$Lambda"},
