@@ -119,7 +119,8 @@ static void print_details(const struct picture *picture, const struct flame_fram
         return;
     }
     print_amount(picture, frame->value);
-    svg_print(file, ", %.2f%%", percent(value, (double)layout->total));
+    svg_print_number(file, ", ", percent(value, (double)layout->total));
+    svg_print(file, "%%");
     if (picture->options->base && frame->base_value > 0) {
         svg_print(file, "; was ");
         print_amount(picture, nearest_value(frame->base_value));
@@ -139,14 +140,21 @@ static void print_frame(const struct picture *picture, const struct flame_frame 
     double x = MARGIN + frame->start / layout->width * GRAPH_WIDTH;
     double width = frame->width / layout->width * GRAPH_WIDTH;
 
-    svg_print(file, "<g class=\"%s\" data-place=\"%u %.15g %.15g\"><title>",
-              frame->has_vanished ? "vanished" : kinds[frame->kind].name, frame->depth,
-              frame->start, frame->width);
+    svg_print(file, "<g class=\"%s\" data-place=\"%u",
+              frame->has_vanished ? "vanished" : kinds[frame->kind].name, frame->depth);
+    if (frame->has_vanished) {
+        svg_print(file, " %.15g %.15g", frame->start, frame->width);
+    } else {
+        svg_print_number(file, " ", frame->start);
+        svg_print_number(file, " ", frame->width);
+    }
+    svg_print(file, "\"><title>");
     svg_print_fitted(file, frame->name, MAX_NAME_COLUMNS * SVG_CHARACTER_PIXELS);
     svg_print(file, " (");
     print_details(picture, frame);
-    svg_print(file, ")</title><rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\"", x, y,
-              width > 3 ? width - 1 : width, ROW_HEIGHT - 1);
+    svg_print_number(file, ")</title><rect x=\"", x);
+    svg_print_number(file, "\" width=\"", width > 3 ? width - 1 : width);
+    svg_print(file, "\" y=\"%u\" height=\"%d\"", y, ROW_HEIGHT - 1);
     end_rectangle(file, color_of_frame(picture, frame));
     if (width >= MIN_LABEL_WIDTH) {
         svg_print(file, "<text x=\"%.2f\" y=\"%u\">", x + LABEL_PADDING, y + 12);

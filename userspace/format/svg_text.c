@@ -1,5 +1,6 @@
 #include "format/svg_text.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,10 +10,33 @@ void svg_print(struct output_file *file, const char *format, ...)
     char text[1024];
     va_list arguments;
 
+    if (!strchr(format, '%')) {
+        output_file_write(file, format, strlen(format));
+        return;
+    }
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     output_file_write(file, text, strlen(text));
+}
+
+void svg_print_number(struct output_file *file, const char *before, double number)
+{
+    char text[24];
+    char *at = text + sizeof(text);
+
+    if (number >= 1e15) {
+        svg_print(file, "%s%.2f", before, number);
+        return;
+    }
+    for (uint64_t rest = (uint64_t)llround(number * 100), digit = 0; rest || digit < 3; digit++) {
+        if (digit == 2)
+            *--at = '.';
+        *--at = (char)('0' + rest % 10);
+        rest /= 10;
+    }
+    output_file_write(file, before, strlen(before));
+    output_file_write(file, at, (size_t)(text + sizeof(text) - at));
 }
 
 /* XML has no way to write U+FFFE or U+FFFF. */

@@ -28,32 +28,6 @@ static uint32_t word_of(struct merger *merger, uint32_t string, bool is_last)
     return *known - 1;
 }
 
-/* Appends a kind for each of the `len` names of a sample, in the order of its words. */
-static void add_kinds(struct merger *merger, struct profile_sample sample, bool has_process,
-                      size_t len)
-{
-    struct profile_stack stack = profile_stack(merger->profile, sample.stack);
-    bool is_reversed = merger->source->is_reversed;
-    size_t from_leaf = 0;
-
-    VEC_RESERVE(&merger->out->kinds, len);
-
-    uint8_t *kinds = merger->out->kinds.items + merger->out->kinds.len;
-
-    merger->out->kinds.len += len;
-    memset(kinds, FRAME_MARKER, len);
-    for (size_t i = 0; i < stack.len; i++) {
-        const struct profile_location *place =
-            &merger->profile->locations.items[stack.locations[i]];
-
-        for (size_t left = place->line_count ? place->line_count : 1; left; left--, from_leaf++)
-            kinds[is_reversed ? from_leaf : len - 1 - from_leaf] =
-                left > 1 ? FRAME_INLINED : (uint8_t)place->kind;
-    }
-    if (has_process)
-        kinds[is_reversed ? len - 1 : 0] = FLAME_KIND_PROCESS;
-}
-
 static void merge_samples(const struct flame_source *source, const struct profile *profile,
                           size_t value_index, bool is_base, struct flame_stacks *out)
 {
@@ -69,21 +43,19 @@ static void merge_samples(const struct flame_source *source, const struct profil
         frames_of_stack(profile, sample.stack, &names);
         if (comm)
             VEC_PUSH(&names, comm->text);
-        words.len = 0;
-        for (size_t i = 0; i < names.len; i++) {
-            uint32_t name = names.items[source->is_reversed ? i : names.len - 1 - i];
+        VEC_RESERVE(&words, names.len);
+        for (size_t i = 0, len = names.len; i < len; i++) {
+            uint32_t name = names.items[source->is_reversed ? i : len - 1 - i];
 
-            VEC_PUSH(&words, word_of(&merger, name, i + 1 == names.len));
+            words.items[i] = word_of(&merger, name, i + 1 == len);
         }
 
-        uint32_t key = intern_add(&out->keys, words.items, words.len * sizeof(uint32_t));
+        uint32_t key = intern_add(&out->keys, words.items, names.len * sizeof(uint32_t));
 
-        if (key >= out->list.len) {
+        if (key >= out->list.len)
             VEC_PUSH(&out->list, {.words = (const void *)intern_get(&out->keys, key).data,
-                                  .len = words.len,
-                                  .first_kind = out->kinds.len});
-            add_kinds(&merger, sample, comm != NULL, words.len);
-        }
+                                  .len = (uint32_t)names.len,
+                                  .first_stack = is_base ? FLAME_NO_STACK : sample.stack});
 
         int64_t *sum = is_base ? &out->list.items[key].base_value : &out->list.items[key].value;
 
@@ -112,8 +84,32 @@ struct error *flame_stacks_merge(const struct flame_source *source, struct flame
 {
     TRY(profile_value_index(source->profile, source->sample_type, &out->value_index));
     out->base_scale = 1;
+    out->profile = source->profile;
+    out->is_reversed = source->is_reversed;
     merge_samples(source, source->profile, out->value_index, false, out);
     return source->base ? merge_base(source, out) : NULL;
+}
+
+uint8_t flame_kind(const struct flame_stacks *stacks, const struct flame_stack *stack, size_t at)
+{
+    if (stack->first_stack == FLAME_NO_STACK)
+        return FRAME_MARKER;
+
+    struct profile_stack frames = profile_stack(stacks->profile, stack->first_stack);
+    size_t from_leaf = stacks->is_reversed ? at : stack->len - 1 - at;
+
+    if (!frames.len && !from_leaf)
+        return FRAME_MARKER;
+    for (size_t i = 0; i < frames.len; i++) {
+        const struct profile_location *place =
+            &stacks->profile->locations.items[frames.locations[i]];
+        size_t name_count = place->line_count ? place->line_count : 1;
+
+        if (from_leaf < name_count)
+            return from_leaf + 1 < name_count ? FRAME_INLINED : (uint8_t)place->kind;
+        from_leaf -= name_count;
+    }
+    return FLAME_KIND_PROCESS;
 }
 
 void flame_stacks_sort(struct flame_stacks *stacks,
@@ -126,7 +122,6 @@ void flame_stacks_sort(struct flame_stacks *stacks,
 void flame_stacks_free(struct flame_stacks *stacks)
 {
     VEC_FREE(&stacks->list);
-    VEC_FREE(&stacks->kinds);
     intern_free(&stacks->words);
     intern_free(&stacks->keys);
 }

@@ -12,6 +12,8 @@ enum {
     FLAME_KIND_COUNT
 };
 
+#define FLAME_NO_STACK UINT32_MAX
+
 struct flame_source {
     const struct profile *profile;
     const struct profile *base; /* what it is compared with, or NULL */
@@ -25,15 +27,16 @@ struct flame_source {
 
 struct flame_stack {
     const uint32_t *words; /* root first; never empty */
-    size_t len;
-    size_t first_kind; /* in `kinds`: one for each word, as the first such sample had them */
+    uint32_t len;
+    uint32_t first_stack; /* of the profile's first sample with these words, or FLAME_NO_STACK */
     int64_t value;
     int64_t base_value; /* not scaled */
 };
 
 struct flame_stacks {
     VEC(struct flame_stack) list;
-    VEC(uint8_t) kinds;
+    const struct profile *profile;
+    bool is_reversed;
     size_t value_index; /* in the profile's sample types */
     double base_scale;
     struct intern words; /* valid UTF-8, without control characters */
@@ -50,6 +53,9 @@ static inline const char *flame_word(const struct flame_stacks *stacks, uint32_t
 {
     return (const char *)intern_get(&stacks->words, word).data;
 }
+
+/* The kind of the frame behind the word `at`. Takes time in the stack's length. */
+uint8_t flame_kind(const struct flame_stacks *stacks, const struct flame_stack *stack, size_t at);
 
 /* `compare` gets two stacks, and `stacks`. */
 void flame_stacks_sort(struct flame_stacks *stacks,
