@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.agent import Agent
 from harness.pprof import Profile
 from harness.processes import TIMEOUT_S
 from harness.workloads import ROOT
@@ -423,3 +424,8 @@ def test_under_sudo_files_belong_to_the_caller(cbpfprof):
     run = cbpfprof.record("-d", "0.1", prefix=["env", "SUDO_UID=1234", "SUDO_GID=5678"])
     owners = [(path.stat().st_uid, path.stat().st_gid) for path in run.folder.iterdir()]
     assert owners == [(1234, 5678)] * 3
+
+
+def test_a_token_file_without_a_listener_gets_a_warning(tmp_path):
+    with Agent(tmp_path, "--store", "store", "--token-file", "token") as agent:
+        assert "warning: --token-file has no effect without --listen" in agent.log
