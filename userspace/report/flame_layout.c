@@ -66,6 +66,7 @@ static void order_run(const struct placer *placer, struct run run, uint32_t dept
     bool is_ordered = true;
 
     scratch->keys.len = scratch->stacks.len = 0;
+    VEC_RESERVE(&scratch->keys, 1);
     for (const struct flame_stack *stack = run.first; stack < run.end; stack++) {
         uint32_t key = key_at(stack, depth);
 
