@@ -52,7 +52,8 @@ static void store_churn(void)
 
 static const char *name_at(const struct profile *profile, uint32_t location)
 {
-    uint32_t function = profile->lines.items[profile->locations.items[location].first_line].function;
+    uint32_t function =
+        profile->lines.items[profile->locations.items[location].first_line].function;
 
     return profile_string(profile, profile_function(profile, function)->name);
 }

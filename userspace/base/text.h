@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf" /* in UTF-8 */
+
 bool text_is_utf8(const char *text, size_t len);
 
 /* A copy in which U+FFFD stands for NUL and for each byte that is not valid UTF-8. Caller frees. */

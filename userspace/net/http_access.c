@@ -8,8 +8,8 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define WHITE_SPACE " \t\r\n"
 
 static bool parse_host(const char *text, size_t len, struct http_address *out)

@@ -89,7 +89,7 @@ struct error *source_files_read(const struct source_files *files, const char *na
 {
     AUTO_FREE char *path = NULL;
     AUTO_FD int fd = strlen(name) < PATH_MAX ? find(files, name, &path) : -1;
-    const size_t mark_len = strlen("\xef\xbb\xbf");
+    const size_t mark_len = strlen(BYTE_ORDER_MARK);
 
     if (fd < 0) {
         struct error *error = error_new("%.300s is not a readable file in any source folder", name);
@@ -101,7 +101,7 @@ struct error *source_files_read(const struct source_files *files, const char *na
     TRY_CONTEXT(fd_read_all(fd, SOURCE_MAX_BYTES, text), "%s", path);
     if (memchr(text->items, '\0', text->len))
         return error_new("%s is not text", path);
-    if (!strncmp((const char *)text->items, "\xef\xbb\xbf", mark_len)) {
+    if (!strncmp((const char *)text->items, BYTE_ORDER_MARK, mark_len)) {
         text->len -= mark_len;
         memmove(text->items, text->items + mark_len, text->len + 1);
     }

@@ -2,9 +2,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "runtime/code_file.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct map_line {
     uint64_t start;
