@@ -167,7 +167,7 @@ export function plotRoundStep(least) {
  */
 export function plotHighlight({ pen, color }, variable, [x, y, width, height]) {
   pen.fillStyle = pen.strokeStyle = color(variable);
-  pen.globalAlpha = 0.16;
+  pen.globalAlpha = 0.08;
   pen.fillRect(x, y, width, height);
   pen.globalAlpha = 1;
   pen.strokeRect(Math.round(x) + 0.5, y + 0.5, Math.max(Math.round(width) - 1, 1), height - 1);

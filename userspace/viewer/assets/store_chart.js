@@ -18,7 +18,7 @@ import {
 /** @typedef {import("./api.js").ChartData & {span: StoreRange, colors: string[]}} StoreLoad */
 
 const STORE_LEFT = 48;
-const STORE_TOP = 6;
+const STORE_TOP = 12;
 const STORE_AXIS_HEIGHT = 18;
 const STORE_COLOR_COUNT = 8;
 const STORE_MINUTE = 60_000;
@@ -179,8 +179,22 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
     storeDrawTimes(frame, span, xOf);
     if (load) storeDrawLoad(frame, load, xOf);
     const { range, base } = { ...chosen, ...preview };
+    veil(frame, [range, base].flatMap((each) => each ?? []));
     drawRange(frame, base, "--store-base", "base");
     drawRange(frame, range, "--accent", base ? "range" : "");
+  }
+
+  /** Fades what is in none of `ranges`. @type {(frame: StoreFrame, ranges: StoreRange[]) => void} */
+  function veil({ pen, height, color }, ranges) {
+    const end = { from: span.to, to: span.to };
+    let left = STORE_LEFT;
+    pen.fillStyle = color("--bg");
+    pen.globalAlpha = 0.45;
+    for (const { from, to } of [...ranges, end].sort((a, b) => a.from - b.from)) {
+      pen.fillRect(left, 0, Math.max(xOf(from) - left, 0), height - STORE_AXIS_HEIGHT);
+      left = Math.max(left, xOf(to));
+    }
+    pen.globalAlpha = 1;
   }
 
   /** @type {(frame: StoreFrame, range: StoreRange | null, color: string, label: string) => void} */
@@ -191,7 +205,7 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
     plotHighlight(frame, color, [left, 0, right - left, frame.height - STORE_AXIS_HEIGHT]);
     frame.pen.fillStyle = frame.color("--fg");
     frame.pen.textAlign = "left";
-    frame.pen.fillText(label, left + 4, 9);
+    frame.pen.fillText(label, left + 4, 8);
   }
 
   /** Shows the averages of the window, or the bucket under the pointer. @param {number} [ms] */

@@ -120,15 +120,23 @@ function timelineDrawHeat(frame, { columns, cellMs, spanMs }, cells, selection) 
     if (!count) return;
     const column = Math.floor(cell / TIMELINE_ROWS);
     const y = bottom - ((cell % TIMELINE_ROWS) + 1) * rowHeight;
-    pen.globalAlpha = (0.12 + (0.88 * count) / peak) * (cell >= first && cell < end ? 1 : 0.3);
+    pen.globalAlpha = (0.12 + (0.88 * count) / peak) * (cell >= first && cell < end ? 1 : 0.4);
     pen.fillRect(edge(column), y, edge(column + 1) - edge(column) - gap, rowHeight);
   });
   pen.globalAlpha = 1;
-  for (let column = 0; end - first < cells.length && column < columns; column++) {
-    const low = Math.max(first - column * TIMELINE_ROWS, 0) * rowHeight;
-    const high = Math.min(end - column * TIMELINE_ROWS, TIMELINE_ROWS) * rowHeight;
-    if (low >= high) continue;
-    plotHighlight(frame, "--accent", [edge(column), bottom - high, width / columns, high - low]);
+  if (end - first < cells.length) {
+    // From the first cell up, across the whole columns, and down from the last cell.
+    const [left, right] = [first, end - 1].map((cell) => Math.floor(cell / TIMELINE_ROWS));
+    const low = bottom - (first - left * TIMELINE_ROWS) * rowHeight;
+    const high = bottom - (end - right * TIMELINE_ROWS) * rowHeight;
+    const [x0, x1, x2, x3] = [left, left + 1, right, right + 1].map(edge);
+    const upper = left === right ? [[x0, high]] : [[x0, 0], [x2, 0], [x2, high]];
+    const lower = left === right ? [[x3, low]] : [[x3, bottom], [x1, bottom], [x1, low]];
+    pen.beginPath();
+    for (const [x, y] of [[x0, low], ...upper, [x3, high], ...lower]) pen.lineTo(x - 0.5, y + 0.5);
+    pen.closePath();
+    pen.strokeStyle = color("--accent");
+    pen.stroke();
   }
 
   const step = plotRoundStep(Math.max((spanMs * 70) / width, spanMs / columns));
