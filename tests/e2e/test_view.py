@@ -122,7 +122,7 @@ def test_a_bad_request_gets_one_line(files):
         ("profile", {"from": 2, "to": 2}, 400, "a later to"),
         ("profile", {"from": 1, "to": 2}, 404, "no history"),
         ("profile", {"seconds": 1}, 404, "only an agent"),
-        ("profile", {"\x1b": 1}, 400, "?: no such parameter"),
+        ("profile", {"colour": 1}, 400, "colour: no such parameter"),
         ("chart", {"from": 1, "to": 2, "buckets": 2001}, 400, "from 1 to 2000"),
         ("source", {"path": files[0]}, 404, "--source-dir"),
     ]
