@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+
 from harness.workloads import NO_FRAME_POINTERS
 
 HEAD = re.compile(r".* \d+/(\d+) \[(\d+)\] ([\d.]+): ")

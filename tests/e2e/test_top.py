@@ -11,6 +11,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+
 from harness.profiler import PROGRAM
 from harness.workloads import ROOT
 
@@ -171,7 +172,9 @@ def test_a_signal_gives_the_terminal_back(tmux, name, status):
 
 
 def test_a_command_keeps_off_the_screen_and_leaves_its_table(tmux, workload):
-    tmux.start_top("--", "sh", "-c", f"cat; echo noise; echo noise >&2; {workload('split')} 2; exit 3")
+    tmux.start_top(
+        "--", "sh", "-c", f"cat; echo noise; echo noise >&2; {workload('split')} 2; exit 3"
+    )
     assert "noise" not in tmux.wait_for(r" sixty$(?s:.*)ready>")
     tmux.check_restored(3)
     tmux.start_top("--", "no-such-program")

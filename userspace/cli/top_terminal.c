@@ -133,7 +133,7 @@ bool top_terminal_read(struct top_terminal *terminal)
 static int key_of_sequence(uint8_t number, uint8_t last)
 {
     static const struct {
-        char letter;
+        uint8_t letter;
         const char *numbers; /* in the form that ends in ~ */
         int key;
     } keys[] = {
