@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.workloads import ROOT
 
 
@@ -25,7 +26,7 @@ def test_two_builds_of_one_program(cbpfprof, workload):
     new = workload("regress", "-DPARSE_MS=390", "-DCLONED", "-O1")
     a = cbpfprof.record("--keep-addr", "--", old).path
     again = cbpfprof.record("-F", "499", "--", old).path
-    b = cbpfprof.record("--keep-addr", "--", new).path
+    b = cbpfprof.record("--keep-addr", "--no-demangle", "--", new).path
 
     result = cbpfprof.run("diff", a, b, "--json", "--fail-above", "15")
     rows = changes(result)

@@ -10,6 +10,7 @@ import termios
 import unicodedata
 
 import pytest
+
 from harness.workloads import ROOT
 
 PUBLIC = ROOT.parent / "shared/data"
