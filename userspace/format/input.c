@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,16 +50,6 @@ struct error *input_decode(struct bytes *content, struct profile **out)
     return unknown_format();
 }
 
-/* Page faults would otherwise take as long as parsing a large text file does. */
-static void reserve(struct bytes *content, size_t size)
-{
-    size_t page = (size_t)getpagesize();
-
-    VEC_RESERVE(content, size + 2 * page);
-    if (size > 4 * MIB)
-        madvise(content->items + (-(uintptr_t)content->items & (page - 1)), size, MADV_HUGEPAGE);
-}
-
 static struct error *read_content(const char *path, struct bytes *out)
 {
     AUTO_FD int fd = strcmp(path, INPUT_STDIN) ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
@@ -74,7 +63,7 @@ static struct error *read_content(const char *path, struct bytes *out)
     if (S_ISREG(status.st_mode) && (uint64_t)status.st_size > UNPACK_MAX_BYTES)
         return error_new("larger than the limit of %zu MiB", UNPACK_MAX_BYTES / MIB);
     if (S_ISREG(status.st_mode))
-        reserve(out, (size_t)status.st_size);
+        VEC_RESERVE(out, (size_t)status.st_size + 4 * KIB);
     return fd_read_all(fd, UNPACK_MAX_BYTES, out);
 }
 

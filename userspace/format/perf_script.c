@@ -148,7 +148,7 @@ static void write_untimed(struct writer *writer, const uint32_t *moment_counts, 
     bool is_one_each =
         !strcmp(type_name(profile, count), "samples") &&
         !strcmp(profile_string(profile, profile->sample_types.items[count].unit), "count") &&
-        (profile->moments.len || profile_value_total(profile, count) <= MAX_MADE_UP_RECORDS);
+        profile_value_total(profile, count) <= (int64_t)profile->moments.len + MAX_MADE_UP_RECORDS;
 
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         const int64_t *values = profile_values(profile, sample);
@@ -156,8 +156,6 @@ static void write_untimed(struct writer *writer, const uint32_t *moment_counts, 
 
         if (moment_counts[sample] || !values[value_of(writer, sample)])
             continue;
-        if (parts > MAX_MADE_UP_RECORDS)
-            parts = 1;
         for (int64_t part = 0; part < parts; part++) {
             write_record(writer, (struct profile_moment){time_ns, sample, 0}, part, parts);
             time_ns += profile->moments.len ? 0 : MADE_UP_STEP_NS;
