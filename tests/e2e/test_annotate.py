@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness.made_profile import Frame, Line, write_profile
 
 BUILD_ID = "0123456789abcdef"
@@ -52,6 +53,14 @@ def test_annotate_finds_the_hot_lines_of_a_recording(cbpfprof, workload, tmp_pat
     os.remove(program)
     gone = annotate(cbpfprof, "work", path)
     assert "HOT" in gone.stdout and "found no binary" in gone.stderr
+
+
+def test_annotate_bounds_stripped_code_by_its_call_frames(cbpfprof, workload):
+    recording = cbpfprof.record("--", workload("hot_lines", "-s"), 100)
+    leaves = [line.rsplit(" ", 1)[0].split(";")[-1] for line in recording.folded]
+    name = next(leaf for leaf in leaves if leaf.startswith("hot_lines+0x"))
+    output = annotate(cbpfprof, name, recording.path, "--all").stdout
+    assert f"Code: {name}" in output and " ret" in output and "[unknown]" not in output
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@
 #include "symbolize/worker.h"
 
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
+#define DOWNLOAD_WAIT_NS (60 * NS_PER_SECOND)
 #define MAX_OFFSETS 65536
 
 struct finder {
@@ -77,7 +78,7 @@ static void on_result(void *context, const struct worker_result *result)
 
 static void on_download_end(void *context)
 {
-    ((struct finder *)context)->is_waiting = false;
+    (void)context; /* await_download looks after each turn of the loop */
 }
 
 static struct error *run_loop_once(struct finder *finder)
@@ -115,6 +116,24 @@ static struct error *try_file(struct finder *finder, int fd, const char *path, b
     return cursor_u32(&reply) ? NULL : error_new("%s is a debug file, which holds no code", path);
 }
 
+static void on_overdue(evutil_socket_t fd, short what, void *context)
+{
+    struct finder *finder = context;
+
+    (void)fd, (void)what;
+    downloads_stop_waiting(finder->downloads, finder->search->awaited_download, DOWNLOAD_WAIT_NS);
+}
+
+static struct error *await_download(struct finder *finder)
+{
+    AUTO_EVENT struct event *timer = evtimer_new(finder->loop, on_overdue, finder);
+
+    loop_arm(timer, DOWNLOAD_WAIT_NS);
+    while (downloads_state(finder->downloads, finder->search->awaited_download) == DOWNLOAD_RUNNING)
+        TRY(run_loop_once(finder));
+    return NULL;
+}
+
 static struct error *use_given(struct finder *finder, const char *path, struct code_listing *out)
 {
     AUTO_FD int fd = file_open_regular(AT_FDCWD, path);
@@ -150,7 +169,7 @@ static struct error *search(struct finder *finder, const struct symbolizer_confi
         if (!binary_search_next(next, finder->downloads)) {
             if (!next->awaited_download)
                 break;
-            TRY(run_loop_once(finder));
+            TRY(await_download(finder));
             continue;
         }
 
@@ -254,7 +273,9 @@ static struct error *list(struct span reply, const struct annotation *annotation
     if (!out->rows.len)
         return error_new("%s does not say where the function ends, or it has over %zu MiB of code",
                          out->path, CODE_MAX_BYTES / MIB);
-    return late_names_apply(out->names, &(struct late_names_config){config->symbolizer, true},
+    return late_names_apply(out->names,
+                            &(struct late_names_config){config->symbolizer, .trusts_paths = true,
+                                                        .gives_stand_ins = true},
                             &named);
 }
 

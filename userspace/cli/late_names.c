@@ -217,6 +217,10 @@ struct error *late_names_apply(struct profile *profile, const struct late_names_
         bool had_name = !frames_is_unnamed(profile, index);
 
         out->unnamed += !had_name;
+        if (config->gives_stand_ins && !profile->locations.items[index].line_count &&
+            naming.draft->locations.items[index].line_count &&
+            frames_is_unnamed(naming.draft, index))
+            adopt(profile, naming.draft, index, false);
         if (frames_is_unnamed(naming.draft, index) ||
             (had_name && has_only_a_symbol(naming.draft, index)))
             continue;

@@ -9,7 +9,8 @@
 
 struct late_names_config {
     struct symbolizer_config symbolizer;
-    bool trusts_paths; /* for a mapping with no build ID, use whatever file has its path */
+    bool trusts_paths;    /* for a mapping with no build ID, use whatever file has its path */
+    bool gives_stand_ins; /* a location with no line and no symbol becomes `libz.so.1+0x3a40` */
 };
 
 /* Counts of locations. */
