@@ -271,8 +271,8 @@ static struct error *list(struct span reply, const struct annotation *annotation
         list_function(disassembler, machine, annotation, &code, out);
     }
     if (!out->rows.len)
-        return error_new("%s does not say where the function ends, or it has over %zu MiB of code",
-                         out->path, CODE_MAX_BYTES / MIB);
+        return error_new("%s does not say where the function ends, or it has over %zu KiB of code",
+                         out->path, CODE_MAX_BYTES / KIB);
     return late_names_apply(out->names,
                             &(struct late_names_config){config->symbolizer, .trusts_paths = true,
                                                         .gives_stand_ins = true},

@@ -40,7 +40,8 @@ static struct error *load(struct source_texts *texts, const char *name, struct s
     texts->content_bytes += out->content.len;
     if (error)
         return error;
-    for (const char *line = (const char *)out->content.items; *line; line += *line == '\n') {
+    for (const char *line = (const char *)out->content.items; line && *line;
+         line += *line == '\n') {
         VEC_PUSH(&out->lines, line);
         line += strcspn(line, "\n");
     }
