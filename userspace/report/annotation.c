@@ -88,7 +88,7 @@ void function_matches_find(const struct profile *profile, size_t value, const ch
 
             uint32_t number = out->owners[i] = number_function(profile, &keys, location, function);
 
-            if (number > is_match.len) {
+            if (number - 1 >= is_match.len) {
                 VEC_PUSH(&out->list, {function, location->mapping, location->kind, number, 0});
                 VEC_PUSH(&is_match, false);
             }
