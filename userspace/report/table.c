@@ -212,7 +212,7 @@ static void fill_cells(const struct builder *builder)
     size_t width = table->keys.len;
 
     table->cells = xcalloc(table->rows.len * width, sizeof(*table->cells));
-    for (uint32_t row = 0; row < table->rows.len; row++) {
+    for (uint32_t row = 0; row < intern_count(&builder->row_keys); row++) {
         const struct row_key *key = (const void *)intern_get(&builder->row_keys, row).data;
         const uint32_t *group = (const void *)intern_get(&builder->group_cells, key->group).data;
         const uint32_t *site = (const void *)intern_get(&builder->site_cells, key->site).data;
@@ -233,6 +233,8 @@ void table_build(const struct profile *profile, const struct table_keys *keys, s
         .profile = profile, .table = out, .group_of_labels = groups, .run_of_location = runs};
 
     *out = (struct table){.keys = *keys};
+    VEC_RESERVE(&out->rows, 1);
+    VEC_RESERVE(&builder.last_sample_of_row, 1);
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         int64_t amount = profile_values(profile, sample)[value];
 
