@@ -1,7 +1,7 @@
 """The viewer in headless Chromium, without a GPU, on 100,000 distinct stacks written with --html.
 
-The first paint runs from the start of the navigation, and a zoom from its click, to the end of the
-frame that shows the result.
+The first paint runs from the start of the navigation, and a zoom from its key, to the end of the
+frame that shows the result. After a zoom, the tables follow in a later frame.
 """
 
 import subprocess
@@ -15,13 +15,12 @@ from .big_profile import write_folded
 
 STACKS = 100_000
 ROUNDS = 5
-ROW_HEIGHT = 18
 READY = "document.body.dataset.status === 'ready'"
 PROBE = """
 window.times = [];
 const afterFrame = (start) =>
   requestAnimationFrame(() => setTimeout(() => times.push(performance.now() - start)));
-addEventListener("click", (event) => afterFrame(event.timeStamp), true);
+addEventListener("keydown", (e) => e.key.startsWith("Arrow") || afterFrame(e.timeStamp), true);
 new MutationObserver((_, observer) => {
   if (document.body.dataset.status !== "ready") return;
   observer.disconnect();
@@ -36,13 +35,16 @@ def next_time_ms(page: Page) -> float:
     return time_ms
 
 
-def zoom_ms(page: Page, depth: int) -> float:
-    box = page.evaluate("document.querySelector('#flame-canvas').getBoundingClientRect().toJSON()")
+def zoom_ms(page: Page, levels: int) -> float:
+    """Into the widest callee, `levels` down; with 0, out by one frame."""
     before = page.evaluate("location.hash")
-    page.click((box["x"] + box["width"] * 0.4, box["y"] + (depth + 0.5) * ROW_HEIGHT))
+    for _ in range(levels):
+        page.press("ArrowDown")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    page.press("Enter" if levels else "Backspace")
     time_ms = next_time_ms(page)
     if page.evaluate("location.hash") == before:
-        raise RuntimeError("the click did not zoom")
+        raise RuntimeError("the key did not zoom")
     return time_ms
 
 
@@ -58,6 +60,6 @@ def measure(folder: Path) -> Iterator[Figure]:
             page.call("Page.addScriptToEvaluateOnNewDocument", source=PROBE)
             page.open(html)
             paints.append(next_time_ms(page))
-            zooms += [zoom_ms(page, depth) for depth in (1, 5, 7)]
+            zooms += [zoom_ms(page, levels) for levels in (1, 0, 5, 2)]
     yield Figure("viewer: first paint, with its tables", "ms", paints, must=1000)
     yield Figure("viewer: zoom", "ms", zooms, must=50)

@@ -147,6 +147,7 @@ def test_a_zoom_lives_in_the_url_and_in_the_history(page_of):
         assert viewer.texts(".crumb") == ["all", "main", "render"]
         assert viewer.tooltip(0.05, 3).startswith("draw")
         assert viewer.tooltip(0.95, 3).endswith("Of the zoom 12.50%")
+        assert viewer.table()["lex"] == ("5", "5") and "parse" not in viewer.table()
         viewer.click(".crumb:nth-child(2)")
         for move, crumbs in (("back", 3), ("back", 1), ("forward", 3), ("forward", 2)):
             viewer.read(f"new Promise((done) => {{ onhashchange = () => done(); history.{move}() }})")

@@ -15,7 +15,15 @@ import { Toolbar } from "./toolbar.js";
 import { matchNames, sumFunctions } from "./totals.js";
 import { CallTree } from "./tree.js";
 
-const VIEWER_DEFAULTS = { view: "both", tab: "calls", icicle: "0", inverted: "0", processes: "1", timeline: "1", raw: "0" };
+const VIEWER_DEFAULTS = {
+  view: "both",
+  tab: "calls",
+  icicle: "0",
+  inverted: "0",
+  processes: "1",
+  timeline: "1",
+  raw: "0",
+};
 
 /** @param {unknown} error */
 const messageOf = (error) => (error instanceof Error ? error.message : String(error));
@@ -23,7 +31,9 @@ const messageOf = (error) => (error instanceof Error ? error.message : String(er
 export class Viewer {
   constructor() {
     const written = embeddedSettings();
-    this.state = new UrlState(new URLSearchParams({ ...VIEWER_DEFAULTS, ...written }), () => this.update());
+    this.state = new UrlState(new URLSearchParams({ ...VIEWER_DEFAULTS, ...written }), () =>
+      this.update(),
+    );
     this.toolbar = new Toolbar(this.state);
     this.timeline = new TimelinePane(this.state);
     this.graph = new GraphPane(this.state);
@@ -45,7 +55,9 @@ export class Viewer {
     const holders = [...document.querySelectorAll('script[data-name="profile"]')];
     this.toolbar.showSwitches();
     try {
-      this.origin = holders.length ? embeddedOrigin(this.state, holders) : await servedOrigin(this.state);
+      this.origin = holders.length
+        ? embeddedOrigin(this.state, holders)
+        : await servedOrigin(this.state);
     } catch (error) {
       return this.setStatus("failed", messageOf(error));
     }
@@ -73,7 +85,8 @@ export class Viewer {
    */
   step(name, inputs, work) {
     const last = this.steps.get(name);
-    if (last?.inputs.every((input, i) => input === inputs[i])) return /** @type {T} */ (last.result);
+    if (last?.inputs.every((input, i) => input === inputs[i]))
+      return /** @type {T} */ (last.result);
     const result = work();
     this.steps.set(name, { inputs, result });
     return result;
@@ -83,6 +96,7 @@ export class Viewer {
   async load(origin) {
     const key = (this.loadKey = origin.key());
     this.corpus = null;
+    this.steps.clear();
     this.setStatus("loading", origin.waiting());
     try {
       const encoded = await origin.load();
@@ -119,8 +133,17 @@ export class Viewer {
     const { state } = this;
     const [profile, base] = corpus.profiles;
     const baseSpan = profile.momentMs.length ? state.range("basespan") : null;
-    const baseSide = baseSpan ? { profile, span: baseSpan } : base ? { profile: base, span: null } : null;
-    const filter = { type: state.text("type"), only: state.list("label"), without: state.list("hide"), isRaw: state.flag("raw") };
+    const baseSide = baseSpan
+      ? { profile, span: baseSpan }
+      : base
+        ? { profile: base, span: null }
+        : null;
+    const filter = {
+      type: state.text("type"),
+      only: state.list("label"),
+      without: state.list("hide"),
+      isRaw: state.flag("raw"),
+    };
     return selectRows(corpus, { profile, span: state.range("span") }, baseSide, filter);
   }
 
@@ -130,51 +153,79 @@ export class Viewer {
    */
   show(origin, corpus) {
     const { state, toolbar } = this;
-    this.step("timeline", [corpus, state.fingerprint("span", "timeline")], () => this.timeline.show());
+    this.step("timeline", [corpus, state.fingerprint("span", "timeline")], () =>
+      this.timeline.show(),
+    );
     const filters = state.fingerprint("type", "label", "hide", "span", "basespan", "raw");
     const rows = this.step("rows", [corpus, filters], () => this.filteredRows(corpus));
     this.step("summary", [rows], () => toolbar.showSummary(rows));
     toolbar.showFilters(rows, origin.swapped());
     if (!rows.total)
-      return this.setStatus("empty", rows.unfilteredTotal ? "No samples pass these filters." : "This profile has no samples.");
+      return this.setStatus(
+        "empty",
+        rows.unfilteredTotal ? "No samples pass these filters." : "This profile has no samples.",
+      );
 
     const focus = state.text("focus");
-    const tree = this.step("tree", [rows, state.fingerprint("inverted", "processes", "focus")], () => {
-      const fn = focus ? (corpus.functionByName.get(focus) ?? -1) : null;
-      return new CallTree(rows, { isInverted: state.flag("inverted"), hasProcesses: state.flag("processes"), focus: fn });
-    });
+    const tree = this.step(
+      "tree",
+      [rows, state.fingerprint("inverted", "processes", "focus")],
+      () => {
+        const fn = focus ? (corpus.functionByName.get(focus) ?? -1) : null;
+        return new CallTree(rows, {
+          isInverted: state.flag("inverted"),
+          hasProcesses: state.flag("processes"),
+          focus: fn,
+        });
+      },
+    );
     if (!tree.root.width) return this.setStatus("empty", `No sample holds ${focus}.`);
 
     const query = state.text("search");
-    const matches = this.step("matches", [corpus, query], () => (query ? matchNames(corpus.names, query) : null));
+    const matches = this.step("matches", [corpus, query], () =>
+      query ? matchNames(corpus.names, query) : null,
+    );
     const selected = corpus.functionByName.get(state.text("fn")) ?? null;
     const palette = new FramePalette(toolbar.isDark());
     this.setStatus("drawing");
-    this.graph.show({ tree, zoom: tree.find(state.list("zoom")), isIcicle: state.flag("icicle"), matches, selected, palette });
+    const scene = {
+      tree,
+      zoom: tree.find(state.list("zoom")),
+      isIcicle: state.flag("icicle"),
+      matches,
+      selected,
+      palette,
+    };
+    this.graph.show(scene);
 
     // The tables take a pass over every stack, which the graph need not wait for.
     const { generation } = this;
-    const finish = () => generation === this.generation && this.showTables(rows, matches, selected, origin.hasSource);
+    const finish = () => generation === this.generation && this.showTables(scene, origin.hasSource);
     if (document.hidden) finish();
     else requestAnimationFrame(() => setTimeout(finish));
     if (selected !== null) this.table.select(selected);
   }
 
   /**
-   * @param {import("./rows.js").Rows} rows
-   * @param {Uint8Array | null} matches
-   * @param {number | null} selected
+   * @param {import("./flame.js").FlameScene} scene
    * @param {boolean} hasSource
    */
-  showTables(rows, matches, selected, hasSource) {
+  showTables({ tree, zoom, matches, selected }, hasSource) {
     const { state, table } = this;
+    const rows = this.step("zoomed", [zoom], () => tree.rowsUnder(zoom));
     const entries = this.step("totals", [rows], () => sumFunctions(rows));
     this.step("table", [entries, matches, state.text("sort")], () =>
-      table.show(rows, matches ? entries.filter(({ fn }) => matches[fn]) : entries),
+      table.show(
+        rows,
+        matches ? entries.filter(({ fn }) => matches[fn]) : entries,
+        rows !== tree.rows,
+      ),
     );
     const entry = entries.find(({ fn }) => fn === selected) ?? table.entries[0];
     table.select(entry?.fn);
-    this.step("details", [rows, entry, state.text("tab")], () => this.details.show(rows, entry, hasSource));
+    this.step("details", [rows, entry, state.text("tab")], () =>
+      this.details.show(rows, entry, hasSource),
+    );
     this.setStatus("ready");
   }
 }

@@ -1,7 +1,15 @@
 // Reads what viewer/encode.h describes.
 
 /** The first six are in the order of `enum frame_kind`. */
-export const FRAME_KINDS = ["native", "kernel", "inlined", "JIT", "interpreted", "marker", "process"];
+export const FRAME_KINDS = [
+  "native",
+  "kernel",
+  "inlined",
+  "JIT",
+  "interpreted",
+  "marker",
+  "process",
+];
 export const KIND_PROCESS = 6;
 
 /**
@@ -141,7 +149,13 @@ class CorpusBuilder {
     const library = wire.string();
     const count = wire.length();
     for (let i = 0; i < count; i++)
-      this.addFrame(wire.string() || "[unknown]", library, wire.string(), wire.number(), wire.number());
+      this.addFrame(
+        wire.string() || "[unknown]",
+        library,
+        wire.string(),
+        wire.number(),
+        wire.number(),
+      );
     if (!count) this.addFrame("[unknown]", library, "", 0, 0);
   }
 
@@ -170,7 +184,8 @@ class CorpusBuilder {
    */
   readLabels(wire) {
     const pairs = wire.list(
-      () => /** @type {[string, string]} */ ([wire.string(), wire.string() || String(wire.signed())]),
+      () =>
+        /** @type {[string, string]} */ ([wire.string(), wire.string() || String(wire.signed())]),
     );
     const comm = pairs.find(([key]) => key === "comm");
     return { pairs, process: comm ? this.addFrame(comm[1], "", "", 0, KIND_PROCESS) : -1 };
@@ -206,7 +221,8 @@ class CorpusBuilder {
 
   /** @param {Uint8Array} bytes */
   readProfile(bytes) {
-    if (String.fromCharCode(...bytes.subarray(0, 4)) !== "cbpv") throw new Error("This is not a profile.");
+    if (String.fromCharCode(...bytes.subarray(0, 4)) !== "cbpv")
+      throw new Error("This is not a profile.");
     const wire = new WireReader(bytes.subarray(4));
     const header = {
       startMs: wire.signed(),

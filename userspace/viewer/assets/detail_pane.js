@@ -17,7 +17,10 @@ const LEADING_LABEL_KEYS = ["comm", "thread_comm"];
 function buildCappedList(items, buildItem) {
   const rest = items.length - DETAIL_LIST_LIMIT;
   const note = rest > 0 ? [`and ${rest} smaller ones`] : items.length ? [] : ["none"];
-  return [...items.slice(0, DETAIL_LIST_LIMIT).map(buildItem), ...note.map((text) => build("p", "list-note muted", text))];
+  return [
+    ...items.slice(0, DETAIL_LIST_LIMIT).map(buildItem),
+    ...note.map((text) => build("p", "list-note muted", text)),
+  ];
 }
 
 export class DetailPane {
@@ -41,7 +44,11 @@ export class DetailPane {
       pagePart(tab).hidden = tab !== shown || (tab !== "labels" && !entry);
     }
     const name = entry ? rows.corpus.names[entry.fn] : "";
-    Object.assign(pagePart("detail-name"), { textContent: name, title: name, hidden: shown === "labels" });
+    Object.assign(pagePart("detail-name"), {
+      textContent: name,
+      title: name,
+      hidden: shown === "labels",
+    });
     Object.assign(pagePart("focus"), {
       hidden: shown === "labels" || !entry,
       onclick: () => this.state.push({ focus: name, zoom: null }),
@@ -51,7 +58,13 @@ export class DetailPane {
     if (shown === "calls") return this.showCalls(rows, entry);
     const formatValue = (/** @type {number} */ value) => showAmount(value, rows.type.unit);
     this.sourcePane ??= createSourcePane(pagePart("source"));
-    this.sourcePane.show({ functionName: name, files: sumLines(rows, entry.fn), total: rows.total, formatValue, hasSource });
+    this.sourcePane.show({
+      functionName: name,
+      files: sumLines(rows, entry.fn),
+      total: rows.total,
+      formatValue,
+      hasSource,
+    });
   }
 
   /**
@@ -70,7 +83,12 @@ export class DetailPane {
       );
     };
     const sections = sumCalls(rows, entry.fn).map((calls, index) =>
-      build("section", "", build("h3", "", index ? "Callees" : "Callers"), ...buildCappedList(calls, buildCall)),
+      build(
+        "section",
+        "",
+        build("h3", "", index ? "Callees" : "Callers"),
+        ...buildCappedList(calls, buildCall),
+      ),
     );
     refill(pagePart("calls"), sections);
   }
@@ -82,29 +100,54 @@ export class DetailPane {
    * @param {(Node | string)[]} children
    */
   buildLabelToggle(parameter, pair, title, ...children) {
-    const others = (/** @type {string} */ key) => this.state.list(key).filter((item) => item !== pair);
+    const others = (/** @type {string} */ key) =>
+      this.state.list(key).filter((item) => item !== pair);
     const isOn = this.state.list(parameter).includes(pair);
     const button = build("button", { className: `item ${parameter}`, title }, ...children);
     button.setAttribute("aria-pressed", String(isOn));
     button.onclick = () =>
-      this.state.push({ label: others("label"), hide: others("hide"), [parameter]: [...others(parameter), ...(isOn ? [] : [pair])] });
+      this.state.push({
+        label: others("label"),
+        hide: others("hide"),
+        [parameter]: [...others(parameter), ...(isOn ? [] : [pair])],
+      });
     return button;
   }
 
   /** @param {import("./rows.js").Rows} rows */
   showLabels(rows) {
-    const rank = (/** @type {string} */ key) => (LEADING_LABEL_KEYS.includes(key) ? ` ${key}` : key);
+    const rank = (/** @type {string} */ key) =>
+      LEADING_LABEL_KEYS.includes(key) ? ` ${key}` : key;
     const keys = [...rows.labelTotals].sort(([a], [b]) => (rank(a) < rank(b) ? -1 : 1));
     const buildKey = (/** @type {[string, Map<string, number>]} */ [key, totals]) => {
       const values = [...totals].sort((a, b) => b[1] - a[1]);
       const items = buildCappedList(values, ([value, sum]) => {
         const pair = `${key}=${value}`;
-        const share = withBar(build("span", "percent", showShare(sum, rows.unfilteredTotal)), sum / rows.unfilteredTotal);
-        const only = this.buildLabelToggle("label", pair, `Keep ${pair}`, share, build("span", "item-name", value));
-        return build("div", "label-row", only, this.buildLabelToggle("hide", pair, `Hide ${pair}`, "hide"));
+        const share = withBar(
+          build("span", "percent", showShare(sum, rows.unfilteredTotal)),
+          sum / rows.unfilteredTotal,
+        );
+        const only = this.buildLabelToggle(
+          "label",
+          pair,
+          `Keep ${pair}`,
+          share,
+          build("span", "item-name", value),
+        );
+        return build(
+          "div",
+          "label-row",
+          only,
+          this.buildLabelToggle("hide", pair, `Hide ${pair}`, "hide"),
+        );
       });
       return build("section", "", build("h3", "", key), ...items);
     };
-    refill(pagePart("labels"), keys.length ? buildCappedList(keys, buildKey) : [build("p", "list-note muted", "These samples have no labels.")]);
+    refill(
+      pagePart("labels"),
+      keys.length
+        ? buildCappedList(keys, buildKey)
+        : [build("p", "list-note muted", "These samples have no labels.")],
+    );
   }
 }

@@ -57,10 +57,14 @@ export class FlameGraph {
       this.cursor = null;
       if (node) handlers.onZoom(node);
     });
-    scroller.addEventListener("scroll", () => scroller.scrollTop !== this.paintedTop && this.paint());
+    scroller.addEventListener(
+      "scroll",
+      () => scroller.scrollTop !== this.paintedTop && this.paint(),
+    );
     scroller.addEventListener("blur", () => handlers.onPoint(null, 0, 0));
     new ResizeObserver(() => {
-      if (scroller.clientWidth !== this.width || scroller.clientHeight !== this.height) this.arrange();
+      if (scroller.clientWidth !== this.width || scroller.clientHeight !== this.height)
+        this.arrange();
     }).observe(scroller);
   }
 
@@ -80,12 +84,15 @@ export class FlameGraph {
     this.height = scroller.clientHeight;
     if (!scene || !this.width) return;
     this.levels = scene.tree.lineage(scene.zoom).map((node) => [{ node, x: 0, width: this.width }]);
-    for (let level = this.levelAfter(scene); level.length; level = this.levelAfter(scene)) this.levels.push(level);
+    for (let level = this.levelAfter(scene); level.length; level = this.levelAfter(scene))
+      this.levels.push(level);
     this.fullHeight = Math.max(this.height, this.levels.length * FLAME_ROW_HEIGHT);
     pagePart("flame-extent").style.height = `${this.fullHeight}px`;
 
     const callersHeight = Math.max(0, scene.zoom.depth - 2) * FLAME_ROW_HEIGHT;
-    scroller.scrollTop = scene.isIcicle ? callersHeight : this.fullHeight - this.height - callersHeight;
+    scroller.scrollTop = scene.isIcicle
+      ? callersHeight
+      : this.fullHeight - this.height - callersHeight;
     this.paint();
   }
 
@@ -109,21 +116,30 @@ export class FlameGraph {
    * @param {number} depth
    */
   topOf(depth) {
-    const top = this.scene?.isIcicle ? depth * FLAME_ROW_HEIGHT : this.fullHeight - (depth + 1) * FLAME_ROW_HEIGHT;
+    const top = this.scene?.isIcicle
+      ? depth * FLAME_ROW_HEIGHT
+      : this.fullHeight - (depth + 1) * FLAME_ROW_HEIGHT;
     return top - this.paintedTop;
   }
 
   /** @param {MouseEvent} event */
   nodeAt({ offsetX, offsetY }) {
     const y = offsetY + this.paintedTop;
-    const depth = Math.floor((this.scene?.isIcicle ? y : this.fullHeight - 1 - y) / FLAME_ROW_HEIGHT);
-    return this.levels[depth]?.find(({ x, width }) => offsetX + 0.5 >= x && offsetX + 0.5 < x + width)?.node ?? null;
+    const depth = Math.floor(
+      (this.scene?.isIcicle ? y : this.fullHeight - 1 - y) / FLAME_ROW_HEIGHT,
+    );
+    return (
+      this.levels[depth]?.find(({ x, width }) => offsetX + 0.5 >= x && offsetX + 0.5 < x + width)
+        ?.node ?? null
+    );
   }
 
   paint() {
     const { scene, canvas, context, width, height } = this;
     if (!scene || !width) return;
-    const [pixelsWide, pixelsHigh] = [width, height].map((size) => Math.round(size * devicePixelRatio));
+    const [pixelsWide, pixelsHigh] = [width, height].map((size) =>
+      Math.round(size * devicePixelRatio),
+    );
     if (canvas.width !== pixelsWide || canvas.height !== pixelsHigh) {
       Object.assign(canvas, { width: pixelsWide, height: pixelsHigh });
       Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
@@ -136,7 +152,7 @@ export class FlameGraph {
     this.levels.forEach((level, depth) => {
       const top = this.topOf(depth);
       if (top <= -FLAME_ROW_HEIGHT || top >= height) return;
-      context.globalAlpha = depth < scene.zoom.depth ? 0.55 : 1;
+      context.globalAlpha = depth < scene.zoom.depth ? 0.65 : 1;
       for (const box of level) this.paintBox(scene, box, top);
     });
   }
@@ -145,9 +161,9 @@ export class FlameGraph {
    * @param {FlameScene} scene
    * @param {FlameNode} node
    */
-  colourOf({ tree, matches, palette }, node) {
+  colourOf({ tree, zoom, matches, palette }, node) {
     if (matches) return matches[node.fn] ? palette.match : palette.unmatched;
-    if (tree.rows.hasBase) return palette.ofChange(node.value, node.base);
+    if (tree.rows.hasBase) return palette.ofChange(node.value, node.base, zoom.width);
     return palette.ofKind(tree.corpus.frames[node.frame]?.kind ?? KIND_PROCESS, tree.name(node));
   }
 
@@ -166,12 +182,22 @@ export class FlameGraph {
     if (node === this.cursor || (node.fn === scene.selected && width > 2)) {
       const line = node === this.cursor ? 2 : 1;
       context.lineWidth = line;
-      context.strokeStyle = scene.palette.text;
-      context.strokeRect(left + line / 2, top + line / 2, width - line, FLAME_ROW_HEIGHT - 1 - line);
+      context.strokeStyle = scene.palette.outline;
+      context.strokeRect(
+        left + line / 2,
+        top + line / 2,
+        width - line,
+        FLAME_ROW_HEIGHT - 1 - line,
+      );
     }
     if (width < 28) return;
-    context.fillStyle = scene.matches && !scene.matches[node.fn] ? scene.palette.dimText : scene.palette.text;
-    context.fillText(this.fitted(scene.tree.name(node), width - 7), left + 4, top + FLAME_ROW_HEIGHT / 2);
+    context.fillStyle =
+      scene.matches && !scene.matches[node.fn] ? scene.palette.dimText : scene.palette.text;
+    context.fillText(
+      this.fitted(scene.tree.name(node), width - 7),
+      left + 4,
+      top + FLAME_ROW_HEIGHT / 2,
+    );
   }
 
   /**
@@ -182,7 +208,7 @@ export class FlameGraph {
     const measure = (/** @type {string} */ text) => this.context.measureText(text).width;
     if (name.length < room && measure(name) <= room) return name;
 
-    // In a narrow box, the end of a long qualified name says more than its start.
+    // A Go function's import path is the first thing to go.
     let text = name.replace(/^[\w.\-/]*\/(?=\w+\.)/, "").slice(0, Math.floor(room / 3));
     let width = measure(text);
     if (width <= room && name.endsWith(text)) return text;
@@ -204,7 +230,9 @@ export class FlameGraph {
     if (key === "ArrowLeft" || key === "ArrowRight") {
       box = level[index + (key === "ArrowLeft" ? -1 : 1)];
     } else if ((key === "ArrowDown") === scene.isIcicle) {
-      const children = (this.levels[from.depth + 1] ?? []).filter(({ node }) => node.parent === from);
+      const children = (this.levels[from.depth + 1] ?? []).filter(
+        ({ node }) => node.parent === from,
+      );
       box = children.sort((a, b) => b.width - a.width)[0];
     } else {
       box = this.levels[from.depth - 1]?.find(({ node }) => node === from.parent);
@@ -215,7 +243,9 @@ export class FlameGraph {
   /** @param {number} step 1 or -1. */
   cursorToMatch(step) {
     const boxes = this.levels.flat().filter(({ node }) => this.scene?.matches?.[node.fn]);
-    const index = boxes.sort((a, b) => b.width - a.width).findIndex(({ node }) => node === this.cursor);
+    const index = boxes
+      .sort((a, b) => b.width - a.width)
+      .findIndex(({ node }) => node === this.cursor);
     const box = boxes.at(index < 0 && step < 0 ? -1 : (index + step) % boxes.length);
     if (box) this.placeCursor(box);
   }
@@ -228,6 +258,10 @@ export class FlameGraph {
     this.scroller.scrollTop += Math.min(0, top) + Math.max(0, top + FLAME_ROW_HEIGHT - this.height);
     this.paint();
     const corner = this.canvas.getBoundingClientRect();
-    this.handlers.onPoint(node, corner.left + x + Math.min(width / 2, 120), corner.top + this.topOf(node.depth) + 8);
+    this.handlers.onPoint(
+      node,
+      corner.left + x + Math.min(width / 2, 120),
+      corner.top + this.topOf(node.depth) + 8,
+    );
   }
 }

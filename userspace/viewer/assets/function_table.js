@@ -1,6 +1,15 @@
 // The table of functions.
 
-import { build, buildChange, lastPathPart, pagePart, refill, showAmount, showShare, withBar } from "./display.js";
+import {
+  build,
+  buildChange,
+  lastPathPart,
+  pagePart,
+  refill,
+  showAmount,
+  showShare,
+  withBar,
+} from "./display.js";
 
 /**
  * @typedef {import("./totals.js").FunctionTotal} TableEntry
@@ -12,13 +21,15 @@ import { build, buildChange, lastPathPart, pagePart, refill, showAmount, showSha
  * @property {(entry: TableEntry, cell: HTMLElement) => void} fill
  */
 
-const TABLE_PAGE_ROWS = 60;
+const TABLE_ROW_HEIGHT = 22;
+const TABLE_PAGE_ROWS = 50;
 
 /**
  * @param {import("./rows.js").Rows} rows
+ * @param {boolean} isZoomed
  * @returns {TableColumn[]}
  */
-function tableColumns({ corpus, total, type, hasBase }) {
+function tableColumns({ corpus, total, type, hasBase }, isZoomed) {
   /** @type {(key: "self" | "total", title: string) => TableColumn} */
   const share = (key, title) => ({
     key,
@@ -55,8 +66,10 @@ function tableColumns({ corpus, total, type, hasBase }) {
     ...(hasBase ? changes : []),
     share("self", "Self"),
     share("total", "Total"),
-    named("name", "Function", ({ fn }) => corpus.names[fn]),
-    named("library", "Library", ({ fn }) => lastPathPart(corpus.frames[corpus.frameOfFunction[fn]].library)),
+    named("name", isZoomed ? "Function, in the zoom" : "Function", ({ fn }) => corpus.names[fn]),
+    named("library", "Library", ({ fn }) =>
+      lastPathPart(corpus.frames[corpus.frameOfFunction[fn]].library),
+    ),
   ];
 }
 
@@ -76,7 +89,8 @@ export class FunctionTable {
     this.selected = undefined;
     this.scroller.addEventListener("scroll", () => {
       const { scrollTop, clientHeight, scrollHeight } = this.scroller;
-      if (scrollTop + 2 * clientHeight > scrollHeight) this.extend(this.body.children.length + TABLE_PAGE_ROWS);
+      if (scrollTop + 2 * clientHeight > scrollHeight)
+        this.extend(this.body.children.length + TABLE_PAGE_ROWS);
     });
     this.scroller.addEventListener("keydown", (event) => {
       const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10 }[event.key];
@@ -89,22 +103,30 @@ export class FunctionTable {
   /**
    * @param {import("./rows.js").Rows} rows
    * @param {TableEntry[]} entries
+   * @param {boolean} isZoomed
    */
-  show(rows, entries) {
-    this.columns = tableColumns(rows);
+  show(rows, entries, isZoomed) {
+    this.columns = tableColumns(rows, isZoomed);
     this.names = rows.corpus.names;
     const sort = this.state.text("sort");
-    const column = this.columns.find(({ key }) => key === sort.replace(/^-/, "")) ?? this.columns[0];
+    const column =
+      this.columns.find(({ key }) => key === sort.replace(/^-/, "")) ?? this.columns[0];
     const isText = column.className === column.key;
     const sign = isText === sort.startsWith("-") ? -1 : 1;
     this.entries = entries
       .map((entry) => ({ entry, rank: column.rank(entry) }))
-      .sort((a, b) => (a.rank === b.rank ? b.entry.total - a.entry.total : a.rank < b.rank ? -sign : sign))
+      .sort((a, b) =>
+        a.rank === b.rank ? b.entry.total - a.entry.total : a.rank < b.rank ? -sign : sign,
+      )
       .map(({ entry }) => entry);
 
     const heads = this.columns.map(({ key, title, className }) => {
       const next = key === column.key && !sort.startsWith("-") ? `-${key}` : key;
-      const head = build("th", className, build("button", { onclick: () => this.state.push({ sort: next }) }, title));
+      const head = build(
+        "th",
+        className,
+        build("button", { onclick: () => this.state.push({ sort: next }) }, title),
+      );
       if (key === column.key) head.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
       return head;
     });
@@ -112,7 +134,7 @@ export class FunctionTable {
     pagePart("no-functions").hidden = entries.length > 0;
     this.body.replaceChildren();
     this.scroller.scrollTop = 0;
-    this.extend(TABLE_PAGE_ROWS);
+    this.extend(Math.max(TABLE_PAGE_ROWS, Math.ceil(innerHeight / TABLE_ROW_HEIGHT)));
   }
 
   /** @param {number} count How many rows are to exist. */
@@ -134,7 +156,9 @@ export class FunctionTable {
   /** @param {number | undefined} fn */
   select(fn) {
     this.selected = fn;
-    [...this.body.children].forEach((row, index) => row.classList.toggle("selected", this.entries[index].fn === fn));
+    [...this.body.children].forEach((row, index) =>
+      row.classList.toggle("selected", this.entries[index].fn === fn),
+    );
   }
 
   /** @param {number} step */

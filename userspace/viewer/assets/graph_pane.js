@@ -1,7 +1,15 @@
 // The flame graph with what surrounds it: breadcrumbs, the legend and the tooltip.
 
 import { FRAME_KINDS, KIND_PROCESS } from "./decode.js";
-import { build, buildChange, lastPathPart, pagePart, refill, showAmount, showShare } from "./display.js";
+import {
+  build,
+  buildChange,
+  lastPathPart,
+  pagePart,
+  refill,
+  showAmount,
+  showShare,
+} from "./display.js";
 import { FlameGraph } from "./flame.js";
 
 /** The root, and this many of the nearest frames. */
@@ -33,7 +41,9 @@ export class GraphPane {
     this.showCrumbs(scene);
     this.showLegend(scene);
     const matched = matches && showShare(tree.matchedWidth(zoom, matches), zoom.width);
-    pagePart("matched").textContent = matched ? `${matched} ${zoom.parent ? "of the zoom" : "matched"}` : "";
+    pagePart("matched").textContent = matched
+      ? `${matched} ${zoom.parent ? "of the zoom" : "matched"}`
+      : "";
     this.flame.show(scene);
   }
 
@@ -45,15 +55,26 @@ export class GraphPane {
       if (depth && fromEnd > CRUMB_LIMIT + 1) return [];
       const name = tree.name(node);
       const text = depth && fromEnd > CRUMB_LIMIT ? "…" : name;
-      return build("button", { className: "crumb", title: name, onclick: () => this.zoomTo(node) }, text);
+      return build(
+        "button",
+        { className: "crumb", title: name, onclick: () => this.zoomTo(node) },
+        text,
+      );
     });
-    refill(pagePart("crumbs"), [...crumbs, build("span", "muted", showShare(zoom.value, tree.rows.total))]);
+    refill(pagePart("crumbs"), [
+      ...crumbs,
+      build("span", "muted", showShare(zoom.value, tree.rows.total)),
+    ]);
   }
 
   /** @param {import("./flame.js").FlameScene} scene */
   showLegend({ tree, palette }) {
     const entries = tree.rows.hasBase
-      ? [["less than the base", palette.ofChange(1, 4)], ["the same", palette.ofChange(1, 1)], ["more", palette.ofChange(4, 1)]]
+      ? [
+          ["less than the base", palette.ofChange(1, 4, 1)],
+          ["the same", palette.ofChange(1, 1, 1)],
+          ["more", palette.ofChange(4, 1, 1)],
+        ]
       : [...tree.corpus.kinds].sort().map((kind) => [FRAME_KINDS[kind], palette.ofKind(kind, "")]);
     const keys = entries.map(([text, colour]) => {
       const swatch = build("i", "swatch");
@@ -76,12 +97,28 @@ export class GraphPane {
       build("span", "", `${showAmount(value, type.unit)} `),
     ];
     const figures = figure("Total", node.value);
-    if (!tree.isInverted) figures.push(...figure("Self", tree.children(node).reduce((rest, child) => rest - child.value, node.value)));
+    if (!tree.isInverted)
+      figures.push(
+        ...figure(
+          "Self",
+          tree.children(node).reduce((rest, child) => rest - child.value, node.value),
+        ),
+      );
     const zoom = this.flame.scene?.zoom;
-    if (zoom?.parent && node.depth > zoom.depth) figures.push(...figure("Of the zoom", node.value, zoom.width).slice(0, 2), build("span", ""));
-    if (hasBase) figures.push(...figure("Base", node.base), build("span", "muted", "Change "), buildChange(node.value - node.base, total));
+    if (zoom?.parent && node.depth > zoom.depth)
+      figures.push(...figure("Of the zoom", node.value, zoom.width).slice(0, 2), build("span", ""));
+    if (hasBase)
+      figures.push(
+        ...figure("Base", node.base),
+        build("span", "muted", "Change "),
+        buildChange(node.value - node.base, total),
+      );
     const frame = tree.corpus.frames[node.frame];
-    const origin = frame ? [FRAME_KINDS[frame.kind], lastPathPart(frame.library), frame.file].filter(Boolean) : [type.name];
+    const origin = frame
+      ? [FRAME_KINDS[frame.kind], lastPathPart(frame.library), lastPathPart(frame.file)].filter(
+          Boolean,
+        )
+      : [type.name];
     return [
       build("div", "tooltip-name", tree.name(node).slice(0, 600)),
       build("div", "muted", origin.join(" · ").slice(0, 300)),
@@ -97,12 +134,14 @@ export class GraphPane {
   showTooltip(node, x, y) {
     const tooltip = pagePart("tooltip");
     const tree = this.flame.scene?.tree;
-    if (node && tree && node !== this.described) tooltip.replaceChildren(...this.describe(tree, node));
+    if (node && tree && node !== this.described)
+      tooltip.replaceChildren(...this.describe(tree, node));
     this.described = node;
     tooltip.hidden = !node;
     if (!node) return;
     const left = Math.max(4, Math.min(x + 14, innerWidth - tooltip.offsetWidth - 8));
-    const top = y + 18 + tooltip.offsetHeight > innerHeight ? y - 14 - tooltip.offsetHeight : y + 18;
+    const top =
+      y + 18 + tooltip.offsetHeight > innerHeight ? y - 14 - tooltip.offsetHeight : y + 18;
     tooltip.style.transform = `translate(${Math.round(left)}px, ${Math.round(Math.max(0, top))}px)`;
   }
 }

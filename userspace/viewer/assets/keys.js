@@ -16,9 +16,11 @@ function keyActions({ state, toolbar, graph, table }) {
   };
   const focusFunction = () => {
     const { corpus } = flame.scene?.tree ?? {};
-    const fn = document.activeElement === flame.scroller && flame.cursor ? flame.cursor.fn : table.selected;
+    const fn =
+      document.activeElement === flame.scroller && flame.cursor ? flame.cursor.fn : table.selected;
     const name = fn === undefined ? undefined : corpus?.names[fn];
-    if (name && corpus?.functionByName.get(name) === fn) state.push({ focus: name, fn: name, zoom: null });
+    if (name && corpus?.functionByName.get(name) === fn)
+      state.push({ focus: name, fn: name, zoom: null });
   };
   /** @type {Record<string, () => void>} */
   const actions = {
@@ -54,9 +56,12 @@ export function bindKeys(viewer) {
   /** @param {KeyboardEvent} event */
   const actionFor = ({ key, target }) => {
     if (target === toolbar.search && key === "Enter") return () => flame.cursorToMatch(1);
-    if (target === toolbar.search && key === "Escape") return () => (viewer.state.push({ search: null }), flame.scroller.focus());
-    if (!(target instanceof HTMLElement) || target.closest("input, select, textarea, dialog")) return undefined;
-    if (key.startsWith("Arrow") && !target.closest("#tables, #timeline, #store")) return () => flame.moveCursor(key);
+    if (target === toolbar.search && key === "Escape")
+      return () => (viewer.state.push({ search: null }), flame.scroller.focus());
+    if (!(target instanceof HTMLElement) || target.closest("input, select, textarea, dialog"))
+      return undefined;
+    if (key.startsWith("Arrow") && !target.closest("#tables, #timeline, #store"))
+      return () => flame.moveCursor(key);
     if (key === "Enter" && target === flame.scroller) return () => graph.zoomTo(flame.cursor);
     return actions.get(key);
   };
@@ -67,5 +72,8 @@ export function bindKeys(viewer) {
     event.preventDefault();
     action();
   });
-  pagePart("help").addEventListener("click", (event) => event.target instanceof HTMLDialogElement && event.target.close());
+  pagePart("help").addEventListener(
+    "click",
+    (event) => event.target instanceof HTMLDialogElement && event.target.close(),
+  );
 }

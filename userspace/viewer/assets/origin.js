@@ -29,7 +29,12 @@ function embeddedBytes(holder) {
 /** What the writer of an offline page chose: its title, and where its state starts. */
 export function embeddedSettings() {
   const holders = [...document.querySelectorAll('script[data-name]:not([data-name="profile"])')];
-  return Object.fromEntries(holders.map((holder) => [holder.getAttribute("data-name"), new TextDecoder().decode(embeddedBytes(holder))]));
+  return Object.fromEntries(
+    holders.map((holder) => [
+      holder.getAttribute("data-name"),
+      new TextDecoder().decode(embeddedBytes(holder)),
+    ]),
+  );
 }
 
 /**
@@ -71,7 +76,8 @@ class ServedOrigin {
   mountChart() {
     const { state } = this;
     /** @type {(range: {from: number, to: number} | null) => string | null} */
-    const whole = (range) => rangeParameter(range && { from: Math.floor(range.from), to: Math.ceil(range.to) });
+    const whole = (range) =>
+      rangeParameter(range && { from: Math.floor(range.from), to: Math.ceil(range.to) });
     pagePart("store").hidden = false;
     return createStoreChart(pagePart("store"), {
       onRange: (range) => state.push({ range: whole(range), seconds: null }),
@@ -89,9 +95,15 @@ class ServedOrigin {
     const { files } = this.sources;
     if (files.length === 1) pagePart("title").textContent = files[0].name;
     pagePart("files").hidden = files.length === 1;
-    for (const [key, none] of [["file", "All files, merged"], ["base", "nothing"]]) {
+    for (const [key, none] of [
+      ["file", "All files, merged"],
+      ["base", "nothing"],
+    ]) {
       const picker = /** @type {HTMLSelectElement} */ (pagePart(key));
-      picker.append(build("option", { value: "" }, none), ...files.map(({ name }, i) => build("option", { value: String(i) }, name)));
+      picker.append(
+        build("option", { value: "" }, none),
+        ...files.map(({ name }, i) => build("option", { value: String(i) }, name)),
+      );
       picker.onchange = () => this.state.push({ [key]: picker.value });
     }
   }
@@ -118,10 +130,18 @@ class ServedOrigin {
   requests() {
     const { state } = this;
     const { store, live } = this.sources;
-    const ofRange = (/** @type {{from: number, to: number}} */ { from, to }) => ({ from: String(from), to: String(to) });
+    const ofRange = (/** @type {{from: number, to: number}} */ { from, to }) => ({
+      from: String(from),
+      to: String(to),
+    });
     const baseRange = store && state.range("baserange");
-    const bases = baseRange ? [ofRange(baseRange)] : state.text("base") ? [{ file: state.text("base") }] : [];
-    if (live && (state.text("seconds") || !store)) return [{ seconds: state.text("seconds") || String(LIVE_FIRST_SECONDS) }, ...bases];
+    const bases = baseRange
+      ? [ofRange(baseRange)]
+      : state.text("base")
+        ? [{ file: state.text("base") }]
+        : [];
+    if (live && (state.text("seconds") || !store))
+      return [{ seconds: state.text("seconds") || String(LIVE_FIRST_SECONDS) }, ...bases];
     if (state.text("file")) return [{ file: state.text("file") }, ...bases];
     return [store ? ofRange(this.range()) : {}, ...bases];
   }
@@ -140,7 +160,10 @@ class ServedOrigin {
     const { signal } = (this.loading = new AbortController());
     const pending = this.requests().map(async (request) => {
       const key = JSON.stringify([request, this.recordings]);
-      return /** @type {const} */ ([key, this.answers.get(key) ?? new Uint8Array(await fetchProfile(request, signal))]);
+      return /** @type {const} */ ([
+        key,
+        this.answers.get(key) ?? new Uint8Array(await fetchProfile(request, signal)),
+      ]);
     });
     const answers = await Promise.all(pending);
     this.answers = new Map(answers);
@@ -149,18 +172,24 @@ class ServedOrigin {
 
   showControls() {
     const { state } = this;
-    for (const key of ["file", "base"]) /** @type {HTMLSelectElement} */ (pagePart(key)).value = state.text(key);
+    for (const key of ["file", "base"])
+      /** @type {HTMLSelectElement} */ (pagePart(key)).value = state.text(key);
     const chartKey = state.fingerprint("window", "range", "baserange");
     if (chartKey === this.chartKey) return;
     this.chartKey = chartKey;
-    this.chart?.update({ window: state.range("window") ?? this.firstWindow(), range: this.range(), base: state.range("baserange") });
+    this.chart?.update({
+      window: state.range("window") ?? this.firstWindow(),
+      range: this.range(),
+      base: state.range("baserange"),
+    });
   }
 
   /** @returns {import("./state.js").StateChanges | null} */
   swapped() {
     const { state } = this;
     if (state.text("seconds")) return null;
-    if (state.range("baserange")) return { range: state.text("baserange"), baserange: rangeParameter(this.range()) };
+    if (state.range("baserange"))
+      return { range: state.text("baserange"), baserange: rangeParameter(this.range()) };
     return state.text("file") ? { file: state.text("base"), base: state.text("file") } : null;
   }
 }

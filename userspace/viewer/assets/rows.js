@@ -73,13 +73,18 @@ function valuesInSpan({ profile, span }, type) {
   if (!span || !profile.momentMs.length) return values;
   const all = new Uint32Array(values.length);
   const inside = new Uint32Array(values.length);
-  const isThread = profile.labelSets.map((set) => span.tid === null || Number(labelValue(set, "tid") ?? 0) === span.tid);
+  const isThread = profile.labelSets.map(
+    (set) => span.tid === null || Number(labelValue(set, "tid") ?? 0) === span.tid,
+  );
   profile.momentSample.forEach((sample, i) => {
     const timeMs = profile.momentMs[i];
     all[sample]++;
-    if (timeMs >= span.from && timeMs < span.to && isThread[profile.labels[sample]]) inside[sample]++;
+    if (timeMs >= span.from && timeMs < span.to && isThread[profile.labels[sample]])
+      inside[sample]++;
   });
-  return values.map((value, sample) => (inside[sample] ? (value * inside[sample]) / all[sample] : 0));
+  return values.map((value, sample) =>
+    inside[sample] ? (value * inside[sample]) / all[sample] : 0,
+  );
 }
 
 /**
@@ -151,7 +156,10 @@ export function selectRows(corpus, side, baseSide, filter) {
     base: new Float64Array(capacity),
     total: 0,
     baseTotal: 0,
-    unfilteredTotal: valuesOfType(side.profile, type.name).reduce((sum, value) => sum + Math.abs(value), 0),
+    unfilteredTotal: valuesOfType(side.profile, type.name).reduce(
+      (sum, value) => sum + Math.abs(value),
+      0,
+    ),
     hasBase: baseSide !== null,
     hasNegatives: false,
     labelTotals: new Map(),
@@ -160,6 +168,7 @@ export function selectRows(corpus, side, baseSide, filter) {
   rows.total = appendRows(rows, side, typed, rows.value);
   rows.hasNegatives = rows.value.some((value) => value < 0);
   if (baseSide) rows.baseTotal = appendRows(rows, baseSide, typed, rows.base);
-  if (rows.baseTotal && !filter.isRaw) rows.base = rows.base.map((value) => (value * rows.total) / rows.baseTotal);
+  if (rows.baseTotal && !filter.isRaw)
+    rows.base = rows.base.map((value) => (value * rows.total) / rows.baseTotal);
   return rows;
 }

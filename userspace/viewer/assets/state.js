@@ -44,7 +44,11 @@ export class UrlState {
   range(key) {
     const match = /^(\d+(?:\.\d+)?)-(\d+(?:\.\d+)?)(?:-(\d+))?$/.exec(this.text(key));
     if (!match || Number(match[1]) >= Number(match[2])) return null;
-    return { from: Number(match[1]), to: Number(match[2]), tid: match[3] ? Number(match[3]) : null };
+    return {
+      from: Number(match[1]),
+      to: Number(match[2]),
+      tid: match[3] ? Number(match[3]) : null,
+    };
   }
 
   /**
@@ -77,7 +81,8 @@ export class UrlState {
     for (const [key, value] of Object.entries(changes)) {
       this.params.delete(key);
       if (Array.isArray(value)) value.forEach((item) => this.params.append(key, item));
-      else if (value !== null && String(value) !== (this.defaults.get(key) ?? "")) this.params.set(key, String(value));
+      else if (value !== null && String(value) !== (this.defaults.get(key) ?? ""))
+        this.params.set(key, String(value));
     }
     this.params.sort();
     if (this.params.toString() === before) return;

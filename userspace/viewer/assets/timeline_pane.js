@@ -11,10 +11,16 @@ function momentsByThread({ labelSets, labels, momentMs, momentSample, durationMs
   const threads = [];
   /** @type {Map<number, number>} */
   const indexOfTid = new Map();
-  const threadOfSet = labelSets.map((set) => {
+  const momentsOfSet = new Uint32Array(labelSets.length);
+  for (const sample of momentSample) momentsOfSet[labels[sample]]++;
+  /** @type {number[]} A thread that was renamed goes by the name that it was most seen under. */
+  const momentsOfName = [];
+  const threadOfSet = labelSets.map((set, setIndex) => {
     const tid = Number(labelValue(set, "tid") ?? 0) || 0;
     const index = indexOfTid.get(tid) ?? threads.length;
     indexOfTid.set(tid, index);
+    if (momentsOfSet[setIndex] < (momentsOfName[index] ?? 0)) return index;
+    momentsOfName[index] = momentsOfSet[setIndex];
     threads[index] = { tid, name: labelValue(set, "thread_comm") ?? labelValue(set, "comm") ?? "" };
     return index;
   });
@@ -47,7 +53,10 @@ export class TimelinePane {
     pagePart("timeline").hidden = !moments || !state.flag("timeline");
     if (!moments || !state.flag("timeline")) return;
     this.timeline ??= createTimeline(pagePart("timeline"), {
-      onSelect: (picked) => state.push({ span: rangeParameter(picked && { from: picked.fromMs, to: picked.toMs, tid: picked.tid }) }),
+      onSelect: (picked) =>
+        state.push({
+          span: rangeParameter(picked && { from: picked.fromMs, to: picked.toMs, tid: picked.tid }),
+        }),
     });
     const span = state.range("span");
     this.timeline.update(moments, span && { fromMs: span.from, toMs: span.to, tid: span.tid });

@@ -29,7 +29,13 @@ export function sumFunctions(rows) {
     (rows.value[row] ? self : baseSelf)[functionOfFrame[stacks[end - 1]]] += value;
   }
   return names
-    .map((_, fn) => ({ fn, self: self[fn], total: total[fn], baseSelf: baseSelf[fn], baseTotal: baseTotal[fn] }))
+    .map((_, fn) => ({
+      fn,
+      self: self[fn],
+      total: total[fn],
+      baseSelf: baseSelf[fn],
+      baseTotal: baseTotal[fn],
+    }))
     .filter(({ fn }) => lastRow[fn] >= 0);
 }
 
@@ -42,7 +48,8 @@ export function sumFunctions(rows) {
 function forEachCall(rows, fn, visit) {
   const { stacks, functionOfFrame } = rows.corpus;
   for (let row = 0; row < rows.count; row++)
-    for (let at = rows.start[row], end = rows.end[row]; at < end; at++) if (functionOfFrame[stacks[at]] === fn) visit(row, at);
+    for (let at = rows.start[row], end = rows.end[row]; at < end; at++)
+      if (functionOfFrame[stacks[at]] === fn) visit(row, at);
 }
 
 /** @typedef {{fn: number, value: number, base: number, lastRow: number}} CallTotal */
@@ -70,7 +77,9 @@ export function sumCalls(rows, fn) {
     if (at > rows.start[row]) add(callers, row, at - 1);
     if (at + 1 < rows.end[row]) add(callees, row, at + 1);
   });
-  return [callers, callees].map((calls) => [...calls.values()].sort((a, b) => b.value - a.value || b.base - a.base));
+  return [callers, callees].map((calls) =>
+    [...calls.values()].sort((a, b) => b.value - a.value || b.base - a.base),
+  );
 }
 
 /**

@@ -23,7 +23,18 @@
 /** @type {(parent: TreeNode | null, fn: number, frame: number) => TreeNode} */
 const newTreeNode = (parent, fn, frame) => {
   const depth = parent ? parent.depth + 1 : 0;
-  return { parent, children: null, fn, frame, depth, first: 0, count: 0, width: 0, value: 0, base: 0 };
+  return {
+    parent,
+    children: null,
+    fn,
+    frame,
+    depth,
+    first: 0,
+    count: 0,
+    width: 0,
+    value: 0,
+    base: 0,
+  };
 };
 
 export class CallTree {
@@ -106,7 +117,8 @@ export class CallTree {
       childOfRow[at] = -1;
       if (frame < 0) continue;
       const fn = functionOfFrame[frame];
-      if (childOfFunction[fn] < 0) childOfFunction[fn] = children.push(newTreeNode(node, fn, frame)) - 1;
+      if (childOfFunction[fn] < 0)
+        childOfFunction[fn] = children.push(newTreeNode(node, fn, frame)) - 1;
       childOfRow[at] = childOfFunction[fn];
       this.add(children[childOfRow[at]], order[at]);
     }
@@ -115,7 +127,9 @@ export class CallTree {
 
     // An inverted graph answers "what is hottest", so there the widest come first.
     node.children = children.filter((child) => child.width > 0);
-    return node.children.sort((a, b) => (this.isInverted && b.width - a.width) || (names[a.fn] < names[b.fn] ? -1 : 1));
+    return node.children.sort(
+      (a, b) => (this.isInverted && b.width - a.width) || (names[a.fn] < names[b.fn] ? -1 : 1),
+    );
   }
 
   /**
@@ -170,7 +184,27 @@ export class CallTree {
 
   /** @param {TreeNode} node */
   path(node) {
-    return this.lineage(node).slice(1).map((step) => this.name(step));
+    return this.lineage(node)
+      .slice(1)
+      .map((step) => this.name(step));
+  }
+
+  /**
+   * The whole stacks that pass through a node.
+   * @param {TreeNode} node
+   * @returns {import("./rows.js").Rows}
+   */
+  rowsUnder({ first, count }) {
+    const { rows } = this;
+    if (count === rows.count) return rows;
+    const picked = this.order.slice(first, first + count).sort();
+    const [start, end, process] = [rows.start, rows.end, rows.process].map((all) =>
+      picked.map((row) => all[row]),
+    );
+    const [value, base] = [rows.value, rows.base].map((all) =>
+      new Float64Array(count).map((_, i) => all[picked[i]]),
+    );
+    return { ...rows, count, start, end, process, value, base };
   }
 
   /**
@@ -184,7 +218,8 @@ export class CallTree {
     for (const row of this.order.subarray(node.first, node.first + node.count)) {
       const process = this.hasProcesses ? this.rows.process[row] : -1;
       let found = process < 0 ? 0 : matches[functionOfFrame[process]];
-      for (let at = this.start[row]; !found && at < this.end[row]; at++) found = matches[functionOfFrame[stacks[at]]];
+      for (let at = this.start[row]; !found && at < this.end[row]; at++)
+        found = matches[functionOfFrame[stacks[at]]];
       if (found) width += Math.abs(this.rows.value[row]);
     }
     return width;
