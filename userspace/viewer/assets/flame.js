@@ -21,7 +21,7 @@ import { pagePart } from "./display.js";
  */
 
 const FLAME_ROW_HEIGHT = 18;
-const FLAME_MIN_WIDTH = 0.75;
+const FLAME_MIN_WIDTH = 1;
 const FLAME_FONT = "12px system-ui, sans-serif";
 
 export class FlameGraph {
@@ -41,6 +41,7 @@ export class FlameGraph {
     this.height = 0;
     this.fullHeight = 0;
     this.paintedTop = 0;
+    this.fill = "";
     this.listen();
   }
 
@@ -146,6 +147,7 @@ export class FlameGraph {
     }
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     context.clearRect(0, 0, width, height);
+    this.fill = "";
     context.font = FLAME_FONT;
     context.textBaseline = "middle";
     this.paintedTop = this.scroller.scrollTop;
@@ -159,12 +161,15 @@ export class FlameGraph {
 
   /**
    * @param {FlameScene} scene
-   * @param {FlameNode} node
+   * @param {FlameBox} box
    */
-  colourOf({ tree, zoom, matches, palette }, node) {
+  colourOf({ tree, zoom, matches, palette }, { node, width }) {
     if (matches) return matches[node.fn] ? palette.match : palette.unmatched;
     if (tree.rows.hasBase) return palette.ofChange(node.value, node.base, zoom.width);
-    return palette.ofKind(tree.corpus.frames[node.frame]?.kind ?? KIND_PROCESS, tree.name(node));
+    return palette.ofKind(
+      tree.corpus.frames[node.frame]?.kind ?? KIND_PROCESS,
+      width < 4 ? "" : tree.name(node),
+    );
   }
 
   /**
@@ -177,7 +182,7 @@ export class FlameGraph {
     const { node } = box;
     const left = Math.round(box.x);
     const width = Math.max(1, Math.round(box.x + box.width) - left - (box.width > 3 ? 1 : 0));
-    context.fillStyle = this.colourOf(scene, node);
+    this.setFill(this.colourOf(scene, box));
     context.fillRect(left, top, width, FLAME_ROW_HEIGHT - 1);
     if (node === this.cursor || (node.fn === scene.selected && width > 2)) {
       const line = node === this.cursor ? 2 : 1;
@@ -191,13 +196,19 @@ export class FlameGraph {
       );
     }
     if (width < 28) return;
-    context.fillStyle =
-      scene.matches && !scene.matches[node.fn] ? scene.palette.dimText : scene.palette.text;
+    this.setFill(
+      scene.matches && !scene.matches[node.fn] ? scene.palette.dimText : scene.palette.text,
+    );
     context.fillText(
       this.fitted(scene.tree.name(node), width - 7),
       left + 4,
       top + FLAME_ROW_HEIGHT / 2,
     );
+  }
+
+  /** @param {string} colour */
+  setFill(colour) {
+    if (colour !== this.fill) this.context.fillStyle = this.fill = colour;
   }
 
   /**

@@ -20,6 +20,9 @@ const LIVE_FIRST_SECONDS = 5;
 
 /** @param {Element} holder */
 function embeddedBytes(holder) {
+  // Many times faster, where the browser has it.
+  if ("fromBase64" in Uint8Array && typeof Uint8Array.fromBase64 === "function")
+    return /** @type {Uint8Array} */ (Uint8Array.fromBase64(holder.textContent));
   const text = atob(holder.textContent ?? "");
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);

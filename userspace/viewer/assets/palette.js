@@ -11,10 +11,26 @@ const KIND_TINTS = [
   [258, 48],
 ];
 
+/** Offsets of hue and lightness. They are few because a canvas parses each new colour slowly. */
+const SHADE_STEPS = [
+  [0, 0],
+  [-4, 3],
+  [4, -3],
+  [-4, -2],
+  [4, 4],
+];
+
 export class FramePalette {
   /** @param {boolean} isDark */
   constructor(isDark) {
     this.isDark = isDark;
+    const [vividness, lightness] = isDark ? [0.7, 62] : [1, 75];
+    this.shades = KIND_TINTS.map(([hue, saturation]) =>
+      SHADE_STEPS.map(
+        ([turn, lift]) =>
+          `hsl(${hue + turn} ${Math.round(saturation * vividness)}% ${lightness + lift}%)`,
+      ),
+    );
     this.text = "#16161a";
     this.dimText = isDark ? "#a0a4ab" : "#63666d";
     this.outline = isDark ? "#ffffff" : "#16161a";
@@ -25,17 +41,13 @@ export class FramePalette {
   /**
    * A name always gets the same shade, which sets it apart from its neighbours.
    * @param {number} kind
-   * @param {string} name
+   * @param {string} name Empty for the middle shade.
    */
   ofKind(kind, name) {
     let hash = name.length;
     for (let i = Math.max(0, name.length - 24); i < name.length; i++)
       hash = Math.imul(hash ^ name.charCodeAt(i), 16777619);
-    const [hue, saturation] = KIND_TINTS[kind] ?? KIND_TINTS[0];
-    const shade = name ? (hash >>> 24) / 255 - 0.5 : 0;
-    const turn = name ? ((hash >>> 16) & 255) / 255 - 0.5 : 0;
-    const lightness = (this.isDark ? 62 : 75) + shade * 9;
-    return `hsl(${Math.round(hue + turn * 10)} ${Math.round(saturation * (this.isDark ? 0.7 : 1))}% ${Math.round(lightness)}%)`;
+    return (this.shades[kind] ?? this.shades[0])[(hash >>> 16) % SHADE_STEPS.length];
   }
 
   /**

@@ -198,12 +198,16 @@ export class CallTree {
     const { rows } = this;
     if (count === rows.count) return rows;
     const picked = this.order.slice(first, first + count).sort();
-    const [start, end, process] = [rows.start, rows.end, rows.process].map((all) =>
-      picked.map((row) => all[row]),
-    );
-    const [value, base] = [rows.value, rows.base].map((all) =>
-      new Float64Array(count).map((_, i) => all[picked[i]]),
-    );
+    const [start, end, process] = [0, 1, 2].map(() => new Int32Array(count));
+    const [value, base] = [0, 1].map(() => new Float64Array(count));
+    for (let i = 0; i < count; i++) {
+      const row = picked[i];
+      start[i] = rows.start[row];
+      end[i] = rows.end[row];
+      process[i] = rows.process[row];
+      value[i] = rows.value[row];
+      base[i] = rows.base[row];
+    }
     return { ...rows, count, start, end, process, value, base };
   }
 
