@@ -150,7 +150,9 @@ def test_a_zoom_lives_in_the_url_and_in_the_history(page_of):
         assert viewer.table()["lex"] == ("5", "5") and "parse" not in viewer.table()
         viewer.click(".crumb:nth-child(2)")
         for move, crumbs in (("back", 3), ("back", 1), ("forward", 3), ("forward", 2)):
-            viewer.read(f"new Promise((done) => {{ onhashchange = () => done(); history.{move}() }})")
+            viewer.read(
+                f"new Promise((done) => {{ onhashchange = () => done(); history.{move}() }})"
+            )
             assert len(viewer.texts(".crumb")) == crumbs
 
 
@@ -186,7 +188,10 @@ def test_the_table_sorts_and_counts_recursion_once(page_of):
         viewer.click("th.name button")
         assert list(viewer.table()) == sorted(viewer.table(), reverse=True)
         viewer.click("#function-rows tr:nth-child(6)")
-        assert viewer.texts("#calls section") == ["Callers 30.00% parse 5.00% render", "Callees none"]
+        assert viewer.texts("#calls section") == [
+            "Callers 30.00% parse 5.00% render",
+            "Callees none",
+        ]
         viewer.click("#calls .item")
         assert viewer.texts("#calls section") == ["Callers 40.00% main", "Callees 30.00% lex"]
 
@@ -209,7 +214,11 @@ def test_labels_filter_and_types_switch(page_of):
     with viewing(page_of(perf_script()), tab="labels") as viewer:
         assert viewer.tooltip(0.1, 1).startswith("db process Total 33.33%")
         viewer.click("[title='Keep comm=web']")
-        assert viewer.table() == {"early": ("100", "100"), "late": ("100", "100"), "main": ("0", "200")}
+        assert viewer.table() == {
+            "early": ("100", "100"),
+            "late": ("100", "100"),
+            "main": ("0", "200"),
+        }
         viewer.click("[title='Keep comm=db']")
         assert viewer.table()["main"] == ("0", "300")
         viewer.click("[title='Hide pid=10']")
@@ -224,9 +233,18 @@ def test_spans_of_a_timeline_are_selected_and_compared(page_of):
         assert viewer.table() == {"early": ("100", "100"), "main": ("0", "100")}
         viewer.click("#filters button:not(.chip)")
         assert viewer.state() == {"basespan": ["0-995-10"]}
-        viewer.read("new Promise((done) => { onhashchange = () => done(); location.hash += '&span=995-3000' })")
-        changes = dict(zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True))
-        assert changes == {"early": "−100.00%", "late": "+66.67%", "scan": "+33.33%", "main": "0.00%"}
+        viewer.read(
+            "new Promise((done) => { onhashchange = () => done(); location.hash += '&span=995-3000' })"
+        )
+        changes = dict(
+            zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True)
+        )
+        assert changes == {
+            "early": "−100.00%",
+            "late": "+66.67%",
+            "scan": "+33.33%",
+            "main": "0.00%",
+        }
 
 
 def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path):
@@ -237,9 +255,15 @@ def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path):
     with viewing(html) as viewer:
 
         def changes() -> dict[str, str]:
-            return dict(zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True))
+            return dict(
+                zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True)
+            )
 
-        assert list(changes().items())[:3] == [("lex", "+20.00%"), ("fill", "−15.00%"), ("retired", "−5.00%")]
+        assert list(changes().items())[:3] == [
+            ("lex", "+20.00%"),
+            ("fill", "−15.00%"),
+            ("retired", "−5.00%"),
+        ]
         grown, shrunk, same = (viewer.colour(share, 2) for share in (0.3, 0.7, 0.95))
         assert grown[0] > grown[2] and shrunk[0] < shrunk[2] and same[0] == same[2]
         viewer.click("#filters [aria-pressed]")
@@ -279,7 +303,12 @@ def test_a_recording_shows_its_lines(cbpfprof, privileged, workload, tmp_path):
 
 
 def test_names_stay_text(page_of):
-    names = ["</script><script>document.title=1</script>", '<img src=x onerror="alert(1)">', "a&b=c#d%41+é", "__proto__"]
+    names = [
+        "</script><script>document.title=1</script>",
+        '<img src=x onerror="alert(1)">',
+        "a&b=c#d%41+é",
+        "__proto__",
+    ]
     title = "</title><b>'\"é"
     with viewing(page_of(";".join(names) + " 7\n", "--title", title)) as viewer:
         assert sorted(viewer.table()) == sorted(names)
@@ -299,7 +328,10 @@ def test_a_page_holds_nothing_that_was_filtered_out(page_of):
 
 @pytest.mark.parametrize(
     ("state", "message"),
-    [({"label": "comm=none"}, "No samples pass these filters."), ({"focus": "gone"}, "No sample holds gone.")],
+    [
+        ({"label": "comm=none"}, "No samples pass these filters."),
+        ({"focus": "gone"}, "No sample holds gone."),
+    ],
 )
 def test_an_empty_selection_says_so_and_can_be_undone(page_of, state, message):
     with viewing(page_of(STACKS), **state) as viewer:
@@ -316,7 +348,14 @@ def test_a_damaged_page_says_so(page_of):
 
 
 def test_stale_and_senseless_state_is_passed_over(page_of):
-    state = {"zoom": ["main", "gone"], "type": "x", "sort": "x", "view": "x", "span": "9-1", "fn": "x"}
+    state = {
+        "zoom": ["main", "gone"],
+        "type": "x",
+        "sort": "x",
+        "view": "x",
+        "span": "9-1",
+        "fn": "x",
+    }
     with viewing(page_of(STACKS), **state) as viewer:
         assert viewer.texts(".crumb") == ["all", "main"]
         assert viewer.text("#detail-name") == "lex"
