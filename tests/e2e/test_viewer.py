@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlencode
 
 import pytest
+
 from harness.browser import Page, open_page
 from harness.pprof import Profile
 from harness.workloads import ROOT
@@ -57,6 +58,9 @@ class Viewer:
         for key in keys:
             self.page.wait_for(SETTLED)
             self.page.press(key)
+
+    def navigate(self, statement: str) -> None:
+        self.read(f"new Promise((done) => {{ onhashchange = () => done(); {statement} }})")
 
     def state(self) -> dict[str, list[str]]:
         return parse_qs(self.read("location.hash")[1:])
@@ -150,9 +154,7 @@ def test_a_zoom_lives_in_the_url_and_in_the_history(page_of):
         assert viewer.table()["lex"] == ("5", "5") and "parse" not in viewer.table()
         viewer.click(".crumb:nth-child(2)")
         for move, crumbs in (("back", 3), ("back", 1), ("forward", 3), ("forward", 2)):
-            viewer.read(
-                f"new Promise((done) => {{ onhashchange = () => done(); history.{move}() }})"
-            )
+            viewer.navigate(f"history.{move}()")
             assert len(viewer.texts(".crumb")) == crumbs
 
 
@@ -233,9 +235,7 @@ def test_spans_of_a_timeline_are_selected_and_compared(page_of):
         assert viewer.table() == {"early": ("100", "100"), "main": ("0", "100")}
         viewer.click("#filters button:not(.chip)")
         assert viewer.state() == {"basespan": ["0-995-10"]}
-        viewer.read(
-            "new Promise((done) => { onhashchange = () => done(); location.hash += '&span=995-3000' })"
-        )
+        viewer.navigate("location.hash += '&span=995-3000'")
         changes = dict(
             zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True)
         )
@@ -274,7 +274,7 @@ def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["parca-profile-with-labels.pb.gz", "parca-no-python.pb.gz"])
-def test_totals_agree_with_another_reader(page_of, cbpfprof, tmp_path, name):
+def test_totals_agree_with_the_folded_output(page_of, tmp_path, name):
     source = ROOT.parent / "shared/data" / name
     if not source.exists():
         pytest.skip(f"{source} is absent")
