@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlencode
 import pytest
 
 from harness.agent import Agent
-from harness.browser import open_page
+from harness.browser import MODIFIERS, open_page
 from harness.processes import Child
 from harness.profiler import PROGRAM
 from harness.workloads import ROOT, SOURCES
@@ -114,6 +114,14 @@ def test_files_are_served_alone_merged_and_filtered(files):
     assert b"noise" not in both
 
 
+def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, files, tmp_path):
+    assert cbpfprof.run("query", "--store", FIXTURE_STORE, "--pprof", "cpu.pb.gz").returncode == 0
+    with viewing(files[0], tmp_path / "cpu.pb.gz") as url:
+        status, body, _ = get(f"{url}viewer/profile")
+        assert (status, b"cannot add" in body, b"cpu.pb.gz" in body) == (400, True, True)
+        assert get(f"{url}viewer/profile", file=1)[0] == 200
+
+
 def test_a_bad_request_gets_one_line(files):
     cases = [
         ("profile", {"file": 2}, 404, "no such file"),
@@ -202,6 +210,10 @@ def test_dragging_on_the_chart_picks_the_range_and_its_base(history):
         wait_for_functions(page, "early_work")
         page.click(".store-chart [aria-pressed]")
         assert (state(page, "baserange"), numbers(page, "range")) == (None, late)
+
+        for kind, point in (("mousePressed", (left + 1, y)), ("mouseReleased", between)):
+            page.mouse(kind, point, button="left", clickCount=1, modifiers=MODIFIERS["Shift"])
+        assert numbers(page, "baserange") == pytest.approx([span["from"], between_ms], abs=20)
 
         page.evaluate(f"document.querySelector({chart!r}).focus()")
         page.press("ArrowLeft")

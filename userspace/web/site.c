@@ -178,7 +178,7 @@ static struct error *read_span(const char *folder, json_t **out)
     if (!to_ns)
         from_ns = to_ns = (int64_t)clock_ns(CLOCK_REALTIME);
     *out = json_pack("{s:I,s:I}", "from", (json_int_t)(from_ns / MILLISECOND_NS), "to",
-                     (json_int_t)(to_ns / MILLISECOND_NS + 1));
+                     (json_int_t)to_ns / MILLISECOND_NS + 1);
     return NULL;
 }
 

@@ -27,7 +27,8 @@ function sourceLineNumbers(lines, lineCount) {
   const numbers = new Set(lines.keys());
   for (const line of lines.keys()) {
     const last = line ? Math.min(line + SOURCE_CONTEXT_LINES, lineCount) : 0;
-    for (let near = Math.max(line - SOURCE_CONTEXT_LINES, 1); near <= last; near++) numbers.add(near);
+    for (let near = Math.max(line - SOURCE_CONTEXT_LINES, 1); near <= last; near++)
+      numbers.add(near);
   }
   return [...numbers].sort((a, b) => a - b);
 }
@@ -53,11 +54,17 @@ function sourceAddTable(section, { total, formatValue }, lines, text) {
     const row = plotElement(table, "tr");
     const line = lines.get(number) ?? { self: 0, total: 0 };
     for (const value of [line.self, line.total]) {
-      const cell = plotElement(row, "td", "", value && total ? `${((100 * value) / total).toFixed(2)}%` : "");
+      const cell = plotElement(
+        row,
+        "td",
+        "",
+        value && total ? `${((100 * value) / total).toFixed(2)}%` : "",
+      );
       if (value) cell.title = formatValue(value);
     }
     plotElement(row, "td", "source-number", number ? String(number) : "?");
     plotElement(row, "td", "source-text", text[number - 1]?.slice(0, SOURCE_MAX_COLUMNS));
+    if (Math.abs(line.total) === peak) row.className = "source-hottest";
     if (line.total) {
       row.style.background = `rgb(var(--source-heat) / ${0.06 + (0.34 * Math.abs(line.total)) / peak})`;
     }
@@ -97,21 +104,34 @@ export function createSourcePane(container) {
   root.tabIndex = 0;
   root.setAttribute("role", "region");
 
+  /** @param {HTMLElement} section It may have been replaced while its text was on the way. */
+  function scrollToHottest(section) {
+    const row = section.isConnected && section.querySelector(".source-hottest");
+    if (row) row.scrollIntoView({ block: "nearest", inline: "start" });
+  }
+
   return {
     /** @param {SourceSubject} subject */
     show(subject) {
       const files = subject.files.filter(({ lines }) => [...lines.keys()].some(Boolean));
       root.replaceChildren();
       root.setAttribute("aria-label", `Source of ${subject.functionName}`);
-      for (const file of files.slice(0, SOURCE_MAX_FILES)) {
-        sourceFillSection(plotElement(root, "section"), subject, file);
-      }
+      files.slice(0, SOURCE_MAX_FILES).forEach(async (file, i) => {
+        const section = plotElement(root, "section");
+        await sourceFillSection(section, subject, file);
+        if (!i) scrollToHottest(section);
+      });
       if (!files.length) {
         plotElement(root, "p", "", `The profile has no line numbers for ${subject.functionName}.`);
       } else if (files.length > SOURCE_MAX_FILES) {
         plotElement(root, "p", "", `${files.length - SOURCE_MAX_FILES} more files are not shown.`);
       } else if (!subject.hasSource) {
-        plotElement(root, "p", "", "For the text, open the profile with cbpfprof view --source-dir DIR.");
+        plotElement(
+          root,
+          "p",
+          "",
+          "For the text, open the profile with cbpfprof view --source-dir DIR.",
+        );
       }
     },
   };

@@ -37,7 +37,10 @@ const storeTimeText = (ms, options) =>
 function storeRangeText({ from, to }) {
   const isOneDay = new Date(from).toDateString() === new Date(to).toDateString();
   const start = storeTimeText(from, { dateStyle: "medium", timeStyle: "medium" });
-  const end = storeTimeText(to, { dateStyle: isOneDay ? undefined : "medium", timeStyle: "medium" });
+  const end = storeTimeText(to, {
+    dateStyle: isOneDay ? undefined : "medium",
+    timeStyle: "medium",
+  });
   return `${start} – ${end}`;
 }
 
@@ -118,7 +121,12 @@ function storeDrawLoad({ pen, width, height, color }, { span, series, coveredMs,
     row.forEach((value, i) => {
       const below = Math.round(tops[i]);
       tops[i] -= value * scale;
-      pen.fillRect(edge(i), Math.round(tops[i]), edge(i + 1) - edge(i), below - Math.round(tops[i]));
+      pen.fillRect(
+        edge(i),
+        Math.round(tops[i]),
+        edge(i + 1) - edge(i),
+        below - Math.round(tops[i]),
+      );
     });
   });
 }
@@ -156,7 +164,12 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   plotButton(bar, "Zoom in", "Zoom to the range (+)", zoomIn);
   plotButton(bar, "Zoom out", "Chart twice as long (-)", () => moveWindow(0, 2));
   const status = plotElement(bar, "span", "plot-status");
-  const compare = plotButton(bar, "Compare", "Pick a base range, as Shift and a drag do", toggleBase);
+  const compare = plotButton(
+    bar,
+    "Compare",
+    "Pick a base range, as Shift and a drag do",
+    toggleBase,
+  );
   const canvas = plotElement(root, "canvas");
   const legend = plotElement(root, "div", "plot-bar store-legend");
   const redraw = plotCanvas(canvas, draw);
@@ -179,7 +192,10 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
     storeDrawTimes(frame, span, xOf);
     if (load) storeDrawLoad(frame, load, xOf);
     const { range, base } = { ...chosen, ...preview };
-    veil(frame, [range, base].flatMap((each) => each ?? []));
+    veil(
+      frame,
+      [range, base].flatMap((each) => each ?? []),
+    );
     drawRange(frame, base, "--store-base", "base");
     drawRange(frame, range, "--accent", base ? "range" : "");
   }
@@ -306,7 +322,9 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   plotGestures(canvas, {
     onHover: (point) => describe(point ? timeAt(point.x) : undefined),
     onDrag(gesture) {
-      preview = gesture ? { [picksBase || gesture.hasShift ? "base" : "range"]: rangeOf(gesture) } : {};
+      preview = gesture
+        ? { [picksBase || gesture.hasShift ? "base" : "range"]: rangeOf(gesture) }
+        : {};
       refresh();
     },
     onDrop(gesture) {

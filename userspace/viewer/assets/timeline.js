@@ -47,8 +47,7 @@ function timelineLayOut(data) {
     counts[data.threadOf[i]]++;
     endMs = Math.max(endMs, ms + 0.001);
   });
-  const columnMs =
-    endMs < 2000 ? 100 : Math.max(1000, plotRoundStep(endMs / TIMELINE_MAX_COLUMNS));
+  const columnMs = endMs < 2000 ? 100 : Math.max(1000, plotRoundStep(endMs / TIMELINE_MAX_COLUMNS));
   const columns = Math.ceil(endMs / columnMs);
   const lanes = data.threads
     .map((thread, index) => ({ ...thread, index, count: counts[index] }))
@@ -72,7 +71,8 @@ function timelineLayOut(data) {
 function timelineCountCells({ data, columns, cellMs }, tid) {
   const cells = new Uint32Array(columns * TIMELINE_ROWS);
   data.timesMs.forEach((ms, i) => {
-    if (tid === null || data.threads[data.threadOf[i]]?.tid === tid) cells[Math.floor(ms / cellMs)]++;
+    if (tid === null || data.threads[data.threadOf[i]]?.tid === tid)
+      cells[Math.floor(ms / cellMs)]++;
   });
   return cells;
 }
@@ -130,8 +130,22 @@ function timelineDrawHeat(frame, { columns, cellMs, spanMs }, cells, selection) 
     const low = bottom - (first - left * TIMELINE_ROWS) * rowHeight;
     const high = bottom - (end - right * TIMELINE_ROWS) * rowHeight;
     const [x0, x1, x2, x3] = [left, left + 1, right, right + 1].map(edge);
-    const upper = left === right ? [[x0, high]] : [[x0, 0], [x2, 0], [x2, high]];
-    const lower = left === right ? [[x3, low]] : [[x3, bottom], [x1, bottom], [x1, low]];
+    const upper =
+      left === right
+        ? [[x0, high]]
+        : [
+            [x0, 0],
+            [x2, 0],
+            [x2, high],
+          ];
+    const lower =
+      left === right
+        ? [[x3, low]]
+        : [
+            [x3, bottom],
+            [x1, bottom],
+            [x1, low],
+          ];
     pen.beginPath();
     for (const [x, y] of [[x0, low], ...upper, [x3, high], ...lower]) pen.lineTo(x - 0.5, y + 0.5);
     pen.closePath();
@@ -208,7 +222,11 @@ export function createTimeline(container, { onSelect }) {
   const heatRow = plotElement(root, "div", "timeline-heat");
   const scale = plotElement(heatRow, "div", "timeline-scale");
   const heat = plotElement(heatRow, "canvas");
-  const laneRows = plotElement(plotElement(root, "div", "timeline-lanes"), "div", "timeline-lane-rows");
+  const laneRows = plotElement(
+    plotElement(root, "div", "timeline-lanes"),
+    "div",
+    "timeline-lane-rows",
+  );
   const names = plotElement(laneRows, "div", "timeline-names");
   const lanes = plotElement(laneRows, "canvas");
 
@@ -256,7 +274,9 @@ export function createTimeline(container, { onSelect }) {
     }
     names.replaceChildren();
     for (const { tid, name, count } of layout.lanes) {
-      const button = plotButton(names, "", `${name} ${tid}: ${count} samples`, () => toggleThread(tid));
+      const button = plotButton(names, "", `${name} ${tid}: ${count} samples`, () =>
+        toggleThread(tid),
+      );
       const share = (100 * count) / layout.data.timesMs.length;
       plotElement(button, "span", "timeline-name", `${name} ${tid}`);
       plotElement(button, "span", "timeline-share", `${share.toFixed(1)}%`);
@@ -281,7 +301,9 @@ export function createTimeline(container, { onSelect }) {
 
   /** @param {TimelinePoint} point */
   function laneAt({ y }) {
-    return layout.lanes[plotClamp(Math.floor(y / TIMELINE_LANE_HEIGHT), 0, layout.lanes.length - 1)];
+    return layout.lanes[
+      plotClamp(Math.floor(y / TIMELINE_LANE_HEIGHT), 0, layout.lanes.length - 1)
+    ];
   }
 
   /** @param {number} x */
@@ -309,7 +331,8 @@ export function createTimeline(container, { onSelect }) {
   });
 
   plotGestures(lanes, {
-    onHover: (point) => describe(point ? `${laneAt(point).name} at ${timelineText(timeAt(point.x))}` : ""),
+    onHover: (point) =>
+      describe(point ? `${laneAt(point).name} at ${timelineText(timeAt(point.x))}` : ""),
     onDrag(gesture) {
       preview = gesture && laneSelection(gesture);
       refresh();
@@ -323,7 +346,12 @@ export function createTimeline(container, { onSelect }) {
   plotKeys(heat, TIMELINE_HELP, ({ key, shiftKey }) => {
     const { columnMs, cellMs, spanMs } = layout;
     /** @type {Record<string, number>} */
-    const steps = { ArrowLeft: -columnMs, ArrowRight: columnMs, ArrowUp: cellMs, ArrowDown: -cellMs };
+    const steps = {
+      ArrowLeft: -columnMs,
+      ArrowRight: columnMs,
+      ArrowUp: cellMs,
+      ArrowDown: -cellMs,
+    };
     if (key === "Escape" && selection) {
       onSelect(null);
       return true;
@@ -331,7 +359,10 @@ export function createTimeline(container, { onSelect }) {
     if (!(key in steps)) return false;
     const { from, to } =
       selection && selection.toMs - selection.fromMs < spanMs
-        ? plotNudge({ from: selection.fromMs, to: selection.toMs }, steps[key], shiftKey, { from: 0, to: spanMs })
+        ? plotNudge({ from: selection.fromMs, to: selection.toMs }, steps[key], shiftKey, {
+            from: 0,
+            to: spanMs,
+          })
         : { from: 0, to: columnMs };
     onSelect({ fromMs: from, toMs: to, tid: selection?.tid ?? null });
     return true;
