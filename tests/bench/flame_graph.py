@@ -12,8 +12,8 @@ from pathlib import Path
 
 from harness.inferno import find_inferno
 
+from ._big_profile import write_folded
 from ._common import PROGRAM, Figure, Unavailable
-from .big_profile import write_folded
 
 ROUNDS = 5
 STACKS = 100_000

@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from ._big_profile import write_pprof
 from ._common import PROGRAM, Figure, Unavailable
-from .big_profile import write_pprof
 from .symbols import cost
 
 ROUNDS = 5

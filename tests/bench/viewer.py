@@ -10,8 +10,8 @@ from pathlib import Path
 
 from harness.browser import Page, find_chromium, open_page
 
+from ._big_profile import write_folded
 from ._common import PROGRAM, Figure, Unavailable
-from .big_profile import write_folded
 
 STACKS = 100_000
 ROUNDS = 5

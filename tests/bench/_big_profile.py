@@ -5,8 +5,6 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from ._common import Figure
-
 FUNCTION_COUNT = 4000
 MIN_DEPTH, MAX_DEPTH = 10, 40
 PROCESSES = ["server", "indexer", "worker", "gateway"]
@@ -51,11 +49,3 @@ def write_pprof(path: Path, stacks: int, program: Path, seed: int = 1) -> Path:
     subprocess.run([program, "convert", "-q", folded, "--pprof", path], check=True)
     folded.unlink()
     return path
-
-
-def measure(folder: Path) -> Iterator[Figure]:
-    """The shape of the input that other benchmarks are measured on."""
-    path = write_folded(folder / "big.folded", 100_000)
-    lines = path.read_text().splitlines()
-    yield Figure("100,000 stacks as folded text", "MiB", [path.stat().st_size / (1 << 20)])
-    yield Figure("their mean depth", "frames", [sum(s.count(";") + 1 for s in lines) / len(lines)])
