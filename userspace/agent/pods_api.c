@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "net/http_client.h"
 
 #define SERVICE_ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -278,7 +279,7 @@ static struct error *add_token(const char *path, struct pairs *headers)
     const char *token = (const char *)text.items;
     int len = 0;
 
-    token += strspn(token, "\xef\xbb\xbf \t\r\n");
+    token += strspn(token, BYTE_ORDER_MARK " \t\r\n");
     while (isgraph((unsigned char)token[len]))
         len++;
     if (!len || token[(size_t)len + strspn(token + len, " \t\r\n")])

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 
-#define UTF8_BOM "\xef\xbb\xbf"
 #define SNIFF_BYTES 64
 
 static void put_utf8(struct bytes *out, uint32_t character)
@@ -88,7 +87,7 @@ bool text_lines_next(struct text_lines *lines, struct span *out)
 
         lines->rest = span_between(newline ? newline + 1 : end, end);
         lines->number++;
-        while (span_cut_prefix(&line, UTF8_BOM)) {
+        while (span_cut_prefix(&line, BYTE_ORDER_MARK)) {
         }
         if (!newline)
             span_cut_suffix(&line, "\x1a"); /* how DOS tools end a file */
