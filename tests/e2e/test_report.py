@@ -133,3 +133,17 @@ def test_a_full_disk_fails(cbpfprof, stacks):
     with open("/dev/full", "w") as full:
         result = cbpfprof.run("report", stacks, stdout=full)
     assert (result.returncode, "No space left" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("flags", "member"), [([], "rows"), (["--tree"], "callees")])
+def test_shares_of_a_difference_are_of_the_sum_without_signs(cbpfprof, tmp_path, flags, member):
+    (tmp_path / "change.folded").write_text("grew 6\nshrank -4\n")
+    rows = report(cbpfprof, "change.folded", *flags)[member]
+    assert {row["symbol"]: row["total_percent"] for row in rows} == {"grew": 60, "shrank": -40}
+    assert "shares are of 10," in cbpfprof.run("report", "change.folded", *flags).stdout
+
+
+def test_a_sum_that_overflows_says_so(cbpfprof, tmp_path):
+    (tmp_path / "half.folded").write_text(f"a {2**62}\n")
+    assert cbpfprof.run("report", "half.folded").stderr == ""
+    assert "limit of 2^63-1" in cbpfprof.run("report", "half.folded", "half.folded").stderr

@@ -5,6 +5,7 @@
 #include "format/input.h"
 #include "profile/merge.h"
 #include "profile/sample_types.h"
+#include "profile/values.h"
 
 struct sum {
     struct profile_merger *merger;
@@ -104,6 +105,17 @@ static struct error *read_merged(const char *const *paths, size_t count,
     return NULL;
 }
 
+static void warn_of_overflow(const struct profile *profile)
+{
+    for (size_t i = 0; i < profile->sample_types.len; i++) {
+        if (profile_value_magnitude(profile, i) == INT64_MAX)
+            console_warn(&(struct console){0},
+                         "the sum of %.100s reaches the limit of 2^63-1 and stops there, so totals "
+                         "and shares are wrong",
+                         profile_string(profile, profile->sample_types.items[i].type));
+    }
+}
+
 struct error *inputs_read(const char *const *paths, size_t count,
                           const struct profile_filter *filter, struct profile **out)
 {
@@ -117,6 +129,7 @@ struct error *inputs_read(const char *const *paths, size_t count,
         return error_new("%s has no samples%s", count == 1 ? input_name(paths[0]) : "the input",
                          filter ? " that match the filters" : "");
     }
+    warn_of_overflow(profile);
     *out = TAKE(profile);
     return NULL;
 }

@@ -1,4 +1,5 @@
 /* `report`: where a profile's time went, as a table or as a tree. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -205,7 +206,7 @@ static void print_tree(const struct options *options, const struct subject *subj
 
     VEC_FOR_EACH(row, &subject->functions.rows) {
         if (function && !strcmp(row->cells[0], function))
-            request.min_percent *= amount_percent(row->total, subject->functions.sum) / 100;
+            request.min_percent *= fabs(amount_percent(row->total, subject->functions.sum)) / 100;
     }
     if (options->table.has_min_percent)
         request.min_percent = options->table.min_percent;

@@ -140,6 +140,7 @@ struct overview overview_of(const struct profile *profile, size_t value)
     struct overview overview = {
         .type = profile_string(profile, profile->sample_types.items[value].type),
         .unit = profile_string(profile, profile->sample_types.items[value].unit),
+        .magnitude = profile_value_magnitude(profile, value),
         .duration_ns = profile->duration_ns,
     };
 
@@ -171,8 +172,11 @@ void overview_print(const struct overview *overview, const char *title)
 
     print_safe_line("%s: %s %.100s%s%s, %.2f%% truncated, %.2f%% lost", title,
                     amount_text(overview->sum, overview->unit).text, overview->type, cpu, duration,
-                    amount_percent(overview->truncated, overview->sum),
-                    amount_percent(overview->lost, overview->sum));
+                    amount_percent(overview->truncated, overview->magnitude),
+                    amount_percent(overview->lost, overview->magnitude));
+    if (overview->magnitude != overview->sum)
+        print_safe_line("Some values are negative: shares are of %s, the sum without signs.",
+                        amount_text(overview->magnitude, overview->unit).text);
 }
 
 void print_json_string(const char *text)

@@ -29,6 +29,7 @@ struct overview {
     const char *type;
     const char *unit;
     int64_t sum;
+    int64_t magnitude; /* the sum without signs */
     int64_t truncated;
     int64_t lost;
     int64_t duration_ns;

@@ -1,5 +1,6 @@
 #include "profile/values.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -51,4 +52,16 @@ int64_t profile_value_total(const struct profile *profile, size_t index)
     for (uint32_t i = 0; i < profile_sample_count(profile); i++)
         total = profile_value_add(total, profile_values(profile, i)[index]);
     return total;
+}
+
+int64_t profile_value_magnitude(const struct profile *profile, size_t index)
+{
+    int64_t sum = 0;
+
+    for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
+        int64_t value = profile_values(profile, sample)[index];
+
+        sum = profile_value_add(sum, value == INT64_MIN ? INT64_MAX : llabs(value));
+    }
+    return sum;
 }

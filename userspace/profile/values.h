@@ -9,3 +9,6 @@ MUST_USE struct error *profile_value_index(const struct profile *profile, const 
                                            size_t *out);
 
 int64_t profile_value_total(const struct profile *profile, size_t index);
+
+/* The total without signs, which is what a share is of: a difference's values may add up to 0. */
+int64_t profile_value_magnitude(const struct profile *profile, size_t index);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "profile/frames.h"
+#include "profile/values.h"
 
 /* What is left of one sample's way from the root. */
 struct path {
@@ -67,20 +68,18 @@ static uint32_t find_unknown(const struct profile *profile)
     return name;
 }
 
-static int64_t collect_paths(struct grower *grower)
+static void collect_paths(struct grower *grower)
 {
     const struct profile *profile = grower->profile;
     const struct call_tree_request *request = grower->request;
     uint32_t root = request->function ? find_name(profile, request->function) : 0;
     uint32_t unknown = find_unknown(profile);
     AUTO_VEC struct frame_names names = {0};
-    int64_t sum = 0;
 
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         int64_t value = profile_values(profile, sample)[request->value];
         size_t start = 0;
 
-        sum = profile_value_add(sum, value);
         frames_of_stack(profile, profile_sample(profile, sample).stack, &names);
         VEC_FOR_EACH(name, &names)
             *name = *name == unknown ? 0 : *name;
@@ -93,7 +92,6 @@ static int64_t collect_paths(struct grower *grower)
         VEC_PUSH(&grower->paths, {grower->names.len, (uint32_t)(names.len - start), !start, value});
         VEC_APPEND(&grower->names, names.items + start, names.len - start);
     }
-    return sum;
 }
 
 static struct branch *child_for(struct grower *grower, const struct path *path, uint32_t depth)
@@ -176,8 +174,9 @@ void call_tree_build(const struct profile *profile, const struct call_tree_reque
     AUTO_FREE uint32_t *child_of_name = xcalloc(profile_string_count(profile), sizeof(uint32_t));
     struct grower grower = {.profile = profile, .request = request, .child_of_name = child_of_name};
 
-    *out = (struct call_tree){.sum = collect_paths(&grower)};
-    grower.min_value_x100 = request->min_percent * fabs((double)out->sum);
+    *out = (struct call_tree){.sum = profile_value_magnitude(profile, request->value)};
+    collect_paths(&grower);
+    grower.min_value_x100 = request->min_percent * (double)out->sum;
     add_children(&grower, 0, (uint32_t)grower.paths.len, 0);
     while (grower.waiting.len) {
         struct branch branch = grower.waiting.items[--grower.waiting.len];

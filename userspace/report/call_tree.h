@@ -27,7 +27,7 @@ struct call_node {
 /* A zeroed one is empty. */
 struct call_tree {
     VEC(struct call_node) nodes; /* as they are printed: each before its children, largest first */
-    int64_t sum;                 /* over the whole profile */
+    int64_t sum;                 /* over the whole profile, without signs */
     bool is_pruned;              /* a node was below `min_percent` */
 };
 

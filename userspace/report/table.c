@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "profile/frames.h"
+#include "profile/values.h"
 
 struct site {
     uint32_t latest_group; /* plus one */
@@ -232,7 +233,7 @@ void table_build(const struct profile *profile, const struct table_keys *keys, s
     struct builder builder = {
         .profile = profile, .table = out, .group_of_labels = groups, .run_of_location = runs};
 
-    *out = (struct table){.keys = *keys};
+    *out = (struct table){.keys = *keys, .sum = profile_value_magnitude(profile, value)};
     VEC_RESERVE(&out->rows, 1);
     VEC_RESERVE(&builder.last_sample_of_row, 1);
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
@@ -240,7 +241,6 @@ void table_build(const struct profile *profile, const struct table_keys *keys, s
 
         if (amount)
             count_sample(&builder, sample, amount);
-        out->sum = profile_value_add(out->sum, amount);
     }
     fill_cells(&builder);
     intern_free(&builder.group_cells);

@@ -43,7 +43,7 @@ struct table_row {
 struct table {
     struct table_keys keys;
     VEC(struct table_row) rows;
-    int64_t sum; /* over all samples */
+    int64_t sum; /* over all samples, without signs */
 
     struct intern texts;
     const char **cells;
