@@ -21,6 +21,7 @@ from harness.workloads import ROOT, SOURCES
 
 FIXTURE_STORE = ROOT / "tests/fixtures/store-v1"
 MARKUP = "<img src=x>"
+ONE_EVENT = "web 1/1 [000] 5.000000: 1000 {}:\n\t100 main (/bin/web)\n\n"
 
 
 @contextmanager
@@ -114,12 +115,21 @@ def test_files_are_served_alone_merged_and_filtered(files):
     assert b"noise" not in both
 
 
-def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, files, tmp_path):
+def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, tmp_path):
     assert cbpfprof.run("query", "--store", FIXTURE_STORE, "--pprof", "cpu.pb.gz").returncode == 0
-    with viewing(files[0], tmp_path / "cpu.pb.gz") as url:
+    (tmp_path / "faults.perf").write_text(ONE_EVENT.format("page-faults"))
+    with viewing(tmp_path / "faults.perf", tmp_path / "cpu.pb.gz") as url:
         status, body, _ = get(f"{url}viewer/profile")
         assert (status, b"cannot add" in body, b"cpu.pb.gz" in body) == (400, True, True)
         assert get(f"{url}viewer/profile", file=1)[0] == 200
+
+
+def test_files_are_added_as_convert_adds_them(files, tmp_path):
+    (tmp_path / "timed.perf").write_text(ONE_EVENT.format("cpu-clock"))
+    with viewing(tmp_path / "timed.perf", files[0]) as url, open_page(url) as page:
+        wait_for_functions(page, "alpha")
+        assert page.evaluate("document.querySelector('#summary').innerText").startswith("5 samples")
+        assert page.evaluate("document.querySelector('#toggle-timeline').hidden")
 
 
 def test_a_bad_request_gets_one_line(files):

@@ -184,3 +184,10 @@ void viewer_encode(const struct profile *profile, struct bytes *out)
     free(encoder.stacks.numbers);
     free(encoder.label_sets.numbers);
 }
+
+void viewer_add_warning(struct profile *profile, const char *text)
+{
+    AUTO_FREE char *comment = xasprintf("warning: %s", text);
+
+    VEC_PUSH(&profile->comments, profile_add_string(profile, comment));
+}

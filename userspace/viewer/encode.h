@@ -21,3 +21,6 @@
 
 /* Appends to `out`. */
 void viewer_encode(const struct profile *profile, struct bytes *out);
+
+/* Adds a comment of the sort that the page shows above the graph. */
+void viewer_add_warning(struct profile *profile, const char *text);

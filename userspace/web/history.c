@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "profile/merge.h"
+#include "viewer/encode.h"
 
 #define MAX_WARNINGS 20
 #define FRAME_NAME_RARE "[rare stacks]"
@@ -26,7 +27,7 @@ static void keep_warning(void *context, enum notice_level level, const char *lin
     struct remarks *remarks = context;
 
     if (level == NOTICE_WARNING && remarks->len < MAX_WARNINGS)
-        remarks->lines[remarks->len++] = xasprintf("warning: %s", line);
+        remarks->lines[remarks->len++] = xstrdup(line);
 }
 
 static void remarks_free(struct remarks *remarks)
@@ -35,15 +36,10 @@ static void remarks_free(struct remarks *remarks)
         free(remarks->lines[--remarks->len]);
 }
 
-static void add_comment(struct profile *profile, const char *text)
-{
-    VEC_PUSH(&profile->comments, profile_add_string(profile, text));
-}
-
 static void add_remarks(struct profile *profile, const struct remarks *remarks)
 {
     for (size_t i = 0; i < remarks->len; i++)
-        add_comment(profile, remarks->lines[i]);
+        viewer_add_warning(profile, remarks->lines[i]);
 }
 
 struct error *history_read(const char *folder, const struct store_query *query,
@@ -128,7 +124,7 @@ static void fold_rare_stacks(struct profile *profile, size_t max_rows)
                 profile_add_stack(profile, (uint32_t[]){stack.locations[0], marker}, 2);
     }
     replace_samples(profile, samples);
-    add_comment(
+    viewer_add_warning(
         profile,
         "The range is large, so the callers of its lightest stacks are shown as " FRAME_NAME_RARE
         ". A shorter range has them.");
@@ -141,7 +137,7 @@ static struct profile *take_sum(struct condenser *condenser)
     if (!condenser->drops_ids && profile_sample_count(sum) > condenser->max_rows) {
         condenser->drops_ids = true;
         drop_ids(sum);
-        add_comment(
+        viewer_add_warning(
             sum,
             "The range is large, so its samples have no pid or tid. A shorter range has them.");
     }

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "profile/merge.h"
+#include "profile/sample_types.h"
 #include "viewer/encode.h"
 #include "viewer/page.h"
 #include "web/chart.h"
@@ -226,12 +227,40 @@ static int write_range(const struct request *request, struct bytes *out)
     return JOB_DONE;
 }
 
+/* As `convert` does where one file has all the types and another only some. This changes the job's
+ * own copy of the files. Returns whether any type went. */
+static bool keep_common_types(const struct site_config *config)
+{
+    const struct profile *narrowest = config->files[0].profile, *widest = narrowest;
+
+    for (size_t i = 1; i < config->file_count; i++) {
+        const struct profile *profile = config->files[i].profile;
+
+        if (sample_types_include(profile, widest))
+            widest = profile;
+        else if (sample_types_include(narrowest, profile))
+            narrowest = profile;
+        else if (!sample_types_include(profile, narrowest) ||
+                 !sample_types_include(widest, profile))
+            return false;
+    }
+
+    AUTO_PROFILE struct profile *common = sample_types_copy(narrowest);
+    bool loses_types = !sample_types_include(narrowest, widest);
+
+    for (size_t i = 0; i < config->file_count; i++)
+        sample_types_keep(config->files[i].profile, common);
+    return loses_types;
+}
+
 static int write_sum(const struct site_config *config, struct bytes *out)
 {
+    bool loses_types = keep_common_types(config), has_untimed = false;
     struct profile_merger *merger = profile_merger_new(NULL);
     struct error *error = NULL;
 
     for (size_t i = 0; !error && i < config->file_count; i++) {
+        has_untimed |= !config->files[i].profile->moments.len;
         if ((error = profile_merger_add(merger, config->files[i].profile)))
             error = error_wrap(error, "cannot add %s", config->files[i].name);
     }
@@ -241,6 +270,12 @@ static int write_sum(const struct site_config *config, struct bytes *out)
     profile_merger_free(merger);
     if (error)
         return job_refuse(JOB_BAD_REQUEST, error);
+    if (loses_types)
+        viewer_add_warning(sum, "The sum has only the sample types that every file has.");
+    if (has_untimed && sum->moments.len) {
+        viewer_add_warning(sum, "Some file has no timeline, so the sum has none.");
+        VEC_FREE(&sum->moments);
+    }
     viewer_encode(sum, out);
     return JOB_DONE;
 }
