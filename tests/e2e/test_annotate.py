@@ -128,6 +128,7 @@ def test_annotate_helps_to_name_one_function(cbpfprof, tmp_path):
     assert "2 of 3" in annotate(cbpfprof, "_ZN2io4scanEi", path).stdout
     assert "1 of 3" in annotate(cbpfprof, "io::scan", path, "--pick", 2).stdout
     annotate(cbpfprof, "io::scan", path, "--pick", 3, status=1)
-    for name in "scan", "io::scna":
+    assert "1 of 3" in annotate(cbpfprof, "scan", path, "--pick", 2).stdout
+    for name in "Scan", "io::scna":
         assert "nearest: 'io::scan'" in annotate(cbpfprof, name, path, status=1).stderr
     annotate(cbpfprof, status=2)

@@ -149,13 +149,33 @@ static void list_candidates(struct console *console, const struct profile *profi
     }
 }
 
+/* The one function name that holds `part`; NULL if there is no such one, or `part` is a symbol. */
+static const char *complete_name(const struct profile *profile, const char *part)
+{
+    const char *found = NULL;
+
+    for (uint32_t i = 0; i < profile_function_count(profile); i++) {
+        const struct profile_function *function = profile_function(profile, i);
+        const char *name = profile_string(profile, function->name);
+
+        if (!strcmp(profile_string(profile, function->system_name), part))
+            return NULL;
+        if (!strstr(name, part))
+            continue;
+        if (found && strcmp(found, name) != 0)
+            return NULL;
+        found = name;
+    }
+    return found;
+}
+
 static struct error *find(struct options *options, const struct profile *profile, size_t value,
                           struct annotation *out)
 {
     AUTO(function_matches_free) struct function_matches matches = {0};
     const char *name = options->arguments.words.items[0];
 
-    function_matches_find(profile, value, name, &matches);
+    function_matches_find(profile, value, complete_name(profile, name) ?: name, &matches);
     if (!matches.list.len)
         return explain_unknown(profile, name);
     if (options->pick ? options->pick > matches.list.len : matches.list.len > 1) {
