@@ -130,6 +130,17 @@ def test_files_are_added_as_convert_adds_them(files, tmp_path):
         wait_for_functions(page, "alpha")
         assert page.evaluate("document.querySelector('#summary').innerText").startswith("5 samples")
         assert page.evaluate("document.querySelector('#toggle-timeline').hidden")
+        assert "has no timeline" in page.text("#warnings")
+
+
+@pytest.mark.parametrize("kept_bytes", [-20, 60])
+def test_damage_to_a_store_is_in_plain_sight(tmp_path, kept_bytes):
+    (segment,) = shutil.copytree(FIXTURE_STORE, tmp_path / MARKUP).glob("*.seg")
+    segment.write_bytes(segment.read_bytes()[:kept_bytes])
+    with viewing("--store", segment.parent) as url, open_page(url) as page:
+        page.wait_for("document.querySelector('#warnings').offsetHeight > 0")
+        assert f"{MARKUP}/{segment.name} is torn or damaged" in page.text("#warnings")
+        page.wait_for(f"document.body.dataset.status == {'ready' if kept_bytes < 0 else 'empty'!r}")
 
 
 def test_a_bad_request_gets_one_line(files):

@@ -67,6 +67,8 @@ static void assert_condensed(const struct store_query *query, size_t max_rows, u
     assert_int_equal(profile_sample_count(profile), rows);
     assert_int_equal(profile_value_total(profile, 0), total);
     assert_int_equal(profile->comments.len, !has_pids + (rare > 0));
+    VEC_FOR_EACH(comment, &profile->comments)
+        assert_int_equal(strncmp(profile_string(profile, *comment), "warning: ", 9), 0);
     for (uint32_t i = 0; i < rows; i++) {
         struct profile_sample sample = profile_sample(profile, i);
         struct profile_stack stack = profile_stack(profile, sample.stack);

@@ -221,7 +221,8 @@ static int write_range(const struct request *request, struct bytes *out)
 
     if (error)
         return job_refuse(JOB_ERROR, error);
-    if (!profile->duration_ns && !profile_sample_count(profile))
+    /* A range that is empty through damage has a warning to show. */
+    if (!profile->duration_ns && !profile_sample_count(profile) && !profile->comments.len)
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
     viewer_encode(profile, out);
     return JOB_DONE;

@@ -97,11 +97,13 @@ export class Viewer {
     const key = (this.loadKey = origin.key());
     this.corpus = null;
     this.steps.clear();
+    this.toolbar.showWarnings([]);
     this.setStatus("loading", origin.waiting());
     try {
       const encoded = await origin.load();
       if (key !== this.loadKey) return;
       this.corpus = decodeCorpus(encoded);
+      this.toolbar.showWarnings(this.corpus.profiles);
       this.timeline.load(this.corpus.profiles[0]);
       this.update();
     } catch (error) {

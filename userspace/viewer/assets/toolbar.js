@@ -4,6 +4,7 @@ import { build, pagePart, refill, showAmount, showShare } from "./display.js";
 
 export const VIEW_LAYOUTS = ["both", "graph", "table"];
 const VIEW_SWITCHES = ["icicle", "inverted", "processes", "timeline"];
+const WARNING_PREFIX = "warning: ";
 
 /** @param {import("./rows.js").Span} span */
 function describeSpan({ from, to, tid }) {
@@ -59,6 +60,16 @@ export class Toolbar {
     for (const view of VIEW_LAYOUTS)
       pagePart(`view-${view}`).setAttribute("aria-pressed", String(view === layout));
     if (this.search.value !== state.text("search")) this.search.value = state.text("search");
+  }
+
+  /** @param {import("./decode.js").Profile[]} profiles The one that is shown, then its base. */
+  showWarnings(profiles) {
+    const lines = profiles.flatMap(({ comments }, isBase) =>
+      comments
+        .filter((comment) => comment.startsWith(WARNING_PREFIX))
+        .map((comment) => `Warning${isBase ? " (base)" : ""}: ${comment.slice(WARNING_PREFIX.length)}`),
+    );
+    pagePart("warnings").replaceChildren(...lines.map((line) => build("div", "", line)));
   }
 
   /** @param {import("./rows.js").Rows} rows */
