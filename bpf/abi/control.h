@@ -2,7 +2,7 @@
 /* How the collector steers the sampler, and what it reads back beside samples. */
 #pragma once
 
-#include "abi/types.h"
+#include "abi/sample.h"
 
 #define PID_BITMAP_WORDS (4 * 1024 * 1024 / 64)
 #define COMM_FILTER_MAX_ENTRIES 4096
@@ -10,6 +10,7 @@
 
 /* Fixed before loading, so the verifier drops the code of what is off. */
 struct sampler_settings {
+    uint64_t clock_period_ns;
     uint32_t slots_per_cpu; /* in one generation of the count map; a power of two */
     uint32_t seen_slots;    /* a power of two */
     uint32_t ring_bytes;
@@ -24,7 +25,7 @@ struct sampler_settings {
     uint8_t has_timeline;
     uint8_t padding[3];
 };
-ASSERT_SIZE(struct sampler_settings, 24);
+ASSERT_SIZE(struct sampler_settings, 32);
 
 struct sampler_control {
     /* Bit 0 is the generation of the count map to write. The other bits are the epoch, which seeds
@@ -42,10 +43,16 @@ ASSERT_SIZE(struct sampler_control, 24);
 #define PHASE_GENERATION(phase) ((phase)&1)
 #define PHASE_EPOCH(phase) ((phase) >> 1)
 
-/* One for each CPU, alone in its cache line. */
+/* Samples that found room nowhere. */
+struct dropped_samples {
+    uint64_t count;
+    uint64_t weight;
+};
+
+/* One for each CPU, alone in its cache lines. */
 struct sampler_counters {
     uint64_t taken;
-    uint64_t lost_map_full;
-    uint64_t padding[6];
+    struct dropped_samples dropped[SOURCE_COUNT];
+    uint64_t padding;
 };
-ASSERT_SIZE(struct sampler_counters, 64);
+ASSERT_SIZE(struct sampler_counters, 192);

@@ -19,11 +19,24 @@ enum {
     STACK_NEEDS_TABLE,
 };
 
+#define MAX_SAMPLED_EVENTS 8
+
+/* What caused a sample. */
+enum sample_source {
+    SOURCE_CLOCK,
+    SOURCE_OFF_CPU,
+    SOURCE_PROBE,
+    SOURCE_FIRST_EVENT,
+    SOURCE_COUNT = SOURCE_FIRST_EVENT + MAX_SAMPLED_EVENTS,
+};
+
 /* Samples with one thread, one stack and one state of the address space. A chain is the callers of
  * a leaf; its frames come through the ring buffer, and 0 stands for none. */
 struct sample {
     uint64_t key; /* a hash of all that makes two samples the same; 0 in a free slot */
     uint64_t count;
+    uint64_t weight;  /* of them all: nanoseconds, events, or the sum of an argument */
+    uint64_t detail;  /* tells apart samples of one source, and becomes a label */
     uint64_t time_ns; /* of the first of them */
     uint64_t image;   /* differs after a PID is reused, and after exec */
     uint64_t kernel_leaf;
@@ -34,12 +47,13 @@ struct sample {
     uint64_t cgroup;    /* the hash of the chain that holds its path; 0 for the root */
     uint32_t pid;       /* in the profiler's PID namespace */
     uint32_t tid;
-    uint32_t stack_end;
+    uint16_t stack_end;
+    uint16_t source;
     uint32_t cpu;          /* set only for a timeline */
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
-ASSERT_SIZE(struct sample, 128);
+ASSERT_SIZE(struct sample, 144);
 
 enum record_type {
     RECORD_CHAIN = 1,
@@ -66,7 +80,7 @@ struct spill_record {
     uint32_t padding;
     struct sample sample;
 };
-ASSERT_SIZE(struct spill_record, 136);
+ASSERT_SIZE(struct spill_record, 152);
 
 /* When a slot of the count map was counted. A spill or a copy carries its own time. */
 struct moment_record {

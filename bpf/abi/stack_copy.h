@@ -49,7 +49,7 @@ struct copy_record {
     struct sample sample;
     /* A struct stack_copy follows. */
 };
-ASSERT_SIZE(struct copy_record, 144);
+ASSERT_SIZE(struct copy_record, 160);
 
 INLINE uint64_t stack_copy_base(const struct stack_copy *copy)
 {

@@ -87,6 +87,28 @@ __attribute__((noinline)) int introduce_sample(uint32_t phase)
            send_chain(&user->record, user->caller_count, USER_MAX_CALLERS, phase);
 }
 
+INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uint64_t weight)
+{
+    OPAQUE(source);
+    if (source >= SOURCE_COUNT)
+        return;
+    counter->dropped[source].count++;
+    counter->dropped[source].weight += weight;
+}
+
+INLINE void add_to_slot(struct sample *slot, const struct sample *sample)
+{
+    slot->count++;
+    slot->weight += sample->weight;
+}
+
+INLINE uint64_t source_key(const struct sample *sample)
+{
+    uint64_t who = (uint64_t)sample->source << 48 | (uint64_t)sample->stack_end << 32 | sample->tid;
+
+    return hash_mix(hash_mix(hash_mix(sample->image, who), sample->detail), sample->cgroup);
+}
+
 __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
 {
     struct sampler_counters *counter = array_at(&counters, cpu);
@@ -99,8 +121,8 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
 
     if (!introduce_sample(phase)) {
         /* The thread is still known, so the loss can stand under its name. */
-        sample->key = hash_mix(hash_mix(sample->image, sample->tid), sample->cgroup) | 1ULL << 63;
         sample->stack_end = STACK_LOST;
+        sample->key = source_key(sample) | 1ULL << 63;
     }
 
     uint32_t index;
@@ -109,11 +131,11 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
     if (!slot) {
         draft->spill.type = RECORD_SPILL;
         if (bpf_ringbuf_output(&ring, &draft->spill, sizeof(draft->spill), ring_wake_flag(false)))
-            counter->lost_map_full++;
+            count_dropped(counter, sample->source, sample->weight);
         return 0;
     }
     if (slot->key)
-        slot->count++;
+        add_to_slot(slot, sample);
     else
         *slot = *sample;
     send_moment(index);
@@ -123,12 +145,11 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
 INLINE uint64_t sample_key(const struct sample *sample, uint64_t unmap_count)
 {
     const struct comm *comm = (const struct comm *)sample->thread_comm;
-    uint64_t key = hash_mix(sample->image, (uint64_t)sample->stack_end << 32 | sample->tid);
+    uint64_t key = source_key(sample);
 
     key = hash_mix(hash_mix(key, comm->words[0]), comm->words[1]);
     key = hash_mix(hash_mix(key, sample->kernel_leaf), sample->kernel_chain);
     key = hash_mix(hash_mix(key, sample->user_leaf), sample->user_chain);
-    key = hash_mix(key, sample->cgroup);
     /* Samples on both sides of an munmap stay apart: their addresses may mean different code. */
     return hash_mix(key, unmap_count) | 1ULL << 63;
 }
@@ -143,7 +164,7 @@ INLINE void store_sample(struct draft *draft, uint32_t cpu, uint32_t phase)
     struct sample *slot = counts_find(cpu, phase, sample->key, &index);
 
     if (slot && slot->key) {
-        slot->count++;
+        add_to_slot(slot, sample);
         send_moment(index);
     } else {
         store_new_sample(cpu, phase);

@@ -10,6 +10,7 @@
 #include "capture/host.h"
 #include "capture/sampler.h"
 #include "capture/slot_times.h"
+#include "capture/source.h"
 #include "capture/target.h"
 #include "process/kernel_clock.h"
 #include "sampler.skel.h"
@@ -32,7 +33,9 @@ struct capture {
     uint64_t drained_ns; /* when the last drain began */
     uint64_t samples_refused;
     uint64_t samples_spilled;
-    uint64_t reported_map_full;
+    struct dropped_samples reported[SOURCE_COUNT];
+    const struct source_ops *source; /* or NULL */
+    void *source_state;
 };
 
 static void pass_event(void *context, const struct process_event *event)
@@ -197,7 +200,11 @@ static struct error *start(struct capture *capture, struct event_base *loop,
     if (KERNEL_UNWIND && capture->sampler.bpf->rodata->settings.uses_tables)
         TRY(kernel_tables_open(&capture->sampler, capture->cpus, &capture->tables));
     capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
-    return sampler_attach(&capture->sampler);
+    TRY(sampler_attach(&capture->sampler));
+
+    struct source_host host = {loop, config, notices, &capture->sampler, capture->cpus, capture};
+
+    return capture->source ? capture->source->open(&host, &capture->source_state) : NULL;
 }
 
 struct error *capture_open(struct event_base *loop, const struct capture_config *config,
@@ -210,6 +217,7 @@ struct error *capture_open(struct event_base *loop, const struct capture_config 
     struct capture *capture = xcalloc(1, sizeof(*capture));
 
     capture->handlers = *handlers;
+    capture->source = source_for(config);
 
     AUTO_ERROR struct error *error = start(capture, loop, config, notices);
 
@@ -229,6 +237,8 @@ void capture_free(struct capture *capture)
 {
     if (!capture)
         return;
+    if (capture->source_state && capture->source->close)
+        capture->source->close(capture->source_state);
     kernel_tables_free(capture->tables);
     cpu_events_free(capture->cpus);
     if (capture->ring_readable)
@@ -245,16 +255,22 @@ void capture_free(struct capture *capture)
 void capture_follow(struct capture *capture, uint32_t pid)
 {
     target_filter_add_pid(&capture->filter, pid);
+    if (capture->source && capture->source->follow)
+        capture->source->follow(capture->source_state, pid);
 }
 
 void capture_set_sampling(struct capture *capture, bool is_sampling)
 {
     cpu_events_set_sampling(capture->cpus, is_sampling);
+    if (capture->source && capture->source->set_sampling)
+        capture->source->set_sampling(capture->source_state, is_sampling);
 }
 
 static void settle(struct capture *capture)
 {
     cpu_events_barrier(capture->cpus);
+    if (capture->source && capture->source->barrier)
+        capture->source->barrier(capture->source_state);
     ring_buffer__consume(capture->ring);
 }
 
@@ -301,25 +317,39 @@ static struct sampler_counters sum_counters(const struct sampler *sampler)
 
     for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
         sum.taken += per_cpu[cpu].taken;
-        sum.lost_map_full += per_cpu[cpu].lost_map_full;
+        for (size_t source = 0; source < SOURCE_COUNT; source++) {
+            sum.dropped[source].count += per_cpu[cpu].dropped[source].count;
+            sum.dropped[source].weight += per_cpu[cpu].dropped[source].weight;
+        }
     }
     return sum;
 }
 
-/* All that is left of these is their number. */
+/* All that is left of these is their number and their weight. */
 static void pass_dropped_samples(struct capture *capture)
 {
-    uint64_t map_full = sum_counters(&capture->sampler).lost_map_full;
-    struct sample head = {.count = map_full - capture->reported_map_full};
-    struct captured_sample sample = {.head = &head, .is_lost = true, .loss = LOSS_MAP_FULL};
+    struct sampler_counters sum = sum_counters(&capture->sampler);
 
-    capture->reported_map_full = map_full;
-    if (head.count)
+    for (size_t source = 0; source < SOURCE_COUNT; source++) {
+        struct sample head = {
+            .source = (uint16_t)source,
+            .count = sum.dropped[source].count - capture->reported[source].count,
+            .weight = sum.dropped[source].weight - capture->reported[source].weight,
+        };
+        struct captured_sample sample = {.head = &head, .is_lost = true, .loss = LOSS_MAP_FULL};
+
+        if (!head.count)
+            continue;
+        capture->reported[source] = sum.dropped[source];
         capture->handlers.on_sample(capture->handlers.context, &sample);
+    }
 }
 
-uint64_t capture_drain(struct capture *capture)
+uint64_t capture_drain(struct capture *capture, bool ends_profile)
 {
+    if (capture->source && capture->source->before_drain)
+        capture->source->before_drain(capture->source_state, ends_profile);
+
     volatile struct sampler_control *control = capture->sampler.control;
     uint64_t last_drained_ns = capture->drained_ns;
     uint32_t old_phase = control->phase;

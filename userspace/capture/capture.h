@@ -13,6 +13,7 @@
 #include "capture/chain_store.h"
 #include "capture/config.h"
 #include "capture/kernel_tables.h"
+#include "capture/measures.h"
 #include "process/event.h"
 
 struct event_base;
@@ -50,6 +51,8 @@ struct capture_stats {
     uint64_t run_count;
 };
 
+struct measures capture_measures(const struct capture_config *config);
+
 /* Sampling starts off. `config` and `notices` must outlive the capture. */
 MUST_USE struct error *capture_open(struct event_base *loop, const struct capture_config *config,
                                     const struct capture_handlers *handlers,
@@ -61,7 +64,7 @@ void capture_set_sampling(struct capture *capture, bool is_sampling);
 
 /* Hands over every sample that was taken before the call. Returns a time before all samples that
  * are still to come. */
-uint64_t capture_drain(struct capture *capture);
+uint64_t capture_drain(struct capture *capture, bool ends_profile);
 
 /* How often to drain, so that the count map does not fill. */
 uint64_t capture_drain_period_ns(const struct capture *capture);

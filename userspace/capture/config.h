@@ -6,6 +6,9 @@
 
 #include "base/clock.h"
 #include "base/id_list.h"
+#include "capture/event_config.h"
+#include "capture/off_cpu_config.h"
+#include "capture/probe_config.h"
 
 #define CAPTURE_MAX_PID (4 * 1024 * 1024 - 1) /* the kernel's own limit */
 #define CAPTURE_MAX_CPU 8191
@@ -30,12 +33,18 @@ struct capture_target {
 
 struct capture_config {
     struct capture_target target;
+    struct event_config event;
+    struct off_cpu_config off_cpu;
+    struct probe_config probe;
     uint32_t frequency_hz;
     enum unwind_mode unwind;
     bool include_idle;
     bool has_timeline; /* each sample's time is kept */
     bool verbose;      /* libbpf's log and the verifier's become debug notices */
 };
+
+/* Whether the ticks of the CPUs' clocks are sampled. */
+bool capture_uses_clock(const struct capture_config *config);
 
 static inline uint64_t capture_period_ns(const struct capture_config *config)
 {

@@ -23,7 +23,8 @@
 struct cpu {
     uint32_t number;
     int sideband_fd;
-    int clock_fd; /* -1 on a CPU that is not to be sampled */
+    int clock_fd; /* or -1 */
+    bool is_sampled;
     struct sideband_ring ring;
     struct event *readable;
     uint64_t running_ns;
@@ -131,7 +132,8 @@ static struct error *open_cpu(struct cpu_events *events, uint32_t number)
     struct cpu cpu = {.number = number, .sideband_fd = -1, .clock_fd = -1};
     struct error *error = open_sideband(events, &cpu);
 
-    if (!error && (!wanted->len || id_list_has(wanted, number)))
+    cpu.is_sampled = !wanted->len || id_list_has(wanted, number);
+    if (!error && cpu.is_sampled && capture_uses_clock(events->config.capture))
         error = open_clock(events, &cpu);
     if (error)
         close_cpu(events, &cpu);
@@ -263,6 +265,6 @@ uint32_t cpu_events_sampled_cpus(const struct cpu_events *events)
     uint32_t count = 0;
 
     VEC_FOR_EACH(cpu, &events->cpus)
-        count += cpu->clock_fd >= 0;
+        count += cpu->is_sampled;
     return count;
 }

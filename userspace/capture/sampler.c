@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "capture/host.h"
+#include "capture/source.h"
 #include "sampler.skel.h"
 
 #define DRAIN_MAX_PERIOD_NS (500 * NS_PER_MS)
@@ -71,6 +72,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
                                                  MIN_SLOTS_PER_CPU, UINT16_MAX);
 
     struct sampler_settings settings = {
+        .clock_period_ns = period_ns,
         .slots_per_cpu = sampler->slots_per_cpu,
         .seen_slots =
             power_of_two_within(cpus * SEEN_SLOTS_PER_CPU, SEEN_SLOTS_PER_CPU, SEEN_MAX_SLOTS),
@@ -108,6 +110,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         bpf_map__set_max_entries(bpf->maps.refused_comms, COMM_FILTER_MAX_ENTRIES);
     if (settings.filter_container)
         bpf_map__set_max_entries(bpf->maps.refused_cgroups, CONTAINER_FILTER_MAX_ENTRIES);
+    bpf_program__set_autoload(bpf->progs.on_sample, capture_uses_clock(config));
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
 }
 
@@ -143,6 +146,8 @@ struct error *sampler_load(struct sampler *sampler, const struct capture_config 
     if (!sampler->bpf)
         return error_errno(errno, "cannot open the BPF program");
     configure(sampler, config);
+    if (source_for(config))
+        TRY(source_for(config)->configure(sampler, config));
     if (sampler_bpf__load(sampler->bpf))
         return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
     if (sampler->bpf->rodata->settings.kernel_walks_user_stack) {
@@ -191,20 +196,34 @@ static uint64_t map_memory_bytes(const struct bpf_map *map)
     return field ? strtoull(field + strlen("memlock:"), NULL, 10) : 0;
 }
 
+static bool takes_samples(const struct sampler *sampler, const struct bpf_program *program)
+{
+    const struct sampler_bpf *bpf = sampler->bpf;
+
+    return bpf_program__autoload(program) && program != bpf->progs.on_fork &&
+           program != bpf->progs.on_exec && program != bpf->progs.introduce_profiler;
+}
+
 struct sampler_usage sampler_read_usage(const struct sampler *sampler)
 {
     struct sampler_usage usage = {0};
-    struct bpf_prog_info info = {0};
-    uint32_t info_len = sizeof(info);
+    struct bpf_program *program;
     struct bpf_map *map;
 
     bpf_object__for_each_map(map, sampler->bpf->obj)
     {
         usage.map_bytes += map_memory_bytes(map);
     }
-    if (!bpf_obj_get_info_by_fd(bpf_program__fd(sampler->bpf->progs.on_sample), &info, &info_len)) {
-        usage.run_ns = info.run_time_ns;
-        usage.run_count = info.run_cnt;
+    bpf_object__for_each_program(program, sampler->bpf->obj)
+    {
+        struct bpf_prog_info info = {0};
+        uint32_t info_len = sizeof(info);
+
+        if (takes_samples(sampler, program) &&
+            !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &info_len)) {
+            usage.run_ns += info.run_time_ns;
+            usage.run_count += info.run_cnt;
+        }
     }
     return usage;
 }

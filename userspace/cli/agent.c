@@ -68,6 +68,7 @@ static struct error *start(struct service *service, struct agent_options *option
     config_check_variables(&options->config, &notices);
     agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
+    TRY(capture_options_resolve(&options->capture, &notices));
     TRY(loop_new(&service->loop));
     service->signal_event =
         event_new(service->loop, service->signals.fd, EV_READ | EV_PERSIST, on_signal, service);

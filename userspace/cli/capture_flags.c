@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/source_flags.h"
 #include "process/cgroup.h"
 
 #define DIGITS "0123456789"
@@ -120,6 +121,7 @@ static struct error *set_frequency(void *settings, const struct flag *flag, cons
     if (hz < 1 || hz > CAPTURE_MAX_FREQUENCY_HZ)
         return error_new("expected a whole number from 1 to %d", CAPTURE_MAX_FREQUENCY_HZ);
     config_of(settings)->frequency_hz = (uint32_t)hz;
+    ((struct capture_options *)settings)->has_frequency = true;
     return NULL;
 }
 
@@ -175,7 +177,43 @@ static const struct flag sampling[] = {
     {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", set_call_graph},
 };
 
-const struct flag_group sampling_flags = {"Sampling", sampling, ARRAY_LEN(sampling), NULL};
+static const struct source_flags *const sources[] = {&event_flags, &off_cpu_flags, &probe_flags};
+
+static bool derive_source_flag(size_t index, struct flag *out)
+{
+    for (size_t i = 0; i < ARRAY_LEN(sources); index -= sources[i++]->count) {
+        if (index < sources[i]->count) {
+            *out = sources[i]->flags[index];
+            return true;
+        }
+    }
+    return false;
+}
+
+const struct flag_group sampling_flags = {"Sampling", sampling, ARRAY_LEN(sampling),
+                                          derive_source_flag};
+
+static struct error *check_sources(const struct capture_options *options)
+{
+    const struct capture_config *config = &options->config;
+    const char *given[ARRAY_LEN(sources)];
+    size_t count = 0;
+
+    if (config->event.count)
+        given[count++] = "--event";
+    if (config->off_cpu.is_on)
+        given[count++] = config->off_cpu.is_wall ? "--wall" : "--off-cpu";
+    if (config->probe.text)
+        given[count++] = "--probe";
+    if (count > 1)
+        return error_new("%s cannot go with %s: record each in a run of its own", given[0],
+                         given[1]);
+    for (size_t i = 0; i < ARRAY_LEN(sources); i++) {
+        if (sources[i]->check)
+            TRY(sources[i]->check(options));
+    }
+    return NULL;
+}
 
 struct error *capture_options_take_command(struct capture_options *options,
                                            const struct arguments *arguments)
@@ -200,11 +238,25 @@ struct error *capture_options_check(const struct capture_options *options)
     if (options->all && (target->pids.len || target->tids.len))
         return error_new("-a means every process, so it cannot go with %s",
                          target->pids.len ? "--pid" : "--tid");
+    return check_sources(options);
+}
+
+struct error *capture_options_resolve(struct capture_options *options,
+                                      const struct notice_sink *notices)
+{
+    for (size_t i = 0; i < ARRAY_LEN(sources); i++) {
+        if (sources[i]->resolve)
+            TRY(sources[i]->resolve(options, notices));
+    }
     return NULL;
 }
 
 void capture_options_free(struct capture_options *options)
 {
+    for (size_t i = 0; i < ARRAY_LEN(sources); i++) {
+        if (sources[i]->release)
+            sources[i]->release(options);
+    }
     VEC_FREE(&options->config.target.pids);
     VEC_FREE(&options->config.target.tids);
     VEC_FREE(&options->config.target.cpus);

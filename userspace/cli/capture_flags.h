@@ -1,12 +1,14 @@
 /* The flags of every command that samples. Both groups fill a struct capture_options. */
 #pragma once
 
+#include "base/notice.h"
 #include "capture/config.h"
 #include "cli/flags.h"
 
 struct capture_options {
     struct capture_config config;
-    bool all; /* -a was given */
+    bool all;           /* -a was given */
+    bool has_frequency; /* -F was */
 };
 
 extern const struct flag_group target_flags;
@@ -18,5 +20,9 @@ MUST_USE struct error *capture_options_take_command(struct capture_options *opti
 
 /* Refuses flags that contradict each other. */
 MUST_USE struct error *capture_options_check(const struct capture_options *options);
+
+/* Looks up events and functions on this host. It comes after the check, and before a session. */
+MUST_USE struct error *capture_options_resolve(struct capture_options *options,
+                                               const struct notice_sink *notices);
 
 void capture_options_free(struct capture_options *options);

@@ -37,6 +37,9 @@ extern const struct command annotate_command;
 extern const struct command diff_command;
 extern const struct command convert_command;
 extern const struct command view_command;
+extern const struct command stat_command;
+extern const struct command list_command;
+extern const struct command funcs_command;
 extern const struct command symbolize_command;
 extern const struct command doctor_command;
 

@@ -22,9 +22,9 @@ static const struct command help_command = {
 
 /* The first is the default. */
 static const struct command *const commands[] = {
-    &record_command, &agent_command,     &query_command,  &top_command,
-    &report_command, &annotate_command,  &diff_command,   &convert_command,
-    &view_command,   &symbolize_command, &doctor_command, &help_command,
+    &record_command,   &agent_command, &query_command,   &top_command,    &report_command,
+    &annotate_command, &diff_command,  &convert_command, &view_command,   &symbolize_command,
+    &stat_command,     &list_command,  &funcs_command,   &doctor_command, &help_command,
 };
 
 static const struct command *find_command(const char *name)

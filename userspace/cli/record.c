@@ -162,11 +162,15 @@ static struct error *prepare(struct run *run)
         TRY(output_file_check(options->stats_path));
     if (options->command)
         TRY(child_fork(options->command, &run->signals, stdout_is_data, &run->child));
+    struct notice_sink notices = console_sink(&options->console);
+
+    TRY(capture_options_resolve(&options->capture, &notices));
+    TRY(record_options_check_sample_type(options));
     TRY(loop_new(&run->loop));
     run->session_config = (struct session_config){
         .capture = options->capture.config,
         .debug = options->symbols.debug,
-        .notices = console_sink(&options->console),
+        .notices = notices,
         .on_profile = on_profile,
         .context = run,
     };

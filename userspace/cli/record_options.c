@@ -1,7 +1,10 @@
 #include "cli/record_options.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/duration.h"
+#include "capture/capture.h"
 
 #define MIN_INTERVAL_MS 100
 
@@ -102,6 +105,19 @@ struct error *record_options_parse(char **argv, struct record_options *out)
     out->outputs.per_period = out->time.interval_ns != 0;
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, out->stats_path);
+}
+
+struct error *record_options_check_sample_type(const struct record_options *options)
+{
+    const char *wanted = options->outputs.options.sample_type;
+    struct measures measures = capture_measures(&options->capture.config);
+
+    for (size_t i = 0; i < measures.len; i++) {
+        if (!wanted || !strcmp(measures.items[i].type, wanted))
+            return NULL;
+    }
+    return error_new("--sample-type %s: this recording has no such type; its default is %s", wanted,
+                     measures.items[measures.default_index].type);
 }
 
 void record_options_free(struct record_options *options)

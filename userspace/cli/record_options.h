@@ -33,4 +33,7 @@ MUST_USE struct error *record_options_parse(char **argv, struct record_options *
 
 MUST_USE struct error *record_interval_parse(const char *text, uint64_t *out_ns);
 
+/* Refuses a --sample-type that the recording will not have. Events must have been resolved. */
+MUST_USE struct error *record_options_check_sample_type(const struct record_options *options);
+
 void record_options_free(struct record_options *options);

@@ -214,7 +214,10 @@ static struct error *prepare(struct run *run)
     const struct top_screen_config screen = {&run->view, &run->status,
                                              console_sink(&options->console), follow_view, run};
 
+    struct notice_sink notices = console_sink(&options->console);
+
     TRY(symbol_options_prepare(&options->symbols));
+    TRY(capture_options_resolve(&options->capture, &notices));
     if (options->command)
         TRY(is_live ? fork_off_the_terminal(run)
                     : child_fork(options->command, &run->signals, true, &run->child));

@@ -29,6 +29,7 @@ struct cgroup_labels {
 struct builder {
     struct profile *profile;
     struct symbolizer *symbolizer;
+    const struct measures *measures;
     void (*on_named)(void *context);
     void *context;
 
@@ -74,19 +75,26 @@ static struct value_type value_type(struct profile *profile, const char *type, c
     return (struct value_type){type_string, profile_add_string(profile, unit)};
 }
 
-struct builder *builder_new(struct symbolizer *symbolizer, uint64_t period_ns,
+struct builder *builder_new(struct symbolizer *symbolizer, const struct measures *measures,
                             void (*on_named)(void *context), void *context)
 {
     struct builder *builder = xcalloc(1, sizeof(*builder));
     struct profile *profile = profile_new();
 
     *builder = (struct builder){
-        .profile = profile, .symbolizer = symbolizer, .on_named = on_named, .context = context};
-    profile->period = (int64_t)period_ns;
-    profile->period_type = value_type(profile, "cpu", "nanoseconds");
+        .profile = profile,
+        .symbolizer = symbolizer,
+        .measures = measures,
+        .on_named = on_named,
+        .context = context,
+    };
+    for (size_t i = 0; i < measures->len; i++) {
+        VEC_PUSH(&profile->sample_types,
+                 value_type(profile, measures->items[i].type, measures->items[i].unit));
+    }
+    profile->period = measures->period;
+    profile->period_type = profile->sample_types.items[measures->default_index];
     profile->default_sample_type = profile->period_type.type;
-    VEC_PUSH(&profile->sample_types, value_type(profile, "samples", "count"));
-    VEC_PUSH(&profile->sample_types, profile->period_type);
     intern_add(&builder->mapping_keys, &(struct mapping_key){0}, sizeof(struct mapping_key));
     VEC_PUSH(&builder->main_program_frames, 0);
     return builder;
@@ -330,20 +338,44 @@ void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span nam
     u64_map_put(&builder->labels_by_cgroup, hash, labels);
 }
 
+static struct profile_label detail_label(struct profile *profile, const struct detail_label *label,
+                                         uint64_t detail)
+{
+    struct profile_label out = {.key = profile_add_string(profile, label->key)};
+
+    if (label->texts && detail < label->text_count)
+        out.text = profile_add_string(profile, label->texts[detail]);
+    else
+        out.number = (int64_t)detail;
+    return out;
+}
+
+static int64_t value_of(const struct measure *measure, const struct sample *head)
+{
+    if (!(measure->sources >> head->source & 1))
+        return 0;
+    return (int64_t)(measure->is_weight ? head->weight : head->count);
+}
+
 uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
                             const uint32_t *locations, size_t count)
 {
     struct profile *profile = builder->profile;
     const struct cgroup_labels *cgroup = u64_map_get(&builder->labels_by_cgroup, head->cgroup);
-    struct profile_label labels[4 + ARRAY_LEN(cgroup->items)];
+    struct profile_label labels[5 + ARRAY_LEN(cgroup->items)];
     size_t label_count = 0;
-    const int64_t values[] = {(int64_t)head->count, (int64_t)head->count * profile->period};
+    const struct detail_label *detail = &builder->measures->details[head->source];
+    int64_t values[MAX_MEASURES];
 
+    for (size_t i = 0; i < builder->measures->len; i++)
+        values[i] = value_of(&builder->measures->items[i], head);
     if (head->pid || *head->comm) {
         labels[label_count++] = number_label(profile, "pid", head->pid);
         labels[label_count++] = number_label(profile, "tid", head->tid);
         labels[label_count++] = name_label(profile, "comm", head->comm);
         labels[label_count++] = name_label(profile, "thread_comm", head->thread_comm);
+        if (detail->key)
+            labels[label_count++] = detail_label(profile, detail, head->detail);
     }
     for (size_t i = 0; cgroup && i < cgroup->len; i++)
         labels[label_count++] = cgroup->items[i];

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "abi/sample.h"
+#include "capture/measures.h"
 #include "process/address_space.h"
 #include "profile/profile.h"
 #include "runtime/jit_name.h"
@@ -15,8 +15,9 @@
 
 struct builder;
 
-/* `on_named` runs from the loop each time that the builder stops waiting for names. */
-struct builder *builder_new(struct symbolizer *symbolizer, uint64_t period_ns,
+/* `on_named` runs from the loop each time that the builder stops waiting for names. `measures` is
+ * borrowed. */
+struct builder *builder_new(struct symbolizer *symbolizer, const struct measures *measures,
                             void (*on_named)(void *context), void *context);
 
 /* The symbolizer must have answered, or have been freed. */

@@ -103,8 +103,9 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
         collector->first_sample_ns = head->time_ns;
     if (builder_is_full(builder)) {
         /* Without labels, or the profile would grow on. */
-        return add_lost(collector, builder, &(struct sample){.count = head->count},
-                        LOSS_PROFILE_FULL);
+        struct sample bare = {.source = head->source, .count = head->count, .weight = head->weight};
+
+        return add_lost(collector, builder, &bare, LOSS_PROFILE_FULL);
     }
     if (sample->is_lost)
         return add_lost(collector, builder, head, sample->loss);

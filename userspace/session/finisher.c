@@ -109,7 +109,7 @@ static void complete(struct walk *walk, uint32_t end)
         .time_count = 1,
     };
 
-    walk->head.stack_end = end;
+    walk->head.stack_end = (uint16_t)end;
     collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
     hot_code_note_walk(walk->finisher->hot,
                        &(struct finished_walk){walk->process, &sample, walk->kernel_walked});

@@ -26,6 +26,7 @@ struct closed_profile {
 
 struct session {
     const struct session_config *config;
+    struct measures measures;
     struct capture *capture;
     struct symbolizer *symbolizer;
     struct collector collector;
@@ -125,9 +126,9 @@ static void deliver(evutil_socket_t fd, short what, void *context)
     session->config->on_profile(session->config->context, profile);
 }
 
-static void drain(struct session *session)
+static void drain(struct session *session, bool ends_profile)
 {
-    uint64_t drained_ns = capture_drain(session->capture);
+    uint64_t drained_ns = capture_drain(session->capture, ends_profile);
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
     process_table_sweep(session->collector.processes, settled_ns);
@@ -139,14 +140,13 @@ static void drain(struct session *session)
 static void on_drain_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    drain(context);
+    drain(context, false);
 }
 
 static void open_profile(struct session *session, uint64_t now_ns)
 {
     session->builder =
-        builder_new(session->symbolizer, capture_period_ns(&session->config->capture),
-                    schedule_delivery, session);
+        builder_new(session->symbolizer, &session->measures, schedule_delivery, session);
     session->opened_ns = now_ns;
 }
 
@@ -204,6 +204,7 @@ struct error *session_open(struct event_base *loop, const struct session_config 
     struct session *session = xcalloc(1, sizeof(*session));
 
     session->config = config;
+    session->measures = capture_measures(&config->capture);
 
     struct error *error = start(session, loop);
 
@@ -273,7 +274,7 @@ void session_cut(struct session *session)
         .duration_ns = now_ns - session->opened_ns,
     };
 
-    drain(session);
+    drain(session, true);
     builder_finish(closed.builder);
     jit_frames_note_finish(session->collector.jit);
     VEC_PUSH(&session->closed, closed);

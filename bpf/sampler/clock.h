@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* A sample on each tick of a CPU's clock. */
+#pragma once
+
+#include "sampler/take.h"
+
+SEC("perf_event")
+int on_sample(const struct arch_registers *interrupted)
+{
+    struct take take;
+
+    if (identify_task() && sample_begin(&take, SOURCE_CLOCK, settings.clock_period_ns, 0)) {
+        take_stacks_at(&take, interrupted);
+        sample_finish(&take);
+    }
+    return 0; /* perf writes no sample of its own */
+}
