@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/nearest.h"
 #include "cli/annotate_print.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/filter_flags.h"
 #include "cli/inputs.h"
-#include "cli/nearest.h"
 #include "cli/symbol_flags.h"
 #include "profile/frames.h"
 #include "profile/values.h"

@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/nearest.h"
 #include "cli/config_file.h"
-#include "cli/nearest.h"
 
 #define VARIABLE_PREFIX "CBPFPROF_"
 #define CONFIG_FLAG "config"

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/nearest.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "cli/nearest.h"
 #include "symbolize/symbolizer.h"
 
 static int run_help(char **argv);

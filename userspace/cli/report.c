@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/nearest.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/filter_flags.h"
 #include "cli/inputs.h"
-#include "cli/nearest.h"
 #include "cli/report_table.h"
 #include "cli/report_tree.h"
 #include "cli/symbol_flags.h"
