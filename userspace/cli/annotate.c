@@ -6,19 +6,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/nearest.h"
 #include "cli/annotate_print.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/filter_flags.h"
 #include "cli/inputs.h"
+#include "cli/name_hints.h"
 #include "cli/symbol_flags.h"
 #include "profile/frames.h"
 #include "profile/values.h"
 #include "report/amount.h"
 
 #define DEFAULT_INPUT "cbpfprof.pb.gz"
-#define MAX_SUGGESTIONS 5
 #define MAX_CANDIDATES 20
 
 struct options {
@@ -99,34 +98,15 @@ static struct error *parse(char **argv, struct options *out)
     return console_check_usage(&out->console);
 }
 
-static void suggest(char **list, const char *name)
-{
-    AUTO_FREE char *before = *list;
-
-    *list = xasprintf("%s%s'%.200s'", before ?: "", before ? ", " : "; nearest: ", name);
-}
-
 static struct error *explain_unknown(const struct profile *profile, const char *name)
 {
-    AUTO_FREE bool *is_seen = xcalloc(profile_string_count(profile), sizeof(bool));
-    AUTO_FREE char *list = NULL;
-    struct nearest slip = {.word = name};
-    size_t count = 0;
+    struct name_hints hints = {.word = name};
 
-    for (uint32_t i = 0; i < profile_function_count(profile); i++) {
-        uint32_t string = profile_function(profile, i)->name;
-        const char *other = profile_string(profile, string);
+    for (uint32_t i = 0; i < profile_function_count(profile); i++)
+        name_hints_offer(&hints, profile_string(profile, profile_function(profile, i)->name));
 
-        if (is_seen[string] || !strcmp(other, name))
-            continue;
-        is_seen[string] = true;
-        if (!strcasestr(other, name))
-            nearest_offer(&slip, other);
-        else if (count++ < MAX_SUGGESTIONS)
-            suggest(&list, other);
-    }
-    if (slip.best)
-        suggest(&list, slip.best);
+    AUTO_FREE char *list = name_hints_text(&hints);
+
     return error_new("no sample has a function named '%s'%s", name,
                      list ?: "; `cbpfprof report` lists the functions");
 }

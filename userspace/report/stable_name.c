@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clone_suffix.h"
 #include "base/memory.h"
 #include "profile/profile.h"
 
@@ -11,13 +12,6 @@
 /* In a shape, '#' is a run of decimal digits, '%' a run of hexadecimal ones, and '@' a hash: a run
  * of at least HASH_MIN_DIGITS of those. */
 #define HASH_MIN_DIGITS 12
-
-/* What GCC and LLVM put after the name of a function's copy or part. */
-static const char *const clone_shapes[] = {
-    ".isra.#",        ".constprop.#", ".part.#",  ".cold.#",   ".llvm.#",       ".lto_priv.#",
-    ".specialized.#", ".__uniq.#",    ".clone.#", ".__part.#", ".localalias.#", ".localalias",
-    ".isra",          ".constprop",   ".part",    ".cold",
-};
 
 /* Anywhere in a name. */
 static const struct {
@@ -52,25 +46,11 @@ static const char *match(const char *text, const char *shape)
     return text;
 }
 
-/* Returns `text` where no clone suffix starts there. */
-static const char *skip_clone_suffixes(const char *text)
-{
-    for (size_t i = 0; *text == '.' && i < ARRAY_LEN(clone_shapes);) {
-        const char *end = match(text, clone_shapes[i++]);
-
-        if (end) {
-            text = end;
-            i = 0;
-        }
-    }
-    return text;
-}
-
 /* Demanglers write "f() [clone .cold]" or "f() (.cold)". */
 static const char *skip_clone_note(const char *text)
 {
     const char *inside = text[1] == '(' ? match(text, " (") : match(text, " [clone ");
-    const char *end = inside ? skip_clone_suffixes(inside) : NULL;
+    const char *end = inside ? clone_suffixes_skip(inside) : NULL;
 
     return end != inside && (*end == ']' || *end == ')') ? end + 1 : NULL;
 }
@@ -100,19 +80,6 @@ static bool is_all(const char *text, const char *shape)
     return end && !*end;
 }
 
-static void cut_clone_suffixes(char *name)
-{
-    for (char *dot = strchr(name + 1, '.'); dot;) {
-        const char *end = skip_clone_suffixes(dot);
-
-        if (!*end) {
-            *dot = '\0';
-            return;
-        }
-        dot = strchr(end == dot ? dot + 1 : end, '.');
-    }
-}
-
 char *stable_name(const char *name, struct stable_name_rules rules)
 {
     AUTO_FREE char *stable = xstrdup(name);
@@ -128,6 +95,6 @@ char *stable_name(const char *name, struct stable_name_rules rules)
     if (plus && !rules.keeps_offset && is_all(plus, "+0x%"))
         *plus = '\0';
     if (!rules.keeps_dotted_words)
-        cut_clone_suffixes(stable);
+        clone_suffixes_cut(stable, false);
     return TAKE(stable);
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/clone_suffix.h"
 #include "base/memory.h"
 
 /* libiberty declares allocators of its own under our names. We link none of them. */
@@ -42,7 +43,7 @@ static void collect(const char *piece, size_t len, void *context)
     output->text[output->len] = '\0';
 }
 
-static bool demangle_into(const char *symbol, struct output *output)
+static bool demangle_into(const char *symbol, int options, struct output *output)
 {
     if (setjmp(output->overflow))
         return false;
@@ -51,56 +52,33 @@ static bool demangle_into(const char *symbol, struct output *output)
     if (rust_demangle_callback(symbol, DMGL_NO_OPTS, collect, output))
         return output->len > 0;
     output->len = 0;
-    return cplus_demangle_v3_callback(symbol, DMGL_NO_RECURSE_LIMIT, collect, output) &&
+    return cplus_demangle_v3_callback(symbol, options | DMGL_NO_RECURSE_LIMIT, collect, output) &&
            output->len > 0;
 }
 
-static bool cut_suffix(char *text, const char *suffix)
+static char *demangle(const char *symbol, int options)
 {
-    size_t len = strlen(text);
+    AUTO_FREE char *base = xstrdup(symbol);
+    unsigned kinds = clone_suffixes_cut(base, true);
+    struct output output;
+    bool demangled = base[0] == '_' && strlen(base) <= MANGLED_MAX_BYTES &&
+                     demangle_into(base, options, &output);
 
-    if (len <= strlen(suffix) || strcmp(text + len - strlen(suffix), suffix) != 0)
-        return false;
-    text[len - strlen(suffix)] = '\0';
-    return true;
-}
-
-static bool cut_numbered_suffix(char *text, const char *suffix)
-{
-    char *dot = strrchr(text, '.');
-
-    if (!dot || !dot[1] || dot[1 + strspn(dot + 1, "0123456789")])
-        return false;
-    *dot = '\0';
-    if (cut_suffix(text, suffix))
-        return true;
-    *dot = '.';
-    return false;
-}
-
-static bool cut_clone_suffix(char *text)
-{
-    static const char *const suffixes[] = {".isra", ".constprop", ".part",       ".lto_priv",
-                                           ".llvm", ".__uniq",    ".specialized"};
-
-    for (size_t i = 0; i < ARRAY_LEN(suffixes); i++) {
-        if (cut_numbered_suffix(text, suffixes[i]))
-            return true;
-    }
-    return false;
+    return xasprintf("%s%s", demangled ? output.text : base, kinds & CLONE_COLD ? COLD_SUFFIX : "");
 }
 
 char *demangle_symbol(const char *symbol)
 {
-    AUTO_FREE char *base = xstrdup(symbol);
-    bool is_cold = cut_suffix(base, COLD_SUFFIX) || cut_numbered_suffix(base, COLD_SUFFIX);
-    struct output output;
+    return demangle(symbol, DMGL_NO_OPTS);
+}
 
-    while (cut_clone_suffix(base)) {
-    }
+char *demangle_signature(const char *symbol)
+{
+    return demangle(symbol, DMGL_PARAMS | DMGL_RET_DROP);
+}
 
-    bool demangled =
-        base[0] == '_' && strlen(base) <= MANGLED_MAX_BYTES && demangle_into(base, &output);
-
-    return xasprintf("%s%s", demangled ? output.text : base, is_cold ? COLD_SUFFIX : "");
+bool demangle_is_deleting_destructor(const char *symbol)
+{
+    return strstr(symbol, "D0") && strlen(symbol) <= MANGLED_MAX_BYTES &&
+           is_gnu_v3_mangled_dtor(symbol) == gnu_v3_deleting_dtor;
 }

@@ -5,8 +5,16 @@
  * function. `.cold` stays, because time spent in code that was laid out as unlikely is news. */
 #pragma once
 
+#include <stdbool.h>
+
 #define DEMANGLED_MAX_BYTES 8192
 
 /* A symbol that is not mangled, is malformed, or would grow past the limit comes back unchanged but
  * for those suffixes. Caller frees. */
 char *demangle_symbol(const char *symbol);
+
+/* The same, with C++'s parameter list. */
+char *demangle_signature(const char *symbol);
+
+/* The variant that `delete` calls, which runs the plain destructor and then frees. */
+bool demangle_is_deleting_destructor(const char *symbol);

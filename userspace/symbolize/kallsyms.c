@@ -7,6 +7,7 @@
 
 #include "base/u64_list.h"
 #include "elf/symbol_table.h"
+#include "symbolize/function_list.h"
 #include "symbolize/kernel_extents.h"
 #include "symbolize/named_frames.h"
 #include "symbolize/wire.h"
@@ -19,6 +20,8 @@ struct kernel_symbol {
     const char *name;
     const char *tag; /* "" in the kernel proper */
 };
+
+typedef void symbol_visitor(void *context, const struct kernel_symbol *symbol);
 
 /* The symbols that start after one address of the batch, up to and including the next. */
 struct gap {
@@ -83,8 +86,9 @@ static bool is_later(const struct kernel_symbol *new, const struct gap *gap)
     return symbol_alias_compare(new->name, binding(new), old.name, binding(&old)) < 0;
 }
 
-static void add_symbol(struct scan *scan, const struct kernel_symbol *symbol)
+static void add_symbol(void *context, const struct kernel_symbol *symbol)
 {
+    struct scan *scan = context;
     size_t index = u64_list_lower_bound(&scan->addresses, symbol->start);
     struct gap *gap = &scan->gaps[index];
 
@@ -112,7 +116,7 @@ static void add_symbol(struct scan *scan, const struct kernel_symbol *symbol)
 }
 
 /* A line is "address type name", then "\t[tag]" for loaded code. */
-static void add_line(struct scan *scan, char *line)
+static void visit_line(char *line, symbol_visitor *visit, void *context)
 {
     char *rest;
     struct kernel_symbol symbol = {.start = strtoull(line, &rest, 16), .tag = ""};
@@ -126,15 +130,15 @@ static void add_line(struct scan *scan, char *line)
         rest++;
         symbol.tag = strsep(&rest, "]");
     }
-    add_symbol(scan, &symbol);
+    visit(context, &symbol);
 }
 
-static struct error *read_lines(struct scan *scan, int fd)
+static struct error *read_lines(int fd, symbol_visitor *visit, void *context, const bool *is_done)
 {
     AUTO_FREE char *buffer = xcalloc(READ_BYTES, 1);
     size_t len = 0;
 
-    while (!scan->complete) {
+    while (!*is_done) {
         ssize_t got = read(fd, buffer + len, READ_BYTES - len);
         char *line = buffer;
 
@@ -144,7 +148,7 @@ static struct error *read_lines(struct scan *scan, int fd)
         for (char *end; (end = memchr(line, '\n', len)); line = end + 1) {
             *end = '\0';
             len -= (size_t)(end + 1 - line);
-            add_line(scan, line);
+            visit_line(line, visit, context);
         }
         if (len == READ_BYTES)
             return error_new("a line is longer than %zu bytes", READ_BYTES);
@@ -213,9 +217,26 @@ struct error *kallsyms_job(const int *fds, struct span input, struct bytes *repl
 
     TRY(kallsyms_read_request(input, &scan.extents, &scan.addresses));
     scan.gaps = xcalloc(scan.addresses.len + 1, sizeof(*scan.gaps));
-    TRY(read_lines(&scan, fds[0]));
+    TRY(read_lines(fds[0], add_symbol, &scan, &scan.complete));
     wire_put_u64(reply, scan.text_start);
     if (scan.text_start)
         put_symbols(&scan, reply);
     return NULL;
+}
+
+/* The prefixes mark the padding before a function. BPF programs take no kprobes. */
+static void offer_function(void *writer, const struct kernel_symbol *symbol)
+{
+    if (is_function(symbol) && strcmp(symbol->tag, "bpf") != 0 &&
+        strncmp(symbol->name, "__pfx_", strlen("__pfx_")) != 0 &&
+        strncmp(symbol->name, "__cfi_", strlen("__cfi_")) != 0)
+        function_writer_offer(writer, symbol->start, 0, symbol->name, "");
+}
+
+struct error *kallsyms_functions_job(const int *fds, struct span input, struct bytes *reply)
+{
+    AUTO(function_writer_close) struct function_writer writer = {0};
+
+    TRY(function_writer_open(&writer, input, reply));
+    return read_lines(fds[0], offer_function, &writer, &writer.is_full);
 }

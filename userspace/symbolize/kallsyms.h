@@ -19,3 +19,7 @@ MUST_USE struct error *kallsyms_job(const int *fds, struct span input, struct by
 
 MUST_USE struct error *kallsyms_read_request(struct span input, struct kernel_extents *extents,
                                              struct u64_list *addresses);
+
+/* Another job on kallsyms, whose request and reply are those of function_list.h. */
+MUST_USE struct error *kallsyms_functions_job(const int *fds, struct span input,
+                                              struct bytes *reply);

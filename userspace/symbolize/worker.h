@@ -28,6 +28,8 @@ enum worker_job {
     WORKER_JOB_UNWIND_TABLE,
     WORKER_JOB_IDENTIFY,
     WORKER_JOB_CODE,
+    WORKER_JOB_FUNCTIONS,
+    WORKER_JOB_KERNEL_FUNCTIONS,
     WORKER_JOB_DOWNLOAD, /* for a downloader, which runs no other */
 };
 

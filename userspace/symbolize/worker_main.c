@@ -13,6 +13,7 @@
 #include "symbolize/code_job.h"
 #include "symbolize/download_job.h"
 #include "symbolize/elf_names.h"
+#include "symbolize/functions_job.h"
 #include "symbolize/identify_job.h"
 #include "symbolize/kallsyms.h"
 #include "symbolize/sandbox.h"
@@ -34,6 +35,8 @@ static const struct {
     [WORKER_JOB_IDENTIFY] = {1, identify_job},
     [WORKER_JOB_DOWNLOAD] = {0, download_job},
     [WORKER_JOB_CODE] = {1, code_job},
+    [WORKER_JOB_FUNCTIONS] = {1, functions_job},
+    [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
 };
 
 struct request {
