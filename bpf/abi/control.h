@@ -23,7 +23,9 @@ struct sampler_settings {
     uint8_t kernel_walks_user_stack; /* where reading user memory ourselves can deadlock */
     uint8_t uses_tables;
     uint8_t has_timeline;
-    uint8_t padding[3];
+    uint8_t expects_bursts;
+    uint8_t starts_at_entry; /* each user stack is taken at a function's first instruction */
+    uint8_t padding[1];
 };
 ASSERT_SIZE(struct sampler_settings, 32);
 

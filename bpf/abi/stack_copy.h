@@ -36,8 +36,8 @@ struct stack_copy {
     uint64_t end;
     uint64_t present_pages; /* a bit for each, from the one that holds `start` */
     uint32_t reaches_top;   /* the stack has nothing past `end` */
-    uint32_t padding;
-    uint8_t bytes[]; /* from the beginning of the page that holds `start` */
+    uint32_t is_packed;     /* at most a page long, and all present */
+    uint8_t bytes[];        /* from `start` if packed, else from the beginning of its page */
 };
 ASSERT_SIZE(struct stack_copy, 88 + 8 * ARCH_REGISTER_COUNT);
 
@@ -53,5 +53,5 @@ ASSERT_SIZE(struct copy_record, 160);
 
 INLINE uint64_t stack_copy_base(const struct stack_copy *copy)
 {
-    return copy->start & -(uint64_t)ARCH_PAGE_BYTES;
+    return copy->is_packed ? copy->start : copy->start & -(uint64_t)ARCH_PAGE_BYTES;
 }

@@ -11,22 +11,46 @@
 #define COPY_BURST_NS ((uint64_t)COPY_NS_PER_BYTE << 22)
 #define COPY_MIN_CHARGE_BYTES 8192
 
+/* Where samples come in bursts, it may save up 128 MiB, and a small copy counts as 1 KiB. */
+#define BURSTS_SAVED_NS ((uint64_t)COPY_NS_PER_BYTE << 27)
+#define BURSTS_MIN_CHARGE_BYTES 1024
+
+/* There the copies go on until the collector has seen some, so it is woken after this many. */
+#define BURSTS_WAKE_BYTES (32 << 10)
+
 /* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
 #define COPY_MODEST_PAGES 8
 
 /* An address further than this above the stack pointer is not the top of the same stack. */
 #define STACK_MAX_BYTES (16 << 20)
 
+/* Go keeps the running goroutine in a register, and that begins with the bounds of its stack. */
+INLINE uint64_t goroutine_stack_top(uint64_t sp, uint64_t g)
+{
+    uint64_t bounds[2];
+
+    if (bpf_probe_read_user(bounds, sizeof(bounds), (const void *)g))
+        return 0;
+
+    uint64_t size = bounds[1] - bounds[0];
+
+    return sp - bounds[0] < size && size < STACK_MAX_BYTES && !(size & (size - 1)) ? bounds[1] : 0;
+}
+
 /* 0 where it is not known. */
-INLINE uint64_t stack_top(const struct walk_home *home)
+__attribute__((noinline)) uint64_t stack_top(uint64_t sp, uint64_t entry_sp, uint64_t go_g)
 {
     struct task_struct *task = current_task();
-    uint64_t sp = home->state.registers.sp;
-    uint64_t main_top = home->entry_sp + sizeof(struct frame_record);
+    uint64_t main_top = entry_sp + sizeof(struct frame_record);
     uint64_t thread_top = READ(task, ARCH_TASK_THREAD_POINTER);
 
     if (main_top - sp < STACK_MAX_BYTES)
         return main_top;
+
+    uint64_t go_top = settings.expects_bursts ? goroutine_stack_top(sp, go_g) : 0;
+
+    if (go_top)
+        return go_top;
     return thread_top - sp < STACK_MAX_BYTES ? thread_top : 0;
 }
 
@@ -34,13 +58,14 @@ INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
 {
     uint64_t now_ns = bpf_ktime_get_ns();
     uint64_t until_ns = draft->copy_budget_spent_until_ns;
+    uint64_t min_bytes = settings.expects_bursts ? BURSTS_MIN_CHARGE_BYTES : COPY_MIN_CHARGE_BYTES;
 
     if (until_ns < now_ns)
         until_ns = now_ns;
-    if (until_ns - now_ns > COPY_BURST_NS)
+    if (until_ns - now_ns > (settings.expects_bursts ? BURSTS_SAVED_NS : COPY_BURST_NS))
         return false;
-    if (bytes < COPY_MIN_CHARGE_BYTES)
-        bytes = COPY_MIN_CHARGE_BYTES;
+    if (bytes < min_bytes)
+        bytes = min_bytes;
     draft->copy_budget_spent_until_ns = until_ns + bytes * COPY_NS_PER_BYTE;
     return true;
 }
@@ -48,7 +73,7 @@ INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
 /* Page by page, because a large frame may have pages that were never touched. */
 INLINE void copy_pages(struct stack_copy *copy, uint64_t max_pages)
 {
-    uint64_t base = stack_copy_base(copy);
+    uint64_t base = copy->start & -(uint64_t)ARCH_PAGE_BYTES;
     uint64_t skip = copy->start % ARCH_PAGE_BYTES;
 
     /* The verifier does not see that this ends with the page; a second one is always there. */
@@ -69,15 +94,48 @@ INLINE void copy_pages(struct stack_copy *copy, uint64_t max_pages)
     }
 }
 
+/* `room` is a constant. Up to a page, the copy is packed, and fails unless all of it can be read.
+ */
+INLINE bool copy_fill(struct stack_copy *copy, uint64_t start, uint64_t end, uint32_t reaches_top,
+                      uint64_t room)
+{
+    uint64_t len = end - start;
+
+    copy->start = start;
+    copy->end = end;
+    copy->reaches_top = reaches_top;
+    copy->is_packed = room <= ARCH_PAGE_BYTES;
+    if (room > ARCH_PAGE_BYTES) {
+        copy_pages(copy, room / ARCH_PAGE_BYTES);
+        return true;
+    }
+    copy->present_pages = 1;
+    OPAQUE(len);
+    return len <= room && !bpf_probe_read_user(copy->bytes, len, (const void *)start);
+}
+
+#define COPY_RECORD_BYTES(room) (sizeof(struct copy_record) + sizeof(struct stack_copy) + (room))
+
+INLINE void copy_submit(struct copy_record *record, uint32_t reaches_top, uint64_t room)
+{
+    /* Until the kernel has their tables, more such stacks may be cut short. */
+    bool is_urgent = KERNEL_UNWIND && !reaches_top;
+
+    if (settings.expects_bursts && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) % BURSTS_WAKE_BYTES <
+                                       COPY_RECORD_BYTES(room) + sizeof(uint64_t))
+        is_urgent = true;
+    bpf_ringbuf_submit(record, ring_wake_flag(is_urgent));
+}
+
 /* The verifier needs a record's size as a constant, so there is one function for each size. */
-#define COPY_SENDER(pages)                                                                         \
-    __attribute__((noinline)) int send_copy_##pages(uint64_t start, uint64_t end,                  \
-                                                    uint32_t reaches_top)                          \
+#define COPY_SENDER(name, room)                                                                    \
+    __attribute__((noinline)) int send_copy_##name(uint64_t start, uint64_t end,                   \
+                                                   uint32_t reaches_top)                           \
     {                                                                                              \
-        return send_copy_of_size(start, end, reaches_top, pages);                                  \
+        return send_copy_of_size(start, end, reaches_top, room);                                   \
     }
 
-INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top, uint64_t pages)
+INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top, uint64_t room)
 {
     struct draft *draft = array_at(&drafts, 0);
     struct walk_home *home = array_at(&walk_homes, 0);
@@ -85,8 +143,7 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     if (!draft || !home)
         return false;
 
-    struct copy_record *record = bpf_ringbuf_reserve(
-        &ring, sizeof(*record) + sizeof(struct stack_copy) + pages * ARCH_PAGE_BYTES, 0);
+    struct copy_record *record = bpf_ringbuf_reserve(&ring, COPY_RECORD_BYTES(room), 0);
 
     if (!record)
         return false;
@@ -99,22 +156,33 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     copy->state = home->state;
     __builtin_memcpy(copy->sampled, home->sampled, sizeof(copy->sampled));
     copy->entry_sp = home->entry_sp;
-    copy->start = start;
-    copy->end = end;
-    copy->reaches_top = reaches_top;
-    copy_pages(copy, pages);
-    /* Until the kernel has their tables, more such stacks may be cut short. */
-    bpf_ringbuf_submit(record, ring_wake_flag(KERNEL_UNWIND && !reaches_top));
+    if (!copy_fill(copy, start, end, reaches_top, room)) {
+        bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+        return false;
+    }
+    copy_submit(record, reaches_top, room);
     return true;
 }
 
-COPY_SENDER(2)
-COPY_SENDER(4)
-COPY_SENDER(8)
-COPY_SENDER(24)
-COPY_SENDER(64)
+COPY_SENDER(tiny, ARCH_PAGE_BYTES / 8)
+COPY_SENDER(small, ARCH_PAGE_BYTES * 3 / 8)
+COPY_SENDER(1, ARCH_PAGE_BYTES)
+COPY_SENDER(2, 2 * ARCH_PAGE_BYTES)
+COPY_SENDER(4, 4 * ARCH_PAGE_BYTES)
+COPY_SENDER(8, 8 * ARCH_PAGE_BYTES)
+COPY_SENDER(24, 24 * ARCH_PAGE_BYTES)
+COPY_SENDER(64, 64 * ARCH_PAGE_BYTES)
 
 _Static_assert(COPY_MAX_PAGES == 64, "the largest sender");
+
+INLINE bool send_packed_copy(uint64_t start, uint64_t end)
+{
+    if (end - start <= ARCH_PAGE_BYTES / 8)
+        return send_copy_tiny(start, end, true);
+    if (end - start <= ARCH_PAGE_BYTES * 3 / 8)
+        return send_copy_small(start, end, true);
+    return end - start <= ARCH_PAGE_BYTES && send_copy_1(start, end, true);
+}
 
 /* Returns whether the sample is now userspace's to finish. */
 __attribute__((noinline)) int send_copy(uint32_t phase)
@@ -127,7 +195,8 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
     if (!draft || !home || ring_used > settings.ring_bytes / 4 * 3)
         return false;
 
-    uint64_t top = stack_top(home);
+    uint64_t top =
+        stack_top(home->state.registers.sp, home->entry_sp, home->sampled[ARCH_GO_G_REGISTER]);
     uint64_t start = home->state.registers.sp - ARCH_RED_ZONE_BYTES;
     uint64_t base = start & -(uint64_t)ARCH_PAGE_BYTES;
     bool is_modest = !top || ring_used > settings.ring_bytes / 8 * 5;
@@ -138,6 +207,8 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
 
     if (!copy_budget_take(draft, end - start) || !introduce_sample(phase))
         return false;
+    if (settings.expects_bursts && reaches_top && send_packed_copy(start, end))
+        return true;
     if (pages <= 2)
         return send_copy_2(start, end, reaches_top);
     if (pages <= 4)

@@ -29,6 +29,11 @@
 #define LAYOUTS_PER_CPU 32
 #define MIN_LAYOUTS 256
 #define MAX_LAYOUTS 4096
+#define BURSTS_RING_BYTES (32 * MIB)
+#define BURSTS_SLOTS (64 * 1024) /* of all CPUs, in one generation */
+#define BURSTS_MIN_SLOTS_PER_CPU 1024
+#define BURSTS_MAX_SLOTS_PER_CPU 8192
+#define BURSTS_MIN_SEEN_SLOTS (64 * 1024)
 
 /* libbpf's log callback takes no context. */
 static const struct notice_sink *libbpf_notices;
@@ -56,6 +61,15 @@ static uint32_t power_of_two_within(uint64_t wanted, uint64_t min, uint64_t max)
     while (size < wanted && size < max)
         size *= 2;
     return (uint32_t)size;
+}
+
+static void size_sample_maps(struct sampler *sampler)
+{
+    struct sampler_bpf *bpf = sampler->bpf;
+
+    bpf_map__set_max_entries(bpf->maps.ring, bpf->rodata->settings.ring_bytes);
+    bpf_map__set_max_entries(bpf->maps.seen, bpf->rodata->settings.seen_slots);
+    bpf_map__set_max_entries(bpf->maps.counts, sampler->possible_cpus * 2 * sampler->slots_per_cpu);
 }
 
 static void configure(struct sampler *sampler, const struct capture_config *config)
@@ -98,9 +112,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         bpf_map__set_max_entries(bpf->maps.layouts, power_of_two_within(cpus * LAYOUTS_PER_CPU,
                                                                         MIN_LAYOUTS, MAX_LAYOUTS));
     }
-    bpf_map__set_max_entries(bpf->maps.ring, ring_bytes);
-    bpf_map__set_max_entries(bpf->maps.seen, settings.seen_slots);
-    bpf_map__set_max_entries(bpf->maps.counts, (uint32_t)cpus * 2 * settings.slots_per_cpu);
+    size_sample_maps(sampler);
     bpf_map__set_max_entries(bpf->maps.counters, (uint32_t)cpus);
     if (settings.filter_pids)
         bpf_map__set_max_entries(bpf->maps.target_pids, PID_BITMAP_WORDS);
@@ -112,6 +124,20 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         bpf_map__set_max_entries(bpf->maps.refused_cgroups, CONTAINER_FILTER_MAX_ENTRIES);
     bpf_program__set_autoload(bpf->progs.on_sample, capture_uses_clock(config));
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
+}
+
+void sampler_expect_bursts(struct sampler *sampler)
+{
+    struct sampler_bpf *bpf = sampler->bpf;
+    struct sampler_settings *settings = (struct sampler_settings *)&bpf->rodata->settings;
+    uint32_t slots = power_of_two_within(BURSTS_SLOTS / sampler->possible_cpus,
+                                         BURSTS_MIN_SLOTS_PER_CPU, BURSTS_MAX_SLOTS_PER_CPU);
+
+    settings->expects_bursts = true;
+    settings->ring_bytes = BURSTS_RING_BYTES;
+    settings->seen_slots = MAX(settings->seen_slots, BURSTS_MIN_SEEN_SLOTS);
+    settings->slots_per_cpu = sampler->slots_per_cpu = MAX(sampler->slots_per_cpu, slots);
+    size_sample_maps(sampler);
 }
 
 static struct error *introduce_ourselves(struct sampler *sampler)

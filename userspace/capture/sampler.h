@@ -41,6 +41,10 @@ struct sampler_usage {
 MUST_USE struct error *sampler_load(struct sampler *sampler, const struct capture_config *config,
                                     const struct notice_sink *notices);
 
+/* For a source's `configure`, where samples can come microseconds apart, long before the kernel has
+ * a process's unwind tables. It takes about 32 MiB, and up to 2 MiB more for each CPU. */
+void sampler_expect_bursts(struct sampler *sampler);
+
 /* Starts following fork and exec. The filters must be set by then. */
 MUST_USE struct error *sampler_attach(struct sampler *sampler);
 
