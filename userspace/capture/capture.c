@@ -16,6 +16,7 @@
 #include "sampler.skel.h"
 
 #define CHAINS_MAX_BYTES (2 * MIB)
+#define RING_BYTES_PER_TURN (1 * MIB)
 #define MAX_OPEN_FILES 65536
 
 struct capture {
@@ -27,6 +28,8 @@ struct capture {
     struct sideband sideband;
     struct ring_buffer *ring;
     struct event *ring_readable;
+    struct event *ring_unfinished;
+    int64_t ring_allowance_bytes;
     struct chain_store chains;
     struct slot_times times;
     uint64_t synced_ns;  /* events up to here have been handed over */
@@ -138,7 +141,16 @@ static int on_record(void *context, void *data, size_t size)
     default:
         break;
     }
-    return 0;
+    capture->ring_allowance_bytes -= (int64_t)size;
+    return capture->ring_allowance_bytes > 0 ? 0 : -EAGAIN;
+}
+
+/* A sampler that writes as fast as we read would keep us from loading the tables that end its
+ * copies. Returns whether the ring is empty. */
+static bool consume_ring(struct capture *capture, int64_t max_bytes)
+{
+    capture->ring_allowance_bytes = max_bytes;
+    return ring_buffer__consume(capture->ring) >= 0;
 }
 
 static void on_ring_readable(evutil_socket_t fd, short what, void *context)
@@ -146,7 +158,8 @@ static void on_ring_readable(evutil_socket_t fd, short what, void *context)
     struct capture *capture = context;
 
     (void)fd, (void)what;
-    ring_buffer__consume(capture->ring);
+    if (!consume_ring(capture, RING_BYTES_PER_TURN))
+        event_add(capture->ring_unfinished, &(struct timeval){0});
 }
 
 static struct error *open_ring(struct capture *capture, struct event_base *loop)
@@ -159,7 +172,9 @@ static struct error *open_ring(struct capture *capture, struct event_base *loop)
     /* Edge-triggered, so that only the sampler decides when records are worth a wake-up. */
     capture->ring_readable =
         event_new(loop, fd, EV_READ | EV_PERSIST | EV_ET, on_ring_readable, capture);
-    if (!capture->ring_readable || event_add(capture->ring_readable, NULL))
+    capture->ring_unfinished = evtimer_new(loop, on_ring_readable, capture);
+    if (!capture->ring_readable || !capture->ring_unfinished ||
+        event_add(capture->ring_readable, NULL))
         return error_new("cannot watch the BPF ring buffer");
     return NULL;
 }
@@ -243,6 +258,8 @@ void capture_free(struct capture *capture)
     cpu_events_free(capture->cpus);
     if (capture->ring_readable)
         event_free(capture->ring_readable);
+    if (capture->ring_unfinished)
+        event_free(capture->ring_unfinished);
     ring_buffer__free(capture->ring);
     target_filter_close(&capture->filter);
     sampler_close(&capture->sampler);
@@ -271,7 +288,7 @@ static void settle(struct capture *capture)
     cpu_events_barrier(capture->cpus);
     if (capture->source && capture->source->barrier)
         capture->source->barrier(capture->source_state);
-    ring_buffer__consume(capture->ring);
+    consume_ring(capture, capture->sampler.bpf->rodata->settings.ring_bytes);
 }
 
 static void pass_slot(struct capture *capture, const struct sample *slot)
@@ -371,6 +388,11 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile)
 uint64_t capture_drain_period_ns(const struct capture *capture)
 {
     return capture->sampler.drain_period_ns;
+}
+
+bool capture_expects_bursts(const struct capture *capture)
+{
+    return capture->sampler.bpf->rodata->settings.expects_bursts;
 }
 
 int64_t capture_clock_offset_ns(const struct capture *capture)

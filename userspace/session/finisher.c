@@ -7,6 +7,7 @@
 #include "unwind/replay.h"
 
 #define WAITING_MAX_BYTES (6 * MIB)
+#define BURSTS_WAITING_MAX_BYTES (96 * MIB)
 
 struct walk {
     struct finisher *finisher;
@@ -19,7 +20,7 @@ struct walk {
     size_t kernel_walked;
     struct process *process;
     uint64_t awaited_chunk;
-    struct replay_frames frames;
+    struct replay_frames frames; /* last: a waiting walk has only those in use */
 };
 
 struct finisher {
@@ -28,20 +29,27 @@ struct finisher {
     struct hot_code *hot;
     VEC(struct walk *) waiting;
     size_t waiting_bytes;
+    size_t waiting_max_bytes;
 };
 
 struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
-                              struct hot_code *hot)
+                              struct hot_code *hot, bool expects_bursts)
 {
     struct finisher *finisher = xcalloc(1, sizeof(*finisher));
 
     *finisher = (struct finisher){.collector = collector, .tables = tables, .hot = hot};
+    finisher->waiting_max_bytes = expects_bursts ? BURSTS_WAITING_MAX_BYTES : WAITING_MAX_BYTES;
     return finisher;
+}
+
+static size_t used_bytes(const struct walk *walk)
+{
+    return offsetof(struct walk, frames.callers) + walk->frames.len * sizeof(uint64_t);
 }
 
 static size_t waiting_bytes(const struct walk *walk)
 {
-    return sizeof(*walk) + stack_copy_bytes(walk->copy);
+    return used_bytes(walk) + stack_copy_bytes(walk->copy);
 }
 
 static void free_waiting(struct walk *walk)
@@ -117,7 +125,7 @@ static void complete(struct walk *walk, uint32_t end)
 
 static void wait_for_table(struct finisher *finisher, const struct walk *borrowed)
 {
-    struct walk *walk = xmemdup(borrowed, sizeof(*walk));
+    struct walk *walk = xmemdup(borrowed, used_bytes(borrowed));
 
     walk->kernel.frames = xmemdup(walk->kernel.frames, walk->kernel.len * sizeof(uint64_t));
     walk->copy = xmemdup(walk->copy, stack_copy_bytes(walk->copy));
@@ -150,10 +158,26 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
 
     if (end != STACK_NEEDS_TABLE)
         complete(&walk, end);
-    else if (finisher->waiting_bytes + waiting_bytes(&walk) > WAITING_MAX_BYTES)
+    else if (finisher->waiting_bytes + waiting_bytes(&walk) > finisher->waiting_max_bytes)
         complete(&walk, TRUNCATED_NO_TABLE);
     else
         wait_for_table(finisher, &walk);
+}
+
+/* The walk may move. */
+static uint32_t resume(struct walk **waiting)
+{
+    struct walk whole;
+    size_t old_bytes = used_bytes(*waiting);
+
+    memcpy(&whole, *waiting, old_bytes);
+
+    uint32_t end = advance(&whole);
+
+    whole.finisher->waiting_bytes += used_bytes(&whole) - old_bytes;
+    free(*waiting);
+    *waiting = xmemdup(&whole, used_bytes(&whole));
+    return end;
 }
 
 void finisher_note_table(struct finisher *finisher, uint64_t chunk)
@@ -161,8 +185,8 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
     size_t kept = 0;
 
     VEC_FOR_EACH(slot, &finisher->waiting) {
+        uint32_t end = (*slot)->awaited_chunk == chunk ? resume(slot) : STACK_NEEDS_TABLE;
         struct walk *walk = *slot;
-        uint32_t end = walk->awaited_chunk == chunk ? advance(walk) : STACK_NEEDS_TABLE;
 
         if (end == STACK_NEEDS_TABLE) {
             finisher->waiting.items[kept++] = walk;

@@ -13,7 +13,7 @@
 struct finisher;
 
 struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
-                              struct hot_code *hot);
+                              struct hot_code *hot, bool expects_bursts);
 
 /* Drops the walks that still wait. */
 void finisher_free(struct finisher *finisher);

@@ -186,7 +186,8 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->tables = table_cache_new(loop, &config->notices, on_table, session);
     session->hot_code =
         hot_code_new(session->capture, session->collector.processes, session->tables);
-    session->finisher = finisher_new(&session->collector, session->tables, session->hot_code);
+    session->finisher = finisher_new(&session->collector, session->tables, session->hot_code,
+                                     capture_expects_bursts(session->capture));
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, clock_ns(CLOCK_MONOTONIC));
