@@ -46,6 +46,7 @@ int introduce_profiler(void *context __attribute__((unused)))
 
     control.namespace_level = level;
     control.namespace_address = pid_at_level(pid, level).namespace_address;
+    control.profiler_inode = (uint64_t)BPF_CORE_READ(task, mm, exe_file, f_inode);
     control.clock_ns = bpf_ktime_get_ns();
     return 0;
 }

@@ -39,8 +39,9 @@ struct sampler_control {
     uint32_t namespace_level;
     uint64_t namespace_address;
     uint64_t clock_ns;
+    uint64_t profiler_inode; /* the kernel's address of our executable's */
 };
-ASSERT_SIZE(struct sampler_control, 24);
+ASSERT_SIZE(struct sampler_control, 32);
 
 #define PHASE_GENERATION(phase) ((phase)&1)
 #define PHASE_EPOCH(phase) ((phase) >> 1)

@@ -68,6 +68,32 @@ INLINE uint64_t arch_ip(const struct arch_registers *registers)
     return registers->ip;
 }
 
+INLINE uint64_t arch_sp(const struct arch_registers *registers)
+{
+    return registers->sp;
+}
+
+INLINE uint64_t arch_go_g(const struct arch_registers *registers)
+{
+    return registers->r14;
+}
+
+/* At a function's entry, its integer argument `index`, from 0. Gives it in `value` and returns
+ * NULL, or returns its address on the stack. */
+INLINE const void *arch_argument(const volatile struct arch_registers *from, uint32_t index,
+                                 bool has_go_abi, uint64_t *value)
+{
+    const uint64_t c[] = {from->di, from->si, from->dx, from->cx, from->r8, from->r9};
+    const uint64_t go[] = {from->ax, from->bx, from->cx,  from->di, from->si,
+                           from->r8, from->r9, from->r10, from->r11};
+    uint32_t count = (has_go_abi ? sizeof(go) : sizeof(c)) / sizeof(uint64_t);
+
+    if (index >= count)
+        return (const uint64_t *)from->sp + 1 + (index - count);
+    *value = has_go_abi ? go[index] : c[index];
+    return 0;
+}
+
 /* By DWARF number. The verifier allows only plain loads from a program's context. */
 INLINE void arch_number_registers(uint64_t out[ARCH_REGISTER_COUNT],
                                   const volatile struct arch_registers *from)

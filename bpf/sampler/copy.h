@@ -18,6 +18,9 @@
 /* There the copies go on until the collector has seen some, so it is woken after this many. */
 #define BURSTS_WAKE_BYTES (32 << 10)
 
+#define COPY_TINY_BYTES 512
+#define COPY_SMALL_BYTES 1536
+
 /* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
 #define COPY_MODEST_PAGES 8
 
@@ -94,7 +97,7 @@ INLINE void copy_pages(struct stack_copy *copy, uint64_t max_pages)
     }
 }
 
-/* `room` is a constant. Up to a page, the copy is packed, and fails unless all of it can be read.
+/* Up to a page, the copy is packed, and fails unless all of it can be read.
  */
 INLINE bool copy_fill(struct stack_copy *copy, uint64_t start, uint64_t end, uint32_t reaches_top,
                       uint64_t room)
@@ -164,8 +167,8 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     return true;
 }
 
-COPY_SENDER(tiny, ARCH_PAGE_BYTES / 8)
-COPY_SENDER(small, ARCH_PAGE_BYTES * 3 / 8)
+COPY_SENDER(tiny, COPY_TINY_BYTES)
+COPY_SENDER(small, COPY_SMALL_BYTES)
 COPY_SENDER(1, ARCH_PAGE_BYTES)
 COPY_SENDER(2, 2 * ARCH_PAGE_BYTES)
 COPY_SENDER(4, 4 * ARCH_PAGE_BYTES)
@@ -177,9 +180,9 @@ _Static_assert(COPY_MAX_PAGES == 64, "the largest sender");
 
 INLINE bool send_packed_copy(uint64_t start, uint64_t end)
 {
-    if (end - start <= ARCH_PAGE_BYTES / 8)
+    if (end - start <= COPY_TINY_BYTES)
         return send_copy_tiny(start, end, true);
-    if (end - start <= ARCH_PAGE_BYTES * 3 / 8)
+    if (end - start <= COPY_SMALL_BYTES)
         return send_copy_small(start, end, true);
     return end - start <= ARCH_PAGE_BYTES && send_copy_1(start, end, true);
 }

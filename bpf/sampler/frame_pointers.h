@@ -22,7 +22,7 @@ __attribute__((noinline)) int walk_some_frame_pointers(void)
 
 #pragma clang loop unroll(disable)
     for (int step = 0; step < STEPS_PER_CALL; step++) {
-        end = walk_frame_pointer_step(home, &registers, count > 0);
+        end = walk_frame_pointer_step(home, &registers, count > settings.starts_at_entry);
         if (end != STACK_UNFINISHED)
             break;
         OPAQUE(count);

@@ -27,8 +27,8 @@
         __type(value, value_type);                                                                 \
     } name SEC(".maps")
 
-/* Working memory, too large for the 512-byte BPF stack. The kernel never runs two sampling
- * programs at once on one CPU. */
+/* Working memory, too large for the 512-byte BPF stack. No two runs use it at once on one CPU:
+ * the kernel sees to that, or else the program does. */
 #define PER_CPU_VALUE(name, value_type)                                                            \
     struct {                                                                                       \
         __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                                   \

@@ -92,8 +92,8 @@ INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uin
     OPAQUE(source);
     if (source >= SOURCE_COUNT)
         return;
-    counter->dropped[source].count++;
-    counter->dropped[source].weight += weight;
+    __sync_fetch_and_add(&counter->dropped[source].count, 1);
+    __sync_fetch_and_add(&counter->dropped[source].weight, weight);
 }
 
 INLINE void add_to_slot(struct sample *slot, const struct sample *sample)

@@ -51,6 +51,8 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
 
     if (!draft || !home)
         return TRUNCATED_STACK_READ;
+    if (settings.starts_at_entry)
+        walk_out_of_entry(home);
     if (!settings.uses_tables)
         return walk_frame_pointers();
 

@@ -64,17 +64,40 @@ INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t num
     return home->sampled[index % ARCH_REGISTER_COUNT];
 }
 
-INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers *user_registers)
+INLINE void walk_state_begin(struct walk_state *state, uint64_t sampled[ARCH_REGISTER_COUNT],
+                             const struct arch_registers *user_registers)
 {
-    arch_number_registers(home->sampled, user_registers);
-    home->state = (struct walk_state){
+    arch_number_registers(sampled, user_registers);
+    *state = (struct walk_state){
         .registers = {.ip = arch_ip(user_registers),
-                      .sp = home->sampled[ARCH_SP_REGISTER],
-                      .fp = home->sampled[ARCH_FP_REGISTER],
-                      .extra = home->sampled[ARCH_EXTRA_REGISTER]},
+                      .sp = sampled[ARCH_SP_REGISTER],
+                      .fp = sampled[ARCH_FP_REGISTER],
+                      .extra = sampled[ARCH_EXTRA_REGISTER]},
         .all_registers = REGISTERS_SAMPLED,
         .was_interrupted = true,
     };
+}
+
+INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers *user_registers)
+{
+    walk_state_begin(&home->state, home->sampled, user_registers);
     home->window.len = 0;
     home->caller_count = 0;
+}
+
+/* At its first instruction a function has no frame yet, whatever tables it has or lacks. */
+INLINE void walk_out_of_entry(struct walk_home *home)
+{
+    struct frame_registers *registers = &home->state.registers;
+    uint64_t return_address;
+
+    if (registers->sp == home->entry_sp || !walk_read_word(home, registers->sp, &return_address) ||
+        return_address < ARCH_PAGE_BYTES || return_address > WALK_MAX_USER_ADDRESS)
+        return;
+    registers->ip = return_address;
+    registers->sp += sizeof(return_address);
+    home->state.was_interrupted = false;
+    home->callers[0] = walk_call_site(return_address);
+    home->caller_count = 1;
+    home->record.hash = hash_mix(home->record.hash, return_address);
 }

@@ -85,6 +85,8 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
     sampler->slots_per_cpu = power_of_two_within(2 * (sampler->drain_period_ns / period_ns),
                                                  MIN_SLOTS_PER_CPU, UINT16_MAX);
 
+    /* That deadlock takes an interrupt of the kernel's own code. */
+    bool is_uprobe = config->probe.text && !config->probe.kernel_symbol;
     struct sampler_settings settings = {
         .clock_period_ns = period_ns,
         .slots_per_cpu = sampler->slots_per_cpu,
@@ -98,7 +100,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .filter_container = target->container_id != NULL,
         .include_idle = config->include_idle,
         .has_timeline = config->has_timeline,
-        .kernel_walks_user_stack = host_user_reads_can_deadlock(),
+        .kernel_walks_user_stack = !is_uprobe && host_user_reads_can_deadlock(),
     };
 
     settings.uses_tables = config->unwind == UNWIND_AUTO && !settings.kernel_walks_user_stack;

@@ -1,0 +1,206 @@
+"""--probe counts every call. Only files that these tests have built or copied are probed."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from harness.pprof import Profile, Samples
+from harness.stacks import whole_share
+from harness.workloads import NO_FRAME_POINTERS, SOURCES
+
+BURST = {"small_orders": (3000, 24), "big_orders": (1000, 5000)}
+HAS_KPROBES = Path("/sys/bus/event_source/devices/kprobe").exists()
+
+
+@pytest.fixture
+def pool(workload) -> Path:
+    return workload("pool.cc", NO_FRAME_POINTERS)
+
+
+def take(program: Path) -> list[str]:
+    return ["--probe", f"{program}:mem::take", "--arg", "1"]
+
+
+def argument_sum(samples: Samples) -> int:
+    return sum(sample.values[1] for sample in samples)
+
+
+def assert_bursts(samples: Samples, bursts: int = 1) -> None:
+    assert samples.total == 4000 * bursts
+    for caller, (calls, size) in BURST.items():
+        own = samples.where(lambda s, caller=caller: s.names[1:2] == [caller], arg=size)
+        assert (own.total, argument_sum(own)) == (calls * bursts, calls * size * bursts)
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def has_breakpoint(pid: int, program: Path) -> bool:
+    """Whether the process's code differs from its file's."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    span, _, offset = next(x for x in lines if "r-xp" in x and str(program) in x).split()[:3]
+    start, end = (int(address, 16) for address in span.split("-"))
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        code = os.pread(memory.fileno(), end - start, start)
+    return code != program.read_bytes()[int(offset, 16) :][: end - start]
+
+
+def test_a_burst_gives_exact_hits_and_sums_with_whole_stacks(cbpfprof, pool):
+    run = cbpfprof.record(*take(pool), "--", pool)
+    assert run.profile.sample_types == [("hits", "count"), ("arg", "count")]
+    assert_bursts(run.samples)
+    assert all(sample.names[0].startswith("mem::take") for sample in run.samples)
+    assert run.samples.under("burst", "main").total == 4000
+    assert whole_share(run.samples) == 1
+    assert "slows" not in run.stderr
+
+
+def test_a_burst_is_whole_though_the_profiler_never_ran(cbpfprof, pool, spawn):
+    target = spawn(pool, "lines").at_gate()
+    with cbpfprof.recording(*take(pool), "-p", target.pid) as run:
+        run.process.send_signal(signal.SIGSTOP)
+        for _ in range(3):
+            target.release()
+            target.at_gate()
+        run.process.send_signal(signal.SIGCONT)
+    assert_bursts(run.samples, 3)
+    assert whole_share(run.samples) == 1
+
+
+def test_frame_pointers_keep_the_direct_caller(cbpfprof, workload):
+    program = workload("pool.cc")
+    run = cbpfprof.record(*take(program), "--unwind", "fp", "--", program)
+    assert_bursts(run.samples)
+    assert {tuple(sample.names[2:4]) for sample in run.samples} == {("burst", "main")}
+
+
+def test_children_count_from_their_first_call_and_strangers_never(cbpfprof, pool, spawn):
+    stranger = spawn("sh", "-c", f"while {pool}; do sleep 0.02; done")
+    run = cbpfprof.record(*take(pool), "--", pool, "family")
+    stranger.stop()
+    assert_bursts(run.samples, 2)
+    assert len(run.samples.label_values("pid")) == 2
+    assert whole_share(run.samples) == 1
+
+
+def test_threads_that_preempt_each_other_lose_and_mix_nothing(cbpfprof, pool):
+    threads, calls = 6, 20000
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    run = cbpfprof.record(*take(pool), "--", *one_cpu, pool, "threads", threads, calls)
+    assert run.samples.total == threads * calls
+    assert argument_sum(run.samples) == calls * sum(range(1, threads + 1))
+    kept = run.samples.where(lambda s: s.names[-1] not in ("[lost]", "[truncated]"))
+    assert kept.total > run.samples.total / 2
+    assert all(s.names.count("descend") == s.labels["arg"] for s in kept)
+    assert len({(s.labels["tid"], s.labels["arg"]) for s in kept}) == threads
+
+
+@pytest.mark.parametrize("number", [4, 8])
+def test_arguments_come_from_registers_and_then_the_stack(cbpfprof, pool, number):
+    run = cbpfprof.record("--probe", f"{pool}:wide", "--arg", number, "--", pool, "wide")
+    assert (run.samples.total, argument_sum(run.samples)) == (10, 10 * number)
+
+
+@pytest.mark.parametrize("number", [2, 10])
+def test_go_has_registers_of_its_own(cbpfprof, tool, tmp_path, number):
+    program = tmp_path / "orders"
+    build = [tool("go"), "build", "-buildvcs=false", "-o", program, "./orders"]
+    subprocess.run(build, cwd=SOURCES / "go", check=True)
+    run = cbpfprof.record("--probe", f"{program}:main.take", "--arg", number, "--", program)
+    calls = run.samples.where(lambda s: s.names[:2] == ["main.take", "main.orders"], arg=number)
+    assert calls.total == run.samples.total == run.stats["whole_stacks"] == 4000
+
+
+def test_too_many_values_are_rounded_and_their_sum_is_not(cbpfprof, pool):
+    values = range(1000, 31000)
+    run = cbpfprof.record(*take(pool), "--", pool, "values", len(values))
+    assert (run.samples.total, argument_sum(run.samples)) == (len(values), sum(values))
+    labels = run.samples.label_values("arg")
+    assert set(values[:4096]) <= labels
+    assert len(labels) < 4200
+    assert all(1 <= s.values[1] / s.count / s.labels["arg"] < 1.125 for s in run.samples)
+    assert "rounds further ones" in run.stderr
+
+
+def test_a_high_rate_is_warned_of(cbpfprof, pool, spawn, tmp_path, privileged):
+    log = tmp_path / "log"
+    with log.open("w") as stderr:
+        flags = ["--probe", f"{pool}:mem::take", "--", pool, "threads", 2, 10**10]
+        spawn(*cbpfprof.command(*flags), stderr=stderr, cwd=tmp_path)
+    wait_until(lambda: "slows its callers" in log.read_text())
+
+
+def test_a_pause_takes_the_breakpoint_out_and_so_does_a_kill(cbpfprof, pool, spawn, tmp_path):
+    target = spawn(pool, "lines").at_gate()
+    command = cbpfprof.command(*take(pool), "-p", target.pid, "-o", tmp_path / "out.pb.gz")
+
+    def turn(number: int, is_on: bool) -> None:
+        profiler.send_signal(number)
+        wait_until(lambda: has_breakpoint(target.pid, pool) == is_on)
+
+    with cbpfprof.recording(*take(pool), "-p", target.pid) as run:
+        profiler = run.process
+        for number, is_on in (signal.SIGUSR2, False), (signal.SIGUSR1, True):
+            turn(number, is_on)
+            time.sleep(0.1)
+            target.release()
+            target.at_gate()
+    assert_bursts(run.samples)
+
+    profiler = spawn(*command)
+    wait_until(lambda: has_breakpoint(target.pid, pool))
+    turn(signal.SIGKILL, False)
+
+
+def test_one_thread_as_the_target_leaves_other_processes_alone(cbpfprof, pool, spawn):
+    target, stranger = (spawn(pool, "lines").at_gate() for _ in range(2))
+    with cbpfprof.recording(*take(pool), "-t", target.pid) as run:
+        assert not has_breakpoint(stranger.pid, pool)
+        target.release()
+        target.at_gate()
+    assert_bursts(run.samples)
+
+
+def test_a_file_that_only_a_container_sees(cbpfprof, pool, spawn, tmp_path, privileged):
+    inside = tmp_path / "inside"
+    inside.mkdir()
+    script = f"mount -t tmpfs none {inside} && cp {pool} {inside} && exec {inside}/pool lines"
+    target = spawn("unshare", "-m", "sh", "-c", script).at_gate()
+    with cbpfprof.recording(*take(Path(f"/proc/{target.pid}/root{inside}/pool")), "-a") as run:
+        target.release()
+        target.at_gate()
+    assert_bursts(run.samples)
+    assert run.stats["whole_stacks"] == 4000
+
+
+def test_the_profiler_does_not_count_its_own_calls(cbpfprof, tmp_path, privileged):
+    maps = Path("/proc/self/maps").read_text().split()
+    libc = Path(shutil.copy(next(word for word in maps if word.endswith("/libc.so.6")), tmp_path))
+    output = tmp_path / "out.pb.gz"
+    flags = ["--probe", f"{libc}:malloc", "-a", "-o", output, "--", "ls", "/"]
+    result = cbpfprof.run(*flags, prefix=["env", f"LD_LIBRARY_PATH={tmp_path}"])
+    assert result.returncode == 0, result.stderr
+    assert Profile(output).samples.label_values("comm") == {"ls"}
+
+
+@pytest.mark.skipif(not HAS_KPROBES, reason="this kernel has no kprobes")
+def test_a_function_of_the_kernel(cbpfprof):
+    copy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=777", "count=100"]
+    run = cbpfprof.record("--probe", "kernel:vfs_read", "--arg", 3, "--", *copy)
+    assert run.samples.where(arg=777).under("vfs_read").total == 100
+
+
+@pytest.mark.skipif(HAS_KPROBES, reason="this kernel has kprobes")
+def test_a_kernel_without_kprobes_says_so(cbpfprof, privileged):
+    result = cbpfprof.run("--probe", "kernel:vfs_read", "--", "true")
+    assert result.returncode == 1
+    assert "no kprobes" in result.stderr
