@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "event/open.h"
 
 #define ONLINE_PATH "/sys/devices/system/cpu/online"
 #define ONLINE_MAX_BYTES (64 * KIB)
@@ -34,6 +34,7 @@ struct cpu {
 struct cpu_events {
     struct event_base *loop;
     struct cpu_events_config config;
+    struct cpu_guest guest; /* or zeroed */
     VEC(struct cpu) cpus;
     size_t ring_bytes;
     bool is_sampling;
@@ -55,10 +56,9 @@ static size_t mapped_bytes(const struct cpu_events *events)
 
 static struct error *open_event(struct perf_event_attr *attr, uint32_t cpu, int *fd)
 {
-    attr->size = sizeof(*attr);
     attr->type = PERF_TYPE_SOFTWARE;
     sideband_set_format(attr);
-    *fd = (int)syscall(SYS_perf_event_open, attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+    *fd = event_open(attr, -1, (int)cpu, -1);
     return *fd < 0 ? error_errno(errno, "cannot open a perf event on CPU %u", cpu) : NULL;
 }
 
@@ -117,6 +117,8 @@ static struct error *open_clock(struct cpu_events *events, struct cpu *cpu)
 
 static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
 {
+    if (events->guest.close)
+        events->guest.close(events->guest.context, cpu->number);
     if (cpu->readable)
         event_free(cpu->readable);
     fd_close(&cpu->clock_fd);
@@ -135,6 +137,8 @@ static struct error *open_cpu(struct cpu_events *events, uint32_t number)
     cpu.is_sampled = !wanted->len || id_list_has(wanted, number);
     if (!error && cpu.is_sampled && capture_uses_clock(events->config.capture))
         error = open_clock(events, &cpu);
+    if (!error && cpu.is_sampled && events->guest.open)
+        error = events->guest.open(events->guest.context, number, cpu.sideband_fd);
     if (error)
         close_cpu(events, &cpu);
     else
@@ -190,6 +194,28 @@ void cpu_events_free(struct cpu_events *events)
     free(events);
 }
 
+struct error *cpu_events_add_guest(struct cpu_events *events, const struct cpu_guest *guest)
+{
+    events->guest = *guest;
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        AUTO_ERROR struct error *error =
+            cpu->is_sampled ? guest->open(guest->context, cpu->number, cpu->sideband_fd) : NULL;
+
+        if (error && error->errnum != ENODEV)
+            return TAKE(error);
+    }
+    return NULL;
+}
+
+void cpu_events_remove_guest(struct cpu_events *events)
+{
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        if (events->guest.close)
+            events->guest.close(events->guest.context, cpu->number);
+    }
+    events->guest = (struct cpu_guest){0};
+}
+
 void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling)
 {
     events->is_sampling = is_sampling;
@@ -220,6 +246,8 @@ void cpu_events_barrier(struct cpu_events *events)
                        reading.running_ns == cpu->running_ns;
         cpu->running_ns = reading.running_ns;
     }
+    if (events->guest.barrier)
+        events->guest.barrier(events->guest.context);
 }
 
 static bool is_open(const struct cpu_events *events, uint32_t number)

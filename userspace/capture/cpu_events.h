@@ -22,11 +22,26 @@ struct cpu_events_config {
     void *context;
 };
 
+/* Further events that come and go with each sampled CPU. */
+struct cpu_guest {
+    /* `ring_fd` takes word of throttling. `close` follows, also after a failure. */
+    struct error *(*open)(void *context, uint32_t cpu, int ring_fd);
+    void (*close)(void *context, uint32_t cpu);
+
+    void (*barrier)(void *context); /* becomes part of cpu_events_barrier */
+    void *context;
+};
+
 /* The clocks start stopped. */
 MUST_USE struct error *cpu_events_open(struct event_base *loop,
                                        const struct cpu_events_config *config,
                                        struct cpu_events **out);
 void cpu_events_free(struct cpu_events *events);
+
+/* There is room for one. It has to be removed, also after a failure. */
+MUST_USE struct error *cpu_events_add_guest(struct cpu_events *events,
+                                            const struct cpu_guest *guest);
+void cpu_events_remove_guest(struct cpu_events *events);
 
 void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling);
 

@@ -104,7 +104,7 @@ static struct error *add_tracepoint(const char *sysfs, const char *group, const 
 
     spec->kind = EVENT_TRACEPOINT;
     spec->tracepoint = xstrdup(name);
-    spec->lacks_tracefs = !sysfs_has_tracefs(sysfs);
+    spec->lacks_tracefs = !strcmp(group, EVENT_RAW_GROUP) || !sysfs_has_tracefs(sysfs);
     if (!*group || !*name ||
         (!spec->lacks_tracefs && !sysfs_read_tracepoint(sysfs, group, name, &id)))
         return event_unknown_name(sysfs, spec->name);
