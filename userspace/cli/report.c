@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/filter_flags.h"
 #include "cli/inputs.h"
+#include "cli/report_histogram.h"
 #include "cli/report_table.h"
 #include "cli/report_tree.h"
 #include "cli/symbol_flags.h"
@@ -16,6 +17,8 @@
 #include "report/amount.h"
 
 #define DEFAULT_INPUT "cbpfprof.pb.gz"
+#define PROBE_LABEL "arg"
+#define PROBE_SAMPLE_TYPE "hits"
 #define TREE_MIN_PERCENT 0.5
 
 struct options {
@@ -25,6 +28,7 @@ struct options {
     struct symbol_options symbols;
     struct console console;
     const char *sample_type;
+    const char *histogram_of;
     const char *callers_of;
     const char *callees_of;
     bool wants_tree;
@@ -37,6 +41,7 @@ struct subject {
     struct profile *profile;
     size_t value;
     struct table functions; /* only where a function is asked for */
+    struct histogram histogram;
 };
 
 static const char *unit_of(const struct subject *subject)
@@ -50,6 +55,7 @@ static void subject_free(struct subject *subject)
 {
     profile_release(&subject->profile);
     table_free(&subject->functions);
+    histogram_free(&subject->histogram);
 }
 
 static struct error *set_text(void *settings, const struct flag *flag, const char *value)
@@ -60,6 +66,8 @@ static struct error *set_text(void *settings, const struct flag *flag, const cha
         options->callers_of = value;
     else if (!strcmp(flag->name, "callees"))
         options->callees_of = value;
+    else if (!strcmp(flag->name, "histogram"))
+        options->histogram_of = value;
     else if (!strcmp(flag->name, "sample-type"))
         options->sample_type = value;
     else
@@ -98,6 +106,7 @@ static struct error *set_from_perf(void *settings, const struct flag *flag, cons
 
 static const struct flag value_flags[] = {
     {"sample-type", 0, "NAME", "the value to show, such as cpu or alloc_space", set_text},
+    {"histogram", 0, "LABEL", "draw a numeric label's values; by default a probe's arg", set_text},
 };
 
 static const struct flag tree_flags[] = {
@@ -242,9 +251,26 @@ static void print_report(const struct options *options, const struct subject *su
     } else {
         overview_print(&overview, title);
     }
+    if (subject->histogram.buckets.len)
+        report_print_histogram(subject->profile, &subject->histogram, options->table.is_json);
     print_body(options, subject);
     if (options->table.is_json)
         puts("}");
+}
+
+/* A probe's values are counted by its hits, whichever sample type the table shows. */
+static struct error *build_histogram(const struct options *options, struct subject *subject)
+{
+    size_t hits;
+    AUTO_ERROR struct error *no_hits = profile_value_index(subject->profile, PROBE_SAMPLE_TYPE, &hits);
+
+    if (!options->histogram_of && shows_trees(options))
+        return NULL;
+    histogram_build(subject->profile, options->histogram_of ?: PROBE_LABEL,
+                    no_hits ? subject->value : hits, &subject->histogram);
+    if (options->histogram_of && !subject->histogram.buckets.len)
+        return error_new("--histogram %s: no sample has a number as this label", options->histogram_of);
+    return NULL;
 }
 
 static struct error *read_subject(struct options *options, struct subject *out)
@@ -253,6 +279,7 @@ static struct error *read_subject(struct options *options, struct subject *out)
                     options->arguments.words.len, options->filter.filter, &out->profile));
     TRY(profile_value_index(out->profile, options->sample_type, &out->value));
     rewrite_profile(out->profile, &options->symbols.rewrite);
+    TRY(build_histogram(options, out));
     if (!options->callers_of && !options->callees_of)
         return NULL;
     table_build(out->profile, &options->table.keys, out->value, &out->functions);
@@ -302,6 +329,7 @@ static const struct example examples[] = {
     {"cbpfprof report -n 20", "The 20 hottest functions in " DEFAULT_INPUT},
     {"cbpfprof report cpu.pb.gz --sort comm,dso,symbol", "By process, library and function"},
     {"cbpfprof report cpu.pb.gz --callers malloc", "Who calls malloc"},
+    {"cbpfprof report calls.pb.gz --label arg=4096 --reverse", "Who passed 4096 to a probed function"},
     {0},
 };
 

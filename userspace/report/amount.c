@@ -54,3 +54,10 @@ int amount_widen(int width, int64_t value, const char *unit)
 
     return len > width ? len : width;
 }
+
+const char *amount_noun(int64_t value, const char *type)
+{
+    if (value == 1 && !strcmp(type, "samples"))
+        return "sample";
+    return value == 1 && !strcmp(type, "hits") ? "hit" : type;
+}

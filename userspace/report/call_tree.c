@@ -13,6 +13,7 @@ struct path {
     size_t next; /* in `names` */
     uint32_t left;
     bool starts_at_leaf;
+    bool is_repeat; /* the root has counted this sample already */
     int64_t value;
 };
 
@@ -89,8 +90,22 @@ static void collect_paths(struct grower *grower)
             start++;
         if (!value || start == names.len)
             continue;
-        VEC_PUSH(&grower->paths, {grower->names.len, (uint32_t)(names.len - start), !start, value});
-        VEC_APPEND(&grower->names, names.items + start, names.len - start);
+
+        /* A function that calls itself would hide who called it first. So that caller gets the
+         * sample too, and the recursion shows as one level. */
+        size_t outermost = start;
+
+        while (request->function && request->direction == CALL_TREE_CALLERS &&
+               outermost + 1 < names.len && names.items[outermost + 1] == root)
+            outermost++;
+
+        bool recurses = outermost > start;
+        uint32_t len = (uint32_t)(names.len - outermost);
+
+        VEC_PUSH(&grower->paths, {grower->names.len + recurses, len, !start, false, value});
+        if (recurses)
+            VEC_PUSH(&grower->paths, {grower->names.len, len + 1, !start, true, value});
+        VEC_APPEND(&grower->names, names.items + outermost - recurses, len + recurses);
     }
 }
 
@@ -120,11 +135,12 @@ static void split_paths(struct grower *grower, uint32_t first, uint32_t count, u
             continue;
 
         struct branch *child = child_for(grower, path, depth);
+        int64_t value = path->is_repeat && !depth ? 0 : path->value;
 
         child->path_count++;
-        child->node.total = profile_value_add(child->node.total, path->value);
+        child->node.total = profile_value_add(child->node.total, value);
         if (is_callers ? path->starts_at_leaf : path->left == 1)
-            child->node.self = profile_value_add(child->node.self, path->value);
+            child->node.self = profile_value_add(child->node.self, value);
         VEC_PUSH(&grower->unsorted, *path);
     }
     VEC_FOR_EACH(child, &grower->children) {

@@ -4,7 +4,9 @@
 #include "elf/go_table.h"
 #include "elf/symbol_table.h"
 #include "elf/symbol_versions.h"
+#include "symbolize/demangle.h"
 #include "symbolize/dwarf/debug_file.h"
+#include "symbolize/dwarf/source.h"
 #include "symbolize/function_list.h"
 
 #ifdef __aarch64__
@@ -141,6 +143,16 @@ static struct error *check_binary(const struct elf_file *binary)
     return NULL;
 }
 
+static bool is_named(const char *symbol, const char *word)
+{
+    AUTO_FREE char *name = demangle_symbol(symbol);
+    AUTO_FREE char *signature = demangle_signature(symbol);
+    struct listed_function function = {
+        .symbol = symbol, .version = "", .name = name, .signature = signature};
+
+    return function_naming(&function, word) != NAMING_NONE;
+}
+
 struct error *functions_job(const int *fds, struct span input, struct bytes *reply)
 {
     AUTO(job_release) struct job job = {0};
@@ -162,5 +174,9 @@ struct error *functions_job(const int *fds, struct span input, struct bytes *rep
     }
     if (!has_all && !job.go_starts.len)
         function_writer_mark(&job.writer, FUNCTION_LIST_IS_STRIPPED);
+    if (job.writer.filter == FUNCTIONS_NAMED && !job.writer.count &&
+        source_has_inlined(source_is_described(&job.binary) ? &job.binary : &job.debug_file,
+                           job.writer.text, is_named))
+        function_writer_mark(&job.writer, FUNCTION_LIST_NAME_IS_INLINED);
     return NULL;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "symbolize/dwarf/debug_file.h"
+#include "symbolize/dwarf/inlined.h"
 #include "symbolize/dwarf/scopes.h"
 #include "symbolize/dwarf/split.h"
 #include "symbolize/dwarf/units.h"
@@ -166,4 +167,23 @@ void source_batch_free(struct source_batch *batch)
     free(batch->places);
     VEC_FREE(&batch->scopes);
     intern_free(&batch->strings);
+}
+
+bool source_has_inlined(const struct elf_file *file, const char *word,
+                        bool (*accepts)(const char *name, const char *word))
+{
+    AUTO_DEBUG_IMAGE struct debug_image shared = {0};
+    AUTO_DEBUG_IMAGE struct debug_image image = {0};
+
+    if (!source_is_described(file))
+        return false;
+    error_free(load_shared(file, &shared));
+
+    AUTO_ERROR struct error *unread = debug_image_load(&image, file, "") ?: debug_image_begin(&image);
+
+    if (unread)
+        return false;
+    if (shared.dwarf)
+        dwarf_setalt(image.dwarf, shared.dwarf);
+    return inlined_search(image.dwarf, word, accepts);
 }

@@ -16,3 +16,7 @@ bool source_is_quick_to_open(const struct elf_file *file);
 MUST_USE struct error *source_batch_resolve(struct source_batch *batch,
                                             const struct elf_file *file);
 void source_batch_free(struct source_batch *batch);
+
+/* As inlined_search, in a file. */
+bool source_has_inlined(const struct elf_file *file, const char *word,
+                        bool (*accepts)(const char *name, const char *word));
