@@ -147,3 +147,15 @@ def test_a_sum_that_overflows_says_so(cbpfprof, tmp_path):
     (tmp_path / "half.folded").write_text(f"a {2**62}\n")
     assert cbpfprof.run("report", "half.folded").stderr == ""
     assert "limit of 2^63-1" in cbpfprof.run("report", "half.folded", "half.folded").stderr
+
+
+def test_a_recursive_function_shows_its_outer_callers_too(cbpfprof, tmp_path):
+    (tmp_path / "r.folded").write_text("main;a;walk;walk;walk 30\nmain;b;walk;walk 10\n")
+    (root,) = report(cbpfprof, "r.folded", "--callers", "walk")["callers"]
+    assert figures([root]) == [("walk", 40, 40)]
+    assert figures(root["children"]) == [("walk", 40, 40), ("a", 30, 30), ("b", 10, 10)]
+    assert figures(root["children"][0]["children"]) == [("a", 30, 30), ("b", 10, 10)]
+
+
+def test_one_sample_is_singular(cbpfprof):
+    assert ": 1 sample, " in cbpfprof.run("report", "-", input="main 1\n", stdin=None).stdout

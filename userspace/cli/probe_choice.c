@@ -96,6 +96,18 @@ static struct listed_function set_aside(struct choice *choice, uint32_t flags, u
     return gone;
 }
 
+static void keep_unified_variant(struct choice *choice)
+{
+    size_t kept = 0;
+
+    VEC_FOR_EACH(function, &choice->list.functions) {
+        if (function->flags & FUNCTION_IS_UNIFIED_VARIANT)
+            choice->list.functions.items[kept++] = *function;
+    }
+    if (kept)
+        choice->list.functions.len = kept;
+}
+
 /* A kprobe takes one symbol, so there a clone is a candidate of its own. */
 static struct error *refuse_overloads(const struct choice *choice)
 {
@@ -152,6 +164,7 @@ static struct error *narrow(struct choice *choice)
 
     if (choice->source->file)
         TRY(refuse_overloads(choice));
+    keep_unified_variant(choice);
 
     struct listed_function part = set_aside(choice, 0, CLONE_PART);
 
@@ -178,7 +191,8 @@ static void warn_of_clones(const struct choice *choice, const struct probe_confi
             notice(choice->source->notices, NOTICE_WARNING,
                    "the start of '%s' was inlined: only calls that go on to %s are counted",
                    choice->word, function->symbol);
-        if (probe->argument && function->clone_kinds & (CLONE_SPECIALISED | CLONE_PART))
+        if (probe->argument &&
+            has_any(function, FUNCTION_IS_UNIFIED_VARIANT, CLONE_SPECIALISED | CLONE_PART))
             notice(choice->source->notices, NOTICE_WARNING,
                    "%s is a copy whose arguments the compiler may have dropped or moved: its calls "
                    "count, but --arg %u may read another value there",

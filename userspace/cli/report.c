@@ -262,14 +262,16 @@ static void print_report(const struct options *options, const struct subject *su
 static struct error *build_histogram(const struct options *options, struct subject *subject)
 {
     size_t hits;
-    AUTO_ERROR struct error *no_hits = profile_value_index(subject->profile, PROBE_SAMPLE_TYPE, &hits);
+    AUTO_ERROR struct error *no_hits =
+        profile_value_index(subject->profile, PROBE_SAMPLE_TYPE, &hits);
 
     if (!options->histogram_of && shows_trees(options))
         return NULL;
     histogram_build(subject->profile, options->histogram_of ?: PROBE_LABEL,
                     no_hits ? subject->value : hits, &subject->histogram);
     if (options->histogram_of && !subject->histogram.buckets.len)
-        return error_new("--histogram %s: no sample has a number as this label", options->histogram_of);
+        return error_new("--histogram %s: no sample has a number as this label",
+                         options->histogram_of);
     return NULL;
 }
 
@@ -329,7 +331,8 @@ static const struct example examples[] = {
     {"cbpfprof report -n 20", "The 20 hottest functions in " DEFAULT_INPUT},
     {"cbpfprof report cpu.pb.gz --sort comm,dso,symbol", "By process, library and function"},
     {"cbpfprof report cpu.pb.gz --callers malloc", "Who calls malloc"},
-    {"cbpfprof report calls.pb.gz --label arg=4096 --reverse", "Who passed 4096 to a probed function"},
+    {"cbpfprof report calls.pb.gz --label arg=4096 --reverse",
+     "Who passed 4096 to a probed function"},
     {0},
 };
 

@@ -171,7 +171,8 @@ void overview_print(const struct overview *overview, const char *title)
     AUTO_FREE char *duration = time_phrase(" in ", overview->duration_ns, "");
 
     print_safe_line("%s: %s %.100s%s%s, %.2f%% truncated, %.2f%% lost", title,
-                    amount_text(overview->sum, overview->unit).text, amount_noun(overview->sum, overview->type), cpu, duration,
+                    amount_text(overview->sum, overview->unit).text,
+                    amount_noun(overview->sum, overview->type), cpu, duration,
                     amount_percent(overview->truncated, overview->magnitude),
                     amount_percent(overview->lost, overview->magnitude));
     if (overview->magnitude != overview->sum)

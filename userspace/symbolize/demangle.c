@@ -82,3 +82,10 @@ bool demangle_is_deleting_destructor(const char *symbol)
     return strstr(symbol, "D0") && strlen(symbol) <= MANGLED_MAX_BYTES &&
            is_gnu_v3_mangled_dtor(symbol) == gnu_v3_deleting_dtor;
 }
+
+bool demangle_is_unified_variant(const char *symbol)
+{
+    return strlen(symbol) <= MANGLED_MAX_BYTES &&
+           ((strstr(symbol, "C4") && is_gnu_v3_mangled_ctor(symbol) == gnu_v3_unified_ctor) ||
+            (strstr(symbol, "D4") && is_gnu_v3_mangled_dtor(symbol) == gnu_v3_unified_dtor));
+}

@@ -18,3 +18,6 @@ char *demangle_signature(const char *symbol);
 
 /* The variant that `delete` calls, which runs the plain destructor and then frees. */
 bool demangle_is_deleting_destructor(const char *symbol);
+
+/* The body that GCC may give to all variants of a constructor or destructor, which then call it. */
+bool demangle_is_unified_variant(const char *symbol);

@@ -154,6 +154,8 @@ void function_writer_offer(struct function_writer *writer, uint64_t offset, uint
     }
     if (demangle_is_deleting_destructor(base))
         flags |= FUNCTION_IS_DELETING_DESTRUCTOR;
+    if (demangle_is_unified_variant(base))
+        flags |= FUNCTION_IS_UNIFIED_VARIANT;
     wire_put_u64(writer->reply, offset);
     wire_put_u32(writer->reply, flags);
     wire_put_u32(writer->reply, clone_kinds);

@@ -21,6 +21,7 @@ enum function_flag {
     FUNCTION_IS_GO = 4,
     FUNCTION_HAS_GO_ABI = 8,
     FUNCTION_IS_DELETING_DESTRUCTOR = 16,
+    FUNCTION_IS_UNIFIED_VARIANT = 32,
 };
 
 enum function_list_flag {

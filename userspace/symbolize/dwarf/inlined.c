@@ -17,8 +17,9 @@ struct search {
 static bool is_wanted(const struct search *search, struct function_namer *namer, Dwarf_Die *die)
 {
     uint64_t inlining = die_number(die, DW_AT_inline);
-    const char *name =
-        inlining == DW_INL_inlined || inlining == DW_INL_declared_inlined ? dwarf_diename(die) : NULL;
+    const char *name = inlining == DW_INL_inlined || inlining == DW_INL_declared_inlined
+                           ? dwarf_diename(die)
+                           : NULL;
     AUTO_SOURCE_BATCH struct source_batch batch = {0};
     struct source_scope scope = {0};
 
@@ -59,7 +60,8 @@ bool inlined_search(Dwarf *dwarf, const char *word,
     Dwarf_Die root;
 
     for (; search.entry_count <= MAX_ENTRIES &&
-           !dwarf_next_unit(dwarf, offset, &next, &header_bytes, NULL, NULL, NULL, NULL, NULL, NULL) &&
+           !dwarf_next_unit(dwarf, offset, &next, &header_bytes, NULL, NULL, NULL, NULL, NULL,
+                            NULL) &&
            next > offset;
          offset = next) {
         if (dwarf_offdie(dwarf, offset + header_bytes, &root) && search_unit(&search, &root))

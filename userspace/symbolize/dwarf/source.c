@@ -179,7 +179,8 @@ bool source_has_inlined(const struct elf_file *file, const char *word,
         return false;
     error_free(load_shared(file, &shared));
 
-    AUTO_ERROR struct error *unread = debug_image_load(&image, file, "") ?: debug_image_begin(&image);
+    AUTO_ERROR struct error *unread =
+        debug_image_load(&image, file, "") ?: debug_image_begin(&image);
 
     if (unread)
         return false;
