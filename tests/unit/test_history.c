@@ -9,7 +9,7 @@
 #define START_NS (1700000000 * SECOND_NS)
 #define HOUR_S 3600 /* longer than a segment */
 
-static const struct store_query everything = {0, INT64_MAX, NULL};
+static const struct store_query everything = {0, INT64_MAX, NULL, NULL};
 
 static void append(struct profile *profile, int64_t second)
 {
@@ -96,13 +96,13 @@ TEST(a_filter_sees_the_ids_that_are_then_dropped)
 
     store_churn();
     assert_ok(profile_filter_add(filter, "pid", "1,2,3,11,12,31"));
-    assert_condensed(&(struct store_query){0, INT64_MAX, filter}, 1, 1, 30, 0, false);
+    assert_condensed(&(struct store_query){0, INT64_MAX, filter, NULL}, 1, 1, 30, 0, false);
     profile_filter_free(filter);
 }
 
 static void assert_chart(int64_t from_s, int64_t to_s, size_t buckets, const char *expected)
 {
-    struct store_query query = {START_NS + from_s * SECOND_NS, START_NS + to_s * SECOND_NS, NULL};
+    struct store_query query = {START_NS + from_s * SECOND_NS, START_NS + to_s * SECOND_NS, NULL, NULL};
     json_t *chart = NULL;
 
     assert_ok(chart_read("s", &query, buckets, &chart));

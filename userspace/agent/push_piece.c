@@ -1,5 +1,6 @@
 #include "agent/push_piece.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "format/formats.h"
 #include "format/pprof_reader.h"
 #include "format/unpack.h"
+#include "profile/values.h"
 
 struct cutter {
     const struct profile *from;
@@ -34,9 +36,21 @@ static uint32_t copy_string(struct copier *copier, uint32_t string)
     return profile_add_string(copier->to, profile_string(copier->from, string));
 }
 
+/* Pyroscope refuses a '-' in a sample type, and splits the names of profile types at ':'. */
+static uint32_t copy_type_name(struct copier *copier, uint32_t string)
+{
+    AUTO_FREE char *name = xstrdup(profile_string(copier->from, string));
+
+    for (char *at = name; *at; at++) {
+        if (!isalnum((unsigned char)*at))
+            *at = '_';
+    }
+    return profile_add_string(copier->to, name);
+}
+
 static struct value_type copy_type(struct copier *copier, struct value_type type)
 {
-    return (struct value_type){copy_string(copier, type.type), copy_string(copier, type.unit)};
+    return (struct value_type){copy_type_name(copier, type.type), copy_string(copier, type.unit)};
 }
 
 static uint32_t copy_mapping(struct copier *copier, uint32_t index)
@@ -122,7 +136,7 @@ static struct profile *copy_samples(const struct cutter *cutter, const struct me
 
     VEC_FOR_EACH(type, &from->sample_types)
         VEC_PUSH(&to->sample_types, copy_type(&copier, *type));
-    to->default_sample_type = copy_string(&copier, from->default_sample_type);
+    to->default_sample_type = copy_type_name(&copier, from->default_sample_type);
     to->period_type = copy_type(&copier, from->period_type);
     to->period = from->period;
     to->time_ns = from->time_ns;
@@ -148,13 +162,22 @@ static size_t plain_bytes(const struct bytes *packed)
     return cursor_u32(&cursor);
 }
 
+static uint64_t count_samples(const struct profile *profile)
+{
+    size_t index = profile_count_index(profile);
+    const char *type = profile_string(profile, profile->sample_types.items[index].type);
+
+    if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
+        return profile_sample_count(profile);
+    return (uint64_t)profile_value_total(profile, index);
+}
+
 /* Makes no piece of several samples that are too large together. */
 static struct error *try_piece(const struct cutter *cutter, const struct member *members,
                                size_t count, bool *fits)
 {
     AUTO_PROFILE struct profile *profile = copy_samples(cutter, members, count);
     AUTO_BYTES struct bytes packed = {0};
-    size_t count_index = profile_count_index(profile);
 
     TRY(format_write_bytes(format_by_name("pprof"), profile, NULL, &packed));
     *fits = count == 1 || plain_bytes(&packed) <= PUSH_MAX_PLAIN_BYTES;
@@ -164,9 +187,9 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
     struct push_piece *piece = xcalloc(1, sizeof(*piece) + packed.len);
 
     piece->service = xstrdup(members->service);
+    piece->measure = xstrdup(profile_string(profile, profile->default_sample_type));
     piece->time_ns = profile->time_ns;
-    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
-        piece->samples += (uint64_t)profile_values(profile, i)[count_index];
+    piece->samples = count_samples(profile);
     piece->len = packed.len;
     memcpy(piece->pprof, packed.items, packed.len);
     TAILQ_INSERT_TAIL(cutter->out, piece, link);
@@ -253,12 +276,13 @@ struct error *push_piece_halve(const struct push_piece *piece, struct push_piece
 
 size_t push_piece_memory_bytes(const struct push_piece *piece)
 {
-    return sizeof(*piece) + piece->len + strlen(piece->service) + 1;
+    return sizeof(*piece) + piece->len + strlen(piece->service) + strlen(piece->measure) + 2;
 }
 
 void push_piece_free(struct push_piece *piece)
 {
     free(piece->service);
+    free(piece->measure);
     free(piece);
 }
 

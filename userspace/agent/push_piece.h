@@ -16,8 +16,9 @@
 struct push_piece {
     TAILQ_ENTRY(push_piece) link;
     char *service;
+    char *measure; /* its default sample type */
     int64_t time_ns;
-    uint64_t samples;
+    uint64_t samples; /* or its stacks, where no sample type counts them */
     size_t len;
     uint8_t pprof[]; /* gzipped */
 };

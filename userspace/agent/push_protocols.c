@@ -45,8 +45,9 @@ static struct error *encode_pyroscope(const struct push_piece *piece, struct byt
 {
     AUTO_BYTES struct bytes series = {0};
     AUTO_BYTES struct bytes sample = {0};
+    bool is_cpu = !*piece->measure || !strcmp(piece->measure, "cpu");
 
-    put_label(&series, "__name__", "process_cpu");
+    put_label(&series, "__name__", is_cpu ? "process_cpu" : piece->measure);
     put_label(&series, PUSH_SERVICE_LABEL, piece->service);
     protobuf_put_bytes(&sample, SAMPLE_RAW_PROFILE, (struct span){piece->pprof, piece->len});
     protobuf_put_inner(&series, SERIES_SAMPLES, &sample);

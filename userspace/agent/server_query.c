@@ -8,6 +8,7 @@
 #include "base/duration.h"
 #include "base/time_text.h"
 #include "profile/merge.h"
+#include "profile/values.h"
 #include "web/history.h"
 #include "web/jobs.h"
 
@@ -45,6 +46,11 @@ static struct error *take_value(struct parser *parser, const char *name, const c
         return error_new("longer than %d bytes", QUERY_MAX_VALUE_BYTES);
     if (!strcmp(name, "format"))
         return take_format(query, value);
+    if (!strcmp(name, "sample_type")) {
+        free(query->sample_type);
+        query->sample_type = *value ? xstrdup(value) : NULL;
+        return NULL;
+    }
     if (!query->store_folder && !strcmp(name, "seconds"))
         return duration_parse(value, &query->duration_ns);
     if (query->store_folder && !strcmp(name, "to")) {
@@ -63,7 +69,7 @@ static struct error *take_value(struct parser *parser, const char *name, const c
         VEC_PUSH(&query->filters, (struct pair){xstrdup(name), xstrdup(value)});
         return NULL;
     }
-    return error_new("no such parameter: use %s, format, focus, ignore, comm, pid or label",
+    return error_new("no such parameter: use %s, format, sample_type, focus, ignore, comm, pid or label",
                      query->store_folder ? "from, to" : "seconds");
 }
 
@@ -104,12 +110,13 @@ void server_query_free(struct server_query *query)
     }
     VEC_FREE(&query->filters);
     free(TAKE(query->store_folder));
+    free(TAKE(query->sample_type));
 }
 
 static struct error *read_store(const struct server_query *query,
                                 const struct profile_filter *filter, struct profile **out)
 {
-    const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter};
+    const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter, query->sample_type};
 
     return history_read(query->store_folder, &range, out);
 }
@@ -130,6 +137,7 @@ static int work(const struct server_query *query, const struct profile *live,
 {
     AUTO_PROFILE struct profile *profile = NULL;
     struct error *error;
+    size_t index;
 
     VEC_FOR_EACH(text, &query->filters) {
         if ((error = profile_filter_add(filter, text->key, text->value)))
@@ -139,10 +147,14 @@ static int work(const struct server_query *query, const struct profile *live,
         return JOB_DONE;
     error = live ? filter_live(live, filter, &profile) : read_store(query, filter, &profile);
     if (error)
-        return job_refuse(JOB_ERROR, error);
+        return history_refuse(error);
     if (!profile->duration_ns && !profile_sample_count(profile))
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
-    error = format_write_file(query->format, profile, NULL, OUTPUT_STDOUT);
+    if (query->sample_type && (error = profile_value_index(profile, query->sample_type, &index)))
+        return job_refuse(JOB_NOT_FOUND, error);
+    error = format_write_file(query->format, profile,
+                              &(struct format_options){.sample_type = query->sample_type},
+                              OUTPUT_STDOUT);
     return error ? job_refuse(JOB_ERROR, error) : JOB_DONE;
 }
 
@@ -178,7 +190,7 @@ void server_query_reply_job(const struct server_query *query, struct http_exchan
 
 bool server_query_needs_job(const struct server_query *query)
 {
-    return query->filters.len || query->format != format_by_name("pprof");
+    return query->filters.len || query->sample_type || query->format != format_by_name("pprof");
 }
 
 void server_query_reply_profile(const struct server_query *query, struct http_exchange *exchange,

@@ -1,5 +1,4 @@
 /* `query`: a time range from the agent's store, as one profile. */
-#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,8 @@
 #include "cli/command.h"
 #include "cli/filter_flags.h"
 #include "cli/outputs.h"
+#include "profile/values.h"
+#include "report/amount.h"
 #include "store/store.h"
 
 #define DEFAULT_STORE "/var/lib/cbpfprof"
@@ -116,23 +117,23 @@ static struct error *read_range(struct options *options, struct profile **out)
 {
     struct notice_sink notices = console_sink(&options->console);
     struct store_query query = {options->range.from_unix_ns, options->range.to_unix_ns,
-                                options->filters.filter};
+                                options->filters.filter, options->outputs.options.sample_type};
 
     TRY(outputs_check_paths(&options->outputs));
     TRY(store_query(options->range.folder, &query, &notices, out));
 
     const struct profile *profile = *out;
-    size_t counted = profile_count_index(profile);
-    int64_t total = 0;
 
     if (!profile_sample_count(profile))
         return explain_empty(options, profile);
-    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
-        total = profile_value_add(total, profile_values(profile, i)[counted]);
 
+    size_t shown = profile_default_index(profile);
+    struct value_type type = profile->sample_types.items[shown];
+    struct amount_text total =
+        amount_text(profile_value_total(profile, shown), profile_string(profile, type.unit));
     AUTO_FREE char *start = time_text_format(profile->time_ns);
 
-    console_say(&options->console, "%" PRId64 " samples in %.0f s of history, from %s", total,
+    console_say(&options->console, "%s %s in %.0f s of history, from %s", total.text, profile_string(profile, type.type),
                 (double)profile->duration_ns / NS_PER_SECOND, start);
     return NULL;
 }

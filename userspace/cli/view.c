@@ -17,6 +17,7 @@
 
 struct view_options {
     const char *store_folder;
+    const char *sample_type;
     const char *listen;
     const char *token_file;
     bool waives_token;
@@ -44,6 +45,8 @@ static struct error *set_option(void *settings, const struct flag *flag, const c
 
     if (!strcmp(flag->name, "store"))
         options->store_folder = value;
+    else if (!strcmp(flag->name, "sample-type"))
+        options->sample_type = value;
     else if (!strcmp(flag->name, "source-dir"))
         VEC_PUSH(&options->source_folders, value);
     else if (!strcmp(flag->name, "listen"))
@@ -57,6 +60,7 @@ static struct error *set_option(void *settings, const struct flag *flag, const c
 
 static const struct flag own[] = {
     {"store", 0, "DIR", "show an agent's store, in place of files", set_option},
+    {"sample-type", 0, "NAME", "of a store: the intervals that have it, such as wall", set_option},
     {"source-dir", 0, "DIR", "show source from this folder; may be repeated", set_option},
     {"listen", 0, "ADDR:PORT", "where to listen (a free port of 127.0.0.1)", set_option},
     {"token-file", 0, "FILE", "ask for this token as the password", set_option},
@@ -84,6 +88,8 @@ static struct error *parse(char **argv, struct view *view)
         return error_new("view needs a profile's file, or --store DIR");
     if (view->arguments.words.len && options->store_folder)
         return error_new("view takes files or --store, not both");
+    if (options->sample_type && !options->store_folder)
+        return error_new("--sample-type goes with --store: for files, choose it in the page");
     TRY_CONTEXT(http_address_parse(options->listen, &view->address), "--listen");
     return http_address_check_exposure(&view->address,
                                        options->token_file || options->waives_token);
@@ -113,6 +119,7 @@ static struct error *listen_on_loop(struct view *view)
         .files = view->files.items,
         .file_count = view->files.len,
         .store_filter = view->filters.filter,
+        .store_sample_type = view->options.sample_type,
         .sources = &view->sources,
     };
     AUTO_FREE char *token = NULL;

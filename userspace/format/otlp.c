@@ -333,8 +333,8 @@ static void put_profile(struct writer *writer, struct bytes *out, size_t type,
     protobuf_put_inner(out, SCOPE_PROFILES_PROFILES, &message);
 }
 
-/* The sample type that only repeats count times period, or SIZE_MAX. Receivers work that product
- * out themselves, and would add the two up. */
+/* The CPU time that only repeats count times period, or SIZE_MAX. Receivers work that product out
+ * themselves, and would add the two up. They do so for no other type. */
 static size_t find_derived_type(const struct profile *profile)
 {
     size_t count = profile_count_index(profile), type = 0;
@@ -342,7 +342,8 @@ static size_t find_derived_type(const struct profile *profile)
     while (type < profile->sample_types.len &&
            profile->sample_types.items[type].type != profile->period_type.type)
         type++;
-    if (type == profile->sample_types.len || type == count)
+    if (type == profile->sample_types.len || type == count ||
+        strcmp(profile_string(profile, profile->period_type.type), "cpu") != 0)
         return SIZE_MAX;
     for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
         const int64_t *values = profile_values(profile, i);

@@ -33,15 +33,22 @@ static struct error *no_such_type(const struct profile *profile, const char *nam
     return error_new("no sample type is called '%s': the profile has %s", name, known);
 }
 
+size_t profile_default_index(const struct profile *profile)
+{
+    size_t index = profile->sample_types.len - 1;
+
+    if (profile->default_sample_type)
+        find_type(profile, profile_string(profile, profile->default_sample_type), &index);
+    if (!strcmp(type_name(profile, index), "cpu"))
+        find_type(profile, "samples", &index);
+    return index;
+}
+
 struct error *profile_value_index(const struct profile *profile, const char *name, size_t *out)
 {
     if (name)
         return find_type(profile, name, out) ? NULL : no_such_type(profile, name);
-    if (!profile->default_sample_type ||
-        !find_type(profile, profile_string(profile, profile->default_sample_type), out))
-        *out = profile->sample_types.len - 1;
-    if (!strcmp(type_name(profile, *out), "cpu"))
-        find_type(profile, "samples", out);
+    *out = profile_default_index(profile);
     return NULL;
 }
 

@@ -3,8 +3,11 @@
 
 #include "profile/profile.h"
 
-/* The value of the sample type `name`. With NULL it is the default type's, else the last; but CPU
- * time is shown as the samples that it was made from. The error lists the profile's types. */
+/* The default type's value, else the last; but CPU time is shown as the samples that it was made
+ * from. The profile has a sample type. */
+size_t profile_default_index(const struct profile *profile);
+
+/* The value of the sample type `name`, or with NULL the default. The error lists the profile's types. */
 MUST_USE struct error *profile_value_index(const struct profile *profile, const char *name,
                                            size_t *out);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "profile/frames.h"
+#include "profile/values.h"
 
 #define NO_PLACE UINT32_MAX
 #define JIT_PLACE (UINT32_MAX - 1) /* which runtime's depends on the sample */
@@ -86,12 +87,12 @@ static void count_samples(const struct profile *profile, const uint32_t *places,
                           struct unnamed_report *out)
 {
     AUTO_FREE uint32_t *last_samples = xcalloc(out->places.len, sizeof(*last_samples));
-    size_t count_index = profile_count_index(profile);
+    size_t shown = profile_default_index(profile);
 
     for (uint32_t index = 0; index < profile_sample_count(profile); index++) {
         struct profile_sample sample = profile_sample(profile, index);
         struct profile_stack stack = profile_stack(profile, sample.stack);
-        int64_t value = profile_values(profile, index)[count_index];
+        int64_t value = profile_values(profile, index)[shown];
         uint32_t runtime = NO_PLACE;
 
         out->sum = profile_value_add(out->sum, value);

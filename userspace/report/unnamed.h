@@ -3,7 +3,7 @@
 
 #include "profile/profile.h"
 
-/* Values are those of profile_count_index. */
+/* Values are those of profile_default_index. */
 struct unnamed_share {
     int64_t self;  /* of the samples whose leaf is one of its unnamed frames */
     int64_t total; /* of the samples that hold one anywhere */

@@ -393,53 +393,71 @@ struct error *decoder_add(struct decoder *decoder, const struct record *record, 
     return wanted ? read_interval(decoder, record) : NULL;
 }
 
-static struct error *read_costs(struct decoder *decoder, struct label_costs *out)
+static struct error *read_costs(struct decoder *decoder, const char *type, bool *has_type, struct label_costs *out)
 {
     struct cursor *in = &decoder->columns[COLUMN_HEADER];
     struct cursor *values = &decoder->columns[COLUMN_SAMPLE_VALUES];
     uint64_t width = cursor_uleb128(in);
-    uint64_t cpu_index = width;
+    uint64_t wanted = width;
 
     if (!width || width > INTERVAL_MAX_SAMPLE_TYPES)
         return error_new("its sample types are malformed");
     for (uint64_t i = 0; i < width; i++) {
-        if (!strcmp(cursor_string(in), "cpu"))
-            cpu_index = i;
+        if (!strcmp(cursor_string(in), type))
+            wanted = i;
         cursor_string(in);
     }
+    *has_type = wanted < width;
     cursor_string(in); /* the default type */
     read_type(decoder, in);
 
     uint64_t period = cursor_uleb128(in);
 
-    while (cpu_index < width && cursor_left(values)) {
+    while (wanted < width && cursor_left(values)) {
         uint32_t labels = read_reference(decoder, COLUMN_SAMPLE_LABELS, TABLE_LABELS);
         uint64_t first = read_signed(values);
-        uint64_t cpu_ns = first;
+        uint64_t amount = first;
 
         for (uint64_t i = 1; i < width; i++) {
             uint64_t value = read_signed(values) + first * period;
 
-            if (i == cpu_index)
-                cpu_ns = value;
+            if (i == wanted)
+                amount = value;
         }
         if (!out->len || out->items[out->len - 1].labels != labels)
             VEC_PUSH(out, {.labels = labels});
 
         struct label_cost *cost = &out->items[out->len - 1];
 
-        cost->cpu_ns = profile_value_add(cost->cpu_ns, (int64_t)cpu_ns);
+        cost->amount = profile_value_add(cost->amount, (int64_t)amount);
     }
     return check_columns(decoder);
 }
 
 struct error *decoder_add_costs(struct decoder *decoder, const struct record *record,
-                                struct label_costs *out)
+                                const char *type, bool *has_type, struct label_costs *out)
 {
     out->len = 0;
     if (profile_memory_bytes(decoder->profile) > MAX_PROFILE_BYTES)
         return error_new("its segment unpacks to more than %zu MiB", MAX_PROFILE_BYTES / MIB);
     TRY(unpack(decoder, record->payload));
     TRY(read_tables(decoder, 1U << TABLE_STRINGS | 1U << TABLE_LABELS));
-    return read_costs(decoder, out);
+    return read_costs(decoder, type, has_type, out);
+}
+
+struct error *decoder_add_types(struct decoder *decoder, const struct record *record)
+{
+    struct cursor *in = &decoder->columns[COLUMN_HEADER];
+
+    TRY(unpack(decoder, record->payload));
+    TRY(read_tables(decoder, 0));
+
+    uint64_t width = cursor_uleb128(in);
+
+    if (!width || width > INTERVAL_MAX_SAMPLE_TYPES)
+        return error_new("its sample types are malformed");
+    while (width--)
+        VEC_PUSH(&decoder->profile->sample_types, read_type(decoder, in));
+    decoder->profile->default_sample_type = read_string(decoder, in);
+    return check_columns(decoder);
 }

@@ -19,9 +19,12 @@ MUST_USE struct error *decoder_add(struct decoder *decoder, const struct record 
                                    bool wanted);
 
 /* In place of decoder_add, for a whole segment: reads no stack, and so is many times quicker.
- * Replaces what `out` holds. */
+ * Replaces what `out` holds with the sums of `type`, where the interval `has_type`. */
 MUST_USE struct error *decoder_add_costs(struct decoder *decoder, const struct record *record,
-                                         struct label_costs *out);
+                                         const char *type, bool *has_type, struct label_costs *out);
+
+/* In place of decoder_add: gives the profile only its sample types. */
+MUST_USE struct error *decoder_add_types(struct decoder *decoder, const struct record *record);
 
 /* The sum of the wanted intervals. It has sample types once there is one. The caller may change it
  * after the last record. */

@@ -10,6 +10,7 @@
 #include "profile/merge.h"
 #include "store/decoder.h"
 #include "store/folder.h"
+#include "store/selection.h"
 #include "store/store.h"
 
 #define SECOND_NS ((int64_t)NS_PER_SECOND)
@@ -26,6 +27,8 @@ struct reader {
     struct error *(*take_segment)(void *context, struct profile *segment);
     void (*take_costs)(void *context, const struct interval_costs *interval);
     void *context;
+    struct selection selection;
+    bool is_chosen; /* no older segment can change the selection */
     bool has_intervals;
     struct error *refusal; /* of a segment that is whole, but not for us to read */
 };
@@ -35,6 +38,7 @@ static void reader_free(struct reader *reader)
     fd_close(&reader->folder_fd);
     VEC_FREE(&reader->files);
     error_release(&reader->refusal);
+    selection_free(&reader->selection);
 }
 
 static struct error *reader_open(struct reader *reader, const char *folder)
@@ -112,13 +116,20 @@ static struct error *read_costs(struct reader *reader, const char *path,
 {
     AUTO(release_decoder) struct decoder *decoder = decoder_new();
     AUTO_VEC struct label_costs costs = {0};
-    const struct profile *names = decoder_profile(decoder);
+    const struct profile *names = decoder_profile(decoder), *types = reader->selection.types;
+
+    if (!types)
+        return NULL;
+
+    struct value_type shown = selection_main_type(&reader->selection);
+    const char *type = profile_string(types, shown.type), *unit = profile_string(types, shown.unit);
 
     for (const struct record *record = records; count--; record++) {
         size_t kept = 0;
+        bool has_type = false;
 
-        if (!note_outcome(reader, path, record, decoder_add_costs(decoder, record, &costs)) ||
-            !is_wanted(reader->query, record))
+        if (!note_outcome(reader, path, record, decoder_add_costs(decoder, record, type, &has_type, &costs)) ||
+            !has_type || !is_wanted(reader->query, record))
             continue;
         VEC_FOR_EACH(cost, &costs) {
             if (profile_filter_keeps_labels(reader->query->filter, names, cost->labels))
@@ -127,7 +138,7 @@ static struct error *read_costs(struct reader *reader, const char *path,
         costs.len = kept;
         reader->take_costs(
             reader->context,
-            &(struct interval_costs){record->time_ns, record->duration_ns, names, costs});
+            &(struct interval_costs){record->time_ns, record->duration_ns, type, unit, names, costs});
         reader->has_intervals = true;
     }
     return NULL;
@@ -144,13 +155,9 @@ static struct error *read_samples(struct reader *reader, const char *path,
 
     struct profile *profile = decoder_profile(decoder);
 
-    if (!profile->sample_types.len)
+    if (!profile->sample_types.len || !selection_admit(&reader->selection, profile))
         return NULL;
-
-    AUTO_FREE char *start = time_text_format(profile->time_ns);
-
-    TRY_CONTEXT(reader->take_segment(reader->context, profile),
-                "choose a range on one side of the interval of %s", start);
+    TRY(reader->take_segment(reader->context, profile));
     reader->has_intervals = true;
     return NULL;
 }
@@ -190,13 +197,59 @@ static struct error *read_segment(struct reader *reader, const struct segment_fi
     return error;
 }
 
+static bool may_overlap(const struct store_query *query, const struct segment_file *file)
+{
+    return overlaps(query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS);
+}
+
+/* Any interval tells the types of its segment. The last is wanted, and smaller than the first. */
+static struct error *offer_types(struct reader *reader, const char *path,
+                                 const struct record *records, size_t count)
+{
+    (void)path;
+    while (count--) {
+        AUTO(release_decoder) struct decoder *decoder = decoder_new();
+        AUTO_ERROR struct error *damage = decoder_add_types(decoder, &records[count]);
+
+        if (!damage) {
+            reader->is_chosen = !selection_offer(reader->context, decoder_profile(decoder));
+            break;
+        }
+    }
+    return NULL;
+}
+
+/* What is wrong with a segment is told when it is read for its samples. */
+static struct error *choose_types(struct reader *reader)
+{
+    const struct notice_sink silence = {0};
+    AUTO(reader_free)
+    struct reader scout = {
+        .folder = reader->folder,
+        .query = reader->query,
+        .notices = &silence,
+        .folder_fd = -1,
+        .read_records = offer_types,
+        .context = &reader->selection,
+    };
+
+    reader->selection.wanted = reader->query->sample_type;
+    for (size_t i = reader->files.len; !scout.is_chosen && i-- > 0;) {
+        if (may_overlap(reader->query, &reader->files.items[i]))
+            TRY(read_segment(&scout, &reader->files.items[i]));
+    }
+    return selection_check(&reader->selection);
+}
+
 static struct error *read_range(struct reader *reader, const char *folder)
 {
     TRY(reader_open(reader, folder));
+    TRY(choose_types(reader));
     VEC_FOR_EACH(file, &reader->files) {
-        if (overlaps(reader->query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS))
+        if (may_overlap(reader->query, file))
             TRY(read_segment(reader, file));
     }
+    selection_warn(&reader->selection, reader->notices);
     if (reader->refusal && !reader->has_intervals)
         return TAKE(reader->refusal);
     refuse(reader, NULL);
@@ -270,7 +323,7 @@ static struct error *find_end(struct reader *reader, const char *path, const str
 
 struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t *to_unix_ns)
 {
-    const struct store_query all = {INT64_MIN, INT64_MAX, NULL};
+    const struct store_query all = {INT64_MIN, INT64_MAX, NULL, NULL};
     const struct notice_sink silence = {0};
     AUTO(reader_free)
     struct reader reader = {

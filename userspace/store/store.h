@@ -37,10 +37,14 @@ struct store_query {
     int64_t from_unix_ns;
     int64_t to_unix_ns;
     const struct profile_filter *filter; /* or NULL */
+
+    /* Only intervals that have this type. NULL: those with the types of the range's newest. */
+    const char *sample_type;
 };
 
 /* Merges the intervals that overlap the range. It needs only to read the folder, and warns of what
- * is damaged. With no such interval the profile has no samples. */
+ * is damaged. With no such interval the profile has no samples. A sample type that none of them
+ * has fails with ENODATA. */
 MUST_USE struct error *store_query(const char *folder, const struct store_query *query,
                                    const struct notice_sink *notices, struct profile **out);
 
@@ -53,7 +57,7 @@ store_visit_segments(const char *folder, const struct store_query *query,
 
 struct label_cost {
     uint32_t labels;
-    int64_t cpu_ns;
+    int64_t amount;
 };
 
 struct label_costs {
@@ -65,12 +69,13 @@ struct label_costs {
 struct interval_costs {
     int64_t time_ns;
     int64_t duration_ns;
+    const char *type, *unit; /* of the costs; the same in every interval */
     const struct profile *names; /* holds the label sets */
     struct label_costs costs;    /* a label set may come more than once */
 };
 
-/* Hands over the CPU time of each interval that overlaps the range. It reads no stacks, so it is
- * quick, and heeds only the filter's conditions on labels. */
+/* Hands over the sums of one sample type, for each interval in the range that has it. It reads no
+ * stacks, so it is quick, and heeds only the filter's conditions on labels. */
 MUST_USE struct error *store_visit_costs(
     const char *folder, const struct store_query *query, const struct notice_sink *notices,
     void (*take)(void *context, const struct interval_costs *interval), void *context);

@@ -5,6 +5,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/clock.h"
+#include "base/text.h"
+
 struct cell_key {
     uint32_t process;
     uint32_t bucket;
@@ -12,7 +15,7 @@ struct cell_key {
 
 struct process_total {
     uint32_t process;
-    double cpu_ns;
+    double amount;
 };
 
 struct chart {
@@ -23,18 +26,21 @@ struct chart {
     VEC(struct process_total) totals;
     struct intern cell_keys; /* most processes are in few buckets */
     VEC(double) cells;
+    char *type; /* NULL until an interval comes */
+    bool is_count;
 };
 
 static void chart_free(struct chart *chart)
 {
     free(chart->covered_ns);
+    free(chart->type);
     intern_free(&chart->names);
     VEC_FREE(&chart->totals);
     intern_free(&chart->cell_keys);
     VEC_FREE(&chart->cells);
 }
 
-static void add_cost(struct chart *chart, const char *name, size_t bucket, double cpu_ns)
+static void add_cost(struct chart *chart, const char *name, size_t bucket, double amount)
 {
     struct cell_key key = {intern_add(&chart->names, name, strlen(name) + 1), (uint32_t)bucket};
     uint32_t cell = intern_add(&chart->cell_keys, &key, sizeof(key));
@@ -43,8 +49,8 @@ static void add_cost(struct chart *chart, const char *name, size_t bucket, doubl
         VEC_PUSH(&chart->totals, {.process = key.process});
     if (cell == chart->cells.len)
         VEC_PUSH(&chart->cells, 0);
-    chart->totals.items[key.process].cpu_ns += cpu_ns;
-    chart->cells.items[cell] += cpu_ns;
+    chart->totals.items[key.process].amount += amount;
+    chart->cells.items[cell] += amount;
 }
 
 static void add_interval(void *context, const struct interval_costs *interval)
@@ -54,6 +60,13 @@ static void add_interval(void *context, const struct interval_costs *interval)
     double step_ns = ((double)chart->query->to_unix_ns - origin_ns) / (double)chart->bucket_count;
     double length_ns = (double)MAX(interval->duration_ns, 1);
     double start_ns = (double)interval->time_ns - origin_ns;
+
+    if (!chart->type) {
+        chart->type = text_to_utf8(interval->type, strlen(interval->type));
+        chart->is_count = strcmp(interval->unit, "nanoseconds") != 0;
+    }
+
+    double scale = chart->is_count ? NS_PER_MS : 1;
 
     for (size_t bucket = (size_t)(MAX(start_ns, 0) / step_ns); bucket < chart->bucket_count;
          bucket++) {
@@ -68,7 +81,7 @@ static void add_interval(void *context, const struct interval_costs *interval)
                 profile_find_label(interval->names, cost->labels, "comm");
 
             add_cost(chart, profile_string(interval->names, comm ? comm->text : 0), bucket,
-                     (double)cost->cpu_ns * overlap_ns / length_ns);
+                     scale * (double)cost->amount * overlap_ns / length_ns);
         }
     }
 }
@@ -77,7 +90,7 @@ static int busier_first(const void *a, const void *b)
 {
     const struct process_total *left = a, *right = b;
 
-    return COMPARE(right->cpu_ns, left->cpu_ns) ?: COMPARE(left->process, right->process);
+    return COMPARE(right->amount, left->amount) ?: COMPARE(left->process, right->process);
 }
 
 static json_t *milliseconds(const double *times_ns, size_t count)
@@ -129,5 +142,9 @@ struct error *chart_read(const char *folder, const struct store_query *query, si
     TRY(store_visit_costs(folder, query, &(struct notice_sink){0}, add_interval, &chart));
     *out = json_pack("{s:o,s:o}", "coveredMs", milliseconds(chart.covered_ns, bucket_count),
                      "series", series_of(&chart));
+    if (chart.type && strcmp(chart.type, "cpu") != 0) {
+        json_object_set_new(*out, "type", json_string(chart.type));
+        json_object_set_new(*out, "isCount", json_boolean(chart.is_count));
+    }
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* CPU over time by process, from a store. */
+/* One sample type over time by process, from a store. */
 #pragma once
 
 #include <jansson.h>
@@ -13,6 +13,9 @@
  *   {"coveredMs": [N...], "series": [{"comm": NAME, "cpuMs": [N...]}...]}
  *
  * `coveredMs` is how much of each bucket the store has. The busiest process comes first, and a last
- * series whose `comm` is null has the rest. An interval is spread evenly over its buckets. */
+ * series whose `comm` is null has the rest. An interval is spread evenly over its buckets.
+ *
+ * For a type other than CPU time there are also "type" and "isCount", and `cpuMs` holds that type's
+ * milliseconds or its count. Intervals that lack the type are not covered. */
 MUST_USE struct error *chart_read(const char *folder, const struct store_query *query,
                                   size_t bucket_count, json_t **out);

@@ -1,10 +1,13 @@
 #include "web/history.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "profile/merge.h"
+#include "profile/values.h"
 #include "viewer/encode.h"
+#include "web/jobs.h"
 
 #define MAX_WARNINGS 20
 #define FRAME_NAME_RARE "[rare stacks]"
@@ -105,7 +108,7 @@ static int heavier_first(const void *a, const void *b)
 static void fold_rare_stacks(struct profile *profile, size_t max_rows)
 {
     uint32_t count = profile_sample_count(profile);
-    size_t counted = profile_count_index(profile);
+    size_t counted = profile_default_index(profile);
     AUTO_FREE int64_t *weights = xcalloc(count, sizeof(*weights));
     AUTO_FREE struct profile_sample *samples = xcalloc(count, sizeof(*samples));
     uint32_t marker = profile_add_location(profile, 0, 0, FRAME_MARKER);
@@ -199,4 +202,9 @@ struct error *history_read_condensed(const char *folder, const struct store_quer
         fold_rare_stacks(*out, max_rows);
     add_remarks(*out, &remarks);
     return NULL;
+}
+
+int history_refuse(struct error *error)
+{
+    return job_refuse(error->errnum == ENODATA ? JOB_NOT_FOUND : JOB_ERROR, error);
 }

@@ -11,3 +11,6 @@ MUST_USE struct error *history_read(const char *folder, const struct store_query
  * self values and other labels stay exact. */
 MUST_USE struct error *history_read_condensed(const char *folder, const struct store_query *query,
                                               size_t max_rows, struct profile **out);
+
+/* In a job: frees the error of a query, and returns the verdict. */
+int history_refuse(struct error *error);

@@ -31,6 +31,7 @@ struct site {
 struct parameters {
     int64_t file, from_ms, to_ms, buckets; /* or ABSENT */
     bool has_seconds;
+    char sample_type[256];
 };
 
 /* One that a job answers. */
@@ -60,6 +61,12 @@ static struct error *take_parameter(void *context, const char *name, const char 
         parameters->has_seconds = true;
         return NULL;
     }
+    if (!strcmp(name, "sample_type")) {
+        if (strlen(value) >= sizeof(parameters->sample_type))
+            return error_new("%s: too long", name);
+        memcpy(parameters->sample_type, value, strlen(value) + 1);
+        return NULL;
+    }
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
         if (strcmp(name, numbers[i].name) != 0)
             continue;
@@ -75,7 +82,7 @@ static struct error *take_parameter(void *context, const char *name, const char 
 /* Replies, and returns false, where the parameters are wrong. */
 static bool parse(struct http_exchange *exchange, struct parameters *out)
 {
-    *out = (struct parameters){ABSENT, ABSENT, ABSENT, ABSENT, false};
+    *out = (struct parameters){ABSENT, ABSENT, ABSENT, ABSENT, false, ""};
 
     AUTO_ERROR struct error *error = http_exchange_parameters(exchange, take_parameter, out);
 
@@ -134,9 +141,12 @@ static int refuse_no_store(void)
 
 static struct store_query range_of(const struct request *request)
 {
+    const struct site_config *config = &request->site->config;
+    const char *type = request->parameters.sample_type;
+
     return (struct store_query){request->parameters.from_ms * MILLISECOND_NS,
                                 request->parameters.to_ms * MILLISECOND_NS,
-                                request->site->config.store_filter};
+                                config->store_filter, *type ? type : config->store_sample_type};
 }
 
 /* Replies, and returns false, where there is no range. */
@@ -220,7 +230,7 @@ static int write_range(const struct request *request, struct bytes *out)
         history_read_condensed(request->site->store_folder, &query, SITE_MAX_ROWS, &profile);
 
     if (error)
-        return job_refuse(JOB_ERROR, error);
+        return history_refuse(error);
     /* A range that is empty through damage has a warning to show. */
     if (!profile->duration_ns && !profile_sample_count(profile) && !profile->comments.len)
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
@@ -337,7 +347,7 @@ static int write_chart(const struct request *request, struct bytes *out)
                                      (size_t)request->parameters.buckets, &chart);
 
     if (error)
-        return job_refuse(JOB_ERROR, error);
+        return history_refuse(error);
     append_json(chart, out);
     return JOB_DONE;
 }

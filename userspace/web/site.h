@@ -21,6 +21,7 @@ struct site_config {
     const struct site_file *files;
     size_t file_count;
     const struct profile_filter *store_filter;
+    const char *store_sample_type; /* where a request names none */
     const struct source_files *sources;
 
     /* Answers a request for the next `seconds`. */

@@ -13,6 +13,8 @@
  * @typedef {object} ChartData
  * @property {number[]} coveredMs How much of each bucket the store has.
  * @property {{comm: string | null, cpuMs: number[]}[]} series A null name is all other processes.
+ * @property {string} [type] The sample type, where `cpuMs` holds another than CPU time.
+ * @property {boolean} [isCount] That type is no time.
  */
 
 /** @typedef {Record<string, string | number | null | undefined>} RouteParameters */
@@ -30,6 +32,8 @@ async function fetchRoute(route, parameters, signal) {
     const isTime = name === "from" || name === "to";
     url.searchParams.set(name, String(isTime ? Math.max(0, Math.round(Number(value))) : value));
   }
+  const type = new URLSearchParams(location.search).get("sample_type");
+  if (type && "from" in parameters) url.searchParams.set("sample_type", type);
   const reply = await fetch(url, { signal }).catch((error) => {
     throw signal?.aborted ? error : new Error("The server does not answer. Is it still running?");
   });

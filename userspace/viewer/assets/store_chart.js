@@ -44,9 +44,17 @@ function storeRangeText({ from, to }) {
   return `${start} – ${end}`;
 }
 
-/** @param {number} cores */
-function storePercentText(cores) {
-  return `${Number((cores * 100).toPrecision(3))}%`;
+/** @type {(perMs: number, isCount?: boolean) => string} */
+function storeRateText(perMs, isCount) {
+  if (!isCount) return `${Number((perMs * 100).toPrecision(3))}%`;
+  const format = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+  return `${format.format(perMs * 1000)}/s`;
+}
+
+/** @param {import("./api.js").ChartData} data */
+function storeMeasureText({ type, isCount }) {
+  if (!type) return "Percent of one CPU";
+  return isCount ? `${type} a second` : `${type}, in percent of one thread`;
 }
 
 /** @param {number[]} numbers */
@@ -98,7 +106,8 @@ function storeDrawTimes({ pen, width, height, color }, span, xOf) {
  * @param {StoreLoad} load
  * @param {(ms: number) => number} xOf
  */
-function storeDrawLoad({ pen, width, height, color }, { span, series, coveredMs, colors }, xOf) {
+function storeDrawLoad({ pen, width, height, color }, load, xOf) {
+  const { span, series, coveredMs, colors, isCount } = load;
   const cores = series.map(({ cpuMs }) => cpuMs.map((ms, i) => coveredMs[i] && ms / coveredMs[i]));
   const peak = Math.max(0.01, ...coveredMs.map((_, i) => storeSum(cores.map((row) => row[i]))));
   const step = plotRoundStep(peak / 4);
@@ -114,7 +123,7 @@ function storeDrawLoad({ pen, width, height, color }, { span, series, coveredMs,
     pen.fillStyle = color("--border");
     pen.fillRect(STORE_LEFT, Math.round(bottom - level * scale), width, 1);
     pen.fillStyle = color("--muted");
-    pen.fillText(storePercentText(level), STORE_LEFT - 6, bottom - level * scale);
+    pen.fillText(storeRateText(level, isCount), STORE_LEFT - 6, bottom - level * scale);
   }
   cores.forEach((row, index) => {
     pen.fillStyle = color(colors[index]);
@@ -233,13 +242,13 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
     compare.textContent = chosen.base ? "Stop comparing" : "Compare";
     compare.setAttribute("aria-pressed", String(picksBase));
     if (!load) return;
-    const { coveredMs, series } = load;
+    const { coveredMs, series, isCount } = load;
     const share = ((ms ?? NaN) - load.span.from) / (load.span.to - load.span.from);
     const bucket = Math.floor(share * coveredMs.length);
     const pick = (/** @type {number[]} */ values) => values[bucket] ?? storeSum(values);
     series.forEach(({ cpuMs }, i) => {
       const covered = pick(coveredMs);
-      legendValues[i].textContent = covered ? storePercentText(pick(cpuMs) / covered) : "–";
+      legendValues[i].textContent = covered ? storeRateText(pick(cpuMs) / covered, isCount) : "–";
     });
     canvas.title = ms ? storeTimeText(ms, { dateStyle: "medium", timeStyle: "medium" }) : "";
   }
@@ -250,10 +259,12 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   }
 
   /** @param {StoreLoad} shown */
-  function fillLegend({ series, colors }) {
-    legend.replaceChildren();
+  function fillLegend(shown) {
+    const { series, colors, type } = shown;
+    const measure = storeMeasureText(shown);
+    legend.replaceChildren(type ? `${measure}:` : "");
     legendValues = series.map(({ comm }, i) => {
-      const button = plotButton(legend, "", "Percent of one CPU", () => comm && onProcess(comm));
+      const button = plotButton(legend, "", measure, () => comm && onProcess(comm));
       button.disabled = !comm;
       plotElement(button, "i").style.background = `var(${colors[i]})`;
       button.append(comm === null ? "others" : comm || "no name");
