@@ -19,8 +19,7 @@ static bool is_cgroup2(int fd)
     return fd >= 0 && !fstatfs(fd, &file_system) && file_system.f_type == CGROUP2_SUPER_MAGIC;
 }
 
-/* Takes a folder, or a path as /proc/PID/cgroup shows it. */
-static struct error *open_cgroup(const char *path, int *out)
+struct error *target_open_cgroup(const char *path, int *out)
 {
     static const char *const roots[] = {"", "/sys/fs/cgroup/", "/sys/fs/cgroup/unified/"};
     int first_errno = 0;
@@ -62,7 +61,7 @@ struct error *target_check(const struct capture_target *target)
     }
     if (target->container_id)
         TRY(cgroup_require_container(target->container_id));
-    return target->cgroup_path ? open_cgroup(target->cgroup_path, &cgroup_fd) : NULL;
+    return target->cgroup_path ? target_open_cgroup(target->cgroup_path, &cgroup_fd) : NULL;
 }
 
 static void bitmap_set(struct shared_array *bitmap, uint32_t id)
@@ -76,7 +75,7 @@ static struct error *set_cgroup(const struct sampler *sampler, const char *path)
     AUTO_FD int fd = -1;
     uint32_t index = 0;
 
-    TRY(open_cgroup(path, &fd));
+    TRY(target_open_cgroup(path, &fd));
     if (bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.target_cgroup), &index, &fd, BPF_ANY))
         return error_errno(errno, "cgroup %s", path);
     return NULL;

@@ -20,6 +20,9 @@ struct target_filter {
 /* Says which PID, thread, cgroup or container does not exist. It needs no privileges. */
 MUST_USE struct error *target_check(const struct capture_target *target);
 
+/* Takes a folder, or a path as /proc/PID/cgroup shows it. */
+MUST_USE struct error *target_open_cgroup(const char *path, int *out);
+
 /* After a failure the filter still has to be closed. */
 MUST_USE struct error *target_filter_open(struct target_filter *filter,
                                           const struct capture_target *target,
