@@ -102,7 +102,8 @@ TEST(a_filter_sees_the_ids_that_are_then_dropped)
 
 static void assert_chart(int64_t from_s, int64_t to_s, size_t buckets, const char *expected)
 {
-    struct store_query query = {START_NS + from_s * SECOND_NS, START_NS + to_s * SECOND_NS, NULL, NULL};
+    struct store_query query = {START_NS + from_s * SECOND_NS, START_NS + to_s * SECOND_NS, NULL,
+                                NULL};
     json_t *chart = NULL;
 
     assert_ok(chart_read("s", &query, buckets, &chart));
@@ -154,4 +155,54 @@ int main(void)
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+/* The first of `types`, which ends in NULL, is the default. Each has `value`. */
+static void append_mode(const char *const *types, int64_t value, int64_t second)
+{
+    struct profile *profile = profile_new();
+    uint32_t location = profile_add_location(profile, 0, 0, FRAME_NATIVE);
+
+    for (; *types; types++)
+        VEC_PUSH(&profile->sample_types,
+                 {profile_add_string(profile, *types), profile_add_string(profile, "count")});
+    profile->default_sample_type = profile->sample_types.items[0].type;
+    profile_set_name(profile, location, "f");
+    profile_add_sample(profile,
+                       (struct profile_sample){profile_add_stack(profile, &location, 1),
+                                               profile_add_labels(profile, NULL, 0)},
+                       (int64_t[]){value, value});
+    append(profile, second);
+}
+
+static void assert_selected(const char *type, size_t width, int64_t total, size_t warnings)
+{
+    AUTO_PROFILE struct profile *profile = NULL;
+
+    assert_ok(history_read("s", &(struct store_query){0, INT64_MAX, NULL, type}, &profile));
+    assert_int_equal(profile->sample_types.len, width);
+    assert_int_equal(profile_value_total(profile, 0), total);
+    assert_int_equal(profile->comments.len, warnings);
+}
+
+TEST(a_store_of_several_modes_gives_the_newest_or_the_one_asked_for)
+{
+    struct profile *cpu = cpu_profile_new(), *none = NULL;
+
+    add_named(cpu, "a", "f", 4000);
+    append(cpu, 0);
+    append_mode((const char *[]){"hits", "arg", NULL}, 1, 10);
+    append_mode((const char *[]){"hits", NULL}, 20, 20);
+    append_mode((const char *[]){"hits", "arg", NULL}, 300, 30);
+    assert_selected(NULL, 2, 301, 2);
+    assert_selected("hits", 1, 321, 0);
+    assert_selected("arg", 2, 301, 0);
+    assert_selected("cpu", 2, 4000, 0);
+    assert_selected("samples", 2, 4000, 0);
+    assert_fails(history_read("s", &(struct store_query){0, INT64_MAX, NULL, "wall"}, &none),
+                 "no sample type is called 'wall' in that range: it has hits, cpu");
+    assert_chart(0, 40, 4,
+                 "{\"coveredMs\":[0.0,10000.0,10000.0,10000.0],\"series\":[{\"comm\":\"\","
+                 "\"cpuMs\":[0.0,1.0,20.0,300.0]}],\"type\":\"hits\",\"isCount\":true}");
+    assert_chart(0, 10, 1, "\"cpuMs\":[4.0]}]}");
 }

@@ -67,7 +67,8 @@ static void count_warning(void *context, enum notice_level level, const char *li
 
 static struct sum query_range(int64_t from_s, int64_t to_s)
 {
-    struct store_query query = {(START_S + from_s) * SECOND_NS, (START_S + to_s) * SECOND_NS, NULL, NULL};
+    struct store_query query = {(START_S + from_s) * SECOND_NS, (START_S + to_s) * SECOND_NS, NULL,
+                                NULL};
     AUTO_PROFILE struct profile *profile = NULL;
     struct sum sum = {0};
 
@@ -265,8 +266,9 @@ TEST(a_newer_version_is_named)
 
     memcpy(small.file.items + 36, &sum, sizeof(sum));
     put_segment(small.file.items, small.ends[1]);
-    assert_fails(store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL}, &silent, &profile),
-                 "format version 2, and this program reads up to 1");
+    assert_fails(
+        store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL}, &silent, &profile),
+        "format version 2, and this program reads up to 1");
 }
 
 TEST(a_writer_goes_on_after_a_torn_file)

@@ -10,6 +10,8 @@
 
 #include "agent/pieces.h"
 #include "agent/privileges.h"
+#include "capture/capture.h"
+#include "capture/mode.h"
 #include "profile/merge.h"
 #include "profile/relabel.h"
 
@@ -189,6 +191,7 @@ static void read_status(void *context, struct agent_status *out)
         .is_ready = !agent->give_up_ns,
         .is_stalled = clock_ns(CLOCK_MONOTONIC) - agent->finished_ns >
                       STALL_INTERVALS * agent->settings->interval_ns + STALL_MARGIN_NS,
+        .measures = capture_measures(agent->settings->capture),
         .intervals = agent->intervals,
         .profiles_awaiting_names = pieces_waiting(agent->pieces),
         .reloads = agent->reloads,
@@ -328,9 +331,10 @@ static struct error *start(struct agent *agent)
     pieces_switch(agent->pieces);
     begin_intervals(agent);
 
+    AUTO_FREE char *mode = capture_mode_text(settings->capture);
+
     log_info(agent->log, "capabilities kept: %s", capabilities);
-    log_info(agent->log, "started: cbpfprof %s, %" PRIu32 " Hz, a profile every %g s",
-             CBPFPROF_VERSION, settings->capture->frequency_hz,
+    log_info(agent->log, "started: cbpfprof %s, %s, a profile every %g s", CBPFPROF_VERSION, mode,
              (double)settings->interval_ns / NS_PER_SECOND);
     return NULL;
 }
@@ -389,9 +393,7 @@ static struct error *prepare_session(struct agent *agent, struct agent_settings 
     return error;
 }
 
-/* All of a reload that can fail. The server comes last, since its success takes effect. */
-static struct error *prepare_reload(struct agent *agent, struct agent_settings *settings,
-                                    struct clients *clients)
+struct error *agent_check_reload(const struct agent *agent, const struct agent_settings *settings)
 {
     const struct agent_settings *old = agent->settings;
 
@@ -399,6 +401,18 @@ static struct error *prepare_reload(struct agent *agent, struct agent_settings *
         return error_new("a change of store needs a restart");
     if (!same_text(settings->server.listen, old->server.listen))
         return error_new("a change of listen needs a restart");
+    if (!same_text(settings->mode_key, old->mode_key))
+        return error_new(
+            "a change of event, count, off-cpu, wall, probe or their settings needs a restart");
+    return NULL;
+}
+
+/* All of a reload that can fail. The server comes last, since its success takes effect. */
+static struct error *prepare_reload(struct agent *agent, struct agent_settings *settings,
+                                    struct clients *clients)
+{
+    const struct agent_settings *old = agent->settings;
+
     TRY(open_clients(agent, settings, clients));
     if (!same_text(settings->session_key, old->session_key))
         TRY(prepare_session(agent, settings));
@@ -425,8 +439,11 @@ struct error *agent_reload(struct agent *agent, struct agent_settings *settings)
     if (settings->interval_ns != old->interval_ns)
         begin_intervals(agent);
     agent->reloads++;
-    log_info(agent->log, "reloaded: %" PRIu32 " Hz, a profile every %g s",
-             settings->capture->frequency_hz, (double)settings->interval_ns / NS_PER_SECOND);
+
+    AUTO_FREE char *mode = capture_mode_text(settings->capture);
+
+    log_info(agent->log, "reloaded: %s, a profile every %g s", mode,
+             (double)settings->interval_ns / NS_PER_SECOND);
     return NULL;
 }
 

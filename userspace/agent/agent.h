@@ -13,7 +13,11 @@ MUST_USE struct error *agent_start(struct event_base *loop, struct agent_setting
                                    struct log *log, struct agent **out);
 void agent_free(struct agent *agent);
 
-/* Takes all of `settings`, or none. */
+/* Refuses the changes that need a restart. Events and probes need not have been looked up. */
+MUST_USE struct error *agent_check_reload(const struct agent *agent,
+                                          const struct agent_settings *settings);
+
+/* Takes all of `settings`, which have passed that check, or none. */
 MUST_USE struct error *agent_reload(struct agent *agent, struct agent_settings *settings);
 
 /* Logs and counts a reload that failed, here or earlier. Frees `error`. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 /* Writes one family at a time. Every name and label is a constant, so nothing needs escaping. */
 struct page {
@@ -41,6 +42,22 @@ static void single(struct page *page, const char *name, double value, const char
 static double seconds(uint64_t ns)
 {
     return (double)ns / NS_PER_SECOND;
+}
+
+static void write_sample_types(struct page *page, const struct measures *measures)
+{
+    begin(page, "sample_type_info", "1 for each sample type that the profiles have.");
+    for (size_t i = 0; i < measures->len; i++) {
+        AUTO_FREE char *type = text_for_terminal(measures->items[i].type);
+
+        for (char *at = type; (at = strpbrk(at, "\"\\"));)
+            *at = '_';
+
+        AUTO_FREE char *labels =
+            xasprintf("{type=\"%s\",unit=\"%s\"}", type, measures->items[i].unit);
+
+        put(page, labels, 1);
+    }
 }
 
 static void write_samples(struct page *page, const struct session_stats *stats)
@@ -165,6 +182,7 @@ void metrics_write(const struct metrics *metrics, struct bytes *out)
     put(&page, "{version=\"" CBPFPROF_VERSION "\"}", 1);
     single(&page, "start_time_seconds", seconds(metrics->start_unix_ns),
            "When the agent started, in Unix time.");
+    write_sample_types(&page, &metrics->agent.measures);
     write_samples(&page, &metrics->agent.session);
     write_cost(&page, metrics);
     write_agent(&page, &metrics->agent);

@@ -69,8 +69,9 @@ static struct error *take_value(struct parser *parser, const char *name, const c
         VEC_PUSH(&query->filters, (struct pair){xstrdup(name), xstrdup(value)});
         return NULL;
     }
-    return error_new("no such parameter: use %s, format, sample_type, focus, ignore, comm, pid or label",
-                     query->store_folder ? "from, to" : "seconds");
+    return error_new(
+        "no such parameter: use %s, format, sample_type, focus, ignore, comm, pid or label",
+        query->store_folder ? "from, to" : "seconds");
 }
 
 static struct error *take_parameter(void *context, const char *name, const char *value)
@@ -116,7 +117,8 @@ void server_query_free(struct server_query *query)
 static struct error *read_store(const struct server_query *query,
                                 const struct profile_filter *filter, struct profile **out)
 {
-    const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter, query->sample_type};
+    const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter,
+                                      query->sample_type};
 
     return history_read(query->store_folder, &range, out);
 }

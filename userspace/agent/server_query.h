@@ -17,7 +17,7 @@ struct server_query {
     int64_t to_unix_ns;
     uint64_t duration_ns;
     const struct format *format;
-    char *sample_type; /* or NULL */
+    char *sample_type;        /* or NULL */
     VEC(struct pair) filters; /* as text: only a job may compile them */
 };
 

@@ -14,6 +14,7 @@ struct agent_settings {
     const struct debug_search *debug;
     bool reads_dwarf;
     const char *session_key; /* equal in settings that one session can serve */
+    const char *mode_key;    /* equal in settings of one mode; NULL for CPU time */
     const struct rewrite *rewrite;
     uint64_t interval_ns;
     const char *store_folder; /* or NULL */

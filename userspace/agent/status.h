@@ -5,6 +5,7 @@
 
 #include "agent/pods.h"
 #include "agent/push.h"
+#include "capture/measures.h"
 #include "session/stats.h"
 #include "store/store.h"
 
@@ -12,6 +13,7 @@ struct agent_status {
     struct session_stats session; /* they go on counting across a reload */
     bool is_ready;                /* it is sampling */
     bool is_stalled;              /* no interval has been finished for far too long */
+    struct measures measures;
     uint64_t intervals;
     uint64_t profiles_awaiting_names;
     uint64_t reloads;

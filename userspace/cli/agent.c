@@ -36,6 +36,8 @@ static struct error *reload(struct service *service)
     TRY(agent_options_load(options, service->argv));
     agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
+    TRY(agent_check_reload(service->agent, settings));
+    TRY(capture_options_resolve(&options->capture, &notices));
     TRY(agent_reload(service->agent, settings));
     set_log_level(service, &options->console);
     return NULL;

@@ -6,6 +6,7 @@
 
 #include "base/duration.h"
 #include "base/text.h"
+#include "capture/mode.h"
 
 #define DEFAULT_FREQUENCY_HZ 19
 #define DEFAULT_INTERVAL_NS (10 * NS_PER_SECOND)
@@ -208,6 +209,7 @@ static const struct flag_traits traits[] = {
     {.name = "label", .separators = ",\n", .joiner = "="},
     {.name = "header", .separators = "\n", .joiner = ": ", .is_secret = true},
     {.name = "debug-dir", .separators = ":\n"},
+    {.name = "event", .separators = "\n"},
     {.name = "pid", .separators = "\n"},
     {.name = "tid", .separators = "\n"},
     {.name = "cpu", .separators = "\n"},
@@ -225,6 +227,7 @@ static void destroy(struct agent_settings *settings)
     symbol_options_free(&options->symbols);
     config_free(&options->config);
     free(options->session_key);
+    free(options->mode_key);
     free(options);
 }
 
@@ -252,12 +255,24 @@ static bool shapes_session(const struct config_slot *slot)
            (slot->flag.name && !strcmp(slot->flag.name, "debug-dir"));
 }
 
-static char *make_session_key(const struct config *config)
+/* The flags of the sources come after the sampling group's own. */
+static bool shapes_mode(const struct config_slot *slot)
+{
+    struct flag flag;
+
+    for (size_t i = sampling_flags.count; flag_group_get(&sampling_flags, i, &flag); i++) {
+        if (flag.name == slot->flag.name && flag.short_name == slot->flag.short_name)
+            return true;
+    }
+    return false;
+}
+
+static char *make_key(const struct config *config, bool (*is_part)(const struct config_slot *slot))
 {
     struct bytes key = {0};
 
     VEC_FOR_EACH(slot, &config->slots) {
-        if (!shapes_session(slot))
+        if (!is_part(slot))
             continue;
         VEC_FOR_EACH(value, &slot->values) {
             AUTO_FREE char *part = xasprintf("%s\n", value->text ? value->text : "");
@@ -297,7 +312,9 @@ struct error *agent_options_load(struct agent_options *options, char **argv)
     TRY(console_check_usage(&options->console));
     TRY(capture_options_check(&options->capture));
     options->capture.config.verbose = options->console.verbose;
-    settings->session_key = options->session_key = make_session_key(&options->config);
+    settings->session_key = options->session_key = make_key(&options->config, shapes_session);
+    settings->mode_key = options->mode_key =
+        capture_has_mode(settings->capture) ? make_key(&options->config, shapes_mode) : NULL;
     settings->server.store_folder = settings->store_folder;
     return check_outlets(settings);
 }

@@ -14,6 +14,7 @@ struct agent_options {
     struct symbol_options symbols;
     struct console console;
     char *session_key;
+    char *mode_key;
 };
 
 extern const struct flag_use agent_flags[];

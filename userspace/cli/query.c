@@ -133,8 +133,9 @@ static struct error *read_range(struct options *options, struct profile **out)
         amount_text(profile_value_total(profile, shown), profile_string(profile, type.unit));
     AUTO_FREE char *start = time_text_format(profile->time_ns);
 
-    console_say(&options->console, "%s %s in %.0f s of history, from %s", total.text, profile_string(profile, type.type),
-                (double)profile->duration_ns / NS_PER_SECOND, start);
+    console_say(&options->console, "%s %s in %.0f s of history, from %s", total.text,
+                profile_string(profile, type.type), (double)profile->duration_ns / NS_PER_SECOND,
+                start);
     return NULL;
 }
 

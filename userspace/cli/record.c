@@ -8,6 +8,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/capture.h"
+#include "capture/mode.h"
 #include "cli/child_end.h"
 #include "cli/command.h"
 #include "cli/exit_watch.h"
@@ -236,7 +238,8 @@ static void report(struct run *run)
     /* The workers have been reaped and the command has not, so this is our cost alone. */
     run->stats.cpu_ns = run_stats_read_cpu_ns() - run->earlier_cpu_ns;
     run->stats.peak_rss_bytes = run_stats_read_peak_rss_bytes();
-    run->stats.frequency_hz = options->capture.config.frequency_hz;
+    run->stats.frequency_hz = capture_rate_hz(&options->capture.config);
+    run->stats.measures = capture_measures(&options->capture.config);
     signals_begin_blocking_write();
 
     struct error *error = run_stats_write(&run->stats, options->stats_path);

@@ -67,6 +67,15 @@ static void put_reasons(json_t *root, const struct session_stats *stats)
     json_object_set_new(root, "lost", lost);
 }
 
+static json_t *type_names(const struct measures *measures)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < measures->len; i++)
+        json_array_append_new(names, json_string(measures->items[i].type));
+    return names;
+}
+
 static json_t *to_json(const struct run_stats *stats)
 {
     const struct session_stats *session = &stats->session;
@@ -75,6 +84,7 @@ static json_t *to_json(const struct run_stats *stats)
 #define PUT_FIELD(owner, field) put(root, #field, (owner)->field)
     json_object_set_new(root, "version", json_string(CBPFPROF_VERSION));
     PUT_FIELD(stats, frequency_hz);
+    json_object_set_new(root, "sample_types", type_names(&stats->measures));
     PUT_FIELD(session, samples_taken);
     PUT_FIELD(session, samples_stored);
     put(root, "samples_lost", run_stats_lost(session));

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "base/error.h"
+#include "capture/measures.h"
 #include "session/stats.h"
 
 struct run_stats {
     struct session_stats session;
-    uint32_t frequency_hz;
-    uint64_t start_ns; /* CLOCK_MONOTONIC */
+    struct measures measures;
+    uint32_t frequency_hz; /* 0 where no rate applies */
+    uint64_t start_ns;     /* CLOCK_MONOTONIC */
     uint64_t cpu_ns;
     uint64_t peak_rss_bytes;
 };

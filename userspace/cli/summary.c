@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "capture/mode.h"
 #include "cli/missing_names.h"
 #include "cli/run_stats.h"
 #include "cli/shell_quote.h"
+#include "profile/values.h"
+#include "report/amount.h"
 #include "report/columns.h"
 #include "report/table.h"
 
@@ -34,14 +37,22 @@ static const char *plural(uint64_t count, const char *ending)
     return count == 1 ? "" : ending;
 }
 
+static const char *sample_noun(const struct capture_config *config)
+{
+    return config->probe.text ? "hit" : "sample";
+}
+
 void summary_announce(struct record_options *options)
 {
+    const struct capture_config *config = &options->capture.config;
+    AUTO_FREE char *mode = capture_mode_text(config);
+
     if (options->time.paused)
         console_say(&options->console, "Paused. `kill -USR1 %d` starts sampling, -USR2 pauses it.",
                     getpid());
     else
-        console_say(&options->console, "Sampling at %" PRIu32 " Hz. Ctrl-C ends the run.",
-                    options->capture.config.frequency_hz);
+        console_say(&options->console, "%s %s. Ctrl-C ends the run.",
+                    capture_has_mode(config) ? "Recording" : "Sampling at", mode);
 }
 
 void summary_progress(struct record_options *options, const struct session_stats *stats,
@@ -51,10 +62,10 @@ void summary_progress(struct record_options *options, const struct session_stats
     uint64_t lost = run_stats_lost(stats);
     AUTO_FREE char *of = duration_ns ? xasprintf(" of %g", seconds(duration_ns)) : NULL;
     AUTO_FREE char *losses = lost ? xasprintf(", %" PRIu64 " lost", lost) : NULL;
-    AUTO_FREE char *line =
-        xasprintf("%.1f%s s: %" PRIu64 " sample%s%s%s", seconds(elapsed_ns), of ? of : "",
-                  stats->samples_taken, plural(stats->samples_taken, "s"), losses ? losses : "",
-                  is_paused ? " (paused)" : "");
+    AUTO_FREE char *line = xasprintf(
+        "%.1f%s s: %" PRIu64 " %s%s%s%s", seconds(elapsed_ns), of ? of : "", stats->samples_taken,
+        sample_noun(&options->capture.config), plural(stats->samples_taken, "s"),
+        losses ? losses : "", is_paused ? " (paused)" : "");
 
     console_progress(&options->console, line);
 }
@@ -62,13 +73,21 @@ void summary_progress(struct record_options *options, const struct session_stats
 static const char *why_no_samples(const struct record_options *options,
                                   const struct session_stats *stats)
 {
-    const struct capture_target *target = &options->capture.config.target;
+    const struct capture_config *config = &options->capture.config;
+    const struct capture_target *target = &config->target;
 
     if (options->time.paused && !stats->sampling_ns)
         return "the run stayed paused; SIGUSR1 starts sampling";
     if (target->follows_command && (target->comm_regex || target->cpus.len))
         return "--comm and --cpu choose among the command's own processes; add -a for all";
-    if (stats->sampling_ns * options->capture.config.frequency_hz / 10 < NS_PER_SECOND &&
+    if (config->probe.text)
+        return "the target never called that function; calls that were inlined cannot be seen";
+    if (config->off_cpu.is_on)
+        return config->off_cpu.is_wall ? "the target had no thread"
+                                       : "no thread of the target was blocked for long enough";
+    if (config->event.count)
+        return "the target caused too few of those events; --count 1 samples each one";
+    if (stats->sampling_ns * config->frequency_hz / 10 < NS_PER_SECOND &&
         stats->sampling_ns < NS_PER_SECOND)
         return "the run was too short for this rate; run longer or raise --freq";
     if (target->comm_regex)
@@ -78,8 +97,11 @@ static const char *why_no_samples(const struct record_options *options,
     return "the target hardly used a CPU, and only running code is sampled";
 }
 
-void summary_warn_of_losses(struct console *console, const struct session_stats *stats)
+void summary_warn_of_losses(struct console *console, const struct capture_config *config,
+                            const struct session_stats *stats)
 {
+    const char *advice = capture_slowing_advice(config);
+
     for (size_t i = 0; i < LOSS_REASON_COUNT; i++) {
         if (stats->lost[i])
             console_warn(console, "%" PRIu64 " of %" PRIu64 " samples stand under [lost]: %s",
@@ -88,30 +110,32 @@ void summary_warn_of_losses(struct console *console, const struct session_stats 
     if (stats->times_lost)
         console_warn(console,
                      "the timeline lacks %" PRIu64 " of %" PRIu64
-                     " samples: the ring buffer had no room for their times; lower --freq",
-                     stats->times_lost, stats->samples_taken);
+                     " samples: the ring buffer had no room for their times; %s",
+                     stats->times_lost, stats->samples_taken, advice);
     if (stats->times_over_limit)
         console_warn(console,
                      "the timeline lacks %" PRIu64 " of %" PRIu64
-                     " samples: it reached its size limit; use --interval, or lower --freq",
-                     stats->times_over_limit, stats->samples_taken);
+                     " samples: it reached its size limit; use --interval, or %s",
+                     stats->times_over_limit, stats->samples_taken, advice);
     if (stats->throttle_events)
         console_warn(console,
                      "the kernel held the sampling rate down %" PRIu64 " time%s, so counts are too "
-                     "low: lower --freq, or raise kernel.perf_event_max_sample_rate",
-                     stats->throttle_events, plural(stats->throttle_events, "s"));
+                     "low: %s, or raise kernel.perf_event_max_sample_rate",
+                     stats->throttle_events, plural(stats->throttle_events, "s"),
+                     config->off_cpu.is_wall ? "lower --freq" : advice);
     if (stats->process_events_lost)
         console_warn(console,
                      "missed %" PRIu64 " process event%s, so short-lived processes may lack names",
                      stats->process_events_lost, plural(stats->process_events_lost, "s"));
 }
 
-static void print_counts(struct console *console, const struct session_stats *stats)
+static void print_counts(struct console *console, const char *noun,
+                         const struct session_stats *stats)
 {
     console_say(console,
-                "%" PRIu64 " sample%s of %" PRIu64 " process%s in %.1f s: %.1f%% whole stacks, "
+                "%" PRIu64 " %s%s of %" PRIu64 " process%s in %.1f s: %.1f%% whole stacks, "
                 "%" PRIu64 " lost",
-                stats->samples_taken, plural(stats->samples_taken, "s"), stats->processes,
+                stats->samples_taken, noun, plural(stats->samples_taken, "s"), stats->processes,
                 plural(stats->processes, "es"), seconds(stats->sampling_ns),
                 100 * run_stats_whole_share(stats), run_stats_lost(stats));
     for (size_t i = 0; i < TRUNCATION_REASON_COUNT; i++) {
@@ -122,17 +146,39 @@ static void print_counts(struct console *console, const struct session_stats *st
     }
 }
 
-static void print_hottest(struct console *console, const struct profile *profile, bool is_period)
+static void print_totals(struct console *console, const struct profile *profile)
 {
+    for (size_t i = 0; i < profile->sample_types.len; i++) {
+        const char *type = profile_string(profile, profile->sample_types.items[i].type);
+        const char *unit = profile_string(profile, profile->sample_types.items[i].unit);
+
+        if (strcmp(type, "samples") != 0)
+            console_say(console, "  %14s  %s",
+                        amount_text(profile_value_total(profile, i), unit).text, type);
+    }
+}
+
+static void print_hottest(struct record_options *options, const struct profile *profile)
+{
+    struct console *console = &options->console;
+    bool has_mode = capture_has_mode(&options->capture.config);
+    size_t shown = profile_default_index(profile);
     const struct table_keys keys = {.items = {{.kind = TABLE_KEY_SYMBOL}}, .len = 1};
     AUTO_TABLE struct table table = {0};
 
-    table_build(profile, &keys, profile_count_index(profile), &table);
+    error_free(profile_value_index(profile, options->outputs.options.sample_type, &shown));
+    table_build(profile, &keys, shown, &table);
     if (!table.rows.len)
         return;
     table_sort(&table, TABLE_BY_SELF);
     console_say(console, "%s", "");
-    console_say(console, "    self   total  function%s", is_period ? " (in the last period)" : "");
+    if (has_mode) {
+        print_totals(console, profile);
+        console_say(console, "%s", "");
+    }
+    console_say(console, "    self   total  function%s%s%s", has_mode ? ", by " : "",
+                has_mode ? profile_string(profile, profile->sample_types.items[shown].type) : "",
+                options->outputs.per_period ? " (in the last period)" : "");
     for (size_t i = 0; i < HOTTEST_COUNT && i < table.rows.len && table.rows.items[i].self; i++) {
         const struct table_row *row = &table.rows.items[i];
         AUTO_FREE char *name = column_cut(row->cells[0], NAME_MAX_WIDTH, COLUMN_KEEP_START);
@@ -178,14 +224,14 @@ void summary_print(struct record_options *options, const struct session_stats *s
     struct console *console = &options->console;
 
     console_clear_progress(console);
-    summary_warn_of_losses(console, stats);
+    summary_warn_of_losses(console, &options->capture.config, stats);
     if (!stats->samples_taken)
         console_warn(console, "no samples: %s", why_no_samples(options, stats));
     if (!console_is_watched(console))
         return;
     if (stats->samples_taken) {
-        print_counts(console, stats);
-        print_hottest(console, last, options->outputs.per_period);
+        print_counts(console, sample_noun(&options->capture.config), stats);
+        print_hottest(options, last);
         missing_names_print(console, last, &options->symbols.debug, MISSING_AFTER_RECORD);
     }
     VEC_FOR_EACH(output, &options->outputs.list)

@@ -13,4 +13,5 @@ void summary_progress(struct record_options *options, const struct session_stats
 void summary_print(struct record_options *options, const struct session_stats *stats,
                    const struct profile *last);
 
-void summary_warn_of_losses(struct console *console, const struct session_stats *stats);
+void summary_warn_of_losses(struct console *console, const struct capture_config *config,
+                            const struct session_stats *stats);

@@ -223,7 +223,7 @@ static struct error *prepare(struct run *run)
                     : child_fork(options->command, &run->signals, true, &run->child));
     TRY(loop_new(&run->loop));
     top_view_init(&run->view, options->kind, options->order, options->filter);
-    run->status.frequency_hz = options->capture.config.frequency_hz;
+    run->status.capture = &options->capture.config;
     run->session_config = (struct session_config){
         .capture = options->capture.config,
         .debug = options->symbols.debug,
@@ -279,7 +279,7 @@ static struct error *show(struct run *run)
         if (!run->is_abandoned)
             print_table(run);
     }
-    summary_warn_of_losses(&run->options.console, &run->status.stats);
+    summary_warn_of_losses(&run->options.console, &run->options.capture.config, &run->status.stats);
     session_free(TAKE(run->session));
     if (run->write_errno && run->write_errno != EPIPE)
         return error_errno(run->write_errno, "cannot write to stdout");

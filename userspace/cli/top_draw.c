@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "capture/mode.h"
 #include "cli/run_stats.h"
 #include "report/columns.h"
 
@@ -40,6 +41,8 @@ static const char *const help[] = {
     "SELF    samples in the function itself",
     "TOTAL   samples in it, or in anything that it calls",
     "CPU     self time, where 100% is one busy CPU",
+    "TIME    with --off-cpu or --wall: self time, where 100% is one thread",
+    "RATE    with -e or --probe: its own events a second",
     "SHARE   of all samples; for a caller, of those of the function",
     "",
     "Recent samples weigh most: their weight halves every three updates.",
@@ -85,6 +88,28 @@ static void append_share(struct bytes *out, const struct top_row *row, const cha
         append_format(out, "%*s ", NUMBER_WIDTH, heading);
 }
 
+static void append_load(struct bytes *out, const struct top_rows *rows, const struct top_row *row)
+{
+    static const char *const headings[] = {
+        [TOP_CPU_SAMPLES] = "CPU", [TOP_THREAD_TIME] = "TIME", [TOP_EVENTS] = "RATE"};
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    size_t prefix = 0;
+
+    if (!row || rows->measure != TOP_EVENTS) {
+        append_share(out, row, headings[rows->measure], row ? row->self : 0, rows->full_rate);
+        return;
+    }
+
+    double rate = rows->full_rate > 0 ? row->self / rows->full_rate : 0;
+
+    for (; rate >= 999.5 && prefix + 1 < ARRAY_LEN(prefixes); prefix++)
+        rate /= 1000;
+
+    AUTO_FREE char *text = xasprintf("%.*f%s/s", rate < 99.5, rate, prefixes[prefix]);
+
+    append_format(out, "%*s ", NUMBER_WIDTH, text);
+}
+
 static void append_shares(struct bytes *out, const struct top_view *view, const struct top_row *row,
                           size_t columns)
 {
@@ -101,7 +126,7 @@ static void append_shares(struct bytes *out, const struct top_view *view, const 
     if (kind == TOP_FUNCTIONS ? has_second || leads_with_total : kind == TOP_CALLERS && has_second)
         append_share(out, row, "TOTAL", total, rows->sum);
     if (kind != TOP_CALLERS && columns >= MIN_COLUMNS_FOR_CPU)
-        append_share(out, row, "CPU", self, rows->one_cpu);
+        append_load(out, rows, row);
 }
 
 /* The name comes last, as foreign text and whole. `row` is NULL for the headings. */
@@ -130,6 +155,7 @@ static char *row_text(const struct top_view *view, const struct top_row *row, si
 static char *status_text(const struct top_view *view, const struct top_status *status)
 {
     const struct session_stats *stats = &status->stats;
+    AUTO_FREE char *mode = capture_mode_text(status->capture);
     struct bytes text = {0};
 
     append_format(&text, "%s%" PRIu64 " sample%s, %" PRIu64 " lost",
@@ -139,8 +165,8 @@ static char *status_text(const struct top_view *view, const struct top_status *s
         append_format(&text, ", %.1f%% whole stacks", 100 * run_stats_whole_share(stats));
     if (stats->throttle_events)
         append(&text, ", THROTTLED");
-    append_format(&text, ", %.1f s at %" PRIu32 " Hz",
-                  (double)stats->sampling_ns / (double)NS_PER_SECOND, status->frequency_hz);
+    append_format(&text, ", %.1f s %s %s", (double)stats->sampling_ns / (double)NS_PER_SECOND,
+                  capture_has_mode(status->capture) ? "of" : "at", mode);
     return finish(&text);
 }
 
@@ -172,7 +198,8 @@ static const char *why_no_rows(const struct top_view *view)
         return "Nothing matches the filter.";
     if (view->rows.chain_sum > 0)
         return "No callers: the stacks start here.";
-    return "No samples: only running code is sampled.";
+    return view->rows.measure == TOP_CPU_SAMPLES ? "No samples: only running code is sampled."
+                                                 : "No samples.";
 }
 
 static void put_cut_line(struct screen *screen, const char *style, const char *text,
@@ -281,7 +308,7 @@ void top_draw_plain(const struct top_view *view, const struct top_status *status
     append_plain_line(out, title);
     if (view->history.periods.len) {
         out->len--;
-        append_format(out, ", in the last %.1f s\n", view->rows.one_cpu / status->frequency_hz);
+        append_format(out, ", in the last %.1f s\n", view->rows.seconds);
     }
     append_plain_line(out, count ? headings : why_no_rows(view));
     for (size_t i = 0; i < MIN(count, max_rows); i++) {

@@ -1,13 +1,14 @@
 /* Turns the view of `top` into text: a frame for a terminal, or a plain table. */
 #pragma once
 
+#include "capture/config.h"
 #include "cli/top_terminal.h"
 #include "cli/top_view.h"
 #include "session/stats.h"
 
 struct top_status {
     struct session_stats stats;
-    uint32_t frequency_hz;
+    const struct capture_config *capture;
     const char *warning; /* or NULL */
 };
 

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "profile/merge.h"
+#include "profile/values.h"
 #include "report/call_tree.h"
 #include "report/table.h"
 
@@ -42,7 +44,7 @@ static void add_table(struct top_rows *rows, const struct profile *profile, enum
     };
     AUTO_TABLE struct table table = {0};
 
-    table_build(profile, &keys[kind], profile_count_index(profile), &table);
+    table_build(profile, &keys[kind], profile_default_index(profile), &table);
     rows->sum = (double)table.sum;
     VEC_FOR_EACH(row, &table.rows)
         add_row(
@@ -57,7 +59,7 @@ static void add_callers(struct top_rows *rows, const struct profile *profile,
     AUTO_CALL_TREE struct call_tree tree = {0};
     const struct call_tree_request request = {
         .direction = CALL_TREE_CALLERS,
-        .value = profile_count_index(profile),
+        .value = profile_default_index(profile),
         .function = query->chain[0],
         .max_depth = (uint32_t)query->chain_len + 1,
     };
@@ -95,6 +97,23 @@ static struct profile *select_process(const struct profile *profile, const char 
     return selected;
 }
 
+static void set_scale(struct top_rows *rows, const struct profile *profile)
+{
+    struct value_type type = profile->sample_types.items[profile_default_index(profile)];
+
+    rows->seconds = (double)profile->duration_ns / NS_PER_SECOND;
+    if (!strcmp(profile_string(profile, type.type), "samples")) {
+        rows->measure = TOP_CPU_SAMPLES;
+        rows->full_rate = (double)profile->duration_ns / (double)profile->period;
+    } else if (!strcmp(profile_string(profile, type.unit), "nanoseconds")) {
+        rows->measure = TOP_THREAD_TIME;
+        rows->full_rate = (double)profile->duration_ns;
+    } else {
+        rows->measure = TOP_EVENTS;
+        rows->full_rate = rows->seconds;
+    }
+}
+
 static void make_rows(struct top_period *period, const struct top_query *query)
 {
     AUTO_PROFILE struct profile *selected =
@@ -102,7 +121,7 @@ static void make_rows(struct top_period *period, const struct top_query *query)
     const struct profile *profile = query->pid ? selected : period->profile;
 
     period->has_rows = true;
-    period->rows.one_cpu = (double)period->profile->duration_ns / (double)period->profile->period;
+    set_scale(&period->rows, period->profile);
     if (!profile || !profile_sample_count(profile))
         return;
     if (query->kind == TOP_CALLERS)
@@ -126,7 +145,9 @@ void top_history_sum(struct top_history *history, const struct top_query *query,
             add_row(out, *row, weight);
         out->sum += period->rows.sum * weight;
         out->chain_sum += period->rows.chain_sum * weight;
-        out->one_cpu += period->rows.one_cpu * weight;
+        out->seconds += period->rows.seconds * weight;
+        out->full_rate += period->rows.full_rate * weight;
+        out->measure = period->rows.measure;
         weight *= DECAY;
     }
 }

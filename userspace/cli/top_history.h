@@ -27,12 +27,20 @@ struct top_row {
     double total;
 };
 
+enum top_measure {
+    TOP_CPU_SAMPLES,
+    TOP_THREAD_TIME,
+    TOP_EVENTS,
+};
+
 /* A zeroed one is empty. */
 struct top_rows {
     VEC(struct top_row) list;
     double sum;       /* of the samples in the query's process, or of all */
     double chain_sum; /* of those that hold the query's chain */
-    double one_cpu;   /* what one busy CPU adds up to */
+    double seconds;
+    double full_rate; /* what one busy CPU, one thread or one event a second adds up to */
+    enum top_measure measure;
     struct intern keys;
 };
 

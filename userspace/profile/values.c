@@ -39,7 +39,9 @@ size_t profile_default_index(const struct profile *profile)
 
     if (profile->default_sample_type)
         find_type(profile, profile_string(profile, profile->default_sample_type), &index);
-    if (!strcmp(type_name(profile, index), "cpu"))
+    /* A wall profile's samples count waits too. */
+    if (!strcmp(type_name(profile, index), "cpu") &&
+        strcmp(profile_string(profile, profile->period_type.type), "wall") != 0)
         find_type(profile, "samples", &index);
     return index;
 }

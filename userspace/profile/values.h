@@ -7,7 +7,8 @@
  * from. The profile has a sample type. */
 size_t profile_default_index(const struct profile *profile);
 
-/* The value of the sample type `name`, or with NULL the default. The error lists the profile's types. */
+/* The value of the sample type `name`, or with NULL the default. The error lists the profile's
+ * types. */
 MUST_USE struct error *profile_value_index(const struct profile *profile, const char *name,
                                            size_t *out);
 

@@ -393,7 +393,8 @@ struct error *decoder_add(struct decoder *decoder, const struct record *record, 
     return wanted ? read_interval(decoder, record) : NULL;
 }
 
-static struct error *read_costs(struct decoder *decoder, const char *type, bool *has_type, struct label_costs *out)
+static struct error *read_costs(struct decoder *decoder, const char *type, bool *has_type,
+                                struct label_costs *out)
 {
     struct cursor *in = &decoder->columns[COLUMN_HEADER];
     struct cursor *values = &decoder->columns[COLUMN_SAMPLE_VALUES];

@@ -128,7 +128,8 @@ static struct error *read_costs(struct reader *reader, const char *path,
         size_t kept = 0;
         bool has_type = false;
 
-        if (!note_outcome(reader, path, record, decoder_add_costs(decoder, record, type, &has_type, &costs)) ||
+        if (!note_outcome(reader, path, record,
+                          decoder_add_costs(decoder, record, type, &has_type, &costs)) ||
             !has_type || !is_wanted(reader->query, record))
             continue;
         VEC_FOR_EACH(cost, &costs) {
@@ -136,9 +137,9 @@ static struct error *read_costs(struct reader *reader, const char *path,
                 costs.items[kept++] = *cost;
         }
         costs.len = kept;
-        reader->take_costs(
-            reader->context,
-            &(struct interval_costs){record->time_ns, record->duration_ns, type, unit, names, costs});
+        reader->take_costs(reader->context,
+                           &(struct interval_costs){record->time_ns, record->duration_ns, type,
+                                                    unit, names, costs});
         reader->has_intervals = true;
     }
     return NULL;

@@ -51,7 +51,8 @@ static bool spans_modes(const struct selection *selection)
     return selection->wanted && strcmp(selection->wanted, "samples") != 0;
 }
 
-static void narrow_if_different(struct profile *types, const struct profile *other, const char *name)
+static void narrow_if_different(struct profile *types, const struct profile *other,
+                                const char *name)
 {
     struct value_type ours = {0}, theirs = {0};
 

@@ -69,7 +69,7 @@ struct label_costs {
 struct interval_costs {
     int64_t time_ns;
     int64_t duration_ns;
-    const char *type, *unit; /* of the costs; the same in every interval */
+    const char *type, *unit;     /* of the costs; the same in every interval */
     const struct profile *names; /* holds the label sets */
     struct label_costs costs;    /* a label set may come more than once */
 };

@@ -145,8 +145,8 @@ static struct store_query range_of(const struct request *request)
     const char *type = request->parameters.sample_type;
 
     return (struct store_query){request->parameters.from_ms * MILLISECOND_NS,
-                                request->parameters.to_ms * MILLISECOND_NS,
-                                config->store_filter, *type ? type : config->store_sample_type};
+                                request->parameters.to_ms * MILLISECOND_NS, config->store_filter,
+                                *type ? type : config->store_sample_type};
 }
 
 /* Replies, and returns false, where there is no range. */
