@@ -145,18 +145,6 @@ TEST(the_chart_sums_the_quietest_processes)
     assert_chart(0, 10, 1, "[4.0]},{\"comm\":null,\"cpuMs\":[6.0]}]");
 }
 
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        IN_SCRATCH(a_large_range_loses_ids_and_then_rare_callers_but_no_samples),
-        IN_SCRATCH(a_filter_sees_the_ids_that_are_then_dropped),
-        IN_SCRATCH(the_chart_spreads_an_interval_over_its_buckets_and_keeps_gaps),
-        IN_SCRATCH(the_chart_sums_the_quietest_processes),
-    };
-
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}
-
 /* The first of `types`, which ends in NULL, is the default. Each has `value`. */
 static void append_mode(const char *const *types, int64_t value, int64_t second)
 {
@@ -205,4 +193,17 @@ TEST(a_store_of_several_modes_gives_the_newest_or_the_one_asked_for)
                  "{\"coveredMs\":[0.0,10000.0,10000.0,10000.0],\"series\":[{\"comm\":\"\","
                  "\"cpuMs\":[0.0,1.0,20.0,300.0]}],\"type\":\"hits\",\"isCount\":true}");
     assert_chart(0, 10, 1, "\"cpuMs\":[4.0]}]}");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        IN_SCRATCH(a_large_range_loses_ids_and_then_rare_callers_but_no_samples),
+        IN_SCRATCH(a_filter_sees_the_ids_that_are_then_dropped),
+        IN_SCRATCH(the_chart_spreads_an_interval_over_its_buckets_and_keeps_gaps),
+        IN_SCRATCH(the_chart_sums_the_quietest_processes),
+        IN_SCRATCH(a_store_of_several_modes_gives_the_newest_or_the_one_asked_for),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,3 +103,16 @@ TEST(the_table_shows_rates_and_scaling)
             fail_msg("no %s in %s", expected[i], text.items);
     }
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_cpu_is_scaled_by_its_own_share),
+        cmocka_unit_test(a_place_that_never_had_a_counter_is_estimated_from_the_others),
+        cmocka_unit_test(two_kinds_of_core_are_added_and_not_taken_for_sharing),
+        cmocka_unit_test(the_spread_is_the_standard_error_of_the_mean),
+        cmocka_unit_test(the_table_shows_rates_and_scaling),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -11,7 +11,11 @@ bool capture_has_mode(const struct capture_config *config)
 
 uint32_t capture_rate_hz(const struct capture_config *config)
 {
-    return capture_uses_clock(config) ? config->frequency_hz : 0;
+    bool has_rate = capture_uses_clock(config);
+
+    for (size_t i = 0; i < config->event.count; i++)
+        has_rate |= !config->event.items[i].period;
+    return has_rate ? config->frequency_hz : 0;
 }
 
 static char *event_names(const struct capture_config *config)
