@@ -1,5 +1,7 @@
 """--probe counts every call. Only files that these tests have built or copied are probed."""
 
+import ctypes
+import mmap
 import os
 import shutil
 import signal
@@ -15,6 +17,11 @@ from harness.workloads import NO_FRAME_POINTERS, SOURCES
 
 BURST = {"small_orders": (3000, 24), "big_orders": (1000, 5000)}
 HAS_KPROBES = Path("/sys/bus/event_source/devices/kprobe").exists()
+
+
+@pytest.fixture(autouse=True)
+def without_a_rate(monkeypatch) -> None:
+    monkeypatch.setattr("harness.profiler._default_rate", lambda _: [])
 
 
 @pytest.fixture
@@ -52,6 +59,21 @@ def has_breakpoint(pid: int, program: Path) -> bool:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         code = os.pread(memory.fileno(), end - start, start)
     return code != program.read_bytes()[int(offset, 16) :][: end - start]
+
+
+def claim_every_cpu(profiler: int) -> None:
+    """Leaves the probe's gates as runs would that were preempted and never came back."""
+    gate_bytes, pidfd_getfd = 64, 438
+    infos = Path(f"/proc/{profiler}/fdinfo").iterdir()
+    gates = next(x for x in infos if f"value_size:\t{gate_bytes}\n" in x.read_text())
+    size = gate_bytes * int(gates.read_text().split("max_entries:")[1].split()[0])
+    process = os.pidfd_open(profiler)
+    descriptor = ctypes.CDLL(None).syscall(pidfd_getfd, process, int(gates.name), 0)
+    with mmap.mmap(descriptor, size) as memory:
+        for at in range(0, size, gate_bytes):
+            memory[at] = 1
+    os.close(descriptor)
+    os.close(process)
 
 
 def test_a_burst_gives_exact_hits_and_sums_with_whole_stacks(cbpfprof, pool):
@@ -102,6 +124,18 @@ def test_threads_that_preempt_each_other_lose_and_mix_nothing(cbpfprof, pool):
     assert kept.total > run.samples.total / 2
     assert all(s.names.count("descend") == s.labels["arg"] for s in kept)
     assert len({(s.labels["tid"], s.labels["arg"]) for s in kept}) == threads
+
+
+def test_hits_are_whole_while_a_preempted_run_holds_the_working_memory(cbpfprof, pool):
+    with cbpfprof.recording(*take(pool), "-a") as run:
+        claim_every_cpu(run.process.pid)
+        subprocess.run([pool], check=True)
+        subprocess.run([pool, "threads", "3", "100"], check=True)
+        subprocess.run([pool, "deep", "500", "10"], check=True)
+    assert_bursts(run.samples.under("burst"))
+    assert run.samples.label_values("comm") == {"pool"}
+    assert run.stats["stack_copies"] == run.samples.total == 4310
+    assert whole_share(run.samples) == 1
 
 
 @pytest.mark.parametrize("number", [4, 8])

@@ -1,10 +1,12 @@
 // Calls functions a known number of times, with known arguments.
 //
-//   pool [burst]             3,000 times take(24) from small_orders, 1,000 times take(5000) from
-//   big_orders pool threads COUNT CALLS each thread calls take(its number, from 1) from a depth of
-//   its own pool values COUNT        take(1000), take(1001) and so on pool wide wide(1, 2, ... 8)
-//   ten times pool family              a burst in a forked child, and one in a child that runs this
-//   file anew pool lines               a burst for each line of input
+//   pool                      a burst: 3,000 of take(24), then 1,000 of take(5000)
+//   pool threads COUNT CALLS  each thread calls take(its number) from under so many frames
+//   pool deep DEPTH CALLS     take(24) from under so many frames
+//   pool values COUNT         take(1000), take(1001) and so on
+//   pool wide                 wide(1, 2, ... 8) ten times
+//   pool family               a burst in a forked child, and one in a child that runs this anew
+//   pool lines                a burst for each line of input
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -19,6 +21,9 @@ namespace mem
 {
 thread_local volatile size_t taken;
 
+#ifdef TAKE_HAS_FRAME
+__attribute__((optimize("no-omit-frame-pointer")))
+#endif
 KEPT void take(size_t bytes)
 {
     volatile size_t kept[20];
@@ -72,6 +77,8 @@ int main(int argc, char **argv)
             threads.emplace_back(descend, number, number, atol(argv[3]));
         for (auto &thread : threads)
             thread.join();
+    } else if (mode == "deep") {
+        descend(atol(argv[2]), 24, atol(argv[3]));
     } else if (mode == "values") {
         for (long i = 0, count = atol(argv[2]); i < count; i++)
             mem::take(1000 + i);
