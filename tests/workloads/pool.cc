@@ -24,7 +24,8 @@ thread_local volatile size_t taken;
 #ifdef TAKE_HAS_FRAME
 __attribute__((optimize("no-omit-frame-pointer")))
 #endif
-KEPT void take(size_t bytes)
+KEPT void
+take(size_t bytes)
 {
     volatile size_t kept[20];
 

@@ -8,9 +8,9 @@
 #include "capture/source.h"
 #include "sampler.skel.h"
 
-/* A hit takes a microsecond or more, so this rate costs a twentieth of a CPU. */
-#define SLOWING_HITS_PER_SECOND 50000
-#define SLOWING_MIN_HITS 20000
+/* A hit takes a few microseconds, so this rate costs about a twentieth of a CPU. */
+#define SLOWING_HITS_PER_SECOND 20000
+#define SLOWING_MIN_HITS 10000
 
 #define BARRIER_POLL_US 50
 #define BARRIER_MAX_NS (2 * NS_PER_SECOND)
@@ -142,8 +142,8 @@ static void watch_rate(struct probe *probe, uint64_t total_hits)
         return;
     probe->has_warned_of_rate = true;
     notice(probe->host.notices, NOTICE_WARNING,
-           "%s is hit %" PRIu64 " times a second, which slows its callers: each hit takes about a "
-           "microsecond or more",
+           "%s is hit %" PRIu64 " times a second, which slows its callers: each hit takes a few "
+           "microseconds",
            probe->host.config->probe.text, per_second);
 }
 

@@ -132,6 +132,7 @@ static void wait_for_table(struct finisher *finisher, const struct walk *borrowe
     finisher->waiting_bytes += waiting_bytes(walk);
     VEC_PUSH(&finisher->waiting, walk);
     builder_expect_sample(walk->builder);
+    hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count);
 }
 
 void finisher_add(struct finisher *finisher, struct builder *builder,

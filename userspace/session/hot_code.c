@@ -10,6 +10,7 @@
 
 #define HOT_PROCESS_COPIES 3
 #define HOT_TABLE_COPIES 2
+#define BURST_WAITING_COPIES 8
 
 /* Around each frame of a stack that was deeper than its copy. */
 #define PREFETCH_BYTES (1 * MIB)
@@ -180,6 +181,19 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
     heat_tables(hot, walk, is_urgent, is_hot);
     if (is_hot)
         publish(hot, process, walk->sample->unmap_count);
+}
+
+void hot_code_note_wait(struct hot_code *hot, struct process *process, uint64_t chunk,
+                        uint64_t unmap_count)
+{
+    struct cached_table *entry = table_cache_peek(hot->tables, chunk);
+
+    if (!hot->kernel || !capture_expects_bursts(hot->capture) ||
+        ++entry->stack_copies % BURST_WAITING_COPIES ||
+        !process_table_is_running(hot->processes, process->pid, process->image))
+        return;
+    want_in_kernel(hot, entry);
+    publish(hot, process, unmap_count);
 }
 
 void hot_code_note_event(struct hot_code *hot, const struct process_event *event)

@@ -27,6 +27,11 @@ void hot_code_free(struct hot_code *hot);
 
 void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk);
 
+/* A walk waits for the table of `chunk`. In a burst, the kernel gets each table as it comes, so
+ * that the copies shrink long before the first walk is finished. */
+void hot_code_note_wait(struct hot_code *hot, struct process *process, uint64_t chunk,
+                        uint64_t unmap_count);
+
 /* After the process table has had the event. */
 void hot_code_note_event(struct hot_code *hot, const struct process_event *event);
 
