@@ -85,14 +85,14 @@ TEST(bad_key_lists_are_refused)
     assert_fails(table_keys_parse("a,b,c,d,e,f,g,h,i", &keys), "more than 8");
 }
 
-TEST(trees_hold_each_sample_once)
+TEST(trees_hold_each_sample_once_at_their_root)
 {
     assert_tree((struct call_tree_request){0},
                 "0 main 1/10;1 walk 0/5;2 walk 3/3;2 hash 2/2;1 hash 4/4;");
     assert_tree((struct call_tree_request){.function = "walk"},
                 "0 walk 0/5;1 walk 3/3;1 hash 2/2;");
     assert_tree((struct call_tree_request){.direction = CALL_TREE_CALLERS, .function = "walk"},
-                "0 walk 3/5;1 walk 3/3;2 main 3/3;1 main 0/2;");
+                "0 walk 3/5;1 main 3/5;1 walk 3/3;2 main 3/3;");
     assert_tree((struct call_tree_request){.direction = CALL_TREE_CALLERS, .max_depth = 1},
                 "0 hash 6/6;0 walk 3/3;0 main 1/1;");
     assert_tree((struct call_tree_request){.min_percent = 40},
@@ -131,7 +131,7 @@ int main(void)
         cmocka_unit_test(rows_group_by_their_keys_and_recursion_counts_once),
         cmocka_unit_test(an_empty_stack_still_counts),
         cmocka_unit_test(bad_key_lists_are_refused),
-        cmocka_unit_test(trees_hold_each_sample_once),
+        cmocka_unit_test(trees_hold_each_sample_once_at_their_root),
         cmocka_unit_test(columns_count_cells_and_hold_no_escape),
         cmocka_unit_test(amounts_are_in_their_units),
     };

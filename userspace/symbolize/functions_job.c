@@ -133,8 +133,14 @@ static bool list_full_table(struct job *job, const struct elf_file *file)
     return table.symbols.size_bytes;
 }
 
-static struct error *check_binary(const struct elf_file *binary)
+static struct error *open_binary(int fd, struct elf_file *binary)
 {
+    AUTO_ERROR struct error *failure = elf_file_open(fd, binary);
+    GElf_Ehdr header;
+
+    if (binary->elf && gelf_getehdr(binary->elf, &header) && header.e_type == ET_REL)
+        return error_new("an object file is not linked yet: name the program or library");
+    TRY(TAKE(failure));
     if (binary->machine != HOST_MACHINE || !binary->is_64_bit)
         return error_new("its code is for %s, and probes here take 64-bit %s",
                          machine_name(binary->machine), machine_name(HOST_MACHINE));
@@ -157,8 +163,7 @@ struct error *functions_job(const int *fds, struct span input, struct bytes *rep
 {
     AUTO(job_release) struct job job = {0};
 
-    TRY(elf_file_open(fds[0], &job.binary));
-    TRY(check_binary(&job.binary));
+    TRY(open_binary(fds[0], &job.binary));
     TRY(function_writer_open(&job.writer, input, reply));
     list_go_functions(&job);
     symbol_versions_read(&job.binary, &job.versions);
