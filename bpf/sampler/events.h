@@ -14,7 +14,8 @@
 /* A raw tracepoint's stack begins in our own two functions, and the kernel's that runs them. */
 #define RAW_TRACEPOINT_OWN_FRAMES 3
 
-/* Fixed before loading. With neither a period nor an interval, each run of a program is a sample. */
+/* Fixed before loading. With neither a period nor an interval, each run of a program is a sample.
+ */
 const volatile uint64_t event_periods[MAX_SAMPLED_EVENTS] = {};
 const volatile uint64_t event_intervals_ns[MAX_SAMPLED_EVENTS] = {};
 const volatile uint32_t event_skipped_pids[MAX_SAMPLED_EVENTS] = {};
@@ -159,7 +160,8 @@ INLINE void take_traced_kernel_stack(struct take *take, void *context, uint64_t 
         take->sample->kernel_chain = stack->record.hash;
 }
 
-static __attribute__((noinline)) void take_traced(void *context, uint32_t index, uint64_t own_frames)
+static __attribute__((noinline)) void take_traced(void *context, uint32_t index,
+                                                  uint64_t own_frames)
 {
     struct event_cpu *cpu = event_enter(index, 1);
     struct take take;
@@ -186,12 +188,12 @@ static __attribute__((noinline)) void take_traced(void *context, uint32_t index,
     }                                                                                              \
     SEC("?raw_tp") int on_raw_hit_##index(void *context)                                           \
     {                                                                                              \
-        take_traced(context, index, RAW_TRACEPOINT_OWN_FRAMES);                                       \
+        take_traced(context, index, RAW_TRACEPOINT_OWN_FRAMES);                                    \
         return 0;                                                                                  \
     }                                                                                              \
     SEC("?tracepoint") int on_hit_##index(void *context)                                           \
     {                                                                                              \
-        take_traced(context, index, 0);                                                               \
+        take_traced(context, index, 0);                                                            \
         return 1;                                                                                  \
     }
 

@@ -50,8 +50,7 @@ void event_fds_close(struct event_fds *fds)
 }
 
 int sampled_event_open(const struct sampled_event *event, const struct event_variant *variant,
-                       const struct capture_config *config, int pid, int cpu,
-                       struct event_fds *out)
+                       const struct capture_config *config, int pid, int cpu, struct event_fds *out)
 {
     struct perf_event_attr attr = sampled_event_attr(event, variant, config);
 

@@ -10,7 +10,8 @@
 #include "base/id_list.h"
 
 #define EVENT_SYSFS "/sys"
-#define EVENT_RAW_GROUP "raw" /* stands for the group of any tracepoint, where tracefs is not asked */
+#define EVENT_RAW_GROUP                                                                            \
+    "raw" /* stands for the group of any tracepoint, where tracefs is not asked */
 #define EVENT_TEXT_MAX_LEN 255
 #define EVENT_MAX_SPECS 256
 
