@@ -7,6 +7,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness.pprof import _Message
 from harness.workloads import NO_FRAME_POINTERS
 
