@@ -7,7 +7,8 @@
     X(RING_FULL, "ring_full", "the ring buffer had no room for the stack")                         \
     X(MAP_FULL, "map_full", "the count map and the ring buffer were both full")                    \
     X(CHAIN_MISSING, "chain_missing", "the stack's frames never reached the collector")            \
-    X(PROFILE_FULL, "profile_full", "the profile reached its size limit")
+    X(PROFILE_FULL, "profile_full", "the profile reached its size limit")                          \
+    X(THREADS_FULL, "threads_full", "the table of waiting threads was full")
 
 /* The sample's stack ends in [truncated]. */
 #define TRUNCATION_REASONS(X)                                                                      \

@@ -17,6 +17,7 @@ enum {
     STACK_LOST, /* the ring buffer had no room for a chain */
     STACK_UNFINISHED,
     STACK_NEEDS_TABLE,
+    STACK_NOT_TAKEN, /* the sample is time that belongs to a thread, but to no stack */
 };
 
 #define MAX_SAMPLED_EVENTS 8
@@ -55,12 +56,19 @@ struct sample {
 };
 ASSERT_SIZE(struct sample, 144);
 
+INLINE void sample_drop_stacks(struct sample *sample)
+{
+    sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;
+    sample->stack_end = STACK_NOT_TAKEN;
+}
+
 enum record_type {
     RECORD_CHAIN = 1,
     RECORD_SPILL,
     RECORD_PROCESS,
     RECORD_COPY,
     RECORD_MOMENT,
+    RECORD_SPAN,
 };
 
 /* Followed by its frames, innermost first. Each is an address inside the call instruction.

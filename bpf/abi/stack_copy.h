@@ -7,6 +7,12 @@
 
 #define COPY_MAX_PAGES 64
 
+/* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
+#define COPY_MODEST_PAGES 8
+
+/* An address further than this above the stack pointer is not the top of the same stack. */
+#define STACK_MAX_BYTES (16 << 20)
+
 /* The values of walk_state.all_registers that are not the address of a signal's saved registers. */
 enum {
     REGISTERS_LOST,
@@ -50,6 +56,25 @@ struct copy_record {
     /* A struct stack_copy follows. */
 };
 ASSERT_SIZE(struct copy_record, 160);
+
+/* A return address points past its call, perhaps into the next line or function. */
+INLINE uint64_t walk_call_site(uint64_t return_address)
+{
+    return return_address - 1;
+}
+
+/* Where a walk starts. `registers` are by DWARF number. */
+INLINE struct walk_state walk_state_at(uint64_t ip, const uint64_t registers[ARCH_REGISTER_COUNT])
+{
+    return (struct walk_state){
+        .registers = {.ip = ip,
+                      .sp = registers[ARCH_SP_REGISTER],
+                      .fp = registers[ARCH_FP_REGISTER],
+                      .extra = registers[ARCH_EXTRA_REGISTER]},
+        .all_registers = REGISTERS_SAMPLED,
+        .was_interrupted = true,
+    };
+}
 
 INLINE uint64_t stack_copy_base(const struct stack_copy *copy)
 {

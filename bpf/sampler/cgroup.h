@@ -35,10 +35,8 @@ INLINE struct cgroup *controller_cgroup(struct css_set *set, uint64_t controller
 }
 
 /* The v2 cgroup, or where that is the root, a v1 controller's. NULL where all are roots. */
-INLINE struct cgroup *current_cgroup(void)
+INLINE struct cgroup *task_cgroup(struct task_struct *task)
 {
-    struct task_struct *task = current_task();
-
     if (!bpf_core_field_exists(task->cgroups))
         return 0;
 
@@ -69,7 +67,7 @@ INLINE uint64_t cgroup_hash(struct cgroup *cgroup, uint32_t phase)
 /* A function of its own, so that its many branches are verified once. */
 __attribute__((noinline)) uint64_t current_cgroup_hash(uint32_t phase)
 {
-    return cgroup_hash(current_cgroup(), phase);
+    return cgroup_hash(task_cgroup(current_task()), phase);
 }
 
 /* Writes the name of the cgroup at `address`. Returns the offset after it. */
@@ -99,7 +97,7 @@ __attribute__((noinline)) int send_cgroup_path(uint64_t hash, uint32_t phase)
     if (*slot == hash)
         return true;
 
-    struct cgroup *cgroup = current_cgroup();
+    struct cgroup *cgroup = task_cgroup(current_task());
 
     /* Another CPU has just moved the task. */
     if (!cgroup || cgroup_hash(cgroup, phase) != hash)

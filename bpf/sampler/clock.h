@@ -2,7 +2,7 @@
 /* A sample on each tick of a CPU's clock. */
 #pragma once
 
-#include "sampler/take.h"
+#include "sampler/off_cpu_spans.h"
 
 SEC("perf_event")
 int on_sample(const struct arch_registers *interrupted)
@@ -10,6 +10,8 @@ int on_sample(const struct arch_registers *interrupted)
     struct take take;
 
     if (identify_task() && sample_begin(&take, SOURCE_CLOCK, settings.clock_period_ns, 0)) {
+        if (off_cpu_settings.is_wall)
+            weigh_tick(&take);
         take_stacks_at(&take, interrupted);
         sample_finish(&take);
     }

@@ -21,12 +21,6 @@
 #define COPY_TINY_BYTES 512
 #define COPY_SMALL_BYTES 1536
 
-/* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
-#define COPY_MODEST_PAGES 8
-
-/* An address further than this above the stack pointer is not the top of the same stack. */
-#define STACK_MAX_BYTES (16 << 20)
-
 /* Go keeps the running goroutine in a register, and that begins with the bounds of its stack. */
 INLINE uint64_t goroutine_stack_top(uint64_t sp, uint64_t g)
 {

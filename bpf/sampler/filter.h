@@ -33,6 +33,8 @@ struct {
     __type(value, uint32_t);
 } target_cgroup SEC(".maps");
 
+volatile uint64_t target_cgroup_id = 0;
+
 INLINE bool bitmap_has(void *bitmap, uint32_t id)
 {
     uint64_t *word = array_at(bitmap, id / 64);
@@ -50,27 +52,62 @@ INLINE void bitmap_assign(void *bitmap, uint32_t id, bool value)
         __sync_fetch_and_add(word, value ? bit : -bit);
 }
 
+INLINE bool filter_passes_numbers(uint32_t pid, uint32_t tid)
+{
+    return !(settings.filter_pids || settings.filter_tids) ||
+           (settings.filter_pids && bitmap_has(&target_pids, pid)) ||
+           (settings.filter_tids && bitmap_has(&target_tids, tid));
+}
+
+INLINE bool filter_passes_container(uint64_t cgroup)
+{
+    return cgroup && !bpf_map_lookup_elem(&refused_cgroups, &cgroup);
+}
+
+INLINE bool filter_passes_comm(struct task_struct *leader)
+{
+    struct comm comm = task_comm(leader);
+
+    return !bpf_map_lookup_elem(&refused_comms, &comm);
+}
+
+/* For the current task. */
 INLINE bool filter_passes(struct task_struct *leader, uint32_t pid, uint32_t tid)
 {
-    if ((settings.filter_pids || settings.filter_tids) &&
-        !(settings.filter_pids && bitmap_has(&target_pids, pid)) &&
-        !(settings.filter_tids && bitmap_has(&target_tids, tid)))
+    if (!filter_passes_numbers(pid, tid))
         return false;
     if (settings.filter_cgroup && bpf_current_task_under_cgroup(&target_cgroup, 0) != 1)
         return false;
-    if (settings.filter_container) {
-        uint64_t cgroup = current_cgroup_hash(control.phase);
+    if (settings.filter_container && !filter_passes_container(current_cgroup_hash(control.phase)))
+        return false;
+    return !settings.filter_comm || filter_passes_comm(leader);
+}
 
-        if (!cgroup || bpf_map_lookup_elem(&refused_cgroups, &cgroup))
-            return false;
-    }
-    if (settings.filter_comm) {
-        struct comm comm = task_comm(leader);
+__attribute__((noinline)) int is_under_target_cgroup(uint64_t address)
+{
+    struct cgroup *cgroup = (struct cgroup *)address;
 
-        if (bpf_map_lookup_elem(&refused_comms, &comm))
-            return false;
+#pragma clang loop unroll(disable)
+    for (int depth = 0; depth < 4 * CGROUP_MAX_DEPTH && cgroup; depth++) {
+        if (BPF_CORE_READ(cgroup, kn, id) == target_cgroup_id)
+            return true;
+        cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
     }
-    return true;
+    return false;
+}
+
+/* For any task, and slower. */
+INLINE bool filter_passes_task(struct task_struct *task, uint32_t pid, uint32_t tid)
+{
+    if (!filter_passes_numbers(pid, tid))
+        return false;
+    if (settings.filter_cgroup &&
+        !is_under_target_cgroup((uint64_t)BPF_CORE_READ(task, cgroups, dfl_cgrp)))
+        return false;
+    if (settings.filter_container &&
+        !filter_passes_container(cgroup_hash(task_cgroup(task), control.phase)))
+        return false;
+    return !settings.filter_comm || filter_passes_comm(READ(task, group_leader));
 }
 
 /* Runs in the parent, before the child's first instruction. */

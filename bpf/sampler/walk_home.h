@@ -68,14 +68,7 @@ INLINE void walk_state_begin(struct walk_state *state, uint64_t sampled[ARCH_REG
                              const struct arch_registers *user_registers)
 {
     arch_number_registers(sampled, user_registers);
-    *state = (struct walk_state){
-        .registers = {.ip = arch_ip(user_registers),
-                      .sp = sampled[ARCH_SP_REGISTER],
-                      .fp = sampled[ARCH_FP_REGISTER],
-                      .extra = sampled[ARCH_EXTRA_REGISTER]},
-        .all_registers = REGISTERS_SAMPLED,
-        .was_interrupted = true,
-    };
+    *state = walk_state_at(arch_ip(user_registers), sampled);
 }
 
 INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers *user_registers)

@@ -36,12 +36,6 @@ INLINE uint64_t walk_entry_sp(const struct walk_home *home);
 /* A user register at the time of the sample. */
 INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number);
 
-/* A return address points past its call, perhaps into the next line or function. */
-INLINE uint64_t walk_call_site(uint64_t return_address)
-{
-    return return_address - 1;
-}
-
 /* The address that stands for the current frame, and by which its rule is found. */
 INLINE uint64_t walk_frame_address(const struct walk_state *state)
 {

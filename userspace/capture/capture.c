@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "capture/cpu_events.h"
@@ -35,6 +36,7 @@ struct capture {
     uint64_t synced_ns;  /* events up to here have been handed over */
     uint64_t drained_ns; /* when the last drain began */
     uint64_t samples_refused;
+    uint64_t samples_added; /* by the source, in userspace */
     uint64_t samples_spilled;
     struct dropped_samples reported[SOURCE_COUNT];
     const struct source_ops *source; /* or NULL */
@@ -83,29 +85,70 @@ static struct span find_cgroup_names(const struct capture *capture, uint64_t has
     return (struct span){(const uint8_t *)chain.frames, chain.len * sizeof(uint64_t)};
 }
 
-static void pass_sample(struct capture *capture, struct captured_sample sample)
+bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head)
 {
-    const struct sample *head = sample.head;
-    struct span cgroup_names = find_cgroup_names(capture, head->cgroup);
-
-    if (!target_filter_accepts_comm(&capture->filter, head->comm) ||
-        !target_filter_accepts_cgroup(&capture->filter, head->cgroup, cgroup_names)) {
-        capture->samples_refused += head->count;
-        return;
-    }
-    if (head->stack_end == STACK_LOST || !find_chains(capture, &sample)) {
-        sample.is_lost = true;
-        sample.loss = head->stack_end == STACK_LOST ? LOSS_RING_FULL : LOSS_CHAIN_MISSING;
-        sample.copy = NULL;
-    }
-    sample.cgroup_names = cgroup_names;
-    sync_events_to(capture, head->time_ns);
-    capture->handlers.on_sample(capture->handlers.context, &sample);
+    sample->cgroup_names = find_cgroup_names(capture, head->cgroup);
+    if (!chain_store_find(&capture->chains, head->kernel_chain, &sample->kernel) ||
+        !chain_store_find(&capture->chains, head->user_chain, &sample->user))
+        return false;
+    if (capture->source && capture->source->amend)
+        capture->source->amend(capture->source_state, sample, head);
+    return true;
 }
 
-static int on_record(void *context, void *data, size_t size)
+void capture_note_cgroup(struct capture *capture, uint64_t hash, struct span names)
 {
-    struct capture *capture = context;
+    struct chain_record record = {RECORD_CHAIN, PHASE_EPOCH(capture->sampler.control->phase), hash};
+    uint64_t words[CGROUP_PATH_MAX_BYTES / sizeof(uint64_t) + 1] = {0};
+
+    if (!names.len || names.len > sizeof(words))
+        return;
+    memcpy(words, names.data, names.len);
+    chain_store_add(&capture->chains, &record,
+                    (struct chain){words, (names.len + sizeof(*words) - 1) / sizeof(*words)});
+}
+
+bool capture_accepts(struct capture *capture, const struct captured_sample *sample)
+{
+    const struct sample *head = sample->head;
+
+    return target_filter_accepts_comm(&capture->filter, head->comm) &&
+           target_filter_accepts_cgroup(&capture->filter, head->cgroup, sample->cgroup_names);
+}
+
+void capture_pass(struct capture *capture, const struct captured_sample *sample)
+{
+    sync_events_to(capture, sample->head->time_ns);
+    capture->handlers.on_sample(capture->handlers.context, sample);
+}
+
+void capture_add_sample(struct capture *capture, const struct captured_sample *sample)
+{
+    if (!capture_accepts(capture, sample))
+        return;
+    capture->samples_added += sample->head->count;
+    capture_pass(capture, sample);
+}
+
+static void pass_sample(struct capture *capture, struct captured_sample sample)
+{
+    struct sample head = *sample.head;
+
+    sample.head = &head;
+    if (!capture_look_up(capture, &sample, &head) || head.stack_end == STACK_LOST ||
+        (head.cgroup && !sample.cgroup_names.len)) {
+        sample.is_lost = true;
+        sample.loss = head.stack_end == STACK_LOST ? LOSS_RING_FULL : LOSS_CHAIN_MISSING;
+        sample.copy = NULL;
+    }
+    if (capture_accepts(capture, &sample))
+        capture_pass(capture, &sample);
+    else
+        capture->samples_refused += head.count;
+}
+
+static void take_record(struct capture *capture, const void *data, size_t size)
+{
     const struct chain_record *chain = data;
     const struct spill_record *spill = data;
     const struct process_record *process = data;
@@ -141,6 +184,15 @@ static int on_record(void *context, void *data, size_t size)
     default:
         break;
     }
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+    struct capture *capture = context;
+
+    if (!capture->source_state || !capture->source->take_record ||
+        !capture->source->take_record(capture->source_state, data))
+        take_record(capture, data, size);
     capture->ring_allowance_bytes -= (int64_t)size;
     return capture->ring_allowance_bytes > 0 ? 0 : -EAGAIN;
 }
@@ -283,7 +335,7 @@ void capture_set_sampling(struct capture *capture, bool is_sampling)
         capture->source->set_sampling(capture->source_state, is_sampling);
 }
 
-static void settle(struct capture *capture)
+void capture_settle(struct capture *capture)
 {
     cpu_events_barrier(capture->cpus);
     if (capture->source && capture->source->barrier)
@@ -308,7 +360,7 @@ static void drain_generation(struct capture *capture, uint32_t generation)
     bool has_retried = sampler->bpf->rodata->settings.has_timeline;
 
     if (has_retried)
-        settle(capture);
+        capture_settle(capture);
     for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
         struct sample *table = (struct sample *)sampler->counts.items +
                                (cpu * 2 + generation) * sampler->slots_per_cpu;
@@ -318,7 +370,7 @@ static void drain_generation(struct capture *capture, uint32_t generation)
                 continue;
             if (!has_retried && slot->stack_end != STACK_LOST &&
                 !find_chains(capture, &(struct captured_sample){.head = slot})) {
-                settle(capture);
+                capture_settle(capture);
                 has_retried = true;
             }
             pass_slot(capture, slot);
@@ -375,10 +427,12 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile)
 
     capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     __atomic_store_n(&control->phase, phase, __ATOMIC_SEQ_CST);
-    settle(capture);
+    capture_settle(capture);
     sync_events(capture);
     drain_generation(capture, PHASE_GENERATION(old_phase));
     pass_dropped_samples(capture);
+    if (starts_epoch && capture->source && capture->source->before_chains_go)
+        capture->source->before_chains_go(capture->source_state);
     if (starts_epoch)
         chain_store_drop_other_epochs(&capture->chains, PHASE_EPOCH(phase));
     cpu_events_follow_hotplug(capture->cpus, last_drained_ns);
@@ -415,7 +469,8 @@ struct capture_stats capture_read_stats(const struct capture *capture)
     struct sampler_usage usage = sampler_read_usage(&capture->sampler);
 
     return (struct capture_stats){
-        .samples_taken = sum_counters(&capture->sampler).taken - capture->samples_refused,
+        .samples_taken = sum_counters(&capture->sampler).taken + capture->samples_added -
+                         capture->samples_refused,
         .samples_spilled = capture->samples_spilled,
         .events_lost = capture->sideband.lost_count,
         .throttle_events = capture->sideband.throttle_count,

@@ -12,6 +12,7 @@
 #include "base/notice.h"
 #include "capture/chain_store.h"
 #include "capture/config.h"
+#include "capture/held_stack.h"
 #include "capture/kernel_tables.h"
 #include "capture/measures.h"
 #include "process/event.h"
@@ -29,6 +30,10 @@ struct captured_sample {
     uint64_t unmap_count;          /* with `copy` */
     const uint64_t *times_ns;      /* for a timeline: of its occurrences, but for those lost */
     size_t time_count;
+
+    /* Stands in for the chains. With `copy` there is nothing to count yet: the walk fills it in. */
+    struct held_stack *held;
+
     bool is_lost;
     enum loss_reason loss;
 };

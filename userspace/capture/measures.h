@@ -22,6 +22,7 @@ struct detail_label {
     const char *key;          /* NULL where there is none */
     const char *const *texts; /* by detail; NULL in a numeric label */
     uint64_t text_count;
+    const char *const *frames; /* optional, by detail: the name of a frame on top, or NULL */
 };
 
 struct measures {

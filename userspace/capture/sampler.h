@@ -5,6 +5,7 @@
 
 #include "abi/control.h"
 #include "abi/layout.h"
+#include "abi/off_cpu.h"
 #include "abi/probe.h"
 #include "abi/sample.h"
 #include "base/error.h"

@@ -38,8 +38,36 @@ struct source_ops {
     /* Runs before each drain; `ends_profile` before the last one of a profile. */
     void (*before_drain)(void *state, bool ends_profile);
 
+    /* Runs in a drain that starts an epoch, before the chains of the last one are dropped. */
+    void (*before_chains_go)(void *state);
+
+    /* Sees each record of the ring first. Returns whether it has dealt with it. */
+    bool (*take_record)(void *state, const void *record);
+
+    /* May change a sample whose chains have been found. `head` is the sample's. */
+    void (*amend)(void *state, struct captured_sample *sample, struct sample *head);
+
     void (*close)(void *state);
 };
+
+/* The rest of a capture, for a source that makes samples of its own. */
+
+/* Handles every record that programs which cannot be interrupted had begun to send. */
+void capture_settle(struct capture *capture);
+
+/* Fills in the chains and the cgroup's names. Returns whether the stacks' chains were there. */
+bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head);
+
+void capture_note_cgroup(struct capture *capture, uint64_t hash, struct span names);
+
+/* Whether the sample passes the filters that BPF leaves to us. */
+bool capture_accepts(struct capture *capture, const struct captured_sample *sample);
+
+/* Hands a sample to the handler as it is. */
+void capture_pass(struct capture *capture, const struct captured_sample *sample);
+
+/* Likewise if it is accepted, and counts it as taken. */
+void capture_add_sample(struct capture *capture, const struct captured_sample *sample);
 
 extern const struct source_ops event_source;
 extern const struct source_ops off_cpu_source;

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/file.h"
@@ -74,10 +75,13 @@ static struct error *set_cgroup(const struct sampler *sampler, const char *path)
 {
     AUTO_FD int fd = -1;
     uint32_t index = 0;
+    struct stat folder;
 
     TRY(target_open_cgroup(path, &fd));
-    if (bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.target_cgroup), &index, &fd, BPF_ANY))
+    if (fstat(fd, &folder) ||
+        bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.target_cgroup), &index, &fd, BPF_ANY))
         return error_errno(errno, "cgroup %s", path);
+    sampler->bpf->bss->target_cgroup_id = folder.st_ino;
     return NULL;
 }
 

@@ -97,11 +97,11 @@ struct error *record_options_parse(char **argv, struct record_options *out)
         return NULL;
     TRY(capture_options_take_command(&out->capture, &arguments));
     TRY(console_check_usage(&out->console));
+    config->has_timeline = out->time.timeline || needs_times(&out->outputs);
     TRY(capture_options_check(&out->capture));
 
     out->command = arguments.rest;
     config->verbose = out->console.verbose;
-    config->has_timeline = out->time.timeline || needs_times(&out->outputs);
     out->outputs.per_period = out->time.interval_ns != 0;
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, out->stats_path);

@@ -281,6 +281,13 @@ uint32_t builder_marker_frame(struct builder *builder, const char *name)
     return add_named_location(builder, 0, 0, FRAME_MARKER, name);
 }
 
+const char *builder_detail_frame_name(const struct builder *builder, const struct sample *head)
+{
+    const struct detail_label *label = &builder->measures->details[head->source];
+
+    return label->frames && head->detail < label->text_count ? label->frames[head->detail] : NULL;
+}
+
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name)
 {
     uint32_t location;

@@ -29,6 +29,9 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address);
 uint32_t builder_marker_frame(struct builder *builder, const char *name);
 
+/* The name of the frame that shows the sample's detail on top of its stack, or NULL. */
+const char *builder_detail_frame_name(const struct builder *builder, const struct sample *head);
+
 /* A frame of generated code, called [anon] until it is named. `code_id` tells apart the code that
  * was at one address in different processes or at different times. Returns whether it is new. */
 bool builder_jit_frame(struct builder *builder, const struct mapping *mapping, uint64_t address,

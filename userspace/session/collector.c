@@ -1,6 +1,7 @@
 #include "session/collector.h"
 
-#define STACK_MAX_FRAMES (1 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 1)
+#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 1)
+#define FRAME_NAME_NO_STACK "[no stack]"
 
 struct stack {
     struct builder *builder;
@@ -96,6 +97,7 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
 {
     const struct sample *head = sample->head;
     uint32_t end = head->stack_end;
+    const char *detail_frame = builder_detail_frame_name(builder, head);
     struct stack stack;
 
     if (head->time_ns &&
@@ -111,6 +113,10 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
         return add_lost(collector, builder, head, sample->loss);
     stack.builder = builder;
     stack.len = 0;
+    if (detail_frame)
+        push(&stack, builder_marker_frame(builder, detail_frame));
+    if (end == STACK_NOT_TAKEN)
+        push(&stack, builder_marker_frame(builder, FRAME_NAME_NO_STACK));
     if (head->kernel_leaf)
         push_kernel_frames(collector, sample, &stack);
     if (head->user_leaf)

@@ -9,9 +9,17 @@
 #define WAITING_MAX_BYTES (6 * MIB)
 #define BURSTS_WAITING_MAX_BYTES (96 * MIB)
 
+/* A sample of a held stack that is still being walked. */
+struct claim {
+    struct builder *builder;
+    struct sample head;
+};
+
 struct walk {
     struct finisher *finisher;
-    struct builder *builder;
+    struct builder *builder; /* NULL with `held` */
+    struct held_stack *held;
+    VEC(struct claim) claims;
     struct sample head;
     uint64_t unmap_count;
     struct chain kernel;           /* owned once the walk has waited */
@@ -55,6 +63,8 @@ static size_t waiting_bytes(const struct walk *walk)
 static void free_waiting(struct walk *walk)
 {
     walk->finisher->waiting_bytes -= waiting_bytes(walk);
+    held_stack_release(walk->held);
+    VEC_FREE(&walk->claims);
     free((void *)walk->kernel.frames);
     free((void *)walk->copy);
     free(walk);
@@ -106,6 +116,29 @@ static uint32_t advance(struct walk *walk)
     return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
 }
 
+static void add_held(struct finisher *finisher, struct builder *builder, struct sample head,
+                     const struct held_stack *held)
+{
+    struct captured_sample sample = {.head = &head, .kernel = held->kernel, .user = held->user};
+
+    head.stack_end = held->head.stack_end;
+    collector_add(finisher->collector, builder, &sample, held->kernel_walked);
+}
+
+static void complete_held(struct walk *walk, struct chain user)
+{
+    struct held_stack *held = walk->held;
+
+    held_stack_set_user(held, user);
+    held->head.stack_end = walk->head.stack_end;
+    held->kernel_walked = walk->kernel_walked;
+    held->walk = NULL;
+    VEC_FOR_EACH(claim, &walk->claims) {
+        add_held(walk->finisher, claim->builder, claim->head, held);
+        builder_got_sample(claim->builder);
+    }
+}
+
 static void complete(struct walk *walk, uint32_t end)
 {
     struct captured_sample sample = {
@@ -118,7 +151,10 @@ static void complete(struct walk *walk, uint32_t end)
     };
 
     walk->head.stack_end = (uint16_t)end;
-    collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
+    if (walk->held)
+        complete_held(walk, sample.user);
+    else
+        collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
     hot_code_note_walk(walk->finisher->hot,
                        &(struct finished_walk){walk->process, &sample, walk->kernel_walked});
 }
@@ -131,16 +167,38 @@ static void wait_for_table(struct finisher *finisher, const struct walk *borrowe
     walk->copy = xmemdup(walk->copy, stack_copy_bytes(walk->copy));
     finisher->waiting_bytes += waiting_bytes(walk);
     VEC_PUSH(&finisher->waiting, walk);
-    builder_expect_sample(walk->builder);
     hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count);
+    if (walk->held)
+        held_stack_retain(walk->held)->walk = walk;
+    else
+        builder_expect_sample(walk->builder);
+}
+
+static void claim_held(struct finisher *finisher, struct builder *builder,
+                       const struct captured_sample *sample)
+{
+    struct walk *walk = sample->held->walk;
+
+    if (!walk) {
+        add_held(finisher, builder, *sample->head, sample->held);
+        return;
+    }
+    VEC_PUSH(&walk->claims, (struct claim){builder, *sample->head});
+    builder_expect_sample(builder);
 }
 
 void finisher_add(struct finisher *finisher, struct builder *builder,
                   const struct captured_sample *sample)
 {
+    if (!sample->copy) {
+        claim_held(finisher, builder, sample);
+        return;
+    }
+
     struct walk walk = {
         .finisher = finisher,
-        .builder = builder,
+        .builder = sample->held ? NULL : builder,
+        .held = sample->held,
         .head = *sample->head,
         .unmap_count = sample->unmap_count,
         .kernel = sample->kernel,
@@ -178,6 +236,8 @@ static uint32_t resume(struct walk **waiting)
     whole.finisher->waiting_bytes += used_bytes(&whole) - old_bytes;
     free(*waiting);
     *waiting = xmemdup(&whole, used_bytes(&whole));
+    if (whole.held)
+        whole.held->walk = *waiting;
     return end;
 }
 
@@ -194,7 +254,8 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
             continue;
         }
         complete(walk, end);
-        builder_got_sample(walk->builder);
+        if (walk->builder)
+            builder_got_sample(walk->builder);
         free_waiting(walk);
     }
     finisher->waiting.len = kept;

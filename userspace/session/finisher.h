@@ -18,7 +18,8 @@ struct finisher *finisher_new(struct collector *collector, struct table_cache *t
 /* Drops the walks that still wait. */
 void finisher_free(struct finisher *finisher);
 
-/* `sample` has a copy. It reaches `builder` now or later; the builder waits for it. */
+/* `sample` has a copy or a held stack. It reaches `builder` now or later; the builder waits for it.
+ */
 void finisher_add(struct finisher *finisher, struct builder *builder,
                   const struct captured_sample *sample);
 

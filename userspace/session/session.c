@@ -67,7 +67,7 @@ static void on_sample(void *context, const struct captured_sample *sample)
     struct session *session = context;
 
     builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
-    if (sample->copy)
+    if (sample->copy || sample->held)
         finisher_add(session->finisher, session->builder, sample);
     else
         collector_add(&session->collector, session->builder, sample, SIZE_MAX);

@@ -1,0 +1,227 @@
+/* Threads that wait in known ways. Each prints "NAME NANOSECONDS" for what it has measured.
+ *
+ *   waits kinds        sleeps of 1.5 s and 0.5 s in all, a mutex, a read, and vfork
+ *   waits parked N     N threads that wait from before the gate until after it
+ *   waits crowd        on one CPU: two that spin, one that sleeps, one of short bursts
+ *   waits pingpong N   N round trips through two pipes, between two gates */
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+
+#include "workload.h"
+
+#define MS 1000000L
+
+#define TIMED(name, statement)                                                                     \
+    do {                                                                                           \
+        long start_ = now_ns();                                                                    \
+        statement;                                                                                 \
+        printf("%s %ld\n", name, now_ns() - start_);                                               \
+    } while (0)
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t barrier;
+static int there[2], back[2];
+
+static long now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 * MS + now.tv_nsec;
+}
+
+INLINE void nap(int count, long ns)
+{
+    while (count--)
+        nanosleep(&(struct timespec){0, ns}, NULL);
+}
+
+FRAME static void long_sleeps(void)
+{
+    nap(3, 500 * MS);
+}
+
+FRAME static void short_sleeps(void)
+{
+    nap(50, 10 * MS);
+}
+
+FRAME static void take_mutex(void)
+{
+    CHECK(!pthread_mutex_lock(&mutex));
+}
+
+FRAME static void read_byte(int fd)
+{
+    char byte;
+
+    CHECK(read(fd, &byte, 1) == 1);
+}
+
+/* A parent waits for its vfork child uninterruptibly. */
+FRAME static void wait_for_vfork(void)
+{
+    if (!vfork()) {       // NOLINT
+        nap(1, 300 * MS); // NOLINT
+        _exit(0);
+    }
+}
+
+static void *locker(void *unused)
+{
+    TIMED("take_mutex", take_mutex());
+    TIMED("short_sleeps", short_sleeps());
+    return unused;
+}
+
+static void *reader(void *unused)
+{
+    TIMED("wait_for_vfork", wait_for_vfork());
+    TIMED("read_byte", read_byte(there[0]));
+    return unused;
+}
+
+static pthread_t start(void *(*function)(void *), void *argument)
+{
+    pthread_t thread;
+
+    CHECK(!pthread_create(&thread, NULL, function, argument));
+    return thread;
+}
+
+static void *releaser(void *unused)
+{
+    CHECK(!pthread_mutex_lock(&mutex));
+    pthread_barrier_wait(&barrier);
+    nap(1, 700 * MS);
+    CHECK(!pthread_mutex_unlock(&mutex));
+    nap(1, 400 * MS);
+    CHECK(write(there[1], "", 1) == 1);
+    return unused;
+}
+
+static void kinds(void)
+{
+    pthread_barrier_init(&barrier, NULL, 2);
+    start(releaser, NULL);
+    pthread_barrier_wait(&barrier);
+
+    pthread_t threads[] = {start(locker, NULL), start(reader, NULL)};
+
+    TIMED("long_sleeps", long_sleeps());
+    pthread_join(threads[0], NULL);
+    pthread_join(threads[1], NULL);
+}
+
+FRAME static void *park(void *unused)
+{
+    pthread_barrier_wait(&barrier);
+    read_byte(there[0]);
+    return unused;
+}
+
+static void parked(long count)
+{
+    pthread_barrier_init(&barrier, NULL, (unsigned)count + 1);
+    for (long i = 0; i < count; i++)
+        start(park, NULL);
+    pthread_barrier_wait(&barrier);
+    nap(1, 100 * MS);
+    gate();
+    gate();
+}
+
+FRAME static void spin_for(long ns)
+{
+    for (long end_ns = now_ns() + ns; now_ns() < end_ns;)
+        spin(1000);
+}
+
+struct member {
+    const char *name;
+    long run_ns, sleep_ns;
+    long born_ns;
+};
+
+static void *live(void *argument)
+{
+    const struct member *member = argument;
+
+    pthread_setname_np(pthread_self(), member->name);
+    while (now_ns() < member->born_ns + 1200 * MS) {
+        spin_for(member->run_ns);
+        nap(member->sleep_ns > 0, member->sleep_ns);
+    }
+    printf("%s %ld\n", member->name, now_ns() - member->born_ns);
+    printf("%s.cpu %ld\n", member->name, thread_cpu_us() * 1000);
+    return NULL;
+}
+
+static void stay_on_one_cpu(void)
+{
+    cpu_set_t cpus;
+
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    CHECK(!sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+static void crowd(void)
+{
+    struct member members[] = {
+        {"spinner", MS, 0, 0},
+        {"rival", MS, 0, 0},
+        {"sleeper", 0, 200 * MS, 0},
+        {"bursts", MS / 10, MS / 5, 0},
+    };
+    pthread_t threads[4];
+
+    stay_on_one_cpu();
+    for (int i = 0; i < 4; i++) {
+        members[i].born_ns = now_ns();
+        threads[i] = start(live, &members[i]);
+    }
+    for (int i = 0; i < 4; i++)
+        pthread_join(threads[i], NULL);
+}
+
+FRAME static void ping(long count)
+{
+    while (count--) {
+        CHECK(write(there[1], "", 1) == 1);
+        read_byte(back[0]);
+    }
+}
+
+static void *pong(void *unused)
+{
+    do
+        read_byte(there[0]);
+    while (write(back[1], "", 1) == 1);
+    return unused;
+}
+
+static void pingpong(long count)
+{
+    stay_on_one_cpu();
+    start(pong, NULL);
+    gate();
+    TIMED("pingpong", ping(count));
+    fflush(stdout);
+    gate();
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc > 1 && !pipe(there) && !pipe(back));
+    if (!strcmp(argv[1], "kinds"))
+        kinds();
+    else if (!strcmp(argv[1], "crowd"))
+        crowd();
+    else if (!strcmp(argv[1], "parked"))
+        parked(number(argv[2]));
+    else
+        pingpong(number(argv[2]));
+    return 0;
+}
