@@ -83,14 +83,26 @@ INLINE uint64_t arch_go_g(const struct arch_registers *registers)
 INLINE const void *arch_argument(const volatile struct arch_registers *from, uint32_t index,
                                  bool has_go_abi, uint64_t *value)
 {
-    const uint64_t c[] = {from->di, from->si, from->dx, from->cx, from->r8, from->r9};
-    const uint64_t go[] = {from->ax, from->bx, from->cx,  from->di, from->si,
-                           from->r8, from->r9, from->r10, from->r11};
-    uint32_t count = (has_go_abi ? sizeof(go) : sizeof(c)) / sizeof(uint64_t);
+    uint32_t count = has_go_abi ? 9 : 6;
 
     if (index >= count)
         return (const uint64_t *)from->sp + 1 + (index - count);
-    *value = has_go_abi ? go[index] : c[index];
+        /* Arrays would take a quarter of the BPF stack. */
+#define ARGUMENT(number, c, go)                                                                    \
+    if (index == (number)) {                                                                       \
+        uint64_t in_c = from->c, in_go = from->go;                                                 \
+        *value = has_go_abi ? in_go : in_c;                                                        \
+    }
+    ARGUMENT(0, di, ax)
+    ARGUMENT(1, si, bx)
+    ARGUMENT(2, dx, cx)
+    ARGUMENT(3, cx, di)
+    ARGUMENT(4, r8, si)
+    ARGUMENT(5, r9, r8)
+    ARGUMENT(6, r9, r9)
+    ARGUMENT(7, r10, r10)
+    ARGUMENT(8, r11, r11)
+#undef ARGUMENT
     return 0;
 }
 

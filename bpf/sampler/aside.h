@@ -46,9 +46,10 @@ __attribute__((noinline)) uint64_t aside_identify(void)
     return pid && filter_passes(leader, pid, tid) ? (uint64_t)pid << 32 | tid : 0;
 }
 
-/* `head` has the source, the weight, the detail and the task's numbers. Returns whether it fitted.
+/* `numbers` are from aside_identify. Returns whether it fitted.
  */
-INLINE bool aside_send(const struct arch_registers *registers, const struct sample *head)
+INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers, uint32_t source,
+                       uint64_t weight, uint64_t detail)
 {
     struct task_struct *task = current_task();
     struct task_struct *leader = READ(task, group_leader);
@@ -75,7 +76,14 @@ INLINE bool aside_send(const struct arch_registers *registers, const struct samp
 
     record->type = RECORD_COPY;
     record->unmap_count = (uint64_t)READ(mm, ARCH_MM_UNMAP_COUNT);
-    *sample = *head;
+    __builtin_memset(sample, 0, sizeof(*sample));
+    sample->pid = numbers >> 32;
+    sample->tid = (uint32_t)numbers;
+    sample->source = (uint16_t)source;
+    sample->weight = weight;
+    sample->detail = detail;
+    if (settings.has_timeline)
+        sample->cpu = bpf_get_smp_processor_id();
     sample->count = 1;
     sample->time_ns = bpf_ktime_get_ns();
     sample->image = task_image(task, leader);

@@ -107,19 +107,9 @@ INLINE void take_hit_aside(const struct arch_registers *registers, uint32_t cpu,
 
     if (!counter || !numbers || is_profiler(numbers >> 32))
         return;
-
-    struct sample head = {
-        .weight = value,
-        .detail = probe_label(cpu, value),
-        .pid = numbers >> 32,
-        .tid = (uint32_t)numbers,
-        .source = SOURCE_PROBE,
-        .cpu = settings.has_timeline ? cpu : 0,
-    };
-
     __sync_fetch_and_add(&counter->taken, 1);
     if (probe_settings.is_in_kernel || arch_in_foreign_abi(registers) ||
-        !aside_send(registers, &head))
+        !aside_send(registers, numbers, SOURCE_PROBE, value, probe_label(cpu, value)))
         count_dropped(counter, SOURCE_PROBE, value);
 }
 
