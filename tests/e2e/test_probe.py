@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
+
 from harness.pprof import Profile, Samples
 from harness.stacks import whole_share
 from harness.workloads import NO_FRAME_POINTERS, SOURCES
