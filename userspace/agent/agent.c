@@ -404,6 +404,9 @@ struct error *agent_check_reload(const struct agent *agent, const struct agent_s
     if (!same_text(settings->mode_key, old->mode_key))
         return error_new(
             "a change of event, count, off-cpu, wall, probe or their settings needs a restart");
+    /* Setting a probe takes CAP_SYS_ADMIN, which we have dropped. */
+    if (old->capture->probe.text && !same_text(settings->session_key, old->session_key))
+        return error_new("with a probe, a change of what is sampled needs a restart");
     return NULL;
 }
 
