@@ -110,7 +110,9 @@ def test_a_store_of_two_modes_is_wholly_readable(tmp_path, spawn, workload, quer
 
 def test_top_shows_events_as_a_rate_and_waits_as_time(cbpfprof, privileged, workload):
     faults = cbpfprof.run("top", "-e", "page-faults", "-c", 1, "--", workload("counted"), PAGES)
-    assert re.search(r"s of page-faults\n.*\n +SELF +TOTAL +RATE .*\n.*\dk?/s .* touch\n", faults.stdout)
+    assert re.search(
+        r"s of page-faults\n.*\n +SELF +TOTAL +RATE .*\n.*\dk?/s .* touch\n", faults.stdout
+    )
     waits = cbpfprof.run("top", "--off-cpu", "--by", "process", "--", "sleep", 0.5)
     assert "s of off-CPU time" in waits.stdout and " TIME " in waits.stdout
     assert 50 < float(re.findall(r"([\d.]+)% +\d+  sleep", waits.stdout)[0]) < 105

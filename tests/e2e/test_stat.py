@@ -93,7 +93,7 @@ def test_stat_on_one_cpu_is_not_scaled_up(stat, workload):
 
 
 def test_stat_repeats_give_the_mean_and_its_spread(stat, workload):
-    grow = f'echo >> n; exec {workload("counted")} $(($(wc -l < n) * 1000))'
+    grow = f"echo >> n; exec {workload('counted')} $(($(wc -l < n) * 1000))"
     (report,) = stat("-r", 3, "-e", "page-faults", "--", "sh", "-c", grow)
     assert report["runs"] == 3
     assert faults(report) == pytest.approx(8000, abs=600)

@@ -27,7 +27,7 @@ struct counters;
 MUST_USE struct error *counters_open(const struct event_specs *specs,
                                      const struct counter_scope *scope,
                                      const struct notice_sink *notices, struct counters **out);
-void counters_release(struct counters **counters);
+void counters_release(struct counters **reference);
 
 /* A command's counters start by themselves. */
 void counters_start(struct counters *counters);
