@@ -83,9 +83,9 @@ def test_the_agent_serves_stores_and_pushes_each_mode(
 def test_a_store_of_two_modes_is_wholly_readable(tmp_path, spawn, workload, query):
     busy = spawn(workload("spin"), 600_000).at_gate()
     busy.release()
-    flags = ["-p", busy.pid, "-p", spawn("sleep", 600).pid, "-F", 199, "--store", "store"]
+    flags = ["-p", busy.pid, "-p", spawn("sleep", 600).pid, "--store", "store"]
     flags += ["--listen", "127.0.0.1:0", "--interval", "100ms"]
-    with Agent(tmp_path, *flags) as agent:
+    with Agent(tmp_path, *flags, "-F", 199) as agent:
         get(f"{agent.url}/debug/pprof/profile?seconds=0.3&format=folded")
         agent.stop()
     cpu = query("--sample-type", "cpu").stdout
