@@ -18,7 +18,7 @@ __attribute__((noinline)) int switch_in(uint64_t thread, uint64_t now_ns, uint64
     return 0;
 }
 
-/* For a thread that has ended, or is a target no more. */
+/* For the current thread, if it has ended or is a target no more. */
 __attribute__((noinline)) int forget_thread(uint64_t thread, uint64_t now_ns, uint64_t cut_ns)
 {
     struct thread_span *span = span_of(thread);
@@ -27,6 +27,7 @@ __attribute__((noinline)) int forget_thread(uint64_t thread, uint64_t now_ns, ui
         return 0;
     end_run(thread, span, (struct instant){now_ns, cut_ns});
     if (off_cpu_settings.is_wall && span->unsampled_ns) {
+        rename_span(span);
         begin_span(span, THREAD_RUNNING, now_ns);
         hand_span_over(thread, now_ns, cut_ns, true);
     }

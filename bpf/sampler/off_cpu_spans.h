@@ -154,6 +154,16 @@ INLINE void begin_span(struct thread_span *span, uint16_t state, uint64_t now_ns
     span->state = state;
 }
 
+/* For the current task, which may have a new name or program since it last left a CPU. */
+INLINE void rename_span(struct thread_span *span)
+{
+    struct task_struct *task = current_task();
+
+    *(struct comm *)span->sample.comm = task_comm(READ(task, group_leader));
+    *(struct comm *)span->sample.thread_comm = task_comm(task);
+    span->sample.key = 0;
+}
+
 /* A tick stands for all the time that its thread has run since the last one, as the switches
  * measured it. Ticks alone would be far off for a thread that runs in short bursts. */
 INLINE void weigh_tick(struct take *take)
@@ -170,4 +180,6 @@ INLINE void weigh_tick(struct take *take)
     take->sample->weight = span->unsampled_ns;
     span->unsampled_ns = 0;
     span->since_ns = at.now_ns;
+    span->sample.cgroup = take->sample->cgroup;
+    rename_span(span);
 }

@@ -59,6 +59,17 @@ def test_each_kind_of_wait_has_its_time_stack_and_state(cbpfprof, waits):
     assert not [name for name in names if name.startswith(("bpf_", "__bpf_", "__traceiter"))]
 
 
+def test_a_long_wait_outlasts_the_chains_of_its_epoch(cbpfprof, workload):
+    """By frame pointers the kernel takes every stack, and 4 MiB of chains start a new epoch."""
+    flags = ["--off-cpu", "--unwind", "fp"]
+    profile, measured = record(cbpfprof, *flags, "--", workload("waits"), "maze")
+    (pid,) = profile.samples.label_values("pid")
+    read = profile.samples.where(tid=pid).where(lambda s: "pipe_read" in " ".join(s.names), comm="waits")
+    assert len({tuple(s.frames) for s in profile.samples.under("wander")}) > 1900
+    assert read.where(state="sleeping").total > 1, "the new epoch counts the wait so far"
+    assert ns(read) == pytest.approx(measured["read_byte"], rel=0.05)
+
+
 def test_short_waits_are_left_out(cbpfprof, waits):
     profile, measured = record(cbpfprof, "--off-cpu", "--min-wait", "400ms", "--", waits, "kinds")
     assert ns(profile.samples.under("long_sleeps")) == pytest.approx(

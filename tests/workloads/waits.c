@@ -2,6 +2,7 @@
  *
  *   waits kinds        sleeps of 1.5 s and 0.5 s in all, a mutex, a read, and vfork
  *   waits parked N     N threads that wait from before the gate until after it
+ *   waits maze         one long read, while another thread sleeps in 2,000 deep stacks
  *   waits crowd        on one CPU: two that spin, one that sleeps, one of short bursts
  *   waits pingpong N   N round trips through two pipes, between two gates */
 #include <pthread.h>
@@ -132,6 +133,36 @@ static void parked(long count)
     gate();
 }
 
+/* Each `path` gives another stack. */
+FRAME static void wander(int depth, unsigned path)
+{
+    if (!depth) {
+        nap(1, MS / 10);
+    } else if (path & 1) {
+        wander(depth - 1, path >> 1);
+        __asm__ volatile("nop");
+    } else {
+        wander(depth - 1, path >> 1);
+        __asm__ volatile("nop; nop");
+    }
+}
+
+static void *explore(void *unused)
+{
+    for (unsigned path = 0; path < 2000; path++)
+        wander(300, path);
+    nap(2, 600 * MS);
+    CHECK(write(there[1], "", 1) == 1);
+    return unused;
+}
+
+static void maze(void)
+{
+    nap(20, 10 * MS);
+    start(explore, NULL);
+    TIMED("read_byte", read_byte(there[0]));
+}
+
 FRAME static void spin_for(long ns)
 {
     for (long end_ns = now_ns() + ns; now_ns() < end_ns;)
@@ -219,6 +250,8 @@ int main(int argc, char **argv)
         kinds();
     else if (!strcmp(argv[1], "crowd"))
         crowd();
+    else if (!strcmp(argv[1], "maze"))
+        maze();
     else if (!strcmp(argv[1], "parked"))
         parked(number(argv[2]));
     else

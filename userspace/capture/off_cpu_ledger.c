@@ -42,7 +42,7 @@ void ledger_hold(struct ledger *ledger, uint64_t thread, uint64_t since_ns,
     struct account *account = open_account(ledger, thread, since_ns, sample);
     struct captured_sample walk = *sample;
 
-    if (!sample->copy)
+    if (!sample->copy || !capture_accepts(ledger->capture, sample))
         return;
     account->stack->head.count = 0;
     walk.head = &account->stack->head;

@@ -16,7 +16,7 @@ struct ledger {
 };
 
 /* Keeps the stacks of `sample` for the span of `thread` that began at `since_ns`. A copy in it goes
- * to be walked now. */
+ * to be walked now, unless a filter refuses the sample. */
 void ledger_hold(struct ledger *ledger, uint64_t thread, uint64_t since_ns,
                  const struct captured_sample *sample);
 

@@ -271,8 +271,7 @@ static bool take_record(void *state, const void *data)
                                      .copy = (const struct stack_copy *)(copy + 1),
                                      .unmap_count = copy->unmap_count};
 
-    if (capture_look_up(off_cpu->host.capture, &sample, &head) &&
-        capture_accepts(off_cpu->host.capture, &sample))
+    if (capture_look_up(off_cpu->host.capture, &sample, &head))
         ledger_hold(&off_cpu->ledger, head.detail, head.weight, &sample);
     return true;
 }

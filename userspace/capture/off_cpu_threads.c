@@ -71,8 +71,6 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
     };
 
     head->time_ns = found->span.since_ns;
-    if (!capture_accepts(ledger->capture, &sample))
-        return;
     if (!found->thread) {
         head->count = 1;
         sample.is_lost = true;
@@ -81,7 +79,9 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
         return;
     }
     capture_note_cgroup(ledger->capture, head->cgroup, sample.cgroup_names);
-    if (found->span.is_held && (found->kernel_len || found->ip)) {
+    /* A thread that a filter refuses is held too, for the names by which it is refused. */
+    if (found->span.is_held && (found->kernel_len || found->ip) &&
+        capture_accepts(ledger->capture, &sample)) {
         for (size_t i = 0; i < found->kernel_len; i++)
             found->kernel[i] = walk_call_site(found->kernel[i]);
         if (found->kernel_len) {
