@@ -92,6 +92,7 @@ INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uin
     OPAQUE(source);
     if (source >= SOURCE_COUNT)
         return;
+    OPAQUE(weight); /* clang turns adding 0 into an atomic OR, which Linux 5.10 lacks */
     __sync_fetch_and_add(&counter->dropped[source].count, 1);
     __sync_fetch_and_add(&counter->dropped[source].weight, weight);
 }
