@@ -32,8 +32,9 @@ ASSERT_SIZE(struct off_cpu_settings, 16);
 struct off_cpu_control {
     uint64_t resumed_ns; /* 0 while paused */
     uint64_t cut_ns;
+    uint64_t waits_without_room; /* in the map of threads; the sampler writes it */
 };
-ASSERT_SIZE(struct off_cpu_control, 16);
+ASSERT_SIZE(struct off_cpu_control, 24);
 
 struct thread_span {
     uint64_t since_ns;

@@ -40,7 +40,7 @@ __attribute__((noinline)) int add_thread(uint64_t thread, uint64_t now_ns)
     struct thread_span span = {.since_ns = now_ns};
 
     if (bpf_map_update_elem(&thread_spans, &thread, &span, BPF_ANY))
-        count_lost_span(SOURCE_OFF_CPU, 0);
+        __sync_fetch_and_add(&off_cpu_control.waits_without_room, 1);
     return 0;
 }
 

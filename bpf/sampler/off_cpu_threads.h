@@ -85,7 +85,7 @@ int on_new_thread(uint64_t *arguments)
     span.sample.key = source_key(&span.sample);
     span.since_ns = instant_now().now_ns;
     if (bpf_map_update_elem(&thread_spans, &thread, &span, BPF_ANY))
-        count_lost_span(SOURCE_OFF_CPU, 0);
+        __sync_fetch_and_add(&off_cpu_control.waits_without_room, 1);
     return 0;
 }
 

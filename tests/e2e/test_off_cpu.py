@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness.cgroups import new_container_id, own_cgroups
 from harness.pprof import Profile, Samples
 from harness.profiler import Profiler, need_privileges
@@ -64,7 +65,7 @@ def test_a_long_wait_outlasts_the_chains_of_its_epoch(cbpfprof, workload):
     flags = ["--off-cpu", "--unwind", "fp"]
     profile, measured = record(cbpfprof, *flags, "--", workload("waits"), "maze")
     (pid,) = profile.samples.label_values("pid")
-    read = profile.samples.where(tid=pid).where(lambda s: "pipe_read" in " ".join(s.names), comm="waits")
+    read = profile.samples.where(lambda s: "pipe_read" in " ".join(s.names), tid=pid)
     assert len({tuple(s.frames) for s in profile.samples.under("wander")}) > 1900
     assert read.where(state="sleeping").total > 1, "the new epoch counts the wait so far"
     assert ns(read) == pytest.approx(measured["read_byte"], rel=0.05)
@@ -117,6 +118,18 @@ def test_threads_blocked_throughout_are_in_each_interval(cbpfprof, waits, spawn,
     assert len(profiles) > 1
     for profile in profiles:
         assert_parked(profile, 2000, profile.duration_ns)
+
+
+def test_waits_of_threads_without_room_are_counted_as_lost(cbpfprof, waits, privileged):
+    host_threads = int(Path("/proc/loadavg").read_text().split()[3].split("/")[1])
+    if host_threads > 2000:
+        pytest.skip("on this host it would take too many threads to fill the table")
+    threads = 2 * host_threads + 9500
+    result = cbpfprof.run("--off-cpu", "--stats", "stats", "--", waits, "parked", threads)
+    assert result.returncode == 0, result.stderr
+    stats = json.loads((cbpfprof.folder / "stats").read_text())
+    assert stats["lost"]["threads_full"] == stats["samples_lost"] > 0
+    assert "the table of waiting threads was full" in result.stderr
 
 
 def test_a_wait_that_begins_in_the_run_counts_up_to_its_end(cbpfprof, waits, spawn, privileged):

@@ -124,7 +124,8 @@ void capture_pass(struct capture *capture, const struct captured_sample *sample)
 
 void capture_add_sample(struct capture *capture, const struct captured_sample *sample)
 {
-    if (!capture_accepts(capture, sample))
+    /* A loss that belongs to no thread has nothing to be filtered by. */
+    if (sample->head->pid && !capture_accepts(capture, sample))
         return;
     capture->samples_added += sample->head->count;
     capture_pass(capture, sample);

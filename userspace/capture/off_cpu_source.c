@@ -20,6 +20,7 @@ struct off_cpu {
     struct sampler_bpf *bpf;
     volatile struct off_cpu_control *control;
     struct ledger ledger;
+    uint64_t reported_without_room;
     uint64_t scheduler_start; /* of its code; both 0 where the kernel hides its addresses */
     uint64_t scheduler_end;
 };
@@ -228,8 +229,18 @@ static void set_sampling(void *state, bool is_sampling)
 
 static void before_drain(void *state, bool ends_profile)
 {
+    struct off_cpu *off_cpu = state;
+    struct sample head = {
+        .source = SOURCE_OFF_CPU,
+        .count = off_cpu->control->waits_without_room - off_cpu->reported_without_room,
+    };
+    struct captured_sample lost = {.head = &head, .is_lost = true, .loss = LOSS_THREADS_FULL};
+
+    off_cpu->reported_without_room += head.count;
+    if (head.count)
+        capture_add_sample(off_cpu->host.capture, &lost);
     if (ends_profile)
-        cut(state, false);
+        cut(off_cpu, false);
 }
 
 static void before_chains_go(void *state)
