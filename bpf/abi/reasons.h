@@ -8,7 +8,8 @@
     X(MAP_FULL, "map_full", "the count map and the ring buffer were both full")                    \
     X(CHAIN_MISSING, "chain_missing", "the stack's frames never reached the collector")            \
     X(PROFILE_FULL, "profile_full", "the profile reached its size limit")                          \
-    X(THREADS_FULL, "threads_full", "the table of waiting threads was full")
+    X(THREADS_FULL, "threads_full", "the table of waiting threads was full")                       \
+    X(NESTED, "nested", "the CPU was taking another event's sample")
 
 /* The sample's stack ends in [truncated]. */
 #define TRUNCATION_REASONS(X)                                                                      \

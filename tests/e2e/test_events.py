@@ -35,6 +35,7 @@ class Run:
         top = _Message(gzip.decompress((cbpfprof.folder / "p.pb.gz").read_bytes()))
         texts = [text.decode() for text in top.fields[6]]
         self.types = [(texts[t.number(1)], texts[t.number(2)]) for t in top.messages(1)]
+        self.period = top.number(12)
         self._folded = {}
 
     def total(self, event, pattern):
@@ -85,6 +86,11 @@ def test_a_frequency_keeps_the_totals_of_bursts(cbpfprof, faults):
     assert run.total("task-clock", "many$") == pytest.approx(300e6, rel=0.4)
 
 
+@pytest.mark.parametrize(("rate", "period"), [(["-F", 99], 0), (["-c", 7], 7)])
+def test_only_a_fixed_period_is_claimed(cbpfprof, faults, rate, period):
+    assert Run(cbpfprof, "-e", "page-faults", *rate, "--", faults, 100, 0).period == period
+
+
 def test_a_tracepoint_needs_no_tracefs(cbpfprof, faults):
     prefix = with_mount("tmpfs")
     run = Run(cbpfprof, "-e", "raw_syscalls:sys_enter", "--", faults, 500, 0, prefix=prefix)
@@ -130,7 +136,10 @@ def test_samples_that_interrupt_a_sample_are_counted(cbpfprof, faults):
 
     if not run.total("cpu-clock", "ask"):
         pytest.skip("the clock never struck among the system calls")
-    assert re.search(r"cpu-clock is \d+ too low", run.stderr)
+    assert run.stats["lost"]["nested"] > 0
+    assert run.stats["samples_taken"] == run.stats["samples_stored"] + run.stats["samples_lost"]
+    assert run.total("cpu-clock", r"\[lost\]") > 0
+    assert "taking another event's sample" in run.stderr
     assert run.total("raw:sys_enter", "touch") == 0
 
 

@@ -52,9 +52,10 @@ static void describe(const struct capture_config *config, struct measures *out)
                                       event_spec_is_clock(&event->spec) ? "nanoseconds" : "count",
                                       1U << (SOURCE_FIRST_EVENT + i), true});
     }
+    /* At a frequency, samples of anything but a clock have no one period. */
     out->period = (int64_t)(first->period                       ? first->period
                             : event_spec_is_clock(&first->spec) ? capture_period_ns(config)
-                                                                : 1);
+                                                                : 0);
 }
 
 static struct bpf_program *program_of(const struct sampler *sampler,
@@ -216,8 +217,9 @@ static void set_sampling(void *state, bool is_sampling)
         ioctl(counter->fds.event, is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
-static void warn_of_nesting(struct events *events, size_t index)
+static void count_nested(struct events *events, size_t index)
 {
+    const struct capture_config *config = events->host.config;
     struct dropped_samples *reported = &events->reported[index];
     struct dropped_samples sum = {0};
 
@@ -227,12 +229,23 @@ static void warn_of_nesting(struct events *events, size_t index)
     }
     if (sum.count == reported->count)
         return;
-    notice(events->host.notices, NOTICE_WARNING,
-           "%s is %" PRIu64 " too low: %" PRIu64 " of its samples came while their CPU was taking "
-           "another; sample fewer events",
-           events->host.config->event.items[index].spec.name, sum.weight - reported->weight,
-           sum.count - reported->count);
+
+    struct sample head = {
+        .source = (uint16_t)(SOURCE_FIRST_EVENT + index),
+        .count = sum.count - reported->count,
+        .weight = sum.weight - reported->weight,
+    };
+    struct captured_sample lost = {.head = &head, .is_lost = true, .loss = LOSS_NESTED};
+
     *reported = sum;
+    /* They have passed only the filters on numbers, so under any other they may be strangers'. */
+    if (config->target.cgroup_path || config->target.container_id || config->target.comm_regex)
+        notice(events->host.notices, NOTICE_WARNING,
+               "%s is up to %" PRIu64 " too low: %" PRIu64 " samples, of any process, came while "
+               "their CPU was taking another; sample fewer events",
+               config->event.items[index].spec.name, head.weight, head.count);
+    else
+        capture_add_sample(events->host.capture, &lost);
 }
 
 static void warn_of_sharing(struct events *events, const struct counter *counter)
@@ -262,7 +275,7 @@ static void before_drain(void *state, bool ends_profile)
     if (!ends_profile)
         return;
     for (size_t i = 0; i < events->host.config->event.count; i++)
-        warn_of_nesting(events, i);
+        count_nested(events, i);
     VEC_FOR_EACH(counter, &events->counters)
         warn_of_sharing(events, counter);
 }
