@@ -12,17 +12,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.cgroups import new_container_id, own_cgroups
 from harness.pprof import Profile, Samples
 from harness.stacks import whole_share
 from harness.workloads import NO_FRAME_POINTERS, SOURCES
 
 BURST = {"small_orders": (3000, 24), "big_orders": (1000, 5000)}
 HAS_KPROBES = Path("/sys/bus/event_source/devices/kprobe").exists()
-
-
-@pytest.fixture(autouse=True)
-def without_a_rate(monkeypatch) -> None:
-    monkeypatch.setattr("harness.profiler._default_rate", lambda _: [])
 
 
 @pytest.fixture
@@ -97,6 +93,34 @@ def test_a_burst_is_whole_though_the_profiler_never_ran(cbpfprof, pool, spawn):
         run.process.send_signal(signal.SIGCONT)
     assert_bursts(run.samples, 3)
     assert whole_share(run.samples) == 1
+
+
+@pytest.mark.parametrize("flag", ["--container", "--cgroup"])
+def test_a_cgroup_s_process_has_names_though_it_ended_unseen(cbpfprof, pool, spawn, flag):
+    container = new_container_id()
+    with own_cgroups() as cgroups:
+        target = spawn(*cgroups.prefix(f"pod/docker-{container}.scope"), pool, "lines").at_gate()
+        try:
+            value = container if flag == "--container" else cgroups.label("pod")
+            with cbpfprof.recording(*take(pool), flag, value) as run:
+                run.process.send_signal(signal.SIGSTOP)
+                target.release()
+                target.at_gate()
+                target.stop()
+                run.process.send_signal(signal.SIGCONT)
+        finally:
+            target.stop()
+    assert_bursts(run.samples)
+
+
+def test_the_function_may_be_named_only_in_a_debug_dir(cbpfprof, pool, tmp_path, tool):
+    stripped, debug = tmp_path / "stripped", tmp_path / "elsewhere" / "pool.debug"
+    debug.parent.mkdir()
+    subprocess.run([tool("objcopy"), "--only-keep-debug", pool, debug], check=True)
+    subprocess.run(["objcopy", "-S", f"--add-gnu-debuglink={debug}", pool, stripped], check=True)
+    assert cbpfprof.run(*take(stripped), "--", "true").returncode == 1
+    run = cbpfprof.record(*take(stripped), "--debug-dir", debug.parent, "--", stripped)
+    assert_bursts(run.samples)
 
 
 def test_frame_pointers_keep_the_direct_caller(cbpfprof, workload):

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "process/cgroup.h"
+#include "process/cgroup_members.h"
 #include "process/proc.h"
 #include "sampler.skel.h"
 
@@ -63,6 +64,26 @@ struct error *target_check(const struct capture_target *target)
     if (target->container_id)
         TRY(cgroup_require_container(target->container_id));
     return target->cgroup_path ? target_open_cgroup(target->cgroup_path, &cgroup_fd) : NULL;
+}
+
+void target_list_processes(const struct capture_target *target, struct id_list *out)
+{
+    VEC_APPEND(out, target->pids.items, target->pids.len);
+    VEC_FOR_EACH(tid, &target->tids) {
+        uint32_t pid = proc_pid_of_thread(*tid);
+
+        if (pid)
+            VEC_PUSH(out, pid);
+    }
+    if (!out->len && target->container_id) {
+        cgroup_members_of_container(target->container_id, out);
+    } else if (!out->len && target->cgroup_path) {
+        AUTO_FD int fd = -1;
+        AUTO_ERROR struct error *gone = target_open_cgroup(target->cgroup_path, &fd);
+
+        if (!gone)
+            cgroup_members(fd, out);
+    }
 }
 
 static void bitmap_set(struct shared_array *bitmap, uint32_t id)

@@ -20,6 +20,9 @@ struct target_filter {
 /* Says which PID, thread, cgroup or container does not exist. It needs no privileges. */
 MUST_USE struct error *target_check(const struct capture_target *target);
 
+/* Fills an empty list with the processes that the target has now, as far as it names any. */
+void target_list_processes(const struct capture_target *target, struct id_list *out);
+
 /* Takes a folder, or a path as /proc/PID/cgroup shows it. */
 MUST_USE struct error *target_open_cgroup(const char *path, int *out);
 

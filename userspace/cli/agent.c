@@ -37,7 +37,7 @@ static struct error *reload(struct service *service)
     agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
     TRY(agent_check_reload(service->agent, settings));
-    TRY(capture_options_resolve(&options->capture, &notices));
+    TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     TRY(agent_reload(service->agent, settings));
     set_log_level(service, &options->console);
     return NULL;
@@ -70,7 +70,7 @@ static struct error *start(struct service *service, struct agent_options *option
     config_check_variables(&options->config, &notices);
     agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
-    TRY(capture_options_resolve(&options->capture, &notices));
+    TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     TRY(loop_new(&service->loop));
     service->signal_event =
         event_new(service->loop, service->signals.fd, EV_READ | EV_PERSIST, on_signal, service);

@@ -242,8 +242,10 @@ struct error *capture_options_check(const struct capture_options *options)
 }
 
 struct error *capture_options_resolve(struct capture_options *options,
+                                      const struct debug_search *debug,
                                       const struct notice_sink *notices)
 {
+    options->debug = debug;
     for (size_t i = 0; i < ARRAY_LEN(sources); i++) {
         if (sources[i]->resolve)
             TRY(sources[i]->resolve(options, notices));

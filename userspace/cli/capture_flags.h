@@ -5,10 +5,13 @@
 #include "capture/config.h"
 #include "cli/flags.h"
 
+struct debug_search;
+
 struct capture_options {
     struct capture_config config;
-    bool all;           /* -a was given */
-    bool has_frequency; /* -F was */
+    bool all;                         /* -a was given */
+    bool has_frequency;               /* -F was */
+    const struct debug_search *debug; /* borrowed; set by capture_options_resolve */
 };
 
 extern const struct flag_group target_flags;
@@ -23,6 +26,7 @@ MUST_USE struct error *capture_options_check(const struct capture_options *optio
 
 /* Looks up events and functions on this host. It comes after the check, and before a session. */
 MUST_USE struct error *capture_options_resolve(struct capture_options *options,
+                                               const struct debug_search *debug,
                                                const struct notice_sink *notices);
 
 void capture_options_free(struct capture_options *options);

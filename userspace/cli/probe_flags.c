@@ -6,7 +6,6 @@
 #include "capture/target.h"
 #include "cli/probe_choice.h"
 #include "cli/source_flags.h"
-#include "process/cgroup_members.h"
 
 /* The next colon that may end FILE: one that is not half of C++'s "::". */
 static const char *next_separator(const char *text)
@@ -62,16 +61,6 @@ static struct error *check(const struct capture_options *options)
     return NULL;
 }
 
-static void list_processes(const struct capture_target *target, struct id_list *out)
-{
-    VEC_APPEND(out, target->pids.items, target->pids.len);
-    VEC_APPEND(out, target->tids.items, target->tids.len);
-    if (!out->len && target->container_id)
-        cgroup_members_of_container(target->container_id, out);
-    else if (!out->len && target->cgroup_path)
-        cgroup_members(target->cgroup_path, out);
-}
-
 /* Both FILE and SYMBOL may hold colons, so each split is tried, the longest FILE first. */
 static struct error *open_file(const char *text, const struct id_list *pids, struct named_file *out,
                                const char **symbol)
@@ -97,9 +86,8 @@ static struct error *open_file(const char *text, const struct id_list *pids, str
 
 static struct error *resolve(struct capture_options *options, const struct notice_sink *notices)
 {
-    static const struct debug_search usual_places;
     struct probe_config *probe = &options->config.probe;
-    struct function_source source = {NULL, &usual_places, notices};
+    struct function_source source = {NULL, options->debug, notices};
     AUTO(named_file_close) struct named_file file = NAMED_FILE_NONE;
     AUTO_VEC struct id_list pids = {0};
     const char *symbol = "";
@@ -109,7 +97,7 @@ static struct error *resolve(struct capture_options *options, const struct notic
     if (!strncmp(probe->text, PROBE_KERNEL ":", strlen(PROBE_KERNEL ":")))
         return probe_choose(&source, probe->text + strlen(PROBE_KERNEL ":"), probe);
     TRY(target_check(&options->config.target));
-    list_processes(&options->config.target, &pids);
+    target_list_processes(&options->config.target, &pids);
     TRY(open_file(probe->text, &pids, &file, &symbol));
     source.file = &file;
     TRY(probe_choose(&source, symbol, probe));

@@ -166,7 +166,7 @@ static struct error *prepare(struct run *run)
         TRY(child_fork(options->command, &run->signals, stdout_is_data, &run->child));
     struct notice_sink notices = console_sink(&options->console);
 
-    TRY(capture_options_resolve(&options->capture, &notices));
+    TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     TRY(record_options_check_sample_type(options));
     TRY(loop_new(&run->loop));
     run->session_config = (struct session_config){

@@ -217,7 +217,7 @@ static struct error *prepare(struct run *run)
     struct notice_sink notices = console_sink(&options->console);
 
     TRY(symbol_options_prepare(&options->symbols));
-    TRY(capture_options_resolve(&options->capture, &notices));
+    TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     if (options->command)
         TRY(is_live ? fork_off_the_terminal(run)
                     : child_fork(options->command, &run->signals, true, &run->child));

@@ -27,32 +27,23 @@ static bool add_own_members(const char *folder, struct id_list *pids)
     return !unread;
 }
 
-static bool add_subtree(const char *root, const char *path, struct id_list *pids)
+void cgroup_members(int folder_fd, struct id_list *pids)
 {
     AUTO_VEC VEC(char *) folders = {0};
-    bool is_cgroup = false;
 
-    VEC_PUSH(&folders, xasprintf("%s%s", root, path));
+    VEC_PUSH(&folders, xasprintf("/proc/self/fd/%d", folder_fd));
     for (size_t i = 0; i < folders.len; i++) {
         AUTO_FREE char *folder = folders.items[i];
         DIR *listing = add_own_members(folder, pids) ? opendir(folder) : NULL;
 
         if (!listing)
             continue;
-        is_cgroup = true;
         for (struct dirent *entry; folders.len < MAX_FOLDERS && (entry = readdir(listing));) {
             if (entry->d_type == DT_DIR && entry->d_name[strspn(entry->d_name, ".")])
                 VEC_PUSH(&folders, xasprintf("%s/%s", folder, entry->d_name));
         }
         closedir(listing);
     }
-    return is_cgroup;
-}
-
-void cgroup_members(const char *path, struct id_list *pids)
-{
-    if (!add_subtree("", path, pids) && !add_subtree("/sys/fs/cgroup/", path, pids))
-        add_subtree("/sys/fs/cgroup/unified/", path, pids);
 }
 
 static bool is_in_container(uint32_t pid, const char *id_prefix)

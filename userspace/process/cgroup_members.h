@@ -5,7 +5,6 @@
 
 #define CGROUP_MEMBERS_MAX 256
 
-/* Both append, and stop at the limit. `path` is a folder, or a path as /proc/PID/cgroup shows it.
- */
-void cgroup_members(const char *path, struct id_list *pids);
+/* Both append, and stop at the limit. */
+void cgroup_members(int folder_fd, struct id_list *pids);
 void cgroup_members_of_container(const char *id_prefix, struct id_list *pids);

@@ -9,8 +9,8 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "capture/target.h"
 #include "process/kernel_clock.h"
-#include "process/proc.h"
 #include "session/finisher.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
@@ -157,12 +157,17 @@ static void raise_priority(void)
         setpriority(PRIO_PROCESS, 0, COLLECTOR_NICENESS);
 }
 
-static void prepare_targets(struct process_table *processes, const struct capture_target *target)
+/* A burst can be over, and its process gone, before its first sample is read. The clock alone is
+ * not worth opening the files of a whole cgroup for. */
+static void prepare_targets(struct session *session)
 {
-    VEC_FOR_EACH(pid, &target->pids)
-        process_table_prepare(processes, *pid);
-    VEC_FOR_EACH(tid, &target->tids)
-        process_table_prepare(processes, proc_pid_of_thread(*tid));
+    const struct capture_target *target = &session->config->capture.target;
+    AUTO_VEC struct id_list pids = {0};
+
+    if (target->pids.len || target->tids.len || capture_expects_bursts(session->capture))
+        target_list_processes(target, &pids);
+    VEC_FOR_EACH(pid, &pids)
+        process_table_prepare(session->collector.processes, *pid);
 }
 
 static struct error *start(struct session *session, struct event_base *loop)
@@ -176,7 +181,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
     session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
     session->collector.has_timeline = config->capture.has_timeline;
-    prepare_targets(session->collector.processes, &config->capture.target);
+    prepare_targets(session);
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
                                                          .notices = config->notices,

@@ -108,4 +108,5 @@ class Profiler:
 
 
 def _default_rate(arguments: Sequence[object]) -> list[str]:
-    return [] if "-F" in arguments or "--freq" in arguments else ["-F", "997"]
+    has_own_rate = any(flag in arguments for flag in ("-F", "--freq", "--probe"))
+    return [] if has_own_rate else ["-F", "997"]
