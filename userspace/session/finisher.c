@@ -1,5 +1,6 @@
 #include "session/finisher.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -38,6 +39,7 @@ struct finisher {
     VEC(struct walk *) waiting;
     size_t waiting_bytes;
     size_t waiting_max_bytes;
+    size_t untrimmed_bytes; /* the most that have waited since the heap was trimmed */
 };
 
 struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
@@ -245,6 +247,7 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
 {
     size_t kept = 0;
 
+    finisher->untrimmed_bytes = MAX(finisher->untrimmed_bytes, finisher->waiting_bytes);
     VEC_FOR_EACH(slot, &finisher->waiting) {
         uint32_t end = (*slot)->awaited_chunk == chunk ? resume(slot) : STACK_NEEDS_TABLE;
         struct walk *walk = *slot;
@@ -259,6 +262,11 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
         free_waiting(walk);
     }
     finisher->waiting.len = kept;
+    /* A burst's copies lie between blocks that live on, so free() alone gives none of them back. */
+    if (finisher->untrimmed_bytes > finisher->waiting_bytes + WAITING_MAX_BYTES) {
+        finisher->untrimmed_bytes = 0;
+        malloc_trim(0);
+    }
 }
 
 uint64_t finisher_oldest_ns(const struct finisher *finisher)
