@@ -37,6 +37,7 @@ static void print_frames(struct cursor *reply)
         printf("%s:", cursor_string(reply));
         printf("%u:", cursor_u32(reply));
         printf("%u\t", cursor_u32(reply));
+        cursor_u32(reply); /* the discriminator */
         printf("%u\t", cursor_u32(reply));
     }
     putchar('\n');
