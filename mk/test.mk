@@ -1,6 +1,6 @@
 # Unit tests, end-to-end tests and benchmarks.
 
-.PHONY: test unit e2e test-receivers bench
+.PHONY: test unit e2e test-receivers test-runtimes bench
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -52,6 +52,19 @@ test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/helm)
 test-receivers: K = $(RECEIVER_TESTS)
 test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca and pyroscope on PATH
 	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" $(RUN_E2E)
+
+RUNTIMES ?= $(BUILD)/runtimes
+RUNTIME_VERSIONS := $(addprefix python-3.,9 10 11 12 13 14 15) $(addprefix php-8.,0 1 5) \
+	$(addprefix nodejs-,18 20 22 24 26) $(addprefix openjdk-,11 17 21 25)
+
+$(RUNTIMES)/%/conda-meta/history:
+	$(call step,CONDA,$*) rm -rf $(RUNTIMES)/$* && micromamba create -q -y \
+		-p $(abspath $(RUNTIMES))/$* --override-channels -c conda-forge $(subst -,=,$*)
+
+test-runtimes: $(RUNTIME_VERSIONS:%=$(RUNTIMES)/%/conda-meta/history)
+test-runtimes: K = test_runtime_
+test-runtimes: $(PROGRAM) ## test every supported version of each runtime (by micromamba)
+	@CBPFPROF_RUNTIMES=$(abspath $(RUNTIMES)) $(RUN_E2E)
 
 INFERNO_VERSION := 0.12.8
 INFERNO := $(BUILD)/inferno/bin/inferno-flamegraph

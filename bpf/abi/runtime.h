@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What the sampler and the collector share about language runtimes. */
+#pragma once
+
+#include "abi/types.h"
+
+/* Each row is a folder of userspace/runtime/ and of bpf/runtime/. */
+#define RUNTIMES(X)                                                                                \
+    X(PYTHON, python)                                                                              \
+    X(PHP, php)                                                                                    \
+    X(V8, v8)                                                                                      \
+    X(HOTSPOT, hotspot)
+
+enum runtime_id {
+#define X(id, folder) RUNTIME_##id,
+    RUNTIMES(X)
+#undef X
+    RUNTIME_COUNT
+};
+
+#define RUNTIME_MAX_FRAMES 1024
+#define RUNTIME_LAYOUT_WORDS 64
+
+enum runtime_frame_flag {
+    /* It is what the native frame at its depth runs, and stands in that one's place. */
+    RUNTIME_FRAME_REPLACES = 1,
+
+    /* The outermost frame of one call of the interpreter's loop. */
+    RUNTIME_FRAME_IS_ENTRY = 2,
+};
+
+/* Within one process, frames with the same first four members have the same names. */
+struct runtime_frame {
+    uint64_t object; /* the address of what describes the code */
+    uint64_t detail; /* the place in that code */
+    uint32_t check;  /* tells the object from another that later has its address */
+    uint8_t kind;    /* the runtime's own */
+    uint8_t flags;
+
+    /* It was called by the native user frame at this depth, where the leaf is 0. */
+    uint16_t native_depth;
+};
+ASSERT_SIZE(struct runtime_frame, 24);
+
+/* A process whose runtime is known. */
+struct runtime_process {
+    uint64_t image;
+    uint32_t runtime;
+    uint32_t pid;
+    uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* the runtime's own struct: addresses and offsets */
+};
+ASSERT_SIZE(struct runtime_process, 16 + 8 * RUNTIME_LAYOUT_WORDS);

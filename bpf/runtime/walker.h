@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What a runtime's walker may use. Like the native walk, it compiles into BPF and into userspace.
+ *
+ * A walker is one header, FOLDER/walk.h, that defines these three. The homes own the loops.
+ *
+ *   INLINE bool walker_begin(struct walk_home *home)
+ *       Runs once, at the time of the sample. Returns whether walker_next is to run.
+ *   INLINE bool walker_next(struct walk_home *home)
+ *       For frames that are linked in the heap: pushes the next outer one, if it is to be shown,
+ *       and returns whether more follow. It too runs at the time of the sample.
+ *   INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
+ *                               const struct unwind_rule *rule)
+ *       For frames on the native stack: sees each native frame before its rule is applied, and may
+ *       push frames for it. It returns WALKER_STEP_NATIVE to have the rule applied, or else acts as
+ *       walk_step does. Where the kernel lacks a table it runs in userspace, a little later: the
+ *       stack is then a copy, but the heap has moved on.
+ */
+#pragma once
+
+#include "abi/runtime.h"
+#include "unwind/walk.h"
+
+#define WALKER_STEP_NATIVE 0xffu
+
+#define WALKER_STATE_WORDS 8
+#define WALKER_BUFFER_BYTES 2048
+
+struct walker_memory {
+    /* Zeroed before walker_begin. It travels with a stack copy. */
+    uint64_t state[WALKER_STATE_WORDS];
+
+    uint8_t buffer[WALKER_BUFFER_BYTES + 256]; /* room for a read at any masked offset */
+};
+
+INLINE struct walker_memory *walker_memory(struct walk_home *home);
+
+/* What the runtime's `attach` filled in. */
+INLINE const void *walker_layout(struct walk_home *home);
+
+/* The process's memory as it is now. The native stack is read through walk_read_word. */
+INLINE bool walker_read(struct walk_home *home, uint64_t address, void *out, uint64_t size);
+
+/* The thread's own block, which is also its pthread_t. Only for walker_begin and walker_next. */
+INLINE uint64_t walker_thread_pointer(struct walk_home *home);
+
+/* Adds the next outer frame, and returns whether there was room. In walker_step its depth becomes
+ * the current native frame's; otherwise the runtime's `place` sets it. */
+INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame);
+
+/* Says that outer frames are missing, because the next one could not be read. */
+INLINE void walker_note_broken(struct walk_home *home);
+
+/* A function that the verifier checks once, however often it is called. It takes one to five
+ * numbers and returns an int, and its body starts with WALKER_ENTER, which gives it `home`. */
+#ifdef __bpf__
+#define WALKER_ROUTINE(name, ...) __attribute__((noinline)) int name(__VA_ARGS__)
+#define WALKER_CALL(name, ...) name(__VA_ARGS__)
+#define WALKER_ENTER(failure)                                                                      \
+    struct walk_home *home = array_at(&walk_homes, 0);                                             \
+    if (!home)                                                                                     \
+    return failure
+#else
+#define WALKER_ROUTINE(name, ...) static int name(struct walk_home *home, __VA_ARGS__)
+#define WALKER_CALL(name, ...) name(home, __VA_ARGS__)
+#define WALKER_ENTER(failure) (void)home
+#endif

@@ -1,0 +1,21 @@
+/* Interleaves an interpreter's frames with the native calls of its loop. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+#define LOOP_MAX_RANGES 4
+
+/* The loop's function and the parts that the compiler split off, by their addresses in the file. */
+struct loop_code {
+    struct {
+        uint64_t start;
+        uint64_t end;
+    } ranges[LOOP_MAX_RANGES];
+};
+
+/* For `inspect`. Finds the cold parts in a stripped file too. */
+void loop_code_find(const struct elf_file *file, const char *name, struct loop_code *out);
+
+/* Gives each run of frames that ends in RUNTIME_FRAME_IS_ENTRY to one native frame of the loop. A
+ * whole stack is matched from its root, since only the innermost call can be half made. */
+void place_by_loop(const struct loop_code *loop, uint64_t load_bias, struct runtime_stack *stack);

@@ -1,0 +1,98 @@
+/* A language runtime, as one table of operations with one life cycle: detect it in a file, learn a
+ * process's layout, walk, name each distinct frame once, and forget. All that a file or a process
+ * says is hostile. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "abi/runtime.h"
+#include "base/error.h"
+#include "elf/elf_file.h"
+#include "runtime/memory.h"
+
+#define RUNTIME_FACTS_WORDS 512
+#define RUNTIME_VERSION_BYTES 48
+#define RUNTIME_TEXT_BYTES 512
+#define RUNTIME_MAX_INLINED 32
+
+struct replay_walker;
+
+/* What a file tells of the runtime in it. */
+struct runtime_file {
+    bool is_present;
+    char version[RUNTIME_VERSION_BYTES]; /* or "" */
+    uint64_t facts[RUNTIME_FACTS_WORDS]; /* the runtime's own struct, with no pointers */
+};
+
+struct runtime_target {
+    const struct runtime_file *file;
+    uint64_t load_bias; /* added to an address in the file, gives the one in the process */
+    struct target_memory *memory;
+};
+
+struct runtime_attachment {
+    void *state;                           /* for the operations below; may stay NULL */
+    bool is_early;                         /* the runtime has not started yet: ask again */
+    char version[RUNTIME_VERSION_BYTES];   /* starts as the file's */
+    uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* for the walker */
+};
+
+struct runtime_line {
+    char function[RUNTIME_TEXT_BYTES];
+    char file[RUNTIME_TEXT_BYTES];
+    uint32_t start_line;
+    uint32_t line;
+};
+
+struct runtime_names {
+    bool is_compiled;
+    size_t count;
+    struct runtime_line lines[RUNTIME_MAX_INLINED]; /* the most deeply inlined first */
+};
+
+/* A sample's two stacks, innermost first. */
+struct runtime_stack {
+    const uint64_t *native; /* user addresses, from the leaf */
+    bool *is_hidden;        /* for each of those; all false at first */
+    size_t native_count;
+    bool is_whole;
+    struct runtime_frame *frames;
+    size_t frame_count;
+};
+
+struct runtime_ops {
+    const char *name;  /* as in --no-python */
+    const char *title; /* as in "CPython 3.12.1" */
+
+    /* Whether a mapped file, by the last part of its path, is worth a look. */
+    bool (*may_be_in)(const char *file_name);
+
+    /* Runs in the sandboxed worker, once for each file; `out` is zeroed. An error says why a
+     * runtime that is present is not supported. */
+    struct error *(*inspect)(const struct elf_file *file, struct runtime_file *out);
+
+    /* Once for each process; `out` is zeroed but for its version. An error says why the process is
+     * not supported. */
+    struct error *(*attach)(const struct runtime_target *target, struct runtime_attachment *out);
+
+    const struct replay_walker *walker;
+
+    /* Runs moments after a frame is first sampled, and the answer is kept. Returns false where the
+     * object has been freed or moved, or is garbage. */
+    bool (*name_frame)(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *frame, struct runtime_names *out);
+
+    /* Optional: sets the depths of frames that came from walker_next, never falling. It reads
+     * nothing from the process. */
+    void (*place)(void *state, const struct runtime_target *target, struct runtime_stack *stack);
+
+    void (*forget)(void *state); /* optional */
+};
+
+#define X(id, folder) extern const struct runtime_ops folder##_runtime;
+RUNTIMES(X)
+#undef X
+
+extern const struct runtime_ops *const runtimes[RUNTIME_COUNT];
