@@ -24,7 +24,8 @@
     X(CORRUPT_TABLE, "corrupt_table", "call frame information was corrupt")                        \
     X(REMAPPED, "remapped", "a library had just been replaced by another")                         \
     X(KERNEL_WALK, "kernel_walk", "this kernel allows only its own frame-pointer walk")            \
-    X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")
+    X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")                                  \
+    X(RUNTIME_FRAME, "runtime_frame", "a language runtime's frame could not be read")
 
 enum loss_reason {
 #define X(name, key, text) LOSS_##name,

@@ -22,7 +22,6 @@
 
 #define WALKER_STEP_NATIVE 0xffu
 
-#define WALKER_STATE_WORDS 8
 #define WALKER_BUFFER_BYTES 2048
 
 struct walker_memory {

@@ -329,6 +329,17 @@ void capture_follow(struct capture *capture, uint32_t pid)
         capture->source->follow(capture->source_state, pid);
 }
 
+struct error *capture_set_runtime(struct capture *capture, const struct runtime_process *process)
+{
+    (void)capture, (void)process;
+    return NULL;
+}
+
+void capture_forget_runtime(struct capture *capture, uint32_t pid)
+{
+    (void)capture, (void)pid;
+}
+
 void capture_set_sampling(struct capture *capture, bool is_sampling)
 {
     cpu_events_set_sampling(capture->cpus, is_sampling);

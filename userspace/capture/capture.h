@@ -25,6 +25,7 @@ struct captured_sample {
     const struct sample *head;
     struct chain kernel;
     struct chain user;
+    struct runtime_chain runtime;
     struct span cgroup_names;      /* for cgroup_path_from_names; empty for the root, or if lost */
     const struct stack_copy *copy; /* the rest of the user stack, where the walk is unfinished */
     uint64_t unmap_count;          /* with `copy` */
@@ -42,6 +43,11 @@ struct capture_handlers {
     void (*on_event)(void *context, const struct process_event *event);
     void (*on_process)(void *context, const struct process_record *record);
     void (*on_sample)(void *context, const struct captured_sample *sample);
+
+    /* Comes before any sample that has the frame, and may come again. It may be NULL. */
+    void (*on_runtime_frame)(void *context, uint32_t pid, uint64_t image, uint64_t time_ns,
+                             const struct runtime_frame *frame);
+
     void *context;
 };
 
@@ -66,6 +72,12 @@ void capture_free(struct capture *capture);
 
 void capture_follow(struct capture *capture, uint32_t pid);
 void capture_set_sampling(struct capture *capture, bool is_sampling);
+
+/* Has the process's samples taken by its runtime's walker, which is loaded if need be. A walker that
+ * the kernel has refused is not tried again. */
+MUST_USE struct error *capture_set_runtime(struct capture *capture,
+                                           const struct runtime_process *process);
+void capture_forget_runtime(struct capture *capture, uint32_t pid);
 
 /* Hands over every sample that was taken before the call. Returns a time before all samples that
  * are still to come. */

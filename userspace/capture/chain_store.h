@@ -4,12 +4,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "abi/runtime.h"
 #include "abi/sample.h"
 #include "base/u64_map.h"
 
 /* Callers, innermost first. */
 struct chain {
     const uint64_t *frames;
+    size_t len;
+};
+
+/* A language runtime's frames, innermost first. */
+struct runtime_chain {
+    const struct runtime_frame *frames;
     size_t len;
 };
 

@@ -3,14 +3,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "unwind/walk.h"
+#include "unwind/replay_home.h"
 
-struct walk_home {
-    const struct stack_copy *copy;
-    bool has_left_copy;
-};
-
-static bool read_copy(struct walk_home *home, uint64_t address, void *out, size_t len)
+bool replay_read_copy(struct walk_home *home, uint64_t address, void *out, size_t len)
 {
     const struct stack_copy *copy = home->copy;
     uint64_t offset = address - stack_copy_base(copy);
@@ -26,31 +21,22 @@ static bool read_copy(struct walk_home *home, uint64_t address, void *out, size_
     return true;
 }
 
-INLINE bool walk_read_word(struct walk_home *home, uint64_t address, uint64_t *out)
+static uint32_t step(struct walk_home *home, struct walk_state *state,
+                     const struct unwind_rule *rule, uint64_t *frame)
 {
-    return read_copy(home, address, out, sizeof(*out));
+    uint32_t end =
+        home->runtime ? home->runtime->walker->step(home, state, rule) : WALKER_STEP_NATIVE;
+
+    if (end != WALKER_STEP_NATIVE)
+        return end;
+    home->has_left_copy = false;
+    return walk_step(home, state, rule, frame);
 }
 
-INLINE bool walk_read_frame_record(struct walk_home *home, uint64_t address,
-                                   struct frame_record *out)
+static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
+                        struct replay_frames *frames, replay_rule_finder *find_rule, void *context)
 {
-    return read_copy(home, address, out, sizeof(*out));
-}
-
-INLINE uint64_t walk_entry_sp(const struct walk_home *home)
-{
-    return home->copy->entry_sp;
-}
-
-INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number)
-{
-    return home->copy->sampled[number % ARCH_REGISTER_COUNT];
-}
-
-uint32_t replay_walk(const struct stack_copy *copy, struct walk_state *state,
-                     struct replay_frames *frames, replay_rule_finder *find_rule, void *context)
-{
-    struct walk_home home = {.copy = copy};
+    const struct stack_copy *copy = home->copy;
 
     for (;;) {
         uint64_t leaf;
@@ -60,8 +46,10 @@ uint32_t replay_walk(const struct stack_copy *copy, struct walk_state *state,
 
         if (!rule)
             return end;
-        end = walk_step(&home, state, rule, frame);
-        if (home.has_left_copy) {
+        home->native_depth = (uint16_t)frames->len;
+        home->has_left_copy = false;
+        end = step(home, state, rule, frame);
+        if (home->has_left_copy && end != STACK_UNFINISHED) {
             /* Past the top of the one stack there is nothing that a true frame points to. */
             bool had_all = copy->reaches_top && !walk_may_switch(rule) &&
                            state->stack_switches == copy->state.stack_switches;
@@ -74,6 +62,49 @@ uint32_t replay_walk(const struct stack_copy *copy, struct walk_state *state,
             return TRUNCATED_TOO_DEEP;
         frames->callers[frames->len++] = walk_frame_address(state);
     }
+}
+
+uint32_t replay_walk(const struct stack_copy *copy, struct walk_state *state,
+                     struct replay_frames *frames, replay_rule_finder *find_rule, void *context)
+{
+    return walk_on(&(struct walk_home){.copy = copy}, state, frames, find_rule, context);
+}
+
+uint32_t replay_walk_runtime(const struct stack_copy *copy, struct walk_state *state,
+                             struct replay_frames *frames, replay_rule_finder *find_rule,
+                             void *context, const struct replay_runtime *runtime,
+                             struct replay_progress *progress)
+{
+    if (!runtime || !runtime->walker)
+        return replay_walk(copy, state, frames, find_rule, context);
+
+    struct walker_memory memory = {0};
+    struct walk_home home = {
+        .copy = copy, .runtime = runtime, .progress = progress, .memory = &memory};
+
+    memcpy(memory.state, progress->state, sizeof(memory.state));
+
+    uint32_t end = walk_on(&home, state, frames, find_rule, context);
+
+    memcpy(progress->state, memory.state, sizeof(memory.state));
+    return end;
+}
+
+void replay_walk_heap(const struct stack_copy *copy, uint64_t thread_pointer,
+                      const struct replay_runtime *runtime, struct replay_progress *progress)
+{
+    struct walker_memory memory = {0};
+    struct walk_home home = {.copy = copy,
+                             .runtime = runtime,
+                             .progress = progress,
+                             .memory = &memory,
+                             .thread_pointer = thread_pointer};
+    bool has_more = runtime->walker && runtime->walker->begin(&home);
+
+    for (size_t turn = 0; has_more && turn < RUNTIME_MAX_FRAMES; turn++)
+        has_more = runtime->walker->next(&home);
+    progress->is_too_deep |= has_more;
+    memcpy(progress->state, memory.state, sizeof(memory.state));
 }
 
 size_t stack_copy_bytes(const struct stack_copy *copy)
