@@ -31,3 +31,10 @@ bool target_string(struct target_memory *memory, uint64_t address, char *out, si
  * fit `size`. */
 bool target_text(struct target_memory *memory, uint64_t address, size_t count, size_t width,
                  char *out, size_t size);
+
+/* A PID outlives its memory: an exec replaces that, and the number is given out again. A witness is
+ * a descriptor that is tied to the memory itself. Returns -1 and sets errno on failure. */
+int target_witness_open(uint32_t pid);
+
+/* If so, all reads since the witness was opened were of that memory. */
+bool target_witness_holds(int witness);

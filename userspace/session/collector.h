@@ -6,11 +6,13 @@
 #include "process/process_table.h"
 #include "session/builder.h"
 #include "session/jit_frames.h"
+#include "session/runtime_frames.h"
 #include "session/stats.h"
 
 struct collector {
     struct process_table *processes;
     struct jit_frames *jit;
+    struct runtime_frames *runtimes;
     struct session_stats stats; /* the stored, whole, truncated and lost counts */
     uint64_t first_sample_ns;   /* by the kernel's clock, or 0 */
     bool has_timeline;
