@@ -88,7 +88,8 @@ def test_a_stalled_profiler_times_spills_and_counts_lost_times(cbpfprof, workloa
         pytest.skip("the kernel held the sampling rate down")
     assert stats["samples_spilled"] > 0 and stats["times_lost"] > 0
     assert f"the timeline lacks {stats['times_lost']} of" in run.stderr
-    timed = [moment for moment in read_moments(tmp_path / "out") if moment.tid == target.pid]
+    # Samples that lost their times are written at the last time that there is.
+    timed = {moment.time for moment in read_moments(tmp_path / "out") if moment.tid == target.pid}
     assert len(timed) == pytest.approx(stats["samples_taken"] - stats["times_lost"], abs=5)
 
 
