@@ -1,23 +1,223 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Walks CPython's frames, which are linked from the thread's state.
+ *
+ * A state is the sampled thread's if it bears that thread's pthread_t, whoever holds the GIL. A
+ * thread-local word usually leads straight to it. Failing that, the interpreters' lists are searched,
+ * which works with any C library. */
 #pragma once
 
+#include "runtime/python/layout.h"
 #include "runtime/walker.h"
+
+/* From 3.11 a caller's frame lies just below its callee's, so one read takes in several. */
+#define PYTHON_WINDOW_BYTES 1024
+#define PYTHON_PAGE_BYTES 4096
+
+/* Where the buffer holds a thread's state or a code object, past the window. */
+#define PYTHON_OBJECT_AT (PYTHON_WINDOW_BYTES + PYTHON_FRAME_MAX_BYTES)
+
+/* From 3.14 a frame's references carry tags. */
+#define PYTHON_TAG_BITS 3ULL
+
+typedef uint64_t __attribute__((may_alias)) python_word;
+typedef uint32_t __attribute__((may_alias)) python_int;
+
+struct __attribute__((may_alias)) python_walk {
+    uint64_t frame; /* the next to read, or 0 during the search */
+    uint64_t thread;
+    uint64_t interpreter; /* the next to search */
+    uint64_t window_start;
+    uint64_t window_last; /* the highest address of a frame that the window holds */
+
+    /* Whether it is an entry may show only in the frame after it. */
+    struct runtime_frame held;
+};
+_Static_assert(sizeof(struct python_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
+
+INLINE struct python_walk *python_walk(struct walk_home *home)
+{
+    return (struct python_walk *)walker_memory(home)->state;
+}
+
+INLINE uint64_t python_word_at(struct walk_home *home, uint64_t at)
+{
+    return *(python_word *)&walker_memory(home)->buffer[at & (WALKER_BUFFER_BYTES - 8)];
+}
+
+INLINE uint32_t python_int_at(struct walk_home *home, uint64_t at)
+{
+    return *(python_int *)&walker_memory(home)->buffer[at & (WALKER_BUFFER_BYTES - 4)];
+}
+
+/* `size` is 1 to `limit`, which is a power of two. The verifier has to see that. */
+INLINE bool python_load(struct walk_home *home, uint64_t address, uint64_t at, uint64_t size,
+                        uint64_t limit)
+{
+    return address - PYTHON_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
+           walker_read(home, address, &walker_memory(home)->buffer[at],
+                       ((size - 1) & (limit - 1)) + 1);
+}
+
+INLINE uint64_t python_read_word(struct walk_home *home, uint64_t address)
+{
+    return python_load(home, address, WALKER_BUFFER_BYTES - 8, 8, 8)
+               ? python_word_at(home, WALKER_BUFFER_BYTES - 8)
+               : 0;
+}
+
+/* Starts the walk if the state is this thread's and runs code. Returns the next state in its list. */
+INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
+{
+    const struct python_layout *layout = walker_layout(home);
+    const struct python_offsets *offsets = &layout->offsets;
+
+    if (!python_load(home, thread, PYTHON_OBJECT_AT, layout->thread_bytes, PYTHON_THREAD_MAX_BYTES))
+        return 0;
+    if (python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_id) ==
+        walker_thread_pointer(home)) {
+        uint64_t frame = python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_frame);
+
+        if (layout->has_cframe)
+            frame = python_read_word(home, frame + offsets->cframe_frame);
+        python_walk(home)->frame = frame;
+    }
+    return python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_next);
+}
+
+INLINE bool python_search(struct walk_home *home)
+{
+    const struct python_layout *layout = walker_layout(home);
+    struct python_walk *walk = python_walk(home);
+
+    if (!walk->thread) {
+        walk->thread =
+            python_read_word(home, walk->interpreter + layout->offsets.interpreter_threads);
+        walk->interpreter =
+            python_read_word(home, walk->interpreter + layout->offsets.interpreter_next);
+    }
+    walk->thread = python_try_thread(home, walk->thread);
+    return walk->frame | walk->thread | walk->interpreter;
+}
+
+/* The window does not reach into the page below, since that may be unmapped. */
+INLINE bool python_load_frame(struct walk_home *home)
+{
+    const struct python_layout *layout = walker_layout(home);
+    struct python_walk *walk = python_walk(home);
+    uint64_t below = walk->frame % PYTHON_PAGE_BYTES;
+
+    if (walk->frame - walk->window_start <= walk->window_last - walk->window_start)
+        return true;
+    if (below > PYTHON_WINDOW_BYTES - PYTHON_FRAME_MAX_BYTES)
+        below = PYTHON_WINDOW_BYTES - PYTHON_FRAME_MAX_BYTES;
+    if (layout->frames == PYTHON_FRAMES_OBJECTS)
+        below = 0;
+    walk->window_start = walk->frame - below;
+    walk->window_last = walk->frame;
+    return python_load(home, walk->window_start, 0, below + layout->frame_bytes,
+                       PYTHON_WINDOW_BYTES);
+}
+
+/* Fills in the held frame's object and check. Returns false for code that is not to be shown. */
+INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
+{
+    const struct python_offsets *offsets =
+        &((const struct python_layout *)walker_layout(home))->offsets;
+    struct runtime_frame *held = &python_walk(home)->held;
+    uint64_t at = PYTHON_OBJECT_AT - (offsets->code_first_line & ~7ULL);
+
+    if (address == held->object)
+        return true;
+    held->object = address;
+    held->check = 0;
+    if (!python_load(home, address + (offsets->code_first_line & ~7ULL), PYTHON_OBJECT_AT,
+                     PYTHON_CODE_BYTES, PYTHON_THREAD_MAX_BYTES))
+        return true;
+
+    struct python_code_identity code = {
+        .file = python_word_at(home, at + offsets->code_file),
+        .name = python_word_at(home, at + offsets->code_name),
+        .lines = python_word_at(home, at + offsets->code_lines),
+        .first_line = python_int_at(home, at + offsets->code_first_line),
+    };
+
+    /* From 3.13 such a shim lies below an inlined call of __init__. */
+    if (code.file == code.name && !code.first_line)
+        return false;
+    code.name_hash = python_read_word(home, code.name + offsets->string_hash);
+    held->check = python_code_check(&code);
+    return true;
+}
+
+INLINE bool python_push_held(struct walk_home *home)
+{
+    struct python_walk *walk = python_walk(home);
+
+    return !walk->held.object || walker_push(home, walk->held);
+}
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    (void)home;
-    return false;
+    const struct python_layout *layout = walker_layout(home);
+    struct python_walk *walk = python_walk(home);
+    uint64_t slot = walker_thread_pointer(home) + (uint64_t)layout->state_slot;
+
+    if (layout->state_slot)
+        python_try_thread(home, python_read_word(home, slot));
+    if (!walk->frame)
+        walk->interpreter = python_read_word(home, layout->interpreters);
+    return walk->frame | walk->interpreter;
 }
+
+/* The turn after the outermost frame, which pushes that one. No frame has this address. */
+#define PYTHON_FRAME_END 1
 
 INLINE bool walker_next(struct walk_home *home)
 {
-    (void)home;
-    return false;
+    const struct python_layout *layout = walker_layout(home);
+    const struct python_offsets *offsets = &layout->offsets;
+    struct python_walk *walk = python_walk(home);
+
+    if (!walk->frame)
+        return python_search(home);
+    if (walk->frame % 8 || !python_load_frame(home)) {
+        if (python_push_held(home) && walk->frame != PYTHON_FRAME_END)
+            walker_note_broken(home);
+        return false;
+    }
+
+    uint64_t at = walk->frame - walk->window_start;
+    uint8_t mark =
+        walker_memory(home)->buffer[(at + offsets->frame_entry_mark) & (WALKER_BUFFER_BYTES - 1)];
+    bool is_fence = layout->frames == PYTHON_FRAMES_FENCED && mark >= layout->fence_owner;
+
+    walk->frame = python_word_at(home, at + offsets->frame_previous) ?: PYTHON_FRAME_END;
+    if (is_fence)
+        walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
+    if (!python_push_held(home))
+        return false;
+
+    uint64_t code = python_word_at(home, at + offsets->frame_code) & ~PYTHON_TAG_BITS;
+
+    if (is_fence || !python_hold_code(home, code)) {
+        walk->held.object = 0;
+    } else if (layout->frames == PYTHON_FRAMES_OBJECTS) {
+        walk->held.detail = (uint64_t)(int32_t)python_int_at(home, at + offsets->frame_instruction);
+        walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
+    } else {
+        walk->held.detail = python_word_at(home, at + offsets->frame_instruction) - code -
+                            offsets->code_instructions;
+        walk->held.flags =
+            layout->frames == PYTHON_FRAMES_FLAGGED && mark ? RUNTIME_FRAME_IS_ENTRY : 0;
+    }
+    return true;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home, (void)state, (void)rule;
+    (void)home;
+    (void)state;
+    (void)rule;
     return WALKER_STEP_NATIVE;
 }

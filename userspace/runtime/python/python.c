@@ -1,9 +1,95 @@
-#include "runtime/runtime.h"
+/* CPython's operations. docs/runtimes/python.md describes what they give. */
+#include <string.h>
+
+#include "runtime/python/build.h"
+#include "runtime/python/code.h"
+
+/* A state that was made for a new thread bears its maker's id until that thread runs. */
+#define THREADS_TRIED 4
+
+/* The C library's first keys lie above a thread's block, and thread-local variables below. */
+#define SLOTS_ABOVE 192
+#define SLOTS_BELOW 512
+
+extern const struct replay_walker python_walker;
 
 static bool may_be_in(const char *file_name)
 {
-    (void)file_name;
-    return false;
+    return strstr(file_name, "python") || !strncmp(file_name, "uwsgi", strlen("uwsgi"));
 }
 
-const struct runtime_ops python_runtime = {.name = "python", .title = "CPython", .may_be_in = may_be_in};
+/* The offset from `block` of the nearest word on one side of it that holds `thread`, or 0. The side
+ * is read in parts, since its far end may be unmapped. */
+static int64_t find_slot(struct target_memory *memory, uint64_t block, int64_t direction,
+                         int64_t slot_count, uint64_t thread)
+{
+    uint64_t words[64];
+    const int64_t part = ARRAY_LEN(words);
+
+    for (int64_t done = 0; done < slot_count; done += part) {
+        int64_t first = direction > 0 ? done : -done - part;
+
+        if (!target_read(memory, block + (uint64_t)first * sizeof(*words), words, sizeof(words)))
+            break;
+        for (int64_t step = 0; step < part; step++) {
+            int64_t i = direction > 0 ? step : part - 1 - step;
+
+            if (words[i] == thread)
+                return (first + i) * (int64_t)sizeof(*words);
+        }
+    }
+    return 0;
+}
+
+/* CPython files each thread's state under a key of the C library, or from 3.15 in a thread-local
+ * variable. Neither says where that is, but it is the same place in every thread. */
+static int64_t learn_state_slot(struct target_memory *memory, const struct python_offsets *at,
+                                uint64_t thread)
+{
+    for (int tried = 0; thread && tried < THREADS_TRIED; tried++) {
+        uint64_t block = target_u64(memory, thread + at->thread_id);
+        int64_t slot = find_slot(memory, block, 1, SLOTS_ABOVE, thread)
+                           ?: find_slot(memory, block, -1, SLOTS_BELOW, thread);
+
+        if (slot)
+            return slot;
+        thread = target_u64(memory, thread + at->thread_next);
+    }
+    return 0;
+}
+
+static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
+{
+    struct target_memory *memory = target->memory;
+    struct python_layout layout;
+
+    TRY(python_build_layout(python_build_of(target), target->load_bias, &layout));
+
+    const struct python_offsets *at = &layout.offsets;
+    uint64_t interpreter = target_u64(memory, layout.interpreters);
+    uint64_t thread = interpreter ? target_u64(memory, interpreter + at->interpreter_threads) : 0;
+
+    /* A thread that has just ended looks the same as a layout that is not this build's. */
+    out->is_early = !thread || target_u64(memory, thread + at->thread_interpreter) != interpreter;
+    if (!out->is_early)
+        layout.state_slot = learn_state_slot(memory, at, thread);
+    memcpy(out->layout, &layout, sizeof(layout));
+    return NULL;
+}
+
+static void place(void *state, const struct runtime_target *target, struct runtime_stack *stack)
+{
+    (void)state;
+    place_by_loop(&python_build_of(target)->loop, target->load_bias, stack);
+}
+
+const struct runtime_ops python_runtime = {
+    .name = "python",
+    .title = "CPython",
+    .may_be_in = may_be_in,
+    .inspect = python_inspect,
+    .attach = attach,
+    .walker = &python_walker,
+    .name_frame = python_name_frame,
+    .place = place,
+};

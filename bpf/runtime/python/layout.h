@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Where one CPython keeps what a stack is made of. */
+#pragma once
+
+#include "abi/runtime.h"
+
+/* Each is a member's offset in its struct, and 0 in a version that lacks the member. */
+#define PYTHON_OFFSETS(X)                                                                          \
+    X(runtime_interpreters)                                                                        \
+    X(interpreter_next)                                                                            \
+    X(interpreter_threads)                                                                         \
+    X(thread_next)                                                                                 \
+    X(thread_interpreter)                                                                          \
+    X(thread_id)                                                                                   \
+    X(thread_frame)                                                                                \
+    X(cframe_frame)                                                                                \
+    X(frame_previous)                                                                              \
+    X(frame_code)                                                                                  \
+    X(frame_instruction)                                                                           \
+    X(frame_entry_mark)                                                                            \
+    X(code_first_line)                                                                             \
+    X(code_file)                                                                                   \
+    X(code_name)                                                                                   \
+    X(code_lines)                                                                                  \
+    X(code_instructions)                                                                           \
+    X(object_type)                                                                                 \
+    X(type_name)                                                                                   \
+    X(bytes_len)                                                                                   \
+    X(bytes_data)                                                                                  \
+    X(string_len)                                                                                  \
+    X(string_hash)                                                                                 \
+    X(string_state)                                                                                \
+    X(string_ascii_data)                                                                           \
+    X(string_wide_data)
+
+struct python_offsets {
+#define X(name) uint16_t name;
+    PYTHON_OFFSETS(X)
+#undef X
+};
+
+/* One read takes in a thread, a frame, or a code object from its first line on. */
+#define PYTHON_THREAD_MAX_BYTES 256
+#define PYTHON_FRAME_MAX_BYTES 128
+#define PYTHON_CODE_BYTES 96
+
+enum python_frames {
+    PYTHON_FRAMES_OBJECTS, /* to 3.10: each is an object, and has its own call of the loop */
+    PYTHON_FRAMES_FLAGGED, /* 3.11: the first of each call of the loop has a flag */
+    PYTHON_FRAMES_FENCED,  /* from 3.12: each call of the loop adds one that runs no code */
+};
+
+struct python_layout {
+    uint64_t interpreters; /* the address of the list's head */
+
+    /* From a thread's own block to a word that likely points to its state, or 0. */
+    int64_t state_slot;
+
+    struct python_offsets offsets;
+    uint16_t thread_bytes;
+    uint16_t frame_bytes;
+    uint8_t frames;      /* enum python_frames */
+    uint8_t fence_owner; /* the lowest `owner` of a frame that runs no code */
+    bool has_cframe;     /* `thread_frame` leads to a struct that has the frame */
+};
+_Static_assert(sizeof(struct python_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
+
+/* What tells a code object from the next one at its address. The allocator tends to give that one's
+ * members the old addresses too, so the hash of the name's text is among them. */
+struct python_code_identity {
+    uint64_t file;
+    uint64_t name;
+    uint64_t lines;
+    uint64_t name_hash;
+    uint32_t first_line;
+};
+
+INLINE uint32_t python_code_check(const struct python_code_identity *code)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15;
+    uint64_t mixed = (code->file * odd + code->name) * odd + code->lines;
+
+    return (uint32_t)((((mixed * odd + code->first_line) ^ code->name_hash) * odd) >> 32);
+}

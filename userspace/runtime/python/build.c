@@ -1,0 +1,160 @@
+#include "runtime/python/build.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/symbols.h"
+
+#define LOOP_NAME "_PyEval_EvalFrameDefault"
+#define DEBUG_OFFSETS_COOKIE "xdebugpy"
+#define DEBUG_OFFSETS_MAX_WORDS 128
+#define LEVEL_CANDIDATE 0xc
+
+static const struct python_release releases[] = {
+#include "runtime/python/layouts.inc"
+};
+
+/* Before 3.11 a file does not state its version, but each one added functions to the C API. */
+#define SYMBOLS(X)                                                                                 \
+    X(INITIALIZE, "Py_Initialize")                                                                 \
+    X(LOOP, LOOP_NAME)                                                                             \
+    X(RUNTIME, "_PyRuntime")                                                                       \
+    X(VERSION, "Py_Version")                                                                       \
+    X(SINCE_3_11, "PyFrame_GetLasti")                                                              \
+    X(SINCE_3_10, "Py_NewRef")                                                                     \
+    X(SINCE_3_9, "PyFrame_GetBack")                                                                \
+    X(SINCE_3_8, "PyConfig_Read")                                                                  \
+    X(DEBUG, "_Py_NegativeRefcount")                                                               \
+    X(TRACE_REFS, "PyModule_Create2TraceRefs")
+
+enum symbol {
+#define X(id, text) SYMBOL_##id,
+    SYMBOLS(X)
+#undef X
+    SYMBOL_COUNT
+};
+
+/* In the form of PY_VERSION_HEX, or 0. */
+static uint64_t find_version(const struct elf_file *file, const struct wanted_symbol *symbols,
+                             char text[RUNTIME_VERSION_BYTES])
+{
+    uint32_t version = 0;
+
+    if (symbols[SYMBOL_VERSION].is_found) {
+        if (runtime_read_file(file, symbols[SYMBOL_VERSION].address, &version, sizeof(version)))
+            snprintf(text, RUNTIME_VERSION_BYTES, "%u.%u.%u", version >> 24, version >> 16 & 0xff,
+                     version >> 8 & 0xff);
+        return version;
+    }
+    for (unsigned symbol = SYMBOL_SINCE_3_11; symbol <= SYMBOL_SINCE_3_8; symbol++) {
+        unsigned minor = 11 - (symbol - SYMBOL_SINCE_3_11);
+
+        if (symbols[symbol].is_found) {
+            snprintf(text, RUNTIME_VERSION_BYTES, "3.%u", minor);
+            return 3 << 24 | minor << 16 | (minor < 11 ? LEVEL_CANDIDATE << 4 : 0);
+        }
+    }
+    return 0;
+}
+
+static struct error *find_release(uint64_t version, struct python_release *out)
+{
+    for (size_t i = 0; i < ARRAY_LEN(releases); i++) {
+        if (version >> 16 != (3U << 8 | releases[i].minor))
+            continue;
+        if ((version >> 4 & 0xf) < LEVEL_CANDIDATE)
+            return error_new("alpha and beta releases are not supported");
+        *out = releases[i];
+        return NULL;
+    }
+    return error_new("only 3.%u to 3.%u are supported", releases[0].minor,
+                     releases[ARRAY_LEN(releases) - 1].minor);
+}
+
+/* _Py_DebugOffsets opens _PyRuntime, and the file holds its values. */
+static struct error *read_published(const struct elf_file *file, uint64_t version,
+                                    struct python_build *build)
+{
+    struct python_release *release = &build->release;
+    uint64_t words[DEBUG_OFFSETS_MAX_WORDS];
+
+    if (!runtime_read_file(file, build->runtime_address, words, sizeof(words)) ||
+        memcmp(words, DEBUG_OFFSETS_COOKIE, sizeof(words[0])) || words[1] != version)
+        return error_new("its _Py_DebugOffsets is missing or damaged");
+    if (words[2])
+        return error_new("free-threaded builds are not supported");
+
+    uint64_t all = 0;
+
+#define X(name)                                                                                    \
+    if (release->published.name) {                                                                 \
+        all |= words[release->published.name / sizeof(words[0])];                                  \
+        release->offsets.name = (uint16_t)words[release->published.name / sizeof(words[0])];       \
+    }
+    PYTHON_OFFSETS(X)
+#undef X
+    return all > UINT16_MAX ? error_new("its _Py_DebugOffsets is missing or damaged") : NULL;
+}
+
+struct error *python_build_layout(const struct python_build *build, uint64_t load_bias,
+                                  struct python_layout *out)
+{
+    const struct python_release *release = &build->release;
+    const struct python_offsets *at = &release->offsets;
+    size_t word = sizeof(uint64_t);
+    size_t thread_bytes = MAX(MAX(at->thread_id, at->thread_frame), at->thread_next) + word;
+    size_t frame_bytes =
+        MAX(MAX(MAX(at->frame_previous, at->frame_code), at->frame_instruction) + word,
+            at->frame_entry_mark + 1U);
+    size_t code_start = MIN(MIN(at->code_file, at->code_name), at->code_lines);
+    size_t code_end = MAX(MAX(at->code_file, at->code_name), at->code_lines) + word;
+
+    if (thread_bytes > PYTHON_THREAD_MAX_BYTES || frame_bytes > PYTHON_FRAME_MAX_BYTES ||
+        code_start <= at->code_first_line ||
+        code_end > at->code_first_line / word * word + PYTHON_CODE_BYTES)
+        return error_new("its structures are not laid out as those of 3.%u", release->minor);
+    *out = (struct python_layout){
+        .interpreters = load_bias + build->runtime_address + at->runtime_interpreters,
+        .offsets = *at,
+        .thread_bytes = (uint16_t)thread_bytes,
+        .frame_bytes = (uint16_t)frame_bytes,
+        .frames = release->fence_owner   ? PYTHON_FRAMES_FENCED
+                  : at->frame_entry_mark ? PYTHON_FRAMES_FLAGGED
+                                         : PYTHON_FRAMES_OBJECTS,
+        .fence_owner = release->fence_owner,
+        .has_cframe = release->has_cframe,
+    };
+    return NULL;
+}
+
+struct error *python_inspect(const struct elf_file *file, struct runtime_file *out)
+{
+    struct python_build *build = (struct python_build *)out->facts;
+    struct python_layout layout;
+    struct wanted_symbol symbols[SYMBOL_COUNT] = {
+#define X(id, text) {.name = (text)},
+        SYMBOLS(X)
+#undef X
+    };
+
+    runtime_find_symbols(file, symbols, SYMBOL_COUNT);
+    out->is_present = symbols[SYMBOL_INITIALIZE].is_found;
+    if (!out->is_present)
+        return NULL;
+
+    uint64_t version = find_version(file, symbols, out->version);
+
+    TRY(find_release(version, &build->release));
+    if (!file->is_64_bit)
+        return error_new("32-bit builds are not supported");
+    if (symbols[SYMBOL_DEBUG].is_found || symbols[SYMBOL_TRACE_REFS].is_found)
+        return error_new("debug builds are not supported");
+    if (!symbols[SYMBOL_RUNTIME].is_found || !symbols[SYMBOL_LOOP].is_found)
+        return error_new("it has no symbol for _PyRuntime or for " LOOP_NAME);
+    build->runtime_address = symbols[SYMBOL_RUNTIME].address;
+    if (build->release.published.thread_id)
+        TRY(read_published(file, version, build));
+    loop_code_find(file, LOOP_NAME, &build->loop);
+    return python_build_layout(build, 0, &layout);
+}

@@ -1,0 +1,37 @@
+/* Tells from its file which CPython this is, and how it is laid out. */
+#pragma once
+
+#include "runtime/place.h"
+#include "runtime/python/layout.h"
+#include "runtime/runtime.h"
+
+/* A row of layouts.inc. */
+struct python_release {
+    uint8_t minor;
+    uint8_t fence_owner;
+    bool has_cframe;
+    uint8_t string_kind_bit;
+    uint8_t string_compact_bit;
+    uint8_t string_ascii_bit;
+    struct python_offsets offsets;
+    struct python_offsets published; /* where _Py_DebugOffsets has the offset, or 0 */
+};
+
+/* A file's facts. */
+struct __attribute__((may_alias)) python_build {
+    struct python_release release; /* with the published offsets filled in */
+    uint64_t runtime_address;
+    struct loop_code loop;
+};
+_Static_assert(sizeof(struct python_build) <= 8 * RUNTIME_FACTS_WORDS, "the facts fit");
+
+static inline const struct python_build *python_build_of(const struct runtime_target *target)
+{
+    return (const struct python_build *)target->file->facts;
+}
+
+MUST_USE struct error *python_inspect(const struct elf_file *file, struct runtime_file *out);
+
+/* Fills in all but the state's slot. Fails where the offsets do not suit the walker. */
+MUST_USE struct error *python_build_layout(const struct python_build *build, uint64_t load_bias,
+                                           struct python_layout *out);

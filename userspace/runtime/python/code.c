@@ -1,0 +1,137 @@
+#include "runtime/python/code.h"
+
+#include <string.h>
+
+#include "runtime/python/build.h"
+#include "runtime/python/lines.h"
+
+#define OBJECT_HEAD_BYTES 192
+#define LINE_TABLE_MAX_BYTES (256 * KIB)
+#define STRING_MAX_CHARACTERS (64 * KIB)
+
+/* Set in a heap address, and in no reference count: the flags of 3.14 lie above. */
+#define ADDRESS_BITS 0xffff00000000
+
+/* The start of an object, taken in one read. */
+struct object {
+    uint8_t bytes[OBJECT_HEAD_BYTES];
+    size_t len;
+};
+
+static uint64_t member(const struct object *object, size_t offset, size_t size)
+{
+    struct cursor cursor = cursor_over((struct span){object->bytes, object->len});
+    uint64_t value = 0;
+
+    cursor_seek(&cursor, offset);
+    cursor_read(&cursor, &value, size);
+    return value;
+}
+
+/* A freed object keeps its other members, but the allocator puts a link in place of its count. */
+static bool is_reference_count(uint64_t word)
+{
+    return word && !(word & ADDRESS_BITS);
+}
+
+/* A type is known by its name, because a program that embeds CPython may have relocated it. */
+static bool read_object(const struct runtime_target *target, uint64_t address, size_t len,
+                        const char *type_name, struct object *out)
+{
+    const struct python_offsets *at = &python_build_of(target)->release.offsets;
+    size_t name_bytes = strlen(type_name) + 1;
+    char name[8];
+
+    out->len = len;
+    if (len > sizeof(out->bytes) || !target_read(target->memory, address, out->bytes, len) ||
+        !is_reference_count(member(out, 0, 8)))
+        return false;
+
+    uint64_t type = member(out, at->object_type, 8);
+
+    return target_read(target->memory, target_u64(target->memory, type + at->type_name), name,
+                       name_bytes) &&
+           !memcmp(name, type_name, name_bytes);
+}
+
+static bool read_string(const struct runtime_target *target, uint64_t address,
+                        char out[RUNTIME_TEXT_BYTES], uint64_t *hash)
+{
+    const struct python_release *release = &python_build_of(target)->release;
+    const struct python_offsets *at = &release->offsets;
+    struct object string;
+
+    if (!read_object(target, address, at->string_ascii_data, "str", &string))
+        return false;
+
+    uint64_t len = member(&string, at->string_len, 8);
+    uint64_t state = member(&string, at->string_state, 1);
+    size_t width = state >> (release->string_kind_bit & 7) & 7;
+    bool is_compact = state >> (release->string_compact_bit & 7) & 1;
+    bool is_ascii = state >> (release->string_ascii_bit & 7) & 1;
+
+    *hash = member(&string, at->string_hash, 8);
+    return is_compact && len <= STRING_MAX_CHARACTERS && (width == 1 || width == 2 || width == 4) &&
+           target_text(target->memory,
+                       address + (is_ascii ? at->string_ascii_data : at->string_wide_data), len,
+                       width, out, RUNTIME_TEXT_BYTES);
+}
+
+static uint32_t find_line(const struct runtime_target *target,
+                          const struct python_code_identity *code, uint64_t instruction)
+{
+    const struct python_release *release = &python_build_of(target)->release;
+    struct object table;
+
+    /* It has yet to run its first instruction. */
+    if (instruction >= (uint64_t)-2)
+        return code->first_line;
+    if (!read_object(target, code->lines, release->offsets.bytes_data, "bytes", &table))
+        return 0;
+
+    uint64_t len = member(&table, release->offsets.bytes_len, 8);
+
+    if (len > LINE_TABLE_MAX_BYTES)
+        return 0;
+
+    AUTO_FREE uint8_t *bytes = xreallocarray(NULL, len + 1, 1);
+
+    if (len && !target_read(target->memory, code->lines + release->offsets.bytes_data, bytes, len))
+        return 0;
+    /* 3.10 alone counts in instructions. */
+    return python_line_at(release->minor, (struct span){bytes, len}, code->first_line,
+                          release->minor == 10 ? 2 * instruction : instruction);
+}
+
+bool python_name_frame(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *frame, struct runtime_names *out)
+{
+    const struct python_offsets *at = &python_build_of(target)->release.offsets;
+    struct runtime_line *line = &out->lines[0];
+    struct object object;
+    uint64_t file_hash;
+
+    (void)state;
+    if (!read_object(target, frame->object, (at->code_first_line & ~7U) + PYTHON_CODE_BYTES, "code",
+                     &object))
+        return false;
+
+    struct python_code_identity code = {
+        .file = member(&object, at->code_file, 8),
+        .name = member(&object, at->code_name, 8),
+        .lines = member(&object, at->code_lines, 8),
+        .first_line = (uint32_t)member(&object, at->code_first_line, 4),
+    };
+
+    if (!read_string(target, code.name, line->function, &code.name_hash) || !*line->function ||
+        python_code_check(&code) != frame->check ||
+        !read_string(target, code.file, line->file, &file_hash))
+        return false;
+    line->start_line = code.first_line;
+    line->line = find_line(target, &code, frame->detail);
+    out->is_compiled = false;
+    out->count = 1;
+
+    /* The process has run on meanwhile. */
+    return is_reference_count(target_u64(target->memory, frame->object));
+}
