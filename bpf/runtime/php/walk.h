@@ -1,18 +1,322 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Follows the Zend engine's list of calls, from the one that runs. */
 #pragma once
 
+#include "runtime/php/layout.h"
 #include "runtime/walker.h"
+
+#define PHP_WINDOW_BYTES 1024
+#define PHP_MAX_DELEGATORS 32
+
+enum php_text { PHP_TEXT_NAME, PHP_TEXT_SCOPE, PHP_TEXT_FILE, PHP_TEXT_COUNT };
+
+struct php_marked {
+    uint64_t address;
+    uint64_t mark;
+    uint64_t is_by_address;
+};
+
+struct PHP_VIEW php_walk {
+    uint64_t next_call;
+    uint64_t window_start;
+    uint64_t window_len;
+    uint64_t function;  /* the one in php_scratch */
+    uint64_t generator; /* the next to be listed as a delegator */
+    uint64_t delegator_count;
+    uint64_t is_past_leaf;
+};
+
+struct PHP_VIEW php_scratch {
+    uint8_t window[PHP_WINDOW_BYTES + sizeof(struct php_call)];
+    uint8_t function[PHP_FUNCTION_MAX_BYTES + PHP_RESERVED_SLOTS * sizeof(uint64_t)];
+    struct php_string string;
+    uint64_t piece[PHP_PIECE_WORDS];         /* right behind `string`, to be read with it */
+    struct php_marked texts[PHP_TEXT_COUNT]; /* the last frame's, which the next often shares */
+    uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
+    uint64_t word;
+    uint32_t line;
+};
+
+_Static_assert(sizeof(struct php_walk) <= sizeof(uint64_t[WALKER_STATE_WORDS]), "the state fits");
+_Static_assert(sizeof(struct php_scratch) <= WALKER_BUFFER_BYTES, "the scratch space fits");
+
+/* Keeps the compiler from dropping a bound that the verifier needs to see. */
+INLINE uint64_t php_opaque(uint64_t value)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
+INLINE struct php_walk *php_walk(struct walk_home *home)
+{
+    return (struct php_walk *)walker_memory(home)->state;
+}
+
+INLINE struct php_scratch *php_scratch(struct walk_home *home)
+{
+    return (struct php_scratch *)walker_memory(home)->buffer;
+}
+
+/* Gives 0 where the read fails. */
+INLINE uint64_t php_word(struct walk_home *home, uint64_t address)
+{
+    uint64_t *word = &php_scratch(home)->word;
+
+    return walker_read(home, address, word, sizeof(*word)) ? *word : 0;
+}
+
+INLINE const void *php_function_field(struct walk_home *home, uint64_t offset)
+{
+    return php_scratch(home)->function + (php_opaque(offset) & (PHP_FUNCTION_MAX_BYTES - 4));
+}
+
+INLINE uint64_t php_function_word(struct walk_home *home, uint64_t offset)
+{
+    return *(const uint64_t *)php_function_field(home, offset);
+}
+
+/* Callers lie below their callees on the engine's stack, so one read takes several. */
+INLINE const struct php_call *php_read_call(struct walk_home *home, uint64_t address)
+{
+    struct php_walk *walk = php_walk(home);
+    uint8_t *window = php_scratch(home)->window;
+    uint64_t offset = address - walk->window_start;
+
+    if (address % sizeof(uint64_t))
+        return 0;
+    if (offset >= walk->window_len) {
+        offset = php_opaque(address) % PHP_WINDOW_BYTES;
+        walk->window_len = 0;
+        if (!walker_read(home, address - offset, window, offset + sizeof(struct php_call)))
+            return 0;
+        walk->window_start = address - offset;
+        walk->window_len = offset + 1;
+    }
+    return (const struct php_call *)(window + (php_opaque(offset) & (PHP_WINDOW_BYTES - 8)));
+}
+
+INLINE bool php_mark_string(struct walk_home *home, uint64_t address, uint64_t *mark)
+{
+    struct php_scratch *scratch = php_scratch(home);
+
+    if (!walker_read(home, address, &scratch->string, sizeof(scratch->string) + PHP_PIECE_BYTES))
+        return false;
+    *mark = scratch->string.hash;
+    if (*mark)
+        return true;
+
+    uint64_t len = scratch->string.len;
+
+    *mark = php_mix_piece(len, scratch->piece, len);
+    if (len <= PHP_PIECE_BYTES)
+        return true;
+    if (!walker_read(home, address + sizeof(scratch->string) + len - PHP_PIECE_BYTES,
+                     scratch->piece, PHP_PIECE_BYTES))
+        return false;
+    *mark = php_mix_piece(*mark, scratch->piece, PHP_PIECE_BYTES);
+    return true;
+}
+
+WALKER_ROUTINE(php_mark_anew, uint64_t which, uint64_t address)
+{
+    WALKER_ENTER(0);
+    which = php_opaque(which);
+    if (which >= PHP_TEXT_COUNT)
+        return 0;
+
+    struct php_marked *text = &php_scratch(home)->texts[which];
+    uint64_t string = which == PHP_TEXT_SCOPE ? php_word(home, address + PHP_CLASS_NAME) : address;
+
+    text->address = address;
+    text->is_by_address = !string || !php_mark_string(home, string, &text->mark);
+    if (text->is_by_address)
+        text->mark = address;
+    return 0;
+}
+
+INLINE void php_mark(struct walk_home *home, enum php_text which, uint64_t address)
+{
+    struct php_marked *text = &php_scratch(home)->texts[which];
+
+    if (!address)
+        *text = (struct php_marked){0};
+    else if (text->address != address)
+        WALKER_CALL(php_mark_anew, which, address);
+}
+
+INLINE bool php_is_engine_code(const struct php_layout *layout, uint64_t address)
+{
+    return address - layout->code_start < layout->code_bytes;
+}
+
+/* The JIT keeps its counters in a reserved slot, or else has replaced the first handler that runs.
+ */
+INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *layout, uint64_t ops)
+{
+    const struct php_function *function = php_function_field(home, 0);
+    const uint64_t *slots = php_function_field(home, layout->function_reserved);
+    uint64_t taken = 0;
+
+    for (int i = 0; i < PHP_RESERVED_SLOTS; i++)
+        taken |= slots[i];
+    return !taken && php_is_engine_code(layout, php_word(home, ops)) &&
+           php_is_engine_code(
+               layout, php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
+}
+
+/* A caller has saved its instruction. The running function's is only in a register, which C code
+ * may have borrowed and which the JIT does not keep up. Gives 0 where the line is not known. */
+INLINE uint32_t php_line(struct walk_home *home, uint64_t call_address, uint64_t opline)
+{
+    const struct php_layout *layout = walker_layout(home);
+    uint64_t ops = php_function_word(home, layout->function_ops);
+    uint64_t op_count = *(const uint32_t *)php_function_field(home, layout->function_op_count);
+    uint32_t *line = &php_scratch(home)->line;
+
+    if (!php_walk(home)->is_past_leaf) {
+        if (walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address ||
+            !php_is_interpreted(home, layout, ops))
+            return 0;
+        opline = walk_sampled_register(home, ARCH_PHP_OPLINE_REGISTER);
+    }
+    if (opline - ops >= op_count * PHP_OP_BYTES || (opline - ops) % PHP_OP_BYTES)
+        return 0;
+    return walker_read(home, opline + PHP_OP_LINE, line, sizeof(*line)) ? *line : 0;
+}
+
+INLINE bool php_read_function(struct walk_home *home, uint64_t address)
+{
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+    struct php_function *function = (struct php_function *)php_scratch(home)->function;
+    uint64_t len = php_opaque(layout->function_reserved + PHP_RESERVED_SLOTS * sizeof(uint64_t));
+
+    if (walk->function == address)
+        return true;
+    walk->function = 0;
+    if (len > PHP_FUNCTION_MAX_BYTES)
+        return false;
+    /* An internal function is shorter, and may end its mapping. */
+    if (!walker_read(home, address, function, len) &&
+        (!walker_read(home, address, function, sizeof(*function)) ||
+         function->type != PHP_INTERNAL_FUNCTION))
+        return false;
+    walk->function = address;
+    return true;
+}
+
+/* Returns whether to go on. */
+INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct php_call *call,
+                          bool may_be_entry)
+{
+    const struct php_layout *layout = walker_layout(home);
+    const struct php_function *function = php_function_field(home, 0);
+    const struct php_marked *texts = php_scratch(home)->texts;
+    struct runtime_frame frame = php_frame(call->function, 0, PHP_FUNCTION_UNREAD, 0);
+    bool is_user = true;
+
+    if (php_read_function(home, call->function)) {
+        struct php_source source = {0};
+
+        is_user = function->type != PHP_INTERNAL_FUNCTION;
+        /* One of these stands in for a missing constructor, and one ends a fiber's stack. */
+        if (!is_user && !function->name)
+            return !php_walk(home)->is_past_leaf;
+        if (is_user)
+            source = *(const struct php_source *)php_function_field(home, layout->function_source);
+        php_mark(home, PHP_TEXT_NAME, function->name);
+        php_mark(home, PHP_TEXT_SCOPE, function->name ? function->scope : 0);
+        php_mark(home, PHP_TEXT_FILE, source.file);
+        frame = php_frame(call->function,
+                          php_function_mark(texts[PHP_TEXT_NAME].mark, texts[PHP_TEXT_SCOPE].mark,
+                                            texts[PHP_TEXT_FILE].mark, source.first_line,
+                                            source.last_line),
+                          (uint8_t)(texts[PHP_TEXT_NAME].is_by_address * PHP_NAME_BY_ADDRESS |
+                                    texts[PHP_TEXT_SCOPE].is_by_address * PHP_SCOPE_BY_ADDRESS |
+                                    texts[PHP_TEXT_FILE].is_by_address * PHP_FILE_BY_ADDRESS),
+                          is_user ? php_line(home, address, call->opline) : 0);
+    }
+    if (is_user && may_be_entry && call->info & PHP_CALL_TOP)
+        frame.flags = RUNTIME_FRAME_IS_ENTRY;
+    return walker_push(home, frame);
+}
+
+/* The generators that wait in `yield from` are not in the list of calls: a placeholder points to
+ * the outermost, and each to the one that it waits for. The last is running, and was pushed. */
+INLINE bool php_list_delegator(struct walk_home *home)
+{
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+    uint64_t generator = walk->generator;
+
+    walk->generator = php_word(home, generator + layout->generator_parent);
+    if (!walk->generator)
+        return true;
+
+    uint64_t call = php_word(home, generator + layout->generator_call);
+    uint64_t count = php_opaque(walk->delegator_count);
+
+    if (count >= PHP_MAX_DELEGATORS) {
+        walker_note_broken(home);
+        return false;
+    }
+    php_scratch(home)->delegators[count] = call;
+    walk->delegator_count = count + (call != 0);
+    return true;
+}
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    (void)home;
-    return false;
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+
+    walk->next_call = php_word(home, layout->globals + layout->globals_call);
+    if (!walk->next_call)
+        return false;
+    for (int i = 0; i < PHP_TEXT_COUNT; i++)
+        php_scratch(home)->texts[i].address = 0;
+
+    /* The globals are the process's, but an extension may have threads. The one that runs PHP has
+     * the engine's jump buffer on its stack. */
+    uint64_t bailout = php_word(home, layout->globals + layout->globals_bailout);
+
+    return !bailout ||
+           bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
 }
 
 INLINE bool walker_next(struct walk_home *home)
 {
-    (void)home;
-    return false;
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+
+    if (walk->generator)
+        return php_list_delegator(home);
+
+    bool is_delegator = walk->delegator_count;
+    uint64_t address = walk->next_call;
+
+    if (is_delegator)
+        address =
+            php_scratch(home)->delegators[php_opaque(--walk->delegator_count) % PHP_MAX_DELEGATORS];
+    if (!address)
+        return false;
+
+    const struct php_call *call = php_read_call(home, address);
+
+    if (!call) {
+        walker_note_broken(home);
+        return false;
+    }
+    if (!is_delegator)
+        walk->next_call = call->caller;
+    if (call->function) {
+        if (!php_push_call(home, address, call, !is_delegator))
+            return false;
+        walk->is_past_leaf = true;
+    } else if (call->object + layout->generator_placeholder == address) {
+        walk->generator = call->object;
+    }
+    return walk->next_call || walk->generator || walk->delegator_count;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,

@@ -1,9 +1,62 @@
-#include "runtime/runtime.h"
+#include <string.h>
 
+#include "runtime/php/build.h"
+#include "runtime/php/names.h"
+
+_Static_assert(sizeof(struct php_layout) <= sizeof(uint64_t[RUNTIME_LAYOUT_WORDS]), "it fits");
+
+extern const struct replay_walker php_walker;
+
+/* As in php8.2, php-fpm, libphp.so and lsphp. */
 static bool may_be_in(const char *file_name)
 {
-    (void)file_name;
-    return false;
+    return strstr(file_name, "php");
 }
 
-const struct runtime_ops php_runtime = {.name = "php", .title = "PHP", .may_be_in = may_be_in};
+static const struct php_build *build_of(const struct runtime_target *target)
+{
+    return (const struct php_build *)target->file->facts;
+}
+
+static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
+{
+    struct php_layout layout = build_of(target)->layout;
+
+    layout.globals += target->load_bias;
+    layout.code_start += target->load_bias;
+    memcpy(out->layout, &layout, sizeof(layout));
+    out->state = php_names_new();
+    return NULL;
+}
+
+static bool name_frame(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *frame, struct runtime_names *out)
+{
+    if (!php_names_find(state, &build_of(target)->layout, target->memory, frame, &out->lines[0]))
+        return false;
+    out->count = 1;
+    return true;
+}
+
+static void place(void *state, const struct runtime_target *target, struct runtime_stack *stack)
+{
+    (void)state;
+    place_by_loop(&build_of(target)->loop, target->load_bias, stack);
+}
+
+static void forget(void *state)
+{
+    php_names_free(state);
+}
+
+const struct runtime_ops php_runtime = {
+    .name = "php",
+    .title = "PHP",
+    .may_be_in = may_be_in,
+    .inspect = php_build_inspect,
+    .attach = attach,
+    .walker = &php_walker,
+    .name_frame = name_frame,
+    .place = place,
+    .forget = forget,
+};

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* The Zend engine's structures, and how a frame says which function it is.
+ *
+ * A server hands one request's memory to the next, so an address says nothing about a function. A
+ * frame therefore carries a mark, made at the time of the sample from the contents of the names. */
+#pragma once
+
+#include "abi/runtime.h"
+
+/* What all of PHP 8 shares. scripts/php-layout checks each of these against a version's headers. */
+#define PHP_INTERNAL_FUNCTION 1
+#define PHP_USER_FUNCTION 2
+#define PHP_EVAL_CODE 4
+#define PHP_CALL_TOP (1u << 17)
+#define PHP_CLASS_NAME 8
+#define PHP_OP_BYTES 32
+#define PHP_OP_LINE 24
+#define PHP_RESERVED_SLOTS 6
+#define PHP_FUNCTION_MAX_BYTES 256
+
+/* These are laid over bytes that were read. */
+#define PHP_VIEW __attribute__((may_alias))
+
+struct PHP_VIEW php_call {
+    uint64_t opline;
+    uint64_t pending_call;
+    uint64_t return_value;
+    uint64_t function;
+    uint64_t object;
+    uint32_t info;
+    uint32_t argument_count;
+    uint64_t caller;
+};
+
+struct PHP_VIEW php_function {
+    uint8_t type;
+    uint8_t argument_flags[3];
+    uint32_t flags;
+    uint64_t name;
+    uint64_t scope;
+    uint64_t prototype;
+    uint32_t argument_count;
+    uint32_t required_count;
+};
+
+/* The part of a user function that says where it is from. */
+struct PHP_VIEW php_source {
+    uint64_t file;
+    uint32_t first_line;
+    uint32_t last_line;
+};
+
+struct php_string {
+    uint64_t header;
+    uint64_t hash; /* 0 until something needs it */
+    uint64_t len;
+};
+
+/* What differs between versions: offsets, but for the first three. */
+struct PHP_VIEW php_layout {
+    uint64_t globals;
+    uint64_t code_start;
+    uint64_t code_bytes;
+    uint16_t globals_bailout;
+    uint16_t globals_call;
+    uint16_t function_op_count;
+    uint16_t function_ops;
+    uint16_t function_source;
+    uint16_t function_reserved;
+    uint16_t generator_call;
+    uint16_t generator_parent;
+    uint16_t generator_placeholder;
+};
+
+/* The bits of a frame's kind. A worker has no page of opcache's shared memory mapped until it uses
+ * it, and BPF cannot fault one in. What could not be read is marked by its address. */
+enum {
+    PHP_NAME_BY_ADDRESS = 1,
+    PHP_SCOPE_BY_ADDRESS = 2,
+    PHP_FILE_BY_ADDRESS = 4,
+    PHP_FUNCTION_UNREAD = 8,
+};
+
+/* A string with no hash is marked by this much of its start, and of its end. */
+#define PHP_PIECE_WORDS 5
+#define PHP_PIECE_BYTES (PHP_PIECE_WORDS * sizeof(uint64_t))
+
+INLINE uint64_t php_mix(uint64_t mark, uint64_t value)
+{
+    mark = (mark ^ value) * 0x9e3779b97f4a7c15;
+    return mark ^ mark >> 32;
+}
+
+INLINE uint64_t php_mix_piece(uint64_t mark, const uint64_t words[PHP_PIECE_WORDS], uint64_t len)
+{
+    for (uint64_t i = 0; i < PHP_PIECE_WORDS; i++) {
+        if (len < (i + 1) * 8)
+            return php_mix(mark, words[i] & ((1ULL << len % 8 * 8) - 1));
+        mark = php_mix(mark, words[i]);
+    }
+    return mark;
+}
+
+INLINE uint64_t php_function_mark(uint64_t name, uint64_t scope, uint64_t file, uint32_t first_line,
+                                  uint32_t last_line)
+{
+    return php_mix(php_mix(php_mix(php_mix(1, name), scope), file),
+                   (uint64_t)last_line << 32 | first_line);
+}
+
+INLINE struct runtime_frame php_frame(uint64_t function, uint64_t mark, uint8_t kind, uint32_t line)
+{
+    return (struct runtime_frame){.object = function,
+                                  .detail = mark >> 32 << 32 | line,
+                                  .check = (uint32_t)mark,
+                                  .kind = kind};
+}
+
+INLINE uint64_t php_frame_mark(const struct runtime_frame *frame)
+{
+    return frame->detail >> 32 << 32 | frame->check;
+}
+
+INLINE uint32_t php_frame_line(const struct runtime_frame *frame)
+{
+    return (uint32_t)frame->detail;
+}

@@ -1,0 +1,138 @@
+#include "runtime/php/build.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/symbols.h"
+
+#define SEARCH_MAX_BYTES (256 * MIB)
+#define SEARCH_STEP_BYTES (64 * KIB)
+#define TEXT_BYTES 64
+
+/* The engine refuses a module whose build ID, such as "API20220829,NTS", differs from its own,
+ * because that ID stands for the layout. */
+#define BUILD_ID_PREFIX "API20"
+#define VERSION_PREFIX "X-Powered-By: PHP/"
+
+static const struct {
+    unsigned long api;
+    struct php_layout layout;
+} known[] = {
+#include "runtime/php/layouts.inc"
+};
+
+_Static_assert(sizeof(struct php_build) <= sizeof(uint64_t[RUNTIME_FACTS_WORDS]), "the facts fit");
+
+struct marks {
+    char build_id[TEXT_BYTES];
+    char version[TEXT_BYTES];
+};
+
+/* Keeps the first short string that starts with `prefix` and then a digit. */
+static void find_text(const char *bytes, size_t len, const char *prefix, char out[TEXT_BYTES])
+{
+    const char *end = bytes + len;
+    size_t prefix_len = strlen(prefix);
+
+    for (const char *at = bytes; !*out && (at = memmem(at, (size_t)(end - at), prefix, prefix_len));
+         at++) {
+        const char *nul = memchr(at, '\0', MIN((size_t)(end - at), TEXT_BYTES));
+
+        if (nul && at[prefix_len] >= '0' && at[prefix_len] <= '9')
+            memcpy(out, at, (size_t)(nul - at) + 1);
+    }
+}
+
+static void search(const struct elf_file *file, const GElf_Phdr *segment, size_t *budget,
+                   struct marks *out)
+{
+    AUTO_FREE char *bytes = xcalloc(SEARCH_STEP_BYTES + TEXT_BYTES, 1);
+
+    for (uint64_t done = 0; done < segment->p_filesz && *budget; done += SEARCH_STEP_BYTES) {
+        size_t len =
+            elf_file_read(file, segment->p_offset + done, bytes, SEARCH_STEP_BYTES + TEXT_BYTES);
+
+        *budget -= SEARCH_STEP_BYTES;
+        find_text(bytes, len, BUILD_ID_PREFIX, out->build_id);
+        find_text(bytes, len, VERSION_PREFIX, out->version);
+        if (!len || (*out->build_id && *out->version))
+            *budget = 0;
+    }
+}
+
+/* Some linkers put constants with the code, so that is searched too, but last. */
+static void find_marks(const struct elf_file *file, struct marks *out)
+{
+    static const uint32_t permissions[] = {PF_R, PF_R | PF_X};
+    size_t budget = SEARCH_MAX_BYTES;
+
+    for (size_t i = 0; i < ARRAY_LEN(permissions); i++) {
+        VEC_FOR_EACH(segment, &file->segments) {
+            if (budget && segment->p_type == PT_LOAD && segment->p_flags == permissions[i])
+                search(file, segment, &budget, out);
+        }
+    }
+}
+
+static struct error *find_layout(const char *build_id, struct php_layout *out)
+{
+    if (!*build_id)
+        return error_new("it does not say which build it is");
+
+    char *options;
+    unsigned long api = strtoul(build_id + strlen("API"), &options, 10);
+
+    if (strstr(options, ",debug"))
+        return error_new("it is a debug build");
+    if (strcmp(options, ",NTS") != 0)
+        return error_new("it is not a plain build without thread safety");
+    for (size_t i = 0; i < ARRAY_LEN(known); i++) {
+        if (known[i].api == api) {
+            *out = known[i].layout;
+            return NULL;
+        }
+    }
+    return error_new("the layout of its engine, API %lu, is not known", api);
+}
+
+struct error *php_build_inspect(const struct elf_file *file, struct runtime_file *out)
+{
+    enum { LOOP, GLOBALS, THREAD_GLOBALS };
+    struct wanted_symbol symbols[] = {
+        [LOOP] = {.name = "execute_ex"},
+        [GLOBALS] = {.name = "executor_globals"},
+        [THREAD_GLOBALS] = {.name = "executor_globals_id"},
+    };
+    struct php_build *build = (struct php_build *)out->facts;
+    struct marks marks = {0};
+
+    runtime_find_symbols(file, symbols, ARRAY_LEN(symbols));
+    out->is_present =
+        symbols[LOOP].is_found && (symbols[GLOBALS].is_found || symbols[THREAD_GLOBALS].is_found);
+    if (!out->is_present)
+        return NULL;
+    find_marks(file, &marks);
+    if (*marks.version) {
+        const char *version = marks.version + strlen(VERSION_PREFIX);
+
+        snprintf(out->version, sizeof(out->version), "%.*s", (int)strspn(version, "0123456789."),
+                 version);
+    }
+    if (!symbols[GLOBALS].is_found)
+        return error_new("it is a thread-safe (ZTS) build");
+    if (!file->is_64_bit)
+        return error_new("it is a 32-bit build");
+    TRY(find_layout(marks.build_id, &build->layout));
+    build->layout.globals = symbols[GLOBALS].address;
+    VEC_FOR_EACH(segment, &file->segments) {
+        if (segment->p_type == PT_LOAD &&
+            symbols[LOOP].address - segment->p_vaddr < segment->p_memsz) {
+            build->layout.code_start = segment->p_vaddr;
+            build->layout.code_bytes = segment->p_memsz;
+        }
+    }
+    loop_code_find(file, "execute_ex", &build->loop);
+    return NULL;
+}
