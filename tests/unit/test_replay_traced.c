@@ -238,7 +238,7 @@ int main(int argc, char **argv)
     cpu_set_t here = {0};
 
     if (argc > 1 && !strcmp(argv[1], SYMBOLIZER_WORKER_ARG))
-        return symbolizer_worker_main(argc, argv);
+        return symbolizer_worker_main(argc, argv, NULL);
     /* A step is several times quicker when tracer and tracee share a CPU. */
     CPU_SET(sched_getcpu(), &here);
     sched_setaffinity(0, sizeof(here), &here);

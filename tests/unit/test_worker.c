@@ -168,6 +168,6 @@ int main(int argc, char **argv)
     };
 
     if (is_worker_run(argc, argv))
-        return symbolizer_worker_main(argc, argv);
+        return symbolizer_worker_main(argc, argv, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,6 +38,7 @@ struct capture_config {
     struct probe_config probe;
     uint32_t frequency_hz;
     enum unwind_mode unwind;
+    uint32_t ignored_runtimes; /* a bit for each runtime_id */
     bool include_idle;
     bool has_timeline; /* each sample's time is kept */
     bool verbose;      /* libbpf's log and the verifier's become debug notices */

@@ -7,6 +7,7 @@
 #include "base/nearest.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "runtime/inspect_job.h"
 #include "symbolize/symbolizer.h"
 
 static int run_help(char **argv);
@@ -118,7 +119,7 @@ int main(int argc, char **argv)
     if (argc < 1)
         return STATUS_USAGE;
     if (argc > 1 && !strcmp(argv[1], SYMBOLIZER_WORKER_ARG))
-        return symbolizer_worker_main(argc, argv);
+        return symbolizer_worker_main(argc, argv, inspect_job);
     reserve_standard_descriptors();
 
     int status = dispatch(argv + 1);

@@ -202,6 +202,8 @@ static void begin(struct run *run)
 
     watch_for_the_end(run);
     summary_announce(&run->options);
+    if (run->options.command)
+        session_expect_program(run->session, run->options.command[0]);
     if (follows_command)
         session_follow(run->session, (uint32_t)run->child.pid);
     run->is_paused = true;

@@ -98,6 +98,8 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, whole_stacks);
     json_object_set_new(root, "whole_stack_share", json_real(run_stats_whole_share(session)));
     put_reasons(root, session);
+    PUT_FIELD(session, runtime_frames);
+    PUT_FIELD(session, runtime_frames_unnamed);
     PUT_FIELD(session, process_events_lost);
     PUT_FIELD(session, throttle_events);
     PUT_FIELD(session, processes);

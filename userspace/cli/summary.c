@@ -144,6 +144,12 @@ static void print_counts(struct console *console, const char *noun,
                         percent((double)stats->truncated[i], (double)stats->samples_stored),
                         truncation_texts[i]);
     }
+    if (stats->runtime_frames_unnamed)
+        console_say(console,
+                    "  %" PRIu64 " of %" PRIu64
+                    " frames of language runtimes have no name: their code was freed or moved, or "
+                    "their process ended, before it was read",
+                    stats->runtime_frames_unnamed, stats->runtime_frames);
 }
 
 static void print_totals(struct console *console, const struct profile *profile)

@@ -127,14 +127,14 @@ void place_by_loop(const struct loop_code *loop, uint64_t load_bias, struct runt
     size_t depth = innermost;
     size_t early_runs = 0; /* that have no call of their own yet, or any more */
 
-    if (stack->is_whole && calls && (stack->frames[count - 1].flags & RUNTIME_FRAME_IS_ENTRY)) {
+    if (stack->is_whole && calls) {
         for (; calls > runs; calls--)
             depth = next_call(loop, load_bias, stack, depth + 1);
         early_runs = runs - calls;
     }
     /* With no call to go by, the frames stay under the root that a whole stack has. */
-    if (!calls && stack->is_whole)
-        depth = 0;
+    if (!calls && stack->is_whole && depth)
+        depth--;
     for (size_t i = 0; i < count; i++) {
         stack->frames[i].native_depth = (uint16_t)depth;
         if (!calls || !(stack->frames[i].flags & RUNTIME_FRAME_IS_ENTRY))

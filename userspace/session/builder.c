@@ -271,6 +271,41 @@ void builder_name_jit_frame(struct builder *builder, uint32_t location, const st
     profile_set_lines(profile, location, &line, 1);
 }
 
+uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name *name)
+{
+    struct profile *profile = builder->profile;
+    enum frame_kind kind = name && name->is_compiled ? FRAME_JIT : FRAME_INTERPRETED;
+
+    if (!name)
+        return add_named_location(builder, add_jit_mapping(builder, 0, 0, kind), 0, kind,
+                                  FRAME_NAME_UNKNOWN);
+
+    /* No other key has this size. */
+    uint32_t location = intern_add(&builder->location_keys, &name->digest, sizeof(name->digest));
+
+    if (location < profile->locations.len)
+        return location;
+
+    uint32_t index = add_jit_mapping(builder, 0, 0, kind);
+    struct profile_mapping *mapping = &profile->mappings.items[index];
+    struct profile_line lines[RUNTIME_MAX_INLINED];
+
+    for (size_t i = 0; i < name->count; i++) {
+        struct profile_function function = {.start_line = name->lines[i].start_line};
+
+        function.name = profile_add_string(profile, name->lines[i].function);
+        function.filename = profile_add_string(profile, name->lines[i].file);
+        lines[i] = (struct profile_line){.function = profile_add_function(profile, &function),
+                                         .line = name->lines[i].line};
+        mapping->has_filenames |= function.filename != 0;
+        mapping->has_line_numbers |= lines[i].line != 0;
+    }
+    mapping->has_inline_frames |= name->count > 1;
+    profile_add_location(profile, index, 0, kind);
+    profile_set_lines(profile, location, lines, name->count);
+    return location;
+}
+
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address)
 {
     return add_named_location(builder, 0, address, FRAME_NATIVE, FRAME_NAME_UNKNOWN);

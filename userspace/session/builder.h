@@ -11,6 +11,7 @@
 #include "process/address_space.h"
 #include "profile/profile.h"
 #include "runtime/jit_name.h"
+#include "runtime/name_cache.h"
 #include "symbolize/symbolizer.h"
 
 struct builder;
@@ -38,6 +39,9 @@ bool builder_jit_frame(struct builder *builder, const struct mapping *mapping, u
                        uint64_t code_id, uint32_t *location);
 void builder_name_jit_frame(struct builder *builder, uint32_t location,
                             const struct jit_name *name);
+
+/* A language runtime's frame, which is one location wherever it ran. With NULL, it is [unknown]. */
+uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name *name);
 
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);

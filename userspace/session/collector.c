@@ -1,6 +1,8 @@
 #include "session/collector.h"
 
-#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 1)
+#include <sys/param.h>
+
+#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + RUNTIME_MAX_FRAMES + 1)
 #define FRAME_NAME_NO_STACK "[no stack]"
 
 struct stack {
@@ -39,10 +41,84 @@ static bool is_newer_than_layout(const struct mapped_range *range, uint64_t layo
            (range->mapping->file || range->mapping->replaces_code);
 }
 
+/* A language runtime's frames, on their way in among the native ones. */
+struct merge {
+    struct runtime_host *host; /* NULL where the process has no runtime */
+    size_t next;
+    size_t count;
+    bool outlives_native_stack;
+    struct runtime_frame frames[RUNTIME_MAX_FRAMES];
+    bool is_hidden[USER_MAX_FRAMES + 1];
+};
+
+static void begin_merge(struct collector *collector, const struct captured_sample *sample,
+                        struct merge *merge)
+{
+    const struct sample *head = sample->head;
+
+    merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
+    merge->next = merge->count = 0;
+    merge->outlives_native_stack = false;
+    if (!merge->host)
+        return;
+
+    uint64_t native[ARRAY_LEN(merge->is_hidden)];
+    struct runtime_stack stack = {
+        .native = native,
+        .is_hidden = merge->is_hidden,
+        .native_count = MIN(sample->user.len + 1, ARRAY_LEN(native)),
+        .is_whole = head->stack_end >= TRUNCATION_REASON_COUNT,
+        .frames = merge->frames,
+        .frame_count = MIN(sample->runtime.len, ARRAY_LEN(merge->frames)),
+    };
+
+    for (size_t depth = 0; depth < stack.native_count; depth++) {
+        native[depth] = frame_at(head->user_leaf, sample->user, depth);
+        merge->is_hidden[depth] = false;
+    }
+    for (size_t i = 0; i < stack.frame_count; i++)
+        merge->frames[i] = sample->runtime.frames[i];
+    merge->outlives_native_stack = runtime_frames_place(merge->host, &stack);
+    merge->count = MIN(stack.frame_count, ARRAY_LEN(merge->frames));
+}
+
+/* Pushes the frames up to those that the native frame at `depth` called or ran. Returns whether
+ * that one is still to be shown. */
+static bool push_runtime_frames(struct collector *collector, const struct sample *head,
+                                struct merge *merge, size_t depth, struct stack *stack)
+{
+    bool is_hidden = merge->host && depth < ARRAY_LEN(merge->is_hidden) && merge->is_hidden[depth];
+
+    for (; merge->next < merge->count && merge->frames[merge->next].native_depth <= depth;
+         merge->next++) {
+        const struct runtime_frame *frame = &merge->frames[merge->next];
+        const struct frame_name *name =
+            runtime_frames_name(collector->runtimes, merge->host, frame);
+        bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
+
+        collector->stats.runtime_frames += head->count;
+        collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
+        if (name || !replaces || is_hidden)
+            push(stack, builder_runtime_frame(stack->builder, name));
+        is_hidden |= name && replaces;
+    }
+    return !is_hidden;
+}
+
+static uint32_t native_frame(struct collector *collector, struct builder *builder,
+                             const struct process *process, const struct mapping *mapping,
+                             uint64_t address, uint64_t time_ns)
+{
+    if (mapping->file)
+        return builder_user_frame(builder, mapping, address);
+    return jit_frames_add(collector->jit, builder, process, mapping, address, time_ns);
+}
+
 /* Returns how the stack ends. It stops before the first caller that is not code: from there on
  * the walk followed garbage. */
-static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
-                                 size_t kernel_walked, struct stack *stack)
+static uint32_t push_native_frames(struct collector *collector,
+                                   const struct captured_sample *sample, size_t kernel_walked,
+                                   struct merge *merge, struct stack *stack)
 {
     const struct sample *head = sample->head;
     struct process *process =
@@ -59,15 +135,28 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
                 push(stack, builder_unmapped_frame(stack->builder, address));
             return TRUNCATED_NOT_CODE;
         }
-        if (range->mapping->file)
-            push(stack, builder_user_frame(stack->builder, range->mapping, address));
-        else
-            push(stack, jit_frames_add(collector->jit, stack->builder, process, range->mapping,
-                                       address, head->time_ns));
+        if (push_runtime_frames(collector, head, merge, depth, stack))
+            push(stack, native_frame(collector, stack->builder, process, range->mapping, address,
+                                     head->time_ns));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
     }
     return head->stack_end;
+}
+
+static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
+                                 size_t kernel_walked, struct stack *stack)
+{
+    struct merge merge;
+
+    begin_merge(collector, sample, &merge);
+
+    uint32_t end = push_native_frames(collector, sample, kernel_walked, &merge, stack);
+
+    /* Frames that are linked in the heap are true wherever the native walk went wrong. */
+    if (merge.outlives_native_stack)
+        push_runtime_frames(collector, sample->head, &merge, SIZE_MAX, stack);
+    return end;
 }
 
 static void add_moments(struct collector *collector, struct builder *builder,

@@ -1,11 +1,57 @@
-/* Finds the language runtimes in processes, has the kernel walk them, and names their frames. */
+/* Finds the language runtimes in processes, has the kernel walk them, and names their frames.
+ *
+ * A frame is named as soon as it is first sampled, since its object may soon be freed or moved and
+ * its process may end. The answer waits for the samples. */
 #pragma once
 
+#include "base/notice.h"
+#include "capture/capture.h"
 #include "process/process_table.h"
+#include "runtime/name_cache.h"
 
+struct event_base;
 struct replay_runtime;
 struct runtime_frames;
+struct runtime_host;
+
+struct runtime_frames_config {
+    struct capture *capture;
+    struct process_table *processes;
+    const struct notice_sink *notices;
+    uint32_t ignored; /* a bit for each runtime_id */
+};
+
+struct runtime_frames *runtime_frames_new(struct event_base *loop,
+                                          const struct runtime_frames_config *config);
+void runtime_frames_free(struct runtime_frames *frames);
+
+/* Loads the walker that a program of this name is likely to need, before it starts. */
+void runtime_frames_expect(struct runtime_frames *frames, const char *program);
+
+/* The process has been sampled, or is about to be, or has mapped more code. */
+void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);
+
+/* After the process table has had the event. */
+void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event);
+
+void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
+                               const struct runtime_frame *frame);
 
 /* Whether the process has a runtime. `out` is valid until the next call. */
 bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
                            struct replay_runtime *out);
+
+/* The process as one that has a runtime, or NULL. Valid until the next sweep. */
+struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,
+                                         uint64_t image);
+
+/* Returns whether the depths come from the runtime's `place`, and not from the native walk. */
+bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack);
+
+/* NULL where the frame has no name. Valid until the next call. */
+const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
+                                             struct runtime_host *host,
+                                             const struct runtime_frame *frame);
+
+/* Lets go of processes that had ended by `time_ns`, up to which all samples are in. */
+void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns);

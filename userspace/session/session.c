@@ -51,6 +51,7 @@ static void on_event(void *context, const struct process_event *event)
     process_table_apply(session->collector.processes, event);
     hot_code_note_event(session->hot_code, event);
     jit_frames_note_event(session->collector.jit, event);
+    runtime_frames_note_event(session->collector.runtimes, event);
 }
 
 static void on_process(void *context, const struct process_record *record)
@@ -60,6 +61,16 @@ static void on_process(void *context, const struct process_record *record)
                                                           record->image, record->time_ns);
 
     jit_frames_note_process(session->collector.jit, process);
+    runtime_frames_note_process(session->collector.runtimes, process);
+}
+
+static void on_runtime_frame(void *context, uint32_t pid, uint64_t image, uint64_t time_ns,
+                             const struct runtime_frame *frame)
+{
+    struct session *session = context;
+
+    (void)time_ns;
+    runtime_frames_note_frame(session->collector.runtimes, pid, image, frame);
 }
 
 static void on_sample(void *context, const struct captured_sample *sample)
@@ -133,6 +144,7 @@ static void drain(struct session *session, bool ends_profile)
 
     process_table_sweep(session->collector.processes, settled_ns);
     jit_frames_sweep(session->collector.jit, settled_ns);
+    runtime_frames_sweep(session->collector.runtimes, settled_ns);
     hot_code_sweep(session->hot_code);
     builder_release_orphans(session->builder, drained_ns);
 }
@@ -166,20 +178,26 @@ static void prepare_targets(struct session *session)
 
     if (target->pids.len || target->tids.len || capture_expects_bursts(session->capture))
         target_list_processes(target, &pids);
-    VEC_FOR_EACH(pid, &pids)
+    VEC_FOR_EACH(pid, &pids) {
         process_table_prepare(session->collector.processes, *pid);
+        runtime_frames_note_process(session->collector.runtimes,
+                                    process_table_newest(session->collector.processes, *pid));
+    }
 }
 
 static struct error *start(struct session *session, struct event_base *loop)
 {
     const struct session_config *config = session->config;
-    struct capture_handlers handlers = {on_event, on_process, on_sample, session};
+    struct capture_handlers handlers = {on_event, on_process, on_sample, on_runtime_frame, session};
 
     raise_priority();
     TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
     session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
+    session->collector.runtimes = runtime_frames_new(
+        loop, &(struct runtime_frames_config){session->capture, session->collector.processes,
+                                              &config->notices, config->capture.ignored_runtimes});
     session->collector.has_timeline = config->capture.has_timeline;
     prepare_targets(session);
     session->symbolizer =
@@ -227,6 +245,7 @@ void session_free(struct session *session)
         return;
     finisher_free(session->finisher);
     jit_frames_free(session->collector.jit);
+    runtime_frames_free(session->collector.runtimes);
     hot_code_free(session->hot_code);
     table_cache_free(session->tables);
     capture_free(session->capture);
@@ -247,6 +266,11 @@ void session_free(struct session *session)
 void session_follow(struct session *session, uint32_t pid)
 {
     capture_follow(session->capture, pid);
+}
+
+void session_expect_program(struct session *session, const char *program)
+{
+    runtime_frames_expect(session->collector.runtimes, program);
 }
 
 void session_resume(struct session *session)

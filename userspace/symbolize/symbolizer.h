@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
 #include "base/notice.h"
 #include "profile/profile.h"
 
@@ -72,6 +73,7 @@ void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *
 void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_source *source);
 
 /* The program runs this in place of a command when its first argument is SYMBOLIZER_WORKER_ARG.
- * Returns the exit status. */
+ * `runtime_job` runs WORKER_JOB_RUNTIME, and may be NULL. Returns the exit status. */
 #define SYMBOLIZER_WORKER_ARG "--internal-worker"
-int symbolizer_worker_main(int argc, char **argv);
+typedef struct error *worker_job_function(const int *fds, struct span input, struct bytes *reply);
+int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job);

@@ -26,7 +26,7 @@
 
 static const struct {
     size_t fd_count;
-    struct error *(*run)(const int *fds, struct span input, struct bytes *reply);
+    worker_job_function *run;
 } jobs[] = {
     [WORKER_JOB_ELF_NAMES] = {1, elf_names_job},
     [WORKER_JOB_KERNEL_NAMES] = {1, kallsyms_job},
@@ -37,6 +37,7 @@ static const struct {
     [WORKER_JOB_CODE] = {1, code_job},
     [WORKER_JOB_FUNCTIONS] = {1, functions_job},
     [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
+    [WORKER_JOB_RUNTIME] = {1, NULL},
 };
 
 struct request {
@@ -71,17 +72,20 @@ static bool receive_request(struct request *request)
     return true;
 }
 
-static struct error *run_job(const struct request *request, bool is_downloader, struct bytes *reply)
+static struct error *run_job(const struct request *request, bool is_downloader,
+                             worker_job_function *runtime_job, struct bytes *reply)
 {
     uint32_t job = request->header.code;
 
     if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count ||
-        is_downloader != (job == WORKER_JOB_DOWNLOAD))
+        is_downloader != (job == WORKER_JOB_DOWNLOAD) || (!jobs[job].run && !runtime_job))
         return error_new("the worker process got a malformed request");
-    /* Stacks wait for tables, so those keep the collector's priority. */
-    if (job != WORKER_JOB_UNWIND_TABLE && getpriority(PRIO_PROCESS, 0) < 0)
+    /* Stacks wait for tables and for runtimes, so those keep the collector's priority. */
+    if (job != WORKER_JOB_UNWIND_TABLE && job != WORKER_JOB_RUNTIME &&
+        getpriority(PRIO_PROCESS, 0) < 0)
         setpriority(PRIO_PROCESS, 0, 0);
-    return jobs[job].run(request->fds, bytes_span(&request->input), reply);
+    return (jobs[job].run ? jobs[job].run : runtime_job)(request->fds, bytes_span(&request->input),
+                                                         reply);
 }
 
 static struct error *send_reply(enum wire_status status, const void *data, size_t len)
@@ -92,7 +96,8 @@ static struct error *send_reply(enum wire_status status, const void *data, size_
     return fd_write_all(WIRE_WORKER_FD, data, len);
 }
 
-static bool serve_one(bool is_downloader, const struct error *unconfined)
+static bool serve_one(bool is_downloader, worker_job_function *runtime_job,
+                      const struct error *unconfined)
 {
     AUTO(request_release) struct request request = {0};
     AUTO_BYTES struct bytes reply = {0};
@@ -100,7 +105,8 @@ static bool serve_one(bool is_downloader, const struct error *unconfined)
     if (!receive_request(&request))
         return false;
 
-    AUTO_ERROR struct error *failure = unconfined ? NULL : run_job(&request, is_downloader, &reply);
+    AUTO_ERROR struct error *failure =
+        unconfined ? NULL : run_job(&request, is_downloader, runtime_job, &reply);
     const struct error *fault = unconfined ? unconfined : failure;
     AUTO_ERROR struct error *unsent = fault ? send_reply(unconfined ? WIRE_UNAVAILABLE : WIRE_ERROR,
                                                          fault->message, strlen(fault->message))
@@ -117,7 +123,7 @@ static void close_inherited_fds(void)
         close(fd);
 }
 
-int symbolizer_worker_main(int argc, char **argv)
+int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job)
 {
     struct ucred parent;
     socklen_t len = sizeof(parent);
@@ -134,7 +140,7 @@ int symbolizer_worker_main(int argc, char **argv)
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
     if (getppid() != parent.pid)      /* it died before the line above */
         return EXIT_FAILURE;
-    while (serve_one(is_downloader, unconfined)) {
+    while (serve_one(is_downloader, runtime_job, unconfined)) {
     }
     return EXIT_SUCCESS;
 }

@@ -1,0 +1,213 @@
+#include "runtime/inspector.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/hash.h"
+#include "base/u64_map.h"
+#include "symbolize/worker.h"
+
+#define MAX_IDLE_FILES 128
+#define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)
+
+struct inspector {
+    struct worker *worker;
+    struct u64_map files;
+    uint64_t use_clock;
+    uint32_t ignored;
+    void (*on_inspected)(void *context, struct inspected_file *file);
+    void *context;
+};
+
+struct inspector *inspector_new(struct event_base *loop, uint32_t ignored,
+                                void (*on_inspected)(void *context, struct inspected_file *file),
+                                void *context)
+{
+    struct inspector *inspector = xcalloc(1, sizeof(*inspector));
+
+    *inspector = (struct inspector){.worker = worker_new(loop, WORKER_IDLE_NS),
+                                    .ignored = ignored,
+                                    .on_inspected = on_inspected,
+                                    .context = context};
+    return inspector;
+}
+
+static void free_file(struct inspected_file *file)
+{
+    object_file_release(file->file);
+    free(file->found);
+    free(file->path);
+    free(file);
+}
+
+void inspector_free(struct inspector *inspector)
+{
+    if (!inspector)
+        return;
+    worker_free(inspector->worker);
+    U64_MAP_FOR_EACH(slot, &inspector->files)
+        free_file(slot->value);
+    u64_map_free(&inspector->files);
+    free(inspector);
+}
+
+static void evict_oldest(struct inspector *inspector)
+{
+    struct inspected_file *oldest = NULL;
+    size_t idle = 0;
+
+    U64_MAP_FOR_EACH(slot, &inspector->files) {
+        struct inspected_file *file = slot->value;
+
+        if (file->users || file->is_pending)
+            continue;
+        idle++;
+        if (!oldest || file->last_used < oldest->last_used)
+            oldest = file;
+    }
+    if (oldest && idle > MAX_IDLE_FILES)
+        free_file(u64_map_remove(&inspector->files, oldest->key));
+}
+
+static struct inspection *take_reply(const struct worker_result *result)
+{
+    AUTO_FREE struct inspection *found = xcalloc(1, sizeof(*found));
+
+    if (result->outcome != WORKER_REPLIED || result->reply.len != sizeof(*found)) {
+        snprintf(found->refusal, sizeof(found->refusal), "cannot inspect the file: %s",
+                 result->outcome == WORKER_REPLIED ? WORKER_MALFORMED_REPLY : result->cause);
+    } else if (result->reply.data[offsetof(struct inspection, file.is_present)]) {
+        memcpy(found, result->reply.data, sizeof(*found));
+        found->file.version[sizeof(found->file.version) - 1] = '\0';
+        found->refusal[sizeof(found->refusal) - 1] = '\0';
+    } else {
+        return NULL;
+    }
+    found->file.is_present = true;
+    return TAKE(found);
+}
+
+static void on_result(void *context, const struct worker_result *result)
+{
+    struct inspected_file *file = context;
+    struct inspector *inspector = file->owner;
+
+    evict_oldest(inspector);
+    object_file_release(TAKE(file->file));
+    file->found = take_reply(result);
+    file->is_pending = false;
+    inspector->on_inspected(inspector->context, file);
+    /* The file is not to blame, so the next process that has it asks again. */
+    if (result->outcome == WORKER_UNAVAILABLE && !file->users)
+        free_file(u64_map_remove(&inspector->files, file->key));
+}
+
+/* Returns NULL where the file's bytes are out of reach. */
+static struct inspected_file *inspect(struct inspector *inspector, struct object_file *object,
+                                      uint32_t runtime)
+{
+    uint64_t key = hash_combine(hash_combine(0, object->id), runtime);
+    struct inspected_file *file = u64_map_get(&inspector->files, key);
+    int fd = file ? -1 : object_file_contents(object);
+
+    if (fd >= 0) {
+        file = xcalloc(1, sizeof(*file));
+        *file = (struct inspected_file){.runtime = runtime,
+                                        .path = xstrdup(object->path),
+                                        .is_pending = true,
+                                        .owner = inspector,
+                                        .file = object_file_retain(object),
+                                        .key = key};
+        u64_map_put(&inspector->files, key, file);
+        worker_submit(inspector->worker, &(struct worker_request){
+                                             .job = WORKER_JOB_RUNTIME,
+                                             .fds = {fd},
+                                             .fd_count = 1,
+                                             .input = {(const uint8_t *)&runtime, sizeof(runtime)},
+                                             .max_reply_bytes = sizeof(struct inspection),
+                                             .timeout_ns = JOB_TIMEOUT_NS,
+                                             .done = on_result,
+                                             .context = file,
+                                         });
+    }
+    if (file)
+        file->last_used = ++inspector->use_clock;
+    return file;
+}
+
+static bool may_be_in(const struct inspector *inspector, uint32_t runtime, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash && !(inspector->ignored >> runtime & 1) && runtimes[runtime]->may_be_in(slash + 1);
+}
+
+bool inspector_wants(const struct inspector *inspector, const char *path)
+{
+    for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
+        if (may_be_in(inspector, runtime, path))
+            return true;
+    }
+    return false;
+}
+
+static uint64_t load_bias(const struct inspection *found, const struct code_region *region)
+{
+    uint64_t region_end = region->file_offset + (region->end - region->start);
+    uint64_t most_shared = 0;
+    uint64_t bias = 0;
+
+    for (size_t i = 0; found && i < INSPECTION_MAX_SEGMENTS; i++) {
+        const struct code_segment *segment = &found->segments[i];
+        uint64_t start = MAX(segment->file_offset, region->file_offset);
+        uint64_t end = MIN(segment->file_offset + segment->size_bytes, region_end);
+
+        if (start < end && end - start > most_shared) {
+            most_shared = end - start;
+            bias = region->start - region->file_offset + segment->file_offset - segment->address;
+        }
+    }
+    return bias;
+}
+
+static int rank(const struct inspected_file *file)
+{
+    if (!file || (!file->found && !file->is_pending))
+        return 0;
+    return inspected_file_is_supported(file) ? 3 : file->is_pending ? 2 : 1;
+}
+
+/* V8 maps a part of its file a second time, and a library that was closed and opened again leaves
+ * its old range behind. */
+static bool is_truer(const struct mapped_range *range, const struct mapped_range *other)
+{
+    uint64_t len = range->end - range->start;
+    uint64_t other_len = other->end - other->start;
+
+    return len != other_len ? len > other_len : range->born_ns > other->born_ns;
+}
+
+struct runtime_match inspector_search(struct inspector *inspector,
+                                      const struct address_space *space)
+{
+    struct inspected_file *best = NULL;
+    const struct mapped_range *best_range = NULL;
+
+    VEC_FOR_EACH(range, &space->current) {
+        for (uint32_t runtime = 0; range->mapping->file && runtime < RUNTIME_COUNT; runtime++) {
+            if (!may_be_in(inspector, runtime, range->mapping->region.name))
+                continue;
+
+            struct inspected_file *file = inspect(inspector, range->mapping->file, runtime);
+
+            if (rank(file) > rank(best) ||
+                (best && rank(file) == rank(best) && is_truer(range, best_range))) {
+                best = file;
+                best_range = range;
+            }
+        }
+    }
+    return (struct runtime_match){best,
+                                  best ? load_bias(best->found, &best_range->mapping->region) : 0};
+}

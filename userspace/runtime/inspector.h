@@ -1,0 +1,49 @@
+/* Finds the runtime among a process's files. Each file that may hold one is inspected once, in a
+ * worker process that starts with the first. */
+#pragma once
+
+#include "process/address_space.h"
+#include "runtime/inspect_job.h"
+
+struct event_base;
+struct inspector;
+
+struct inspected_file {
+    enum runtime_id runtime;
+    char *path;
+    bool is_pending;
+    struct inspection *found; /* NULL while pending, and where the file has no runtime */
+    bool has_been_reported;   /* the caller's own */
+    uint32_t users;           /* it is kept while the caller holds this above 0 */
+
+    /* Private. */
+    struct inspector *owner;
+    struct object_file *file; /* held while pending */
+    uint64_t key;
+    uint64_t last_used;
+};
+
+struct runtime_match {
+    struct inspected_file *file; /* NULL for none; valid until the inspector is next called */
+    uint64_t load_bias;
+};
+
+/* `ignored` has a bit for each runtime_id that is not looked for. `on_inspected` runs from the
+ * loop. */
+struct inspector *inspector_new(struct event_base *loop, uint32_t ignored,
+                                void (*on_inspected)(void *context, struct inspected_file *file),
+                                void *context);
+void inspector_free(struct inspector *inspector);
+
+/* Whether a file at this path is worth opening. */
+bool inspector_wants(const struct inspector *inspector, const char *path);
+
+/* A supported runtime if there is one; or else a file that is pending; or else one that is refused.
+ * Only files that are open count. */
+struct runtime_match inspector_search(struct inspector *inspector,
+                                      const struct address_space *space);
+
+static inline bool inspected_file_is_supported(const struct inspected_file *file)
+{
+    return file->found && !*file->found->refusal;
+}

@@ -1,0 +1,97 @@
+#include "runtime/name_cache.h"
+
+#include "base/hash.h"
+
+union name_draft {
+    struct frame_name name;
+    uint8_t room[sizeof(struct frame_name) + RUNTIME_MAX_INLINED * sizeof(struct frame_line)];
+};
+
+static size_t half_bytes(const struct name_cache_half *half)
+{
+    return half->by_key.capacity * sizeof(struct u64_map_slot) + intern_memory_bytes(&half->texts) +
+           intern_memory_bytes(&half->names);
+}
+
+static void half_free(struct name_cache_half *half)
+{
+    u64_map_free(&half->by_key);
+    intern_free(&half->texts);
+    intern_free(&half->names);
+    *half = (struct name_cache_half){0};
+}
+
+static const char *share_text(struct name_cache_half *half, const char *text, uint64_t *digest)
+{
+    char ended[RUNTIME_TEXT_BYTES];
+    size_t len = strnlen(text, sizeof(ended) - 1);
+
+    *(char *)mempcpy(ended, text, len) = '\0';
+    *digest = hash_combine(*digest, hash_bytes(ended, len));
+    return (const char *)intern_get(&half->texts, intern_add(&half->texts, ended, len + 1)).data;
+}
+
+/* The draft's texts may lie in the older half, so that goes last. */
+static const struct frame_name *add(struct name_cache *cache, uint64_t key,
+                                    struct frame_name *draft)
+{
+    struct name_cache_half *half = &cache->newer;
+
+    draft->digest = hash_combine(0, draft->is_compiled);
+    for (struct frame_line *line = draft->lines; line < draft->lines + draft->count; line++) {
+        line->function = share_text(half, line->function, &draft->digest);
+        line->file = share_text(half, line->file, &draft->digest);
+        draft->digest = hash_combine(draft->digest, (uint64_t)line->start_line << 32 | line->line);
+    }
+
+    uint32_t number =
+        intern_add(&half->names, draft, sizeof(*draft) + draft->count * sizeof(*draft->lines));
+    const struct frame_name *name = (const void *)intern_get(&half->names, number).data;
+
+    u64_map_put(&half->by_key, key, (void *)name);
+    if (half_bytes(half) > NAME_CACHE_MAX_BYTES / 2) {
+        half_free(&cache->older);
+        cache->older = cache->newer;
+        cache->newer = (struct name_cache_half){0};
+    }
+    return name;
+}
+
+const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
+                                        const struct runtime_names *names)
+{
+    union name_draft draft;
+
+    draft.name.is_compiled = names->is_compiled;
+    draft.name.count = (uint32_t)names->count;
+    for (size_t i = 0; i < names->count; i++) {
+        const struct runtime_line *line = &names->lines[i];
+
+        draft.name.lines[i] =
+            (struct frame_line){line->function, line->file, line->start_line, line->line};
+    }
+    return add(cache, key, &draft.name);
+}
+
+const struct frame_name *name_cache_get(struct name_cache *cache, uint64_t key)
+{
+    const struct frame_name *name = u64_map_get(&cache->newer.by_key, key);
+    const struct frame_name *old = name ? NULL : u64_map_get(&cache->older.by_key, key);
+    union name_draft draft;
+
+    if (!old)
+        return name;
+    memcpy(&draft, old, sizeof(*old) + old->count * sizeof(*old->lines));
+    return add(cache, key, &draft.name);
+}
+
+size_t name_cache_bytes(const struct name_cache *cache)
+{
+    return half_bytes(&cache->newer) + half_bytes(&cache->older);
+}
+
+void name_cache_free(struct name_cache *cache)
+{
+    half_free(&cache->newer);
+    half_free(&cache->older);
+}
