@@ -7,7 +7,9 @@ GEN := $(BUILD)/gen
 SOURCES := $(call files,userspace,*.c)
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 PROTOS := $(wildcard proto/*.proto)
-SKELETONS := $(BPF_SOURCES:bpf/%.bpf.c=$(GEN)/%.skel.h)
+WALKER_SOURCE := bpf/runtime/walker.bpf.c
+WALKERS := $(patsubst bpf/runtime/%/walk.h,%,$(wildcard bpf/runtime/*/walk.h))
+SKELETONS := $(BPF_SOURCES:bpf/%.bpf.c=$(GEN)/%.skel.h) $(GEN)/walkers.skel.h
 PROTO_HEADERS := $(PROTOS:proto/%.proto=$(GEN)/%.pb-c.h)
 
 # $(call objects_in,FOLDER): the program's objects, for one way of compiling it.
@@ -82,6 +84,16 @@ $(GEN)/viewer.csp: $(GEN)/viewer.js $(GEN)/viewer.css
 $(BUILD)/bpf/%.debug.o: bpf/%.bpf.c $(BUILD)/flags | packages
 	$(call step,BPF,$<) $(CLANG) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
 
+# $(call walker_flags,FOLDER)
+walker_flags = $(BPF_FLAGS) -DWALKER_HEADER='"runtime/$1/walk.h"'
+
+$(WALKERS:%=$(BUILD)/bpf/%_walker.debug.o): $(BUILD)/bpf/%_walker.debug.o: $(WALKER_SOURCE) \
+		$(BUILD)/flags | packages
+	$(call step,BPF,bpf/runtime/$*) $(CLANG) $(call walker_flags,$*) -MMD -MP -c -o $@ $<
+
+$(GEN)/walkers.skel.h: $(WALKERS:%=$(GEN)/%_walker.skel.h)
+	$(call step,GEN,$@) cat $^ >$@
+
 # bpftool's linker keeps the BTF and drops the DWARF.
 $(BUILD)/bpf/%.bpf.o: $(BUILD)/bpf/%.debug.o
 	$(call step,STRIP,$@) $(BPFTOOL) gen object $@ $<
@@ -92,4 +104,5 @@ $(GEN)/%.skel.h: $(BUILD)/bpf/%.bpf.o
 $(GEN)/%.pb-c.c $(GEN)/%.pb-c.h: proto/%.proto | packages
 	$(call step,GEN,$(GEN)/$*.pb-c.c) protoc-c --proto_path=proto --c_out=$(GEN) $<
 
--include $(OBJECTS:.o=.d) $(BPF_SOURCES:bpf/%.bpf.c=$(BUILD)/bpf/%.debug.d)
+-include $(OBJECTS:.o=.d) $(BPF_SOURCES:bpf/%.bpf.c=$(BUILD)/bpf/%.debug.d) \
+	$(WALKERS:%=$(BUILD)/bpf/%_walker.debug.d)

@@ -13,10 +13,11 @@ TSC := $(ESLINT_PREFIX)/node_modules/.bin/tsc
 LINTED := $(BUILD)/lint
 
 HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
-FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(call files,bpf userspace tests vendor,*.h) \
-	$(call files,tests,*.cc)
+FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(WALKER_SOURCE) \
+	$(call files,bpf userspace tests vendor,*.h) $(call files,tests,*.cc)
 SHELL_SCRIPTS = .ci/run $(wildcard scripts/* deploy/debian/p*) $(call files,tests,*.sh)
-LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES))
+WALKER_STAMPS := $(WALKERS:%=$(LINTED)/bpf/runtime/%.ok)
+LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES)) $(WALKER_STAMPS)
 
 # The compilers report their own warnings, so clang-tidy is told not to.
 TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
@@ -50,6 +51,12 @@ $(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(S
 $(LINTED)/%.bpf.c.ok: %.bpf.c .clang-tidy $(BUILD)/flags | packages
 	$(call step,LINT,$<) $(CLANG) $(BPF_FLAGS) -Werror -MMD -MP -MT $@ -MF $@.d -fsyntax-only $<
 	@$(TIDY) $(BPF_FLAGS)
+	@touch $@
+
+$(WALKER_STAMPS): $(LINTED)/bpf/runtime/%.ok: $(WALKER_SOURCE) .clang-tidy $(BUILD)/flags | packages
+	$(call step,LINT,bpf/runtime/$*) $(CLANG) $(call walker_flags,$*) -Werror -MMD -MP -MT $@ \
+		-MF $@.d -fsyntax-only $<
+	@$(TIDY) $(call walker_flags,$*)
 	@touch $@
 
 # Debian 12 has no ruff.

@@ -25,7 +25,7 @@ struct sampler_settings {
     uint8_t has_timeline;
     uint8_t expects_bursts;
     uint8_t starts_at_entry; /* each user stack is taken at a function's first instruction */
-    uint8_t padding[1];
+    uint8_t other_walkers;   /* a bit for each runtime to whose walker a sample may be left */
 };
 ASSERT_SIZE(struct sampler_settings, 32);
 

@@ -33,8 +33,11 @@ struct off_cpu_control {
     uint64_t resumed_ns; /* 0 while paused */
     uint64_t cut_ns;
     uint64_t waits_without_room; /* in the map of threads; the sampler writes it */
+
+    /* The task iterator is to tell only of waits that began before their runtime was known. */
+    uint64_t is_retaking;
 };
-ASSERT_SIZE(struct off_cpu_control, 24);
+ASSERT_SIZE(struct off_cpu_control, 32);
 
 struct thread_span {
     uint64_t since_ns;
@@ -42,7 +45,8 @@ struct thread_span {
     uint64_t unsampled_ns; /* on a CPU before this span, and since the thread's last tick */
     uint32_t epoch;        /* of the sample's chains */
     uint16_t state;        /* at its start */
-    uint16_t is_held;      /* userspace has its stack */
+    uint8_t is_held;       /* userspace has its stack */
+    uint8_t is_final;      /* its stack was taken when its process's runtime was known */
     struct sample sample;
 };
 ASSERT_SIZE(struct thread_span, 32 + sizeof(struct sample));

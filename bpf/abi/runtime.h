@@ -51,3 +51,16 @@ struct runtime_process {
     uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* the runtime's own struct: addresses and offsets */
 };
 ASSERT_SIZE(struct runtime_process, 16 + 8 * RUNTIME_LAYOUT_WORDS);
+
+#define RUNTIME_HINT_SLOTS 4096
+
+/* Spares the sampler a map of processes. Where PIDs share a slot, a walker that does not know the
+ * process passes it to the next, and the last takes its native stack alone. */
+struct runtime_hints {
+    uint64_t process_count;
+    uint8_t by_pid[RUNTIME_HINT_SLOTS]; /* a bit for each runtime */
+};
+_Static_assert(RUNTIME_COUNT <= 8, "a bit for each");
+
+/* Where a walker's program for one source of samples is in its array. */
+#define WALKER_SLOT(source, runtime_bit) ((source) << RUNTIME_COUNT | (runtime_bit))

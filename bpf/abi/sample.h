@@ -44,9 +44,10 @@ struct sample {
     uint64_t kernel_chain;
     uint64_t user_leaf; /* 0 where the task has no user stack */
     uint64_t user_chain;
-    uint64_t layout_ns; /* valid_ns of the layout that the kernel walked by, or 0 */
-    uint64_t cgroup;    /* the hash of the chain that holds its path; 0 for the root */
-    uint32_t pid;       /* in the profiler's PID namespace */
+    uint64_t runtime_chain; /* all of a language runtime's frames */
+    uint64_t layout_ns;     /* valid_ns of the layout that the kernel walked by, or 0 */
+    uint64_t cgroup;        /* the hash of the chain that holds its path; 0 for the root */
+    uint32_t pid;           /* in the profiler's PID namespace */
     uint32_t tid;
     uint16_t stack_end;
     uint16_t source;
@@ -54,11 +55,12 @@ struct sample {
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
-ASSERT_SIZE(struct sample, 144);
+ASSERT_SIZE(struct sample, 152);
 
 INLINE void sample_drop_stacks(struct sample *sample)
 {
     sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;
+    sample->runtime_chain = 0;
     sample->stack_end = STACK_NOT_TAKEN;
 }
 
@@ -69,6 +71,7 @@ enum record_type {
     RECORD_COPY,
     RECORD_MOMENT,
     RECORD_SPAN,
+    RECORD_RUNTIME,
 };
 
 /* Followed by its frames, innermost first. Each is an address inside the call instruction.
@@ -82,13 +85,23 @@ struct chain_record {
 };
 ASSERT_SIZE(struct chain_record, 16);
 
+/* A chain of one process, followed by its struct runtime_frames. */
+struct runtime_record {
+    struct chain_record chain;
+    uint32_t pid;
+    uint32_t padding;
+    uint64_t image;
+    uint64_t time_ns;
+};
+ASSERT_SIZE(struct runtime_record, 40);
+
 /* A sample for which the count map had no room. */
 struct spill_record {
     uint32_t type;
     uint32_t padding;
     struct sample sample;
 };
-ASSERT_SIZE(struct spill_record, 152);
+ASSERT_SIZE(struct spill_record, 160);
 
 /* When a slot of the count map was counted. A spill or a copy carries its own time. */
 struct moment_record {

@@ -2,6 +2,7 @@
 /* A walk that the kernel could not finish, with all that userspace needs to go on. */
 #pragma once
 
+#include "abi/runtime.h"
 #include "abi/sample.h"
 #include "arch/arch.h"
 
@@ -34,8 +35,17 @@ struct walk_state {
 };
 ASSERT_SIZE(struct walk_state, 48);
 
+/* How far a runtime's walker had come. The rest means nothing unless it had begun. */
+struct walker_progress {
+    uint64_t state[WALKER_STATE_WORDS];
+    uint32_t has_begun;
+    uint16_t is_broken;
+    uint16_t is_too_deep;
+};
+
 struct stack_copy {
     struct walk_state state;
+    struct walker_progress walker;
     uint64_t sampled[ARCH_REGISTER_COUNT];
     uint64_t entry_sp;
     uint64_t start;
@@ -45,7 +55,7 @@ struct stack_copy {
     uint32_t is_packed;     /* at most a page long, and all present */
     uint8_t bytes[];        /* from `start` if packed, else from the beginning of its page */
 };
-ASSERT_SIZE(struct stack_copy, 88 + 8 * ARCH_REGISTER_COUNT);
+ASSERT_SIZE(struct stack_copy, 96 + 8 * (WALKER_STATE_WORDS + ARCH_REGISTER_COUNT));
 
 /* The sample's user chain holds the frames so far, down to the one that lacks a rule. */
 struct copy_record {
@@ -55,12 +65,22 @@ struct copy_record {
     struct sample sample;
     /* A struct stack_copy follows. */
 };
-ASSERT_SIZE(struct copy_record, 160);
+ASSERT_SIZE(struct copy_record, 168);
 
 /* A return address points past its call, perhaps into the next line or function. */
 INLINE uint64_t walk_call_site(uint64_t return_address)
 {
     return return_address - 1;
+}
+
+/* A stack is whole only if its runtime frames are. */
+INLINE uint32_t walker_stack_end(uint32_t native_end, bool is_broken, bool is_too_deep)
+{
+    if (native_end != STACK_WHOLE)
+        return native_end;
+    if (is_too_deep)
+        return TRUNCATED_TOO_DEEP;
+    return is_broken ? TRUNCATED_RUNTIME_FRAME : STACK_WHOLE;
 }
 
 /* Where a walk starts. `registers` are by DWARF number. */

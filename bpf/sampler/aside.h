@@ -30,9 +30,8 @@ INLINE uint64_t aside_room(uint64_t start, uint64_t end)
 __attribute__((noinline)) uint64_t aside_cgroup(void)
 {
     uint64_t hash = current_cgroup_hash(control.phase);
-    const uint64_t *slot = array_at(&seen, hash & (settings.seen_slots - 1));
 
-    return settings.filter_container || (slot && *slot == hash) ? hash : 0;
+    return settings.filter_container || ring_has_sent(hash) ? hash : 0;
 }
 
 /* The current task's PID and TID, in the high and the low half; or 0 if it is not to be sampled. */
@@ -93,6 +92,7 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     *(struct comm *)sample->comm = task_comm(leader);
     *(struct comm *)sample->thread_comm = task_comm(task);
     walk_state_begin(&copy->state, copy->sampled, registers);
+    copy->walker.has_begun = false;
     copy->entry_sp = entry_sp;
     if (!copy_fill(copy, sp, end, reaches_top, room))
         copy->present_pages = 0;

@@ -9,7 +9,10 @@ int on_sample(const struct arch_registers *interrupted)
 {
     struct take take;
 
-    if (identify_task() && sample_begin(&take, SOURCE_CLOCK, settings.clock_period_ns, 0)) {
+    if (!identify_task())
+        return 0;
+    divert(interrupted, &event_walkers, SOURCE_CLOCK);
+    if (sample_begin(&take, SOURCE_CLOCK, settings.clock_period_ns, 0)) {
         if (off_cpu_settings.is_wall)
             weigh_tick(&take);
         take_stacks_at(&take, interrupted);

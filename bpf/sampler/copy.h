@@ -151,6 +151,7 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     record->unmap_count = draft->unmap_count;
     record->sample = draft->spill.sample;
     copy->state = home->state;
+    runtime_save(home, &copy->walker);
     __builtin_memcpy(copy->sampled, home->sampled, sizeof(copy->sampled));
     copy->entry_sp = home->entry_sp;
     if (!copy_fill(copy, start, end, reaches_top, room)) {

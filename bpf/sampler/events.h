@@ -183,16 +183,19 @@ static __attribute__((noinline)) void take_traced(void *context, uint32_t index,
 #define EVENT_PROGRAMS(index)                                                                      \
     SEC("?perf_event") int on_event_##index(const struct overflow *overflow)                       \
     {                                                                                              \
+        divert(overflow, &event_walkers, SOURCE_FIRST_EVENT + (index));                            \
         take_overflow(overflow, index);                                                            \
         return 0;                                                                                  \
     }                                                                                              \
     SEC("?raw_tp") int on_raw_hit_##index(void *context)                                           \
     {                                                                                              \
+        divert(context, &raw_hit_walkers, SOURCE_FIRST_EVENT + (index));                           \
         take_traced(context, index, RAW_TRACEPOINT_OWN_FRAMES);                                    \
         return 0;                                                                                  \
     }                                                                                              \
     SEC("?tracepoint") int on_hit_##index(void *context)                                           \
     {                                                                                              \
+        divert(context, &hit_walkers, SOURCE_FIRST_EVENT + (index));                               \
         take_traced(context, index, 0);                                                            \
         return 1;                                                                                  \
     }

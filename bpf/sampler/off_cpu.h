@@ -48,15 +48,17 @@ __attribute__((noinline)) int add_thread(uint64_t thread, uint64_t now_ns)
 __attribute__((noinline)) int keep_stacks(uint64_t thread, uint32_t phase)
 {
     struct draft *draft = array_at(&drafts, 0);
+    const struct walk_home *home = array_at(&walk_homes, 0);
     struct thread_span *span = span_of(thread);
 
-    if (!draft || !span)
+    if (!draft || !home || !span)
         return 0;
 
     struct sample *sample = &draft->spill.sample;
 
     span->epoch = PHASE_EPOCH(phase);
     span->is_held = sample->stack_end == STACK_NEEDS_TABLE;
+    span->is_final = runtime_is_walking(home);
     sample->weight = sample->detail = 0;
     sample->key = sample_key(sample, draft->unmap_count);
     if (sample->key == span->sample.key)
@@ -74,6 +76,7 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
 {
     if (!off_cpu_control.resumed_ns)
         return 0;
+    divert(context, &raw_hit_walkers, SOURCE_OFF_CPU);
 
     struct instant at = instant_now();
     uint64_t thread = context->args[1];

@@ -175,6 +175,23 @@ INLINE bool add_found_span(struct found_thread *found, struct task_struct *task)
     return true;
 }
 
+/* Returns whether the thread's stack is to be taken again, for its runtime's frames. */
+INLINE bool reopen_span(struct found_thread *found, struct task_struct *task)
+{
+    struct thread_span *span = span_of(found->thread);
+
+    if (!span || !runtime_hints.by_pid[found->span.sample.pid % RUNTIME_HINT_SLOTS])
+        return false;
+    found->span.since_ns = span->since_ns;
+    READS_IN_ORDER();
+    if (span->is_final || span->state == THREAD_RUNNING || task_is_on_cpu(task))
+        return false;
+    found->span.is_held = span->is_final = true;
+    /* This makes the span userspace's. Unlike `is_held`, it does no harm to a newer span. */
+    span->epoch = PHASE_EPOCH(control.phase) - 1;
+    return true;
+}
+
 SEC("?iter/task")
 int find_threads(struct bpf_iter__task *context)
 {
@@ -190,7 +207,10 @@ int find_threads(struct bpf_iter__task *context)
     if (task_state_bits(task) & TASK_DEAD || !is_target_cpu(task_cpu(task)) ||
         !identify_other_task(task, &found->span.sample, phase))
         return 0;
-    if (!add_found_span(found, task)) {
+    if (off_cpu_control.is_retaking) {
+        if (!reopen_span(found, task))
+            return 0;
+    } else if (!add_found_span(found, task)) {
         if (span_of(found->thread))
             return 0;
         found->thread = 0;

@@ -122,6 +122,7 @@ int on_probe(const struct arch_registers *registers)
 
     if (!gate || !gate->is_open)
         return 0;
+    divert(registers, &probe_walkers, SOURCE_PROBE);
 
     uint64_t value = probe_argument(registers);
     uint64_t run = 1ULL << GATE_SIDE_SHIFT(gate->side);

@@ -67,6 +67,13 @@ INLINE uint64_t ring_wake_flag(bool is_urgent)
     return BPF_RB_NO_WAKEUP;
 }
 
+INLINE bool ring_has_sent(uint64_t hash)
+{
+    const uint64_t *slot = array_at(&seen, hash & (settings.seen_slots - 1));
+
+    return slot && *slot == hash;
+}
+
 /* Returns whether the collector has, or will get, the record with this hash. */
 INLINE bool ring_send_once(uint64_t hash, void *record, uint64_t size, bool is_urgent)
 {

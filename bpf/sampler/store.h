@@ -5,8 +5,7 @@
 #include "sampler/cgroup.h"
 #include "sampler/counts.h"
 #include "sampler/kernel_stack.h"
-#include "sampler/task.h"
-#include "sampler/walk_home.h"
+#include "sampler/runtime.h"
 
 struct draft {
     struct spill_record spill;
@@ -83,6 +82,8 @@ __attribute__((noinline)) int introduce_sample(uint32_t phase)
     if (sample->kernel_chain &&
         !send_chain(&kernel->record, kernel->caller_count, KERNEL_MAX_FRAMES, phase))
         return false;
+    if (!runtime_send_chain(sample, phase))
+        return false;
     return !sample->user_chain ||
            send_chain(&user->record, user->caller_count, USER_MAX_CALLERS, phase);
 }
@@ -152,7 +153,7 @@ INLINE uint64_t sample_key(const struct sample *sample, uint64_t unmap_count)
     key = hash_mix(hash_mix(key, sample->kernel_leaf), sample->kernel_chain);
     key = hash_mix(hash_mix(key, sample->user_leaf), sample->user_chain);
     /* Samples on both sides of an munmap stay apart: their addresses may mean different code. */
-    return hash_mix(key, unmap_count) | 1ULL << 63;
+    return hash_mix(key, unmap_count ^ sample->runtime_chain) | 1ULL << 63;
 }
 
 INLINE void store_sample(struct draft *draft, uint32_t cpu, uint32_t phase)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "abi/layout.h"
-#include "sampler/walk_home.h"
+#include "sampler/runtime.h"
 
 #define RULE_CACHE_SLOTS 1024
 #define FRAMES_PER_CALL 32
@@ -154,39 +154,79 @@ __attribute__((noinline)) int rule_cache_fill(uint64_t tag, uint64_t address)
     return true;
 }
 
-__attribute__((noinline)) int walk_one_frame(void)
+/* The current frame's, or NULL. */
+INLINE const struct unwind_rule *find_rule(const struct walk_home *home)
 {
-    struct walk_home *home = array_at(&walk_homes, 0);
-
-    if (!home)
-        return TRUNCATED_STACK_READ;
-
     uint64_t address = walk_frame_address(&home->state);
     uint64_t tag = hash_mix(home->cache_salt, address);
     const struct cached_rule *slot = rule_cache_slot(tag);
 
-    if (!slot || (slot->tag != tag && !rule_cache_fill(tag, address)))
-        return STACK_NEEDS_TABLE;
+    return slot && (slot->tag == tag || rule_cache_fill(tag, address)) ? &slot->rule : 0;
+}
 
-    /* At the leaf this is the last slot, which holds no caller. */
-    uint64_t *frame = &home->callers[(home->caller_count - 1) % USER_MAX_FRAMES];
-    uint32_t end = walk_step(home, &home->state, &slot->rule, frame);
-
-    if (end != STACK_UNFINISHED)
-        return (int)end;
-
+/* For the frame to which a step by `rule` has led. */
+INLINE int add_caller(struct walk_home *home, const struct unwind_rule *rule)
+{
+    uint64_t address = walk_frame_address(&home->state);
     uint64_t count = home->caller_count;
 
     OPAQUE(count);
     if (count >= USER_MAX_CALLERS)
         return TRUNCATED_TOO_DEEP;
-    address = walk_frame_address(&home->state);
     home->callers[count] = address;
     home->caller_count = count + 1;
     /* The kind of rule tells a trampoline's address that was set right from one that was not. */
-    home->record.hash = hash_mix(home->record.hash, address ^ (uint64_t)slot->rule.kind << 56);
+    home->record.hash = hash_mix(home->record.hash, address ^ (uint64_t)rule->kind << 56);
     return STACK_UNFINISHED;
 }
+
+__attribute__((noinline)) int walk_one_frame(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+    const struct unwind_rule *rule = home ? find_rule(home) : 0;
+
+    if (!rule)
+        return STACK_NEEDS_TABLE;
+
+    /* At the leaf this is the last slot, which holds no caller. */
+    uint64_t *frame = &home->callers[(home->caller_count - 1) % USER_MAX_FRAMES];
+    uint32_t end = walk_step(home, &home->state, rule, frame);
+
+    return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
+}
+
+#ifdef WALKER_HEADER
+
+/* Beside the native step and not within it, so that neither their paths nor their stacks add up. */
+__attribute__((noinline)) int show_frame_to_walker(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home || !runtime_is_walking(home))
+        return WALKER_STEP_NATIVE;
+
+    const struct unwind_rule *rule = find_rule(home);
+
+    if (!rule)
+        return STACK_NEEDS_TABLE;
+
+    uint32_t end = walker_step(home, &home->state, rule);
+
+    return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
+}
+
+INLINE int walk_any_frame(void)
+{
+    int end = show_frame_to_walker();
+
+    return end == WALKER_STEP_NATIVE ? walk_one_frame() : end;
+}
+
+#else
+
+#define walk_any_frame walk_one_frame
+
+#endif
 
 __attribute__((noinline)) int walk_some_frames(void)
 {
@@ -194,7 +234,7 @@ __attribute__((noinline)) int walk_some_frames(void)
 
 #pragma clang loop unroll(disable)
     for (int frame = 0; frame < FRAMES_PER_CALL && end == STACK_UNFINISHED; frame++)
-        end = walk_one_frame();
+        end = walk_any_frame();
     return end;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "sampler/copy.h"
+#include "sampler/divert.h"
 #include "sampler/filter.h"
 #include "sampler/frame_pointers.h"
 #include "sampler/tables.h"
@@ -51,20 +52,21 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
 
     if (!draft || !home)
         return TRUNCATED_STACK_READ;
-    if (settings.starts_at_entry)
-        walk_out_of_entry(home);
-    if (!settings.uses_tables)
-        return walk_frame_pointers();
 
     struct sample *sample = &draft->spill.sample;
 
+    runtime_begin(home, sample, home->record.hash);
+    if (settings.starts_at_entry)
+        walk_out_of_entry(home);
     home->layout_ns = 0;
 
-    int end = walk_tables(sample->pid, sample->image, draft->unmap_count);
+    int end = settings.uses_tables ? walk_tables(sample->pid, sample->image, draft->unmap_count)
+                                   : walk_frame_pointers();
 
     sample->layout_ns = home->layout_ns;
-    if (end != STACK_NEEDS_TABLE)
-        return end;
+    runtime_note_chain(home, sample);
+    if (!settings.uses_tables || end != STACK_NEEDS_TABLE)
+        return (int)runtime_stack_end(home, (uint32_t)end);
     note_user_chain(home, sample);
     /* Frame pointers are no fallback: in code without them they would skip callers unnoticed. */
     return send_copy(phase) ? STACK_NEEDS_TABLE : TRUNCATED_COPY_BUDGET;
@@ -104,7 +106,7 @@ INLINE bool sample_begin(struct take *take, uint32_t source, uint64_t weight, ui
     sample->weight = weight;
     sample->detail = detail;
     sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;
-    sample->layout_ns = take->draft->unmap_count = 0;
+    sample->runtime_chain = sample->layout_ns = take->draft->unmap_count = 0;
     sample->cgroup = current_cgroup_hash(take->phase);
     sample->stack_end = STACK_WHOLE;
     return true;

@@ -5,6 +5,21 @@
 #include "sampler/window.h"
 #include "unwind/walk.h"
 
+#ifdef WALKER_HEADER
+#include "runtime/walker.h"
+
+struct runtime_walk {
+    uint64_t seed; /* stands for the process and the epoch */
+    uint64_t hash;
+    uint64_t frame_count;
+    uint8_t is_walking; /* the walker knows the process; otherwise the rest is stale */
+    uint8_t is_broken;
+    uint8_t is_too_deep;
+    uint64_t layout[RUNTIME_LAYOUT_WORDS];
+    struct walker_memory memory;
+};
+#endif
+
 #define USER_MAX_CALLERS (USER_MAX_FRAMES - 1)
 
 struct walk_home {
@@ -17,6 +32,9 @@ struct walk_home {
     uint32_t padding;
     uint64_t sampled[ARCH_REGISTER_COUNT];
     struct window window;
+#ifdef WALKER_HEADER
+    struct runtime_walk runtime;
+#endif
     struct chain_record record;
     uint64_t callers[USER_MAX_FRAMES]; /* right behind `record`, to be sent with it */
 };

@@ -13,6 +13,7 @@
 #include "capture/slot_times.h"
 #include "capture/source.h"
 #include "capture/target.h"
+#include "capture/walkers.h"
 #include "process/kernel_clock.h"
 #include "sampler.skel.h"
 
@@ -23,6 +24,7 @@
 struct capture {
     struct capture_handlers handlers;
     struct sampler sampler;
+    struct walkers walkers;
     struct target_filter filter;
     struct cpu_events *cpus;
     struct kernel_tables *tables;
@@ -68,13 +70,20 @@ static void sync_events_to(struct capture *capture, uint64_t time_ns)
         sync_events(capture);
 }
 
+static bool find_stacks(const struct capture *capture, struct captured_sample *sample,
+                        const struct sample *head)
+{
+    return chain_store_find(&capture->chains, head->kernel_chain, &sample->kernel) &&
+           chain_store_find(&capture->chains, head->user_chain, &sample->user) &&
+           chain_store_find_runtime(&capture->chains, head->runtime_chain, &sample->runtime);
+}
+
 static bool find_chains(const struct capture *capture, struct captured_sample *sample)
 {
     struct chain cgroup;
 
     return chain_store_find(&capture->chains, sample->head->cgroup, &cgroup) &&
-           chain_store_find(&capture->chains, sample->head->kernel_chain, &sample->kernel) &&
-           chain_store_find(&capture->chains, sample->head->user_chain, &sample->user);
+           find_stacks(capture, sample, sample->head);
 }
 
 static struct span find_cgroup_names(const struct capture *capture, uint64_t hash)
@@ -88,8 +97,7 @@ static struct span find_cgroup_names(const struct capture *capture, uint64_t has
 bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head)
 {
     sample->cgroup_names = find_cgroup_names(capture, head->cgroup);
-    if (!chain_store_find(&capture->chains, head->kernel_chain, &sample->kernel) ||
-        !chain_store_find(&capture->chains, head->user_chain, &sample->user))
+    if (!find_stacks(capture, sample, head))
         return false;
     if (capture->source && capture->source->amend)
         capture->source->amend(capture->source_state, sample, head);
@@ -148,6 +156,22 @@ static void pass_sample(struct capture *capture, struct captured_sample sample)
         capture->samples_refused += head.count;
 }
 
+static void take_runtime_chain(struct capture *capture, const struct runtime_record *record,
+                               size_t frame_bytes)
+{
+    const struct runtime_frame *frames = (const struct runtime_frame *)(record + 1);
+
+    chain_store_add(&capture->chains, &record->chain,
+                    (struct chain){(const uint64_t *)frames, frame_bytes / sizeof(uint64_t)});
+    if (!capture->handlers.on_runtime_frame)
+        return;
+    sync_events_to(capture, record->time_ns);
+    for (size_t i = 0; i < frame_bytes / sizeof(*frames); i++) {
+        capture->handlers.on_runtime_frame(capture->handlers.context, record->pid, record->image,
+                                           record->time_ns, &frames[i]);
+    }
+}
+
 static void take_record(struct capture *capture, const void *data, size_t size)
 {
     const struct chain_record *chain = data;
@@ -161,6 +185,9 @@ static void take_record(struct capture *capture, const void *data, size_t size)
         chain_store_add(&capture->chains, chain,
                         (struct chain){(const uint64_t *)(chain + 1),
                                        (size - sizeof(*chain)) / sizeof(uint64_t)});
+        break;
+    case RECORD_RUNTIME:
+        take_runtime_chain(capture, data, size - sizeof(struct runtime_record));
         break;
     case RECORD_SPILL:
         capture->samples_spilled++;
@@ -315,6 +342,7 @@ void capture_free(struct capture *capture)
         event_free(capture->ring_unfinished);
     ring_buffer__free(capture->ring);
     target_filter_close(&capture->filter);
+    walkers_close(&capture->walkers);
     sampler_close(&capture->sampler);
     sideband_free(&capture->sideband);
     chain_store_free(&capture->chains);
@@ -331,13 +359,15 @@ void capture_follow(struct capture *capture, uint32_t pid)
 
 struct error *capture_set_runtime(struct capture *capture, const struct runtime_process *process)
 {
-    (void)capture, (void)process;
+    TRY(walkers_add(&capture->walkers, &capture->sampler, process));
+    if (capture->source && capture->source->note_runtime)
+        capture->source->note_runtime(capture->source_state);
     return NULL;
 }
 
 void capture_forget_runtime(struct capture *capture, uint32_t pid)
 {
-    (void)capture, (void)pid;
+    walkers_remove(&capture->walkers, &capture->sampler, pid);
 }
 
 void capture_set_sampling(struct capture *capture, bool is_sampling)
@@ -487,7 +517,7 @@ struct capture_stats capture_read_stats(const struct capture *capture)
         .events_lost = capture->sideband.lost_count,
         .throttle_events = capture->sideband.throttle_count,
         .cpus = cpu_events_sampled_cpus(capture->cpus),
-        .map_bytes = usage.map_bytes,
+        .map_bytes = usage.map_bytes + capture->walkers.map_bytes,
         .run_ns = usage.run_ns,
         .run_count = usage.run_count,
     };

@@ -29,7 +29,8 @@ struct captured_sample {
     struct span cgroup_names;      /* for cgroup_path_from_names; empty for the root, or if lost */
     const struct stack_copy *copy; /* the rest of the user stack, where the walk is unfinished */
     uint64_t unmap_count;          /* with `copy` */
-    const uint64_t *times_ns;      /* for a timeline: of its occurrences, but for those lost */
+    uint64_t thread_pointer;  /* with `copy`, where the thread has not run since; otherwise 0 */
+    const uint64_t *times_ns; /* for a timeline: of its occurrences, but for those lost */
     size_t time_count;
 
     /* Stands in for the chains. With `copy` there is nothing to count yet: the walk fills it in. */
@@ -73,8 +74,8 @@ void capture_free(struct capture *capture);
 void capture_follow(struct capture *capture, uint32_t pid);
 void capture_set_sampling(struct capture *capture, bool is_sampling);
 
-/* Has the process's samples taken by its runtime's walker, which is loaded if need be. A walker that
- * the kernel has refused is not tried again. */
+/* Has the process's samples taken by its runtime's walker, which is loaded if need be. A walker
+ * that the kernel has refused is not tried again. */
 MUST_USE struct error *capture_set_runtime(struct capture *capture,
                                            const struct runtime_process *process);
 void capture_forget_runtime(struct capture *capture, uint32_t pid);

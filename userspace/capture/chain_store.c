@@ -46,6 +46,17 @@ bool chain_store_find(const struct chain_store *store, uint64_t hash, struct cha
     return stored || !hash;
 }
 
+bool chain_store_find_runtime(const struct chain_store *store, uint64_t hash,
+                              struct runtime_chain *out)
+{
+    struct chain words;
+    bool is_found = chain_store_find(store, hash, &words);
+
+    *out = (struct runtime_chain){(const struct runtime_frame *)words.frames,
+                                  words.len * sizeof(uint64_t) / sizeof(struct runtime_frame)};
+    return is_found;
+}
+
 static bool keep_epoch(void *value, void *context)
 {
     struct stored_chain *stored = value;

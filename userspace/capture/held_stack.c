@@ -8,8 +8,14 @@ static struct chain copy_chain(struct chain chain)
                           chain.len};
 }
 
+static struct runtime_chain copy_runtime_chain(struct runtime_chain chain)
+{
+    return (struct runtime_chain){
+        chain.len ? xmemdup(chain.frames, chain.len * sizeof(*chain.frames)) : NULL, chain.len};
+}
+
 struct held_stack *held_stack_new(const struct sample *head, struct chain kernel, struct chain user,
-                                  struct span cgroup_names)
+                                  struct runtime_chain runtime, struct span cgroup_names)
 {
     struct held_stack *stack = xcalloc(1, sizeof(*stack));
 
@@ -18,6 +24,7 @@ struct held_stack *held_stack_new(const struct sample *head, struct chain kernel
         .head = *head,
         .kernel = copy_chain(kernel),
         .user = copy_chain(user),
+        .runtime = copy_runtime_chain(runtime),
         .kernel_walked = SIZE_MAX,
     };
     if (cgroup_names.len) {
@@ -39,12 +46,15 @@ void held_stack_release(struct held_stack *stack)
         return;
     free((void *)stack->kernel.frames);
     free((void *)stack->user.frames);
+    free((void *)stack->runtime.frames);
     free((void *)stack->cgroup_names.data);
     free(stack);
 }
 
-void held_stack_set_user(struct held_stack *stack, struct chain user)
+void held_stack_set_user(struct held_stack *stack, struct chain user, struct runtime_chain runtime)
 {
     free((void *)stack->user.frames);
+    free((void *)stack->runtime.frames);
     stack->user = copy_chain(user);
+    stack->runtime = copy_runtime_chain(runtime);
 }

@@ -10,14 +10,15 @@ struct held_stack {
     struct sample head; /* as it was taken; but `stack_end` follows the walk */
     struct chain kernel;
     struct chain user;
+    struct runtime_chain runtime;
     struct span cgroup_names;
     size_t kernel_walked; /* as for collector_add */
     void *walk;           /* the finisher's, while it has yet to fill in `user` */
 };
 
 struct held_stack *held_stack_new(const struct sample *head, struct chain kernel, struct chain user,
-                                  struct span cgroup_names);
+                                  struct runtime_chain runtime, struct span cgroup_names);
 struct held_stack *held_stack_retain(struct held_stack *stack);
 void held_stack_release(struct held_stack *stack);
 
-void held_stack_set_user(struct held_stack *stack, struct chain user);
+void held_stack_set_user(struct held_stack *stack, struct chain user, struct runtime_chain runtime);

@@ -26,9 +26,18 @@ static struct account *open_account(struct ledger *ledger, uint64_t thread, uint
     struct account *account = xcalloc(1, sizeof(*account));
 
     account->since_ns = account->counted_ns = since_ns;
-    account->stack =
-        held_stack_new(sample->head, sample->kernel, sample->user, sample->cgroup_names);
-    free_account(u64_map_put(&ledger->accounts, thread, account));
+    account->stack = held_stack_new(sample->head, sample->kernel, sample->user, sample->runtime,
+                                    sample->cgroup_names);
+
+    struct account *old = u64_map_put(&ledger->accounts, thread, account);
+
+    /* The same wait, with its stack taken again. */
+    if (old && old->since_ns == since_ns) {
+        account->counted_ns = old->counted_ns;
+        account->seen_ns = old->seen_ns;
+        account->has_counted_unsampled = old->has_counted_unsampled;
+    }
+    free_account(old);
     return account;
 }
 

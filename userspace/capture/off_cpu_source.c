@@ -1,6 +1,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +16,16 @@
 
 #define SPARE_THREADS 8192
 
+/* Each time, the iterator visits all threads of the host. */
+#define RETAKE_MIN_PERIOD_NS (200 * NS_PER_MS)
+
 struct off_cpu {
     struct source_host host;
     struct sampler_bpf *bpf;
     volatile struct off_cpu_control *control;
     struct ledger ledger;
+    struct event *retake;
+    uint64_t retaken_ns;
     uint64_t reported_without_room;
     uint64_t scheduler_start; /* of its code; both 0 where the kernel hides its addresses */
     uint64_t scheduler_end;
@@ -128,6 +134,45 @@ static struct error *attach(struct bpf_program *program, struct bpf_link **link)
                  : error_errno(errno, "cannot attach to %s", bpf_program__section_name(program));
 }
 
+static uint64_t now_ns(const struct off_cpu *off_cpu)
+{
+    return kernel_clock_now_ns(off_cpu->host.sampler->clock_offset_ns);
+}
+
+static void find_threads(struct off_cpu *off_cpu)
+{
+    AUTO_ERROR struct error *error =
+        off_cpu_find_threads(off_cpu->bpf->links.find_threads, &off_cpu->ledger);
+
+    if (error)
+        notice(off_cpu->host.notices, NOTICE_WARNING, "%s", error->message);
+}
+
+/* A thread may wait from before its runtime was known until the profile ends. */
+static void retake_stacks(evutil_socket_t fd, short what, void *context)
+{
+    struct off_cpu *off_cpu = context;
+
+    (void)fd, (void)what;
+    if (!off_cpu->control->resumed_ns)
+        return;
+    capture_settle(off_cpu->host.capture);
+    off_cpu->control->is_retaking = true;
+    find_threads(off_cpu);
+    off_cpu->control->is_retaking = false;
+    off_cpu->retaken_ns = now_ns(off_cpu);
+}
+
+static void note_runtime(void *state)
+{
+    struct off_cpu *off_cpu = state;
+    uint64_t since_ns = MIN(now_ns(off_cpu) - off_cpu->retaken_ns, RETAKE_MIN_PERIOD_NS);
+    struct timeval delay = timeval_from_ns(RETAKE_MIN_PERIOD_NS - since_ns);
+
+    if (!evtimer_pending(off_cpu->retake, NULL))
+        evtimer_add(off_cpu->retake, &delay);
+}
+
 static struct error *open_source(const struct source_host *host, void **state)
 {
     struct off_cpu *off_cpu = *state = xcalloc(1, sizeof(*off_cpu));
@@ -141,17 +186,15 @@ static struct error *open_source(const struct source_host *host, void **state)
                    .config = &host->config->off_cpu,
                    .max_threads = bpf_map__max_entries(bpf->maps.thread_spans)},
     };
+    off_cpu->retake = evtimer_new(host->loop, retake_stacks, off_cpu);
+    if (!off_cpu->retake)
+        return error_new("cannot make a timer");
     find_scheduler(off_cpu);
     TRY(set_cpus(off_cpu));
     TRY(attach(bpf->progs.find_threads, &bpf->links.find_threads));
     TRY(attach(bpf->progs.on_wakeup, &bpf->links.on_wakeup));
     TRY(attach(bpf->progs.on_new_thread, &bpf->links.on_new_thread));
     return attach(bpf->progs.on_switch, &bpf->links.on_switch);
-}
-
-static uint64_t now_ns(const struct off_cpu *off_cpu)
-{
-    return kernel_clock_now_ns(off_cpu->host.sampler->clock_offset_ns);
 }
 
 static void read_spans(const struct off_cpu *off_cpu, struct span_list *list)
@@ -204,15 +247,6 @@ static void cut(struct off_cpu *off_cpu, bool pauses)
     }
     VEC_FREE(&list.threads);
     VEC_FREE(&list.spans);
-}
-
-static void find_threads(struct off_cpu *off_cpu)
-{
-    AUTO_ERROR struct error *error =
-        off_cpu_find_threads(off_cpu->bpf->links.find_threads, &off_cpu->ledger);
-
-    if (error)
-        notice(off_cpu->host.notices, NOTICE_WARNING, "%s", error->message);
 }
 
 static void set_sampling(void *state, bool is_sampling)
@@ -292,6 +326,8 @@ static void close_source(void *state)
     struct off_cpu *off_cpu = state;
 
     off_cpu->control->resumed_ns = 0;
+    if (off_cpu->retake)
+        event_free(off_cpu->retake);
     ledger_clear(&off_cpu->ledger);
     free(off_cpu);
 }
@@ -302,6 +338,7 @@ const struct source_ops off_cpu_source = {
     .configure = configure,
     .open = open_source,
     .set_sampling = set_sampling,
+    .note_runtime = note_runtime,
     .before_drain = before_drain,
     .before_chains_go = before_chains_go,
     .take_record = take_record,

@@ -94,6 +94,7 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
         if (found->ip && head->stack_end == STACK_WHOLE) {
             copy_stack(found, copy);
             sample.copy = copy;
+            sample.thread_pointer = found->thread_pointer;
         }
     }
     ledger_hold(ledger, found->thread, found->span.since_ns, &sample);

@@ -159,6 +159,21 @@ static struct error *introduce_ourselves(struct sampler *sampler)
     return NULL;
 }
 
+static struct error *open_and_load(struct sampler *sampler, const struct capture_config *config,
+                                   uint8_t walkers)
+{
+    sampler->bpf = sampler_bpf__open();
+    if (!sampler->bpf)
+        return error_errno(errno, "cannot open the BPF program");
+    configure(sampler, config);
+    sampler->bpf->rodata->settings.other_walkers = walkers;
+    if (source_for(config))
+        TRY(source_for(config)->configure(sampler, config));
+    if (sampler_bpf__load(sampler->bpf))
+        return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
+    return NULL;
+}
+
 struct error *sampler_load(struct sampler *sampler, const struct capture_config *config,
                            const struct notice_sink *notices)
 {
@@ -170,14 +185,16 @@ struct error *sampler_load(struct sampler *sampler, const struct capture_config 
     if (cpus <= 0)
         return error_errno(-cpus, "cannot read /sys/devices/system/cpu/possible");
     sampler->possible_cpus = (uint32_t)cpus;
-    sampler->bpf = sampler_bpf__open();
-    if (!sampler->bpf)
-        return error_errno(errno, "cannot open the BPF program");
-    configure(sampler, config);
-    if (source_for(config))
-        TRY(source_for(config)->configure(sampler, config));
-    if (sampler_bpf__load(sampler->bpf))
-        return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
+
+    AUTO_ERROR struct error *error = open_and_load(sampler, config, (1 << RUNTIME_COUNT) - 1);
+
+    if (error && error->errnum != EINVAL)
+        return TAKE(error);
+    /* Without its JIT compiler, the kernel refuses tail calls in a program that has functions. */
+    if (error) {
+        sampler_bpf__destroy(sampler->bpf);
+        TRY(open_and_load(sampler, config, 0));
+    }
     if (sampler->bpf->rodata->settings.kernel_walks_user_stack) {
         notice(notices, NOTICE_WARNING,
                "this kernel can deadlock when BPF reads user memory, so stacks come from its own "
@@ -213,8 +230,7 @@ void sampler_close(struct sampler *sampler)
     *sampler = (struct sampler){0};
 }
 
-/* What the kernel says that it has allocated for a map. */
-static uint64_t map_memory_bytes(const struct bpf_map *map)
+uint64_t map_memory_bytes(const struct bpf_map *map)
 {
     AUTO_FREE char *path = xasprintf("/proc/self/fdinfo/%d", bpf_map__fd(map));
     AUTO_BYTES struct bytes text = {0};

@@ -7,6 +7,7 @@
 #include "abi/layout.h"
 #include "abi/off_cpu.h"
 #include "abi/probe.h"
+#include "abi/runtime.h"
 #include "abi/sample.h"
 #include "base/error.h"
 #include "base/notice.h"
@@ -52,6 +53,9 @@ MUST_USE struct error *sampler_attach(struct sampler *sampler);
 
 void sampler_close(struct sampler *sampler);
 struct sampler_usage sampler_read_usage(const struct sampler *sampler);
+
+/* What the kernel says that it has allocated for a map. */
+uint64_t map_memory_bytes(const struct bpf_map *map);
 
 MUST_USE struct error *shared_array_map(struct shared_array *array, const struct bpf_map *map);
 void shared_array_unmap(struct shared_array *array);

@@ -31,6 +31,9 @@ struct source_ops {
     void (*set_sampling)(void *state, bool is_sampling);
     void (*follow)(void *state, uint32_t pid);
 
+    /* A process has been given to its runtime's walker. It may run within a handler. */
+    void (*note_runtime)(void *state);
+
     /* Returns once every run of its programs that had begun has ended. Only programs that can be
      * interrupted need it. */
     void (*barrier)(void *state);

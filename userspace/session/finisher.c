@@ -26,6 +26,9 @@ struct walk {
     struct chain kernel;           /* owned once the walk has waited */
     const struct stack_copy *copy; /* likewise */
     struct walk_state state;
+    struct replay_progress progress;
+    bool has_runtime;
+    uint64_t thread_pointer; /* until the heap has been walked, for a thread that stands still */
     size_t kernel_walked;
     struct process *process;
     uint64_t awaited_chunk;
@@ -59,7 +62,8 @@ static size_t used_bytes(const struct walk *walk)
 
 static size_t waiting_bytes(const struct walk *walk)
 {
-    return used_bytes(walk) + stack_copy_bytes(walk->copy);
+    return used_bytes(walk) + stack_copy_bytes(walk->copy) +
+           walk->progress.frames.len * sizeof(struct runtime_frame);
 }
 
 static void free_waiting(struct walk *walk)
@@ -67,6 +71,7 @@ static void free_waiting(struct walk *walk)
     walk->finisher->waiting_bytes -= waiting_bytes(walk);
     held_stack_release(walk->held);
     VEC_FREE(&walk->claims);
+    VEC_FREE(&walk->progress.frames);
     free((void *)walk->kernel.frames);
     free((void *)walk->copy);
     free(walk);
@@ -121,17 +126,18 @@ static uint32_t advance(struct walk *walk)
 static void add_held(struct finisher *finisher, struct builder *builder, struct sample head,
                      const struct held_stack *held)
 {
-    struct captured_sample sample = {.head = &head, .kernel = held->kernel, .user = held->user};
+    struct captured_sample sample = {
+        .head = &head, .kernel = held->kernel, .user = held->user, .runtime = held->runtime};
 
     head.stack_end = held->head.stack_end;
     collector_add(finisher->collector, builder, &sample, held->kernel_walked);
 }
 
-static void complete_held(struct walk *walk, struct chain user)
+static void complete_held(struct walk *walk, const struct captured_sample *sample)
 {
     struct held_stack *held = walk->held;
 
-    held_stack_set_user(held, user);
+    held_stack_set_user(held, sample->user, sample->runtime);
     held->head.stack_end = walk->head.stack_end;
     held->kernel_walked = walk->kernel_walked;
     held->walk = NULL;
@@ -147,18 +153,21 @@ static void complete(struct walk *walk, uint32_t end)
         .head = &walk->head,
         .kernel = walk->kernel,
         .user = {walk->frames.callers, walk->frames.len},
+        .runtime = {walk->progress.frames.items, walk->progress.frames.len},
         .unmap_count = walk->unmap_count,
         .times_ns = &walk->head.time_ns,
         .time_count = 1,
     };
 
-    walk->head.stack_end = (uint16_t)end;
+    walk->head.stack_end =
+        (uint16_t)walker_stack_end(end, walk->progress.is_broken, walk->progress.is_too_deep);
     if (walk->held)
-        complete_held(walk, sample.user);
+        complete_held(walk, &sample);
     else
         collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
-    hot_code_note_walk(walk->finisher->hot,
-                       &(struct finished_walk){walk->process, &sample, walk->kernel_walked});
+    hot_code_note_walk(
+        walk->finisher->hot,
+        &(struct finished_walk){walk->process, &sample, walk->kernel_walked, walk->has_runtime});
 }
 
 static void wait_for_table(struct finisher *finisher, const struct walk *borrowed)
@@ -169,7 +178,8 @@ static void wait_for_table(struct finisher *finisher, const struct walk *borrowe
     walk->copy = xmemdup(walk->copy, stack_copy_bytes(walk->copy));
     finisher->waiting_bytes += waiting_bytes(walk);
     VEC_PUSH(&finisher->waiting, walk);
-    hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count);
+    hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count,
+                       walk->has_runtime);
     if (walk->held)
         held_stack_retain(walk->held)->walk = walk;
     else
@@ -189,6 +199,20 @@ static void claim_held(struct finisher *finisher, struct builder *builder,
     builder_expect_sample(builder);
 }
 
+static void take_over_walker(struct walk *walk, struct runtime_chain frames)
+{
+    const struct walker_progress *walker = &walk->copy->walker;
+
+    if (!walker->has_begun)
+        return;
+    walk->has_runtime = true;
+    walk->progress.is_broken = walker->is_broken;
+    walk->progress.is_too_deep = walker->is_too_deep;
+    memcpy(walk->progress.state, walker->state, sizeof(walker->state));
+    for (size_t i = 0; i < frames.len; i++)
+        VEC_PUSH(&walk->progress.frames, frames.frames[i]);
+}
+
 void finisher_add(struct finisher *finisher, struct builder *builder,
                   const struct captured_sample *sample)
 {
@@ -206,36 +230,38 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
         .kernel = sample->kernel,
         .copy = sample->copy,
         .state = sample->copy->state,
+        .thread_pointer = sample->thread_pointer,
         .kernel_walked = sample->user.len,
         .frames.len = MIN(sample->user.len, ARRAY_LEN(walk.frames.callers)),
     };
 
     if (walk.frames.len)
         memcpy(walk.frames.callers, sample->user.frames, walk.frames.len * sizeof(uint64_t));
+    take_over_walker(&walk, sample->runtime);
     finisher->collector->stats.stack_copies++;
     finisher->collector->stats.stack_copy_bytes += sample->copy->end - sample->copy->start;
 
     uint32_t end = advance(&walk);
 
-    if (end != STACK_NEEDS_TABLE)
-        complete(&walk, end);
-    else if (finisher->waiting_bytes + waiting_bytes(&walk) > finisher->waiting_max_bytes)
-        complete(&walk, TRUNCATED_NO_TABLE);
-    else
+    if (end == STACK_NEEDS_TABLE &&
+        finisher->waiting_bytes + waiting_bytes(&walk) <= finisher->waiting_max_bytes) {
         wait_for_table(finisher, &walk);
+        return;
+    }
+    complete(&walk, end == STACK_NEEDS_TABLE ? TRUNCATED_NO_TABLE : end);
+    VEC_FREE(&walk.progress.frames);
 }
 
 /* The walk may move. */
 static uint32_t resume(struct walk **waiting)
 {
     struct walk whole;
-    size_t old_bytes = used_bytes(*waiting);
 
-    memcpy(&whole, *waiting, old_bytes);
+    memcpy(&whole, *waiting, used_bytes(*waiting));
 
     uint32_t end = advance(&whole);
 
-    whole.finisher->waiting_bytes += used_bytes(&whole) - old_bytes;
+    whole.finisher->waiting_bytes += waiting_bytes(&whole) - waiting_bytes(*waiting);
     free(*waiting);
     *waiting = xmemdup(&whole, used_bytes(&whole));
     if (whole.held)

@@ -159,7 +159,9 @@ static void heat_tables(struct hot_code *hot, const struct finished_walk *walk, 
     VEC_FOR_EACH(chunk, &chunks) {
         struct cached_table *entry = table_cache_peek(hot->tables, *chunk);
 
-        if (entry && (++entry->stack_copies >= HOT_TABLE_COPIES || is_urgent) && process_is_hot)
+        if (entry &&
+            (++entry->stack_copies >= HOT_TABLE_COPIES || is_urgent || walk->has_runtime) &&
+            process_is_hot)
             want_in_kernel(hot, entry);
     }
 }
@@ -173,8 +175,9 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
 
     /* Only the kernel can see the rest of such a stack. */
     bool is_urgent = walk->sample->head->stack_end == TRUNCATED_COPY_SHORT;
-    bool is_hot = (++process->stack_copies >= HOT_PROCESS_COPIES || is_urgent) &&
-                  process_table_is_running(hot->processes, process->pid, process->image);
+    bool is_hot =
+        (++process->stack_copies >= HOT_PROCESS_COPIES || is_urgent || walk->has_runtime) &&
+        process_table_is_running(hot->processes, process->pid, process->image);
 
     if (is_urgent)
         process->outdated_layouts = MAX_OUTDATED_LAYOUTS;
@@ -184,12 +187,14 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
 }
 
 void hot_code_note_wait(struct hot_code *hot, struct process *process, uint64_t chunk,
-                        uint64_t unmap_count)
+                        uint64_t unmap_count, bool has_runtime)
 {
     struct cached_table *entry = table_cache_peek(hot->tables, chunk);
+    bool is_due = capture_expects_bursts(hot->capture)
+                      ? !(++entry->stack_copies % BURST_WAITING_COPIES)
+                      : has_runtime;
 
-    if (!hot->kernel || !capture_expects_bursts(hot->capture) ||
-        ++entry->stack_copies % BURST_WAITING_COPIES ||
+    if (!hot->kernel || !is_due ||
         !process_table_is_running(hot->processes, process->pid, process->image))
         return;
     want_in_kernel(hot, entry);

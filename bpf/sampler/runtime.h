@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What the sampler does about a language runtime: nothing, unless it is built with a walker. */
+#pragma once
+
+#include "sampler/task.h"
+#include "sampler/walk_home.h"
+
+#ifdef WALKER_HEADER
+
+#include "sampler/runtime_chain.h"
+#include "sampler/runtime_walk.h"
+
+#else
+
+#define runtime_find(pid) false
+#define runtime_begin(home, sample, seed) (void)0
+#define runtime_is_walking(home) false
+#define runtime_note_chain(home, sample) (void)0
+#define runtime_stack_end(home, end) (end)
+#define runtime_save(home, progress) ((progress)->has_begun = false)
+#define runtime_send_chain(sample, phase) true
+
+#endif
