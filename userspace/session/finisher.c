@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "session/runtime_frames.h"
 #include "unwind/replay.h"
 
 #define WAITING_MAX_BYTES (6 * MIB)
@@ -28,7 +29,7 @@ struct walk {
     struct walk_state state;
     struct replay_progress progress;
     bool has_runtime;
-    uint64_t thread_pointer; /* until the heap has been walked, for a thread that stands still */
+    uint64_t thread_pointer; /* where the thread stands still; otherwise 0 */
     size_t kernel_walked;
     struct process *process;
     uint64_t awaited_chunk;
@@ -116,11 +117,38 @@ static const struct unwind_rule *find_rule(void *context, uint64_t address, uint
     return unwind_table_find(entry->table, (uint16_t)(address + bias));
 }
 
+/* For a runtime that has become known since the copy was taken. */
+static void start_over(struct walk *walk, const struct replay_runtime *runtime)
+{
+    walk->has_runtime = true;
+    walk->state = walk->copy->state;
+    walk->frames.len = MIN(walk->kernel_walked, walk->frames.len);
+    if (walk->thread_pointer)
+        replay_walk_heap(walk->copy, walk->thread_pointer, runtime, &walk->progress);
+}
+
 static uint32_t advance(struct walk *walk)
 {
+    struct runtime_frames *known = walk->finisher->collector->runtimes;
+    size_t named = walk->progress.frames.len;
+    struct replay_runtime runtime;
+
     walk->process = process_table_resolve(walk->finisher->collector->processes, walk->head.pid,
                                           walk->head.image, walk->head.time_ns);
-    return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
+    if (!runtime_frames_replay(known, walk->process, &runtime))
+        return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
+    if (!walk->has_runtime)
+        start_over(walk, &runtime);
+
+    uint32_t end = replay_walk_runtime(walk->copy, &walk->state, &walk->frames, find_rule, walk,
+                                       &runtime, &walk->progress);
+
+    /* The sample may wait, but the objects behind its frames do not. */
+    for (; named < walk->progress.frames.len; named++) {
+        runtime_frames_note_frame(known, walk->head.pid, walk->head.image,
+                                  &walk->progress.frames.items[named]);
+    }
+    return end;
 }
 
 static void add_held(struct finisher *finisher, struct builder *builder, struct sample head,
@@ -177,6 +205,7 @@ static void wait_for_table(struct finisher *finisher, const struct walk *borrowe
     walk->kernel.frames = xmemdup(walk->kernel.frames, walk->kernel.len * sizeof(uint64_t));
     walk->copy = xmemdup(walk->copy, stack_copy_bytes(walk->copy));
     finisher->waiting_bytes += waiting_bytes(walk);
+    walk->thread_pointer = 0; /* by the time that it goes on, the thread may have run */
     VEC_PUSH(&finisher->waiting, walk);
     hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count,
                        walk->has_runtime);
