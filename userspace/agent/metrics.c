@@ -85,6 +85,10 @@ static void write_samples(struct page *page, const struct session_stats *stats)
            "Unwind tables put into the kernel.");
     single(page, "unwind_tables_evicted_total", stats->tables_evicted,
            "Unwind tables taken out of the kernel.");
+    single(page, "runtime_frames_total", stats->runtime_frames,
+           "Frames of language runtimes, in all samples.");
+    single(page, "runtime_frames_unnamed_total", stats->runtime_frames_unnamed,
+           "Those of them whose names could not be read.");
     single(page, "process_events_lost_total", stats->process_events_lost,
            "Lost records of mmap, exec, fork or exit.");
     single(page, "throttle_events_total", stats->throttle_events,

@@ -200,6 +200,7 @@ const struct flag_use agent_flags[] = {
     {&pod_group, offsetof(struct agent_options, settings)},
     {&target_flags, offsetof(struct agent_options, capture)},
     {&sampling_group, offsetof(struct agent_options, capture)},
+    {&runtime_flags, offsetof(struct agent_options, capture)},
     {&symbol_flags, offsetof(struct agent_options, symbols)},
     {&console_flags, offsetof(struct agent_options, console)},
     {0},

@@ -1,11 +1,13 @@
 #include "cli/capture_flags.h"
 
 #include <regex.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/source_flags.h"
 #include "process/cgroup.h"
+#include "runtime/runtime.h"
 
 #define DIGITS "0123456789"
 
@@ -167,6 +169,43 @@ static struct error *set_nothing(void *settings, const struct flag *flag, const 
     (void)settings, (void)flag, (void)value;
     return NULL;
 }
+
+static struct error *ignore_runtimes(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag, (void)value;
+    config_of(settings)->ignored_runtimes = (1u << RUNTIME_COUNT) - 1;
+    return NULL;
+}
+
+static struct error *ignore_runtime(void *settings, const struct flag *flag, const char *value)
+{
+    (void)value;
+    for (uint32_t id = 0; id < RUNTIME_COUNT; id++) {
+        if (!strcmp(flag->name + strlen("no-"), runtimes[id]->name))
+            config_of(settings)->ignored_runtimes |= 1u << id;
+    }
+    return NULL;
+}
+
+static bool derive_runtime_flag(size_t index, struct flag *out)
+{
+    static char names[RUNTIME_COUNT][32];
+
+    if (index >= RUNTIME_COUNT)
+        return false;
+    snprintf(names[index], sizeof(names[index]), "no-%s", runtimes[index]->name);
+    *out = (struct flag){names[index], 0, NULL, "show only native frames for this one",
+                         ignore_runtime};
+    return true;
+}
+
+static const struct flag all_runtimes[] = {
+    {"no-runtimes", 0, NULL, "show only native frames, and read no runtime's memory",
+     ignore_runtimes},
+};
+
+const struct flag_group runtime_flags = {"Language runtimes", all_runtimes, ARRAY_LEN(all_runtimes),
+                                         derive_runtime_flag};
 
 static const struct flag sampling[] = {
     {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", set_frequency},

@@ -1,4 +1,4 @@
-/* The flags of every command that samples. Both groups fill a struct capture_options. */
+/* The flags of every command that samples. All groups fill a struct capture_options. */
 #pragma once
 
 #include "base/notice.h"
@@ -16,6 +16,7 @@ struct capture_options {
 
 extern const struct flag_group target_flags;
 extern const struct flag_group sampling_flags;
+extern const struct flag_group runtime_flags;
 
 /* Checks what follows the flags. A command becomes the target, unless a flag names another. */
 MUST_USE struct error *capture_options_take_command(struct capture_options *options,

@@ -1,6 +1,8 @@
-/* `doctor`: the host's checks, then a real, short profile of this process alone. */
+/* `doctor`: the host's checks, its language runtimes, then a real, short profile of this process
+ * alone. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -9,6 +11,8 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/loop.h"
+#include "runtime/attached.h"
+#include "runtime/survey.h"
 #include "session/session.h"
 
 #define TRIAL_FREQUENCY_HZ 499
@@ -30,6 +34,36 @@ static void print_row(const struct console *console, enum host_verdict verdict, 
     printf("%-5s %-20s %s\n", labels[verdict], check, safe_state);
     if (*fix)
         printf("%-5s %-20s fix: %s\n", "", "", fix);
+}
+
+static void print_runtime(const struct console *console, const struct surveyed_runtime *file)
+{
+    AUTO_FREE char *check = xasprintf("%s runtime", runtimes[file->runtime]->name);
+    AUTO_FREE char *title = runtime_title(file->runtime, file->version);
+    AUTO_FREE char *use = file->processes ? xasprintf("%zu process%s", file->processes,
+                                                      file->processes == 1 ? "" : "es")
+                                          : xstrdup("on PATH");
+    AUTO_FREE char *state =
+        xasprintf("%s in %.300s (%s): %s%s", title, file->path, use,
+                  file->refusal ? "not supported, so it gets only native frames: " : "supported",
+                  file->refusal ? file->refusal : "");
+
+    print_row(console, file->refusal ? HOST_WARN : HOST_OK, check, state, "");
+}
+
+static void print_runtimes(const struct console *console)
+{
+    AUTO(runtime_survey_free) struct runtime_survey survey = {0};
+    AUTO_LOOP struct event_base *loop = NULL;
+    AUTO_ERROR struct error *error = loop_new(&loop);
+
+    if (error) /* the trial run says so */
+        return;
+    runtime_survey_take(loop, getenv("PATH"), &survey);
+    VEC_FOR_EACH(file, &survey.files)
+        print_runtime(console, file);
+    if (!survey.files.len)
+        print_row(console, HOST_OK, "runtimes", "none that we know runs here or is on PATH", "");
 }
 
 static void on_profile(void *context, struct profile *profile)
@@ -90,6 +124,7 @@ static int examine(struct console *console)
 
         print_row(console, finding.verdict, finding.check, finding.state, finding.fix);
     }
+    print_runtimes(console);
     fflush(stdout);
 
     AUTO_ERROR struct error *cause = host_first_failure(&facts);

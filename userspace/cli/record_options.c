@@ -69,6 +69,7 @@ const struct flag_use record_flags[] = {
     {&target_flags, offsetof(struct record_options, capture)},
     {&time_flags, offsetof(struct record_options, time)},
     {&sampling_flags, offsetof(struct record_options, capture)},
+    {&runtime_flags, offsetof(struct record_options, capture)},
     {&symbol_flags, offsetof(struct record_options, symbols)},
     {&output_flags, offsetof(struct record_options, outputs)},
     {&stats_flags, offsetof(struct record_options, stats_path)},

@@ -253,6 +253,8 @@ static void begin(struct run *run)
     if (child_pid)
         run->command_watch = exit_watch_new(run->loop, &(struct id_list){&child_pid, 1, 1},
                                             &(struct id_list){0}, on_work_done, run);
+    if (child_pid)
+        session_expect_program(run->session, run->child.program);
     if (target->follows_command)
         session_follow(run->session, child_pid);
     session_resume(run->session);

@@ -98,6 +98,7 @@ const struct flag_use top_flags[] = {
     {&table_flags, 0},
     {&target_flags, offsetof(struct top_options, capture)},
     {&sampling_flags, offsetof(struct top_options, capture)},
+    {&runtime_flags, offsetof(struct top_options, capture)},
     {&symbol_flags, offsetof(struct top_options, symbols)},
     {&console_flags, offsetof(struct top_options, console)},
     {0},

@@ -14,8 +14,12 @@ static const struct {
     const char *marks[3]; /* how the names of its files and processes start */
     const char *fix;
 } runtimes[] = {
-    {"Node", {"node", "libnode"}, "start node with --perf-basic-prof; add --perf-prof for lines"},
-    {"the JVM", {"java", "libjvm"}, "run `jcmd PID Compiler.perfmap` before the recording ends"},
+    {"Node",
+     {"node", "libnode"},
+     "start node with --perf-basic-prof if `doctor` calls it unsupported"},
+    {"the JVM",
+     {"java", "libjvm"},
+     "run `jcmd PID Compiler.perfmap` if `doctor` calls it unsupported"},
     {".NET", {"dotnet", "libcoreclr"}, "start it with DOTNET_PerfMapEnabled=1"},
     {"Erlang", {"beam"}, "start erl with +JPperf true"},
     {"a JIT compiler", {NULL}, "have it write /tmp/perf-PID.map or a jitdump file"},

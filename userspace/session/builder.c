@@ -275,9 +275,10 @@ uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name 
 {
     struct profile *profile = builder->profile;
     enum frame_kind kind = name && name->is_compiled ? FRAME_JIT : FRAME_INTERPRETED;
+    uint32_t index = add_jit_mapping(builder, 0, 1, kind); /* it holds address 0 alone */
 
     if (!name)
-        return add_named_location(builder, add_jit_mapping(builder, 0, 0, kind), 0, kind,
+        return add_named_location(builder, index, 0, kind,
                                   FRAME_NAME_UNKNOWN);
 
     /* No other key has this size. */
@@ -286,7 +287,6 @@ uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name 
     if (location < profile->locations.len)
         return location;
 
-    uint32_t index = add_jit_mapping(builder, 0, 0, kind);
     struct profile_mapping *mapping = &profile->mappings.items[index];
     struct profile_line lines[RUNTIME_MAX_INLINED];
 
