@@ -1,7 +1,15 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* HotSpot's frames lie on the native stack, and all of their code is in the code cache.
+ *
+ * Compiled code uses rbp as it likes, but saves it under its return address, and each blob says how
+ * large its frame is. The interpreter and most stubs keep a frame pointer. What is left is the leaf,
+ * which may be anywhere in a prologue or an epilogue; there the instructions decide. */
 #pragma once
 
-#include "runtime/walker.h"
+#include "runtime/hotspot/interpreted.h"
+
+#define STUB_MAX_FRAME_BYTES 4096
+#define ADAPTER_MAX_ARGUMENT_BYTES 2048
 
 INLINE bool walker_begin(struct walk_home *home)
 {
@@ -15,9 +23,204 @@ INLINE bool walker_next(struct walk_home *home)
     return false;
 }
 
+INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+
+    /* The check of the receiver's class, and the jumps that lead calls to the interpreter. */
+    if ((ip < blob->entry && ip < blob->frame_complete) || ip >= blob->stubs)
+        return SHAPE_NONE;
+    if (ip - blob->entry < PROLOGUE_MAX_BYTES) {
+        uint32_t shape = (uint32_t)WALKER_CALL(hotspot_prologue_shape, ip);
+
+        if (shape != SHAPE_WHOLE)
+            return shape;
+    }
+    return (uint32_t)WALKER_CALL(hotspot_epilogue_shape, ip);
+}
+
+INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *state,
+                                  struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    struct frame_registers *registers = &state->registers;
+    uint64_t address = walk_frame_address(state);
+    uint64_t top = registers->sp + blob->frame_bytes;
+    uint32_t shape = SHAPE_WHOLE;
+
+    if (state->was_interrupted) {
+        /* The intrinsics that link method handles have no frame at all. */
+        shape = blob->frame_bytes < sizeof(struct frame_record) ? SHAPE_NONE
+                                                                : hotspot_leaf_shape(home, address);
+    } else if (address >= blob->stubs) {
+        /* A deoptimized frame returns to a handler, and keeps the address that it had. */
+        if (!walk_read_word(home, registers->sp + blob->original_pc, &address))
+            return false;
+        address = walk_call_site(address);
+    }
+    frame->kind = HOTSPOT_COMPILED;
+    frame->check = blob->compile_id;
+    if (shape == SHAPE_EXTRA_WORD)
+        top += 8;
+    if (shape == SHAPE_NONE)
+        top = registers->sp + 8;
+    else if (shape == SHAPE_PUSHED_FP)
+        top = registers->sp + 16;
+    else if (shape != SHAPE_FP_UNSAVED && hotspot_holds(&blob->extent, address))
+        frame->detail = address - blob->extent.start;
+    return top > registers->sp &&
+           hotspot_return(home, registers, top, shape != SHAPE_NONE && shape != SHAPE_FP_UNSAVED);
+}
+
+INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *state)
+{
+    uint64_t sp;
+
+    if (!walk_register(home, state, HOTSPOT_BCP_REGISTER, &sp) ||
+        sp - state->registers.sp >= ADAPTER_MAX_ARGUMENT_BYTES)
+        sp = state->registers.sp + 8;
+    return hotspot_moved_return(home, state, sp);
+}
+
+INLINE bool hotspot_leave_frameless(struct walk_home *home, struct frame_registers *registers,
+                               struct runtime_frame *frame)
+{
+    if (!hotspot_pop(home, registers))
+        return false;
+    if (WALKER_CALL(hotspot_call_before, registers->ip) >= CALL_TO_BLOB)
+        frame->detail = *hotspot_call_target(home);
+    return true;
+}
+
+/* By the frame pointer, which a stub without a frame has from some outer function. So a leaf's
+ * caller has to be native or seen to call this blob, unless no interpreted frame would fit. */
+INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
+                               struct runtime_frame *frame)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    struct frame_registers *registers = &state->registers;
+    struct frame_record record;
+
+    if (registers->fp - registers->sp >= STUB_MAX_FRAME_BYTES || registers->fp % 8 ||
+        !walk_read_frame_record(home, registers->fp, &record) ||
+        record.return_address < ARCH_PAGE_BYTES || record.return_address > WALK_MAX_USER_ADDRESS)
+        return false;
+    if (hotspot_is_code(home, record.return_address)) {
+        if (WALKER_CALL(hotspot_call_before, record.return_address) >= CALL_TO_BLOB)
+            frame->detail = *hotspot_call_target(home);
+        else if (state->was_interrupted && registers->fp - registers->sp >= INTERPRETER_BCP)
+            return false;
+    } else if (registers->ip == layout->call_stub_return &&
+               !walk_read_word(home, registers->fp - CALL_STUB_SAVED_RBX, &registers->extra)) {
+        return false;
+    }
+    registers->ip = record.return_address;
+    registers->sp = registers->fp + sizeof(record);
+    registers->fp = record.caller_fp;
+    return true;
+}
+
+INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
+                                struct runtime_frame *frame)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    struct frame_registers *registers = &state->registers;
+
+    frame->kind = HOTSPOT_STUB;
+    frame->check = (uint32_t)blob->extent.bytes;
+    if (state->was_interrupted) {
+        int kind = WALKER_CALL(hotspot_stub_kind, registers->ip);
+
+        if (kind == STUB_ADAPTER)
+            return hotspot_step_adapter(home, state);
+        if (kind == STUB_FRAMELESS)
+            return hotspot_leave_frameless(home, registers, frame);
+        if (kind == STUB_PUSHED_FP) {
+            registers->sp += 8;
+            return hotspot_leave_frameless(home, registers, frame);
+        }
+    } else if (registers->ip == layout->call_stub_return) {
+        frame->detail = registers->ip;
+    } else if (blob->frame_bytes &&
+               hotspot_return(home, registers, registers->sp + blob->frame_bytes, true)) {
+        return true;
+    }
+    return hotspot_leave_stub(home, state, frame);
+}
+
+INLINE bool hotspot_step_blob(struct walk_home *home, struct walk_state *state,
+                              struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    uint64_t from = state->registers.sp;
+    uint32_t call = CALL_NONE;
+
+    frame->object = blob->extent.start;
+    if (blob->is_nmethod) {
+        if (hotspot_step_compiled(home, state, frame))
+            return true;
+        from += blob->frame_bytes;
+    } else if (hotspot_step_stub(home, state, frame)) {
+        return true;
+    }
+
+    uint64_t top = hotspot_search(home, from, &call);
+
+    if (!top)
+        return false;
+    if (!blob->is_nmethod)
+        frame->detail = *hotspot_call_target(home);
+    return hotspot_return(home, &state->registers, top,
+                          blob->is_nmethod ||
+                              (call == CALL_TO_FRAME_RECORD && top > state->registers.sp + 8));
+}
+
+/* The oldest frame that a virtual thread has on the stack returns to the start of a stub, which
+ * fetches the next ones from the Java heap. */
+INLINE bool hotspot_is_return_barrier(struct walk_home *home, const struct walk_state *state)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+
+    return !state->was_interrupted && !hotspot_blob(home)->is_nmethod &&
+           state->registers.ip != layout->call_stub_return &&
+           WALKER_CALL(hotspot_call_before, state->registers.ip) == CALL_NONE;
+}
+
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home, (void)state, (void)rule;
-    return WALKER_STEP_NATIVE;
+    const struct hotspot_layout *layout = walker_layout(home);
+    struct runtime_frame frame = {.flags = RUNTIME_FRAME_REPLACES};
+    uint64_t address = walk_frame_address(state);
+    bool has_caller;
+
+    (void)rule;
+    if (!hotspot_holds(&layout->code_cache, address))
+        return WALKER_STEP_NATIVE;
+    if (hotspot_holds(&layout->interpreter, address)) {
+        has_caller = hotspot_step_interpreted(home, state, &frame);
+        if (frame.kind == HOTSPOT_INTERPRETER)
+            frame.object = frame.detail = frame.check = 0;
+    } else {
+        if (!hotspot_holds(&hotspot_blob(home)->extent, address) &&
+            !WALKER_CALL(hotspot_find_blob, address))
+            return TRUNCATED_BAD_FRAME;
+        if (hotspot_is_return_barrier(home, state)) {
+            frame.kind = HOTSPOT_STUB;
+            frame.object = hotspot_blob(home)->extent.start;
+            frame.check = (uint32_t)hotspot_blob(home)->extent.bytes;
+            has_caller = false;
+        } else {
+            has_caller = hotspot_step_blob(home, state, &frame);
+        }
+    }
+    if (!walker_push(home, frame))
+        return TRUNCATED_TOO_DEEP;
+    if (!has_caller)
+        return TRUNCATED_BAD_FRAME;
+    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = false;
+    state->fp_is_trusted = false;
+    return STACK_UNFINISHED;
 }

@@ -1,9 +1,74 @@
-#include "runtime/runtime.h"
+/* HotSpot, the virtual machine of OpenJDK. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/hotspot/attach.h"
+#include "runtime/hotspot/compiled.h"
+#include "runtime/hotspot/method.h"
+#include "runtime/hotspot/stub.h"
+
+extern const struct replay_walker hotspot_walker;
 
 static bool may_be_in(const char *file_name)
 {
-    (void)file_name;
-    return false;
+    return !strcmp(file_name, "libjvm.so");
 }
 
-const struct runtime_ops hotspot_runtime = {.name = "java", .title = "HotSpot", .may_be_in = may_be_in};
+static struct error *inspect(const struct elf_file *file, struct runtime_file *out)
+{
+    out->is_present = vm_tables_inspect(file, out->facts);
+    return NULL;
+}
+
+static bool name_interpreted(const struct vm_view *view, const struct runtime_frame *frame,
+                             struct runtime_line *out)
+{
+    struct method method;
+
+    if (!method_read(view, frame->object, &method))
+        return false;
+
+    uint64_t bci = frame->detail - method.bytecodes;
+
+    if (bci < method.bytecode_count)
+        return method_name(view, &method, (int64_t)bci, out);
+    /* A native method has no bytecodes. Any other is not the one that this frame ran. */
+    return (!method.bytecode_count || frame->kind == HOTSPOT_INTERPRETED_LEAF) &&
+           method_name(view, &method, METHOD_NO_BCI, out);
+}
+
+static bool name_frame(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *frame, struct runtime_names *out)
+{
+    const struct vm_view view = {state, target->memory};
+    struct runtime_line *line = &out->lines[0];
+
+    out->is_compiled = frame->kind == HOTSPOT_COMPILED || frame->kind == HOTSPOT_STUB;
+    out->count = frame->kind != HOTSPOT_COMPILED;
+    *line = (struct runtime_line){0};
+    switch (frame->kind) {
+    case HOTSPOT_INTERPRETED:
+    case HOTSPOT_INTERPRETED_LEAF:
+        return name_interpreted(&view, frame, line);
+    case HOTSPOT_COMPILED:
+        return compiled_name(&view, frame, out);
+    case HOTSPOT_STUB:
+        return stub_name(&view, frame, line->function);
+    case HOTSPOT_INTERPRETER:
+        snprintf(line->function, sizeof(line->function), "Interpreter");
+        return true;
+    default:
+        return false;
+    }
+}
+
+const struct runtime_ops hotspot_runtime = {
+    .name = "java",
+    .title = "HotSpot",
+    .may_be_in = may_be_in,
+    .inspect = inspect,
+    .attach = hotspot_attach,
+    .walker = &hotspot_walker,
+    .name_frame = name_frame,
+    .forget = free,
+};

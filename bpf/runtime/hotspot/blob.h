@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Finds the code blob that holds an address.
+ *
+ * A code heap has a map with a byte for each segment: 0 where a block starts, and elsewhere how
+ * many segments to go back before looking again. */
+#pragma once
+
+#include "runtime/hotspot/layout.h"
+#include "runtime/walker.h"
+
+#define SEGMENT_IS_FREE 0xff
+#define SEGMENT_MAX_HOPS 64
+#define SEGMENTS_PER_READ 64
+
+#define HOTSPOT_MAX_FRAME_BYTES (1 << 20)
+#define HOTSPOT_NO_OSR (-1)
+
+#ifdef __bpf__
+#define HOTSPOT_OPAQUE(value) asm volatile("" : "+r"(value))
+#else
+#define HOTSPOT_OPAQUE(value) (void)(value)
+#endif
+
+/* The last one found. It is the walker's state, so a recursion finds its blob once. */
+struct __attribute__((may_alias)) hotspot_blob {
+    struct hotspot_range extent;
+    uint64_t name;
+    uint64_t entry;
+    uint64_t frame_complete;
+    uint64_t stubs;
+    uint32_t frame_bytes;
+    uint32_t original_pc;
+    uint32_t compile_id;
+    uint32_t is_nmethod;
+};
+_Static_assert(sizeof(struct hotspot_blob) <= sizeof(uint64_t) * WALKER_STATE_WORDS,
+               "the blob fits");
+
+INLINE struct hotspot_blob *hotspot_blob(struct walk_home *home)
+{
+    return (struct hotspot_blob *)walker_memory(home)->state;
+}
+
+#define HOTSPOT_FIELD_READER(bits)                                                                 \
+    INLINE uint##bits##_t hotspot_u##bits(const uint8_t *header, uint64_t offset)                  \
+    {                                                                                              \
+        typedef uint##bits##_t __attribute__((may_alias)) field;                                   \
+                                                                                                   \
+        return *(const field *)(header + (offset & (HOTSPOT_MAX_HEADER_BYTES - (bits) / 8)));      \
+    }
+
+HOTSPOT_FIELD_READER(8)
+HOTSPOT_FIELD_READER(16)
+HOTSPOT_FIELD_READER(32)
+HOTSPOT_FIELD_READER(64)
+
+/* Returns the address of the block, or 0. */
+INLINE uint64_t hotspot_find_block(struct walk_home *home, uint64_t address)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    uint8_t *window = walker_memory(home)->buffer;
+    uint64_t start = 0;
+    uint64_t map = 0;
+
+    for (int i = 0; i < HOTSPOT_MAX_HEAPS; i++) {
+        if (hotspot_holds(&layout->heaps[i].code, address)) {
+            start = layout->heaps[i].code.start;
+            map = layout->heaps[i].segment_map;
+        }
+    }
+    if (!map)
+        return 0;
+
+    uint64_t segment = (address - start) >> (layout->segment_shift % 32);
+    uint64_t first = segment + 1;
+
+    for (int hop = 0; hop < SEGMENT_MAX_HOPS; hop++) {
+        if (segment < first) {
+            first = segment < SEGMENTS_PER_READ ? 0 : segment - (SEGMENTS_PER_READ - 1);
+            if (!walker_read(home, map + first, window, SEGMENTS_PER_READ))
+                return 0;
+        }
+
+        uint64_t back = hotspot_u8(window, segment - first);
+
+        if (!back)
+            return start + (segment << (layout->segment_shift % 32));
+        if (back == SEGMENT_IS_FREE || back > segment)
+            return 0;
+        segment -= back;
+    }
+    return 0;
+}
+
+INLINE void hotspot_parse_nmethod(const struct hotspot_layout *layout, const uint8_t *header,
+                                  struct hotspot_blob *blob)
+{
+    uint64_t code;
+
+    if (layout->has_offsets) {
+        code = blob->extent.start + hotspot_u32(header, layout->at.code);
+        blob->entry = code + hotspot_u16(header, layout->at.verified_entry);
+    } else {
+        code = hotspot_u64(header, layout->at.code);
+        blob->entry = hotspot_u64(header, layout->at.verified_entry);
+    }
+    blob->frame_complete = code + (uint64_t)(int16_t)hotspot_u16(header, layout->at.frame_complete);
+    if ((int32_t)hotspot_u32(header, layout->at.entry_bci) != HOTSPOT_NO_OSR) {
+        blob->entry = hotspot_u64(header, layout->at.osr_entry);
+        blob->frame_complete = 0;
+    }
+    blob->stubs = blob->extent.start + hotspot_u32(header, layout->at.stubs);
+    blob->original_pc = hotspot_u32(header, layout->at.original_pc);
+    blob->compile_id = hotspot_u32(header, layout->at.compile_id);
+}
+
+/* Returns whether hotspot_blob() now holds the address. */
+WALKER_ROUTINE(hotspot_find_blob, uint64_t address)
+{
+    WALKER_ENTER(false);
+
+    const struct hotspot_layout *layout = walker_layout(home);
+    struct hotspot_blob *blob = hotspot_blob(home);
+    uint8_t *header = walker_memory(home)->buffer;
+    uint64_t block = hotspot_find_block(home, address);
+    uint64_t len = layout->block_bytes + layout->nmethod_bytes;
+
+    HOTSPOT_OPAQUE(len);
+    if (!block || !walker_read(home, block, header, len % HOTSPOT_MAX_HEADER_BYTES) ||
+        !hotspot_u8(header, layout->at.is_used))
+        return false;
+
+    uint32_t words = hotspot_u32(header, layout->at.frame_words);
+
+    blob->extent.start = block + layout->block_bytes;
+    blob->extent.bytes = hotspot_u32(header, layout->at.size);
+    blob->name = hotspot_u64(header, layout->at.name);
+    blob->frame_bytes = words < HOTSPOT_MAX_FRAME_BYTES / 8 ? words * 8 : 0;
+    blob->is_nmethod = hotspot_u16(header, layout->at.header_size) == layout->nmethod_bytes;
+    if (blob->is_nmethod)
+        hotspot_parse_nmethod(layout, header, blob);
+    return hotspot_holds(&blob->extent, address);
+}

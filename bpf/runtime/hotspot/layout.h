@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What the walker knows of one HotSpot process, and the frames that it makes. */
+#pragma once
+
+#include "abi/runtime.h"
+
+#define HOTSPOT_MAX_HEAPS 3
+
+/* For a heap block's header together with the nmethod's that follows it. */
+#define HOTSPOT_MAX_HEADER_BYTES 512
+
+enum hotspot_frame_kind {
+    /* `object` is a Method and `detail` the address of a bytecode. `check` is made from the class's
+     * mirror, so that a later class in the same metaspace gets frames of its own. */
+    HOTSPOT_INTERPRETED,
+    HOTSPOT_INTERPRETED_LEAF, /* its `detail` came from a register, and may be anything */
+
+    /* `object` is an nmethod and `check` its compile id. `detail` is the offset from the nmethod
+     * of a byte of the instruction, or 0 where the frame is half made. */
+    HOTSPOT_COMPILED,
+
+    /* `object` is a code blob and `check` its size. `detail` is where it was entered, or 0. */
+    HOTSPOT_STUB,
+
+    HOTSPOT_INTERPRETER, /* between two methods */
+};
+
+struct hotspot_range {
+    uint64_t start;
+    uint64_t bytes;
+};
+
+struct hotspot_heap {
+    struct hotspot_range code;
+    uint64_t segment_map;
+};
+
+struct hotspot_layout {
+    struct hotspot_range code_cache;
+    struct hotspot_range interpreter;
+    struct hotspot_range method_entries; /* within the interpreter, before the bytecodes */
+    struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
+    uint64_t call_stub_return;
+    uint32_t segment_shift;
+    uint32_t block_bytes;
+    uint32_t nmethod_bytes;
+    uint32_t has_offsets; /* `code` and `verified_entry` are offsets, not addresses */
+
+    /* These count from the start of the heap block. */
+    struct {
+        uint32_t is_used;
+        uint32_t name;
+        uint32_t size;
+        uint32_t header_size;
+        uint32_t frame_complete;
+        uint32_t frame_words;
+        uint32_t code;
+        uint32_t verified_entry;
+        uint32_t osr_entry;
+        uint32_t entry_bci;
+        uint32_t stubs;
+        uint32_t original_pc;
+        uint32_t compile_id;
+    } at;
+};
+_Static_assert(sizeof(struct hotspot_layout) <= sizeof(uint64_t) * RUNTIME_LAYOUT_WORDS,
+               "the layout fits");
+
+INLINE bool hotspot_holds(const struct hotspot_range *range, uint64_t address)
+{
+    return address - range->start < range->bytes;
+}

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* What HotSpot's frames and generated instructions look like on x86-64. */
+#pragma once
+
+#include "runtime/hotspot/blob.h"
+
+/* The interpreter's registers, by DWARF number. */
+#define HOTSPOT_RETURN_REGISTER 0 /* rax, while the locals are pushed */
+#define HOTSPOT_BCP_REGISTER 13   /* also the caller's sp on entry, and its ip on exit */
+
+/* Below the frame pointer. */
+#define INTERPRETER_CALLER_SP 8
+#define INTERPRETER_METHOD 24
+#define INTERPRETER_MIRROR 32
+#define INTERPRETER_BCP 64
+#define CALL_STUB_SAVED_RBX 56
+
+#define PROLOGUE_MAX_BYTES 128
+#define CODE_LEAD_BYTES 16
+
+#define X86_PUSH_RBP 0x55
+#define X86_POP_RBP 0x5d
+#define X86_RET 0xc3
+#define X86_LEAVE 0xc9
+#define X86_CALL 0xe8
+#define X86_MOV_RBP_RSP 0x488bec
+
+/* How much of its frame a method has on the stack. */
+enum frame_shape {
+    SHAPE_WHOLE,
+    SHAPE_NONE,       /* only the return address */
+    SHAPE_PUSHED_FP,  /* that and the caller's rbp */
+    SHAPE_FP_UNSAVED, /* all the room, but rbp is not in it yet */
+    SHAPE_EXTRA_WORD, /* in the middle of a move between two slots */
+};
+
+enum call_kind {
+    CALL_NONE,
+    CALL_ELSEWHERE, /* or through a register */
+    CALL_TO_BLOB,
+    CALL_TO_FRAME_RECORD, /* in the blob, to code that begins by pushing rbp */
+};
+
+INLINE uint32_t x86_u24(const uint8_t *code)
+{
+    return (uint32_t)code[0] << 16 | (uint32_t)code[1] << 8 | code[2];
+}
+
+INLINE uint32_t x86_immediate(const uint8_t *code)
+{
+    return code[0] | (uint32_t)code[1] << 8 | (uint32_t)code[2] << 16 | (uint32_t)code[3] << 24;
+}
+
+/* A prologue is "push rbp; [mov rbp, rsp;] sub rsp, N" or "sub rsp, N; mov [rsp + N - 8], rbp".
+ * Checks of any length may come before and after it. */
+WALKER_ROUTINE(hotspot_prologue_shape, uint64_t ip)
+{
+    WALKER_ENTER(SHAPE_WHOLE);
+
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    uint8_t *bytes = walker_memory(home)->buffer;
+    uint64_t done = ip - blob->entry;
+
+    if (!done)
+        return SHAPE_NONE;
+    if (!walker_read(home, blob->entry - CODE_LEAD_BYTES, bytes,
+                     PROLOGUE_MAX_BYTES + 2 * CODE_LEAD_BYTES))
+        return SHAPE_WHOLE;
+    for (uint64_t at = 0; at < PROLOGUE_MAX_BYTES; at++) {
+        const uint8_t *code = bytes + CODE_LEAD_BYTES + at;
+
+        if ((x86_u24(code) | 0x200) != 0x4883ec)
+            continue;
+
+        bool is_short = code[1] == 0x83;
+        uint32_t room = is_short ? code[3] : x86_immediate(code + 3);
+
+        if (room + 8 == blob->frame_bytes) {
+            if (done <= at)
+                return SHAPE_NONE;
+            return done == at + (is_short ? 4 : 7) ? SHAPE_FP_UNSAVED : SHAPE_WHOLE;
+        }
+        if (room + 16 != blob->frame_bytes || done > at)
+            return SHAPE_WHOLE;
+        return done == at || (done + 3 == at && x86_u24(code - 3) == X86_MOV_RBP_RSP)
+                   ? SHAPE_PUSHED_FP
+                   : SHAPE_NONE;
+    }
+    return SHAPE_WHOLE;
+}
+
+/* An epilogue is "add rsp, N; pop rbp" or "leave", then a poll or a check, and "ret" or a jump. */
+WALKER_ROUTINE(hotspot_epilogue_shape, uint64_t ip)
+{
+    WALKER_ENTER(SHAPE_WHOLE);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+    const uint8_t *code = bytes + CODE_LEAD_BYTES;
+
+    if (!walker_read(home, ip - CODE_LEAD_BYTES, bytes, 2ULL * CODE_LEAD_BYTES))
+        return SHAPE_WHOLE;
+
+    uint32_t next = x86_u24(code);
+
+    if (code[0] == X86_POP_RBP)
+        return SHAPE_PUSHED_FP;
+    if (code[0] == X86_RET)
+        return SHAPE_NONE;
+    if ((next & 0xff3fff) == 0x8f0424) /* pop [rsp + N] */
+        return SHAPE_EXTRA_WORD;
+    if (next == 0x493ba7 || next == 0x493b67) /* cmp rsp, [r15 + N] */
+        return SHAPE_NONE;
+    if ((next & 0xfffd00) == 0x0f8500 && code[6] == X86_RET) /* jne or ja */
+        return SHAPE_NONE;
+    if (next == 0x418502 && code[3] == X86_RET) /* test [r10], eax */
+        return SHAPE_NONE;
+    if (code[-1] == X86_LEAVE && (next | 0x200) == 0x49837f) /* cmp [r15 + N], 0 */
+        return SHAPE_NONE;
+    if (code[-1] == X86_POP_RBP && (x86_u24(code - 5) == 0x4883c4 || x86_u24(code - 8) == 0x4881c4))
+        return SHAPE_NONE;
+    return SHAPE_WHOLE;
+}
+
+/* Where the last call that hotspot_call_before found to enter the blob goes. */
+INLINE uint64_t *hotspot_call_target(struct walk_home *home)
+{
+    return (uint64_t *)(walker_memory(home)->buffer + HOTSPOT_MAX_HEADER_BYTES);
+}
+
+WALKER_ROUTINE(hotspot_call_before, uint64_t return_address)
+{
+    WALKER_ENTER(CALL_NONE);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+    const uint8_t *end = bytes + CODE_LEAD_BYTES;
+    uint64_t target;
+
+    if (!walker_read(home, return_address - CODE_LEAD_BYTES, bytes, CODE_LEAD_BYTES))
+        return CALL_NONE;
+    if (x86_u24(end - 3) == 0x41ffd2 && end[-13] == 0x49 && end[-12] == 0xba) /* through r10 */
+        target = x86_immediate(end - 11) | (uint64_t)x86_immediate(end - 7) << 32;
+    else if (end[-5] == X86_CALL)
+        target = return_address + (uint64_t)(int32_t)x86_immediate(end - 4);
+    else
+        return end[-2] == 0xff && (end[-1] & 0xf8) == 0xd0 ? CALL_ELSEWHERE : CALL_NONE;
+    if (!hotspot_holds(&hotspot_blob(home)->extent, target) || !walker_read(home, target, bytes, 1))
+        return CALL_ELSEWHERE;
+    *hotspot_call_target(home) = target;
+    return bytes[0] == X86_PUSH_RBP ? CALL_TO_FRAME_RECORD : CALL_TO_BLOB;
+}
+
+enum stub_kind {
+    STUB_FRAMED,
+    STUB_FRAMELESS,
+    STUB_PUSHED_FP,
+    STUB_ADAPTER,
+};
+
+/* For a leaf. Blobs are told apart by the first letters of their names. */
+WALKER_ROUTINE(hotspot_stub_kind, uint64_t ip)
+{
+    WALKER_ENTER(STUB_FRAMED);
+
+    uint8_t *text = walker_memory(home)->buffer;
+
+    if (!walker_read(home, hotspot_blob(home)->name, text, 4))
+        return STUB_FRAMED;
+#define LETTERS(a, b, c, d) ((a) | (b) << 8 | (c) << 16 | (d) << 24)
+    switch (x86_immediate(text)) {
+    case LETTERS('I', '2', 'C', '/'):
+        return STUB_ADAPTER;
+    case LETTERS('v', 't', 'a', 'b'): /* vtable chunks, which hold the itable stubs too */
+    case LETTERS('M', 'e', 't', 'h'): /* MethodHandles adapters */
+    case LETTERS('I', 'n', 'l', 'i'): /* InlineCacheBuffer */
+    case LETTERS('f', 'l', 'u', 's'): /* flush_icache_stub */
+    case LETTERS('j', 'n', 'i', '_'): /* jni_fast_GetIntField and the like */
+        return STUB_FRAMELESS;
+    default:
+        break;
+    }
+#undef LETTERS
+    if (!walker_read(home, ip, text, 4))
+        return STUB_FRAMED;
+    if (text[0] == X86_RET || (text[0] == X86_PUSH_RBP && x86_u24(text + 1) == X86_MOV_RBP_RSP))
+        return STUB_FRAMELESS;
+    return x86_u24(text) == X86_MOV_RBP_RSP ? STUB_PUSHED_FP : STUB_FRAMED;
+}

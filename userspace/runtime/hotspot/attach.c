@@ -1,0 +1,167 @@
+#include "runtime/hotspot/attach.h"
+
+#include "runtime/hotspot/vm.h"
+
+#define OLDEST_VERSION 11
+#define INTERPRETER_MAX_BYTES (2 * MIB)
+#define INTERPRETER_MAX_SLACK_BYTES 256
+#define METHOD_ENTRY_MARK "method entry point"
+
+static uint64_t word_at(const struct vm_view *view, uint64_t object, enum vm_value field)
+{
+    return target_u64(view->memory, object + vm_value(view, field));
+}
+
+static uint32_t int_at(const struct vm_view *view, uint64_t object, enum vm_value field)
+{
+    return target_u32(view->memory, object + vm_value(view, field));
+}
+
+static struct hotspot_range range_between(uint64_t start, uint64_t end)
+{
+    return (struct hotspot_range){start, end > start ? end - start : 0};
+}
+
+static struct error *find_heaps(const struct vm_view *view, struct hotspot_layout *layout)
+{
+    uint64_t array = word_at(view, 0, VM_HEAPS);
+    uint64_t items = word_at(view, array, VM_ARRAY_DATA);
+    uint32_t count = int_at(view, array, VM_ARRAY_LENGTH);
+
+    if (!count || count > HOTSPOT_MAX_HEAPS)
+        return error_new("it has %u code heaps, not 1 to %d", count, HOTSPOT_MAX_HEAPS);
+    layout->code_cache =
+        range_between(word_at(view, 0, VM_CODE_LOW), word_at(view, 0, VM_CODE_HIGH));
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t heap = target_u64(view->memory, items + 8 * i);
+        uint64_t space = heap + vm_value(view, VM_HEAP_MEMORY);
+
+        layout->heaps[i] = (struct hotspot_heap){
+            range_between(word_at(view, space, VM_SPACE_LOW), word_at(view, space, VM_SPACE_HIGH)),
+            word_at(view, heap + vm_value(view, VM_HEAP_SEGMENT_MAP), VM_SPACE_LOW),
+        };
+        layout->segment_shift = int_at(view, heap, VM_HEAP_SEGMENT_SHIFT);
+        if (!hotspot_holds(&layout->code_cache, layout->heaps[i].code.start) ||
+            !layout->heaps[i].segment_map || layout->segment_shift - 1 >= 16)
+            return error_new("its code heaps cannot be read");
+    }
+    return NULL;
+}
+
+/* The interpreter is a row of codelets, and those that enter methods lie together. */
+static struct error *find_method_entries(const struct vm_view *view, struct hotspot_layout *layout)
+{
+    struct hotspot_range code = layout->interpreter;
+    uint64_t first = 0;
+    uint64_t end = 0;
+
+    if (code.bytes > INTERPRETER_MAX_BYTES)
+        return error_new("its interpreter is larger than %zu MiB", INTERPRETER_MAX_BYTES / MIB);
+
+    AUTO_FREE uint8_t *bytes = xcalloc(code.bytes, 1);
+    struct cursor cursor = cursor_over((struct span){bytes, code.bytes});
+
+    if (!target_read(view->memory, code.start, bytes, code.bytes))
+        return error_new("its interpreter cannot be read");
+    for (uint64_t at = 0, size = 1; size && at < code.bytes; at += size) {
+        char text[sizeof(METHOD_ENTRY_MARK)];
+
+        cursor_seek(&cursor, at + vm_value(view, VM_CODELET_SIZE));
+        size = cursor_u32(&cursor);
+        cursor_seek(&cursor, at + vm_value(view, VM_CODELET_BYTECODE));
+        if ((int32_t)cursor_u32(&cursor) >= 0)
+            break;
+        cursor_seek(&cursor, at + vm_value(view, VM_CODELET_DESCRIPTION));
+        if (target_string(view->memory, cursor_u64(&cursor), text, sizeof(text)) &&
+            !strcmp(text, METHOD_ENTRY_MARK)) {
+            first = end ? first : at;
+            end = at + size;
+        }
+    }
+    layout->method_entries = range_between(code.start + first, code.start + end);
+    return end ? NULL : error_new("its interpreter has no method entries");
+}
+
+static struct error *place_fields(const struct vm_view *view, struct hotspot_layout *layout)
+{
+    bool has_offsets = vm_has_outside_data(&view->vm->tables);
+    uint64_t block = vm_value(view, VM_SIZE_OF_BLOCK);
+    uint64_t nmethod = vm_value(view, VM_SIZE_OF_NMETHOD);
+    const struct {
+        uint32_t *place;
+        enum vm_value field;
+    } fields[] = {
+        {&layout->at.name, VM_BLOB_NAME},
+        {&layout->at.size, VM_BLOB_SIZE},
+        {&layout->at.header_size, VM_BLOB_HEADER_SIZE},
+        {&layout->at.frame_complete, VM_BLOB_FRAME_COMPLETE},
+        {&layout->at.frame_words, VM_BLOB_FRAME_WORDS},
+        {&layout->at.code, has_offsets ? VM_BLOB_CODE_OFFSET : VM_BLOB_CODE_BEGIN},
+        {&layout->at.verified_entry,
+         has_offsets ? VM_NMETHOD_VERIFIED_OFFSET : VM_NMETHOD_VERIFIED_ENTRY},
+        {&layout->at.osr_entry, VM_NMETHOD_OSR_ENTRY},
+        {&layout->at.entry_bci, VM_NMETHOD_ENTRY_BCI},
+        {&layout->at.stubs, VM_NMETHOD_STUBS},
+        {&layout->at.original_pc, VM_NMETHOD_ORIGINAL_PC},
+        {&layout->at.compile_id, VM_NMETHOD_COMPILE_ID},
+    };
+
+    if (block >= HOTSPOT_MAX_HEADER_BYTES || nmethod >= HOTSPOT_MAX_HEADER_BYTES - block ||
+        nmethod < 8 || vm_value(view, VM_BLOCK_IS_USED) >= block)
+        return error_new("its nmethods have a header of an unknown size");
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
+        if (vm_value(view, fields[i].field) > nmethod - 4)
+            return error_new("its tables put a field outside its nmethod");
+        *fields[i].place = (uint32_t)(block + vm_value(view, fields[i].field));
+    }
+    layout->has_offsets = has_offsets;
+    layout->block_bytes = (uint32_t)block;
+    layout->nmethod_bytes = (uint32_t)nmethod;
+    layout->at.is_used = (uint32_t)vm_value(view, VM_BLOCK_IS_USED);
+    return NULL;
+}
+
+/* "17.0.9+9-Debian-1" gives "17.0.9". */
+static void read_version(const struct vm_view *view, char out[RUNTIME_VERSION_BYTES])
+{
+    if (!target_string(view->memory, word_at(view, 0, VM_RELEASE), out, RUNTIME_VERSION_BYTES))
+        out[0] = '\0';
+    out[strspn(out, "0123456789.")] = '\0';
+}
+
+struct error *hotspot_attach(const struct runtime_target *target, struct runtime_attachment *out)
+{
+    AUTO_FREE struct vm *vm = xcalloc(1, sizeof(*vm));
+    const struct vm_view view = {vm, target->memory};
+    struct hotspot_layout *layout = &vm->layout;
+
+    vm_tables_read(target, &vm->tables);
+
+    uint64_t queue =
+        vm_value(&view, VM_INTERPRETER) == VM_ABSENT ? 0 : word_at(&view, 0, VM_INTERPRETER);
+
+    out->is_early = !queue;
+    if (out->is_early)
+        return NULL;
+    read_version(&view, out->version);
+    TRY(vm_tables_check(&vm->tables));
+    vm->major_version = int_at(&view, 0, VM_MAJOR_VERSION);
+    if (vm->major_version < OLDEST_VERSION)
+        return error_new("versions before %d are not supported", OLDEST_VERSION);
+    layout->interpreter.start = word_at(&view, queue, VM_QUEUE_BUFFER);
+    layout->interpreter.bytes = int_at(&view, queue, VM_QUEUE_END);
+    layout->call_stub_return = word_at(&view, 0, VM_CALL_STUB_RETURN);
+
+    /* Once the interpreter is generated, its buffer is cut down to what it uses. */
+    out->is_early = !layout->interpreter.bytes || !layout->call_stub_return ||
+                    int_at(&view, queue, VM_QUEUE_LIMIT) >
+                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES;
+    if (out->is_early)
+        return NULL;
+    TRY(place_fields(&view, layout));
+    TRY(find_heaps(&view, layout));
+    TRY(find_method_entries(&view, layout));
+    memcpy(out->layout, layout, sizeof(*layout));
+    out->state = TAKE(vm);
+    return NULL;
+}

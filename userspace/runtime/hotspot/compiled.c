@@ -1,0 +1,179 @@
+/* An nmethod has a sorted table of PcDescs, one for the end of each call and for each safepoint.
+ * Each points into a stream of scopes, and a scope gives its caller's, a method and a bytecode. */
+#include "runtime/hotspot/compiled.h"
+
+#include "runtime/hotspot/method.h"
+
+#define PAGE_BYTES 4096
+#define PCS_READ_BYTES 4096
+#define SCOPE_MAX_BYTES 15
+#define SCOPES_MAX_DEPTH 256
+
+struct debug_data {
+    uint64_t code;
+    uint64_t pcs;
+    uint64_t pcs_end;
+    uint64_t scopes;
+    uint64_t metadata;
+};
+
+struct scope {
+    uint32_t caller; /* its offset in the stream, or 0 */
+    uint32_t method; /* counts from 1 in the metadata */
+    int64_t bci;
+};
+
+static struct debug_data find_debug_data(const struct vm_view *view, const struct vm_object *code)
+{
+    uint64_t pcs = vm_field(view, code, VM_NMETHOD_PCS, 4);
+
+    if (!view->vm->layout.has_offsets) {
+        return (struct debug_data){
+            .code = vm_field(view, code, VM_BLOB_CODE_BEGIN, 8),
+            .pcs = code->address + pcs,
+            .pcs_end = code->address + vm_field(view, code, VM_NMETHOD_DEPENDENCIES, 4),
+            .scopes = vm_field(view, code, VM_NMETHOD_SCOPES_BEGIN, 8),
+            .metadata = code->address + vm_field(view, code, VM_NMETHOD_METADATA, 4),
+        };
+    }
+
+    uint64_t data = vm_field(view, code, VM_NMETHOD_IMMUTABLE_DATA, 8);
+    uint64_t scopes = data + vm_field(view, code, VM_NMETHOD_SCOPES_OFFSET, 4);
+
+    return (struct debug_data){
+        .code = code->address + vm_field(view, code, VM_BLOB_CODE_OFFSET, 4),
+        .pcs = data + pcs,
+        .pcs_end = scopes,
+        .scopes = scopes,
+        .metadata = vm_field(view, code, VM_BLOB_MUTABLE_DATA, 8) +
+                    vm_field(view, code, VM_BLOB_RELOCATION_SIZE, 4),
+    };
+}
+
+/* The scope of the first PcDesc past `offset`, or 0. */
+static uint32_t find_scope(const struct vm_view *view, const struct debug_data *data,
+                           int64_t offset)
+{
+    uint64_t stride = vm_value(view, VM_SIZE_OF_PC);
+    uint64_t first = data->pcs;
+    uint8_t rows[PCS_READ_BYTES];
+
+    if (data->pcs_end <= first || !stride || stride > sizeof(rows) / 2)
+        return 0;
+
+    uint64_t count = (data->pcs_end - first) / stride;
+
+    while (count * stride > sizeof(rows)) {
+        uint64_t half = count / 2;
+        uint64_t probe = first + (half - 1) * stride + vm_value(view, VM_PC_OFFSET);
+
+        if ((int32_t)target_u32(view->memory, probe) > offset) {
+            count = half;
+        } else {
+            first += half * stride;
+            count -= half;
+        }
+    }
+    if (!target_read(view->memory, first, rows, count * stride))
+        return 0;
+
+    struct cursor cursor = cursor_over((struct span){rows, count * stride});
+
+    for (uint64_t i = 0; i < count; i++) {
+        cursor_seek(&cursor, i * stride + vm_value(view, VM_PC_OFFSET));
+        if ((int32_t)cursor_u32(&cursor) <= offset)
+            continue;
+        cursor_seek(&cursor, i * stride + vm_value(view, VM_PC_SCOPE));
+        return cursor_u32(&cursor);
+    }
+    return 0;
+}
+
+static bool read_scope(const struct vm_view *view, uint64_t address, struct scope *out)
+{
+    uint8_t bytes[SCOPE_MAX_BYTES];
+    size_t len = sizeof(bytes);
+
+    /* The last scope may end where its mapping does. */
+    if (!target_read(view->memory, address, bytes, len)) {
+        len = PAGE_BYTES - address % PAGE_BYTES;
+        if (len >= sizeof(bytes) || !target_read(view->memory, address, bytes, len))
+            return false;
+    }
+
+    struct cursor stream = cursor_over((struct span){bytes, len});
+
+    out->caller = vm_stream_number(view->vm, &stream);
+    out->method = vm_stream_number(view->vm, &stream);
+    out->bci = (int64_t)vm_stream_number(view->vm, &stream) + METHOD_NO_BCI;
+    return !stream.failed && out->method;
+}
+
+static bool add_line(const struct vm_view *view, uint64_t address, int64_t bci,
+                     struct runtime_names *out)
+{
+    struct method method;
+
+    return method_read(view, address, &method) && bci <= (int64_t)method.bytecode_count &&
+           method_name(view, &method, bci, &out->lines[out->count++]);
+}
+
+/* Where there are too many, the innermost ones and the compiled method itself are kept. */
+static bool add_scopes(const struct vm_view *view, const struct debug_data *data, uint32_t offset,
+                       uint64_t outermost, struct runtime_names *out)
+{
+    for (int depth = 0; depth < SCOPES_MAX_DEPTH; depth++) {
+        struct scope scope;
+
+        if (!read_scope(view, data->scopes + offset, &scope))
+            return false;
+        offset = scope.caller;
+        if (offset && out->count == RUNTIME_MAX_INLINED - 1)
+            continue;
+
+        uint64_t method = target_u64(view->memory, data->metadata + 8ULL * (scope.method - 1));
+
+        if (!add_line(view, method, scope.bci, out))
+            return false;
+        if (!offset)
+            return method == outermost;
+    }
+    return false;
+}
+
+static bool is_still_there(const struct vm_view *view, const struct runtime_frame *frame)
+{
+    const struct hotspot_layout *layout = &view->vm->layout;
+    uint8_t block[HOTSPOT_MAX_HEADER_BYTES];
+    uint32_t compile_id;
+
+    if (!target_read(view->memory, frame->object - layout->block_bytes, block,
+                     layout->block_bytes + layout->nmethod_bytes))
+        return false;
+    memcpy(&compile_id, block + layout->at.compile_id, sizeof(compile_id));
+    return block[layout->at.is_used] && compile_id == frame->check;
+}
+
+bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame,
+                   struct runtime_names *out)
+{
+    struct vm_object code;
+
+    if (!vm_object_read(view, frame->object, view->vm->layout.nmethod_bytes, &code) ||
+        vm_field(view, &code, VM_BLOB_HEADER_SIZE, 2) != code.len ||
+        vm_field(view, &code, VM_NMETHOD_COMPILE_ID, 4) != frame->check)
+        return false;
+
+    struct debug_data data = find_debug_data(view, &code);
+    uint64_t method = vm_field(view, &code, VM_NMETHOD_METHOD, 8);
+    int64_t offset = (int64_t)(frame->object + frame->detail - data.code);
+    uint32_t scope = frame->detail ? find_scope(view, &data, offset) : 0;
+
+    if (!(scope ? add_scopes(view, &data, scope, method, out)
+                : add_line(view, method, METHOD_NO_BCI, out)))
+        return false;
+    if (!scope && frame->detail)
+        out->lines[0].line = 0;
+    /* It may have been freed while it was being read. */
+    return is_still_there(view, frame);
+}

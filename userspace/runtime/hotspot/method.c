@@ -1,0 +1,139 @@
+#include "runtime/hotspot/method.h"
+
+#include <sys/param.h>
+
+#include "runtime/hotspot/java_name.h"
+
+#define SYMBOL_FIRST_READ_BYTES 128
+#define SYMBOL_MAX_BYTES 1024
+#define PAGE_BYTES 4096
+#define LINES_MAX_BYTES 32768
+#define LINES_LONG_STEP 0xff
+
+/* A long one is cut. */
+static bool read_symbol(const struct vm_view *view, uint64_t address, char out[SYMBOL_MAX_BYTES])
+{
+    struct vm_object symbol;
+    uint64_t body = vm_value(view, VM_SYMBOL_BODY);
+
+    if (!vm_object_read(view, address,
+                        MIN(SYMBOL_FIRST_READ_BYTES, PAGE_BYTES - address % PAGE_BYTES), &symbol) ||
+        body > symbol.len)
+        return false;
+
+    size_t len = MIN(vm_field(view, &symbol, VM_SYMBOL_LENGTH, 2), SYMBOL_MAX_BYTES - 1);
+
+    if (body + len <= symbol.len)
+        memcpy(out, symbol.bytes + body, len);
+    else if (!target_read(view->memory, address + body, out, len))
+        return false;
+    out[len] = '\0';
+    /* Modified UTF-8 has no zero bytes. */
+    return len && strlen(out) == len;
+}
+
+static bool read_constant(const struct vm_view *view, const struct vm_object *pool, uint64_t index,
+                          char out[SYMBOL_MAX_BYTES])
+{
+    return index && index < vm_field(view, pool, VM_POOL_LENGTH, 4) &&
+           read_symbol(view, target_u64(view->memory, pool->address + pool->len + 8 * index), out);
+}
+
+static uint32_t signed_step(const struct vm *vm, struct cursor *stream)
+{
+    uint32_t number = vm_stream_number(vm, stream);
+
+    return number >> 1 ^ -(number & 1);
+}
+
+/* The table follows the bytecodes, as steps in bytecode index and line, in no particular order. */
+static void find_lines(const struct vm_view *view, const struct method *method, int64_t bci,
+                       struct runtime_line *out)
+{
+    uint64_t start = method->bytecodes + method->bytecode_count;
+    uint64_t end = method->fixed.address + 8 * vm_field(view, &method->fixed, VM_CONST_WORDS, 4);
+    uint8_t table[LINES_MAX_BYTES];
+    size_t len = MIN(end - start, sizeof(table));
+
+    if (!(vm_field(view, &method->fixed, VM_CONST_FLAGS, 2) & vm_value(view, VM_HAS_LINES)) ||
+        end <= start || !target_read(view->memory, start, table, len))
+        return;
+
+    struct cursor stream = cursor_over((struct span){table, len});
+    uint32_t index = 0;
+    uint32_t line = 0;
+    int64_t best = -1;
+
+    for (uint8_t step; (step = cursor_u8(&stream));) {
+        index += step == LINES_LONG_STEP ? signed_step(view->vm, &stream) : step >> 3U;
+        line += step == LINES_LONG_STEP ? signed_step(view->vm, &stream) : step & 7U;
+        if (!out->start_line || line < out->start_line)
+            out->start_line = line;
+        if (index <= MAX(bci, 0) && index > best) {
+            best = index;
+            out->line = line;
+        }
+    }
+    if (stream.failed)
+        out->line = out->start_line = 0;
+}
+
+bool method_read(const struct vm_view *view, uint64_t address, struct method *out)
+{
+    if (!address || address % 8 ||
+        !vm_object_read(view, target_u64(view->memory, address + vm_value(view, VM_METHOD_CONST)),
+                        vm_value(view, VM_SIZE_OF_CONST), &out->fixed))
+        return false;
+    out->bytecodes = out->fixed.address + out->fixed.len;
+    out->bytecode_count = vm_field(view, &out->fixed, VM_CONST_CODE_SIZE, 2);
+    return true;
+}
+
+/* A pool and its class point at each other, unless the class has been redefined with a new one. */
+static bool read_class(const struct vm_view *view, const struct vm_object *pool,
+                       struct vm_object *out)
+{
+    uint64_t address = vm_field(view, pool, VM_POOL_HOLDER, 8);
+    uint64_t last = MAX(vm_value(view, VM_CLASS_POOL), vm_value(view, VM_CLASS_NAME));
+
+    if (vm_value(view, VM_CLASS_SOURCE) != VM_ABSENT)
+        last = MAX(last, vm_value(view, VM_CLASS_SOURCE));
+    if (!vm_object_read(view, address, last + 8, out))
+        return false;
+
+    uint64_t current = vm_field(view, out, VM_CLASS_POOL, 8);
+
+    return current == pool->address ||
+           target_u64(view->memory, current + vm_value(view, VM_POOL_HOLDER)) == address;
+}
+
+bool method_name(const struct vm_view *view, const struct method *method, int64_t bci,
+                 struct runtime_line *out)
+{
+    const struct vm_object *fixed = &method->fixed;
+    struct vm_object pool;
+    struct vm_object holder;
+    char class_name[SYMBOL_MAX_BYTES];
+    char name[SYMBOL_MAX_BYTES];
+    char descriptor[SYMBOL_MAX_BYTES];
+
+    if (!vm_object_read(view, vm_field(view, fixed, VM_CONST_POOL, 8),
+                        vm_value(view, VM_SIZE_OF_POOL), &pool) ||
+        !read_class(view, &pool, &holder) ||
+        !read_symbol(view, vm_field(view, &holder, VM_CLASS_NAME, 8), class_name) ||
+        !read_constant(view, &pool, vm_field(view, fixed, VM_CONST_NAME, 2), name) ||
+        !read_constant(view, &pool, vm_field(view, fixed, VM_CONST_SIGNATURE, 2), descriptor) ||
+        !java_method_name(class_name, name, descriptor, out->function))
+        return false;
+
+    uint64_t source = vm_value(view, VM_POOL_SOURCE) == VM_ABSENT
+                          ? vm_field(view, &holder, VM_CLASS_SOURCE, 2)
+                          : vm_field(view, &pool, VM_POOL_SOURCE, 2);
+
+    out->file[0] = '\0';
+    out->line = out->start_line = 0;
+    if (read_constant(view, &pool, source, name))
+        java_source_path(class_name, name, out->file);
+    find_lines(view, method, bci, out);
+    return true;
+}

@@ -1,0 +1,40 @@
+/* One HotSpot process, as `attach` found it. */
+#pragma once
+
+#include "base/cursor.h"
+#include "runtime/hotspot/layout.h"
+#include "runtime/hotspot/tables.h"
+
+struct vm {
+    struct vm_tables tables;
+    struct hotspot_layout layout;
+    uint32_t major_version;
+};
+
+/* A copy of the start of one of the process's objects. */
+struct vm_object {
+    uint64_t address;
+    size_t len;
+    uint8_t bytes[HOTSPOT_MAX_HEADER_BYTES];
+};
+
+/* What naming one frame works with. */
+struct vm_view {
+    const struct vm *vm;
+    struct target_memory *memory;
+};
+
+static inline uint64_t vm_value(const struct vm_view *view, enum vm_value id)
+{
+    return view->vm->tables.values[id];
+}
+
+bool vm_object_read(const struct vm_view *view, uint64_t address, uint64_t len,
+                    struct vm_object *out);
+
+/* An unsigned field of 1 to 8 bytes, or 0 if it lies outside the copy. */
+uint64_t vm_field(const struct vm_view *view, const struct vm_object *object, enum vm_value id,
+                  size_t bytes);
+
+/* A number in HotSpot's compressed streams. */
+uint32_t vm_stream_number(const struct vm *vm, struct cursor *stream);
