@@ -1,0 +1,211 @@
+package shop;
+
+import java.io.InputStream;
+import java.lang.reflect.Method;
+import java.nio.charset.StandardCharsets;
+import java.security.MessageDigest;
+import java.util.function.LongUnaryOperator;
+import java.util.zip.CRC32;
+
+/** The frames that are hard to walk. Arguments: the seconds for each case, then the cases. */
+public class Cases {
+    static long sink;
+    static long end;
+
+    static boolean hasTime() {
+        return System.nanoTime() < end;
+    }
+
+    interface Priced {
+        long price(long x);
+    }
+
+    abstract static class Item implements Priced {
+        abstract long weight(long x);
+    }
+
+    static class Book extends Item {
+        public long price(long x) { return x + 1; }
+        long weight(long x) { return x + 2; }
+    }
+
+    static class Lamp extends Item {
+        public long price(long x) { return x + 3; }
+        long weight(long x) { return x + 4; }
+    }
+
+    static class Sofa extends Item {
+        public long price(long x) { return x + 5; }
+        long weight(long x) { return x + 6; }
+    }
+
+    /** Nearly all of its time is in dispatch, prologues and epilogues, below an OSR method. */
+    public static void dispatch() {
+        Item[] items = {new Book(), new Lamp(), new Sofa()};
+        Priced[] priced = items.clone();
+        while (hasTime()) {
+            for (int i = 0; i < 30000; i++) {
+                sink = priced[i % 3].price(items[i % 3].weight(sink));
+            }
+        }
+    }
+
+    static void copy(long[] from, long[] to) {
+        System.arraycopy(from, 0, to, 0, from.length);
+    }
+
+    public static void copies() {
+        long[] from = new long[2000];
+        long[] to = new long[2000];
+        while (hasTime()) {
+            for (int i = 0; i < 1000; i++) copy(from, to);
+        }
+    }
+
+    public static void intrinsics() throws Exception {
+        byte[] bytes = new byte[512];
+        MessageDigest[] digests = {
+            MessageDigest.getInstance("SHA-256"), MessageDigest.getInstance("SHA-512")
+        };
+        CRC32 crc = new CRC32();
+        while (hasTime()) {
+            for (MessageDigest digest : digests) digest.update(bytes);
+            for (int i = 0; i < 20; i++) {
+                crc.update(bytes);
+                sink += (long) (Math.pow(1.5 + i, sink % 7 + 0.3) + Math.sin(sink));
+            }
+        }
+    }
+
+    public static void allocation() {
+        Object[] kept = new Object[1 << 16];
+        while (hasTime()) {
+            for (int i = 0; i < kept.length; i++) kept[i * 31 % kept.length] = new int[i % 64];
+        }
+    }
+
+    static long raise(int depth) {
+        if (depth == 0) throw new IllegalStateException();
+        return raise(depth - 1) + 1;
+    }
+
+    public static void exceptions() {
+        while (hasTime()) {
+            try {
+                raise(5);
+            } catch (IllegalStateException expected) {
+                sink++;
+            }
+        }
+    }
+
+    static native long across(long x);
+
+    static long back(long x) {
+        for (int i = 0; i < 300; i++) x = x * 31 + (x >>> 7);
+        return x;
+    }
+
+    public static void jni() {
+        System.load(System.getProperty("library"));
+        while (hasTime()) sink = across(sink);
+    }
+
+    static class Plain {
+        long step(long x) { return x + 1; }
+    }
+
+    static class Late extends Plain {
+        long step(long x) { return x + 2; }
+    }
+
+    static long assumes(Plain plain, int call) throws Exception {
+        return plain.step(invalidates(call)); // returns to code that is gone
+    }
+
+    /** Loads a subclass, which undoes its compiled callers, and stays above them. */
+    static long invalidates(int call) throws Exception {
+        if (call < 0) {
+            Class.forName("shop.Cases$Late");
+            afterwards();
+        }
+        return call;
+    }
+
+    static void afterwards() {
+        while (hasTime()) sink = back(sink);
+    }
+
+    /** Needs -Xbatch, and `invalidates` not to be inlined. */
+    public static void deoptimized() throws Exception {
+        Plain plain = new Plain();
+        for (int call = 50000; call >= -1; call--) sink += assumes(plain, call);
+    }
+
+    public static class Plugin000 implements LongUnaryOperator {
+        public long applyAsLong(long x) {
+            for (int i = 0; i < 100; i++) x = x * 31 + (x >>> 7);
+            return x;
+        }
+    }
+
+    static class Loader extends ClassLoader {
+        LongUnaryOperator make(byte[] bytes) throws Exception {
+            Class<?> made = defineClass(null, bytes, 0, bytes.length);
+            return (LongUnaryOperator) made.getConstructor().newInstance();
+        }
+    }
+
+    /** Runs one class after another at the same addresses, each in a thread of its name. */
+    public static void unloading() throws Exception {
+        String original;
+        try (InputStream in = Cases.class.getResourceAsStream("Cases$Plugin000.class")) {
+            original = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
+        }
+        for (int round = 1; hasTime(); round++) {
+            String name = "Plugin" + (100 + round);
+            byte[] bytes = original.replace("Plugin000", name).getBytes(StandardCharsets.ISO_8859_1);
+            runPlugin(new Loader().make(bytes), name);
+            System.gc();
+        }
+    }
+
+    static void runPlugin(LongUnaryOperator plugin, String name) throws Exception {
+        LongUnaryOperator[] held = {plugin};
+        Thread thread = new Thread(() -> {
+            for (int i = 0; i < 100000; i++) sink = held[0].applyAsLong(sink);
+        }, name);
+        thread.start();
+        thread.join();
+        held[0] = null;
+    }
+
+    static void yields(int depth) {
+        if (depth > 0) {
+            yields(depth - 1);
+            return;
+        }
+        while (hasTime()) {
+            for (int i = 0; i < 20; i++) sink = back(sink);
+            Thread.yield();
+        }
+    }
+
+    /** Needs Java 21. The deeper thread gets its frames back from the heap a few at a time. */
+    public static void virtual() throws Exception {
+        Method start = Thread.class.getMethod("startVirtualThread", Runnable.class);
+        Thread shallow = (Thread) start.invoke(null, (Runnable) () -> yields(2));
+        Thread deep = (Thread) start.invoke(null, (Runnable) () -> yields(300));
+        shallow.join();
+        deep.join();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        System.out.println("ready");
+        System.in.read();
+        for (int i = 1; i < arguments.length; i++) {
+            end = System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);
+            Cases.class.getMethod(arguments[i]).invoke(null);
+        }
+    }
+}
