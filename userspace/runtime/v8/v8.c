@@ -1,9 +1,168 @@
-#include "runtime/runtime.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/jit_name.h"
+#include "runtime/v8/code.h"
+#include "runtime/v8/lines.h"
+
+/* With this many variables or more, a ScopeInfo has one table in place of their names. */
+#define MAX_LISTED_LOCALS 75
+
+/* A ScopeInfo's members start after its map. */
+#define SCOPE_MEMBERS 8
+
+/* After its variables a function's ScopeInfo has these, and in older versions its start. */
+enum { SCOPE_NAME, SCOPE_NAME_SLOT, SCOPE_INFERRED_NAME };
+
+extern const struct replay_walker v8_walker;
+
+struct v8_process {
+    struct v8_facts facts;
+    struct v8_lines lines;
+};
 
 static bool may_be_in(const char *file_name)
 {
-    (void)file_name;
-    return false;
+    return !strncmp(file_name, "node", strlen("node")) ||
+           !strncmp(file_name, "libnode.so", strlen("libnode.so"));
 }
 
-const struct runtime_ops v8_runtime = {.name = "node", .title = "V8", .may_be_in = may_be_in};
+static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
+{
+    struct v8_process *process = xcalloc(1, sizeof(*process));
+    const struct v8_facts *facts = &process->facts;
+
+    memcpy(&process->facts, target->file->facts, sizeof(process->facts));
+
+    struct v8_walk_layout layout = {
+        .text_start = facts->text_start + target->load_bias,
+        .text_bytes = facts->text_bytes,
+        .isolate_builtins = facts->isolate_builtins,
+        .function_shared = facts->function_shared - V8_TAG,
+        .function_context = facts->function_context - V8_TAG,
+        .shared_data = facts->shared_data - V8_TAG,
+        .shared_script = facts->shared_script - V8_TAG,
+        .shared_number = v8_shared_number(facts) - V8_TAG,
+    };
+
+    memcpy(out->layout, &layout, sizeof(layout));
+    out->state = process;
+    return NULL;
+}
+
+static uint64_t scope_member(const struct v8_heap *heap, uint64_t scope, uint64_t index)
+{
+    return v8_field(heap, scope, SCOPE_MEMBERS + index * sizeof(uint64_t));
+}
+
+/* In place of a name there may be a number or `undefined`. */
+static bool read_name(const struct v8_heap *heap, uint64_t name, char out[RUNTIME_TEXT_BYTES])
+{
+    uint32_t type = v8_type(heap, name);
+
+    *out = '\0';
+    if (type < heap->facts->first_nonstring_type)
+        return v8_string_text(heap, name, out);
+    return type != V8_NOT_AN_OBJECT || !(uint32_t)name;
+}
+
+static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RUNTIME_TEXT_BYTES],
+                       int32_t *start)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint64_t scope = v8_typed_field(heap, shared, facts->shared_scope, facts->scope_type);
+    int32_t locals = v8_smi(scope_member(heap, scope, facts->scope_local_count_index));
+
+    if (!scope || locals < 0)
+        return false;
+
+    uint64_t rest =
+        facts->scope_locals_index + (uint64_t)locals + (locals < MAX_LISTED_LOCALS ? locals : 1);
+    uint64_t inferred = scope_member(heap, scope, rest + SCOPE_INFERRED_NAME);
+    uint64_t start_index = facts->scope_local_count_index + 1u;
+
+    if (start_index == facts->scope_locals_index)
+        start_index = rest + SCOPE_INFERRED_NAME + v8_is_object(inferred);
+    *start = v8_smi(scope_member(heap, scope, start_index));
+
+    /* The top level of a script or a module has no name, and other members in those places. */
+    *name = '\0';
+    if (!(uint32_t)v8_field(heap, shared, v8_shared_number(facts)))
+        return true;
+    return read_name(heap, scope_member(heap, scope, rest + SCOPE_NAME), name) &&
+           (*name || read_name(heap, inferred, name));
+}
+
+/* As a perf map's entry for it would be, so that profiles from both can be compared. */
+static void name_anonymous(struct runtime_line *line, uint32_t column)
+{
+    AUTO_FREE char *entry = *line->file ? xasprintf("JS: %s:%u:%u", line->file, line->start_line, column)
+                                        : xstrdup("JS:");
+    struct jit_name name;
+
+    jit_name_parse(entry, &name);
+    snprintf(line->function, sizeof(line->function), "%s", name.function);
+    jit_name_free(&name);
+}
+
+static bool name_call(struct v8_process *process, const struct v8_heap *heap,
+                      const struct v8_call *call, struct runtime_line *out)
+{
+    uint64_t script = v8_shared_script(heap, call->shared);
+    char url[RUNTIME_TEXT_BYTES];
+    int32_t start;
+
+    if (!script || !read_scope(heap, call->shared, out->function, &start) ||
+        !read_name(heap, v8_field(heap, script, heap->facts->script_name), url))
+        return false;
+    snprintf(out->file, sizeof(out->file), "%s", jit_name_script_path(url));
+
+    struct v8_place place = v8_lines_find(&process->lines, heap, script, start);
+
+    out->start_line = place.line;
+    out->line = call->position == V8_NO_POSITION
+                    ? place.line
+                    : v8_lines_find(&process->lines, heap, script, call->position).line;
+    if (!*out->function)
+        name_anonymous(out, place.column);
+    return true;
+}
+
+static bool name_frame(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *frame, struct runtime_names *out)
+{
+    struct v8_process *process = state;
+    struct v8_heap heap = {&process->facts, target->memory};
+    struct v8_calls calls;
+
+    if (!v8_frame_calls(&heap, frame, &calls))
+        return false;
+    for (size_t i = 0; i < calls.count; i++) {
+        if (!name_call(process, &heap, &calls.calls[i], &out->lines[i]))
+            return false;
+    }
+    out->is_compiled = calls.is_compiled;
+    out->count = calls.count;
+    return true;
+}
+
+static void forget(void *state)
+{
+    struct v8_process *process = state;
+
+    if (process)
+        v8_lines_free(&process->lines);
+    free(process);
+}
+
+const struct runtime_ops v8_runtime = {
+    .name = "node",
+    .title = "V8",
+    .may_be_in = may_be_in,
+    .inspect = v8_inspect,
+    .attach = attach,
+    .walker = &v8_walker,
+    .name_frame = name_frame,
+    .forget = forget,
+};

@@ -1,0 +1,293 @@
+#include "runtime/v8/code.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/cursor.h"
+
+#define PAGE_BYTES 4096
+#define CODE_ALIGNMENT 32
+#define MAX_CODE_BYTES (1 << 20)
+#define MAX_INLINING_DEPTH 256
+#define WEAK_BIT 2
+
+/* The first member: of an InstructionStream its Code, of a wrapper what it wraps. */
+#define FIRST_MEMBER 8
+#define DEBUG_INFO_SCRIPT 24
+
+/* Tables of source positions start before the first instruction. */
+#define ENTRY_OFFSET (-1)
+
+enum { WIDE_PREFIX, EXTRA_WIDE_PREFIX };
+
+struct code {
+    uint64_t object;
+    uint64_t offset; /* of the frame's address in the instructions */
+};
+
+struct inlining {
+    uint64_t call_position;
+    int32_t literal_index; /* -1 for the outermost function itself */
+    uint32_t padding;
+};
+
+/* A SourcePosition has a bit for "not JavaScript", then these two, each plus one. */
+static int32_t position_in_script(uint64_t position)
+{
+    return position & 1 ? V8_NO_POSITION : (int32_t)(position >> 1 & 0x3fffffff) - 1;
+}
+
+static int32_t position_inlining(uint64_t position)
+{
+    return (int32_t)(position >> 31 & 0xffff) - 1;
+}
+
+/* The SourcePosition of the last entry at or before `offset`, or 0. */
+static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_t offset)
+{
+    size_t len = 0;
+    AUTO_FREE uint8_t *bytes = v8_read_bytes(heap, table, &len);
+
+    if (!bytes)
+        return 0;
+
+    struct cursor cursor = cursor_over((struct span){bytes, len});
+    uint64_t position = 0;
+
+    for (int64_t at = ENTRY_OFFSET; cursor_left(&cursor);) {
+        at += (uint32_t)cursor_uleb128(&cursor) >> heap->facts->position_flag_bits;
+
+        uint64_t zigzag = cursor_uleb128(&cursor);
+
+        if (cursor.failed || at > offset)
+            break;
+        position += zigzag >> 1 ^ -(zigzag & 1);
+    }
+    return position;
+}
+
+/* Baseline code, and the data of an interpreter's own entry, each stand in front of the bytecode. */
+static uint64_t bytecode_behind(const struct v8_heap *heap, uint64_t data)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint32_t type = v8_type(heap, data);
+
+    if (type == facts->code_type)
+        type = v8_type(heap, data = v8_field(heap, data, facts->code_data));
+    if (type == facts->interpreter_data_type)
+        type = v8_type(heap, data = v8_field(heap, data, FIRST_MEMBER));
+    return type == facts->bytecode_type ? data : 0;
+}
+
+static uint64_t shared_bytecode(const struct v8_heap *heap, uint64_t shared)
+{
+    return bytecode_behind(heap, v8_field(heap, shared, heap->facts->shared_data));
+}
+
+uint64_t v8_shared_script(const struct v8_heap *heap, uint64_t shared)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint64_t script = v8_field(heap, shared, facts->shared_script);
+    uint32_t type = v8_type(heap, script);
+
+    if (type == facts->debug_info_type)
+        return v8_typed_field(heap, script, DEBUG_INFO_SCRIPT, facts->script_type);
+    return type == facts->script_type ? script : 0;
+}
+
+/* Past the limit the innermost calls stay, and the frame's own function takes the last place. */
+static bool add_call(const struct v8_heap *heap, uint64_t shared, int32_t position,
+                     struct v8_calls *out)
+{
+    if (out->count == RUNTIME_MAX_INLINED)
+        out->count--;
+    out->calls[out->count++] = (struct v8_call){shared, position};
+    return v8_type(heap, shared) == heap->facts->shared_type;
+}
+
+static int32_t bytecode_position(const struct v8_heap *heap, uint64_t bytecode, int64_t offset)
+{
+    uint64_t table = v8_field(heap, bytecode, heap->facts->bytecode_positions);
+
+    return position_in_script(find_position(heap, table, offset));
+}
+
+static bool interpreted_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
+                              struct v8_calls *out)
+{
+    uint64_t bytecode = shared_bytecode(heap, frame->object);
+    int64_t offset = (int64_t)(uint32_t)frame->detail + V8_TAG - heap->facts->bytecode_data;
+
+    if (!bytecode || v8_check(bytecode, 0) != frame->check)
+        return false;
+
+    bool is_inside = offset < v8_smi(v8_field(heap, bytecode, heap->facts->array_length));
+
+    return add_call(heap, frame->object,
+                    is_inside ? bytecode_position(heap, bytecode, offset) : V8_NO_POSITION, out);
+}
+
+/* The Code whose instructions follow the header at `object`, or 0. */
+static uint64_t code_of_header(const struct v8_heap *heap, uint64_t object)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint32_t type = v8_type(heap, object);
+
+    if (type == facts->stream_type)
+        return v8_typed_field(heap, object, FIRST_MEMBER, facts->code_type);
+    return type == facts->code_type ? object : 0;
+}
+
+/* Looks back for the header. A function does not lead to all of its code: not to what replaced a
+ * running loop, nor to what was given up while a call of it still runs. */
+static bool find_code(const struct v8_heap *heap, uint64_t address, struct code *out)
+{
+    uint64_t header_bytes = heap->facts->stream_header;
+    uint64_t words[PAGE_BYTES / sizeof(uint64_t)];
+    uint64_t page = 1;
+
+    for (uint64_t back = address % CODE_ALIGNMENT; back < MAX_CODE_BYTES; back += CODE_ALIGNMENT) {
+        uint64_t header = address - back - header_bytes;
+
+        if (header - header % PAGE_BYTES != page) {
+            page = header - header % PAGE_BYTES;
+            if (!target_read(heap->memory, page, words, sizeof(words)))
+                return false;
+        }
+        if (!v8_is_object(words[header % PAGE_BYTES / sizeof(uint64_t)]))
+            continue;
+        *out = (struct code){code_of_header(heap, header + V8_TAG), back};
+        if (out->object)
+            return back < target_u32(heap->memory, out->object - V8_TAG + heap->facts->code_size);
+    }
+    return false;
+}
+
+/* Baseline code lists the bytes of its prologue, and then those of each bytecode's instructions. */
+static int32_t baseline_position(const struct v8_heap *heap, const struct code *code,
+                                 uint64_t bytecode)
+{
+    const struct v8_facts *facts = heap->facts;
+    size_t table_len = 0;
+    size_t len = 0;
+    AUTO_FREE uint8_t *table =
+        v8_read_bytes(heap, v8_field(heap, code->object, facts->code_positions), &table_len);
+    AUTO_FREE uint8_t *bytes = v8_read_bytes(heap, bytecode, &len);
+
+    if (!table || !bytes)
+        return V8_NO_POSITION;
+
+    struct cursor cursor = cursor_over((struct span){table, table_len});
+    uint64_t end = cursor_uleb128(&cursor);
+    int64_t offset = ENTRY_OFFSET;
+
+    for (size_t next = 0; end <= code->offset;) {
+        end += cursor_uleb128(&cursor);
+        if (cursor.failed || next >= len)
+            return V8_NO_POSITION;
+        offset = (int64_t)next;
+
+        size_t scale = bytes[next] <= EXTRA_WIDE_PREFIX && next + 1 < len ? bytes[next++] + 1u : 0;
+        size_t size = facts->bytecode_sizes[scale][bytes[next]];
+
+        if (!size)
+            return V8_NO_POSITION;
+        next += size;
+    }
+    return bytecode_position(heap, bytecode, offset);
+}
+
+static bool baseline_calls(const struct v8_heap *heap, const struct code *code, uint64_t shared,
+                           struct v8_calls *out)
+{
+    uint64_t bytecode = bytecode_behind(heap, code->object);
+
+    return bytecode && bytecode == shared_bytecode(heap, shared) &&
+           add_call(heap, shared, baseline_position(heap, code, bytecode), out);
+}
+
+/* `expected` is 0 where the walker did not know the function. */
+static bool optimized_calls(const struct v8_heap *heap, const struct code *code, uint64_t expected,
+                            struct v8_calls *out)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint64_t data = v8_field(heap, code->object, facts->code_data);
+    uint64_t outermost = v8_element(heap, data, facts->deopt_shared_index);
+
+    if (v8_type(heap, outermost) == facts->shared_wrapper_type)
+        outermost = v8_field(heap, outermost, FIRST_MEMBER);
+    if (expected && outermost != expected)
+        return false;
+
+    uint64_t table = v8_field(heap, code->object, facts->code_positions);
+    uint64_t position = find_position(heap, table, (int64_t)code->offset);
+
+    if (position_inlining(position) < 0)
+        return add_call(heap, outermost, position_in_script(position), out);
+
+    size_t len = 0;
+    uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
+    AUTO_FREE uint8_t *inlinings =
+        v8_read_bytes(heap, v8_element(heap, data, facts->deopt_inlinings_index), &len);
+
+    for (int depth = 0; inlinings && depth < MAX_INLINING_DEPTH; depth++) {
+        int32_t index = position_inlining(position);
+        struct inlining inlining;
+        uint64_t shared = outermost;
+
+        if (index < 0)
+            return add_call(heap, outermost, position_in_script(position), out);
+        if ((size_t)index >= len / sizeof(inlining))
+            return false;
+        memcpy(&inlining, inlinings + (size_t)index * sizeof(inlining), sizeof(inlining));
+        if (inlining.literal_index >= 0)
+            shared = v8_element(heap, literals, (uint64_t)inlining.literal_index) & ~WEAK_BIT;
+        if (!add_call(heap, shared, position_in_script(position), out))
+            return false;
+        position = inlining.call_position;
+    }
+    return false;
+}
+
+static bool compiled_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
+                           struct v8_calls *out)
+{
+    const struct v8_facts *facts = heap->facts;
+    struct v8_site site;
+    struct code code;
+
+    if (!target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) ||
+        v8_check(site.before, site.after) != frame->check || !find_code(heap, frame->detail, &code))
+        return false;
+    out->is_compiled = true;
+
+    uint32_t kind =
+        target_u32(heap->memory, code.object - V8_TAG + facts->code_flags) & facts->code_kind_mask;
+    uint64_t shared = frame->kind == V8_COMPILED ? frame->object : 0;
+
+    if (kind == facts->baseline_kind)
+        return baseline_calls(heap, &code, shared, out);
+    return kind > facts->baseline_kind && optimized_calls(heap, &code, shared, out);
+}
+
+bool v8_frame_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
+                    struct v8_calls *out)
+{
+    const struct v8_facts *facts = heap->facts;
+
+    *out = (struct v8_calls){0};
+    switch (frame->kind) {
+    case V8_INTERPRETED:
+        return interpreted_calls(heap, frame, out);
+    case V8_COMPILED:
+    case V8_EPILOGUE:
+        return compiled_calls(heap, frame, out);
+    case V8_FUNCTION:
+        return v8_check(v8_field(heap, frame->object, facts->shared_script),
+                        (uint32_t)v8_field(heap, frame->object, v8_shared_number(facts))) ==
+                   frame->check &&
+               add_call(heap, frame->object, V8_NO_POSITION, out);
+    default:
+        return false;
+    }
+}

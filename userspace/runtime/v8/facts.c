@@ -1,0 +1,217 @@
+#include "runtime/v8/facts.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/symbols.h"
+#include "runtime/v8/frames.h"
+
+#define PREFIX "v8dbg_"
+#define ROOT_REGISTER_BIAS 128
+#define MAX_ISOLATE_BYTES (1 << 20)
+
+/* For an instance type that a version does not have. */
+#define NO_TYPE UINT16_MAX
+
+#define BEFORE_TRUSTED_SPACE                                                                       \
+    .code_data = 16, .code_positions = 24, .bytecode_positions = 32,                               \
+    .trusted_bytes_type = NO_TYPE, .shared_wrapper_type = NO_TYPE
+
+#define SINCE_TRUSTED_SPACE                                                                        \
+    .shared_data = 8, .code_data = 8, .code_positions = 16, .bytecode_positions = 24
+
+/* What each version's symbols leave out, from its src/objects/. */
+static const struct release {
+    int32_t major;
+    int32_t minor;
+    struct v8_facts known;
+} releases[] = {
+    {10,
+     2,
+     {BEFORE_TRUSTED_SPACE, .stream_type = NO_TYPE, .deopt_literals_index = 2,
+      .deopt_shared_index = 6, .deopt_inlinings_index = 7, .position_flag_bits = 1}},
+    {11, 3, {BEFORE_TRUSTED_SPACE, .code_flags = 48, .code_size = 56, .position_flag_bits = 1}},
+    {12, 4, {SINCE_TRUSTED_SPACE, .shared_wrapper_type = NO_TYPE, .position_flag_bits = 1}},
+    {13, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 1}},
+    {14, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 2}},
+};
+
+static const struct {
+    size_t offset;
+    const char *member;
+    const char *symbols[2];
+} members[] = {
+#define X(member, ...) {offsetof(struct v8_facts, member), #member, {__VA_ARGS__}},
+    V8_FACTS(X)
+#undef X
+};
+
+/* What is compiled into the walker and the namer. */
+static const struct {
+    const char *symbol;
+    int32_t value;
+} assumptions[] = {
+    {"TaggedSize", sizeof(uint64_t)}, /* 4 with pointer compression */
+    {"HeapObjectTag", V8_TAG},
+    {"SmiShiftSize", V8_SMI_SHIFT - 1},
+    {"off_fp_context", V8_FP_CONTEXT},
+    {"off_fp_function", V8_FP_FUNCTION},
+    {"off_fp_bytecode_array", V8_FP_BYTECODE},
+    {"off_fp_bytecode_offset", V8_FP_BYTECODE_OFFSET},
+};
+
+enum { MAJOR, MINOR, BUILD, BYTECODE_SIZES, ISOLATE_BUILTINS, ISOLATE_BUILTINS_SIZE, WANTED_COUNT };
+
+struct reading {
+    const struct elf_file *file;
+    struct v8_facts *facts;
+    bool holds[ARRAY_LEN(assumptions)];
+    size_t count;
+};
+
+static uint16_t *member_of(struct v8_facts *facts, size_t index)
+{
+    return (uint16_t *)((char *)facts + members[index].offset);
+}
+
+static bool matches(const char *name, const char *pattern)
+{
+    size_t len = pattern ? strlen(pattern) : 0;
+
+    return len > 2 && !strncmp(name, pattern, len) && (!name[len] || pattern[len - 1] == '_');
+}
+
+static void read_constant(void *context, const char *name, const GElf_Sym *symbol)
+{
+    struct reading *reading = context;
+    int32_t value;
+
+    if (!runtime_read_file(reading->file, symbol->st_value, &value, sizeof(value)))
+        return;
+    name += strlen(PREFIX);
+    reading->count++;
+    for (size_t i = 0; i < ARRAY_LEN(assumptions); i++) {
+        if (!strcmp(name, assumptions[i].symbol))
+            reading->holds[i] = value == assumptions[i].value;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(members); i++) {
+        if (matches(name, members[i].symbols[0]) || matches(name, members[i].symbols[1]))
+            *member_of(reading->facts, i) = value > 0 && value < NO_TYPE ? (uint16_t)value : 0;
+    }
+}
+
+static struct error *read_constants(const struct elf_file *file, struct v8_facts *facts)
+{
+    struct reading reading = {.file = file, .facts = facts};
+
+    runtime_each_symbol(file, PREFIX, read_constant, &reading);
+    if (!reading.count)
+        return error_new("it was built without the " PREFIX " symbols");
+    for (size_t i = 0; i < ARRAY_LEN(assumptions); i++) {
+        if (!reading.holds[i])
+            return error_new("its " PREFIX "%s is not %d", assumptions[i].symbol,
+                             assumptions[i].value);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(members); i++) {
+        if (!*member_of(facts, i))
+            return error_new("its " PREFIX " symbols do not give %s", members[i].member);
+    }
+    return NULL;
+}
+
+static int32_t read_number(const struct elf_file *file, const struct wanted_symbol *symbol)
+{
+    int32_t value;
+
+    return symbol->is_found && runtime_read_file(file, symbol->address, &value, sizeof(value))
+               ? value
+               : 0;
+}
+
+static void read_bytecode_sizes(const struct elf_file *file, const struct wanted_symbol *symbol,
+                                struct v8_facts *facts)
+{
+    size_t count = symbol->size / V8_OPERAND_SCALES;
+
+    if (!symbol->is_found || count > V8_MAX_BYTECODES || symbol->size % V8_OPERAND_SCALES)
+        return;
+    for (size_t scale = 0; scale < V8_OPERAND_SCALES; scale++) {
+        if (!runtime_read_file(file, symbol->address + scale * count, facts->bytecode_sizes[scale],
+                               count))
+            memset(facts->bytecode_sizes[scale], 0, count);
+    }
+}
+
+/* The offset of the member that a getter returns, from its `mov eax, [rdi + offset]`; or 0. */
+static uint32_t getter_offset(const struct elf_file *file, const struct wanted_symbol *getter)
+{
+    uint8_t code[24];
+    uint32_t offset;
+
+    if (!getter->is_found || getter->size > sizeof(code) || getter->size < 2 + sizeof(offset) ||
+        !runtime_read_file(file, getter->address, code, getter->size))
+        return 0;
+
+    const uint8_t *load = memmem(code, getter->size - sizeof(offset), "\x8b\x87", 2);
+
+    if (!load)
+        return 0;
+    memcpy(&offset, load + 2, sizeof(offset));
+    return offset > ROOT_REGISTER_BIAS && offset < MAX_ISOLATE_BYTES ? offset : 0;
+}
+
+static struct error *find_text(const struct elf_file *file, struct v8_facts *facts)
+{
+    for (size_t i = 0; i < file->segments.len; i++) {
+        GElf_Phdr header = file->segments.items[i];
+
+        if (header.p_type != PT_LOAD || !(header.p_flags & PF_X))
+            continue;
+        if (!facts->text_bytes)
+            facts->text_start = header.p_vaddr;
+        facts->text_bytes = header.p_vaddr + header.p_memsz - facts->text_start;
+    }
+    return facts->text_bytes ? NULL : error_new("it has no code");
+}
+
+struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
+{
+    struct wanted_symbol wanted[WANTED_COUNT] = {
+        [MAJOR] = {.name = "_ZN2v88internal7Version6major_E"},
+        [MINOR] = {.name = "_ZN2v88internal7Version6minor_E"},
+        [BUILD] = {.name = "_ZN2v88internal7Version6build_E"},
+        [BYTECODE_SIZES] = {.name = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE"},
+        [ISOLATE_BUILTINS] = {.name = "_ZNK2v88internal7Isolate18embedded_blob_codeEv"},
+        [ISOLATE_BUILTINS_SIZE] = {.name = "_ZNK2v88internal7Isolate23embedded_blob_code_sizeEv"},
+    };
+
+    runtime_find_symbols(file, wanted, WANTED_COUNT);
+    if (!wanted[MAJOR].is_found)
+        return NULL;
+
+    int32_t major = read_number(file, &wanted[MAJOR]);
+    int32_t minor = read_number(file, &wanted[MINOR]);
+    const struct release *release = NULL;
+
+    out->is_present = true;
+    snprintf(out->version, sizeof(out->version), "%d.%d.%d", major, minor,
+             read_number(file, &wanted[BUILD]));
+    for (size_t i = 0; i < ARRAY_LEN(releases); i++) {
+        if (releases[i].major == major && releases[i].minor == minor)
+            release = &releases[i];
+    }
+    if (!release)
+        return error_new("only the versions in Node 18, 20, 22, 24 and 26 are known");
+
+    struct v8_facts facts = release->known;
+    uint32_t builtins = getter_offset(file, &wanted[ISOLATE_BUILTINS]);
+
+    TRY(read_constants(file, &facts));
+    TRY(find_text(file, &facts));
+    read_bytecode_sizes(file, &wanted[BYTECODE_SIZES], &facts);
+    if (builtins &&
+        getter_offset(file, &wanted[ISOLATE_BUILTINS_SIZE]) == builtins + sizeof(uint64_t))
+        facts.isolate_builtins = builtins - ROOT_REGISTER_BIAS;
+    memcpy(out->facts, &facts, sizeof(facts));
+    return NULL;
+}
