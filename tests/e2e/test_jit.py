@@ -197,7 +197,7 @@ def test_node_under_load_in_a_container_shows_its_functions(cbpfprof, node, spaw
     wrk = tool("wrk")
     server = spawn(*node, "--perf-basic-prof", "server.js", "serve", cwd=tmp_path)
     url = f"http://127.0.0.1:{server.read_line()}/"
-    run = cbpfprof.record("-a", "--", wrk, "-t1", "-c4", "-d2s", url)
+    run = cbpfprof.record("-a", "--no-node", "--", wrk, "-t1", "-c4", "-d2s", url)
 
     served = run.samples.under("uv_run")
     names = {name for sample in served for name in sample.names}
@@ -210,7 +210,8 @@ def test_node_under_load_in_a_container_shows_its_functions(cbpfprof, node, spaw
 
 @pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
 def test_node_functions_have_kinds_scripts_and_lines(cbpfprof, node, tool, flag):
-    run = cbpfprof.record("--", *node, flag, "--interpreted-frames-native-stack", "server.js")
+    command = [*node, flag, "--interpreted-frames-native-stack", "server.js"]
+    run = cbpfprof.record("--no-node", "--", *command)
 
     frames = {frame for sample in run.samples for frame in sample.frames}
     assert run.samples.under("checksum").total > 100

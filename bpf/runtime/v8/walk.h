@@ -180,8 +180,8 @@ INLINE bool v8_is_entering(struct walk_home *home, const struct walk_state *stat
 INLINE bool v8_is_leaving(uint64_t past, uint64_t code)
 {
     return (past >> 48 == 0xe58b && (code & 0xff) == 0x5d) || past >> 40 == 0x5de58b ||
-           (past & 0xff00ffffff00) == 0x83005de58b00 ||
-           (code & 0xfe) == 0xc2 || (code & 0xff00ffff) == 0x8d005a41;
+           (past & 0xff00ffffff00) == 0x83005de58b00 || (code & 0xfe) == 0xc2 ||
+           (code & 0xff00ffff) == 0x8d005a41;
 }
 
 INLINE bool v8_holds_return_address(uint64_t past, uint64_t code)
@@ -226,7 +226,8 @@ INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64
         return WALKER_STEP_NATIVE;
 
     uint64_t callee = walk_sampled_register(home, V8_FUNCTION_REGISTER);
-    uint64_t shared = v8_is_object(callee) ? v8_heap_word(home, callee + layout->function_shared) : 0;
+    uint64_t shared =
+        v8_is_object(callee) ? v8_heap_word(home, callee + layout->function_shared) : 0;
 
     site = v8_read_site(home, ip);
     if (is_leaving || v8_is_object(shared))

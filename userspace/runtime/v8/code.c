@@ -18,7 +18,10 @@
 /* Tables of source positions start before the first instruction. */
 #define ENTRY_OFFSET (-1)
 
-enum { WIDE_PREFIX, EXTRA_WIDE_PREFIX };
+enum {
+    WIDE_PREFIX,
+    EXTRA_WIDE_PREFIX
+};
 
 struct code {
     uint64_t object;
@@ -66,7 +69,8 @@ static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_
     return position;
 }
 
-/* Baseline code, and the data of an interpreter's own entry, each stand in front of the bytecode. */
+/* Baseline code, and the data of an interpreter's own entry, each stand in front of the bytecode.
+ */
 static uint64_t bytecode_behind(const struct v8_heap *heap, uint64_t data)
 {
     const struct v8_facts *facts = heap->facts;

@@ -60,7 +60,15 @@ static const struct {
     {"off_fp_bytecode_offset", V8_FP_BYTECODE_OFFSET},
 };
 
-enum { MAJOR, MINOR, BUILD, BYTECODE_SIZES, ISOLATE_BUILTINS, ISOLATE_BUILTINS_SIZE, WANTED_COUNT };
+enum {
+    MAJOR,
+    MINOR,
+    BUILD,
+    BYTECODE_SIZES,
+    ISOLATE_BUILTINS,
+    ISOLATE_BUILTINS_SIZE,
+    WANTED_COUNT
+};
 
 struct reading {
     const struct elf_file *file;

@@ -11,7 +11,13 @@
 #define STRING_REPRESENTATION 7
 #define STRING_IS_ONE_BYTE 8
 #define STRING_IS_UNCACHED 16
-enum { STRING_SEQUENTIAL, STRING_CONS, STRING_EXTERNAL, STRING_SLICED, STRING_THIN = 5 };
+enum {
+    STRING_SEQUENTIAL,
+    STRING_CONS,
+    STRING_EXTERNAL,
+    STRING_SLICED,
+    STRING_THIN = 5
+};
 
 /* Characters that lie side by side. */
 struct run {

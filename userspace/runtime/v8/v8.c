@@ -13,7 +13,11 @@
 #define SCOPE_MEMBERS 8
 
 /* After its variables a function's ScopeInfo has these, and in older versions its start. */
-enum { SCOPE_NAME, SCOPE_NAME_SLOT, SCOPE_INFERRED_NAME };
+enum {
+    SCOPE_NAME,
+    SCOPE_NAME_SLOT,
+    SCOPE_INFERRED_NAME
+};
 
 extern const struct replay_walker v8_walker;
 
@@ -97,8 +101,9 @@ static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RU
 /* As a perf map's entry for it would be, so that profiles from both can be compared. */
 static void name_anonymous(struct runtime_line *line, uint32_t column)
 {
-    AUTO_FREE char *entry = *line->file ? xasprintf("JS: %s:%u:%u", line->file, line->start_line, column)
-                                        : xstrdup("JS:");
+    AUTO_FREE char *entry = *line->file
+                                ? xasprintf("JS: %s:%u:%u", line->file, line->start_line, column)
+                                : xstrdup("JS:");
     struct jit_name name;
 
     jit_name_parse(entry, &name);
