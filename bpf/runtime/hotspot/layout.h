@@ -18,8 +18,10 @@ enum hotspot_frame_kind {
     /* `object` is an nmethod and `check` its compile id. `detail` is the offset from the nmethod
      * of a byte of the instruction, or 0 where the frame is half made. */
     HOTSPOT_COMPILED,
+    HOTSPOT_COMPILED_LEAF, /* not at a call */
 
-    /* `object` is a code blob and `check` its size. `detail` is where it was entered, or 0. */
+    /* `object` is a code blob and `check` its size. `detail` is where it was entered, else an
+     * address in it, or 0 where the blob's name says all. */
     HOTSPOT_STUB,
 
     HOTSPOT_INTERPRETER, /* between two methods */

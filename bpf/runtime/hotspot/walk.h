@@ -58,7 +58,7 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
             return false;
         address = walk_call_site(address);
     }
-    frame->kind = HOTSPOT_COMPILED;
+    frame->kind = state->was_interrupted ? HOTSPOT_COMPILED_LEAF : HOTSPOT_COMPILED;
     frame->check = blob->compile_id;
     if (shape == SHAPE_EXTRA_WORD)
         top += 8;
@@ -74,11 +74,15 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
 
 INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *state)
 {
+    struct frame_registers *registers = &state->registers;
     uint64_t sp;
 
     if (!walk_register(home, state, HOTSPOT_BCP_REGISTER, &sp) ||
-        sp - state->registers.sp >= ADAPTER_MAX_ARGUMENT_BYTES)
-        sp = state->registers.sp + 8;
+        sp - registers->sp >= ADAPTER_MAX_ARGUMENT_BYTES) {
+        if (hotspot_return(home, registers, registers->sp + 8, false))
+            return true;
+        sp = registers->sp;
+    }
     return hotspot_moved_return(home, state, sp);
 }
 
@@ -123,7 +127,6 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
 INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
                                 struct runtime_frame *frame)
 {
-    const struct hotspot_layout *layout = walker_layout(home);
     const struct hotspot_blob *blob = hotspot_blob(home);
     struct frame_registers *registers = &state->registers;
 
@@ -140,12 +143,12 @@ INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
             registers->sp += 8;
             return hotspot_leave_frameless(home, registers, frame);
         }
-    } else if (registers->ip == layout->call_stub_return) {
-        frame->detail = registers->ip;
     } else if (blob->frame_bytes &&
                hotspot_return(home, registers, registers->sp + blob->frame_bytes, true)) {
         return true;
     }
+    if (!blob->frame_bytes)
+        frame->detail = registers->ip;
     return hotspot_leave_stub(home, state, frame);
 }
 

@@ -4,7 +4,6 @@
 
 #include "runtime/hotspot/method.h"
 
-#define PAGE_BYTES 4096
 #define PCS_READ_BYTES 4096
 #define SCOPE_MAX_BYTES 15
 #define SCOPES_MAX_DEPTH 256
@@ -17,10 +16,23 @@ struct debug_data {
     uint64_t metadata;
 };
 
+/* Offsets in the stream of scopes, or 0. */
+struct neighbours {
+    uint32_t before;
+    uint32_t after;
+    bool is_exact; /* `after` is for the very instruction */
+};
+
 struct scope {
     uint32_t caller; /* its offset in the stream, or 0 */
     uint32_t method; /* counts from 1 in the metadata */
     int64_t bci;
+};
+
+/* The innermost is the first. */
+struct scopes {
+    size_t count;
+    struct scope items[SCOPES_MAX_DEPTH];
 };
 
 static struct debug_data find_debug_data(const struct vm_view *view, const struct vm_object *code)
@@ -50,43 +62,51 @@ static struct debug_data find_debug_data(const struct vm_view *view, const struc
     };
 }
 
-/* The scope of the first PcDesc past `offset`, or 0. */
-static uint32_t find_scope(const struct vm_view *view, const struct debug_data *data,
-                           int64_t offset)
+/* Finds the PcDescs on both sides of the byte at `offset`. */
+static struct neighbours find_neighbours(const struct vm_view *view, const struct debug_data *data,
+                                         int64_t offset)
 {
     uint64_t stride = vm_value(view, VM_SIZE_OF_PC);
     uint64_t first = data->pcs;
+    struct neighbours found = {0};
     uint8_t rows[PCS_READ_BYTES];
 
-    if (data->pcs_end <= first || !stride || stride > sizeof(rows) / 2)
-        return 0;
+    if (data->pcs_end <= first || !stride || stride > sizeof(rows) / 4)
+        return found;
 
     uint64_t count = (data->pcs_end - first) / stride;
 
+    /* The middle row stays in both halves. */
     while (count * stride > sizeof(rows)) {
         uint64_t half = count / 2;
-        uint64_t probe = first + (half - 1) * stride + vm_value(view, VM_PC_OFFSET);
+        uint64_t probe = first + half * stride + vm_value(view, VM_PC_OFFSET);
 
         if ((int32_t)target_u32(view->memory, probe) > offset) {
-            count = half;
+            count = half + 1;
         } else {
             first += half * stride;
             count -= half;
         }
     }
     if (!target_read(view->memory, first, rows, count * stride))
-        return 0;
+        return found;
 
     struct cursor cursor = cursor_over((struct span){rows, count * stride});
 
     for (uint64_t i = 0; i < count; i++) {
         cursor_seek(&cursor, i * stride + vm_value(view, VM_PC_OFFSET));
-        if ((int32_t)cursor_u32(&cursor) <= offset)
-            continue;
+
+        int64_t end = (int32_t)cursor_u32(&cursor);
+
         cursor_seek(&cursor, i * stride + vm_value(view, VM_PC_SCOPE));
-        return cursor_u32(&cursor);
+        if (end > offset) {
+            found.after = cursor_u32(&cursor);
+            found.is_exact = end == offset + 1;
+            break;
+        }
+        found.before = cursor_u32(&cursor);
     }
-    return 0;
+    return found;
 }
 
 static bool read_scope(const struct vm_view *view, uint64_t address, struct scope *out)
@@ -96,7 +116,7 @@ static bool read_scope(const struct vm_view *view, uint64_t address, struct scop
 
     /* The last scope may end where its mapping does. */
     if (!target_read(view->memory, address, bytes, len)) {
-        len = PAGE_BYTES - address % PAGE_BYTES;
+        len = ARCH_PAGE_BYTES - address % ARCH_PAGE_BYTES;
         if (len >= sizeof(bytes) || !target_read(view->memory, address, bytes, len))
             return false;
     }
@@ -109,6 +129,38 @@ static bool read_scope(const struct vm_view *view, uint64_t address, struct scop
     return !stream.failed && out->method;
 }
 
+static bool read_scopes(const struct vm_view *view, const struct debug_data *data, uint32_t offset,
+                        struct scopes *out)
+{
+    for (out->count = 0; offset; offset = out->items[out->count++].caller) {
+        if (out->count == SCOPES_MAX_DEPTH ||
+            !read_scope(view, data->scopes + offset, &out->items[out->count]))
+            return false;
+    }
+    return true;
+}
+
+/* Keeps the outer scopes that `other` is in too. Returns whether the innermost of them is at the
+ * same bytecode in both. */
+static bool keep_shared(struct scopes *scopes, const struct scopes *other)
+{
+    size_t shared = 0;
+    bool is_same_place = true;
+
+    while (is_same_place && shared < scopes->count && shared < other->count) {
+        const struct scope *ours = &scopes->items[scopes->count - 1 - shared];
+        const struct scope *theirs = &other->items[other->count - 1 - shared];
+
+        if (ours->method != theirs->method)
+            break;
+        is_same_place = ours->bci == theirs->bci;
+        shared++;
+    }
+    memmove(scopes->items, scopes->items + scopes->count - shared, shared * sizeof(*scopes->items));
+    scopes->count = shared;
+    return is_same_place;
+}
+
 static bool add_line(const struct vm_view *view, uint64_t address, int64_t bci,
                      struct runtime_names *out)
 {
@@ -119,26 +171,24 @@ static bool add_line(const struct vm_view *view, uint64_t address, int64_t bci,
 }
 
 /* Where there are too many, the innermost ones and the compiled method itself are kept. */
-static bool add_scopes(const struct vm_view *view, const struct debug_data *data, uint32_t offset,
-                       uint64_t outermost, struct runtime_names *out)
+static bool add_scopes(const struct vm_view *view, const struct debug_data *data,
+                       const struct scopes *scopes, uint64_t outermost, struct runtime_names *out)
 {
-    for (int depth = 0; depth < SCOPES_MAX_DEPTH; depth++) {
-        struct scope scope;
+    uint64_t method = 0;
 
-        if (!read_scope(view, data->scopes + offset, &scope))
-            return false;
-        offset = scope.caller;
-        if (offset && out->count == RUNTIME_MAX_INLINED - 1)
+    out->count = 0;
+    if (!scopes->count)
+        return add_line(view, outermost, METHOD_NO_BCI, out);
+    for (size_t i = 0; i < scopes->count; i++) {
+        const struct scope *scope = &scopes->items[i];
+
+        if (out->count == RUNTIME_MAX_INLINED - 1 && i + 1 < scopes->count)
             continue;
-
-        uint64_t method = target_u64(view->memory, data->metadata + 8ULL * (scope.method - 1));
-
-        if (!add_line(view, method, scope.bci, out))
+        method = target_u64(view->memory, data->metadata + 8ULL * (scope->method - 1));
+        if (!add_line(view, method, scope->bci, out))
             return false;
-        if (!offset)
-            return method == outermost;
     }
-    return false;
+    return method == outermost;
 }
 
 static bool is_still_there(const struct vm_view *view, const struct runtime_frame *frame)
@@ -165,14 +215,27 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
         return false;
 
     struct debug_data data = find_debug_data(view, &code);
-    uint64_t method = vm_field(view, &code, VM_NMETHOD_METHOD, 8);
     int64_t offset = (int64_t)(frame->object + frame->detail - data.code);
-    uint32_t scope = frame->detail ? find_scope(view, &data, offset) : 0;
+    struct neighbours near =
+        frame->detail ? find_neighbours(view, &data, offset) : (struct neighbours){0};
+    struct scopes scopes;
 
-    if (!(scope ? add_scopes(view, &data, scope, method, out)
-                : add_line(view, method, METHOD_NO_BCI, out)))
+    if (!read_scopes(view, &data, near.after, &scopes))
         return false;
-    if (!scope && frame->detail)
+
+    bool has_line = scopes.count || !frame->detail;
+
+    /* A call of an intrinsic has no PcDesc, and the next one may be in a method that calls none. */
+    if (frame->kind == HOTSPOT_COMPILED && !near.is_exact && scopes.count) {
+        struct scopes before;
+
+        if (!read_scopes(view, &data, near.before, &before))
+            return false;
+        has_line = keep_shared(&scopes, &before) && scopes.count;
+    }
+    if (!add_scopes(view, &data, &scopes, vm_field(view, &code, VM_NMETHOD_METHOD, 8), out))
+        return false;
+    if (!has_line)
         out->lines[0].line = 0;
     /* It may have been freed while it was being read. */
     return is_still_there(view, frame);

@@ -43,16 +43,19 @@ static bool name_frame(void *state, const struct runtime_target *target,
     const struct vm_view view = {state, target->memory};
     struct runtime_line *line = &out->lines[0];
 
-    out->is_compiled = frame->kind == HOTSPOT_COMPILED || frame->kind == HOTSPOT_STUB;
-    out->count = frame->kind != HOTSPOT_COMPILED;
+    out->is_compiled = false;
+    out->count = 1;
     *line = (struct runtime_line){0};
     switch (frame->kind) {
     case HOTSPOT_INTERPRETED:
     case HOTSPOT_INTERPRETED_LEAF:
         return name_interpreted(&view, frame, line);
     case HOTSPOT_COMPILED:
+    case HOTSPOT_COMPILED_LEAF:
+        out->is_compiled = true;
         return compiled_name(&view, frame, out);
     case HOTSPOT_STUB:
+        out->is_compiled = true;
         return stub_name(&view, frame, line->function);
     case HOTSPOT_INTERPRETER:
         snprintf(line->function, sizeof(line->function), "Interpreter");

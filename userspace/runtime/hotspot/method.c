@@ -6,7 +6,6 @@
 
 #define SYMBOL_FIRST_READ_BYTES 128
 #define SYMBOL_MAX_BYTES 1024
-#define PAGE_BYTES 4096
 #define LINES_MAX_BYTES 32768
 #define LINES_LONG_STEP 0xff
 
@@ -17,7 +16,7 @@ static bool read_symbol(const struct vm_view *view, uint64_t address, char out[S
     uint64_t body = vm_value(view, VM_SYMBOL_BODY);
 
     if (!vm_object_read(view, address,
-                        MIN(SYMBOL_FIRST_READ_BYTES, PAGE_BYTES - address % PAGE_BYTES), &symbol) ||
+                        MIN(SYMBOL_FIRST_READ_BYTES, ARCH_PAGE_BYTES - address % ARCH_PAGE_BYTES), &symbol) ||
         body > symbol.len)
         return false;
 

@@ -2,29 +2,61 @@
 
 #include <stdio.h>
 
-#define PAGE_BYTES 4096
+#define STUB_LIST_MAX_LENGTH 1024
+
+/* The start of a StubCodeDesc, which the tables do not describe. */
+struct stub_description {
+    uint64_t next;
+    uint64_t group;
+    uint64_t name;
+    uint64_t start;
+    uint64_t end;
+};
+
+static bool routine_name(const struct vm_view *view, uint64_t address, char out[RUNTIME_TEXT_BYTES])
+{
+    char name[VM_NAME_BYTES];
+
+    if (!target_string(view->memory, address, name, sizeof(name)) || !*name)
+        return false;
+    snprintf(out, RUNTIME_TEXT_BYTES, "StubRoutines::%s", name + (*name == '_'));
+    return true;
+}
 
 /* One blob holds many routines. Only their entries are published, and not all of those, so the
  * nearest one before an address would be a guess. */
-static bool routine_name(const struct vm_view *view, uint64_t entry, char out[RUNTIME_TEXT_BYTES])
+static bool published_name(const struct vm_view *view, uint64_t entry, char out[RUNTIME_TEXT_BYTES])
 {
     const struct vm_tables *tables = &view->vm->tables;
-    uint64_t words[PAGE_BYTES / 8];
+    uint64_t words[ARCH_PAGE_BYTES / 8];
     uint64_t loaded = VM_ABSENT;
-    char name[VM_NAME_BYTES];
 
     for (size_t i = 0; i < tables->stub_count; i++) {
         const struct vm_stub *stub = &tables->stubs[i];
-        uint64_t page = stub->field - stub->field % PAGE_BYTES;
+        uint64_t page = stub->field - stub->field % ARCH_PAGE_BYTES;
 
         if (page != loaded && !target_read(view->memory, page, words, sizeof(words)))
             return false;
         loaded = page;
-        if (words[stub->field % PAGE_BYTES / 8] == entry &&
-            target_string(view->memory, stub->name, name, sizeof(name))) {
-            snprintf(out, RUNTIME_TEXT_BYTES, "StubRoutines::%s", name + (*name == '_'));
-            return true;
-        }
+        if (words[stub->field % ARCH_PAGE_BYTES / 8] == entry)
+            return routine_name(view, stub->name, out);
+    }
+    return false;
+}
+
+static bool listed_name(const struct vm_view *view, const struct runtime_frame *frame,
+                        char out[RUNTIME_TEXT_BYTES])
+{
+    uint64_t list = view->vm->tables.stub_list;
+    struct stub_description stub = {.next = list ? target_u64(view->memory, list) : 0};
+    struct hotspot_range blob = {frame->object, frame->check + 1ULL};
+
+    for (int i = 0; i < STUB_LIST_MAX_LENGTH && stub.next; i++) {
+        if (!target_read(view->memory, stub.next, &stub, sizeof(stub)))
+            return false;
+        if (stub.start <= frame->detail && frame->detail < stub.end)
+            return hotspot_holds(&blob, stub.start) && hotspot_holds(&blob, stub.end) &&
+                   routine_name(view, stub.name, out);
     }
     return false;
 }
@@ -43,7 +75,7 @@ bool stub_name(const struct vm_view *view, const struct runtime_frame *frame,
         vm_field(view, &blob, VM_BLOB_SIZE, 4) != frame->check ||
         vm_field(view, &blob, VM_BLOB_HEADER_SIZE, 2) == layout->nmethod_bytes)
         return false;
-    if (frame->detail && routine_name(view, frame->detail, out))
+    if (frame->detail && (published_name(view, frame->detail, out) || listed_name(view, frame, out)))
         return true;
     return target_string(view->memory, vm_field(view, &blob, VM_BLOB_NAME, 8), out,
                          RUNTIME_TEXT_BYTES) &&

@@ -4,7 +4,6 @@
 
 #include "runtime/symbols.h"
 
-#define PAGE_BYTES 4096
 #define CACHED_PAGES 64
 #define TABLE_MAX_ROWS 8192
 #define ROW_MAX_BYTES 256
@@ -25,7 +24,7 @@
     X(CONSTANT_STRIDE, "gHotSpotVMIntConstantEntryArrayStride")                                    \
     X(CONSTANT_NAME, "gHotSpotVMIntConstantEntryNameOffset")                                       \
     X(CONSTANT_VALUE, "gHotSpotVMIntConstantEntryValueOffset")                                     \
-    X(COMPILER_STRUCTS, "jvmciHotSpotVMStructs")
+    X(STUB_LIST, "_ZN12StubCodeDesc5_listE") /* only where the library is not stripped */
 
 enum table_symbol {
 #define X(id, name) id,
@@ -49,7 +48,7 @@ struct reader {
     uint64_t symbols[TABLE_SYMBOL_COUNT]; /* their values */
     struct {
         uint64_t address;
-        uint8_t bytes[PAGE_BYTES];
+        uint8_t bytes[ARCH_PAGE_BYTES];
     } pages[CACHED_PAGES];
     size_t page_count;
     size_t last_page;
@@ -69,7 +68,7 @@ static const uint8_t *page_at(struct reader *reader, uint64_t address)
     }
     slot = reader->page_count++ % CACHED_PAGES;
     reader->pages[slot].address = 0;
-    if (!target_read(reader->memory, address, reader->pages[slot].bytes, PAGE_BYTES))
+    if (!target_read(reader->memory, address, reader->pages[slot].bytes, ARCH_PAGE_BYTES))
         return NULL;
     reader->pages[slot].address = address;
     return reader->pages[slot].bytes;
@@ -78,11 +77,11 @@ static const uint8_t *page_at(struct reader *reader, uint64_t address)
 /* An aligned number, or 0. */
 static uint64_t read_number(struct reader *reader, uint64_t address, size_t bytes)
 {
-    const uint8_t *page = address % bytes ? NULL : page_at(reader, address - address % PAGE_BYTES);
+    const uint8_t *page = address % bytes ? NULL : page_at(reader, address - address % ARCH_PAGE_BYTES);
     uint64_t value = 0;
 
     if (page)
-        memcpy(&value, page + address % PAGE_BYTES, bytes);
+        memcpy(&value, page + address % ARCH_PAGE_BYTES, bytes);
     return value;
 }
 
@@ -92,11 +91,11 @@ static void read_name(struct reader *reader, uint64_t address, char out[VM_NAME_
     const uint8_t *page = NULL;
 
     for (size_t i = 0; i < VM_NAME_BYTES; i++, address++) {
-        if (!page || address % PAGE_BYTES == 0)
-            page = page_at(reader, address - address % PAGE_BYTES);
+        if (!page || address % ARCH_PAGE_BYTES == 0)
+            page = page_at(reader, address - address % ARCH_PAGE_BYTES);
         if (!page)
             break;
-        out[i] = (char)page[address % PAGE_BYTES];
+        out[i] = (char)page[address % ARCH_PAGE_BYTES];
         if (!out[i])
             return;
     }
@@ -128,7 +127,7 @@ static uint64_t row_at(struct reader *reader, enum table_symbol table, enum tabl
     return read_number(reader, row + symbols[name], 8) ? row : 0;
 }
 
-static void read_fields(struct reader *reader, enum table_symbol table, struct vm_tables *out)
+static void read_fields(struct reader *reader, struct vm_tables *out)
 {
     const uint64_t *at = reader->symbols;
     uint64_t row;
@@ -138,7 +137,7 @@ static void read_fields(struct reader *reader, enum table_symbol table, struct v
     bool is_stub = false;
     char name[VM_NAME_BYTES];
 
-    for (size_t i = 0; (row = row_at(reader, table, STRUCT_STRIDE, STRUCT_OWNER, i)); i++) {
+    for (size_t i = 0; (row = row_at(reader, STRUCTS, STRUCT_STRIDE, STRUCT_OWNER, i)); i++) {
         uint64_t owner = read_number(reader, row + at[STRUCT_OWNER], 8);
 
         if (owner != last_owner) {
@@ -146,7 +145,7 @@ static void read_fields(struct reader *reader, enum table_symbol table, struct v
             is_stub = !strcmp(name, "StubRoutines");
             has_candidate = false;
             for (size_t id = 0; id < ARRAY_LEN(is_candidate); id++) {
-                is_candidate[id] = table == STRUCTS && is_among(name, wanted[id].owners);
+                is_candidate[id] = is_among(name, wanted[id].owners);
                 has_candidate |= is_candidate[id];
             }
         }
@@ -204,7 +203,7 @@ bool vm_tables_inspect(const struct elf_file *file, uint64_t *facts)
 
     runtime_find_symbols(file, symbols, ARRAY_LEN(symbols));
     for (size_t i = 0; i < ARRAY_LEN(symbols); i++) {
-        if (!symbols[i].is_found && i != COMPILER_STRUCTS)
+        if (!symbols[i].is_found && i != STUB_LIST)
             return false;
         facts[i] = symbols[i].is_found ? symbols[i].address : 0;
     }
@@ -214,15 +213,14 @@ bool vm_tables_inspect(const struct elf_file *file, uint64_t *facts)
 void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
 {
     AUTO_FREE struct reader *reader = xcalloc(1, sizeof(*reader));
+    const uint64_t *facts = target->file->facts;
 
     reader->memory = target->memory;
-    for (size_t i = 0; i < TABLE_SYMBOL_COUNT; i++) {
-        if (target->file->facts[i])
-            reader->symbols[i] = read_number(reader, target->file->facts[i] + target->load_bias, 8);
-    }
+    for (size_t i = 0; i < STUB_LIST; i++)
+        reader->symbols[i] = read_number(reader, facts[i] + target->load_bias, 8);
     memset(out->values, 0xff, sizeof(out->values));
     out->stub_count = 0;
-    read_fields(reader, STRUCTS, out);
+    read_fields(reader, out);
     read_numbers(reader,
                  (struct number_table){TYPES, TYPE_STRIDE, TYPE_NAME, TYPE_SIZE, 8,
                                        VM_SIZE_OF_BLOCK, VM_HAS_LINES},
@@ -231,8 +229,7 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
                  (struct number_table){CONSTANTS, CONSTANT_STRIDE, CONSTANT_NAME, CONSTANT_VALUE, 4,
                                        VM_HAS_LINES, VM_VALUE_COUNT},
                  out);
-    /* The table for JVMCI compilers has the same form, and lists more stubs. */
-    read_fields(reader, COMPILER_STRUCTS, out);
+    out->stub_list = facts[STUB_LIST] ? facts[STUB_LIST] + target->load_bias : 0;
 }
 
 bool vm_has_outside_data(const struct vm_tables *tables)

@@ -2,6 +2,7 @@
  * in when the library is loaded, so they are read from the process and not from the file. */
 #pragma once
 
+#include "arch/arch.h"
 #include "runtime/runtime.h"
 
 #define VM_ABSENT UINT64_MAX
@@ -110,6 +111,7 @@ struct vm_stub {
 
 struct vm_tables {
     uint64_t values[VM_VALUE_COUNT]; /* or VM_ABSENT */
+    uint64_t stub_list;              /* the address of StubCodeDesc::_list, or 0 */
     size_t stub_count;
     struct vm_stub stubs[VM_MAX_STUBS];
 };

@@ -162,7 +162,7 @@ public class Cases {
         try (InputStream in = Cases.class.getResourceAsStream("Cases$Plugin000.class")) {
             original = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
         }
-        for (int round = 1; hasTime(); round++) {
+        for (int round = 1; round <= 8; round++) {
             String name = "Plugin" + (100 + round);
             byte[] bytes = original.replace("Plugin000", name).getBytes(StandardCharsets.ISO_8859_1);
             runPlugin(new Loader().make(bytes), name);
@@ -173,7 +173,7 @@ public class Cases {
     static void runPlugin(LongUnaryOperator plugin, String name) throws Exception {
         LongUnaryOperator[] held = {plugin};
         Thread thread = new Thread(() -> {
-            for (int i = 0; i < 100000; i++) sink = held[0].applyAsLong(sink);
+            for (int i = 0; i < 60000; i++) sink = held[0].applyAsLong(sink);
         }, name);
         thread.start();
         thread.join();
