@@ -203,7 +203,7 @@ static void begin(struct run *run)
     watch_for_the_end(run);
     summary_announce(&run->options);
     if (run->options.command)
-        session_expect_program(run->session, run->options.command[0]);
+        session_expect_command(run->session, run->options.command);
     if (follows_command)
         session_follow(run->session, (uint32_t)run->child.pid);
     run->is_paused = true;

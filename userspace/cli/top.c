@@ -254,7 +254,7 @@ static void begin(struct run *run)
         run->command_watch = exit_watch_new(run->loop, &(struct id_list){&child_pid, 1, 1},
                                             &(struct id_list){0}, on_work_done, run);
     if (child_pid)
-        session_expect_program(run->session, run->child.program);
+        session_expect_command(run->session, run->options.command);
     if (target->follows_command)
         session_follow(run->session, child_pid);
     session_resume(run->session);

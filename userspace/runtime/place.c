@@ -1,5 +1,6 @@
 #include "runtime/place.h"
 
+#include <dwarf.h>
 #include <sys/param.h>
 
 #include "runtime/symbols.h"
@@ -57,12 +58,22 @@ struct part_search {
     struct loop_code *loop;
 };
 
-/* A function that the loop only calls by a jump never jumps back into the middle of it. */
+/* A function begins with no frame, so its first rule comes after an advance. */
+static bool begins_inside_frame(const struct fde *fde)
+{
+    uint8_t first = fde->instructions.len ? fde->instructions.data[0] : DW_CFA_nop;
+
+    return first > DW_CFA_advance_loc4 && (first & 0xc0) != DW_CFA_advance_loc;
+}
+
+/* A part runs in the loop's frame, and jumps back into the middle of it. */
 static bool consider_part(void *context, const struct fde *fde)
 {
     const struct part_search *search = context;
     AUTO_VEC struct u64_list targets = {0};
 
+    if (!begins_inside_frame(fde))
+        return true;
     find_jumps(search->file, fde->start, fde->end, &targets);
 
     size_t first = u64_list_lower_bound(&targets, search->loop->ranges[0].start + 1);

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "runtime/attached.h"
+#include "runtime/command_hint.h"
 #include "unwind/replay.h"
 
 #define MAX_HOSTS 4096
@@ -239,15 +240,12 @@ void runtime_frames_free(struct runtime_frames *frames)
     free(frames);
 }
 
-void runtime_frames_expect(struct runtime_frames *frames, const char *program)
+void runtime_frames_expect(struct runtime_frames *frames, char *const *argv)
 {
-    const char *slash = strrchr(program, '/');
-    const char *file_name = slash ? slash + 1 : program;
+    uint32_t likely = command_hint_runtimes(argv) & ~frames->config.ignored;
 
     for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        const char *name = runtimes[runtime]->name;
-
-        if (!(frames->config.ignored >> runtime & 1) && !strncmp(file_name, name, strlen(name)))
+        if (likely >> runtime & 1)
             load_walker(frames, runtime);
     }
 }

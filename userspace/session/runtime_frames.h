@@ -12,7 +12,7 @@
 struct event_base;
 struct replay_runtime;
 struct runtime_frames;
-struct runtime_host;
+struct runtime_host; /* a process that has a runtime */
 
 struct runtime_frames_config {
     struct capture *capture;
@@ -25,8 +25,8 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
                                           const struct runtime_frames_config *config);
 void runtime_frames_free(struct runtime_frames *frames);
 
-/* Loads the walker that a program of this name is likely to need, before it starts. */
-void runtime_frames_expect(struct runtime_frames *frames, const char *program);
+/* Loads the walker that a command is likely to need, before it starts. */
+void runtime_frames_expect(struct runtime_frames *frames, char *const *argv);
 
 /* The process has been sampled, or is about to be, or has mapped more code. */
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);

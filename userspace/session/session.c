@@ -268,9 +268,9 @@ void session_follow(struct session *session, uint32_t pid)
     capture_follow(session->capture, pid);
 }
 
-void session_expect_program(struct session *session, const char *program)
+void session_expect_command(struct session *session, char *const *argv)
 {
-    runtime_frames_expect(session->collector.runtimes, program);
+    runtime_frames_expect(session->collector.runtimes, argv);
 }
 
 void session_resume(struct session *session)

@@ -35,8 +35,8 @@ void session_free(struct session *session);
 /* Adds a process and its future descendants to a target that has `follows_command`. */
 void session_follow(struct session *session, uint32_t pid);
 
-/* Gets ready for the language runtime that a command's first word hints at. */
-void session_expect_program(struct session *session, const char *program);
+/* Gets ready for the language runtime that a command hints at. */
+void session_expect_command(struct session *session, char *const *argv);
 
 void session_resume(struct session *session);
 void session_pause(struct session *session);

@@ -15,7 +15,10 @@ extern const struct replay_walker python_walker;
 
 static bool may_be_in(const char *file_name)
 {
-    return strstr(file_name, "python") || !strncmp(file_name, "uwsgi", strlen("uwsgi"));
+    bool is_extension = strstr(file_name, ".cpython-");
+
+    return (strstr(file_name, "python") && !is_extension) ||
+           !strncmp(file_name, "uwsgi", strlen("uwsgi"));
 }
 
 /* The offset from `block` of the nearest word on one side of it that holds `thread`, or 0. The side
