@@ -349,7 +349,7 @@ def test_the_summary_says_how_to_name_a_stripped_file(start, workload):
 
 def test_the_summary_names_the_flag_for_unnamed_jit_code(start, tool):
     script = "let x = 0; for (let i = 0; i < 2e8; i++) x = (x * 31 + i) | 0"
-    screen = Terminal(start, "-F", 997, "--", tool("node"), "-e", script).finish()
+    screen = Terminal(start, "-F", 997, "--no-node", "--", tool("node"), "-e", script).finish()
     assert "[anon] code of Node: start node with --perf-basic-prof" in screen
 
 

@@ -1,7 +1,6 @@
 #include "cli/capture_flags.h"
 
 #include <regex.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -181,7 +180,7 @@ static struct error *ignore_runtime(void *settings, const struct flag *flag, con
 {
     (void)value;
     for (uint32_t id = 0; id < RUNTIME_COUNT; id++) {
-        if (!strcmp(flag->name + strlen("no-"), runtimes[id]->name))
+        if (!strcmp(flag->name, runtimes[id]->off_flag))
             config_of(settings)->ignored_runtimes |= 1u << id;
     }
     return NULL;
@@ -189,12 +188,9 @@ static struct error *ignore_runtime(void *settings, const struct flag *flag, con
 
 static bool derive_runtime_flag(size_t index, struct flag *out)
 {
-    static char names[RUNTIME_COUNT][32];
-
     if (index >= RUNTIME_COUNT)
         return false;
-    snprintf(names[index], sizeof(names[index]), "no-%s", runtimes[index]->name);
-    *out = (struct flag){names[index], 0, NULL, "show only native frames for this one",
+    *out = (struct flag){runtimes[index]->off_flag, 0, NULL, "likewise, for this runtime alone",
                          ignore_runtime};
     return true;
 }

@@ -63,8 +63,9 @@ struct runtime_stack {
 };
 
 struct runtime_ops {
-    const char *name;  /* as in --no-python */
-    const char *title; /* as in "CPython 3.12.1" */
+    const char *name;     /* its usual program's, as in "python" */
+    const char *off_flag; /* "no-python" */
+    const char *title;    /* as in "CPython 3.12.1" */
 
     /* Whether a mapped file, by the last part of its path, is worth a look. */
     bool (*may_be_in)(const char *file_name);

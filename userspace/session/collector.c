@@ -59,8 +59,12 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
     merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
     merge->next = merge->count = 0;
     merge->outlives_native_stack = false;
-    if (!merge->host)
+    if (!merge->host) {
+        /* Its runtime has been loaded anew since the sample. */
+        collector->stats.runtime_frames += sample->runtime.len * head->count;
+        collector->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
         return;
+    }
 
     uint64_t native[ARRAY_LEN(merge->is_hidden)];
     struct runtime_stack stack = {

@@ -67,6 +67,7 @@ static bool name_frame(void *state, const struct runtime_target *target,
 
 const struct runtime_ops hotspot_runtime = {
     .name = "java",
+    .off_flag = "no-java",
     .title = "HotSpot",
     .may_be_in = may_be_in,
     .inspect = inspect,

@@ -51,6 +51,7 @@ static void forget(void *state)
 
 const struct runtime_ops php_runtime = {
     .name = "php",
+    .off_flag = "no-php",
     .title = "PHP",
     .may_be_in = may_be_in,
     .inspect = php_build_inspect,

@@ -88,6 +88,7 @@ static void place(void *state, const struct runtime_target *target, struct runti
 
 const struct runtime_ops python_runtime = {
     .name = "python",
+    .off_flag = "no-python",
     .title = "CPython",
     .may_be_in = may_be_in,
     .inspect = python_inspect,

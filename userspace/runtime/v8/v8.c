@@ -163,6 +163,7 @@ static void forget(void *state)
 
 const struct runtime_ops v8_runtime = {
     .name = "node",
+    .off_flag = "no-node",
     .title = "V8",
     .may_be_in = may_be_in,
     .inspect = v8_inspect,
