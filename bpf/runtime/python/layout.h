@@ -50,6 +50,11 @@ enum python_frames {
     PYTHON_FRAMES_FENCED,  /* from 3.12: each call of the loop adds one that runs no code */
 };
 
+enum python_kind {
+    PYTHON_KIND_CODE,
+    PYTHON_KIND_TRAMPOLINE, /* marks a native frame; these follow all those of code */
+};
+
 struct python_layout {
     uint64_t interpreters; /* the address of the list's head */
 

@@ -213,11 +213,31 @@ INLINE bool walker_next(struct walk_home *home)
     return true;
 }
 
+/* A trampoline of `-X perf` from its call on: call *%rcx, then add $8,%rsp or pop %rbp, and ret. */
+#define PYTHON_CALL_BYTES 2
+#define PYTHON_BARE_TRAMPOLINE 0xc308c48348d1ffULL
+#define PYTHON_FRAMED_TRAMPOLINE 0xc35dd1ffU
+
+/* Marks trampolines, and steps over the older kind, which keeps no frame pointer. */
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home;
-    (void)state;
-    (void)rule;
-    return WALKER_STEP_NATIVE;
+    const struct python_layout *layout = walker_layout(home);
+    struct frame_registers *registers = &state->registers;
+
+    if (rule->kind != RULE_NONE || state->was_interrupted || layout->frames != PYTHON_FRAMES_FENCED)
+        return WALKER_STEP_NATIVE;
+
+    uint64_t code = python_read_word(home, registers->ip - PYTHON_CALL_BYTES);
+    bool is_bare = code << 8 == PYTHON_BARE_TRAMPOLINE << 8;
+
+    if (is_bare || (uint32_t)code == PYTHON_FRAMED_TRAMPOLINE)
+        walker_push(home, (struct runtime_frame){.kind = PYTHON_KIND_TRAMPOLINE});
+    if (!is_bare)
+        return WALKER_STEP_NATIVE;
+    if (!walk_read_word(home, registers->sp + sizeof(uint64_t), &registers->ip))
+        return TRUNCATED_STACK_READ;
+    registers->sp += 2 * sizeof(uint64_t);
+    state->all_registers = REGISTERS_LOST;
+    return STACK_UNFINISHED;
 }

@@ -80,9 +80,24 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     return NULL;
 }
 
+/* A perf map gives a trampoline the name of the function that it runs, which would show twice. */
+static void hide_trampolines(struct runtime_stack *stack)
+{
+    size_t end = stack->frame_count;
+
+    while (stack->frame_count &&
+           stack->frames[stack->frame_count - 1].kind == PYTHON_KIND_TRAMPOLINE)
+        stack->frame_count--;
+    for (size_t i = stack->frame_count; stack->frame_count && i < end; i++) {
+        if (stack->frames[i].native_depth < stack->native_count)
+            stack->is_hidden[stack->frames[i].native_depth] = true;
+    }
+}
+
 static void place(void *state, const struct runtime_target *target, struct runtime_stack *stack)
 {
     (void)state;
+    hide_trampolines(stack);
     place_by_loop(&python_build_of(target)->loop, target->load_bias, stack);
 }
 

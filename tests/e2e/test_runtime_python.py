@@ -1,0 +1,280 @@
+"""CPython's functions appear with file and line, in their places among the native frames."""
+
+import gzip
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import pprof
+from harness.processes import Child
+from harness.profiler import Profiler
+from harness.runtimes import versions
+from harness.server_python import serve
+from harness.stacks import whole_share
+from harness.workloads import ROOT, SOURCES
+
+LOOP = "_PyEval_EvalFrameDefault"
+CHAINS = SOURCES / "chains.py"
+SCENES = "callback generators coroutines constructors names threads forked far_lines recycled"
+LINES = {
+    found[1]: number
+    for number, text in enumerate(CHAINS.read_text().splitlines(), 1)
+    if (found := re.search(r"# at (\w+)$", text))
+}
+SYSTEM = versions("python")["system"]
+
+
+def pyenv_builds() -> dict[str, str]:
+    """Unlike the others, these keep the interpreter in libpython."""
+    programs = sorted(Path.home().glob(".pyenv/versions/3.*/bin/python3"))
+    return {f"pyenv-{program.parts[-3]}": str(program) for program in programs}
+
+
+def ask(python, expression):
+    script = f"import sys, sysconfig; print({expression})"
+    return subprocess.check_output([python, "-c", script], text=True).strip()
+
+
+def minor_of(python):
+    return int(ask(python, "sys.version_info[1]"))
+
+
+def supported() -> dict[str, str]:
+    found = versions("python")
+    if len(found) > 1:
+        found |= {name: path for name, path in pyenv_builds().items() if minor_of(path) >= 9}
+    return found
+
+
+PYTHONS = supported()
+
+
+def is_python(frame):
+    return frame.mapping is not None and frame.mapping.path == "[interpreted]"
+
+
+def calls(sample):
+    """Python's functions, the outermost first."""
+    return [frame.name for frame in reversed(sample.frames) if is_python(frame)]
+
+
+def runs(sample):
+    """Those of each call of the loop, from the outermost. A loop's caller is never Python's."""
+    found = []
+    for frame in reversed(sample.frames):
+        if frame.name.startswith(LOOP):
+            found.append([])
+        elif is_python(frame) and found:
+            found[-1].append(frame.name)
+    return found
+
+
+def share(samples, test):
+    assert samples.total > 50, samples
+    return samples.where(test).total / samples.total
+
+
+class Placed(pprof.Profile):
+    """Its frames have `file:line` as their system names."""
+
+    def __init__(self, path):
+        self._functions = pprof._Message(gzip.decompress(path.read_bytes())).messages(5)
+        super().__init__(path)
+
+    def _location(self, entry, functions):
+        frames = super()._location(entry, functions)
+        for index, line in enumerate(entry.messages(4)):
+            place = f"{self._text(self._functions[line.number(1) - 1], 4)}:{line.number(2)}"
+            frames[index] = pprof.Frame(frames[index].name, place, 0, frames[index].mapping)
+        return frames
+
+
+def places(sample):
+    return [frame.system_name for frame in reversed(sample.frames) if is_python(frame)]
+
+
+def record_scenes(cbpfprof, python, seconds, scenes, *flags):
+    """The interpreter has started before sampling does, and is sampled only in the scenes."""
+    child = Child(python, *flags, CHAINS, seconds, *scenes.split())
+    try:
+        child.at_gate()
+        with cbpfprof.recording("-p", child.pid) as run:
+            time.sleep(0.3)
+            child.finish()
+    finally:
+        child.stop()
+        if "perf" in flags:
+            Path(f"/tmp/perf-{child.pid}.map").unlink(missing_ok=True)
+    return run
+
+
+@pytest.fixture(params=PYTHONS.values(), ids=PYTHONS, scope="module")
+def python(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def scenes(python, tmp_path_factory):
+    profiler = Profiler(tmp_path_factory.mktemp("python"))
+    return Placed(record_scenes(profiler, python, 0.3, SCENES).path).samples
+
+
+@pytest.fixture(scope="module")
+def qualified(python):
+    """Before 3.11 code knows only its bare name."""
+    return (lambda name: name) if minor_of(python) >= 11 else (lambda name: name.split(".")[-1])
+
+
+def check_known_chain(run, qualified):
+    samples = Placed(run.path).samples
+    names = ["<module>", "callback", "callback.<locals>.inner", "Shelf.order", "Shelf.weigh"]
+    names = [*map(qualified, names), "burn"]
+    lines = [f"{CHAINS}:{LINES[at]}" for at in ("module", "callback", "inner", "order", "weigh")]
+    leaves = {f"{CHAINS}:{LINES[at]}" for at in ("loop", "sum")}
+    in_order = share(samples, lambda sample: calls(sample) == names)
+    print(f"the chain is in {in_order:.2%} of {samples.total} samples")
+
+    assert in_order >= 0.93
+    chained = samples.where(lambda sample: calls(sample) == names)
+    assert share(chained, lambda sample: places(sample)[:5] == lines) > 0.95
+    assert share(chained, lambda sample: places(sample)[5] in leaves) > 0.9
+    assert leaves <= {places(sample)[5] for sample in chained}
+    assert whole_share(run.samples) > 0.93
+    return chained, names
+
+
+def test_a_chain_through_sorted_is_in_order_with_files_and_lines(cbpfprof, python, qualified):
+    run = record_scenes(cbpfprof, python, 1, "callback")
+    chained, names = check_known_chain(run, qualified)
+
+    loops = [names[:4], names[4:]] if minor_of(python) >= 11 else [[name] for name in names]
+    assert share(chained, lambda sample: runs(sample) == loops) > 0.95
+    assert "native frames" not in run.stderr
+
+
+def test_the_chain_shows_in_a_program_that_embeds_libpython(
+    cbpfprof, python, qualified, workload, monkeypatch
+):
+    folder = ask(python, "sysconfig.get_config_var('LIBDIR')")
+    library = Path(folder, f"libpython3.{minor_of(python)}.so.1.0")
+    if not library.exists():
+        pytest.skip(f"{library} is not installed")
+    program = workload("embedder", str(library), f"-Wl,-rpath,{folder}")
+    monkeypatch.setenv("PYTHONHOME", ask(python, "sys.prefix"))
+    check_known_chain(record_scenes(cbpfprof, program, 0.6, "callback"), qualified)
+
+
+def test_perf_trampolines_show_no_frame_twice(cbpfprof, python, qualified):
+    if minor_of(python) < 12 or ask(python, "sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')") != "1":
+        pytest.skip("it has no perf trampolines")
+    run = record_scenes(cbpfprof, python, 1, "callback", "-X", "perf")
+    chained, names = check_known_chain(run, qualified)
+
+    assert share(chained, lambda sample: runs(sample) == [[name] for name in names]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "generators relay produce burn",
+        "coroutines handle fetch burn",
+        "constructors Made.__init__ burn",
+        "names größe 计算 𠀀 burn",
+    ],
+    ids=lambda chain: chain.split()[0],
+)
+def test_frames_of_each_kind_lead_to_their_callers(scenes, qualified, chain):
+    scene, *rest = map(qualified, chain.split())
+    samples = scenes.under(scene, "burn")
+    tail = rest if scene == "coroutines" else ["<module>", scene, *rest]
+
+    assert share(samples, lambda sample: calls(sample)[-len(tail) :] == tail) > 0.98
+    assert share(samples, lambda sample: runs(sample)[-1][-1:] == ["burn"]) > 0.95
+
+
+def test_each_thread_has_its_own_frames_with_or_without_the_gil(scenes):
+    process = scenes.under("generators")[0].labels["pid"]
+    others = scenes.where(lambda sample: sample.labels["tid"] != process, pid=process)
+    for function in ("with_gil", "without_gil"):
+        (thread,) = others.under(function).label_values("tid")
+        assert others.where(tid=thread).total > 50
+        assert others.where(tid=thread).share(function) > 0.9
+
+
+def test_a_forked_child_keeps_its_frames(scenes):
+    assert scenes.under("forked", "with_gil", "burn").total > 50
+
+
+def test_lines_far_apart_are_told_apart(scenes):
+    found = {places(sample)[2] for sample in scenes.under("far", "burn") if len(calls(sample)) == 5}
+    assert found == {"far.py:1003", "far.py:2004"}
+
+
+def test_code_at_a_reused_address_never_gets_the_old_name(scenes):
+    made = scenes.where(lambda sample: any(n.startswith("made_") for n in calls(sample)))
+    assert len({calls(sample)[2] for sample in made}) > 2
+    assert share(made, lambda sample: calls(sample)[2] == sample.labels["thread_comm"]) == 1
+
+
+def test_the_table_of_layouts_is_what_the_headers_give(python):
+    headers = Path(ask(python, "sysconfig.get_path('include')"))
+    if not (headers / "Python.h").exists():
+        pytest.skip(f"{headers} is not installed")
+    made = subprocess.check_output([ROOT / "scripts/python-layouts", headers], text=True)
+    row = made.partition("\n")[2]
+
+    assert f".minor = {minor_of(python)}," in row
+    assert row in (ROOT / "userspace/runtime/python/layouts.inc").read_text()
+
+
+def test_a_script_of_300_ms_gets_its_frames(cbpfprof):
+    once = f"{SYSTEM} {SOURCES}/deep_python.py 0.3"
+    run = cbpfprof.record("--", "sh", "-c", f"{once}; sleep 0.3; {once}; true")
+    samples = run.samples.under(LOOP)
+    last = samples.where(pid=max(samples.label_values("pid")))
+
+    assert share(last, lambda sample: len(calls(sample)) == 30) > 0.7
+
+
+def test_a_flask_handler_shows_under_gunicorn(cbpfprof, tool, tmp_path, privileged):
+    wrk = tool("wrk")
+    with serve(tmp_path) as (url, handler), cbpfprof.recording("-a") as run:
+        subprocess.run([wrk, "-t1", "-c4", "-d2s", url], check=True, capture_output=True)
+    samples = run.samples.under(handler)
+
+    assert samples.total > 0.4 * run.samples.under(LOOP).total
+    assert samples.share("Flask.wsgi_app", "ThreadWorker.handle_request") > 0.99
+    assert samples.share("score") > 0.5
+
+
+def check_refusal(run, *words):
+    notices = [line for line in run.stderr.splitlines() if "only native frames" in line]
+    assert len(notices) == 1, run.stderr
+    assert all(word in notices[0] for word in words), notices
+    assert run.samples.total > 50
+    assert not run.samples.where(calls)
+
+
+def test_an_old_version_gets_native_frames_and_one_notice(cbpfprof):
+    old = [path for name, path in pyenv_builds().items() if name.startswith("pyenv-3.8.")]
+    if not old:
+        pytest.skip("pyenv has no Python 3.8")
+    run = cbpfprof.record("--", old[0], SOURCES / "deep_python.py", 0.4)
+    check_refusal(run, "CPython 3.8", "only 3.9 to")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["-DVERSION=0x036300f0"], ["CPython 3.99.0", "only 3.9 to"]),
+        (["-DVERSION=0x030f00a2"], ["alpha and beta"]),
+        (["-DVERSION=0x030d01f0", "-DFREE_THREADED=1"], ["CPython 3.13.1", "free-threaded"]),
+        (["-DVERSION=0x030c01f0", "-DDEBUG"], ["debug builds"]),
+    ],
+    ids=["future", "alpha", "free-threaded", "debug"],
+)
+def test_an_unknown_build_gets_native_frames_and_one_notice(cbpfprof, workload, flags, words):
+    check_refusal(cbpfprof.record("--", workload("python_like", *flags)), *words)

@@ -1,0 +1,322 @@
+/* CPython's walker and names, over a made-up process that is then damaged at random. */
+#include "checks.h"
+
+#include "runtime/python/build.h"
+#include "runtime/python/lines.h"
+#include "unwind/replay.h"
+
+#define BASE 0x7f0000000000ULL
+#define THREAD_POINTER (BASE + 64)
+#define DEPTH 12
+#define SEED 0x5eed5eed5eedULL
+
+static const struct python_release releases[] = {
+#include "runtime/python/layouts.inc"
+};
+
+struct world {
+    uint8_t bytes[24 * KIB];
+    size_t used;
+    struct runtime_file file;
+    struct target_memory memory;
+    struct runtime_target target;
+    struct runtime_attachment attachment;
+    uint64_t codes[DEPTH];  /* outermost first */
+    uint64_t frames[DEPTH]; /* likewise */
+};
+
+static bool read_world(void *context, uint64_t address, void *out, size_t len)
+{
+    const struct world *world = context;
+
+    if (address - BASE > sizeof(world->bytes) || len > sizeof(world->bytes) - (address - BASE))
+        return false;
+    memcpy(out, world->bytes + (address - BASE), len);
+    return true;
+}
+
+static void put(struct world *world, uint64_t address, uint64_t value, size_t size)
+{
+    memcpy(world->bytes + (address - BASE), &value, size);
+}
+
+static uint64_t allocate(struct world *world, size_t size)
+{
+    world->used += size;
+    assert_true(world->used <= sizeof(world->bytes));
+    return BASE + world->used - size;
+}
+
+static const struct python_release *release_of(const struct world *world)
+{
+    return &python_build_of(&world->target)->release;
+}
+
+static uint64_t new_object(struct world *world, const char *type_name, size_t size)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t type = allocate(world, 48);
+    uint64_t object = allocate(world, size);
+
+    put(world, type + at->type_name, type + 40, 8);
+    put(world, type + 40, 0, 8);
+    memcpy(world->bytes + (type + 40 - BASE), type_name, strlen(type_name) + 1);
+    put(world, object, 1, 8);
+    put(world, object + at->object_type, type, 8);
+    return object;
+}
+
+static uint64_t new_string(struct world *world, char letter)
+{
+    const struct python_release *release = release_of(world);
+    const struct python_offsets *at = &release->offsets;
+    uint64_t string = new_object(world, "str", 64);
+
+    put(world, string + at->string_len, 1, 8);
+    put(world, string + at->string_hash, (uint64_t)letter, 8);
+    put(world, string + at->string_state,
+        1U << release->string_kind_bit | 1U << release->string_compact_bit |
+            1U << release->string_ascii_bit,
+        1);
+    put(world, string + at->string_ascii_data, (uint64_t)letter, 1);
+    return string;
+}
+
+static uint64_t new_code(struct world *world, char name)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t code = new_object(world, "code", 200);
+    uint64_t table = new_object(world, "bytes", 48);
+
+    put(world, table + at->bytes_len, 16, 8);
+    put(world, code + at->code_first_line, 7, 4);
+    put(world, code + at->code_name, new_string(world, name), 8);
+    put(world, code + at->code_file, new_string(world, '/'), 8);
+    put(world, code + at->code_lines, table, 8);
+    return code;
+}
+
+static uint64_t new_frame(struct world *world, uint64_t previous, uint64_t code, uint8_t mark)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t frame = allocate(world, PYTHON_FRAME_MAX_BYTES);
+
+    put(world, frame + at->frame_entry_mark, mark, 1);
+    put(world, frame + at->frame_previous, previous, 8);
+    put(world, frame + at->frame_code, code, 8);
+    if (at->code_instructions)
+        put(world, frame + at->frame_instruction, code + at->code_instructions, 8);
+    return frame;
+}
+
+static uint64_t new_thread(struct world *world, uint64_t interpreter, uint64_t id, uint64_t frame,
+                           uint64_t next)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t thread = allocate(world, PYTHON_THREAD_MAX_BYTES);
+    uint64_t cframe = allocate(world, 32);
+
+    put(world, cframe + at->cframe_frame, frame, 8);
+    put(world, thread + at->thread_frame, release_of(world)->has_cframe ? cframe : frame, 8);
+    put(world, thread + at->thread_id, id, 8);
+    put(world, thread + at->thread_interpreter, interpreter, 8);
+    put(world, thread + at->thread_next, next, 8);
+    return thread;
+}
+
+static void renew_limits(struct world *world)
+{
+    world->memory.bytes_left = MIB;
+    world->memory.reads_left = 100;
+}
+
+/* Every fourth frame starts a call of the loop. The sampled thread is the second in the list. */
+static struct world *new_world(const struct python_release *release, bool has_slot)
+{
+    struct world *world = xcalloc(1, sizeof(*world));
+    const struct python_offsets *at = &release->offsets;
+    uint64_t frame = 0;
+
+    world->used = 2 * KIB;
+    world->memory = (struct target_memory){.read = read_world, .context = world};
+    world->target = (struct runtime_target){&world->file, BASE, &world->memory};
+    ((struct python_build *)world->file.facts)->release = *release;
+    for (int i = 0; i < DEPTH; i++)
+        world->codes[i] = new_code(world, (char)('a' + i));
+    for (int i = 0; i < DEPTH; i++) {
+        if (i % 4 == 0 && release->fence_owner)
+            frame = new_frame(world, frame, 0, release->fence_owner);
+        frame = new_frame(world, frame, world->codes[i], i % 4 == 0 && !release->fence_owner);
+        world->frames[i] = frame;
+    }
+
+    uint64_t interpreter = allocate(world, at->interpreter_threads + 64U);
+    uint64_t sampled = new_thread(world, interpreter, THREAD_POINTER, frame, 0);
+    uint64_t other = new_thread(world, interpreter, 64, world->frames[0], sampled);
+
+    put(world, BASE + at->runtime_interpreters, interpreter, 8);
+    put(world, interpreter + at->interpreter_threads, other, 8);
+    put(world, THREAD_POINTER + 792, has_slot ? sampled : 0, 8);
+    renew_limits(world);
+    assert_ok(python_runtime.attach(&world->target, &world->attachment));
+    assert_false(world->attachment.is_early);
+    if (has_slot)
+        put(world, interpreter + at->interpreter_threads, 0, 8);
+    return world;
+}
+
+static struct replay_progress walk(struct world *world)
+{
+    AUTO_FREE struct stack_copy *copy = xcalloc(1, sizeof(*copy));
+    struct replay_runtime runtime = {python_runtime.walker, world->attachment.layout, read_world,
+                                     world};
+    struct replay_progress progress = {0};
+
+    replay_walk_heap(copy, THREAD_POINTER, &runtime, &progress);
+    return progress;
+}
+
+/* The function's name, or 0. */
+static char name(struct world *world, const struct runtime_frame *frame)
+{
+    AUTO_FREE struct runtime_names *names = xreallocarray(NULL, 1, sizeof(*names));
+
+    renew_limits(world);
+    if (!python_runtime.name_frame(NULL, &world->target, frame, names))
+        return 0;
+    assert_int_equal(names->count, 1);
+    assert_true(strlen(names->lines[0].file) < RUNTIME_TEXT_BYTES);
+    return names->lines[0].function[0];
+}
+
+/* Later rows are filled in from a real file. */
+#define FOR_EACH_RELEASE(release)                                                                  \
+    for (const struct python_release *release = releases; !(release)->published.thread_id;         \
+         (release)++)
+
+TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
+{
+    FOR_EACH_RELEASE(release) {
+        for (int has_slot = 0; has_slot < 2; has_slot++) {
+            AUTO_FREE struct world *world = new_world(release, has_slot);
+            struct replay_progress progress = walk(world);
+
+            assert_int_equal(progress.frames.len, DEPTH);
+            assert_false(progress.is_broken);
+            for (int i = 0; i < DEPTH; i++) {
+                const struct runtime_frame *frame = &progress.frames.items[DEPTH - 1 - i];
+
+                assert_int_equal(name(world, frame), 'a' + i);
+                assert_int_equal(frame->flags == RUNTIME_FRAME_IS_ENTRY,
+                                 release->minor <= 10 || i % 4 == 0);
+            }
+            free(progress.frames.items);
+        }
+    }
+}
+
+TEST(freed_and_replaced_code_has_no_name)
+{
+    FOR_EACH_RELEASE(release) {
+        AUTO_FREE struct world *world = new_world(release, true);
+        struct replay_progress progress = walk(world);
+        const struct runtime_frame *frames = progress.frames.items;
+        uint64_t text = target_u64(&world->memory, frames[1].object + release->offsets.code_name);
+
+        put(world, frames[0].object, BASE, 8);
+        put(world, text + release->offsets.string_hash, 'z', 8);
+        assert_int_equal(name(world, &frames[0]), 0);
+        assert_int_equal(name(world, &frames[1]), 0);
+        assert_int_equal(name(world, &frames[2]), 'a' + DEPTH - 3);
+        free(progress.frames.items);
+    }
+}
+
+TEST(a_broken_link_or_a_circle_ends_the_walk_and_says_so)
+{
+    FOR_EACH_RELEASE(release) {
+        AUTO_FREE struct world *world = new_world(release, true);
+        uint64_t link = world->frames[DEPTH - 2] + release->offsets.frame_previous;
+
+        put(world, link, 2 * BASE, 8);
+
+        struct replay_progress broken = walk(world);
+
+        put(world, link, world->frames[DEPTH - 1], 8);
+
+        struct replay_progress circle = walk(world);
+
+        assert_true(broken.is_broken);
+        assert_int_equal(broken.frames.len, 2);
+        assert_true(circle.is_too_deep);
+        free(broken.frames.items);
+        free(circle.frames.items);
+    }
+}
+
+TEST(garbage_is_read_within_bounds)
+{
+    uint64_t seed = SEED;
+    size_t named = 0;
+    size_t unnamed = 0;
+
+    FOR_EACH_RELEASE(release) {
+        for (size_t round = 0; round < 300; round++) {
+            AUTO_FREE struct world *world = new_world(release, round % 2);
+
+            for (size_t i = 0; i < round * 2; i++) {
+                uint64_t word = random_next(&seed);
+                uint64_t values[] = {word, word % 300, BASE + word % world->used / 8 * 8};
+
+                put(world, BASE + random_next(&seed) % world->used / 8 * 8, values[i % 3], 8);
+            }
+
+            struct replay_progress progress = walk(world);
+            struct runtime_attachment again = {0};
+
+            for (size_t i = 0; i < progress.frames.len && i < DEPTH; i++)
+                *(name(world, &progress.frames.items[i]) ? &named : &unnamed) += 1;
+            assert_ok(python_runtime.attach(&world->target, &again));
+            free(progress.frames.items);
+        }
+    }
+    assert_true(named > 100 && unnamed > 100);
+}
+
+TEST(garbage_line_tables_are_read_within_bounds)
+{
+    uint64_t seed = SEED;
+
+    for (unsigned round = 0; round < 30000; round++) {
+        size_t len = 1 + random_next(&seed) % 40;
+        AUTO_FREE uint8_t *table = xcalloc(len, 1);
+
+        for (size_t i = 0; i < len; i++)
+            table[i] = (uint8_t)random_next(&seed);
+        assert_true(python_line_at(9 + round % 3, (struct span){table, len},
+                                   (uint32_t)random_next(&seed), round % 500) <= INT32_MAX);
+    }
+}
+
+TEST(offsets_beyond_the_walkers_reads_are_refused)
+{
+    struct python_build build = {.release = releases[0]};
+    struct python_layout layout;
+
+    build.release.offsets.frame_code = 4000;
+    assert_fails(python_build_layout(&build, 0, &layout), "not laid out as those of 3.9");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(finds_the_sampled_thread_by_its_slot_or_in_the_list),
+        cmocka_unit_test(freed_and_replaced_code_has_no_name),
+        cmocka_unit_test(a_broken_link_or_a_circle_ends_the_walk_and_says_so),
+        cmocka_unit_test(garbage_is_read_within_bounds),
+        cmocka_unit_test(garbage_line_tables_are_read_within_bounds),
+        cmocka_unit_test(offsets_beyond_the_walkers_reads_are_refused),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
