@@ -21,6 +21,7 @@ enum runtime_id {
 #define RUNTIME_MAX_FRAMES 1024
 #define RUNTIME_LAYOUT_WORDS 64
 #define WALKER_STATE_WORDS 8
+#define WALKER_STEP_NATIVE 0xffu
 
 enum runtime_frame_flag {
     /* It is what the native frame at its depth runs, and stands in that one's place. */

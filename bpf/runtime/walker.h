@@ -13,14 +13,13 @@
  *       For frames on the native stack: sees each native frame before its rule is applied, and may
  *       push frames for it. It returns WALKER_STEP_NATIVE to have the rule applied, or else acts as
  *       walk_step does. Where the kernel lacks a table it runs in userspace, a little later: the
- *       stack is then a copy, but the heap has moved on.
+ *       stack is then a copy, but the heap has moved on. A walk by frame pointers alone knows no
+ *       rules, and gives RULE_UNSUPPORTED for every frame.
  */
 #pragma once
 
 #include "abi/runtime.h"
 #include "unwind/walk.h"
-
-#define WALKER_STEP_NATIVE 0xffu
 
 #define WALKER_BUFFER_BYTES 2048
 

@@ -2,9 +2,39 @@
 /* Walks by frame pointers alone. */
 #pragma once
 
-#include "sampler/walk_home.h"
+#include "sampler/runtime.h"
 
 #define STEPS_PER_CALL 16
+
+#ifdef WALKER_HEADER
+
+__attribute__((noinline)) int walk_one_frame_pointer(void)
+{
+    const struct unwind_rule rule = {.kind = RULE_NONE};
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home)
+        return TRUNCATED_STACK_READ;
+
+    uint32_t end = walk_step(home, &home->state, &rule, 0);
+
+    return end == STACK_UNFINISHED ? add_caller(home, &rule) : (int)end;
+}
+
+__attribute__((noinline)) int walk_some_frame_pointers(void)
+{
+    int end = STACK_UNFINISHED;
+
+#pragma clang loop unroll(disable)
+    for (int step = 0; step < STEPS_PER_CALL && end == STACK_UNFINISHED; step++) {
+        end = runtime_step();
+        if (end == WALKER_STEP_NATIVE)
+            end = walk_one_frame_pointer();
+    }
+    return end;
+}
+
+#else
 
 /* The verifier checks a global function once, however often it is called. That lets plain loops
  * reach the frame limit on every kernel, with no bpf_loop and no call for each frame. */
@@ -38,6 +68,8 @@ __attribute__((noinline)) int walk_some_frame_pointers(void)
     home->caller_count = count;
     return (int)end;
 }
+
+#endif
 
 __attribute__((noinline)) int walk_frame_pointers(void)
 {

@@ -10,11 +10,15 @@
 #include "sampler/runtime_chain.h"
 #include "sampler/runtime_walk.h"
 
+/* Shows the current frame to the walker, and answers as walker_step does. */
+int runtime_step(void);
+
 #else
 
 #define runtime_find(pid) false
 #define runtime_begin(home, sample, seed) (void)0
 #define runtime_is_walking(home) false
+#define runtime_step() WALKER_STEP_NATIVE
 #define runtime_note_chain(home, sample) (void)0
 #define runtime_stack_end(home, end) (end)
 #define runtime_save(home, progress) ((progress)->has_begun = false)

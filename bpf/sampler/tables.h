@@ -164,22 +164,6 @@ INLINE const struct unwind_rule *find_rule(const struct walk_home *home)
     return slot && (slot->tag == tag || rule_cache_fill(tag, address)) ? &slot->rule : 0;
 }
 
-/* For the frame to which a step by `rule` has led. */
-INLINE int add_caller(struct walk_home *home, const struct unwind_rule *rule)
-{
-    uint64_t address = walk_frame_address(&home->state);
-    uint64_t count = home->caller_count;
-
-    OPAQUE(count);
-    if (count >= USER_MAX_CALLERS)
-        return TRUNCATED_TOO_DEEP;
-    home->callers[count] = address;
-    home->caller_count = count + 1;
-    /* The kind of rule tells a trampoline's address that was set right from one that was not. */
-    home->record.hash = hash_mix(home->record.hash, address ^ (uint64_t)rule->kind << 56);
-    return STACK_UNFINISHED;
-}
-
 __attribute__((noinline)) int walk_one_frame(void)
 {
     struct walk_home *home = array_at(&walk_homes, 0);
@@ -195,38 +179,12 @@ __attribute__((noinline)) int walk_one_frame(void)
     return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
 }
 
-#ifdef WALKER_HEADER
-
-/* Beside the native step and not within it, so that neither their paths nor their stacks add up. */
-__attribute__((noinline)) int show_frame_to_walker(void)
-{
-    struct walk_home *home = array_at(&walk_homes, 0);
-
-    if (!home || !runtime_is_walking(home))
-        return WALKER_STEP_NATIVE;
-
-    const struct unwind_rule *rule = find_rule(home);
-
-    if (!rule)
-        return STACK_NEEDS_TABLE;
-
-    uint32_t end = walker_step(home, &home->state, rule);
-
-    return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
-}
-
 INLINE int walk_any_frame(void)
 {
-    int end = show_frame_to_walker();
+    int end = runtime_step();
 
     return end == WALKER_STEP_NATIVE ? walk_one_frame() : end;
 }
-
-#else
-
-#define walk_any_frame walk_one_frame
-
-#endif
 
 __attribute__((noinline)) int walk_some_frames(void)
 {
@@ -259,6 +217,30 @@ __attribute__((noinline)) int walk_tables(uint32_t pid, uint64_t image, uint64_t
 
 #else
 
+#define find_rule(home) 0
 #define walk_tables(pid, image, unmap_count) STACK_NEEDS_TABLE
+
+#endif
+
+#ifdef WALKER_HEADER
+
+/* Beside the native step and not within it, so that neither their paths nor their stacks add up. */
+__attribute__((noinline)) int runtime_step(void)
+{
+    static const struct unwind_rule unknown_rule = {.kind = RULE_UNSUPPORTED};
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home || !runtime_is_walking(home))
+        return WALKER_STEP_NATIVE;
+
+    const struct unwind_rule *rule = settings.uses_tables ? find_rule(home) : &unknown_rule;
+
+    if (!rule)
+        return STACK_NEEDS_TABLE;
+
+    uint32_t end = walker_step(home, &home->state, rule);
+
+    return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
+}
 
 #endif

@@ -96,6 +96,22 @@ INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers 
     home->caller_count = 0;
 }
 
+/* For the frame to which a step by `rule` has led. */
+INLINE int add_caller(struct walk_home *home, const struct unwind_rule *rule)
+{
+    uint64_t address = walk_frame_address(&home->state);
+    uint64_t count = home->caller_count;
+
+    OPAQUE(count);
+    if (count >= USER_MAX_CALLERS)
+        return TRUNCATED_TOO_DEEP;
+    home->callers[count] = address;
+    home->caller_count = count + 1;
+    /* The kind of rule tells a trampoline's address that was set right from one that was not. */
+    home->record.hash = hash_mix(home->record.hash, address ^ (uint64_t)rule->kind << 56);
+    return STACK_UNFINISHED;
+}
+
 /* At its first instruction a function has no frame yet, whatever tables it has or lacks. */
 INLINE void walk_out_of_entry(struct walk_home *home)
 {
