@@ -197,7 +197,7 @@ __attribute__((noinline)) int walk_some_frames(void)
 }
 
 /* Returns how the stack ends, or STACK_NEEDS_TABLE at the first frame whose rule is not here. */
-__attribute__((noinline)) int walk_tables(uint32_t pid, uint64_t image, uint64_t unmap_count)
+INLINE int walk_tables(uint32_t pid, uint64_t image, uint64_t unmap_count)
 {
     struct walk_home *home = array_at(&walk_homes, 0);
     const struct process_layout *layout = bpf_map_lookup_elem(&layouts, &pid);
