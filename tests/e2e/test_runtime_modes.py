@@ -1,6 +1,7 @@
 """Runtime frames under each source of samples, with CPython as the runtime."""
 
-import sys
+import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,11 @@ import pytest
 from harness.pprof import Profile
 from harness.processes import Child
 from harness.profiler import need_privileges
+from harness.runtimes import versions
 
 SECOND = 10**9
-PYTHON = [Path(sys.executable).resolve(), "-S", "-c"]
+HINT_SLOTS = 4096
+PYTHON = [versions("python")["system"], "-S", "-c"]
 
 WORKS_AND_NAPS = """
 import time
@@ -67,7 +70,7 @@ def libc() -> str:
     ("flags", "function"),
     [
         (["--unwind", "fp"], "work"),
-        (["-e", "page-faults", "-c", "100"], "work"),
+        (["-e", "faults", "-c", "100"], "work"),
         (["-e", "sched:sched_switch", "-c", "1"], "nap"),
         (["--probe", f"{libc()}:clock_nanosleep"], "nap"),
         (["--off-cpu"], "nap"),
@@ -105,3 +108,34 @@ def test_too_many_runtime_frames_are_cut_and_counted(cbpfprof):
     assert deep.total > 0
     assert deep == deep.under("[truncated]")
     assert recording.stats["truncated"]["too_deep"] >= deep.total
+
+
+def start_in_slot_of(other: Child, *command: object) -> Child:
+    """Uses up PIDs until the next one shares a slot of the sampler's hints with `other`."""
+    for _ in range(3 * HINT_SLOTS):
+        thread = threading.Thread()
+        thread.start()
+        thread.join()
+        if (thread.native_id + 1 - other.pid) % HINT_SLOTS == 0:
+            child = Child(*command)
+            if (child.pid - other.pid) % HINT_SLOTS == 0:
+                return child
+            child.stop()
+    pytest.skip("other processes keep taking the PID")
+
+
+def test_runtimes_whose_pids_share_a_hint_keep_their_own_frames(cbpfprof):
+    if not shutil.which("php"):
+        pytest.skip("needs php")
+    need_privileges()
+    python = Child(*PYTHON, "def in_python():\n    while True: pass\nin_python()")
+    try:
+        php = start_in_slot_of(python, "php", "-r", "function in_php() { for (;;); } in_php();")
+        try:
+            samples = cbpfprof.record("-p", f"{python.pid},{php.pid}", "-d", "1.5").samples
+        finally:
+            php.stop()
+    finally:
+        python.stop()
+    assert samples.under("in_python").total > 10
+    assert samples.under("in_php").total > 10
