@@ -170,3 +170,14 @@ TEST(a_list_in_the_heap_is_whole_broken_or_too_deep)
             cases[i].end);
     }
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_walker_keeps_its_frames_and_state_while_a_table_is_awaited),
+        cmocka_unit_test(a_walker_that_leaves_the_copy_finds_it_short),
+        cmocka_unit_test(a_list_in_the_heap_is_whole_broken_or_too_deep),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
