@@ -1,0 +1,221 @@
+"""PHP's own frames, from the command line, php-fpm and Apache's mod_php."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import server_php
+from harness.located import LocatedProfile
+from harness.pprof import Sample, Samples
+from harness.runtimes import versions
+from harness.workloads import ROOT, SOURCES
+
+VERSIONS = versions("php")
+SCRIPTS = SOURCES / "php"
+OPCACHE = ["opcache.enable_cli=1", "opcache.file_update_protection=0"]
+MODES = {
+    "plain": [],
+    "opcache": [*OPCACHE, "opcache.jit=disable"],
+    "tracing_jit": [*OPCACHE, "opcache.jit_buffer_size=8M", "opcache.jit=tracing"],
+    "function_jit": [*OPCACHE, "opcache.jit_buffer_size=8M", "opcache.jit=function"],
+}
+
+
+def line_of(script: str, tag: str) -> int:
+    lines = (SCRIPTS / script).read_text().splitlines()
+    return next(n for n, line in enumerate(lines, 1) if line.endswith(f"// tag: {tag}"))
+
+
+def at(function: str, tag: str, script: str = "included.php") -> tuple[str, str, int]:
+    return function, str(SCRIPTS / script), line_of(script, tag)
+
+
+LEAF = "Shop\\Orders\\größe"
+CLOSURE = f"Shop\\Orders\\Basket::{{closure:{line_of('included.php', 'closure starts')}}}"
+CALLERS = [
+    at("Shop\\Orders\\Basket::weigh", "weigh"),
+    ("array_map", "", 0),
+    at(CLOSURE, "closure"),
+    ("usort", "", 0),
+    at("Shop\\Orders\\Basket::sort", "sort"),
+    at("Shop\\Orders\\inner", "inner"),
+    at("Shop\\Orders\\middle", "middle"),
+    at("Shop\\Orders\\outer", "outer"),
+    at("Shop\\Orders\\run", "run"),
+    at("{file:included.php}", "included"),
+    at("{file:chain.php}", "require", "chain.php"),
+]
+
+
+@pytest.fixture(params=VERSIONS)
+def php(request, tool) -> str:
+    return tool(VERSIONS[request.param])
+
+
+def output(*command: object) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def command(php: str, mode: str) -> list[str]:
+    words = [php, "-n"]
+    if MODES[mode] and "OPcache" not in output(*words, "-m"):
+        words += ["-d", "zend_extension=opcache"]
+    words += [word for setting in MODES[mode] for word in ("-d", setting)]
+    if "jit" in mode and not output(*words, "-r", "echo opcache_get_status()['jit']['on'] ?? '';"):
+        pytest.skip("this PHP has no JIT")
+    return words
+
+
+def php_frames(sample: Sample) -> list[tuple[str, str, int]]:
+    own = [f for f in sample.frames if f.mapping and f.mapping.path == "[interpreted]"]
+    return [(frame.name, frame.file, frame.line) for frame in own]
+
+
+def php_names(sample: Sample) -> list[str]:
+    return [name for name, _, _ in php_frames(sample)]
+
+
+def in_order(names: list[str], wanted: list[str]) -> bool:
+    rest = iter(names)
+    return all(name in rest for name in wanted)
+
+
+def after_start(samples: Samples) -> Samples:
+    """Without those of loading and starting PHP, and of ending it."""
+    outside = {"php_module_startup", "php_module_shutdown", "_dl_start"}
+    return samples.where(lambda s: not outside & set(s.names))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
+    run = cbpfprof.record("--", *command(php, mode), SCRIPTS / "chain.php", 1)
+    samples = after_start(LocatedProfile(run.path).samples)
+    chain = samples.where(lambda s: php_names(s)[:1] == [LEAF] and php_frames(s)[1:] == CALLERS)
+    print(f"share {chain.total / samples.total:.4f} of {samples.total}")
+    assert chain.total >= 0.95 * samples.total > 0, samples
+    assert run.stats["runtime_frames_unnamed"] <= 0.002 * run.stats["runtime_frames"]
+
+    # The instruction that the leaf saved last is on the line before its loop.
+    on_line = chain.where(lambda s: php_frames(s)[0] == at(LEAF, "leaf"))
+    no_line = chain.where(lambda s: php_frames(s)[0][2] == 0)
+    assert on_line.total + no_line.total >= 0.99 * chain.total
+    if "jit" in mode:
+        return
+    assert on_line.total >= 0.95 * chain.total
+    order = [LEAF, "Shop\\Orders\\Basket::weigh", "execute_ex", "zend_call_function", "array_map"]
+    order += [CLOSURE, "execute_ex", "zend_call_function", "usort", "Shop\\Orders\\inner"]
+    order += ["execute_ex", "zend_generator_resume", "{file:chain.php}", "execute_ex"]
+    order += ["zend_execute"]
+    assert chain.where(lambda s: in_order(s.names, order)).total >= 0.98 * chain.total, chain
+
+
+def test_odd_kinds_of_function_are_named(cbpfprof, php):
+    run = cbpfprof.record("--", php, "-n", SCRIPTS / "kinds.php", 0.1)
+    spinning = LocatedProfile(run.path).samples.where(lambda s: php_names(s)[:1] == ["spin"])
+    main = "{file:kinds.php}"
+    expected = {
+        ("Kinds::greet", main),
+        ("Kinds::__call", main),
+        ("Kinds::A_method_with_a_Name_longer_than_what_is_read_at_once", main),
+        ("Kinds::__destruct", main),
+        ("class@anonymous::__invoke", main),
+        (f"{{closure:kinds.php:{line_of('kinds.php', 'arrow')}}}", main),
+        (f"{{file:kinds.php({line_of('kinds.php', 'eval')}) : eval()'d code}}", main),
+        (*["descend"] * 501, main),
+    }
+    if output(php, "-n", "-r", "echo class_exists('Fiber');"):
+        expected.add(("in_fiber",))
+    assert {tuple(php_names(sample)[1:]) for sample in spinning} == expected
+
+
+def test_the_flag_leaves_only_native_frames(cbpfprof, tool):
+    run = cbpfprof.record("--no-php", "--", tool("php"), "-n", SCRIPTS / "chain.php", 0.2)
+    assert run.samples.under("execute_ex").total > 0
+    assert run.stats["runtime_frames"] == 0
+
+
+@pytest.mark.parametrize(
+    ("build_id", "cause"),
+    [
+        (b"API20990101,NTS", "API 20990101, is not known"),
+        (b"API20220829,TS\0", "without thread safety"),
+        (b"API20,NTS,debug", "a debug build"),
+    ],
+)
+def test_another_build_gets_native_frames_and_one_notice(cbpfprof, tool, tmp_path, build_id, cause):
+    program = tmp_path / "php"
+    program.write_bytes(re.sub(rb"API20\d{6},NTS", build_id, Path(tool("php")).read_bytes()))
+    program.chmod(0o755)
+    twice = '"$@"; "$@"'
+    run = cbpfprof.record("--", "sh", "-c", twice, "sh", program, "-n", SCRIPTS / "chain.php", 0.15)
+    assert run.stderr.count(cause) == 1, run.stderr
+    assert run.samples.under("execute_ex").total > 0
+    assert run.stats["runtime_frames"] == 0
+
+
+def test_the_table_of_layouts_agrees_with_the_headers(php):
+    headers = sorted(Path(php).parent.parent.glob("include/php/**/main/php.h"))
+    if not headers:
+        pytest.skip("PHP's headers are not installed")
+    table = (ROOT / "userspace/runtime/php/layouts.inc").read_text()
+    for header in headers:
+        row = output(ROOT / "scripts/php-layout", header.parent.parent)
+        assert "function_source" in row
+        assert row in table
+
+
+def load(url: str, *options: object) -> None:
+    wrk = shutil.which("wrk") or pytest.skip("wrk is not installed")
+    report = output(wrk, "-t1", f"-c{server_php.WORKERS}", "-d1s", *options, url)
+    assert "Non-2xx" not in report, report
+
+
+@pytest.mark.parametrize("opcache", [False, True], ids=["plain", "opcache"])
+@pytest.mark.parametrize("fpm", [False, True], ids=["mod_php", "fpm"])
+def test_a_running_server_shows_its_handler(cbpfprof, privileged, tmp_path, fpm, opcache):
+    settings = ["zend_extension=opcache"] * opcache
+    with (
+        server_php.serve(tmp_path, fpm=fpm, settings=settings) as (url, handler),
+        cbpfprof.recording("-a") as run,
+    ):
+        load(url)
+    in_php = LocatedProfile(run.path).samples.under("execute_ex")
+    order = ["App\\Controller::render", "execute_ex", "array_map", handler, "{file:index.php}"]
+    order += ["execute_ex", "zend_execute"]
+    chain = in_php.where(lambda s: in_order(s.names, order))
+    print(f"share {chain.total / in_php.total:.4f} of {in_php.total}")
+    assert chain.total >= 0.95 * in_php.total > 0, in_php
+
+
+TWIN = """<?php
+class Page@ {
+    function work@() { for ($i = 0; $i < 50000; $i++) { CALL; } }
+}
+(new Page@)->work@();
+"""
+ROTATE = """n = 0
+request = function() n = n + 1; return wrk.format(nil, "/twin" .. n % 2 .. ".php") end
+"""
+
+
+def test_requests_that_reuse_memory_keep_their_own_names(cbpfprof, privileged, tmp_path):
+    """The two pages get the same addresses. Each calls a C function of its own, which is proof."""
+    calls = ["sin", "cos"]
+    pages = {
+        f"twin{n}.php": TWIN.replace("@", str(n)).replace("CALL", f"{call}($i)")
+        for n, call in enumerate(calls)
+    }
+    (tmp_path / "rotate.lua").write_text(ROTATE)
+    with server_php.serve(tmp_path, pages=pages) as (url, _), cbpfprof.recording("-a") as run:
+        load(url, "-s", tmp_path / "rotate.lua")
+    samples = LocatedProfile(run.path).samples
+    for n, call in enumerate(calls):
+        truth = [call, f"Page{n}::work{n}", f"{{file:twin{n}.php}}"]
+        own = samples.where(lambda s, call=call: php_names(s)[:1] == [call])
+        for sample in own:
+            assert all(a in (b, "[unknown]") for a, b in zip(php_names(sample), truth, strict=True))
+        named = own.where(lambda s, truth=truth: php_names(s) == truth)
+        print(f"share {named.total / own.total:.4f} of {own.total}")
+        assert named.total >= 0.95 * own.total > 0
