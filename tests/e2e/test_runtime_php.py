@@ -141,7 +141,7 @@ def test_the_flag_leaves_only_native_frames(cbpfprof, tool):
     [
         (b"API20990101,NTS", "API 20990101, is not known"),
         (b"API20220829,TS\0", "without thread safety"),
-        (b"API20,NTS,debug", "a debug build"),
+        (b"API209,TS,debug", "a debug build"),
     ],
 )
 def test_another_build_gets_native_frames_and_one_notice(cbpfprof, tool, tmp_path, build_id, cause):
