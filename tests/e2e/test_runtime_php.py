@@ -82,16 +82,15 @@ def in_order(names: list[str], wanted: list[str]) -> bool:
     return all(name in rest for name in wanted)
 
 
-def after_start(samples: Samples) -> Samples:
-    """Without those of loading and starting PHP, and of ending it."""
-    outside = {"php_module_startup", "php_module_shutdown", "_dl_start"}
-    return samples.where(lambda s: not outside & set(s.names))
+def in_script(samples: Samples) -> Samples:
+    """Those of the interpreter's loop or of the JIT's code, whether they have PHP frames or not."""
+    return samples.where(lambda s: {"execute_ex", "[anon]"} & set(s.names))
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     run = cbpfprof.record("--", *command(php, mode), SCRIPTS / "chain.php", 1)
-    samples = after_start(LocatedProfile(run.path).samples)
+    samples = in_script(LocatedProfile(run.path).samples)
     chain = samples.where(lambda s: php_names(s)[:1] == [LEAF] and php_frames(s)[1:] == CALLERS)
     print(f"share {chain.total / samples.total:.4f} of {samples.total}")
     assert chain.total >= 0.95 * samples.total > 0, samples
@@ -101,9 +100,8 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     on_line = chain.where(lambda s: php_frames(s)[0] == at(LEAF, "leaf"))
     no_line = chain.where(lambda s: php_frames(s)[0][2] == 0)
     assert on_line.total + no_line.total >= 0.99 * chain.total
-    if "jit" in mode:
-        return
-    assert on_line.total >= 0.95 * chain.total
+    assert "jit" in mode or on_line.total >= 0.95 * chain.total
+
     order = [LEAF, "Shop\\Orders\\Basket::weigh", "execute_ex", "zend_call_function", "array_map"]
     order += [CLOSURE, "execute_ex", "zend_call_function", "usort", "Shop\\Orders\\inner"]
     order += ["execute_ex", "zend_generator_resume", "{file:chain.php}", "execute_ex"]

@@ -56,11 +56,25 @@ struct php_string {
     uint64_t len;
 };
 
-/* What differs between versions: offsets, but for the first three. */
+struct php_code {
+    uint64_t start;
+    uint64_t len;
+};
+
+#define PHP_LOOP_CALLERS 3
+
 struct PHP_VIEW php_layout {
     uint64_t globals;
-    uint64_t code_start;
-    uint64_t code_bytes;
+    struct php_code engine;
+
+    /* An address past the prologue of the interpreter's loop, or 0; where its return address lies
+     * from the stack or frame pointer there; and the functions that call it. */
+    uint64_t loop_body;
+    uint32_t loop_return_offset;
+    uint32_t loop_has_frame_pointer;
+    struct php_code loop_callers[PHP_LOOP_CALLERS];
+
+    /* The offsets that differ between versions. */
     uint16_t globals_bailout;
     uint16_t globals_call;
     uint16_t function_op_count;

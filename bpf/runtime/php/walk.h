@@ -8,6 +8,9 @@
 #define PHP_WINDOW_BYTES 1024
 #define PHP_MAX_DELEGATORS 32
 
+/* The JIT's buffer ends the shared memory that holds the instructions. */
+#define PHP_MAX_SHARED_BYTES (8ULL << 30)
+
 enum php_text { PHP_TEXT_NAME, PHP_TEXT_SCOPE, PHP_TEXT_FILE, PHP_TEXT_COUNT };
 
 struct php_marked {
@@ -23,7 +26,9 @@ struct PHP_VIEW php_walk {
     uint64_t function;  /* the one in php_scratch */
     uint64_t generator; /* the next to be listed as a delegator */
     uint64_t delegator_count;
-    uint64_t is_past_leaf;
+    uint64_t compiled_ops; /* the innermost user function's, if the JIT may have compiled them */
+    bool is_past_leaf;
+    bool is_past_user_function;
 };
 
 struct PHP_VIEW php_scratch {
@@ -144,9 +149,9 @@ INLINE void php_mark(struct walk_home *home, enum php_text which, uint64_t addre
         WALKER_CALL(php_mark_anew, which, address);
 }
 
-INLINE bool php_is_engine_code(const struct php_layout *layout, uint64_t address)
+INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
 {
-    return address - layout->code_start < layout->code_bytes;
+    return address - code->start < code->len;
 }
 
 /* The JIT keeps its counters in a reserved slot, or else has replaced the first handler that runs.
@@ -159,9 +164,9 @@ INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *
 
     for (int i = 0; i < PHP_RESERVED_SLOTS; i++)
         taken |= slots[i];
-    return !taken && php_is_engine_code(layout, php_word(home, ops)) &&
-           php_is_engine_code(
-               layout, php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
+    return !taken && php_code_holds(&layout->engine, php_word(home, ops)) &&
+           php_code_holds(
+               &layout->engine, php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
 }
 
 /* A caller has saved its instruction. The running function's is only in a register, which C code
@@ -172,10 +177,13 @@ INLINE uint32_t php_line(struct walk_home *home, uint64_t call_address, uint64_t
     uint64_t ops = php_function_word(home, layout->function_ops);
     uint64_t op_count = *(const uint32_t *)php_function_field(home, layout->function_op_count);
     uint32_t *line = &php_scratch(home)->line;
+    struct php_walk *walk = php_walk(home);
 
-    if (!php_walk(home)->is_past_leaf) {
-        if (walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address ||
-            !php_is_interpreted(home, layout, ops))
+    if (!walk->is_past_user_function && !php_is_interpreted(home, layout, ops))
+        walk->compiled_ops = ops;
+    walk->is_past_user_function = true;
+    if (!walk->is_past_leaf) {
+        if (walk->compiled_ops || walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address)
             return 0;
         opline = walk_sampled_register(home, ARCH_PHP_OPLINE_REGISTER);
     }
@@ -319,9 +327,29 @@ INLINE bool walker_next(struct walk_home *home)
     return walk->next_call || walk->generator || walk->delegator_count;
 }
 
+/* The loop jumps into the JIT's code, which runs in the loop's own frame. So such a frame gets the
+ * loop for its caller, at the same stack pointer, if the return address there bears that out. */
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home, (void)state, (void)rule;
-    return WALKER_STEP_NATIVE;
+    const struct php_layout *layout = walker_layout(home);
+    uint64_t ops = php_walk(home)->compiled_ops;
+    struct frame_registers *registers = &state->registers;
+    uint64_t base = layout->loop_has_frame_pointer ? registers->fp : registers->sp;
+    uint64_t return_address;
+    bool is_called = false;
+
+    if (rule->kind != RULE_NONE || !ops || !layout->loop_body ||
+        registers->ip - ops >= PHP_MAX_SHARED_BYTES ||
+        php_code_holds(&layout->engine, registers->ip) || base - registers->sp >= ARCH_PAGE_BYTES ||
+        !walk_read_word(home, base + layout->loop_return_offset, &return_address))
+        return WALKER_STEP_NATIVE;
+    for (int i = 0; i < PHP_LOOP_CALLERS; i++)
+        is_called |= php_code_holds(&layout->loop_callers[i], return_address);
+    if (!is_called)
+        return WALKER_STEP_NATIVE;
+    registers->ip = layout->loop_body;
+    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = false;
+    return STACK_UNFINISHED;
 }

@@ -5,7 +5,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "arch/arch.h"
 #include "runtime/symbols.h"
+#include "unwind/cfi_file.h"
 
 #define SEARCH_MAX_BYTES (256 * MIB)
 #define SEARCH_STEP_BYTES (64 * KIB)
@@ -97,13 +99,50 @@ static struct error *find_layout(const char *build_id, struct php_layout *out)
     return error_new("the layout of its engine, API %lu, is not known", api);
 }
 
+/* Takes the rule that covers the longest stretch of the loop, in the chunk that has its middle. */
+static void find_loop_body(const struct elf_file *file, const struct wanted_symbol *loop,
+                           struct php_layout *out)
+{
+    uint64_t middle = loop->address + loop->size / 2;
+    struct elf_range range = elf_file_range_at(file, middle);
+    uint64_t chunk_address = middle - range.offset % CHUNK_BYTES;
+    AUTO_CFI_FILE struct cfi_file cfi = {0};
+    uint64_t longest = 1;
+
+    if (!range.size_bytes)
+        return;
+    cfi_file_open(file, &cfi);
+
+    AUTO_FREE struct unwind_table *table =
+        cfi_file_table(&cfi, (uint32_t)(range.offset >> CHUNK_SHIFT));
+    const struct unwind_row *rows = unwind_table_rows(table);
+
+    for (uint32_t i = 0; i < table->row_count; i++) {
+        const struct unwind_rule *rule = &table->rules[rows[i].rule];
+        uint64_t next = i + 1 < table->row_count ? rows[i + 1].offset : CHUNK_BYTES;
+        uint64_t start = MAX(chunk_address + rows[i].offset, loop->address);
+        uint64_t end = MIN(chunk_address + next, loop->address + loop->size);
+
+        if (end <= start + longest || rule->kind != RULE_OFFSET ||
+            (rule->base != ARCH_SP_REGISTER && rule->base != ARCH_FP_REGISTER))
+            continue;
+        longest = end - start;
+        out->loop_body = start + 1; /* as a return address */
+        out->loop_return_offset = (uint32_t)rule->cfa_offset - (uint32_t)sizeof(uint64_t);
+        out->loop_has_frame_pointer = rule->base == ARCH_FP_REGISTER;
+    }
+}
+
 struct error *php_build_inspect(const struct elf_file *file, struct runtime_file *out)
 {
-    enum { LOOP, GLOBALS, THREAD_GLOBALS };
+    enum { LOOP, GLOBALS, THREAD_GLOBALS, CALLERS };
     struct wanted_symbol symbols[] = {
         [LOOP] = {.name = "execute_ex"},
         [GLOBALS] = {.name = "executor_globals"},
         [THREAD_GLOBALS] = {.name = "executor_globals_id"},
+        [CALLERS] = {.name = "zend_execute"},
+        {.name = "zend_call_function"},
+        {.name = "zend_generator_resume"},
     };
     struct php_build *build = (struct php_build *)out->facts;
     struct marks marks = {0};
@@ -128,11 +167,13 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
     build->layout.globals = symbols[GLOBALS].address;
     VEC_FOR_EACH(segment, &file->segments) {
         if (segment->p_type == PT_LOAD &&
-            symbols[LOOP].address - segment->p_vaddr < segment->p_memsz) {
-            build->layout.code_start = segment->p_vaddr;
-            build->layout.code_bytes = segment->p_memsz;
-        }
+            symbols[LOOP].address - segment->p_vaddr < segment->p_memsz)
+            build->layout.engine = (struct php_code){segment->p_vaddr, segment->p_memsz};
     }
+    for (size_t i = 0; i < PHP_LOOP_CALLERS; i++)
+        build->layout.loop_callers[i] =
+            (struct php_code){symbols[CALLERS + i].address, symbols[CALLERS + i].size};
+    find_loop_body(file, &symbols[LOOP], &build->layout);
     loop_code_find(file, "execute_ex", &build->loop);
     return NULL;
 }

@@ -23,7 +23,11 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     struct php_layout layout = build_of(target)->layout;
 
     layout.globals += target->load_bias;
-    layout.code_start += target->load_bias;
+    layout.engine.start += target->load_bias;
+    if (layout.loop_body)
+        layout.loop_body += target->load_bias;
+    for (size_t i = 0; i < PHP_LOOP_CALLERS; i++)
+        layout.loop_callers[i].start += target->load_bias;
     memcpy(out->layout, &layout, sizeof(layout));
     out->state = php_names_new();
     return NULL;
