@@ -85,6 +85,9 @@ struct runtime_ops {
     bool (*name_frame)(void *state, const struct runtime_target *target,
                        const struct runtime_frame *frame, struct runtime_names *out);
 
+    /* An object that is gone may soon be at its address again, so name_frame is asked again. */
+    bool objects_come_back;
+
     /* Optional: sets the depths of frames that came from walker_next, never falling. It reads
      * nothing from the process. */
     void (*place)(void *state, const struct runtime_target *target, struct runtime_stack *stack);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "runtime/attached.h"
 #include "runtime/command_hint.h"
+#include "session/second_looks.h"
 #include "unwind/replay.h"
 
 #define MAX_HOSTS 4096
@@ -43,6 +44,7 @@ struct runtime_frames {
     struct name_cache names;
     struct u64_map failures;       /* since the last sweep */
     struct runtime_names *scratch; /* NULL until it is needed */
+    struct second_looks *second_looks;
     struct event *retry_timer;
     uint64_t next_retry_ns;
     uint64_t last_serial;
@@ -206,6 +208,8 @@ static void on_inspected(void *context, struct inspected_file *file)
     }
 }
 
+static second_look look_at_frame;
+
 struct runtime_frames *runtime_frames_new(struct event_base *loop,
                                           const struct runtime_frames_config *config)
 {
@@ -213,6 +217,7 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
 
     frames->config = *config;
     frames->inspector = inspector_new(loop, config->ignored, on_inspected, frames);
+    frames->second_looks = second_looks_new(loop, look_at_frame, frames);
     frames->retry_timer = evtimer_new(loop, on_retry_timer, frames);
     frames->next_retry_ns = NEVER;
     return frames;
@@ -235,6 +240,7 @@ void runtime_frames_free(struct runtime_frames *frames)
     u64_map_free(&frames->failures);
     name_cache_free(&frames->names);
     inspector_free(frames->inspector);
+    second_looks_free(frames->second_looks);
     event_free(frames->retry_timer);
     free(frames->scratch);
     free(frames);
@@ -356,13 +362,22 @@ static const struct frame_name *read_name(struct runtime_frames *frames, struct 
     return name_cache_put(&frames->names, frame_key(host, frame), frames->scratch);
 }
 
+/* Returns false where a later look may still find the name. */
+static bool look_at_frame(void *context, uint32_t pid, uint64_t image,
+                          const struct runtime_frame *frame)
+{
+    struct runtime_frames *frames = context;
+    struct runtime_host *host = runtime_frames_host(frames, pid, image);
+
+    return !host || name_cache_get(&frames->names, frame_key(host, frame)) ||
+           read_name(frames, host, frame) || !host->runtime->ops->objects_come_back;
+}
+
 void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
                                const struct runtime_frame *frame)
 {
-    struct runtime_host *host = runtime_frames_host(frames, pid, image);
-
-    if (host && !name_cache_get(&frames->names, frame_key(host, frame)))
-        read_name(frames, host, frame);
+    if (!look_at_frame(frames, pid, image, frame))
+        second_looks_add(frames->second_looks, pid, image, frame);
 }
 
 const struct frame_name *runtime_frames_name(struct runtime_frames *frames,

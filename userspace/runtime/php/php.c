@@ -62,6 +62,7 @@ const struct runtime_ops php_runtime = {
     .attach = attach,
     .walker = &php_walker,
     .name_frame = name_frame,
+    .objects_come_back = true,
     .place = place,
     .forget = forget,
 };
