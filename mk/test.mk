@@ -28,6 +28,15 @@ $(SANITIZED)/all.a: $(UNIT_ARCHIVED) $(BUILD)/inputs
 $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
 	$(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka -ldw
 
+# Installing these would start php-fpm as a service, and reconfigure an Apache that is in use.
+PHP_SERVERS := $(BUILD)/php-servers
+
+$(PHP_SERVERS): | packages
+	$(call step,UNPACK,php-servers) scripts/unpack-php-servers $@ || \
+		echo "php-fpm and mod_php were not unpacked" >&2
+
+test e2e test-runtimes: $(PHP_SERVERS)
+
 RUN_UNIT = scripts/run-unit-tests $(UNIT_PROGRAMS)
 RUN_E2E = CBPFPROF=$(abspath $(PROGRAM)) $(PYTHON) -B -m pytest tests/e2e $(if $(K),-k '$(K)')
 
