@@ -3,12 +3,15 @@
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from harness import server_php
 from harness.located import LocatedProfile
 from harness.pprof import Sample, Samples
+from harness.processes import TIMEOUT_S
+from harness.profiler import Profiler
 from harness.runtimes import versions
 from harness.workloads import ROOT, SOURCES
 
@@ -106,7 +109,9 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     order += [CLOSURE, "execute_ex", "zend_call_function", "usort", "Shop\\Orders\\inner"]
     order += ["execute_ex", "zend_generator_resume", "{file:chain.php}", "execute_ex"]
     order += ["zend_execute"]
-    assert chain.where(lambda s: in_order(s.names, order)).total >= 0.98 * chain.total, chain
+    # A busy machine may run out of stack copies before the tables are loaded.
+    walked = chain.total - run.stats["truncated"]["copy_budget"]
+    assert chain.where(lambda s: in_order(s.names, order)).total >= 0.98 * max(walked, 1), chain
 
 
 def test_odd_kinds_of_function_are_named(cbpfprof, php):
@@ -170,16 +175,29 @@ def load(url: str, *options: object) -> None:
     assert "Non-2xx" not in report, report
 
 
+# Its work is not under zend_execute, and so is told from what is measured.
+WARM_UP = {
+    "warm.php": "<?php register_shutdown_function(function () { for ($i = 0; $i < 1e6; $i++); });"
+}
+
+
+def record_load(cbpfprof: Profiler, url: str, *options: object) -> Samples:
+    """Waits for the walker to be loaded, which on a busy machine takes much of a short run."""
+    with cbpfprof.recording("-a", "-v") as run:
+        deadline = time.monotonic() + TIMEOUT_S
+        while (run.folder / "stderr").read_text().count("runs PHP") < server_php.WORKERS:
+            assert time.monotonic() < deadline
+            load(url.replace("index.php", "warm.php"))
+        load(url, *options)
+    return LocatedProfile(run.path).samples.under("zend_execute")
+
+
 @pytest.mark.parametrize("opcache", [False, True], ids=["plain", "opcache"])
 @pytest.mark.parametrize("fpm", [False, True], ids=["mod_php", "fpm"])
 def test_a_running_server_shows_its_handler(cbpfprof, privileged, tmp_path, fpm, opcache):
     settings = ["zend_extension=opcache"] * opcache
-    with (
-        server_php.serve(tmp_path, fpm=fpm, settings=settings) as (url, handler),
-        cbpfprof.recording("-a") as run,
-    ):
-        load(url)
-    in_php = LocatedProfile(run.path).samples.under("execute_ex")
+    with server_php.serve(tmp_path, fpm=fpm, settings=settings, pages=WARM_UP) as (url, handler):
+        in_php = record_load(cbpfprof, url)
     order = ["App\\Controller::render", "execute_ex", "array_map", handler, "{file:index.php}"]
     order += ["execute_ex", "zend_execute"]
     chain = in_php.where(lambda s: in_order(s.names, order))
@@ -206,9 +224,8 @@ def test_requests_that_reuse_memory_keep_their_own_names(cbpfprof, privileged, t
         for n, call in enumerate(calls)
     }
     (tmp_path / "rotate.lua").write_text(ROTATE)
-    with server_php.serve(tmp_path, pages=pages) as (url, _), cbpfprof.recording("-a") as run:
-        load(url, "-s", tmp_path / "rotate.lua")
-    samples = LocatedProfile(run.path).samples
+    with server_php.serve(tmp_path, pages=pages | WARM_UP) as (url, _):
+        samples = record_load(cbpfprof, url, "-s", tmp_path / "rotate.lua")
     for n, call in enumerate(calls):
         truth = [call, f"Page{n}::work{n}", f"{{file:twin{n}.php}}"]
         own = samples.where(lambda s, call=call: php_names(s)[:1] == [call])

@@ -10,7 +10,6 @@
 /* What all of PHP 8 shares. scripts/php-layout checks each of these against a version's headers. */
 #define PHP_INTERNAL_FUNCTION 1
 #define PHP_USER_FUNCTION 2
-#define PHP_EVAL_CODE 4
 #define PHP_CALL_TOP (1u << 17)
 #define PHP_CLASS_NAME 8
 #define PHP_OP_BYTES 32

@@ -11,7 +11,12 @@
 /* The JIT's buffer ends the shared memory that holds the instructions. */
 #define PHP_MAX_SHARED_BYTES (8ULL << 30)
 
-enum php_text { PHP_TEXT_NAME, PHP_TEXT_SCOPE, PHP_TEXT_FILE, PHP_TEXT_COUNT };
+enum php_text {
+    PHP_TEXT_NAME,
+    PHP_TEXT_SCOPE,
+    PHP_TEXT_FILE,
+    PHP_TEXT_COUNT
+};
 
 struct php_marked {
     uint64_t address;
@@ -156,7 +161,8 @@ INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
 
 /* The JIT keeps its counters in a reserved slot, or else has replaced the first handler that runs.
  */
-INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *layout, uint64_t ops)
+INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *layout,
+                               uint64_t ops)
 {
     const struct php_function *function = php_function_field(home, 0);
     const uint64_t *slots = php_function_field(home, layout->function_reserved);
@@ -165,8 +171,8 @@ INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *
     for (int i = 0; i < PHP_RESERVED_SLOTS; i++)
         taken |= slots[i];
     return !taken && php_code_holds(&layout->engine, php_word(home, ops)) &&
-           php_code_holds(
-               &layout->engine, php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
+           php_code_holds(&layout->engine,
+                          php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
 }
 
 /* A caller has saved its instruction. The running function's is only in a register, which C code
@@ -183,7 +189,8 @@ INLINE uint32_t php_line(struct walk_home *home, uint64_t call_address, uint64_t
         walk->compiled_ops = ops;
     walk->is_past_user_function = true;
     if (!walk->is_past_leaf) {
-        if (walk->compiled_ops || walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address)
+        if (walk->compiled_ops ||
+            walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address)
             return 0;
         opline = walk_sampled_register(home, ARCH_PHP_OPLINE_REGISTER);
     }

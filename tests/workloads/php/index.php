@@ -1,5 +1,5 @@
 <?php
-// A page that takes about a millisecond.
+// A page that takes some milliseconds.
 
 namespace App;
 
@@ -12,7 +12,7 @@ class Controller
 
     private function render(int $row): int
     {
-        for ($i = 0; $i < 5000; $i++) {
+        for ($i = 0; $i < 50000; $i++) {
             $row = ($row * 31 + $i) % 1000003;
         }
         return $row;

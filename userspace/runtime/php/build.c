@@ -135,7 +135,12 @@ static void find_loop_body(const struct elf_file *file, const struct wanted_symb
 
 struct error *php_build_inspect(const struct elf_file *file, struct runtime_file *out)
 {
-    enum { LOOP, GLOBALS, THREAD_GLOBALS, CALLERS };
+    enum {
+        LOOP,
+        GLOBALS,
+        THREAD_GLOBALS,
+        CALLERS
+    };
     struct wanted_symbol symbols[] = {
         [LOOP] = {.name = "execute_ex"},
         [GLOBALS] = {.name = "executor_globals"},

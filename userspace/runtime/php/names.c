@@ -98,14 +98,11 @@ static bool read_name(const struct php_layout *layout, struct target_memory *mem
 
     if (!target_read(memory, frame->object, &function, sizeof(function)))
         return false;
-    if (function.type == PHP_USER_FUNCTION || function.type == PHP_EVAL_CODE) {
-        if (!target_read(memory, frame->object + layout->function_source, &source,
-                         sizeof(source)) ||
-            !read_text(memory, source.file, &file))
-            return false;
-    } else if (function.type != PHP_INTERNAL_FUNCTION || !function.name) {
+    /* Freeing a file's code overwrites its type and leaves the rest, for the mark to judge. */
+    if (function.type != PHP_INTERNAL_FUNCTION &&
+        (!target_read(memory, frame->object + layout->function_source, &source, sizeof(source)) ||
+         !read_text(memory, source.file, &file)))
         return false;
-    }
     if (function.name && !read_text(memory, function.name, &name))
         return false;
     if (function.name && function.scope &&
