@@ -82,6 +82,13 @@ def test_short_scripts_have_their_frames_once_the_file_is_known(cbpfprof, script
     assert samples.share("parent", "busy") > 0.7, samples
 
 
+def test_a_named_process_has_its_frames_from_the_start(cbpfprof, script, spawn):
+    target = spawn(script, 200)
+    target.read_line()
+    samples = cbpfprof.record("-p", target.pid, "-d", 0.3).samples
+    assert samples.share("parent") > 0.8, samples
+
+
 def test_a_fork_and_its_next_program_have_their_own_frames(cbpfprof, script):
     samples = cbpfprof.record("--", script, 0.3, "fork").samples
     parent, child, successor = (samples.under(name) for name in ("parent", "child", "successor"))

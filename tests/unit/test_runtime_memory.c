@@ -85,7 +85,7 @@ TEST(garbage_of_any_length_gives_valid_text)
 
 TEST(a_witness_fails_once_its_process_runs_another_program)
 {
-    int to_child[2], from_child[2];
+    int to_child[2] = {0}, from_child[2] = {0};
     char byte;
 
     assert_int_equal(pipe(to_child) || pipe(from_child), 0);

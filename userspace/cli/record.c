@@ -176,7 +176,9 @@ static struct error *prepare(struct run *run)
         .on_profile = on_profile,
         .context = run,
     };
-    return session_open(run->loop, &run->session_config, &run->session);
+    TRY(session_open(run->loop, &run->session_config, &run->session));
+    session_await_runtimes(run->session, options->command);
+    return NULL;
 }
 
 static void watch_for_the_end(struct run *run)
@@ -202,8 +204,6 @@ static void begin(struct run *run)
 
     watch_for_the_end(run);
     summary_announce(&run->options);
-    if (run->options.command)
-        session_expect_command(run->session, run->options.command);
     if (follows_command)
         session_follow(run->session, (uint32_t)run->child.pid);
     run->is_paused = true;

@@ -234,6 +234,7 @@ static struct error *prepare(struct run *run)
         .context = run,
     };
     TRY(session_open(run->loop, &run->session_config, &run->session));
+    session_await_runtimes(run->session, options->command);
     return is_live ? top_screen_open(run->loop, &screen, &run->screen) : NULL;
 }
 
@@ -253,8 +254,6 @@ static void begin(struct run *run)
     if (child_pid)
         run->command_watch = exit_watch_new(run->loop, &(struct id_list){&child_pid, 1, 1},
                                             &(struct id_list){0}, on_work_done, run);
-    if (child_pid)
-        session_expect_command(run->session, run->options.command);
     if (target->follows_command)
         session_follow(run->session, child_pid);
     session_resume(run->session);

@@ -81,6 +81,8 @@ enum attach_outcome attached_try(struct attached_runtime *runtime, struct error 
 {
     struct runtime_attachment *attachment = &runtime->attachment;
 
+    *attachment = (struct runtime_attachment){0};
+    memcpy(attachment->version, runtime->target.file->version, sizeof(attachment->version));
     if (!open_witness(runtime)) {
         if (errno == ENOENT || errno == ESRCH)
             return ATTACH_GONE;
@@ -88,8 +90,6 @@ enum attach_outcome attached_try(struct attached_runtime *runtime, struct error 
                                errno == EPERM ? ", which takes CAP_SYS_PTRACE" : "");
         return ATTACH_REFUSED;
     }
-    *attachment = (struct runtime_attachment){0};
-    memcpy(attachment->version, runtime->target.file->version, sizeof(attachment->version));
     runtime->memory.reads_left = ATTACH_MAX_READS;
     runtime->memory.bytes_left = ATTACH_MAX_BYTES;
 

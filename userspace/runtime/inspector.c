@@ -152,6 +152,15 @@ bool inspector_wants(const struct inspector *inspector, const char *path)
     return false;
 }
 
+bool inspector_is_busy(const struct inspector *inspector)
+{
+    U64_MAP_FOR_EACH(slot, &inspector->files) {
+        if (((const struct inspected_file *)slot->value)->is_pending)
+            return true;
+    }
+    return false;
+}
+
 static uint64_t load_bias(const struct inspection *found, const struct code_region *region)
 {
     uint64_t region_end = region->file_offset + (region->end - region->start);

@@ -43,6 +43,8 @@ bool inspector_wants(const struct inspector *inspector, const char *path);
 struct runtime_match inspector_search(struct inspector *inspector,
                                       const struct address_space *space);
 
+bool inspector_is_busy(const struct inspector *inspector);
+
 static inline bool inspected_file_is_supported(const struct inspected_file *file)
 {
     return file->found && !*file->found->refusal;

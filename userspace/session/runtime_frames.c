@@ -256,6 +256,11 @@ void runtime_frames_expect(struct runtime_frames *frames, char *const *argv)
     }
 }
 
+bool runtime_frames_is_busy(const struct runtime_frames *frames)
+{
+    return inspector_is_busy(frames->inspector);
+}
+
 /* Returns NULL where there are too many. */
 static struct runtime_host *add_host(struct runtime_frames *frames, const struct process *process)
 {

@@ -28,6 +28,9 @@ void runtime_frames_free(struct runtime_frames *frames);
 /* Loads the walker that a command is likely to need, before it starts. */
 void runtime_frames_expect(struct runtime_frames *frames, char *const *argv);
 
+/* Whether a file is being inspected. */
+bool runtime_frames_is_busy(const struct runtime_frames *frames);
+
 /* The process has been sampled, or is about to be, or has mapped more code. */
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);
 

@@ -268,9 +268,15 @@ void session_follow(struct session *session, uint32_t pid)
     capture_follow(session->capture, pid);
 }
 
-void session_expect_command(struct session *session, char *const *argv)
+void session_await_runtimes(struct session *session, char *const *argv)
 {
-    runtime_frames_expect(session->collector.runtimes, argv);
+    struct runtime_frames *frames = session->collector.runtimes;
+    struct event_base *loop = event_get_base(session->delivery);
+
+    if (argv)
+        runtime_frames_expect(frames, argv);
+    while (runtime_frames_is_busy(frames) && !event_base_loop(loop, EVLOOP_ONCE))
+        continue;
 }
 
 void session_resume(struct session *session)
