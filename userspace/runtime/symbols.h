@@ -1,4 +1,4 @@
-/* Looks symbols up by name, for a runtime's `inspect`: in .dynsym, and in .symtab if it is there. */
+/* Looks symbols up by name, for a runtime's `inspect`: in .dynsym, and in any .symtab. */
 #pragma once
 
 #include "elf/elf_file.h"

@@ -278,8 +278,7 @@ uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name 
     uint32_t index = add_jit_mapping(builder, 0, 1, kind); /* it holds address 0 alone */
 
     if (!name)
-        return add_named_location(builder, index, 0, kind,
-                                  FRAME_NAME_UNKNOWN);
+        return add_named_location(builder, index, 0, kind, FRAME_NAME_UNKNOWN);
 
     /* No other key has this size. */
     uint32_t location = intern_add(&builder->location_keys, &name->digest, sizeof(name->digest));
