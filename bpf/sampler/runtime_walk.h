@@ -67,6 +67,7 @@ __attribute__((noinline)) int runtime_adopt(uint32_t pid, uint64_t image, uint64
     __builtin_memset(walk->memory.state, 0, sizeof(walk->memory.state));
     walk->hash = walk->seed = hash_mix(hash_mix(seed, image), pid);
     walk->frame_count = 0;
+    walk->unknown_rule.kind = RULE_UNSUPPORTED;
     walk->is_broken = walk->is_too_deep = false;
     return true;
 }

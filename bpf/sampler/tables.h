@@ -227,13 +227,13 @@ INLINE int walk_tables(uint32_t pid, uint64_t image, uint64_t unmap_count)
 /* Beside the native step and not within it, so that neither their paths nor their stacks add up. */
 __attribute__((noinline)) int runtime_step(void)
 {
-    static const struct unwind_rule unknown_rule = {.kind = RULE_UNSUPPORTED};
     struct walk_home *home = array_at(&walk_homes, 0);
 
     if (!home || !runtime_is_walking(home))
         return WALKER_STEP_NATIVE;
 
-    const struct unwind_rule *rule = settings.uses_tables ? find_rule(home) : &unknown_rule;
+    const struct unwind_rule *rule =
+        settings.uses_tables ? find_rule(home) : &home->runtime.unknown_rule;
 
     if (!rule)
         return STACK_NEEDS_TABLE;

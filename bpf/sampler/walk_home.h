@@ -15,6 +15,10 @@ struct runtime_walk {
     uint8_t is_walking; /* the walker knows the process; otherwise the rest is stale */
     uint8_t is_broken;
     uint8_t is_too_deep;
+
+    /* No constant: clang 14 describes a static one in BTF that the kernel refuses. */
+    struct unwind_rule unknown_rule;
+
     uint64_t layout[RUNTIME_LAYOUT_WORDS];
     struct walker_memory memory;
 };
