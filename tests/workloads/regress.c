@@ -2,6 +2,10 @@
  * symbol that GCC gives a specialized copy. */
 #include "workload.h"
 
+#ifndef PARSE_MS
+#define PARSE_MS 200
+#endif
+
 #ifdef CLONED
 void parse(void) __asm__("parse.constprop.0");
 #endif
