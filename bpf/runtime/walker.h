@@ -21,7 +21,7 @@
 #include "abi/runtime.h"
 #include "unwind/walk.h"
 
-#define WALKER_BUFFER_BYTES 2048
+#define WALKER_BUFFER_BYTES 16384
 
 struct walker_memory {
     /* Zeroed before walker_begin. It travels with a stack copy. */

@@ -6,6 +6,7 @@
 #define BASE 0x10000
 #define HEAP_BYTES (16 * KIB)
 #define GLOBALS BASE
+#define NAMES_PAGE (BASE + HEAP_BYTES - 4 * KIB)
 #define OP_COUNT 4
 
 static const struct php_layout layout = {
@@ -24,7 +25,7 @@ static const struct php_layout layout = {
 struct heap {
     uint8_t bytes[HEAP_BYTES];
     size_t used;
-    uint64_t unmapped; /* a read that starts here fails */
+    bool lacks_names_page;
 };
 
 static bool heap_read(void *context, uint64_t address, void *out, size_t len)
@@ -32,7 +33,7 @@ static bool heap_read(void *context, uint64_t address, void *out, size_t len)
     const struct heap *heap = context;
 
     if (address - BASE > HEAP_BYTES || len > HEAP_BYTES - (address - BASE) ||
-        address == heap->unmapped)
+        (heap->lacks_names_page && address + len > NAMES_PAGE))
         return false;
     memcpy(out, heap->bytes + (address - BASE), len);
     return true;
@@ -70,10 +71,9 @@ static uint64_t add_string(struct heap *heap, const char *text, bool is_hashed)
     return address;
 }
 
-/* As a server does, it gives every request the same addresses. Returns that of the method's name.
- */
-static uint64_t run_request(struct heap *heap, const char *class, const char *method,
-                            const char *file, bool is_hashed)
+/* As a server does, it gives every request the same addresses. */
+static void run_request(struct heap *heap, const char *class, const char *method, const char *file,
+                        bool is_hashed)
 {
     heap->used = PHP_FUNCTION_MAX_BYTES; /* for the globals */
 
@@ -83,7 +83,9 @@ static uint64_t run_request(struct heap *heap, const char *class, const char *me
     uint64_t ops = allocate(heap);
     uint64_t caller = 0;
 
-    function.name = add_string(heap, method, is_hashed);
+    put(heap, NAMES_PAGE, heap->bytes + (add_string(heap, method, is_hashed) - BASE),
+        PHP_FUNCTION_MAX_BYTES);
+    function.name = NAMES_PAGE;
     function.scope = allocate(heap);
     put_word(heap, function.scope + PHP_CLASS_NAME, add_string(heap, class, is_hashed));
     put(heap, address, &function, sizeof(function));
@@ -101,7 +103,6 @@ static uint64_t run_request(struct heap *heap, const char *class, const char *me
         put(heap, caller, &call, sizeof(call));
     }
     put_word(heap, GLOBALS + layout.globals_call, caller);
-    return function.name;
 }
 
 static struct replay_progress walk(struct heap *heap)
@@ -186,10 +187,12 @@ TEST(text_that_was_overwritten_under_its_hash_is_no_name)
     struct heap heap = {0};
     struct php_names *names = php_names_new();
     struct runtime_line line;
-    uint64_t method = run_request(&heap, "A", "run", "/a.php", true);
+
+    run_request(&heap, "A", "run", "/a.php", true);
+
     struct runtime_frame frame = sample(&heap, 1);
 
-    put(&heap, method + sizeof(struct php_string), "f", 1);
+    put(&heap, NAMES_PAGE + sizeof(struct php_string), "f", 1);
     assert_string_equal(name(names, &heap, frame, &line), "");
     php_names_free(names);
 }
@@ -200,11 +203,13 @@ TEST(a_name_whose_page_was_not_mapped_is_read_later)
     struct php_names *names = php_names_new();
     struct runtime_line line;
 
-    heap.unmapped = run_request(&heap, "A", "run", "/a.php", true);
+    run_request(&heap, "A", "run", "/a.php", true);
+    heap.lacks_names_page = true;
 
     struct runtime_frame frame = sample(&heap, 1);
 
-    heap.unmapped = 0;
+    assert_int_equal(frame.kind, PHP_NAME_BY_ADDRESS);
+    heap.lacks_names_page = false;
     assert_string_equal(name(names, &heap, frame, &line), "A::run");
     php_names_free(names);
 }

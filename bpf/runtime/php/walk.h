@@ -2,10 +2,8 @@
 /* Follows the Zend engine's list of calls, from the one that runs. */
 #pragma once
 
-#include "runtime/php/layout.h"
-#include "runtime/walker.h"
+#include "runtime/php/window.h"
 
-#define PHP_WINDOW_BYTES 1024
 #define PHP_MAX_DELEGATORS 32
 
 /* The JIT's buffer ends the shared memory that holds the instructions. */
@@ -26,9 +24,6 @@ struct php_marked {
 
 struct PHP_VIEW php_walk {
     uint64_t next_call;
-    uint64_t window_start;
-    uint64_t window_len;
-    uint64_t function;  /* the one in php_scratch */
     uint64_t generator; /* the next to be listed as a delegator */
     uint64_t delegator_count;
     uint64_t compiled_ops; /* the innermost user function's, if the JIT may have compiled them */
@@ -36,26 +31,21 @@ struct PHP_VIEW php_walk {
     bool is_past_user_function;
 };
 
-struct PHP_VIEW php_scratch {
-    uint8_t window[PHP_WINDOW_BYTES + sizeof(struct php_call)];
-    uint8_t function[PHP_FUNCTION_MAX_BYTES + PHP_RESERVED_SLOTS * sizeof(uint64_t)];
+struct PHP_VIEW php_text_head {
     struct php_string string;
-    uint64_t piece[PHP_PIECE_WORDS];         /* right behind `string`, to be read with it */
+    uint64_t piece[PHP_PIECE_WORDS];
+};
+
+struct PHP_VIEW php_scratch {
+    struct php_window windows[PHP_WINDOW_COUNT];
+    struct php_text_head head;
     struct php_marked texts[PHP_TEXT_COUNT]; /* the last frame's, which the next often shares */
     uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
     uint64_t word;
-    uint32_t line;
 };
 
 _Static_assert(sizeof(struct php_walk) <= sizeof(uint64_t[WALKER_STATE_WORDS]), "the state fits");
 _Static_assert(sizeof(struct php_scratch) <= WALKER_BUFFER_BYTES, "the scratch space fits");
-
-/* Keeps the compiler from dropping a bound that the verifier needs to see. */
-INLINE uint64_t php_opaque(uint64_t value)
-{
-    __asm__ volatile("" : "+r"(value));
-    return value;
-}
 
 INLINE struct php_walk *php_walk(struct walk_home *home)
 {
@@ -75,59 +65,39 @@ INLINE uint64_t php_word(struct walk_home *home, uint64_t address)
     return walker_read(home, address, word, sizeof(*word)) ? *word : 0;
 }
 
-INLINE const void *php_function_field(struct walk_home *home, uint64_t offset)
+INLINE const void *php_field(const struct php_function *function, uint64_t offset)
 {
-    return php_scratch(home)->function + (php_opaque(offset) & (PHP_FUNCTION_MAX_BYTES - 4));
+    return (const uint8_t *)function + (php_opaque(offset) & (PHP_FUNCTION_MAX_BYTES - 4));
 }
 
-INLINE uint64_t php_function_word(struct walk_home *home, uint64_t offset)
+/* `head` is NULL where the string could not be read. */
+INLINE void php_mark_string(struct walk_home *home, const struct php_text_head *head,
+                            uint64_t string, struct php_marked *text)
 {
-    return *(const uint64_t *)php_function_field(home, offset);
-}
+    uint64_t *tail = php_scratch(home)->head.piece;
 
-/* Callers lie below their callees on the engine's stack, so one read takes several. */
-INLINE const struct php_call *php_read_call(struct walk_home *home, uint64_t address)
-{
-    struct php_walk *walk = php_walk(home);
-    uint8_t *window = php_scratch(home)->window;
-    uint64_t offset = address - walk->window_start;
+    text->is_by_address = true;
+    text->mark = text->address;
+    if (!head)
+        return;
 
-    if (address % sizeof(uint64_t))
-        return 0;
-    if (offset >= walk->window_len) {
-        offset = php_opaque(address) % PHP_WINDOW_BYTES;
-        walk->window_len = 0;
-        if (!walker_read(home, address - offset, window, offset + sizeof(struct php_call)))
-            return 0;
-        walk->window_start = address - offset;
-        walk->window_len = offset + 1;
+    uint64_t mark = head->string.hash;
+    uint64_t len = head->string.len;
+
+    if (!mark) {
+        mark = php_mix_piece(len, head->piece, len);
+        if (len > PHP_PIECE_BYTES) {
+            if (!walker_read(home, string + sizeof(head->string) + len - PHP_PIECE_BYTES, tail,
+                             PHP_PIECE_BYTES))
+                return;
+            mark = php_mix_piece(mark, tail, PHP_PIECE_BYTES);
+        }
     }
-    return (const struct php_call *)(window + (php_opaque(offset) & (PHP_WINDOW_BYTES - 8)));
+    text->is_by_address = false;
+    text->mark = mark;
 }
 
-INLINE bool php_mark_string(struct walk_home *home, uint64_t address, uint64_t *mark)
-{
-    struct php_scratch *scratch = php_scratch(home);
-
-    if (!walker_read(home, address, &scratch->string, sizeof(scratch->string) + PHP_PIECE_BYTES))
-        return false;
-    *mark = scratch->string.hash;
-    if (*mark)
-        return true;
-
-    uint64_t len = scratch->string.len;
-
-    *mark = php_mix_piece(len, scratch->piece, len);
-    if (len <= PHP_PIECE_BYTES)
-        return true;
-    if (!walker_read(home, address + sizeof(scratch->string) + len - PHP_PIECE_BYTES,
-                     scratch->piece, PHP_PIECE_BYTES))
-        return false;
-    *mark = php_mix_piece(*mark, scratch->piece, PHP_PIECE_BYTES);
-    return true;
-}
-
-WALKER_ROUTINE(php_mark_anew, uint64_t which, uint64_t address)
+WALKER_ROUTINE(php_mark_anew, uint64_t which)
 {
     WALKER_ENTER(0);
     which = php_opaque(which);
@@ -135,12 +105,13 @@ WALKER_ROUTINE(php_mark_anew, uint64_t which, uint64_t address)
         return 0;
 
     struct php_marked *text = &php_scratch(home)->texts[which];
-    uint64_t string = which == PHP_TEXT_SCOPE ? php_word(home, address + PHP_CLASS_NAME) : address;
+    struct php_text_head *head = &php_scratch(home)->head;
+    uint64_t string = text->address;
 
-    text->address = address;
-    text->is_by_address = !string || !php_mark_string(home, string, &text->mark);
-    if (text->is_by_address)
-        text->mark = address;
+    if (which == PHP_TEXT_SCOPE)
+        string = php_word(home, string + PHP_CLASS_NAME);
+    php_mark_string(home, string && walker_read(home, string, head, sizeof(*head)) ? head : 0,
+                    string, text);
     return 0;
 }
 
@@ -148,10 +119,14 @@ INLINE void php_mark(struct walk_home *home, enum php_text which, uint64_t addre
 {
     struct php_marked *text = &php_scratch(home)->texts[which];
 
-    if (!address)
-        *text = (struct php_marked){0};
-    else if (text->address != address)
-        WALKER_CALL(php_mark_anew, which, address);
+    if (text->address == address)
+        return;
+    *text = (struct php_marked){.address = address};
+    if (address && which == PHP_TEXT_NAME)
+        php_mark_string(home, php_view(home, PHP_NAMES, address, sizeof(struct php_text_head)),
+                        address, text);
+    else if (address)
+        WALKER_CALL(php_mark_anew, which);
 }
 
 INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
@@ -161,31 +136,38 @@ INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
 
 /* The JIT keeps its counters in a reserved slot, or else has replaced the first handler that runs.
  */
-INLINE bool php_is_interpreted(struct walk_home *home, const struct php_layout *layout,
+INLINE bool php_is_interpreted(struct walk_home *home, const struct php_function *function,
                                uint64_t ops)
 {
-    const struct php_function *function = php_function_field(home, 0);
-    const uint64_t *slots = php_function_field(home, layout->function_reserved);
+    const struct php_layout *layout = walker_layout(home);
+    const uint64_t *slots = php_field(function, layout->function_reserved);
     uint64_t taken = 0;
 
     for (int i = 0; i < PHP_RESERVED_SLOTS; i++)
         taken |= slots[i];
-    return !taken && php_code_holds(&layout->engine, php_word(home, ops)) &&
-           php_code_holds(&layout->engine,
-                          php_word(home, ops + (uint64_t)function->argument_count * PHP_OP_BYTES));
+    if (taken)
+        return false;
+
+    const uint64_t *handler = php_view(home, PHP_OPS, ops, PHP_FUNCTION_MAX_BYTES);
+
+    if (!handler || !php_code_holds(&layout->engine, *handler))
+        return false;
+    handler = php_view(home, PHP_OPS, ops + (uint64_t)function->argument_count * PHP_OP_BYTES,
+                       PHP_OP_BYTES);
+    return handler && php_code_holds(&layout->engine, *handler);
 }
 
 /* A caller has saved its instruction. The running function's is only in a register, which C code
  * may have borrowed and which the JIT does not keep up. Gives 0 where the line is not known. */
-INLINE uint32_t php_line(struct walk_home *home, uint64_t call_address, uint64_t opline)
+INLINE uint32_t php_line(struct walk_home *home, const struct php_function *function,
+                         uint64_t call_address, uint64_t opline)
 {
     const struct php_layout *layout = walker_layout(home);
-    uint64_t ops = php_function_word(home, layout->function_ops);
-    uint64_t op_count = *(const uint32_t *)php_function_field(home, layout->function_op_count);
-    uint32_t *line = &php_scratch(home)->line;
+    uint64_t ops = *(const uint64_t *)php_field(function, layout->function_ops);
+    uint64_t op_count = *(const uint32_t *)php_field(function, layout->function_op_count);
     struct php_walk *walk = php_walk(home);
 
-    if (!walk->is_past_user_function && !php_is_interpreted(home, layout, ops))
+    if (!walk->is_past_user_function && !php_is_interpreted(home, function, ops))
         walk->compiled_ops = ops;
     walk->is_past_user_function = true;
     if (!walk->is_past_leaf) {
@@ -196,28 +178,27 @@ INLINE uint32_t php_line(struct walk_home *home, uint64_t call_address, uint64_t
     }
     if (opline - ops >= op_count * PHP_OP_BYTES || (opline - ops) % PHP_OP_BYTES)
         return 0;
-    return walker_read(home, opline + PHP_OP_LINE, line, sizeof(*line)) ? *line : 0;
+
+    /* Opcache puts a function's instructions right behind it. */
+    const struct php_window *functions = php_window(home, PHP_FUNCTIONS);
+    const uint8_t *op = php_window_holds(functions, opline, PHP_OP_BYTES)
+                            ? php_window_at(functions, opline)
+                            : php_view(home, PHP_OPS, opline, PHP_OP_BYTES);
+
+    return op ? *(const uint32_t *)(op + PHP_OP_LINE) : 0;
 }
 
-INLINE bool php_read_function(struct walk_home *home, uint64_t address)
+INLINE const struct php_function *php_read_function(struct walk_home *home, uint64_t address)
 {
     const struct php_layout *layout = walker_layout(home);
-    struct php_walk *walk = php_walk(home);
-    struct php_function *function = (struct php_function *)php_scratch(home)->function;
-    uint64_t len = php_opaque(layout->function_reserved + PHP_RESERVED_SLOTS * sizeof(uint64_t));
+    uint64_t len = layout->function_reserved + PHP_RESERVED_SLOTS * sizeof(uint64_t);
+    const struct php_function *function = php_view(home, PHP_FUNCTIONS, address, len);
 
-    if (walk->function == address)
-        return true;
-    walk->function = 0;
-    if (len > PHP_FUNCTION_MAX_BYTES)
-        return false;
+    if (function)
+        return function;
     /* An internal function is shorter, and may end its mapping. */
-    if (!walker_read(home, address, function, len) &&
-        (!walker_read(home, address, function, sizeof(*function)) ||
-         function->type != PHP_INTERNAL_FUNCTION))
-        return false;
-    walk->function = address;
-    return true;
+    function = php_view(home, PHP_FUNCTIONS, address, sizeof(*function));
+    return function && function->type == PHP_INTERNAL_FUNCTION ? function : 0;
 }
 
 /* Returns whether to go on. */
@@ -225,12 +206,12 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
                           bool may_be_entry)
 {
     const struct php_layout *layout = walker_layout(home);
-    const struct php_function *function = php_function_field(home, 0);
+    const struct php_function *function = php_read_function(home, call->function);
     const struct php_marked *texts = php_scratch(home)->texts;
     struct runtime_frame frame = php_frame(call->function, 0, PHP_FUNCTION_UNREAD, 0);
     bool is_user = true;
 
-    if (php_read_function(home, call->function)) {
+    if (function) {
         struct php_source source = {0};
 
         is_user = function->type != PHP_INTERNAL_FUNCTION;
@@ -238,7 +219,7 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
         if (!is_user && !function->name)
             return !php_walk(home)->is_past_leaf;
         if (is_user)
-            source = *(const struct php_source *)php_function_field(home, layout->function_source);
+            source = *(const struct php_source *)php_field(function, layout->function_source);
         php_mark(home, PHP_TEXT_NAME, function->name);
         php_mark(home, PHP_TEXT_SCOPE, function->name ? function->scope : 0);
         php_mark(home, PHP_TEXT_FILE, source.file);
@@ -249,7 +230,7 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
                           (uint8_t)(texts[PHP_TEXT_NAME].is_by_address * PHP_NAME_BY_ADDRESS |
                                     texts[PHP_TEXT_SCOPE].is_by_address * PHP_SCOPE_BY_ADDRESS |
                                     texts[PHP_TEXT_FILE].is_by_address * PHP_FILE_BY_ADDRESS),
-                          is_user ? php_line(home, address, call->opline) : 0);
+                          is_user ? php_line(home, function, address, call->opline) : 0);
     }
     if (is_user && may_be_entry && call->info & PHP_CALL_TOP)
         frame.flags = RUNTIME_FRAME_IS_ENTRY;
@@ -285,15 +266,23 @@ INLINE bool walker_begin(struct walk_home *home)
     const struct php_layout *layout = walker_layout(home);
     struct php_walk *walk = php_walk(home);
 
-    walk->next_call = php_word(home, layout->globals + layout->globals_call);
-    if (!walk->next_call)
-        return false;
+    uint64_t globals = layout->globals + layout->globals_bailout;
+    uint64_t call_offset = (uint64_t)layout->globals_call - layout->globals_bailout;
+
+    for (int i = 0; i < PHP_WINDOW_COUNT; i++)
+        php_window(home, (uint64_t)i)->start = php_window(home, (uint64_t)i)->len = 0;
     for (int i = 0; i < PHP_TEXT_COUNT; i++)
-        php_scratch(home)->texts[i].address = 0;
+        php_scratch(home)->texts[i] = (struct php_marked){0};
+
+    const uint64_t *words = php_view(home, PHP_NAMES, globals, call_offset + sizeof(uint64_t));
+
+    if (!words)
+        return false;
+    walk->next_call = words[php_opaque(call_offset) % PHP_FUNCTION_MAX_BYTES / sizeof(uint64_t)];
 
     /* The globals are the process's, but an extension may have threads. The one that runs PHP has
      * the engine's jump buffer on its stack. */
-    uint64_t bailout = php_word(home, layout->globals + layout->globals_bailout);
+    uint64_t bailout = words[0];
 
     return !bailout ||
            bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
@@ -316,7 +305,7 @@ INLINE bool walker_next(struct walk_home *home)
     if (!address)
         return false;
 
-    const struct php_call *call = php_read_call(home, address);
+    const struct php_call *call = php_view(home, PHP_CALLS, address, sizeof(*call));
 
     if (!call) {
         walker_note_broken(home);
