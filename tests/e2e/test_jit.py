@@ -228,7 +228,7 @@ def test_java_methods_are_named_in_whole_stacks(cbpfprof, spawn, tool, tmp_path,
     flags = ["-XX:+PreserveFramePointer"]
     flags += ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"] * at_exit
     jcmd = tool("jcmd")
-    with cbpfprof.recording("-a") as run:
+    with cbpfprof.recording("-a", "--no-java") as run:
         java = spawn(tool("java"), *flags, "-cp", tmp_path, "Hot").at_gate()
         for _ in range(0 if at_exit else 2):
             subprocess.run([jcmd, str(java.pid), "Compiler.perfmap"], check=True)

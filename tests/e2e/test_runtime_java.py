@@ -1,0 +1,215 @@
+"""HotSpot's interpreted and compiled frames, with no flags for the profiler's sake."""
+
+import functools
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.located import LocatedProfile
+from harness.runtimes import versions
+from harness.server_java import JAVA_SOURCES, compile_java, serve
+from harness.stacks import TRUNCATED, whole_share
+
+pytestmark = pytest.mark.usefixtures("privileged")
+
+JAVAS = versions("openjdk")
+TIERS = {
+    "default": [],
+    "interpreter": ["-Xint"],
+    "c1": ["-Xbatch", "-XX:TieredStopAtLevel=1"],
+    "c2": ["-Xbatch", "-XX:-TieredCompilation"],
+}
+CALL_STUB = "StubRoutines::call_stub"
+LEAF = "shop.Chain.leaf(long)"
+MAIN = "shop.Chain.main(java.lang.String[])"
+CHAIN = {  # each with the comment on the line of its call
+    LEAF: None,
+    "shop.Chain.inlined(long)": "calls leaf",
+    "shop.Chain.outer(long, java.lang.String[])": "calls inlined",
+    "shop.Chain.lambda$main$0(java.lang.String[])": "calls outer",
+    "shop.Chain$$Lambda.run()": None,
+    "shop.Chain.run(java.lang.Runnable, double)": "calls the lambda",
+    MAIN: "calls run",
+    CALL_STUB: None,
+}
+QUIET = "-XX:CompileCommand=quiet"
+
+
+@pytest.fixture(params=JAVAS)
+def java(request, tool):
+    return tool(JAVAS[request.param])
+
+
+@pytest.fixture(scope="module")
+def classes(tmp_path_factory):
+    return compile_java(tmp_path_factory.mktemp("classes"), "Chain", "Cases", "Server")
+
+
+@pytest.fixture
+def profile(cbpfprof, spawn, classes):
+    """The main thread's samples from the workload's gate on, or every thread's."""
+
+    def record(java, *arguments, prefix=(), every_thread=False):
+        child = spawn(*prefix, java, "-cp", classes, *arguments).at_gate()
+        with cbpfprof.recording("-F", 1999, "-p", child.pid) as run:
+            child.finish()
+        samples = LocatedProfile(run.path).samples
+        return run, samples if every_thread else samples.where(comm="java")
+
+    return record
+
+
+@functools.cache
+def line_of(source, text):
+    lines = (JAVA_SOURCES / source).read_text().splitlines()
+    [number] = [number for number, line in enumerate(lines, 1) if text in line]
+    return number
+
+
+def holds(sample, *chain):
+    names = sample.names
+    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
+
+
+def share_holding(samples, *chain):
+    assert samples.total > 20, samples
+    return samples.where(lambda s: holds(s, *chain)).total / samples.total
+
+
+def frames_named(samples, name):
+    return [frame for sample in samples for frame in sample.frames if frame.name == name]
+
+
+def callers_of(samples, pattern):
+    return {
+        caller
+        for sample in samples
+        for callee, caller in zip(sample.names, sample.names[1:], strict=False)
+        if re.fullmatch(pattern, callee)
+    }
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_the_known_chain_has_its_files_and_lines(profile, java, tier, record_property):
+    run, samples = profile(java, *TIERS[tier], "shop.Chain", 0.7)
+
+    record_property("chain_share", share_holding(samples, *CHAIN))
+    assert share_holding(samples, *CHAIN) > 0.9
+    assert whole_share(samples) > 0.97
+    assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
+    chained = samples.where(lambda s: holds(s, *CHAIN))
+    for name, comment in CHAIN.items():
+        if comment:
+            places = {(frame.file, frame.line) for frame in frames_named(chained, name)}
+            assert places == {("shop/Chain.java", line_of("shop/Chain.java", comment))}
+
+    # An inlined method shares its caller's location.
+    callers = [s.frames[s.names.index(LEAF) + 1 :] for s in chained]
+    inlined = [frames for frames in callers if frames[0].address == frames[1].address]
+    if tier == "interpreter":
+        leaves = frames_named(chained, LEAF)
+        assert {frame.mapping.path for frame in leaves} == {"[interpreted]"}
+        lines = {frame.line - line_of("shop/Chain.java", "long leaf(") for frame in leaves}
+        assert len(lines) > 8 and lines <= set(range(1, 18))
+    else:
+        assert inlined
+
+
+def test_stubs_prologues_and_native_methods_are_walked(profile, java, workload):
+    library = workload("across", "-shared", "-fPIC", "-fomit-frame-pointer")
+    cases = ["dispatch", "copies", "intrinsics", "jni", "allocation", "exceptions"]
+    _, samples = profile(java, f"-Dlibrary={library}", "-Xbatch", "shop.Cases", 0.5, *cases)
+
+    assert whole_share(samples) > 0.97
+    assert samples.share("[anon]") < 0.02
+    assert callers_of(samples, r"shop\.Cases\$\w+\.(price|weight)\(long\)") <= {
+        "shop.Cases.dispatch()",
+        TRUNCATED,
+    }
+    assert samples.under("vtable chunks", "shop.Cases.dispatch()").total > 0
+    assert samples.under("StubRoutines::jlong_disjoint_arraycopy", "shop.Cases.copies()").total > 0
+    back = samples.under("shop.Cases.back(long)")
+    assert share_holding(back, "shop.Cases.back(long)", CALL_STUB) > 0.9
+    native = ["Java_shop_Cases_across", "shop.Cases.across(long)", "shop.Cases.jni()"]
+    assert share_holding(back, *native) > 0.9
+
+
+@pytest.mark.parametrize("interpreted", ["price", "dispatch"])
+def test_calls_between_the_interpreter_and_compiled_code_skip_no_frame(profile, java, interpreted):
+    flags = ["-Xbatch", "-XX:-SegmentedCodeCache", QUIET]
+    flags += [f"-XX:CompileCommand=exclude,*::{interpreted}"]
+    _, samples = profile(java, *flags, "shop.Cases", 0.6, "dispatch")
+
+    assert whole_share(samples) > 0.95
+    assert samples.share("shop.Cases.dispatch()") > 0.9
+
+
+def test_deoptimized_and_unloaded_code_gets_no_wrong_name(profile, java):
+    flags = ["-Xbatch", "-XX:+UseSerialGC", QUIET]
+    flags += [f"-XX:CompileCommand=dontinline,*::{name}" for name in ("invalidates", "applyAsLong")]
+    cases = ["shop.Cases", 0.6, "deoptimized", "unloading"]
+    _, samples = profile(java, *flags, *cases, every_thread=True)
+
+    assumes = "shop.Cases.assumes(shop.Cases$Plain, int)"
+    after = samples.under("shop.Cases.afterwards()")
+    assert share_holding(after, assumes, "shop.Cases.deoptimized()") > 0.95
+    assert {(f.mapping.path, f.line) for f in frames_named(after, assumes)} == {
+        ("//anon", line_of("shop/Cases.java", "code that is gone"))
+    }
+    pairs = {
+        (match[1], sample.labels["comm"])
+        for sample in samples
+        for name in sample.names
+        if (match := re.fullmatch(r"shop\.Cases\$(Plugin\d+)\.applyAsLong\(long\)", name))
+    }
+    assert len(pairs) >= 4 and all(plugin == thread for plugin, thread in pairs)
+
+
+def test_a_virtual_thread_is_whole_or_says_that_it_is_not(profile, java):
+    version = subprocess.run([java, "--version"], capture_output=True, text=True).stdout
+    if int(re.findall(r"\d+", version)[0]) < 21:
+        pytest.skip("virtual threads came with Java 21")
+    _, samples = profile(java, "shop.Cases", 1, "virtual", every_thread=True)
+
+    virtual = samples.under("shop.Cases.yields(int)")
+    assert virtual.total > 20
+    for sample in virtual:
+        assert sample.names[-1] == TRUNCATED or any("Continuation.run(" in n for n in sample.names)
+    callers = callers_of(virtual, r"shop\.Cases\.yields\(int\)")
+    assert all(re.search(r"yields|lambda\$virtual|StubRoutines|truncated", n) for n in callers)
+
+
+def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tmp_path):
+    with serve(tmp_path, java=java, classes=classes) as (url, handler):
+        run = cbpfprof.record("-a", "--", tool("wrk"), "-t1", "-c4", "-d2s", url)
+
+    served = run.samples.where(comm="HTTP-Dispatcher")
+    assert served.under(handler, "sun.net.httpserver.ServerImpl$Exchange.run()").total > 50
+    assert whole_share(served) > 0.97
+    assert served.share("[anon]") < 0.02
+
+
+def test_a_perf_map_doubles_no_frame(profile, tool):
+    flags = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", *TIERS["c1"]]
+    _, samples = profile(tool("java"), *flags, "shop.Chain", 0.5)
+    for pid in samples.label_values("pid"):
+        Path(f"/tmp/perf-{pid}.map").unlink()
+
+    assert share_holding(samples, *CHAIN) > 0.9
+    assert all(sample.names.count(LEAF) <= 1 for sample in samples)
+
+
+def test_a_build_that_lacks_a_field_gives_native_frames_and_one_notice(profile, tool, tmp_path):
+    java = Path(tool("java")).resolve()
+    library = java.parent.parent / "lib/server/libjvm.so"
+    changed = tmp_path / "libjvm.so"
+    changed.write_bytes(library.read_bytes().replace(b"_orig_pc_offset\0", b"_orig_pc_absent\0"))
+    script = 'mount --bind "$0" "$1" && shift && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", script, changed, library]
+    run, samples = profile(java, "shop.Chain", 0.3, prefix=prefix)
+
+    assert run.stderr.count("do not describe nmethod::_orig_pc_offset") == 1
+    assert samples.share("[anon]") > 0.5
+    assert not any("shop." in name for sample in samples for name in sample.names)
