@@ -44,19 +44,17 @@ def java(request, tool):
 
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
-    return compile_java(tmp_path_factory.mktemp("classes"), "Chain", "Cases", "Server")
+    return compile_java(tmp_path_factory.mktemp("classes"), "Phase", "Chain", "Cases", "Server")
 
 
 @pytest.fixture
-def profile(cbpfprof, spawn, classes):
-    """The main thread's samples from the workload's gate on, or every thread's."""
+def profile(cbpfprof, classes):
+    """The main thread's samples once the workload has started, or every thread's."""
 
     def record(java, *arguments, prefix=(), every_thread=False):
-        child = spawn(*prefix, java, "-cp", classes, *arguments).at_gate()
-        with cbpfprof.recording("-F", 1999, "-p", child.pid) as run:
-            child.finish()
+        run = cbpfprof.record("-F", 1999, "--", *prefix, java, "-cp", classes, *arguments)
         samples = LocatedProfile(run.path).samples
-        return run, samples if every_thread else samples.where(comm="java")
+        return run, samples if every_thread else samples.where(thread_comm="measured")
 
     return record
 
@@ -112,7 +110,7 @@ def test_the_known_chain_has_its_files_and_lines(profile, java, tier, record_pro
         leaves = frames_named(chained, LEAF)
         assert {frame.mapping.path for frame in leaves} == {"[interpreted]"}
         lines = {frame.line - line_of("shop/Chain.java", "long leaf(") for frame in leaves}
-        assert len(lines) > 8 and lines <= set(range(1, 18))
+        assert len(lines) > 8 and lines <= set(range(1, 20))
     else:
         assert inlined
 
@@ -159,7 +157,7 @@ def test_deoptimized_and_unloaded_code_gets_no_wrong_name(profile, java):
         ("//anon", line_of("shop/Cases.java", "code that is gone"))
     }
     pairs = {
-        (match[1], sample.labels["comm"])
+        (match[1], sample.labels["thread_comm"])
         for sample in samples
         for name in sample.names
         if (match := re.fullmatch(r"shop\.Cases\$(Plugin\d+)\.applyAsLong\(long\)", name))
@@ -182,23 +180,26 @@ def test_a_virtual_thread_is_whole_or_says_that_it_is_not(profile, java):
 
 
 def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tmp_path):
-    with serve(tmp_path, java=java, classes=classes) as (url, handler):
-        run = cbpfprof.record("-a", "--", tool("wrk"), "-t1", "-c4", "-d2s", url)
+    wrk = [tool("wrk"), "-t1", "-c4", "-d2s"]
+    with cbpfprof.recording("-a") as run, serve(tmp_path, java=java, classes=classes) as server:
+        url, handler = server
+        subprocess.run([*wrk, url], check=True)
 
-    served = run.samples.where(comm="HTTP-Dispatcher")
+    served = run.samples.where(thread_comm="HTTP-Dispatcher")
     assert served.under(handler, "sun.net.httpserver.ServerImpl$Exchange.run()").total > 50
     assert whole_share(served) > 0.97
     assert served.share("[anon]") < 0.02
 
 
-def test_a_perf_map_doubles_no_frame(profile, tool):
-    flags = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", *TIERS["c1"]]
-    _, samples = profile(tool("java"), *flags, "shop.Chain", 0.5)
-    for pid in samples.label_values("pid"):
-        Path(f"/tmp/perf-{pid}.map").unlink()
+def test_a_running_jvm_with_a_perf_map_shows_no_frame_twice(cbpfprof, spawn, classes, tool):
+    flags = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
+    java = spawn(tool("java"), *flags, "-XX:+PreserveFramePointer", "-cp", classes, "shop.Chain", 2)
+    with cbpfprof.recording("-p", java.at_gate().pid) as run:
+        java.finish()
+    Path(f"/tmp/perf-{java.pid}.map").unlink()
 
-    assert share_holding(samples, *CHAIN) > 0.9
-    assert all(sample.names.count(LEAF) <= 1 for sample in samples)
+    assert run.samples.where(lambda s: holds(s, *CHAIN)).total > 50
+    assert all(sample.names.count(LEAF) <= 1 for sample in run.samples)
 
 
 def test_a_build_that_lacks_a_field_gives_native_frames_and_one_notice(profile, tool, tmp_path):

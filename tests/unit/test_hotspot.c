@@ -115,7 +115,7 @@ static struct hotspot_layout garbage_layout(uint64_t *seed)
         .code_cache = {HEAP_START, HEAP_BYTES},
         .interpreter = {HEAP_START, 8 * KIB},
         .method_entries = {HEAP_START + KIB, 2 * KIB},
-        .heaps = {{{HEAP_START, HEAP_BYTES}, MAP_START}},
+        .heaps = {{{HEAP_START, HEAP_BYTES}, MAP_START, 0}},
         .segment_shift = 7,
         .block_bytes = 8,
         .nmethod_bytes = NMETHOD_BYTES,

@@ -6,7 +6,7 @@ class Deep {
     static volatile long spins = 1;
 
     public static void main(String[] arguments) {
-        for (int i = 0; i < 200000; i++) descend1();
+        for (int i = 0; i < 20000; i++) descend1();
         spins = 1000000;
         System.out.println("ready");
         long end = System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);

@@ -21,11 +21,12 @@
 #define HOTSPOT_OPAQUE(value) (void)(value)
 #endif
 
-/* The last one found. It is the walker's state, so a recursion finds its blob once. */
-struct __attribute__((may_alias)) hotspot_blob {
+struct hotspot_blob {
     struct hotspot_range extent;
-    uint64_t name;
-    uint64_t entry;
+    union {
+        uint64_t name;  /* of a stub */
+        uint64_t entry; /* of an nmethod, as is all that follows but its frame's size */
+    };
     uint64_t frame_complete;
     uint64_t stubs;
     uint32_t frame_bytes;
@@ -33,12 +34,22 @@ struct __attribute__((may_alias)) hotspot_blob {
     uint32_t compile_id;
     uint32_t is_nmethod;
 };
-_Static_assert(sizeof(struct hotspot_blob) <= sizeof(uint64_t) * WALKER_STATE_WORDS,
-               "the blob fits");
+
+struct __attribute__((may_alias)) hotspot_state {
+    struct hotspot_blob blob; /* the last one found, so that a recursion finds it once */
+    uint32_t unload_check;    /* at the time of the sample, or 0 */
+};
+_Static_assert(sizeof(struct hotspot_state) <= sizeof(uint64_t) * WALKER_STATE_WORDS,
+               "the state fits");
+
+INLINE struct hotspot_state *hotspot_state(struct walk_home *home)
+{
+    return (struct hotspot_state *)walker_memory(home)->state;
+}
 
 INLINE struct hotspot_blob *hotspot_blob(struct walk_home *home)
 {
-    return (struct hotspot_blob *)walker_memory(home)->state;
+    return &hotspot_state(home)->blob;
 }
 
 #define HOTSPOT_FIELD_READER(bits)                                                                 \

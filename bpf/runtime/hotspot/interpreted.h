@@ -56,6 +56,7 @@ INLINE bool hotspot_step_interpreted(struct walk_home *home, struct walk_state *
     uint64_t word;
 
     frame->kind = HOTSPOT_INTERPRETER;
+    frame->check = hotspot_state(home)->unload_check;
     if (state->was_interrupted && walk_register(home, state, HOTSPOT_BCP_REGISTER, &live)) {
         bool has_caller_sp = live - registers->sp < INTERPRETER_MAX_LOCALS_BYTES;
 
@@ -73,7 +74,8 @@ INLINE bool hotspot_step_interpreted(struct walk_home *home, struct walk_state *
         !walk_read_word(home, fp - INTERPRETER_MIRROR, &word) ||
         !walk_read_word(home, fp - INTERPRETER_METHOD, &frame->object))
         return false;
-    frame->check = (uint32_t)(word >> 3);
+    if (!frame->check)
+        frame->check = (uint32_t)(word >> 3) << 1;
     if (!walk_read_word(home, fp - INTERPRETER_CALLER_SP, &word) ||
         word - fp - 1 >= INTERPRETER_MAX_LOCALS_BYTES ||
         !hotspot_return(home, registers, fp + sizeof(struct frame_record), true))

@@ -10,8 +10,9 @@
 #define HOTSPOT_MAX_HEADER_BYTES 512
 
 enum hotspot_frame_kind {
-    /* `object` is a Method and `detail` the address of a bytecode. `check` is made from the class's
-     * mirror, so that a later class in the same metaspace gets frames of its own. */
+    /* `object` is a Method and `detail` the address of a bytecode. A later class may get the same
+     * addresses, so `check` is hotspot_unload_check(). Where the JVM keeps no count, it is even and
+     * made from the address of the class's mirror. */
     HOTSPOT_INTERPRETED,
     HOTSPOT_INTERPRETED_LEAF, /* its `detail` came from a register, and may be anything */
 
@@ -35,6 +36,7 @@ struct hotspot_range {
 struct hotspot_heap {
     struct hotspot_range code;
     uint64_t segment_map;
+    uint64_t allocator; /* the address of the fields that change with each block */
 };
 
 struct hotspot_layout {
@@ -43,6 +45,9 @@ struct hotspot_layout {
     struct hotspot_range method_entries; /* within the interpreter, before the bytecodes */
     struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
     uint64_t call_stub_return;
+    uint64_t unloaded_classes; /* the address of their count, or 0 */
+    uint64_t compilations; /* likewise */
+    uint64_t identity; /* no other process has the same */
     uint32_t segment_shift;
     uint32_t block_bytes;
     uint32_t nmethod_bytes;
@@ -67,6 +72,11 @@ struct hotspot_layout {
 };
 _Static_assert(sizeof(struct hotspot_layout) <= sizeof(uint64_t) * RUNTIME_LAYOUT_WORDS,
                "the layout fits");
+
+INLINE uint32_t hotspot_unload_check(uint32_t unloaded_classes)
+{
+    return unloaded_classes << 1 | 1;
+}
 
 INLINE bool hotspot_holds(const struct hotspot_range *range, uint64_t address)
 {

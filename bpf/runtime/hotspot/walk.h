@@ -7,13 +7,20 @@
 #pragma once
 
 #include "runtime/hotspot/interpreted.h"
+#include "runtime/hotspot/sites.h"
 
 #define STUB_MAX_FRAME_BYTES 4096
 #define ADAPTER_MAX_ARGUMENT_BYTES 2048
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    (void)home;
+    const struct hotspot_layout *layout = walker_layout(home);
+    uint32_t count;
+
+    hotspot_sites_begin();
+    if (layout->unloaded_classes &&
+        walker_read(home, layout->unloaded_classes, &count, sizeof(count)))
+        hotspot_state(home)->unload_check = hotspot_unload_check(count);
     return false;
 }
 
@@ -130,8 +137,6 @@ INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
     const struct hotspot_blob *blob = hotspot_blob(home);
     struct frame_registers *registers = &state->registers;
 
-    frame->kind = HOTSPOT_STUB;
-    frame->check = (uint32_t)blob->extent.bytes;
     if (state->was_interrupted) {
         int kind = WALKER_CALL(hotspot_stub_kind, registers->ip);
 
@@ -159,7 +164,6 @@ INLINE bool hotspot_step_blob(struct walk_home *home, struct walk_state *state,
     uint64_t from = state->registers.sp;
     uint32_t call = CALL_NONE;
 
-    frame->object = blob->extent.start;
     if (blob->is_nmethod) {
         if (hotspot_step_compiled(home, state, frame))
             return true;
@@ -190,34 +194,57 @@ INLINE bool hotspot_is_return_barrier(struct walk_home *home, const struct walk_
            WALKER_CALL(hotspot_call_before, state->registers.ip) == CALL_NONE;
 }
 
+/* The usual frame: a compiled method in the middle of a call. */
+INLINE bool hotspot_step_site(struct walk_home *home, struct walk_state *state,
+                              const struct hotspot_site *site, struct runtime_frame *frame)
+{
+    frame->kind = HOTSPOT_COMPILED;
+    frame->object = walk_frame_address(state) - site->offset;
+    frame->detail = site->offset;
+    frame->check = site->compile_id;
+    return hotspot_return(home, &state->registers, state->registers.sp + site->frame_bytes, true);
+}
+
+INLINE bool hotspot_step_generated(struct walk_home *home, struct walk_state *state,
+                                   struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    uint64_t address = walk_frame_address(state);
+    uint64_t tag = 0;
+    struct hotspot_site *site = state->was_interrupted ? 0 : hotspot_site_slot(address, &tag);
+
+    if (site && site->tag == tag && hotspot_step_site(home, state, site, frame))
+        return true;
+    *frame = (struct runtime_frame){.kind = HOTSPOT_STUB};
+    if (!hotspot_holds(&blob->extent, address) && !WALKER_CALL(hotspot_find_blob, address))
+        return false;
+    if (site && blob->is_nmethod && blob->frame_bytes && address < blob->stubs) {
+        *site = (struct hotspot_site){tag, (uint32_t)(address - blob->extent.start),
+                                      blob->compile_id, blob->frame_bytes};
+    }
+    frame->object = blob->extent.start;
+    frame->check = (uint32_t)blob->extent.bytes;
+    return !hotspot_is_return_barrier(home, state) && hotspot_step_blob(home, state, frame);
+}
+
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
     const struct hotspot_layout *layout = walker_layout(home);
-    struct runtime_frame frame = {.flags = RUNTIME_FRAME_REPLACES};
+    struct runtime_frame frame = {0};
     uint64_t address = walk_frame_address(state);
-    bool has_caller;
 
     (void)rule;
     if (!hotspot_holds(&layout->code_cache, address))
         return WALKER_STEP_NATIVE;
-    if (hotspot_holds(&layout->interpreter, address)) {
-        has_caller = hotspot_step_interpreted(home, state, &frame);
-        if (frame.kind == HOTSPOT_INTERPRETER)
-            frame.object = frame.detail = frame.check = 0;
-    } else {
-        if (!hotspot_holds(&hotspot_blob(home)->extent, address) &&
-            !WALKER_CALL(hotspot_find_blob, address))
-            return TRUNCATED_BAD_FRAME;
-        if (hotspot_is_return_barrier(home, state)) {
-            frame.kind = HOTSPOT_STUB;
-            frame.object = hotspot_blob(home)->extent.start;
-            frame.check = (uint32_t)hotspot_blob(home)->extent.bytes;
-            has_caller = false;
-        } else {
-            has_caller = hotspot_step_blob(home, state, &frame);
-        }
-    }
+
+    bool has_caller = hotspot_holds(&layout->interpreter, address)
+                          ? hotspot_step_interpreted(home, state, &frame)
+                          : hotspot_step_generated(home, state, &frame);
+
+    if (frame.kind == HOTSPOT_INTERPRETER)
+        frame = (struct runtime_frame){.kind = HOTSPOT_INTERPRETER};
+    frame.flags = RUNTIME_FRAME_REPLACES;
     if (!walker_push(home, frame))
         return TRUNCATED_TOO_DEEP;
     if (!has_caller)

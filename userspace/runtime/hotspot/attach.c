@@ -1,10 +1,12 @@
 #include "runtime/hotspot/attach.h"
 
+#include "base/clock.h"
 #include "runtime/hotspot/vm.h"
 
 #define OLDEST_VERSION 11
 #define INTERPRETER_MAX_BYTES (2 * MIB)
 #define INTERPRETER_MAX_SLACK_BYTES 256
+#define COUNTERS_MAX_BYTES (2 * MIB)
 #define METHOD_ENTRY_MARK "method entry point"
 
 static uint64_t word_at(const struct vm_view *view, uint64_t object, enum vm_value field)
@@ -15,6 +17,12 @@ static uint64_t word_at(const struct vm_view *view, uint64_t object, enum vm_val
 static uint32_t int_at(const struct vm_view *view, uint64_t object, enum vm_value field)
 {
     return target_u32(view->memory, object + vm_value(view, field));
+}
+
+static uint32_t u32_in(struct cursor *cursor, uint64_t position)
+{
+    cursor_seek(cursor, position);
+    return cursor_u32(cursor);
 }
 
 static struct hotspot_range range_between(uint64_t start, uint64_t end)
@@ -39,6 +47,7 @@ static struct error *find_heaps(const struct vm_view *view, struct hotspot_layou
         layout->heaps[i] = (struct hotspot_heap){
             range_between(word_at(view, space, VM_SPACE_LOW), word_at(view, space, VM_SPACE_HIGH)),
             word_at(view, heap + vm_value(view, VM_HEAP_SEGMENT_MAP), VM_SPACE_LOW),
+            heap + vm_value(view, VM_HEAP_SEGMENT_SHIFT),
         };
         layout->segment_shift = int_at(view, heap, VM_HEAP_SEGMENT_SHIFT);
         if (!hotspot_holds(&layout->code_cache, layout->heaps[i].code.start) ||
@@ -66,10 +75,8 @@ static struct error *find_method_entries(const struct vm_view *view, struct hots
     for (uint64_t at = 0, size = 1; size && at < code.bytes; at += size) {
         char text[sizeof(METHOD_ENTRY_MARK)];
 
-        cursor_seek(&cursor, at + vm_value(view, VM_CODELET_SIZE));
-        size = cursor_u32(&cursor);
-        cursor_seek(&cursor, at + vm_value(view, VM_CODELET_BYTECODE));
-        if ((int32_t)cursor_u32(&cursor) >= 0)
+        size = u32_in(&cursor, at + vm_value(view, VM_CODELET_SIZE));
+        if ((int32_t)u32_in(&cursor, at + vm_value(view, VM_CODELET_BYTECODE)) >= 0)
             break;
         cursor_seek(&cursor, at + vm_value(view, VM_CODELET_DESCRIPTION));
         if (target_string(view->memory, cursor_u64(&cursor), text, sizeof(text)) &&
@@ -80,6 +87,47 @@ static struct error *find_method_entries(const struct vm_view *view, struct hots
     }
     layout->method_entries = range_between(code.start + first, code.start + end);
     return end ? NULL : error_new("its interpreter has no method entries");
+}
+
+static bool is_text_at(struct cursor cursor, uint64_t position, const char *text)
+{
+    cursor_seek(&cursor, position);
+
+    struct span found = cursor_span(&cursor, strlen(text) + 1);
+
+    return found.data && !memcmp(found.data, text, found.len);
+}
+
+/* Among those that jstat shows; -XX:-UsePerfData leaves none. Returns false if one is yet to come. */
+static bool find_counters(const struct vm_view *view, struct hotspot_layout *layout)
+{
+    struct hotspot_range counters =
+        range_between(word_at(view, 0, VM_COUNTERS_START), word_at(view, 0, VM_COUNTERS_TOP));
+
+    if (!counters.bytes || counters.bytes > COUNTERS_MAX_BYTES)
+        return true;
+
+    AUTO_FREE uint8_t *bytes = xcalloc(counters.bytes, 1);
+    struct cursor cursor = cursor_over((struct span){bytes, counters.bytes});
+
+    if (!target_read(view->memory, counters.start, bytes, counters.bytes))
+        return true;
+    cursor_seek(&cursor, vm_value(view, VM_COUNTERS_ARE_READY));
+
+    bool has_started = cursor_u8(&cursor);
+
+    for (uint64_t at = u32_in(&cursor, vm_value(view, VM_COUNTERS_FIRST)), size = 1; size;
+         at += size) {
+        uint64_t name = at + u32_in(&cursor, at + vm_value(view, VM_COUNTER_NAME));
+        uint64_t data = at + u32_in(&cursor, at + vm_value(view, VM_COUNTER_DATA));
+
+        size = u32_in(&cursor, at + vm_value(view, VM_COUNTER_LENGTH));
+        if (is_text_at(cursor, name, "java.cls.unloadedClasses"))
+            layout->unloaded_classes = counters.start + data;
+        if (is_text_at(cursor, name, "sun.ci.totalCompiles"))
+            layout->compilations = counters.start + data;
+    }
+    return has_started || layout->compilations;
 }
 
 static struct error *place_fields(const struct vm_view *view, struct hotspot_layout *layout)
@@ -155,12 +203,13 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     /* Once the interpreter is generated, its buffer is cut down to what it uses. */
     out->is_early = !layout->interpreter.bytes || !layout->call_stub_return ||
                     int_at(&view, queue, VM_QUEUE_LIMIT) >
-                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES;
+                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES || !find_counters(&view, layout);
     if (out->is_early)
         return NULL;
     TRY(place_fields(&view, layout));
     TRY(find_heaps(&view, layout));
     TRY(find_method_entries(&view, layout));
+    layout->identity = clock_ns(CLOCK_MONOTONIC);
     memcpy(out->layout, layout, sizeof(*layout));
     out->state = TAKE(vm);
     return NULL;

@@ -37,6 +37,15 @@ static bool name_interpreted(const struct vm_view *view, const struct runtime_fr
            method_name(view, &method, METHOD_NO_BCI, out);
 }
 
+/* A class is counted as unloaded before its memory is used again. */
+static bool may_be_unloaded(const struct vm_view *view, const struct runtime_frame *frame)
+{
+    uint64_t counter = view->vm->layout.unloaded_classes;
+
+    return frame->check % 2 &&
+           frame->check != hotspot_unload_check(target_u32(view->memory, counter));
+}
+
 static bool name_frame(void *state, const struct runtime_target *target,
                        const struct runtime_frame *frame, struct runtime_names *out)
 {
@@ -49,7 +58,7 @@ static bool name_frame(void *state, const struct runtime_target *target,
     switch (frame->kind) {
     case HOTSPOT_INTERPRETED:
     case HOTSPOT_INTERPRETED_LEAF:
-        return name_interpreted(&view, frame, line);
+        return name_interpreted(&view, frame, line) && !may_be_unloaded(&view, frame);
     case HOTSPOT_COMPILED:
     case HOTSPOT_COMPILED_LEAF:
         out->is_compiled = true;

@@ -22,6 +22,13 @@
     X(CODELET_DESCRIPTION, "InterpreterCodelet", "_description")                                   \
     X(CODELET_BYTECODE, "InterpreterCodelet", "_bytecode")                                         \
     X(CALL_STUB_RETURN, "StubRoutines", "_call_stub_return_address")                               \
+    X(COUNTERS_START, "PerfMemory", "_start") \
+    X(COUNTERS_TOP, "PerfMemory", "_top") \
+    X(COUNTERS_FIRST, "PerfDataPrologue", "entry_offset") \
+    X(COUNTERS_ARE_READY, "PerfDataPrologue", "accessible") \
+    X(COUNTER_LENGTH, "PerfDataEntry", "entry_length") \
+    X(COUNTER_NAME, "PerfDataEntry", "name_offset") \
+    X(COUNTER_DATA, "PerfDataEntry", "data_offset") \
     X(HEAPS, "CodeCache", "_heaps")                                                                \
     X(CODE_LOW, "CodeCache", "_low_bound")                                                         \
     X(CODE_HIGH, "CodeCache", "_high_bound")                                                       \

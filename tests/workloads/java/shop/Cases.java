@@ -201,8 +201,8 @@ public class Cases {
     }
 
     public static void main(String[] arguments) throws Exception {
-        System.out.println("ready");
-        System.in.read();
+        Thread.sleep(200);
+        Phase.beginMeasured();
         for (int i = 1; i < arguments.length; i++) {
             end = System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);
             Cases.class.getMethod(arguments[i]).invoke(null);
