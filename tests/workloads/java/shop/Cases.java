@@ -40,7 +40,7 @@ public class Cases {
     }
 
     /** Nearly all of its time is in dispatch, prologues and epilogues, below an OSR method. */
-    public static void dispatch() {
+    static void dispatch() {
         Item[] items = {new Book(), new Lamp(), new Sofa()};
         Priced[] priced = items.clone();
         while (hasTime()) {
@@ -54,7 +54,7 @@ public class Cases {
         System.arraycopy(from, 0, to, 0, from.length);
     }
 
-    public static void copies() {
+    static void copies() {
         long[] from = new long[2000];
         long[] to = new long[2000];
         while (hasTime()) {
@@ -62,7 +62,7 @@ public class Cases {
         }
     }
 
-    public static void intrinsics() throws Exception {
+    static void intrinsics() throws Exception {
         byte[] bytes = new byte[512];
         MessageDigest[] digests = {
             MessageDigest.getInstance("SHA-256"), MessageDigest.getInstance("SHA-512")
@@ -77,7 +77,7 @@ public class Cases {
         }
     }
 
-    public static void allocation() {
+    static void allocation() {
         Object[] kept = new Object[1 << 16];
         while (hasTime()) {
             for (int i = 0; i < kept.length; i++) kept[i * 31 % kept.length] = new int[i % 64];
@@ -89,7 +89,7 @@ public class Cases {
         return raise(depth - 1) + 1;
     }
 
-    public static void exceptions() {
+    static void exceptions() {
         while (hasTime()) {
             try {
                 raise(5);
@@ -106,7 +106,7 @@ public class Cases {
         return x;
     }
 
-    public static void jni() {
+    static void jni() {
         System.load(System.getProperty("library"));
         while (hasTime()) sink = across(sink);
     }
@@ -137,7 +137,7 @@ public class Cases {
     }
 
     /** Needs -Xbatch, and `invalidates` not to be inlined. */
-    public static void deoptimized() throws Exception {
+    static void deoptimized() throws Exception {
         Plain plain = new Plain();
         for (int call = 50000; call >= -1; call--) sink += assumes(plain, call);
     }
@@ -157,7 +157,7 @@ public class Cases {
     }
 
     /** Runs one class after another at the same addresses, each in a thread of its name. */
-    public static void unloading() throws Exception {
+    static void unloading() throws Exception {
         String original;
         try (InputStream in = Cases.class.getResourceAsStream("Cases$Plugin000.class")) {
             original = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
@@ -192,7 +192,7 @@ public class Cases {
     }
 
     /** Needs Java 21. The deeper thread gets its frames back from the heap a few at a time. */
-    public static void virtual() throws Exception {
+    static void virtual() throws Exception {
         Method start = Thread.class.getMethod("startVirtualThread", Runnable.class);
         Thread shallow = (Thread) start.invoke(null, (Runnable) () -> yields(2));
         Thread deep = (Thread) start.invoke(null, (Runnable) () -> yields(300));
@@ -202,10 +202,23 @@ public class Cases {
 
     public static void main(String[] arguments) throws Exception {
         Thread.sleep(200);
-        Phase.beginMeasured();
+        long nanoseconds = (long) (Double.parseDouble(arguments[0]) * 1e9);
+        Phase.begin("measured");
         for (int i = 1; i < arguments.length; i++) {
-            end = System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);
-            Cases.class.getMethod(arguments[i]).invoke(null);
+            end = System.nanoTime() + nanoseconds;
+            switch (arguments[i]) {
+                case "dispatch": dispatch(); break;
+                case "copies": copies(); break;
+                case "intrinsics": intrinsics(); break;
+                case "allocation": allocation(); break;
+                case "exceptions": exceptions(); break;
+                case "jni": jni(); break;
+                case "deoptimized": deoptimized(); break;
+                case "unloading": unloading(); break;
+                case "virtual": virtual(); break;
+                default: throw new IllegalArgumentException(arguments[i]);
+            }
         }
+        Phase.begin("ending");
     }
 }

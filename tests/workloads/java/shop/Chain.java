@@ -27,8 +27,9 @@ public class Chain {
         double seconds = Double.parseDouble(arguments[0]);
         run(work, 0.3);
         System.out.println("ready");
-        Phase.beginMeasured();
+        Phase.begin("measured");
         run(work, seconds); // calls run
+        Phase.begin("ending");
     }
 
     /** It has more bytecodes than either compiler inlines. */

@@ -5,9 +5,9 @@ import java.io.IOException;
 
 /** Tells the samples of a workload from those of its start, by the thread's name. */
 class Phase {
-    static void beginMeasured() throws IOException {
+    static void begin(String phase) throws IOException {
         try (FileOutputStream name = new FileOutputStream("/proc/thread-self/comm")) {
-            name.write("measured".getBytes());
+            name.write(phase.getBytes());
         }
     }
 }
