@@ -140,6 +140,20 @@ INLINE bool v8_has_pushed_fp(uint64_t past, uint64_t code)
     return past >> 56 == 0x55 && (code & 0xffffff) == 0xe58948; /* push rbp | mov rbp, rsp */
 }
 
+/* Whether the registers are as a call of another function than the frame's has left them. */
+INLINE bool v8_is_entering(struct walk_home *home, const struct walk_state *state,
+                           uint64_t frame_function)
+{
+    const struct v8_walk_layout *layout = walker_layout(home);
+    uint64_t callee = walk_sampled_register(home, V8_FUNCTION_REGISTER);
+
+    return state->all_registers == REGISTERS_SAMPLED && callee != frame_function &&
+           v8_is_object(callee) &&
+           walk_sampled_register(home, V8_ARGUMENT_COUNT_REGISTER) <= V8_MAX_ARGUMENTS &&
+           v8_heap_word(home, callee + layout->function_context) ==
+               walk_sampled_register(home, V8_CONTEXT_REGISTER);
+}
+
 INLINE uint32_t v8_builtin_leaf(struct walk_home *home, struct walk_state *state, uint64_t function,
                                 uint64_t top)
 {
@@ -158,21 +172,14 @@ INLINE uint32_t v8_builtin_leaf(struct walk_home *home, struct walk_state *state
         v8_walk(home)->live_offset = walk_sampled_register(home, V8_OFFSET_REGISTER);
 
     /* Where the return address is elsewhere, the leaf's own stands in until it is replaced. */
-    return v8_return_to(state, v8_follows_call(home, top) ? top : state->registers.ip + 1);
-}
+    if (!v8_follows_call(home, top))
+        return v8_return_to(state, state->registers.ip + 1);
 
-/* Whether the registers are as a call of another function than the frame's has left them. */
-INLINE bool v8_is_entering(struct walk_home *home, const struct walk_state *state,
-                           uint64_t frame_function)
-{
-    const struct v8_walk_layout *layout = walker_layout(home);
-    uint64_t callee = walk_sampled_register(home, V8_FUNCTION_REGISTER);
+    /* Baseline code calls a builtin to make its frame, so two calls may be without one. */
+    uint64_t second = v8_stack_word(home, state->registers.sp + 8);
+    bool is_in_prologue = v8_is_entering(home, state, function) && v8_follows_call(home, second);
 
-    return state->all_registers == REGISTERS_SAMPLED && callee != frame_function &&
-           v8_is_object(callee) &&
-           walk_sampled_register(home, V8_ARGUMENT_COUNT_REGISTER) <= V8_MAX_ARGUMENTS &&
-           v8_heap_word(home, callee + layout->function_context) ==
-               walk_sampled_register(home, V8_CONTEXT_REGISTER);
+    return v8_return_to(state, is_in_prologue ? second : top);
 }
 
 /* An epilogue is: mov rsp, rbp; pop rbp; cmp; jg; ret N. With more arguments than parameters it
