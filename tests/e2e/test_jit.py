@@ -222,6 +222,15 @@ def test_node_functions_have_kinds_scripts_and_lines(cbpfprof, node, tool, flag)
     assert re.search(rf" checksum \S*/server.js:{line}\b.* s=4", pprof_raw(tool, run))
 
 
+@pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
+def test_no_node_frame_appears_twice(cbpfprof, node, flag):
+    run = cbpfprof.record("--", *node, flag, "--interpreted-frames-native-stack", "server.js")
+
+    hot = run.samples.under("checksum")
+    assert hot.total > 100 and run.stats["runtime_frames"] > 0
+    assert {(s.names.count("checksum"), s.names.count("Module._compile")) for s in hot} == {(1, 1)}
+
+
 @pytest.mark.parametrize("at_exit", [False, True])
 def test_java_methods_are_named_in_whole_stacks(cbpfprof, spawn, tool, tmp_path, at_exit):
     subprocess.run([tool("javac"), "-d", tmp_path, SOURCES / "Hot.java"], check=True)

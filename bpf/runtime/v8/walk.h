@@ -306,7 +306,8 @@ INLINE bool walker_next(struct walk_home *home)
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    if (rule->kind != RULE_NONE)
+    /* A walk by frame pointers alone gives the second for every frame. */
+    if (rule->kind != RULE_NONE && rule->kind != RULE_UNSUPPORTED)
         return WALKER_STEP_NATIVE;
 
     uint64_t function = v8_frame_function(home, &state->registers);

@@ -1,4 +1,5 @@
 // A known chain of calls, through a builtin's callback. Arguments: seconds of CPU, and workers.
+const fs = require("node:fs");
 const { Worker, isMainThread, workerData } = require("node:worker_threads");
 
 /** @param {number} sum @param {number} i */
@@ -8,7 +9,7 @@ function mix(sum, i) {
 
 /** @param {number} sum */
 function größe(sum) {
-  for (let i = 0; i < 2000; i++) sum = mix(sum, i); // tag: leaf
+  for (let i = 0; i < 20000; i++) sum = mix(sum, i); // tag: leaf
   return sum;
 }
 
@@ -40,16 +41,18 @@ function 中間(basket) {
 /** @param {Basket} basket */
 function outer(basket) {
   let sum = 0;
-  for (let i = 0; i < 200; i++) sum += 中間(basket); // tag: outer
+  for (let i = 0; i < 20; i++) sum += 中間(basket); // tag: outer
   return sum;
 }
 
 /** @param {number} seconds */
 function run(seconds) {
   const start = process.cpuUsage();
+  fs.writeFileSync("/proc/thread-self/comm", "chain");
   while (process.cpuUsage(start).user < seconds * 1e6) {
     outer(new Basket()); // tag: run
   }
+  fs.writeFileSync("/proc/thread-self/comm", "node");
 }
 
 const [seconds, workers] = isMainThread ? process.argv.slice(2).map(Number) : [workerData, 0];

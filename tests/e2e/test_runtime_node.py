@@ -1,0 +1,221 @@
+"""V8's frames in Node, which is started with no flags but those that choose a tier."""
+
+import json
+import re
+import struct
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import server_node
+from harness.located import LocatedProfile
+from harness.pprof import Sample, Samples
+from harness.runtimes import versions
+from harness.stacks import whole_share
+from harness.workloads import SOURCES
+
+VERSIONS = versions("nodejs")
+SCRIPTS = SOURCES / "node"
+INTERPRETED = "[interpreted]"
+TIERS = {
+    "default": [],
+    "interpreted": ["--no-opt", "--no-maglev", "--no-sparkplug"],
+    "baseline": ["--no-opt", "--no-maglev", "--always-sparkplug"],
+    "maglev": ["--no-opt", "--maglev"],
+    "not_inlined": ["--no-maglev", "--no-turbo-inlining"],
+}
+
+
+def line_of(tag: str) -> int:
+    lines = (SCRIPTS / "chain.js").read_text().splitlines()
+    return next(n for n, line in enumerate(lines, 1) if line.endswith(f"// tag: {tag}"))
+
+
+LEAF = "größe"
+CALLBACK = f"(anonymous node/chain.js:{line_of('callback')}:28)"
+CALLERS = [
+    ("weigh", line_of("weigh")),
+    (CALLBACK, line_of("callback")),
+    ("sort", line_of("callback")),
+    ("shop.inner", line_of("inner")),
+    ("中間", line_of("middle")),
+    ("outer", line_of("outer")),
+    ("run", line_of("run")),
+    ("(anonymous node/chain.js:1:1)", line_of("top")),
+]
+
+
+@pytest.fixture(params=VERSIONS)
+def node(request, tool) -> str:
+    return tool(VERSIONS[request.param])
+
+
+def output(*command: object) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def in_script(sample: Sample, script: str) -> list[tuple[str, int]]:
+    return [(f.name, f.line) for f in sample.frames if f.file == str(SCRIPTS / script)]
+
+
+def is_in_chain(sample: Sample) -> bool:
+    frames = in_script(sample, "chain.js")
+    leaves = [name for name, _ in frames[: -len(CALLERS)]]
+    return frames[-len(CALLERS) :] == CALLERS and leaves in ([LEAF], ["mix", LEAF])
+
+
+def is_running(sample: Sample) -> bool:
+    """The threads name themselves while they run the chain, so a broken stack counts too."""
+    return sample.labels["comm"] == "chain"
+
+
+def record_chain(cbpfprof, node: str, tier: str, workers: int = 0) -> Samples:
+    has_maglev = output(node, "-p", "+process.config.variables.v8_enable_maglev") == "1\n"
+    if tier == "maglev" and not has_maglev:
+        pytest.skip("this Node has no Maglev")
+    flags = [flag for flag in TIERS[tier] if has_maglev or "maglev" not in flag]
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "chain.js", 0.6, workers)
+    samples = LocatedProfile(run.path).samples.where(is_running)
+    chain = samples.where(is_in_chain)
+    print(f"share {chain.total / samples.total:.4f} of {samples.total}")
+    assert chain.total >= 0.9 * samples.total > 100, samples.where(lambda s: not is_in_chain(s))
+    assert whole_share(samples) > 0.98
+    return chain
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, node, tier):
+    chain = record_chain(cbpfprof, node, tier)
+
+    def share(test) -> float:
+        return chain.where(test).total / chain.total
+
+    def frame(sample: Sample, name: str):
+        return sample.frames[sample.names.index(name)]
+
+    mixing = chain.under("mix")
+    lines = [("mix", line_of("mix")), (LEAF, line_of("leaf"))]
+    assert mixing.where(lambda s: in_script(s, "chain.js")[:2] == lines).total > 0.6 * mixing.total
+    assert mixing.total > 0.3 * chain.total
+    assert share(lambda s: "Builtins_ArrayTimSort" in between(s, CALLBACK, "sort")) > 0.99
+
+    interpreted = share(lambda s: frame(s, LEAF).mapping.path == INTERPRETED)
+    assert interpreted == 1 if tier == "interpreted" else interpreted < 0.2
+    inlined = mixing.where(lambda s: frame(s, "mix").address == frame(s, LEAF).address)
+    if tier in ("default", "maglev"):
+        assert inlined.total > 0.5 * mixing.total
+
+
+def between(sample: Sample, inner: str, outer: str) -> list[str]:
+    return sample.names[sample.names.index(inner) : sample.names.index(outer)]
+
+
+def test_worker_threads_have_their_chains(cbpfprof, node):
+    chain = record_chain(cbpfprof, node, "baseline", workers=2)
+    assert chain.share("node::worker::Worker::Run") == 1
+
+
+def test_odd_calls_and_sources_are_named(cbpfprof, node):
+    run = cbpfprof.record("--", node, SCRIPTS / "kinds.js", 0.06)
+    spinning = LocatedProfile(run.path).samples.under("spin")
+    main = "(anonymous node/kinds.js:1:1)"
+    stacks = {tuple(name for name, _ in in_script(s, "kinds.js")) for s in spinning}
+    assert stacks >= {
+        ("spin", "Kinds", main),
+        ("spin", "get size", main),
+        ("spin", "toJSON", main),
+        ("spin", "generate", main),
+        ("spin", *["descend"] * 301, main),
+        ("spin", "fromWasm", "throughWasm", main),
+        ("matching", "spin", main),
+        ("spin", "resumed"),
+    }
+    long = "a name that is long enough to be cut or joined"
+    assert {(f.name, f.file, f.line) for s in spinning for f in s.frames} >= {
+        ("lineEnds", f"{long}/true.js", 105),
+        ("farDown", long[2:30], 200001),
+        ("manyLocals", "λ.js", 1),
+    }
+    through_cpp = spinning.under("toJSON")
+    assert all(any("Stringif" in n for n in between(s, "toJSON", main)) for s in through_cpp)
+    loaders = [f for s in spinning for f in s.frames if f.name == "Module._compile"]
+    assert {(f.file, f.line > 1000) for f in loaders} == {("node:internal/modules/cjs/loader", True)}
+    assert whole_share(spinning) > 0.98
+
+
+def test_objects_that_move_are_never_misnamed(cbpfprof, node):
+    flags = ["--expose-gc", "--stress-compaction"]
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "moving.js", 1.5)
+    named = Counter()
+    for sample in LocatedProfile(run.path).samples:
+        frames = [f for f in sample.frames if re.fullmatch(r"(inner|outer)\d+", f.name)]
+        numbers = {int(frame.name[5:]) for frame in frames}
+        assert len(numbers) <= 1, sample
+        for number in numbers:
+            assert {(f.file, f.line) for f in frames} == {(f"script{number}.js", number + 1)}
+            named[number] += sample.count
+    print(f"share unnamed {run.stats['runtime_frames_unnamed']} of {run.stats['runtime_frames']}")
+    assert len(named) > 8 and named.total() > 50
+
+
+def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tmp_path):
+    with server_node.serve(tmp_path, node=node) as (url, handler), cbpfprof.recording("-a") as run:
+        output(tool("wrk"), "-t1", "-c4", "-d2s", url)
+    served = run.samples.under("llhttp__internal_execute")
+    chain = served.under(handler, "parserOnIncoming", "parserOnHeadersComplete", "uv_run")
+    print(f"share {chain.total / served.total:.4f} of {served.total}")
+    assert chain.total > 0.6 * served.total > 50, served
+    assert chain.under("checksum").total > 0
+    assert whole_share(served) > 0.95
+
+
+def test_shares_agree_with_nodes_own_profiler(cbpfprof, node, tmp_path):
+    """Both sample one run. V8's samples by the clock, so only its proportions can be compared."""
+    flags = ["--cpu-prof", "--cpu-prof-name=own.json", "--no-turbo-inlining"]
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "shares.js", 2)
+    profile = json.loads((tmp_path / "own.json").read_text())
+    names = {entry["id"]: entry["callFrame"]["functionName"] for entry in profile["nodes"]}
+    theirs = Counter(names[number] for number in profile["samples"])
+    functions = ["light", "medium", "heavy"]
+    ours = {name: run.samples.under(name).total for name in functions}
+    for name in functions:
+        own, peer = ours[name] / sum(ours.values()), theirs[name] / sum(map(theirs.get, functions))
+        print(f"share {name} {own:.3f} against {peer:.3f}")
+        assert own == pytest.approx(peer, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "other", "cause"),
+    [
+        ("Version6minor_E", "Version6build_E", "only the versions in Node"),
+        ("v8dbg_TaggedSize", "v8dbg_TaggedSizeLog2", "v8dbg_TaggedSize is not 8"),
+    ],
+    ids=["version", "compressed_pointers"],
+)
+def test_another_build_gets_native_frames_and_one_notice(
+    cbpfprof, tool, tmp_path, symbol, other, cause
+):
+    """A symbol is pointed at another number. Node itself does not go by its symbols."""
+    if "libnode" in output("ldd", tool("node")):
+        pytest.skip("this Node keeps V8 in a library")
+    listing = output("nm", "-D", tool("node"))
+
+    def entry(name: str) -> bytes:
+        return struct.pack("<QQ", int(re.search(rf"^(\w+) .*{name}$", listing, re.M)[1], 16), 4)
+
+    program = tmp_path / "node"
+    program.write_bytes(Path(tool("node")).read_bytes().replace(entry(symbol), entry(other)))
+    program.chmod(0o755)
+    run = cbpfprof.record("--", "sh", "-c", '"$@"; "$@"', "sh", program, SCRIPTS / "chain.js", 0.2)
+    program.unlink()
+    assert run.stderr.count(cause) == 1, run.stderr
+    assert run.samples.under("Builtins_JSEntry").total > 0
+    assert run.stats["runtime_frames"] == 0
+
+
+def test_a_walk_by_frame_pointers_alone_has_the_chain(cbpfprof, tool):
+    run = cbpfprof.record("--unwind", "fp", "--", tool("node"), SCRIPTS / "chain.js", 0.4)
+    samples = LocatedProfile(run.path).samples.under("Builtins_ArrayTimSort")
+    assert samples.where(is_in_chain).total > 0.9 * samples.total > 100
