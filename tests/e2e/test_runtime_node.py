@@ -68,7 +68,7 @@ def is_in_chain(sample: Sample) -> bool:
 
 def is_running(sample: Sample) -> bool:
     """The threads name themselves while they run the chain, so a broken stack counts too."""
-    return sample.labels["comm"] == "chain"
+    return sample.labels["thread_comm"] == "chain"
 
 
 def record_chain(cbpfprof, node: str, tier: str, workers: int = 0) -> Samples:

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/cursor.h"
+#include "runtime/v8/exits.h"
 
 #define PAGE_BYTES 4096
 #define CODE_ALIGNMENT 32
 #define MAX_CODE_BYTES (1 << 20)
-#define MAX_INLINING_DEPTH 256
 #define WEAK_BIT 2
 
 /* The first member: of an InstructionStream its Code, of a wrapper what it wraps. */
@@ -23,27 +23,11 @@ enum {
     EXTRA_WIDE_PREFIX
 };
 
-struct code {
-    uint64_t object;
-    uint64_t offset; /* of the frame's address in the instructions */
-};
-
 struct inlining {
     uint64_t call_position;
     int32_t literal_index; /* -1 for the outermost function itself */
     uint32_t padding;
 };
-
-/* A SourcePosition has a bit for "not JavaScript", then these two, each plus one. */
-static int32_t position_in_script(uint64_t position)
-{
-    return position & 1 ? V8_NO_POSITION : (int32_t)(position >> 1 & 0x3fffffff) - 1;
-}
-
-static int32_t position_inlining(uint64_t position)
-{
-    return (int32_t)(position >> 31 & 0xffff) - 1;
-}
 
 /* The SourcePosition of the last entry at or before `offset`, or 0. */
 static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_t offset)
@@ -113,7 +97,7 @@ static int32_t bytecode_position(const struct v8_heap *heap, uint64_t bytecode, 
 {
     uint64_t table = v8_field(heap, bytecode, heap->facts->bytecode_positions);
 
-    return position_in_script(find_position(heap, table, offset));
+    return v8_position_in_script(find_position(heap, table, offset));
 }
 
 static bool interpreted_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
@@ -144,7 +128,7 @@ static uint64_t code_of_header(const struct v8_heap *heap, uint64_t object)
 
 /* Looks back for the header. A function does not lead to all of its code: not to what replaced a
  * running loop, nor to what was given up while a call of it still runs. */
-static bool find_code(const struct v8_heap *heap, uint64_t address, struct code *out)
+static bool find_code(const struct v8_heap *heap, uint64_t address, struct v8_code *out)
 {
     uint64_t header_bytes = heap->facts->stream_header;
     uint64_t words[PAGE_BYTES / sizeof(uint64_t)];
@@ -160,15 +144,17 @@ static bool find_code(const struct v8_heap *heap, uint64_t address, struct code 
         }
         if (!v8_is_object(words[header % PAGE_BYTES / sizeof(uint64_t)]))
             continue;
-        *out = (struct code){code_of_header(heap, header + V8_TAG), back};
-        if (out->object)
-            return back < target_u32(heap->memory, out->object - V8_TAG + heap->facts->code_size);
+        *out = (struct v8_code){code_of_header(heap, header + V8_TAG), address - back, .offset = back};
+        if (out->object) {
+            out->size = target_u32(heap->memory, out->object - V8_TAG + heap->facts->code_size);
+            return back < out->size;
+        }
     }
     return false;
 }
 
 /* Baseline code lists the bytes of its prologue, and then those of each bytecode's instructions. */
-static int32_t baseline_position(const struct v8_heap *heap, const struct code *code,
+static int32_t baseline_position(const struct v8_heap *heap, const struct v8_code *code,
                                  uint64_t bytecode)
 {
     const struct v8_facts *facts = heap->facts;
@@ -201,7 +187,7 @@ static int32_t baseline_position(const struct v8_heap *heap, const struct code *
     return bytecode_position(heap, bytecode, offset);
 }
 
-static bool baseline_calls(const struct v8_heap *heap, const struct code *code, uint64_t shared,
+static bool baseline_calls(const struct v8_heap *heap, const struct v8_code *code, uint64_t shared,
                            struct v8_calls *out)
 {
     uint64_t bytecode = bytecode_behind(heap, code->object);
@@ -210,9 +196,37 @@ static bool baseline_calls(const struct v8_heap *heap, const struct code *code, 
            add_call(heap, shared, baseline_position(heap, code, bytecode), out);
 }
 
+static bool find_inlining(struct span inlinings, uint64_t position, struct inlining *out)
+{
+    size_t index = (size_t)v8_position_inlining(position);
+
+    if (index >= inlinings.len / sizeof(*out))
+        return false;
+    memcpy(out, inlinings.data + index * sizeof(*out), sizeof(*out));
+
+    /* A caller was inlined before its callees, so there are no circles. */
+    return v8_position_inlining(out->call_position) < (int32_t)index;
+}
+
+/* What lies between two places is taken to be in the innermost call that holds both. */
+static uint64_t position_between(struct span inlinings, struct v8_neighbours places)
+{
+    while (v8_position_inlining(places.before) != v8_position_inlining(places.after)) {
+        uint64_t *deeper = v8_position_inlining(places.before) > v8_position_inlining(places.after)
+                               ? &places.before
+                               : &places.after;
+        struct inlining inlining;
+
+        if (!find_inlining(inlinings, *deeper, &inlining))
+            return 0;
+        *deeper = inlining.call_position;
+    }
+    return places.before;
+}
+
 /* `expected` is 0 where the walker did not know the function. */
-static bool optimized_calls(const struct v8_heap *heap, const struct code *code, uint64_t expected,
-                            struct v8_calls *out)
+static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *code,
+                            uint64_t expected, struct v8_calls *out)
 {
     const struct v8_facts *facts = heap->facts;
     uint64_t data = v8_field(heap, code->object, facts->code_data);
@@ -223,34 +237,30 @@ static bool optimized_calls(const struct v8_heap *heap, const struct code *code,
     if (expected && outermost != expected)
         return false;
 
-    uint64_t table = v8_field(heap, code->object, facts->code_positions);
-    uint64_t position = find_position(heap, table, (int64_t)code->offset);
-
-    if (position_inlining(position) < 0)
-        return add_call(heap, outermost, position_in_script(position), out);
-
     size_t len = 0;
-    uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
-    AUTO_FREE uint8_t *inlinings =
+    AUTO_FREE uint8_t *bytes =
         v8_read_bytes(heap, v8_element(heap, data, facts->deopt_inlinings_index), &len);
+    struct span inlinings = {bytes, bytes ? len : 0};
+    uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
+    uint64_t position =
+        facts->maglev_lacks_positions && code->kind == facts->baseline_kind + 1u
+            ? position_between(inlinings, v8_exits_around(heap, code))
+            : find_position(heap, v8_field(heap, code->object, facts->code_positions),
+                            (int64_t)code->offset);
 
-    for (int depth = 0; inlinings && depth < MAX_INLINING_DEPTH; depth++) {
-        int32_t index = position_inlining(position);
+    while (v8_position_inlining(position) >= 0) {
         struct inlining inlining;
         uint64_t shared = outermost;
 
-        if (index < 0)
-            return add_call(heap, outermost, position_in_script(position), out);
-        if ((size_t)index >= len / sizeof(inlining))
+        if (!find_inlining(inlinings, position, &inlining))
             return false;
-        memcpy(&inlining, inlinings + (size_t)index * sizeof(inlining), sizeof(inlining));
         if (inlining.literal_index >= 0)
             shared = v8_element(heap, literals, (uint64_t)inlining.literal_index) & ~WEAK_BIT;
-        if (!add_call(heap, shared, position_in_script(position), out))
+        if (!add_call(heap, shared, v8_position_in_script(position), out))
             return false;
         position = inlining.call_position;
     }
-    return false;
+    return add_call(heap, outermost, v8_position_in_script(position), out);
 }
 
 static bool compiled_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
@@ -258,20 +268,20 @@ static bool compiled_calls(const struct v8_heap *heap, const struct runtime_fram
 {
     const struct v8_facts *facts = heap->facts;
     struct v8_site site;
-    struct code code;
+    struct v8_code code;
 
     if (!target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) ||
         v8_check(site.before, site.after) != frame->check || !find_code(heap, frame->detail, &code))
         return false;
     out->is_compiled = true;
-
-    uint32_t kind =
+    code.kind =
         target_u32(heap->memory, code.object - V8_TAG + facts->code_flags) & facts->code_kind_mask;
+
     uint64_t shared = frame->kind == V8_COMPILED ? frame->object : 0;
 
-    if (kind == facts->baseline_kind)
+    if (code.kind == facts->baseline_kind)
         return baseline_calls(heap, &code, shared, out);
-    return kind > facts->baseline_kind && optimized_calls(heap, &code, shared, out);
+    return code.kind > facts->baseline_kind && optimized_calls(heap, &code, shared, out);
 }
 
 bool v8_frame_calls(const struct v8_heap *heap, const struct runtime_frame *frame,

@@ -5,6 +5,32 @@
 
 #define V8_NO_POSITION (-1)
 
+/* A SourcePosition has a bit for "not JavaScript", then these two, each plus one. */
+static inline int32_t v8_position_in_script(uint64_t position)
+{
+    return position & 1 ? V8_NO_POSITION : (int32_t)(position >> 1 & 0x3fffffff) - 1;
+}
+
+static inline int32_t v8_position_inlining(uint64_t position)
+{
+    return (int32_t)(position >> 31 & 0xffff) - 1;
+}
+
+static inline uint64_t v8_position(int32_t in_script, int32_t inlining)
+{
+    return (uint64_t)(((uint32_t)in_script + 1) & 0x3fffffff) << 1 |
+           (uint64_t)(((uint32_t)inlining + 1) & 0xffff) << 31;
+}
+
+/* The code that holds a frame's address. */
+struct v8_code {
+    uint64_t object;
+    uint64_t start; /* of its instructions */
+    uint32_t size;
+    uint32_t kind;
+    uint64_t offset; /* of the address */
+};
+
 struct v8_calls {
     bool is_compiled;
     size_t count;

@@ -32,7 +32,7 @@ static const struct release {
       .deopt_shared_index = 6, .deopt_inlinings_index = 7, .position_flag_bits = 1}},
     {11, 3, {BEFORE_TRUSTED_SPACE, .code_flags = 48, .code_size = 56, .position_flag_bits = 1}},
     {12, 4, {SINCE_TRUSTED_SPACE, .shared_wrapper_type = NO_TYPE, .position_flag_bits = 1}},
-    {13, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 1}},
+    {13, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 1, .maglev_lacks_positions = true}},
     {14, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 2}},
 };
 

@@ -64,6 +64,7 @@ struct v8_facts {
     V8_FACTS(X)
 #undef X
     uint16_t position_flag_bits; /* below the code offset in a table of source positions */
+    uint8_t maglev_lacks_positions;
 
     /* All zero where the file does not tell them. */
     uint8_t bytecode_sizes[V8_OPERAND_SCALES][V8_MAX_BYTECODES];
