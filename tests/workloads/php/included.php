@@ -14,7 +14,7 @@ class Basket
 {
     public static function weigh(int $item): int
     {
-        return größe(20000 + $item) + 1; // tag: weigh
+        return größe(500000 + $item) + 1; // tag: weigh
     }
 
     public function sort(array $items): array
