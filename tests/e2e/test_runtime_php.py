@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness import server_php
 from harness.located import LocatedProfile
 from harness.pprof import Sample, Samples
