@@ -28,10 +28,10 @@ def burn(count=20_000):
 
 class Shelf:
     def weigh(self, item):
-        return burn() + item  # at weigh
+        return burn(100_000) + item  # at weigh
 
     def order(self):
-        return sorted(range(20), key=self.weigh)  # at order
+        return sorted(range(4), key=self.weigh)  # at order
 
 
 def callback():
