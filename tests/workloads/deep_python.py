@@ -14,7 +14,8 @@ def spin(deadline):
 
 callee = "spin"
 for level in range(FRAMES - 2):
-    exec(f"def descend_{level}(deadline):\n    {callee}(deadline)")
+    # As in a source file, each starts on a line of its own.
+    exec("\n" * (20 + 3 * level) + f"def descend_{level}(deadline):\n    {callee}(deadline)")
     callee = f"descend_{level}"
 print("ready", flush=True)
 globals()[callee](time.monotonic() + float(sys.argv[1]))

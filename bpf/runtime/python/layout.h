@@ -70,8 +70,7 @@ struct python_layout {
 };
 _Static_assert(sizeof(struct python_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
 
-/* What tells a code object from the next one at its address. The allocator tends to give that one's
- * members the old addresses too, so the hash of the name's text is among them. */
+/* What tells a code object from the next one at its address. */
 struct python_code_identity {
     uint64_t file;
     uint64_t name;
@@ -80,10 +79,20 @@ struct python_code_identity {
     uint32_t first_line;
 };
 
+/* Snippets that are compiled one after another start on the same line, and the allocator tends to
+ * give their members the same addresses too. Only the name's text differs, which costs a read. */
+#define PYTHON_SNIPPET_LINES 10
+
+INLINE bool python_code_may_be_snippet(const struct python_code_identity *code)
+{
+    return code->first_line <= PYTHON_SNIPPET_LINES;
+}
+
 INLINE uint32_t python_code_check(const struct python_code_identity *code)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15;
     uint64_t mixed = (code->file * odd + code->name) * odd + code->lines;
+    uint64_t text = python_code_may_be_snippet(code) ? code->name_hash : 0;
 
-    return (uint32_t)((((mixed * odd + code->first_line) ^ code->name_hash) * odd) >> 32);
+    return (uint32_t)((((mixed * odd + code->first_line) ^ text) * odd) >> 32);
 }

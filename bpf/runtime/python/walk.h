@@ -144,7 +144,8 @@ INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
     /* From 3.13 such a shim lies below an inlined call of __init__. */
     if (code.file == code.name && !code.first_line)
         return false;
-    code.name_hash = python_read_word(home, code.name + offsets->string_hash);
+    if (python_code_may_be_snippet(&code))
+        code.name_hash = python_read_word(home, code.name + offsets->string_hash);
     held->check = python_code_check(&code);
     return true;
 }
