@@ -3,7 +3,6 @@
 import gzip
 import re
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -62,7 +61,7 @@ def calls(sample):
 
 
 def runs(sample):
-    """Those of each call of the loop, from the outermost. A loop's caller is never Python's."""
+    """Those of each call of the loop, from the outermost."""
     found = []
     for frame in reversed(sample.frames):
         if frame.name.startswith(LOOP):
@@ -97,12 +96,11 @@ def places(sample):
 
 
 def record_scenes(cbpfprof, python, seconds, scenes, *flags):
-    """The interpreter has started before sampling does, and is sampled only in the scenes."""
+    """The interpreter has started before sampling does, so only the scenes are sampled."""
     child = Child(python, *flags, CHAINS, seconds, *scenes.split())
     try:
         child.at_gate()
         with cbpfprof.recording("-p", child.pid) as run:
-            time.sleep(0.3)
             child.finish()
     finally:
         child.stop()

@@ -196,7 +196,8 @@ static char name(struct world *world, const struct runtime_frame *frame)
 
 TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
 {
-    FOR_EACH_RELEASE(release) {
+    FOR_EACH_RELEASE(release)
+    {
         for (int has_slot = 0; has_slot < 2; has_slot++) {
             AUTO_FREE struct world *world = new_world(release, has_slot);
             struct replay_progress progress = walk(world);
@@ -217,7 +218,8 @@ TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
 
 TEST(freed_and_replaced_code_has_no_name)
 {
-    FOR_EACH_RELEASE(release) {
+    FOR_EACH_RELEASE(release)
+    {
         AUTO_FREE struct world *world = new_world(release, true);
         struct replay_progress progress = walk(world);
         const struct runtime_frame *frames = progress.frames.items;
@@ -234,7 +236,8 @@ TEST(freed_and_replaced_code_has_no_name)
 
 TEST(a_broken_link_or_a_circle_ends_the_walk_and_says_so)
 {
-    FOR_EACH_RELEASE(release) {
+    FOR_EACH_RELEASE(release)
+    {
         AUTO_FREE struct world *world = new_world(release, true);
         uint64_t link = world->frames[DEPTH - 2] + release->offsets.frame_previous;
 
@@ -260,7 +263,8 @@ TEST(garbage_is_read_within_bounds)
     size_t named = 0;
     size_t unnamed = 0;
 
-    FOR_EACH_RELEASE(release) {
+    FOR_EACH_RELEASE(release)
+    {
         for (size_t round = 0; round < 300; round++) {
             AUTO_FREE struct world *world = new_world(release, round % 2);
 
@@ -276,7 +280,7 @@ TEST(garbage_is_read_within_bounds)
 
             for (size_t i = 0; i < progress.frames.len && i < DEPTH; i++)
                 *(name(world, &progress.frames.items[i]) ? &named : &unnamed) += 1;
-            assert_ok(python_runtime.attach(&world->target, &again));
+            error_free(python_runtime.attach(&world->target, &again));
             free(progress.frames.items);
         }
     }
@@ -307,6 +311,18 @@ TEST(offsets_beyond_the_walkers_reads_are_refused)
     assert_fails(python_build_layout(&build, 0, &layout), "not laid out as those of 3.9");
 }
 
+TEST(a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread)
+{
+    AUTO_FREE struct world *world = new_world(releases, true);
+    const struct python_offsets *at = &releases->offsets;
+    uint64_t interpreter = target_u64(&world->memory, BASE + at->runtime_interpreters);
+
+    assert_ok(python_runtime.attach(&world->target, &world->attachment));
+    assert_true(world->attachment.is_early);
+    put(world, interpreter + at->interpreter_threads, new_thread(world, BASE, 0, 0, 0), 8);
+    assert_fails(python_runtime.attach(&world->target, &world->attachment), "not laid out");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -316,6 +332,8 @@ int main(void)
         cmocka_unit_test(garbage_is_read_within_bounds),
         cmocka_unit_test(garbage_line_tables_are_read_within_bounds),
         cmocka_unit_test(offsets_beyond_the_walkers_reads_are_refused),
+        cmocka_unit_test(
+            a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-/* Has the symbols of the CPython that -DVERSION, -DFREE_THREADED and -DDEBUG describe, and spins. */
+/* Has the symbols of the CPython that -DVERSION, -DFREE_THREADED and -DDEBUG describe, and spins.
+ */
 #include <stdint.h>
 #include <time.h>
 
@@ -14,7 +15,8 @@ const unsigned long Py_Version = VERSION;
 struct {
     char cookie[8];
     uint64_t words[255];
-} runtime __asm__("_PyRuntime") = {{'x', 'd', 'e', 'b', 'u', 'g', 'p', 'y'}, {VERSION, FREE_THREADED}};
+} runtime __asm__("_PyRuntime") = {{'x', 'd', 'e', 'b', 'u', 'g', 'p', 'y'},
+                                   {VERSION, FREE_THREADED}};
 
 int initialize __asm__("Py_Initialize");
 int loop __asm__("_PyEval_EvalFrameDefault");

@@ -2,8 +2,8 @@
 /* Walks CPython's frames, which are linked from the thread's state.
  *
  * A state is the sampled thread's if it bears that thread's pthread_t, whoever holds the GIL. A
- * thread-local word usually leads straight to it. Failing that, the interpreters' lists are searched,
- * which works with any C library. */
+ * thread-local word usually leads straight to it. Failing that, the interpreters' lists are
+ * searched, which works with any C library. */
 #pragma once
 
 #include "runtime/python/layout.h"
@@ -65,7 +65,8 @@ INLINE uint64_t python_read_word(struct walk_home *home, uint64_t address)
                : 0;
 }
 
-/* Starts the walk if the state is this thread's and runs code. Returns the next state in its list. */
+/* Starts the walk if the state is this thread's and runs code. Returns the next state in its list.
+ */
 INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
 {
     const struct python_layout *layout = walker_layout(home);

@@ -1,4 +1,5 @@
-/* The forms are described in CPython's Objects/lnotab_notes.txt and InternalDocs/code_objects.md. */
+/* The forms are described in CPython's Objects/lnotab_notes.txt and InternalDocs/code_objects.md.
+ */
 #include "runtime/python/lines.h"
 
 #include "base/cursor.h"

@@ -71,9 +71,13 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     const struct python_offsets *at = &layout.offsets;
     uint64_t interpreter = target_u64(memory, layout.interpreters);
     uint64_t thread = interpreter ? target_u64(memory, interpreter + at->interpreter_threads) : 0;
+    uint64_t owner = thread ? target_u64(memory, thread + at->thread_interpreter) : 0;
 
-    /* A thread that has just ended looks the same as a layout that is not this build's. */
-    out->is_early = !thread || target_u64(memory, thread + at->thread_interpreter) != interpreter;
+    /* A state that has just been freed would have left the list. */
+    if (owner && owner != interpreter &&
+        target_u64(memory, interpreter + at->interpreter_threads) == thread)
+        return error_new("its threads are not laid out as those of its version");
+    out->is_early = !owner || owner != interpreter;
     if (!out->is_early)
         layout.state_slot = learn_state_slot(memory, at, thread);
     memcpy(out->layout, &layout, sizeof(layout));
