@@ -254,7 +254,7 @@ def test_cpython_trampolines_are_interpreted_frames(cbpfprof, tool):
     if subprocess.run([python, "-V"], capture_output=True).returncode:
         pytest.skip("python3.12 does not run")
     script = "def work():\n for _ in range(8_000_000): pass\nwork()"
-    run = cbpfprof.record("--", *OWN_TMP, python, "-X", "perf", "-c", script)
+    run = cbpfprof.record("--no-python", "--", *OWN_TMP, python, "-X", "perf", "-c", script)
 
     frames = {f for sample in run.samples for f in sample.frames if f.name == "work"}
     assert {(f.system_name, f.mapping.path) for f in frames} == {

@@ -1,13 +1,12 @@
 """CPython's functions appear with file and line, in their places among the native frames."""
 
-import gzip
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import pprof
+from harness.located import LocatedProfile
 from harness.processes import Child
 from harness.profiler import Profiler
 from harness.runtimes import versions
@@ -76,23 +75,8 @@ def share(samples, test):
     return samples.where(test).total / samples.total
 
 
-class Placed(pprof.Profile):
-    """Its frames have `file:line` as their system names."""
-
-    def __init__(self, path):
-        self._functions = pprof._Message(gzip.decompress(path.read_bytes())).messages(5)
-        super().__init__(path)
-
-    def _location(self, entry, functions):
-        frames = super()._location(entry, functions)
-        for index, line in enumerate(entry.messages(4)):
-            place = f"{self._text(self._functions[line.number(1) - 1], 4)}:{line.number(2)}"
-            frames[index] = pprof.Frame(frames[index].name, place, 0, frames[index].mapping)
-        return frames
-
-
 def places(sample):
-    return [frame.system_name for frame in reversed(sample.frames) if is_python(frame)]
+    return [f"{frame.file}:{frame.line}" for frame in reversed(sample.frames) if is_python(frame)]
 
 
 def record_scenes(cbpfprof, python, seconds, scenes, *flags):
@@ -117,7 +101,7 @@ def python(request):
 @pytest.fixture(scope="module")
 def scenes(python, tmp_path_factory):
     profiler = Profiler(tmp_path_factory.mktemp("python"))
-    return Placed(record_scenes(profiler, python, 0.3, SCENES).path).samples
+    return LocatedProfile(record_scenes(profiler, python, 0.3, SCENES).path).samples
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +111,7 @@ def qualified(python):
 
 
 def check_known_chain(run, qualified):
-    samples = Placed(run.path).samples
+    samples = LocatedProfile(run.path).samples
     names = ["<module>", "callback", "callback.<locals>.inner", "Shelf.order", "Shelf.weigh"]
     names = [*map(qualified, names), "burn"]
     lines = [f"{CHAINS}:{LINES[at]}" for at in ("module", "callback", "inner", "order", "weigh")]
@@ -166,7 +150,10 @@ def test_the_chain_shows_in_a_program_that_embeds_libpython(
 
 
 def test_perf_trampolines_show_no_frame_twice(cbpfprof, python, qualified):
-    if minor_of(python) < 12 or ask(python, "sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')") != "1":
+    if (
+        minor_of(python) < 12
+        or ask(python, "sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')") != "1"
+    ):
         pytest.skip("it has no perf trampolines")
     run = record_scenes(cbpfprof, python, 1, "callback", "-X", "perf")
     chained, names = check_known_chain(run, qualified)

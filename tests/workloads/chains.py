@@ -4,7 +4,6 @@ It prints "ready" and waits for a line first. A comment that starts with "at" na
 
 import asyncio
 import hashlib
-import itertools
 import os
 import sys
 import threading
@@ -140,7 +139,7 @@ def far_lines():
 
 def recycled():
     """Each function is freed before the next is made, and its number is also its thread's name."""
-    for _, number in zip(turns(), itertools.count()):  # noqa: B905
+    for number, _ in enumerate(turns()):
         space = {"burn": burn}
         exec(f"def made_{number}():\n    burn(300_000)", space)
         with open("/proc/thread-self/comm", "w") as name:
