@@ -46,8 +46,8 @@ struct hotspot_layout {
     struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
     uint64_t call_stub_return;
     uint64_t unloaded_classes; /* the address of their count, or 0 */
-    uint64_t compilations; /* likewise */
-    uint64_t identity; /* no other process has the same */
+    uint64_t compilations;     /* likewise */
+    uint64_t identity;         /* no other process has the same */
     uint32_t segment_shift;
     uint32_t block_bytes;
     uint32_t nmethod_bytes;

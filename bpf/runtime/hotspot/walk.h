@@ -2,8 +2,8 @@
 /* HotSpot's frames lie on the native stack, and all of their code is in the code cache.
  *
  * Compiled code uses rbp as it likes, but saves it under its return address, and each blob says how
- * large its frame is. The interpreter and most stubs keep a frame pointer. What is left is the leaf,
- * which may be anywhere in a prologue or an epilogue; there the instructions decide. */
+ * large its frame is. The interpreter and most stubs keep a frame pointer. What is left is the
+ * leaf, which may be anywhere in a prologue or an epilogue; there the instructions decide. */
 #pragma once
 
 #include "runtime/hotspot/interpreted.h"
@@ -94,7 +94,7 @@ INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *stat
 }
 
 INLINE bool hotspot_leave_frameless(struct walk_home *home, struct frame_registers *registers,
-                               struct runtime_frame *frame)
+                                    struct runtime_frame *frame)
 {
     if (!hotspot_pop(home, registers))
         return false;
@@ -132,7 +132,7 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
 }
 
 INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
-                                struct runtime_frame *frame)
+                              struct runtime_frame *frame)
 {
     const struct hotspot_blob *blob = hotspot_blob(home);
     struct frame_registers *registers = &state->registers;

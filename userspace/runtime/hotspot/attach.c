@@ -98,7 +98,8 @@ static bool is_text_at(struct cursor cursor, uint64_t position, const char *text
     return found.data && !memcmp(found.data, text, found.len);
 }
 
-/* Among those that jstat shows; -XX:-UsePerfData leaves none. Returns false if one is yet to come. */
+/* Among those that jstat shows; -XX:-UsePerfData leaves none. Returns false if one is yet to come.
+ */
 static bool find_counters(const struct vm_view *view, struct hotspot_layout *layout)
 {
     struct hotspot_range counters =
@@ -203,7 +204,8 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     /* Once the interpreter is generated, its buffer is cut down to what it uses. */
     out->is_early = !layout->interpreter.bytes || !layout->call_stub_return ||
                     int_at(&view, queue, VM_QUEUE_LIMIT) >
-                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES || !find_counters(&view, layout);
+                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES ||
+                    !find_counters(&view, layout);
     if (out->is_early)
         return NULL;
     TRY(place_fields(&view, layout));

@@ -16,7 +16,8 @@ static bool read_symbol(const struct vm_view *view, uint64_t address, char out[S
     uint64_t body = vm_value(view, VM_SYMBOL_BODY);
 
     if (!vm_object_read(view, address,
-                        MIN(SYMBOL_FIRST_READ_BYTES, ARCH_PAGE_BYTES - address % ARCH_PAGE_BYTES), &symbol) ||
+                        MIN(SYMBOL_FIRST_READ_BYTES, ARCH_PAGE_BYTES - address % ARCH_PAGE_BYTES),
+                        &symbol) ||
         body > symbol.len)
         return false;
 

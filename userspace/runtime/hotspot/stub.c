@@ -75,7 +75,8 @@ bool stub_name(const struct vm_view *view, const struct runtime_frame *frame,
         vm_field(view, &blob, VM_BLOB_SIZE, 4) != frame->check ||
         vm_field(view, &blob, VM_BLOB_HEADER_SIZE, 2) == layout->nmethod_bytes)
         return false;
-    if (frame->detail && (published_name(view, frame->detail, out) || listed_name(view, frame, out)))
+    if (frame->detail &&
+        (published_name(view, frame->detail, out) || listed_name(view, frame, out)))
         return true;
     return target_string(view->memory, vm_field(view, &blob, VM_BLOB_NAME, 8), out,
                          RUNTIME_TEXT_BYTES) &&

@@ -77,7 +77,8 @@ static const uint8_t *page_at(struct reader *reader, uint64_t address)
 /* An aligned number, or 0. */
 static uint64_t read_number(struct reader *reader, uint64_t address, size_t bytes)
 {
-    const uint8_t *page = address % bytes ? NULL : page_at(reader, address - address % ARCH_PAGE_BYTES);
+    const uint8_t *page =
+        address % bytes ? NULL : page_at(reader, address - address % ARCH_PAGE_BYTES);
     uint64_t value = 0;
 
     if (page)
@@ -154,7 +155,8 @@ static void read_fields(struct reader *reader, struct vm_tables *out)
 
         uint64_t text = read_number(reader, row + at[STRUCT_NAME], 8);
         bool is_static = read_number(reader, row + at[STRUCT_IS_STATIC], 4);
-        uint64_t value = read_number(reader, row + at[is_static ? STRUCT_ADDRESS : STRUCT_OFFSET], 8);
+        uint64_t value =
+            read_number(reader, row + at[is_static ? STRUCT_ADDRESS : STRUCT_OFFSET], 8);
 
         if (is_stub && is_static && out->stub_count < VM_MAX_STUBS)
             out->stubs[out->stub_count++] = (struct vm_stub){value, text};

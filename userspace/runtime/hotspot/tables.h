@@ -22,13 +22,13 @@
     X(CODELET_DESCRIPTION, "InterpreterCodelet", "_description")                                   \
     X(CODELET_BYTECODE, "InterpreterCodelet", "_bytecode")                                         \
     X(CALL_STUB_RETURN, "StubRoutines", "_call_stub_return_address")                               \
-    X(COUNTERS_START, "PerfMemory", "_start") \
-    X(COUNTERS_TOP, "PerfMemory", "_top") \
-    X(COUNTERS_FIRST, "PerfDataPrologue", "entry_offset") \
-    X(COUNTERS_ARE_READY, "PerfDataPrologue", "accessible") \
-    X(COUNTER_LENGTH, "PerfDataEntry", "entry_length") \
-    X(COUNTER_NAME, "PerfDataEntry", "name_offset") \
-    X(COUNTER_DATA, "PerfDataEntry", "data_offset") \
+    X(COUNTERS_START, "PerfMemory", "_start")                                                      \
+    X(COUNTERS_TOP, "PerfMemory", "_top")                                                          \
+    X(COUNTERS_FIRST, "PerfDataPrologue", "entry_offset")                                          \
+    X(COUNTERS_ARE_READY, "PerfDataPrologue", "accessible")                                        \
+    X(COUNTER_LENGTH, "PerfDataEntry", "entry_length")                                             \
+    X(COUNTER_NAME, "PerfDataEntry", "name_offset")                                                \
+    X(COUNTER_DATA, "PerfDataEntry", "data_offset")                                                \
     X(HEAPS, "CodeCache", "_heaps")                                                                \
     X(CODE_LOW, "CodeCache", "_low_bound")                                                         \
     X(CODE_HIGH, "CodeCache", "_high_bound")                                                       \
@@ -98,10 +98,12 @@
     X(SIZE_OF_POOL, "ConstantPool", "")
 
 #define VM_CONSTANTS(X)                                                                            \
-    X(HAS_LINES, "ConstMethod::_has_linenumber_table|ConstMethodFlags::_misc_has_linenumber_table", "")
+    X(HAS_LINES,                                                                                   \
+      "ConstMethod::_has_linenumber_table|ConstMethodFlags::_misc_has_linenumber_table", "")
 
 #define VM_VALUES(X)                                                                               \
-    VM_FIELDS(X) VM_INLINE_FIELDS(X) VM_OUTSIDE_FIELDS(X) VM_SOURCE_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
+    VM_FIELDS(X)                                                                                   \
+    VM_INLINE_FIELDS(X) VM_OUTSIDE_FIELDS(X) VM_SOURCE_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
 
 enum vm_value {
 #define X(id, owner, name) VM_##id,
