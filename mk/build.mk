@@ -32,7 +32,7 @@ HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
 RELEASE_FLAGS := $(C_FLAGS) $(HARDENING) -fno-omit-frame-pointer -ffunction-sections \
 	-fdata-sections $(CPPFLAGS) $(CFLAGS)
 LINK_FLAGS := -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
-LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm $(LDLIBS)
+LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm -lpthread $(LDLIBS)
 BPF_FLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Wextra -Ibpf -Ivendor -D__TARGET_ARCH_$(BPF_ARCH) \
 	$(OPTIONS)
 

@@ -24,7 +24,8 @@
 struct capture {
     struct capture_handlers handlers;
     struct sampler sampler;
-    struct walkers walkers;
+    struct walkers *walkers;
+    bool is_sampling;
     struct target_filter filter;
     struct cpu_events *cpus;
     struct kernel_tables *tables;
@@ -272,6 +273,14 @@ static void raise_limit(int resource, rlim_t wanted)
     setrlimit(resource, &limit);
 }
 
+static void on_runtime_added(void *context)
+{
+    struct capture *capture = context;
+
+    if (capture->source && capture->source->note_runtime)
+        capture->source->note_runtime(capture->source_state);
+}
+
 static struct error *start(struct capture *capture, struct event_base *loop,
                            const struct capture_config *config, const struct notice_sink *notices)
 {
@@ -280,6 +289,8 @@ static struct error *start(struct capture *capture, struct event_base *loop,
     TRY(sampler_load(&capture->sampler, config, notices));
     TRY(target_filter_open(&capture->filter, &config->target, &capture->sampler));
     TRY(open_ring(capture, loop));
+    capture->walkers = walkers_new(
+        &(struct walkers_config){loop, &capture->sampler, notices, on_runtime_added, capture});
     if (config->has_timeline)
         slot_times_init(&capture->times, capture->sampler.counts.bytes / sizeof(struct sample));
 
@@ -342,7 +353,7 @@ void capture_free(struct capture *capture)
         event_free(capture->ring_unfinished);
     ring_buffer__free(capture->ring);
     target_filter_close(&capture->filter);
-    walkers_close(&capture->walkers);
+    walkers_free(capture->walkers);
     sampler_close(&capture->sampler);
     sideband_free(&capture->sideband);
     chain_store_free(&capture->chains);
@@ -357,21 +368,25 @@ void capture_follow(struct capture *capture, uint32_t pid)
         capture->source->follow(capture->source_state, pid);
 }
 
+void capture_expect_runtime(struct capture *capture, enum runtime_id runtime)
+{
+    walkers_load(capture->walkers, runtime, !capture->is_sampling);
+}
+
 struct error *capture_set_runtime(struct capture *capture, const struct runtime_process *process)
 {
-    TRY(walkers_add(&capture->walkers, &capture->sampler, process));
-    if (capture->source && capture->source->note_runtime)
-        capture->source->note_runtime(capture->source_state);
-    return NULL;
+    capture_expect_runtime(capture, process->runtime);
+    return walkers_add(capture->walkers, process);
 }
 
 void capture_forget_runtime(struct capture *capture, uint32_t pid)
 {
-    walkers_remove(&capture->walkers, &capture->sampler, pid);
+    walkers_remove(capture->walkers, pid);
 }
 
 void capture_set_sampling(struct capture *capture, bool is_sampling)
 {
+    capture->is_sampling = is_sampling;
     cpu_events_set_sampling(capture->cpus, is_sampling);
     if (capture->source && capture->source->set_sampling)
         capture->source->set_sampling(capture->source_state, is_sampling);
@@ -517,7 +532,7 @@ struct capture_stats capture_read_stats(const struct capture *capture)
         .events_lost = capture->sideband.lost_count,
         .throttle_events = capture->sideband.throttle_count,
         .cpus = cpu_events_sampled_cpus(capture->cpus),
-        .map_bytes = usage.map_bytes + capture->walkers.map_bytes,
+        .map_bytes = usage.map_bytes + walkers_map_bytes(capture->walkers),
         .run_ns = usage.run_ns,
         .run_count = usage.run_count,
     };

@@ -74,8 +74,10 @@ void capture_free(struct capture *capture);
 void capture_follow(struct capture *capture, uint32_t pid);
 void capture_set_sampling(struct capture *capture, bool is_sampling);
 
-/* Has the process's samples taken by its runtime's walker, which is loaded if need be. A walker
- * that the kernel has refused is not tried again. */
+/* Loads a runtime's walker: at once while sampling is off, and otherwise in the background. */
+void capture_expect_runtime(struct capture *capture, enum runtime_id runtime);
+
+/* Has the process's samples taken by its runtime's walker, once that is loaded. */
 MUST_USE struct error *capture_set_runtime(struct capture *capture,
                                            const struct runtime_process *process);
 void capture_forget_runtime(struct capture *capture, uint32_t pid);

@@ -1,279 +1,232 @@
 #include "capture/walkers.h"
 
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
-#include <bpf/libbpf.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <malloc.h>
+#include <event2/event.h>
+#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/param.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "base/u64_map.h"
+#include "capture/walker_object.h"
 #include "sampler.skel.h"
-#include "walkers.skel.h"
 
-#define PROCESSES_PER_CPU 128
-#define MIN_PROCESSES 1024
-#define MAX_PROCESSES 8192
-
-static const void *(*const elf_bytes_of[RUNTIME_COUNT])(size_t *size) = {
-#define X(id, folder) [RUNTIME_##id] = folder##_walker_bpf__elf_bytes,
-    RUNTIMES(X)
-#undef X
+enum walker_state {
+    WALKER_UNWANTED,
+    WALKER_WANTED,
+    WALKER_LOADED,
+    WALKER_REFUSED
 };
 
-static uint32_t max_processes(const struct sampler *sampler)
+struct walker {
+    enum walker_state state;
+
+    /* The loader's, until it has been joined. */
+    struct walker_object object;
+    struct error *refusal;
+};
+
+struct walkers {
+    struct walkers_config config;
+    struct walker by_runtime[RUNTIME_COUNT];
+    struct u64_map by_pid;  /* of struct walker, borrowed */
+    struct u64_map waiting; /* of struct runtime_process, by PID */
+    struct walker *loading; /* or NULL */
+    pthread_t loader;
+    int loaded_fd;
+    struct event *loaded;
+};
+
+static uint32_t runtime_of(const struct walkers *walkers, const struct walker *walker)
 {
-    return MIN(MAX(sampler->possible_cpus * PROCESSES_PER_CPU, MIN_PROCESSES), MAX_PROCESSES);
+    return (uint32_t)(walker - walkers->by_runtime);
 }
 
-static const struct btf_type *find_section(const struct btf *btf, const char *name)
+static void refresh_hint(const struct walkers *walkers, uint32_t pid)
 {
-    int id = btf__find_by_name_kind(btf, name, BTF_KIND_DATASEC);
-
-    return id < 0 ? NULL : btf__type_by_id(btf, (uint32_t)id);
-}
-
-static const char *variable_name(const struct btf *btf, const struct btf_var_secinfo *variable)
-{
-    return btf__name_by_offset(btf, btf__type_by_id(btf, variable->type)->name_off);
-}
-
-/* Where a constant is until its object is loaded, or NULL. */
-static void *find_constant(const struct bpf_object *object, const char *name)
-{
-    const struct btf *btf = bpf_object__btf(object);
-    const struct btf_type *section = find_section(btf, ".rodata");
-    size_t size;
-    char *bytes =
-        (char *)bpf_map__initial_value(bpf_object__find_map_by_name(object, ".rodata"), &size);
-
-    for (size_t i = 0; bytes && section && i < btf_vlen(section); i++) {
-        if (!strcmp(variable_name(btf, &btf_var_secinfos(section)[i]), name))
-            return bytes + btf_var_secinfos(section)[i].offset;
-    }
-    return NULL;
-}
-
-/* One by one, because a walker may have constants of its own between them. */
-static void copy_settings(struct bpf_object *object, const struct sampler *sampler,
-                          uint32_t runtime)
-{
-    const struct btf *btf = bpf_object__btf(sampler->bpf->obj);
-    const struct btf_type *section = find_section(btf, ".rodata");
-
-    for (size_t i = 0; i < btf_vlen(section); i++) {
-        const struct btf_var_secinfo *from = &btf_var_secinfos(section)[i];
-        void *to = find_constant(object, variable_name(btf, from));
-
-        if (to)
-            memcpy(to, (const char *)sampler->bpf->rodata + from->offset, from->size);
-    }
-
-    struct sampler_settings *settings = find_constant(object, "settings");
-
-    settings->other_walkers &= (uint8_t)(0xfe << runtime);
-}
-
-/* The sampler's map that stands in for a walker's, or NULL. */
-static const struct bpf_map *shared_map(const struct sampler *sampler,
-                                        const struct bpf_object *object, const struct bpf_map *map)
-{
-    if (bpf_map__is_internal(map))
-        return map == bpf_object__find_map_by_name(object, ".bss") ? sampler->bpf->maps.bss : NULL;
-
-    const struct bpf_map *ours =
-        bpf_object__find_map_by_name(sampler->bpf->obj, bpf_map__name(map));
-
-    return ours == sampler->bpf->maps.walk_homes ? NULL : ours;
-}
-
-static struct error *share_maps(struct bpf_object *object, const struct sampler *sampler)
-{
-    struct bpf_map *map;
-
-    bpf_object__for_each_map(map, object)
-    {
-        const struct bpf_map *ours = shared_map(sampler, object, map);
-
-        if (ours && bpf_map__value_size(ours) != bpf_map__value_size(map))
-            return error_new("its walker's BPF map %s is not the sampler's", bpf_map__name(map));
-        if (ours && bpf_map__reuse_fd(map, bpf_map__fd(ours)))
-            return error_errno(errno, "cannot share the BPF map %s", bpf_map__name(map));
-    }
-    return NULL;
-}
-
-/* The source whose samples a program takes, or SOURCE_COUNT. */
-static uint32_t source_of(const struct bpf_program *program)
-{
-    const char *name = bpf_program__name(program);
-    uint32_t event = (uint32_t)(name[strlen(name) - 1] - '0');
-
-    if (!strcmp(name, "on_sample"))
-        return SOURCE_CLOCK;
-    if (!strcmp(name, "on_switch"))
-        return SOURCE_OFF_CPU;
-    if (!strcmp(name, "on_probe"))
-        return SOURCE_PROBE;
-    return event < MAX_SAMPLED_EVENTS ? SOURCE_FIRST_EVENT + event : SOURCE_COUNT;
-}
-
-static void choose_programs(struct bpf_object *object, const struct sampler *sampler)
-{
-    struct bpf_program *program;
-
-    bpf_object__for_each_program(program, object)
-    {
-        const struct bpf_program *ours =
-            bpf_object__find_program_by_name(sampler->bpf->obj, bpf_program__name(program));
-
-        bpf_program__set_autoload(program,
-                                  bpf_program__autoload(ours) && source_of(ours) < SOURCE_COUNT);
-        bpf_program__set_expected_attach_type(program, bpf_program__expected_attach_type(ours));
-    }
-}
-
-static const struct bpf_map *array_for(const struct sampler_bpf *bpf, enum bpf_prog_type type)
-{
-    switch (type) {
-    case BPF_PROG_TYPE_PERF_EVENT:
-        return bpf->maps.event_walkers;
-    case BPF_PROG_TYPE_RAW_TRACEPOINT:
-        return bpf->maps.raw_hit_walkers;
-    case BPF_PROG_TYPE_TRACEPOINT:
-        return bpf->maps.hit_walkers;
-    default:
-        return bpf->maps.probe_walkers;
-    }
-}
-
-static struct error *install_programs(struct bpf_object *object, const struct sampler *sampler,
-                                      uint32_t runtime)
-{
-    struct bpf_program *program;
-
-    bpf_object__for_each_program(program, object)
-    {
-        const struct bpf_map *array = array_for(sampler->bpf, bpf_program__type(program));
-        uint32_t slot = WALKER_SLOT(source_of(program), 1u << runtime);
-
-        if (!bpf_program__autoload(program))
-            continue;
-
-        int fd = bpf_program__fd(program);
-
-        if (bpf_map_update_elem(bpf_map__fd(array), &slot, &fd, BPF_ANY))
-            return error_errno(errno, "cannot install its walker");
-    }
-    return NULL;
-}
-
-static struct error *load_object(struct walkers *walkers, const struct sampler *sampler,
-                                 uint32_t runtime, struct bpf_object *object)
-{
-    struct walker *walker = &walkers->by_runtime[runtime];
-    struct bpf_map *processes = bpf_object__find_map_by_name(object, "runtime_processes");
-    struct bpf_map *map;
-
-    copy_settings(object, sampler, runtime);
-    choose_programs(object, sampler);
-    bpf_map__set_max_entries(processes, max_processes(sampler));
-    TRY(share_maps(object, sampler));
-    if (bpf_object__load(object))
-        return error_errno(errno, "the kernel refused its walker (--verbose shows the log)");
-    TRY(install_programs(object, sampler, runtime));
-    walker->processes_fd = fcntl(bpf_map__fd(processes), F_DUPFD_CLOEXEC, 0);
-    if (walker->processes_fd < 0)
-        return error_errno(errno, "cannot keep its walker's map");
-    walker->is_loaded = true;
-    bpf_object__for_each_map(map, object)
-    {
-        if (!shared_map(sampler, object, map))
-            walkers->map_bytes += map_memory_bytes(map);
-    }
-    return NULL;
-}
-
-/* The sampler's arrays keep the programs, and those their maps, once the object is closed. */
-static struct error *load(struct walkers *walkers, const struct sampler *sampler, uint32_t runtime)
-{
-    if (sampler->bpf->rodata->settings.kernel_walks_user_stack)
-        return error_new("this kernel can deadlock when BPF reads user memory");
-    if (!sampler->bpf->rodata->settings.other_walkers)
-        return error_new("its walker needs the kernel's BPF JIT compiler");
-
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "walker");
-    size_t size;
-    const void *bytes = elf_bytes_of[runtime](&size);
-    struct bpf_object *object = bpf_object__open_mem(bytes, size, &options);
-
-    if (!object)
-        return error_errno(errno, "cannot open its walker");
-
-    struct error *error = load_object(walkers, sampler, runtime, object);
-
-    bpf_object__close(object);
-    malloc_trim(0); /* libbpf has just freed the kernel's type information */
-    return error;
-}
-
-static void refresh_hint(const struct walkers *walkers, const struct sampler *sampler, uint32_t pid)
-{
-    volatile struct runtime_hints *hints = &sampler->bpf->bss->runtime_hints;
+    volatile struct runtime_hints *hints = &walkers->config.sampler->bpf->bss->runtime_hints;
     uint32_t runtimes = 0;
 
     U64_MAP_FOR_EACH(slot, &walkers->by_pid) {
         if (slot->key % RUNTIME_HINT_SLOTS == pid % RUNTIME_HINT_SLOTS)
-            runtimes |= 1u << ((const struct walker *)slot->value - walkers->by_runtime);
+            runtimes |= 1u << runtime_of(walkers, slot->value);
     }
     hints->by_pid[pid % RUNTIME_HINT_SLOTS] = (uint8_t)runtimes;
     hints->process_count = walkers->by_pid.len;
 }
 
-struct error *walkers_add(struct walkers *walkers, const struct sampler *sampler,
-                          const struct runtime_process *process)
+static struct error *give_to_kernel(struct walkers *walkers, const struct runtime_process *process)
 {
     struct walker *walker = &walkers->by_runtime[process->runtime];
 
-    if (!walker->is_loaded && !walker->refusal) {
-        AUTO_ERROR struct error *error = load(walkers, sampler, process->runtime);
-
-        walker->refusal = error ? xstrdup(error->message) : NULL;
-    }
-    if (u64_map_get(&walkers->by_pid, process->pid) != walker)
-        walkers_remove(walkers, sampler, process->pid);
-    if (walker->refusal)
-        return error_new("%s", walker->refusal);
-    if (bpf_map_update_elem(walker->processes_fd, &process->pid, process, BPF_ANY)) {
-        return errno == E2BIG
-                   ? error_new("its walker already has %u processes", max_processes(sampler))
-                   : error_errno(errno, "cannot give its walker the process");
+    if (walker->state == WALKER_REFUSED)
+        return error_new("%s", walker->refusal->message);
+    if (bpf_map_update_elem(walker->object.processes_fd, &process->pid, process, BPF_ANY)) {
+        return errno == E2BIG ? error_new("its walker already has %u processes",
+                                          walker_max_processes(walkers->config.sampler))
+                              : error_errno(errno, "cannot give its walker the process");
     }
     u64_map_put(&walkers->by_pid, process->pid, walker);
-    refresh_hint(walkers, sampler, process->pid);
+    refresh_hint(walkers, process->pid);
     return NULL;
 }
 
-void walkers_remove(struct walkers *walkers, const struct sampler *sampler, uint32_t pid)
+static void admit_waiting(struct walkers *walkers)
+{
+    AUTO_VEC VEC(uint32_t) ready = {0};
+    bool has_warned = false;
+
+    U64_MAP_FOR_EACH(slot, &walkers->waiting) {
+        const struct runtime_process *process = slot->value;
+
+        if (walkers->by_runtime[process->runtime].state != WALKER_WANTED)
+            VEC_PUSH(&ready, process->pid);
+    }
+    VEC_FOR_EACH(pid, &ready) {
+        AUTO_FREE struct runtime_process *process = u64_map_remove(&walkers->waiting, *pid);
+        AUTO_ERROR struct error *error = give_to_kernel(walkers, process);
+
+        if (error && !has_warned) {
+            notice(walkers->config.notices, NOTICE_WARNING,
+                   "the runtime of process %u gets only native frames: %s", *pid, error->message);
+            has_warned = true;
+        }
+    }
+    if (ready.len)
+        walkers->config.on_added(walkers->config.context);
+}
+
+static void load(const struct walkers *walkers, struct walker *walker)
+{
+    walker->refusal =
+        walker_object_load(walkers->config.sampler, runtime_of(walkers, walker), &walker->object);
+}
+
+static void note_outcome(struct walker *walker)
+{
+    walker->state = walker->refusal ? WALKER_REFUSED : WALKER_LOADED;
+}
+
+static void *run_loader(void *context)
+{
+    const struct walkers *walkers = context;
+
+    load(walkers, walkers->loading);
+    eventfd_write(walkers->loaded_fd, 1);
+    return NULL;
+}
+
+static void join_loader(struct walkers *walkers)
+{
+    eventfd_t count;
+
+    if (!walkers->loading)
+        return;
+    pthread_join(walkers->loader, NULL);
+    eventfd_read(walkers->loaded_fd, &count);
+    note_outcome(TAKE(walkers->loading));
+}
+
+/* One at a time: each load holds the kernel's type information. */
+static void load_wanted(struct walkers *walkers, bool may_block)
+{
+    for (size_t runtime = 0; runtime < RUNTIME_COUNT && !walkers->loading; runtime++) {
+        if (walkers->by_runtime[runtime].state != WALKER_WANTED)
+            continue;
+        walkers->loading = &walkers->by_runtime[runtime];
+        if (may_block || !walkers->loaded ||
+            pthread_create(&walkers->loader, NULL, run_loader, walkers)) {
+            load(walkers, walkers->loading);
+            note_outcome(TAKE(walkers->loading));
+        }
+    }
+    admit_waiting(walkers);
+}
+
+static void on_loaded(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    join_loader(context);
+    load_wanted(context, false);
+}
+
+struct walkers *walkers_new(const struct walkers_config *config)
+{
+    struct walkers *walkers = xcalloc(1, sizeof(*walkers));
+
+    walkers->config = *config;
+    walkers->loaded_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (walkers->loaded_fd >= 0)
+        walkers->loaded =
+            event_new(config->loop, walkers->loaded_fd, EV_READ | EV_PERSIST, on_loaded, walkers);
+    if (walkers->loaded && event_add(walkers->loaded, NULL))
+        event_free(TAKE(walkers->loaded));
+    return walkers;
+}
+
+void walkers_free(struct walkers *walkers)
+{
+    if (!walkers)
+        return;
+    join_loader(walkers);
+    for (size_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
+        if (walkers->by_runtime[runtime].state == WALKER_LOADED)
+            close(walkers->by_runtime[runtime].object.processes_fd);
+        error_free(walkers->by_runtime[runtime].refusal);
+    }
+    U64_MAP_FOR_EACH(slot, &walkers->waiting)
+        free(slot->value);
+    u64_map_free(&walkers->waiting);
+    u64_map_free(&walkers->by_pid);
+    if (walkers->loaded)
+        event_free(walkers->loaded);
+    fd_close(&walkers->loaded_fd);
+    free(walkers);
+}
+
+void walkers_load(struct walkers *walkers, uint32_t runtime, bool may_block)
+{
+    if (walkers->by_runtime[runtime].state != WALKER_UNWANTED)
+        return;
+    walkers->by_runtime[runtime].state = WALKER_WANTED;
+    load_wanted(walkers, may_block);
+}
+
+struct error *walkers_add(struct walkers *walkers, const struct runtime_process *process)
+{
+    const struct walker *walker = &walkers->by_runtime[process->runtime];
+
+    if (u64_map_get(&walkers->by_pid, process->pid) != walker)
+        walkers_remove(walkers, process->pid);
+    if (walker->state == WALKER_WANTED) {
+        u64_map_put(&walkers->waiting, process->pid, xmemdup(process, sizeof(*process)));
+        return NULL;
+    }
+    TRY(give_to_kernel(walkers, process));
+    walkers->config.on_added(walkers->config.context);
+    return NULL;
+}
+
+void walkers_remove(struct walkers *walkers, uint32_t pid)
 {
     const struct walker *walker = u64_map_remove(&walkers->by_pid, pid);
 
+    free(u64_map_remove(&walkers->waiting, pid));
     if (!walker)
         return;
-    refresh_hint(walkers, sampler, pid);
-    bpf_map_delete_elem(walker->processes_fd, &pid);
+    refresh_hint(walkers, pid);
+    bpf_map_delete_elem(walker->object.processes_fd, &pid);
 }
 
-void walkers_close(struct walkers *walkers)
+uint64_t walkers_map_bytes(const struct walkers *walkers)
 {
+    uint64_t bytes = 0;
+
     for (size_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        if (walkers->by_runtime[runtime].is_loaded)
-            close(walkers->by_runtime[runtime].processes_fd);
-        free(walkers->by_runtime[runtime].refusal);
+        if (walkers->by_runtime[runtime].state == WALKER_LOADED)
+            bytes += walkers->by_runtime[runtime].object.map_bytes;
     }
-    u64_map_free(&walkers->by_pid);
-    *walkers = (struct walkers){0};
+    return bytes;
 }

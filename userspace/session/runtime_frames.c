@@ -180,20 +180,12 @@ static void follow_match(struct runtime_frames *frames, struct runtime_host *hos
     attach(frames, host);
 }
 
-/* The kernel keeps a walker that it has loaded. No process has PID 0. */
-static void load_walker(struct runtime_frames *frames, enum runtime_id runtime)
-{
-    error_free(
-        capture_set_runtime(frames->config.capture, &(struct runtime_process){.runtime = runtime}));
-    capture_forget_runtime(frames->config.capture, 0);
-}
-
 static void on_inspected(void *context, struct inspected_file *file)
 {
     struct runtime_frames *frames = context;
 
     if (inspected_file_is_supported(file))
-        load_walker(frames, file->runtime);
+        capture_expect_runtime(frames->config.capture, file->runtime);
     else if (file->found)
         report(frames, file, file->found->file.version, file->found->refusal);
     U64_MAP_FOR_EACH(slot, &frames->hosts) {
@@ -252,7 +244,7 @@ void runtime_frames_expect(struct runtime_frames *frames, char *const *argv)
 
     for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
         if (likely >> runtime & 1)
-            load_walker(frames, runtime);
+            capture_expect_runtime(frames->config.capture, runtime);
     }
 }
 
