@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/cursor.h"
 #include "symbolize/table_job.h"
 
 int main(int argc, char **argv)
@@ -25,7 +26,9 @@ int main(int argc, char **argv)
         AUTO_ERROR struct error *failure =
             table_job(&fd, (struct span){(const uint8_t *)&chunk, sizeof(chunk)}, &reply);
         uint64_t spent_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
-        AUTO_FREE struct unwind_table *table = unwind_table_decode(bytes_span(&reply));
+        struct cursor sized = cursor_over(bytes_span(&reply));
+        uint32_t size = cursor_u32(&sized);
+        AUTO_FREE struct unwind_table *table = unwind_table_decode(cursor_span(&sized, size));
 
         if (failure || !table)
             return EXIT_FAILURE;
@@ -33,7 +36,7 @@ int main(int argc, char **argv)
             continue;
         chunks++;
         rows += table->row_count;
-        bytes += reply.len;
+        bytes += size;
         total_ns += spent_ns;
         slowest_ns = MAX(slowest_ns, spent_ns);
     }

@@ -1,24 +1,25 @@
 #include "symbolize/table_job.h"
 
+#include "symbolize/wire.h"
 #include "unwind/cfi_file.h"
-
-static struct unwind_table *build_table(int fd, uint32_t chunk)
-{
-    AUTO_ELF_FILE struct elf_file elf = {0};
-    AUTO_CFI_FILE struct cfi_file file = {0};
-    AUTO_ERROR struct error *not_elf = elf_file_open(fd, &elf);
-
-    if (not_elf) /* JIT compilers map code from plain files */
-        return unwind_table_uniform(RULE_NONE);
-    cfi_file_open(&elf, &file);
-    return cfi_file_table(&file, chunk);
-}
 
 struct error *table_job(const int *fds, struct span input, struct bytes *reply)
 {
+    AUTO_ELF_FILE struct elf_file elf = {0};
+    AUTO_CFI_FILE struct cfi_file file = {0};
+    AUTO_ERROR struct error *not_elf = elf_file_open(fds[0], &elf);
     struct cursor request = cursor_over(input);
-    AUTO_FREE struct unwind_table *table = build_table(fds[0], cursor_u32(&request));
 
-    VEC_APPEND(reply, table, unwind_table_bytes(table));
+    if (!not_elf)
+        cfi_file_open(&elf, &file);
+    while (cursor_left(&request) >= sizeof(uint32_t)) {
+        uint32_t chunk = cursor_u32(&request);
+        /* JIT compilers map code from plain files. */
+        AUTO_FREE struct unwind_table *table =
+            not_elf ? unwind_table_uniform(RULE_NONE) : cfi_file_table(&file, chunk);
+
+        wire_put_u32(reply, (uint32_t)unwind_table_bytes(table));
+        VEC_APPEND(reply, table, unwind_table_bytes(table));
+    }
     return NULL;
 }

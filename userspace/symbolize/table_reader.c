@@ -1,5 +1,6 @@
-/* Requests go to the worker one at a time, so that once a file has hung it, the other chunks of
- * that file in the queue cost no more time. */
+/* Requests go to the worker one file at a time, so that once a file has hung it, the other chunks
+ * of that file in the queue cost no more time. A job takes many chunks, because on a busy host each
+ * round trip waits twice for a CPU. */
 #include "symbolize/table_reader.h"
 
 #include <event2/event.h>
@@ -7,12 +8,14 @@
 #include <sys/queue.h>
 
 #include "base/clock.h"
+#include "base/cursor.h"
 #include "base/text.h"
 #include "symbolize/bad_files.h"
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
 
 #define JOB_TIMEOUT_NS (5 * NS_PER_SECOND)
+#define JOB_MAX_CHUNKS 32
 
 struct request {
     STAILQ_ENTRY(request) link;
@@ -20,6 +23,7 @@ struct request {
     int fd;
     char *path;
     uint32_t chunk;
+    struct unwind_table *table; /* that came with an earlier request's */
     void (*done)(void *context, struct unwind_table *table);
     void *context;
 };
@@ -28,7 +32,8 @@ struct table_reader {
     const struct notice_sink *notices;
     struct worker *worker;
     struct event *turn;
-    STAILQ_HEAD(, request) requests;
+    STAILQ_HEAD(request_list, request) requests;
+    size_t job_chunks; /* the first so many requests are with the worker */
     struct bad_files bad_files;
     bool warned_of_resources;
 };
@@ -72,6 +77,22 @@ static void blame_file(struct table_reader *reader, const char *cause)
     bad_files_add(&reader->bad_files, STAILQ_FIRST(&reader->requests)->file_id);
 }
 
+/* Returns the first request's table, and leaves the others with their requests. */
+static struct unwind_table *take_tables(struct table_reader *reader, struct span reply)
+{
+    struct cursor cursor = cursor_over(reply);
+    struct request *request = STAILQ_FIRST(&reader->requests);
+
+    for (size_t i = 0; i < reader->job_chunks; i++, request = STAILQ_NEXT(request, link)) {
+        size_t size = cursor_u32(&cursor);
+
+        request->table = unwind_table_decode(cursor_span(&cursor, size));
+        if (!request->table)
+            break;
+    }
+    return TAKE(STAILQ_FIRST(&reader->requests)->table);
+}
+
 static void on_result(void *context, const struct worker_result *result)
 {
     struct table_reader *reader = context;
@@ -86,35 +107,70 @@ static void on_result(void *context, const struct worker_result *result)
     if (result->outcome == WORKER_JOB_FAILED) {
         blame_file(reader, result->cause);
     } else {
-        table = unwind_table_decode(result->reply);
+        table = take_tables(reader, result->reply);
         if (!table)
             blame_file(reader, "the worker process sent a malformed reply");
     }
     finish(reader, table ? table : unwind_table_uniform(RULE_CORRUPT));
 }
 
-static void on_turn(evutil_socket_t fd, short what, void *context)
+/* Moves requests for the first one's file to the front, and gives their chunks. */
+static size_t gather_chunks(struct table_reader *reader, uint32_t chunks[JOB_MAX_CHUNKS])
 {
-    struct table_reader *reader = context;
-    const struct request *request = STAILQ_FIRST(&reader->requests);
+    struct request_list others = STAILQ_HEAD_INITIALIZER(others);
+    struct request_list all = STAILQ_HEAD_INITIALIZER(all);
+    uint64_t file_id = STAILQ_FIRST(&reader->requests)->file_id;
+    size_t count = 0;
+
+    STAILQ_CONCAT(&all, &reader->requests);
+    while (!STAILQ_EMPTY(&all) && count < JOB_MAX_CHUNKS) {
+        struct request *request = STAILQ_FIRST(&all);
+        struct request_list *list = request->file_id == file_id ? &reader->requests : &others;
+
+        STAILQ_REMOVE_HEAD(&all, link);
+        STAILQ_INSERT_TAIL(list, request, link);
+        if (list != &others)
+            chunks[count++] = request->chunk;
+    }
+    STAILQ_CONCAT(&reader->requests, &others);
+    STAILQ_CONCAT(&reader->requests, &all);
+    return count;
+}
+
+static void submit_job(struct table_reader *reader)
+{
+    uint32_t chunks[JOB_MAX_CHUNKS];
+
+    reader->job_chunks = gather_chunks(reader, chunks);
+
     struct worker_request job = {
         .job = WORKER_JOB_UNWIND_TABLE,
-        .fds = {request->fd},
+        .fds = {STAILQ_FIRST(&reader->requests)->fd},
         .fd_count = 1,
-        .input = {(const uint8_t *)&request->chunk, sizeof(request->chunk)},
-        .max_reply_bytes = TABLE_JOB_MAX_REPLY_BYTES,
+        .input = {(const uint8_t *)chunks, reader->job_chunks * sizeof(*chunks)},
+        .max_reply_bytes = reader->job_chunks * TABLE_JOB_MAX_BYTES_A_CHUNK,
         .timeout_ns = JOB_TIMEOUT_NS,
         .done = on_result,
         .context = reader,
     };
 
+    worker_submit(reader->worker, &job);
+}
+
+static void on_turn(evutil_socket_t fd, short what, void *context)
+{
+    struct table_reader *reader = context;
+    struct request *request = STAILQ_FIRST(&reader->requests);
+
     (void)fd, (void)what;
-    if (bad_files_has(&reader->bad_files, request->file_id))
+    if (request->table)
+        finish(reader, TAKE(request->table));
+    else if (bad_files_has(&reader->bad_files, request->file_id))
         finish(reader, unwind_table_uniform(RULE_CORRUPT));
     else if (request->fd < 0)
         finish(reader, unwind_table_uniform(RULE_NONE));
     else
-        worker_submit(reader->worker, &job);
+        submit_job(reader);
 }
 
 struct table_reader *table_reader_new(struct event_base *loop, const struct notice_sink *notices)
@@ -135,7 +191,7 @@ void table_reader_free(struct table_reader *reader)
     worker_free(reader->worker);
     event_free(reader->turn);
     while (!STAILQ_EMPTY(&reader->requests))
-        take_first_request(reader);
+        free(take_first_request(reader).table);
     bad_files_free(&reader->bad_files);
     free(reader);
 }
