@@ -181,7 +181,7 @@ static struct runtime_frame add_code(struct heap *heap, uint64_t shared, uint32_
     set(heap, code, facts.code_positions, positions);
     set(heap, code, facts.code_flags, kind | 64ULL << 32);
     return (struct runtime_frame){shared, stream - V8_TAG + facts.stream_header + 40,
-                                  v8_check(0, 0), .kind = V8_COMPILED};
+                                  v8_check(0, 0), .kind = V8_RUNNING};
 }
 
 enum { INTERPRETED_FRAME, BASELINE_FRAME, MAGLEV_FRAME, TURBOFAN_FRAME, FRAME_COUNT };
@@ -303,8 +303,9 @@ TEST(a_line_end_is_counted_once_wherever_it_falls)
     set(heap, script, facts.script_source, add_sized(heap, ONE_BYTE | EXTERNAL, 3 * (size_t)count, 0, chars));
     for (uint32_t i = 0; i < count; i += 7) {
         struct v8_heap seen = view(heap);
-        struct v8_place place = v8_lines_find(&lines, &seen, script, (int32_t)(3 * i + 2));
+        struct v8_place place;
 
+        assert_true(v8_lines_find(&lines, &seen, script, (int32_t)(3 * i + 2), &place));
         assert_int_equal(place.line, i + 2);
         assert_int_equal(place.column, 1);
     }

@@ -13,9 +13,13 @@ enum v8_frame_kind {
 
     /* `object` is a SharedFunctionInfo, `detail` an address in its code, and `check` is of the
      * instructions there. */
-    V8_COMPILED,
+    V8_RUNNING,
 
-    /* The same in an epilogue, where nothing tells the function. `object` is the
+    /* The same at a call, with no check, which would cost a read for each frame. Code would have to
+     * be made again, for a function at the same address and with a call at the same address. */
+    V8_CALLING,
+
+    /* As V8_RUNNING, in an epilogue, where nothing tells the function. `object` is the
      * return address, which only makes the frame more distinct. */
     V8_EPILOGUE,
 

@@ -112,6 +112,14 @@ INLINE void v8_push(struct walk_home *home, enum v8_frame_kind kind, uint64_t ob
                                              .flags = RUNTIME_FRAME_REPLACES});
 }
 
+INLINE void v8_push_running(struct walk_home *home, enum v8_frame_kind kind, uint64_t object,
+                            uint64_t address)
+{
+    const struct v8_site *site = v8_read_site(home, address);
+
+    v8_push(home, kind, object, address, v8_check(site->before, site->after));
+}
+
 INLINE bool v8_follows_call(struct walk_home *home, uint64_t address)
 {
     if (address < ARCH_PAGE_BYTES || address >> 47 || (uint32_t)address == 0)
@@ -236,52 +244,58 @@ INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64
     uint64_t shared =
         v8_is_object(callee) ? v8_heap_word(home, callee + layout->function_shared) : 0;
 
-    site = v8_read_site(home, ip);
     if (is_leaving || v8_is_object(shared))
-        v8_push(home, is_leaving ? V8_EPILOGUE : V8_COMPILED, is_leaving ? top : shared, ip,
-                v8_check(site->before, site->after));
+        v8_push_running(home, is_leaving ? V8_EPILOGUE : V8_RUNNING, is_leaving ? top : shared, ip);
     return is_half_made ? WALKER_STEP_NATIVE : v8_return_to(state, top);
 }
 
-INLINE void v8_push_interpreted(struct walk_home *home, uint64_t fp, uint64_t shared)
+/* Returns false if the frame is not the interpreter's. */
+INLINE bool v8_push_interpreted(struct walk_home *home, const struct walk_state *state,
+                                uint64_t shared)
 {
     struct v8_walk *walk = v8_walk(home);
+    uint64_t address = walk_frame_address(state);
     struct frame_record words;
 
-    if (!walk_read_frame_record(home, fp + V8_FP_BYTECODE_OFFSET, &words))
-        return;
+    if (state->registers.fp - state->registers.sp < -V8_FP_BYTECODE_OFFSET ||
+        !walk_read_frame_record(home, state->registers.fp + V8_FP_BYTECODE_OFFSET, &words))
+        return false;
 
     uint64_t offset = words.caller_fp >> V8_SMI_SHIFT;
     uint64_t bytecode = words.return_address;
 
+    /* The stack is at hand, and rules most other frames out without a read of their code. */
+    if (address != walk->interpreter_return &&
+        ((uint32_t)words.caller_fp || offset - 1 >= V8_MAX_BYTECODE_OFFSET ||
+         !v8_is_object(bytecode) || v8_read_site(home, address)->after != V8_INTERPRETER_RESUMES))
+        return false;
+    walk->interpreter_return = address;
     if (walk->live_offset - 1 < V8_MAX_BYTECODE_OFFSET)
         offset = walk->live_offset;
     v8_push(home, V8_INTERPRETED, shared, offset, v8_check(bytecode, 0));
+    return true;
 }
 
 INLINE void v8_push_function(struct walk_home *home, const struct walk_state *state,
                              uint64_t function)
 {
     const struct v8_walk_layout *layout = walker_layout(home);
-    struct v8_walk *walk = v8_walk(home);
     uint64_t address = walk_frame_address(state);
     uint64_t shared = v8_heap_word(home, function + layout->function_shared);
 
-    if (!v8_is_object(shared))
+    if (!v8_is_object(shared) || v8_push_interpreted(home, state, shared))
         return;
-    if (address == walk->interpreter_return ||
-        v8_read_site(home, address)->after == V8_INTERPRETER_RESUMES) {
-        walk->interpreter_return = address;
-        v8_push_interpreted(home, state->registers.fp, shared);
-        return;
-    }
 
     bool is_builtin = v8_is_builtin(home, address);
 
-    if ((is_builtin || !walk->builtins.bytes) && !v8_has_bytecode(home, shared))
+    if ((is_builtin || !v8_walk(home)->builtins.bytes) && !v8_has_bytecode(home, shared))
         return;
+    if (!is_builtin && state->was_interrupted) {
+        v8_push_running(home, V8_RUNNING, shared, address);
+        return;
+    }
     if (!is_builtin) {
-        v8_push(home, V8_COMPILED, shared, address, v8_check(walk->site.before, walk->site.after));
+        v8_push(home, V8_CALLING, shared, address, 0);
         return;
     }
 
@@ -321,5 +335,11 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     if (function)
         v8_push_function(home, state, function);
     v8_walk(home)->live_offset = 0;
-    return WALKER_STEP_NATIVE;
+    if (rule->kind != RULE_NONE)
+        return WALKER_STEP_NATIVE;
+
+    /* Taking the step here spares a second search for the rule. */
+    struct unwind_rule no_rule = {.kind = RULE_NONE};
+
+    return walk_step(home, state, &no_rule, &function);
 }

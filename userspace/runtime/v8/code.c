@@ -263,21 +263,28 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
     return add_call(heap, outermost, v8_position_in_script(position), out);
 }
 
+static bool has_same_site(const struct v8_heap *heap, const struct runtime_frame *frame)
+{
+    struct v8_site site;
+
+    return target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) &&
+           v8_check(site.before, site.after) == frame->check;
+}
+
 static bool compiled_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
                            struct v8_calls *out)
 {
     const struct v8_facts *facts = heap->facts;
-    struct v8_site site;
     struct v8_code code;
 
-    if (!target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) ||
-        v8_check(site.before, site.after) != frame->check || !find_code(heap, frame->detail, &code))
+    if ((frame->kind != V8_CALLING && !has_same_site(heap, frame)) ||
+        !find_code(heap, frame->detail, &code))
         return false;
     out->is_compiled = true;
     code.kind =
         target_u32(heap->memory, code.object - V8_TAG + facts->code_flags) & facts->code_kind_mask;
 
-    uint64_t shared = frame->kind == V8_COMPILED ? frame->object : 0;
+    uint64_t shared = frame->kind == V8_EPILOGUE ? 0 : frame->object;
 
     if (code.kind == facts->baseline_kind)
         return baseline_calls(heap, &code, shared, out);
@@ -293,7 +300,8 @@ bool v8_frame_calls(const struct v8_heap *heap, const struct runtime_frame *fram
     switch (frame->kind) {
     case V8_INTERPRETED:
         return interpreted_calls(heap, frame, out);
-    case V8_COMPILED:
+    case V8_RUNNING:
+    case V8_CALLING:
     case V8_EPILOGUE:
         return compiled_calls(heap, frame, out);
     case V8_FUNCTION:

@@ -75,15 +75,18 @@ static bool mark_until(struct v8_script_marks *kept, const struct v8_heap *heap,
     return true;
 }
 
-struct v8_place v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap, uint64_t script,
-                              int32_t position)
+bool v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap, uint64_t script,
+                   int32_t position, struct v8_place *out)
 {
     const struct v8_facts *facts = heap->facts;
     uint64_t source = v8_field(heap, script, facts->script_source);
     int32_t length = v8_string_length(heap, source);
 
+    *out = (struct v8_place){0};
+    if (length <= 0)
+        return v8_type(heap, source) != V8_NOT_AN_OBJECT;
     if (position < 0 || position > length || length > MAX_SOURCE_UNITS)
-        return (struct v8_place){0};
+        return true;
 
     struct v8_script_marks *kept = marks_of(lines, heap, script, (uint32_t)length);
     uint32_t index = (uint32_t)position / MARK_UNITS;
@@ -92,7 +95,7 @@ struct v8_place v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap
 
     if (!mark_until(kept, heap, source, index, units) ||
         !v8_string_units(heap, source, index * MARK_UNITS, rest, units))
-        return (struct v8_place){0};
+        return false;
 
     struct v8_mark mark = advance(kept->marks[index], units, rest);
     int64_t line = mark.lines_before + 1;
@@ -101,7 +104,8 @@ struct v8_place v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap
     if (line == 1)
         column += v8_smi(word_after(heap, script, facts->script_name, COLUMN_OFFSET_AFTER_NAME));
     line += v8_smi(word_after(heap, script, facts->script_name, LINE_OFFSET_AFTER_NAME));
-    return (struct v8_place){(uint32_t)MAX(line, 0), (uint32_t)MAX(column, 0)};
+    *out = (struct v8_place){(uint32_t)MAX(line, 0), (uint32_t)MAX(column, 0)};
+    return true;
 }
 
 void v8_lines_free(struct v8_lines *lines)

@@ -22,6 +22,7 @@ struct v8_lines {
     } scripts[V8_KEPT_SCRIPTS];
 };
 
-struct v8_place v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap, uint64_t script,
-                              int32_t position);
+/* Returns false where the source could not be read, as while it is being moved. */
+bool v8_lines_find(struct v8_lines *lines, const struct v8_heap *heap, uint64_t script,
+                   int32_t position, struct v8_place *out);
 void v8_lines_free(struct v8_lines *lines);

@@ -123,14 +123,17 @@ static bool name_call(struct v8_process *process, const struct v8_heap *heap,
         return false;
     snprintf(out->file, sizeof(out->file), "%s", jit_name_script_path(url));
 
-    struct v8_place place = v8_lines_find(&process->lines, heap, script, start);
+    int32_t position = call->position == V8_NO_POSITION ? start : call->position;
+    struct v8_place first;
+    struct v8_place now;
 
-    out->start_line = place.line;
-    out->line = call->position == V8_NO_POSITION
-                    ? place.line
-                    : v8_lines_find(&process->lines, heap, script, call->position).line;
+    if (!v8_lines_find(&process->lines, heap, script, start, &first) ||
+        !v8_lines_find(&process->lines, heap, script, position, &now))
+        return false;
+    out->start_line = first.line;
+    out->line = now.line;
     if (!*out->function)
-        name_anonymous(out, place.column);
+        name_anonymous(out, first.column);
     return true;
 }
 
