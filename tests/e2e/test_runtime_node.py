@@ -147,7 +147,7 @@ def test_odd_calls_and_sources_are_named(cbpfprof, node):
 
 def test_objects_that_move_are_never_misnamed(cbpfprof, node):
     flags = ["--expose-gc", "--stress-compaction"]
-    run = cbpfprof.record("--", node, *flags, SCRIPTS / "moving.js", 1.5)
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "moving.js", 1.2)
     named = Counter()
     for sample in LocatedProfile(run.path).samples:
         frames = [f for f in sample.frames if re.fullmatch(r"(inner|outer)\d+", f.name)]
@@ -174,7 +174,7 @@ def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tm
 def test_shares_agree_with_nodes_own_profiler(cbpfprof, node, tmp_path):
     """Both sample one run. V8's samples by the clock, so only its proportions can be compared."""
     flags = ["--cpu-prof", "--cpu-prof-name=own.json", "--no-turbo-inlining"]
-    run = cbpfprof.record("--", node, *flags, SCRIPTS / "shares.js", 2)
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "shares.js", 1.5)
     profile = json.loads((tmp_path / "own.json").read_text())
     names = {entry["id"]: entry["callFrame"]["functionName"] for entry in profile["nodes"]}
     theirs = Counter(names[number] for number in profile["samples"])

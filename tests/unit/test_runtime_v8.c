@@ -28,23 +28,62 @@ enum {
     ARRAY,
 };
 
-enum { BASELINE = 10, MAGLEV, TURBOFAN };
+enum {
+    BASELINE = 10,
+    MAGLEV,
+    TURBOFAN
+};
 
 /* Those of V8 13.6, but for the instance types. */
 static const struct v8_facts facts = {
-    .map_type = 12, .array_length = 8, .array_data = 16, .string_length = 12, .string_chars = 16,
-    .cons_first = 16, .cons_second = 24, .sliced_parent = 16, .sliced_offset = 24,
-    .thin_actual = 16, .external_resource = 16, .function_shared = 32, .function_context = 40,
-    .shared_data = 8, .shared_scope = 24, .shared_script = 40, .shared_flags = 56,
-    .scope_local_count_index = 2, .scope_locals_index = 5, .script_source = 8, .script_name = 16,
-    .script_line_ends = 56, .bytecode_data = 64, .bytecode_positions = 24, .stream_header = 32,
-    .code_data = 8, .code_positions = 16, .code_flags = 52, .code_size = 56, .code_kind_mask = 15,
-    .baseline_kind = BASELINE, .deopt_literals_index = 3, .deopt_inlinings_index = 8,
-    .deopt_shared_index = 7, .first_nonstring_type = 128, .shared_type = SHARED,
-    .scope_type = SCOPE, .script_type = SCRIPT, .bytecode_type = BYTECODE, .code_type = CODE,
-    .stream_type = STREAM, .bytes_type = BYTES, .position_flag_bits = 1,
-    .maglev_lacks_positions = true, .bytecode_sizes = {{1, 1, 2}}, .isolate_builtins = 64,
-    .text_start = BASE, .text_bytes = OBJECT_BYTES,
+    .map_type = 12,
+    .array_length = 8,
+    .array_data = 16,
+    .string_length = 12,
+    .string_chars = 16,
+    .cons_first = 16,
+    .cons_second = 24,
+    .sliced_parent = 16,
+    .sliced_offset = 24,
+    .thin_actual = 16,
+    .external_resource = 16,
+    .function_shared = 32,
+    .function_context = 40,
+    .shared_data = 8,
+    .shared_scope = 24,
+    .shared_script = 40,
+    .shared_flags = 56,
+    .scope_local_count_index = 2,
+    .scope_locals_index = 5,
+    .script_source = 8,
+    .script_name = 16,
+    .script_line_ends = 56,
+    .bytecode_data = 64,
+    .bytecode_positions = 24,
+    .stream_header = 32,
+    .code_data = 8,
+    .code_positions = 16,
+    .code_flags = 52,
+    .code_size = 56,
+    .code_kind_mask = 15,
+    .baseline_kind = BASELINE,
+    .deopt_literals_index = 3,
+    .deopt_inlinings_index = 8,
+    .deopt_shared_index = 7,
+    .first_nonstring_type = 128,
+    .shared_type = SHARED,
+    .scope_type = SCOPE,
+    .script_type = SCRIPT,
+    .bytecode_type = BYTECODE,
+    .code_type = CODE,
+    .stream_type = STREAM,
+    .bytes_type = BYTES,
+    .position_flag_bits = 1,
+    .maglev_lacks_positions = true,
+    .bytecode_sizes = {{1, 1, 2}},
+    .isolate_builtins = 64,
+    .text_start = BASE,
+    .text_bytes = OBJECT_BYTES,
 };
 
 struct heap {
@@ -184,7 +223,13 @@ static struct runtime_frame add_code(struct heap *heap, uint64_t shared, uint32_
                                   v8_check(0, 0), .kind = V8_RUNNING};
 }
 
-enum { INTERPRETED_FRAME, BASELINE_FRAME, MAGLEV_FRAME, TURBOFAN_FRAME, FRAME_COUNT };
+enum {
+    INTERPRETED_FRAME,
+    BASELINE_FRAME,
+    MAGLEV_FRAME,
+    TURBOFAN_FRAME,
+    FRAME_COUNT
+};
 
 /* `outer` on line 1 is at line 2. In optimized code it has inlined `inner`, at line 4. */
 static void add_frames(struct heap *heap, struct runtime_frame frames[FRAME_COUNT])
@@ -202,8 +247,8 @@ static void add_frames(struct heap *heap, struct runtime_frame frames[FRAME_COUN
     set(heap, data, 16 + 8 * 3, add_sized(heap, ARRAY, 1, inner | 2, 0));
     set(heap, data, 16 + 8 * 7, outer);
     set(heap, data, 16 + 8 * 8, add_bytes(heap, BYTES, inlining, sizeof(inlining)));
-    frames[INTERPRETED_FRAME] = (struct runtime_frame){outer, facts.bytecode_data - V8_TAG + 2,
-                                                       v8_check(bytecode, 0), .kind = V8_INTERPRETED};
+    frames[INTERPRETED_FRAME] = (struct runtime_frame){
+        outer, facts.bytecode_data - V8_TAG + 2, v8_check(bytecode, 0), .kind = V8_INTERPRETED};
     frames[BASELINE_FRAME] =
         add_code(heap, outer, BASELINE, bytecode, add_bytes(heap, BYTES, "\24\24\24", 3), 0);
     frames[MAGLEV_FRAME] = add_code(heap, outer, MAGLEV, data, 0,
@@ -300,7 +345,8 @@ TEST(a_line_end_is_counted_once_wherever_it_falls)
 
     for (size_t i = 0; i < count; i++)
         put(heap, chars + V8_TAG, 3 * i, "\r\nx", 3);
-    set(heap, script, facts.script_source, add_sized(heap, ONE_BYTE | EXTERNAL, 3 * (size_t)count, 0, chars));
+    set(heap, script, facts.script_source,
+        add_sized(heap, ONE_BYTE | EXTERNAL, 3 * (size_t)count, 0, chars));
     for (uint32_t i = 0; i < count; i += 7) {
         struct v8_heap seen = view(heap);
         struct v8_place place;
@@ -346,8 +392,10 @@ static size_t walk_garbage(struct heap *heap, uint64_t *seed)
     struct replay_runtime runtime = {v8_runtime.walker, heap->attachment.layout, heap_read, heap};
     struct replay_progress progress = {0};
 
-    *copy = (struct stack_copy){
-        .start = STACK, .end = STACK + STACK_WORDS * sizeof(uint64_t), .present_pages = 1, .is_packed = true};
+    *copy = (struct stack_copy){.start = STACK,
+                                .end = STACK + STACK_WORDS * sizeof(uint64_t),
+                                .present_pages = 1,
+                                .is_packed = true};
     for (size_t i = 0; i < STACK_WORDS; i++) {
         uint64_t word = i % 8 == 6 ? STACK + (i + 8) * sizeof(word) : garbage(heap, seed);
 
@@ -381,7 +429,8 @@ TEST(garbage_is_read_within_bounds)
 
         add_frames(heap, frames);
         for (size_t i = round % 64; i; i--) {
-            uint64_t object = BASE + (1 + random_next(&seed) % (heap->used / OBJECT_BYTES)) * OBJECT_BYTES;
+            uint64_t object =
+                BASE + (1 + random_next(&seed) % (heap->used / OBJECT_BYTES)) * OBJECT_BYTES;
 
             set(heap, object + V8_TAG, random_next(&seed) % 15 * 8, garbage(heap, &seed));
         }

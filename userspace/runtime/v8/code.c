@@ -144,7 +144,8 @@ static bool find_code(const struct v8_heap *heap, uint64_t address, struct v8_co
         }
         if (!v8_is_object(words[header % PAGE_BYTES / sizeof(uint64_t)]))
             continue;
-        *out = (struct v8_code){code_of_header(heap, header + V8_TAG), address - back, .offset = back};
+        *out =
+            (struct v8_code){code_of_header(heap, header + V8_TAG), address - back, .offset = back};
         if (out->object) {
             out->size = target_u32(heap->memory, out->object - V8_TAG + heap->facts->code_size);
             return back < out->size;

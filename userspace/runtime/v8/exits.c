@@ -38,11 +38,13 @@ struct search {
 };
 
 /* Relocations are written from the end of their array towards its start. */
-static void read_exits(const struct v8_heap *heap, const struct v8_code *code, struct search *search)
+static void read_exits(const struct v8_heap *heap, const struct v8_code *code,
+                       struct search *search)
 {
     uint64_t stream = code->start - heap->facts->stream_header + V8_TAG;
     size_t len = 0;
-    AUTO_FREE uint8_t *bytes = v8_read_bytes(heap, v8_field(heap, stream, STREAM_RELOCATIONS), &len);
+    AUTO_FREE uint8_t *bytes =
+        v8_read_bytes(heap, v8_field(heap, stream, STREAM_RELOCATIONS), &len);
 
     if (!bytes)
         return;
@@ -64,7 +66,8 @@ static void read_exits(const struct v8_heap *heap, const struct v8_code *code, s
             offset += first >> RELOCATION_TAG_BITS;
             continue;
         }
-        offset += mode == JUMP ? cursor_uleb128(&cursor) << RELOCATION_JUMP_SHIFT : cursor_u8(&cursor);
+        offset +=
+            mode == JUMP ? cursor_uleb128(&cursor) << RELOCATION_JUMP_SHIFT : cursor_u8(&cursor);
         if (mode < FIRST_WITH_NUMBER || mode > LAST_WITH_NUMBER)
             continue;
 
@@ -110,7 +113,8 @@ static uint32_t read_sized(struct cursor *cursor, uint32_t size)
 }
 
 /* The table follows the instructions. Its header gives the sizes of an entry's members. */
-static void note_calls(const struct v8_heap *heap, const struct v8_code *code, struct search *search)
+static void note_calls(const struct v8_heap *heap, const struct v8_code *code,
+                       struct search *search)
 {
     struct {
         uint32_t stack_slots;
