@@ -145,6 +145,15 @@ def test_odd_calls_and_sources_are_named(cbpfprof, node):
     assert whole_share(spinning) > 0.98
 
 
+def test_a_module_has_its_path_and_its_top_level(cbpfprof, node):
+    run = cbpfprof.record("--", node, SCRIPTS / "module.mjs", 0.4)
+    spinning = LocatedProfile(run.path).samples.under("spin")
+    whole = spinning.where(
+        lambda s: in_script(s, "module.mjs")[1:] == [("(anonymous node/module.mjs:1:1)", 9)]
+    )
+    assert whole.total > 0.8 * spinning.total > 50, spinning
+
+
 def test_objects_that_move_are_never_misnamed(cbpfprof, node):
     flags = ["--expose-gc", "--stress-compaction"]
     run = cbpfprof.record("--", node, *flags, SCRIPTS / "moving.js", 1.2)
@@ -174,16 +183,17 @@ def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tm
 def test_shares_agree_with_nodes_own_profiler(cbpfprof, node, tmp_path):
     """Both sample one run. V8's samples by the clock, so only its proportions can be compared."""
     flags = ["--cpu-prof", "--cpu-prof-name=own.json", "--no-turbo-inlining"]
-    run = cbpfprof.record("--", node, *flags, SCRIPTS / "shares.js", 1.5)
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "shares.js", 2)
     profile = json.loads((tmp_path / "own.json").read_text())
     names = {entry["id"]: entry["callFrame"]["functionName"] for entry in profile["nodes"]}
     theirs = Counter(names[number] for number in profile["samples"])
-    functions = ["light", "medium", "heavy"]
+    functions = {"light": 0.1, "medium": 0.3, "heavy": 0.6}
     ours = {name: run.samples.under(name).total for name in functions}
     for name in functions:
         own, peer = ours[name] / sum(ours.values()), theirs[name] / sum(map(theirs.get, functions))
         print(f"share {name} {own:.3f} against {peer:.3f}")
-        assert own == pytest.approx(peer, abs=0.08)
+        assert own == pytest.approx(functions[name], abs=0.06)
+        assert own == pytest.approx(peer, abs=0.1)
 
 
 @pytest.mark.parametrize(

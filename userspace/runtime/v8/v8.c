@@ -12,11 +12,12 @@
 /* A ScopeInfo's members start after its map. */
 #define SCOPE_MEMBERS 8
 
-/* After its variables a function's ScopeInfo has these, and in older versions its start. */
+/* After its variables a function's ScopeInfo has these. Newer versions put the start before. */
 enum {
     SCOPE_NAME,
     SCOPE_NAME_SLOT,
-    SCOPE_INFERRED_NAME
+    SCOPE_INFERRED_NAME,
+    SCOPE_START
 };
 
 extern const struct replay_walker v8_walker;
@@ -81,19 +82,20 @@ static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RU
     if (!scope || locals < 0)
         return false;
 
+    /* The top level of a script or a module has no name, and other members in those places. */
+    *name = '\0';
+    *start = 0;
+    if (!(uint32_t)v8_field(heap, shared, v8_shared_number(facts)))
+        return true;
+
     uint64_t rest =
         facts->scope_locals_index + (uint64_t)locals + (locals < MAX_LISTED_LOCALS ? locals : 1);
     uint64_t inferred = scope_member(heap, scope, rest + SCOPE_INFERRED_NAME);
     uint64_t start_index = facts->scope_local_count_index + 1u;
 
     if (start_index == facts->scope_locals_index)
-        start_index = rest + SCOPE_INFERRED_NAME + v8_is_object(inferred);
+        start_index = rest + SCOPE_START;
     *start = v8_smi(scope_member(heap, scope, start_index));
-
-    /* The top level of a script or a module has no name, and other members in those places. */
-    *name = '\0';
-    if (!(uint32_t)v8_field(heap, shared, v8_shared_number(facts)))
-        return true;
     return read_name(heap, scope_member(heap, scope, rest + SCOPE_NAME), name) &&
            (*name || read_name(heap, inferred, name));
 }
