@@ -141,7 +141,9 @@ def test_odd_calls_and_sources_are_named(cbpfprof, node):
     through_cpp = spinning.under("toJSON")
     assert all(any("Stringif" in n for n in between(s, "toJSON", main)) for s in through_cpp)
     loaders = [f for s in spinning for f in s.frames if f.name == "Module._compile"]
-    assert {(f.file, f.line > 1000) for f in loaders} == {("node:internal/modules/cjs/loader", True)}
+    assert {(f.file, f.line > 1000) for f in loaders} == {
+        ("node:internal/modules/cjs/loader", True)
+    }
     assert whole_share(spinning) > 0.98
 
 

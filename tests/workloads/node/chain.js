@@ -1,4 +1,5 @@
 // A known chain of calls, through a builtin's callback. Arguments: seconds of CPU, and workers.
+/* global process, require, __filename */
 const fs = require("node:fs");
 const { Worker, isMainThread, workerData } = require("node:worker_threads");
 

@@ -1,4 +1,5 @@
 // Reaches `spin` in many ways, each for the given seconds of CPU.
+/* global Buffer, process, require, WebAssembly */
 const vm = require("node:vm");
 
 const seconds = Number(process.argv[2]);

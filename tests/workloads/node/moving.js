@@ -1,5 +1,6 @@
 // Makes and drops functions while the heap is compacted. `outerN` only ever calls `innerN`, on line
 // N + 1 of scriptN.js. Run with --expose-gc. Argument: seconds of CPU.
+/* global process, require */
 const vm = require("node:vm");
 
 const start = process.cpuUsage();

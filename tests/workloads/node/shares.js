@@ -1,4 +1,5 @@
 // Three functions with work in the proportion 1 : 3 : 6. Argument: seconds of CPU.
+/* global process */
 
 /** @param {number} sum */
 function light(sum) {
