@@ -17,6 +17,7 @@ from harness.server_java import compile_java
 
 from ._common import PROGRAM, Figure, Unavailable
 
+ROUNDS = 3
 SECONDS = 10
 SETTINGS = """<configuration version="2.0"><event name="jdk.ExecutionSample">
 <setting name="enabled">true</setting><setting name="period">1 ms</setting>
@@ -39,12 +40,9 @@ def recorder_counts(path: Path) -> Counter[str]:
     return Counter(method["name"] for method in methods if method["type"]["name"] == "shop/Shares")
 
 
-def measure(folder: Path) -> Iterator[Figure]:
-    if not shutil.which("jfr") or not shutil.which("javac"):
-        raise Unavailable("no JDK is installed")
-    (folder / "samples.jfc").write_text(SETTINGS)
+def largest_gap(folder: Path) -> float:
     java = ["java", "-XX:StartFlightRecording=settings=samples.jfc,filename=samples.jfr"]
-    java += ["-cp", compile_java(folder, "Shares"), "shop.Shares", str(SECONDS)]
+    java += ["-cp", folder, "shop.Shares", str(SECONDS)]
     command = [PROGRAM, "-F", "997", "--pprof", "profile.pb.gz", "--", *java]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
@@ -52,4 +50,13 @@ def measure(folder: Path) -> Iterator[Figure]:
     if min(ours.total(), theirs.total()) < 1000:
         raise RuntimeError(f"too few samples: {ours.total()} and {theirs.total()}")
     gaps = [abs(ours[name] / ours.total() - theirs[name] / theirs.total()) for name in ours | theirs]
-    yield Figure("Java shares against Flight Recorder", "points", [100 * max(gaps)], 3, 1)
+    return 100 * max(gaps)
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    if not shutil.which("jfr") or not shutil.which("javac"):
+        raise Unavailable("no JDK is installed")
+    (folder / "samples.jfc").write_text(SETTINGS)
+    compile_java(folder, "Shares")
+    gaps = [largest_gap(folder) for _ in range(ROUNDS)]
+    yield Figure("Java shares against Flight Recorder", "points", gaps, 3, 1)

@@ -12,6 +12,9 @@
 #define STUB_MAX_FRAME_BYTES 4096
 #define ADAPTER_MAX_ARGUMENT_BYTES 2048
 
+/* The stub of an nmethod's entry barrier pushes this before it makes its frame. */
+#define ENTRY_BARRIER_MARK (~0ULL)
+
 INLINE bool walker_begin(struct walk_home *home)
 {
     const struct hotspot_layout *layout = walker_layout(home);
@@ -84,7 +87,8 @@ INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *stat
     struct frame_registers *registers = &state->registers;
     uint64_t sp;
 
-    if (!walk_register(home, state, HOTSPOT_BCP_REGISTER, &sp) ||
+    if (!WALKER_CALL(hotspot_adapter_has_room, registers->ip) ||
+        !walk_register(home, state, HOTSPOT_BCP_REGISTER, &sp) ||
         sp - registers->sp >= ADAPTER_MAX_ARGUMENT_BYTES) {
         if (hotspot_return(home, registers, registers->sp + 8, false))
             return true;
@@ -103,7 +107,7 @@ INLINE bool hotspot_leave_frameless(struct walk_home *home, struct frame_registe
     return true;
 }
 
-/* By the frame pointer, which a stub without a frame has from some outer function. So a leaf's
+/* By the frame pointer, which a stub without a frame has from some outer function. So the
  * caller has to be native or seen to call this blob, unless no interpreted frame would fit. */
 INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
                                struct runtime_frame *frame)
@@ -113,13 +117,20 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
     struct frame_record record;
 
     if (registers->fp - registers->sp >= STUB_MAX_FRAME_BYTES || registers->fp % 8 ||
-        !walk_read_frame_record(home, registers->fp, &record) ||
-        record.return_address < ARCH_PAGE_BYTES || record.return_address > WALK_MAX_USER_ADDRESS)
+        !walk_read_frame_record(home, registers->fp, &record))
+        return false;
+    if (record.return_address == ENTRY_BARRIER_MARK) {
+        if (!hotspot_return(home, registers, registers->fp + sizeof(record) + 8, false))
+            return false;
+        registers->fp = record.caller_fp;
+        return true;
+    }
+    if (record.return_address < ARCH_PAGE_BYTES || record.return_address > WALK_MAX_USER_ADDRESS)
         return false;
     if (hotspot_is_code(home, record.return_address)) {
         if (WALKER_CALL(hotspot_call_before, record.return_address) >= CALL_TO_BLOB)
             frame->detail = *hotspot_call_target(home);
-        else if (state->was_interrupted && registers->fp - registers->sp >= INTERPRETER_BCP)
+        else if (registers->fp - registers->sp >= INTERPRETER_BCP)
             return false;
     } else if (registers->ip == layout->call_stub_return &&
                !walk_read_word(home, registers->fp - CALL_STUB_SAVED_RBX, &registers->extra)) {

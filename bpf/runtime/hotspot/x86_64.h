@@ -16,6 +16,7 @@
 #define CALL_STUB_SAVED_RBX 56
 
 #define PROLOGUE_MAX_BYTES 128
+#define ADAPTER_MAX_TAIL_BYTES 96
 #define CODE_LEAD_BYTES 16
 
 #define X86_PUSH_RBP 0x55
@@ -149,6 +150,31 @@ WALKER_ROUTINE(hotspot_call_before, uint64_t return_address)
     return bytes[0] == X86_PUSH_RBP ? CALL_TO_FRAME_RECORD : CALL_TO_BLOB;
 }
 
+/* An adapter for a compiled caller puts that one's stack pointer in r13, makes room with
+ * "sub rsp, N", moves the arguments and jumps. Until then r13 is some outer call's. */
+WALKER_ROUTINE(hotspot_adapter_has_room, uint64_t ip)
+{
+    WALKER_ENTER(false);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+
+    if (!walker_read(home, ip - ADAPTER_MAX_TAIL_BYTES, bytes, ADAPTER_MAX_TAIL_BYTES))
+        return false;
+
+    uint64_t recent = 0; /* the last eight bytes, the newest lowest */
+    bool has_room = false;
+
+    for (uint64_t at = 0; at < ADAPTER_MAX_TAIL_BYTES; at++) {
+        recent = recent << 8 | bytes[at];
+        if ((recent & 0xfffd) == 0xffe1) /* jmp rcx or r11 */
+            has_room = false;
+        /* After "mov r13, rsp" or "pop rax". */
+        if ((uint32_t)(recent >> 8) == 0xec4883ec || (uint32_t)(recent >> 8) == 0x584883ec)
+            has_room = true;
+    }
+    return has_room;
+}
+
 enum stub_kind {
     STUB_FRAMED,
     STUB_FRAMELESS,
@@ -173,6 +199,7 @@ WALKER_ROUTINE(hotspot_stub_kind, uint64_t ip)
     case LETTERS('M', 'e', 't', 'h'): /* MethodHandles adapters */
     case LETTERS('I', 'n', 'l', 'i'): /* InlineCacheBuffer */
     case LETTERS('f', 'l', 'u', 's'): /* flush_icache_stub */
+    case LETTERS('n', 'a', 't', 'i'): /* native signature handlers */
     case LETTERS('j', 'n', 'i', '_'): /* jni_fast_GetIntField and the like */
         return STUB_FRAMELESS;
     default:
