@@ -49,7 +49,9 @@ def largest_gap(folder: Path) -> float:
     ours, theirs = our_counts(folder / "profile.pb.gz"), recorder_counts(folder / "samples.jfr")
     if min(ours.total(), theirs.total()) < 1000:
         raise RuntimeError(f"too few samples: {ours.total()} and {theirs.total()}")
-    gaps = [abs(ours[name] / ours.total() - theirs[name] / theirs.total()) for name in ours | theirs]
+    gaps = [
+        abs(ours[name] / ours.total() - theirs[name] / theirs.total()) for name in ours | theirs
+    ]
     return 100 * max(gaps)
 
 

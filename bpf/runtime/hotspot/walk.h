@@ -112,7 +112,6 @@ INLINE bool hotspot_leave_frameless(struct walk_home *home, struct frame_registe
 INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
                                struct runtime_frame *frame)
 {
-    const struct hotspot_layout *layout = walker_layout(home);
     struct frame_registers *registers = &state->registers;
     struct frame_record record;
 
@@ -132,9 +131,6 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
             frame->detail = *hotspot_call_target(home);
         else if (registers->fp - registers->sp >= INTERPRETER_BCP)
             return false;
-    } else if (registers->ip == layout->call_stub_return &&
-               !walk_read_word(home, registers->fp - CALL_STUB_SAVED_RBX, &registers->extra)) {
-        return false;
     }
     registers->ip = record.return_address;
     registers->sp = registers->fp + sizeof(record);
@@ -198,11 +194,19 @@ INLINE bool hotspot_step_blob(struct walk_home *home, struct walk_state *state,
  * fetches the next ones from the Java heap. */
 INLINE bool hotspot_is_return_barrier(struct walk_home *home, const struct walk_state *state)
 {
-    const struct hotspot_layout *layout = walker_layout(home);
-
     return !state->was_interrupted && !hotspot_blob(home)->is_nmethod &&
-           state->registers.ip != layout->call_stub_return &&
            WALKER_CALL(hotspot_call_before, state->registers.ip) == CALL_NONE;
+}
+
+/* All Java code is entered through this stub, which keeps the native caller's registers. */
+INLINE bool hotspot_step_call_stub(struct walk_home *home, struct frame_registers *registers,
+                                   struct runtime_frame *frame)
+{
+    frame->kind = HOTSPOT_STUB;
+    frame->detail = registers->ip;
+    return registers->fp - registers->sp < STUB_MAX_FRAME_BYTES &&
+           walk_read_word(home, registers->fp - CALL_STUB_SAVED_RBX, &registers->extra) &&
+           walk_frame_pointer_step(home, registers, false) == STACK_UNFINISHED;
 }
 
 /* The usual frame: a compiled method in the middle of a call. */
@@ -244,15 +248,17 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     const struct hotspot_layout *layout = walker_layout(home);
     struct runtime_frame frame = {0};
     uint64_t address = walk_frame_address(state);
+    bool has_caller;
 
     (void)rule;
     if (!hotspot_holds(&layout->code_cache, address))
         return WALKER_STEP_NATIVE;
-
-    bool has_caller = hotspot_holds(&layout->interpreter, address)
-                          ? hotspot_step_interpreted(home, state, &frame)
-                          : hotspot_step_generated(home, state, &frame);
-
+    if (hotspot_holds(&layout->interpreter, address))
+        has_caller = hotspot_step_interpreted(home, state, &frame);
+    else if (state->registers.ip == layout->call_stub_return)
+        has_caller = hotspot_step_call_stub(home, &state->registers, &frame);
+    else
+        has_caller = hotspot_step_generated(home, state, &frame);
     if (frame.kind == HOTSPOT_INTERPRETER)
         frame = (struct runtime_frame){.kind = HOTSPOT_INTERPRETER};
     frame.flags = RUNTIME_FRAME_REPLACES;
