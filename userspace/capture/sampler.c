@@ -36,7 +36,7 @@
 #define BURSTS_MIN_SEEN_SLOTS (64 * 1024)
 
 /* libbpf's log callback takes no context. */
-static const struct notice_sink *libbpf_notices;
+static _Thread_local const struct notice_sink *libbpf_notices;
 
 __attribute__((format(printf, 2, 0))) static int forward_log(enum libbpf_print_level level,
                                                              const char *format, va_list args)
@@ -52,6 +52,11 @@ __attribute__((format(printf, 2, 0))) static int forward_log(enum libbpf_print_l
     for (char *rest = text; rest && *rest;)
         notice(libbpf_notices, NOTICE_DEBUG, "%s", strsep(&rest, "\n"));
     return 0;
+}
+
+void sampler_log_thread_to(const struct notice_sink *notices)
+{
+    libbpf_notices = notices;
 }
 
 static uint32_t power_of_two_within(uint64_t wanted, uint64_t min, uint64_t max)
@@ -177,7 +182,7 @@ static struct error *open_and_load(struct sampler *sampler, const struct capture
 struct error *sampler_load(struct sampler *sampler, const struct capture_config *config,
                            const struct notice_sink *notices)
 {
-    libbpf_notices = config->verbose ? notices : NULL;
+    sampler_log_thread_to(config->verbose ? notices : NULL);
     libbpf_set_print(forward_log);
 
     int cpus = libbpf_num_possible_cpus();

@@ -59,3 +59,6 @@ uint64_t map_memory_bytes(const struct bpf_map *map);
 
 MUST_USE struct error *shared_array_map(struct shared_array *array, const struct bpf_map *map);
 void shared_array_unmap(struct shared_array *array);
+
+/* Where libbpf's messages of the calling thread go; nowhere with NULL. `notices` is borrowed. */
+void sampler_log_thread_to(const struct notice_sink *notices);

@@ -35,6 +35,7 @@ struct walkers {
     struct u64_map waiting; /* of struct runtime_process, by PID */
     struct walker *loading; /* or NULL */
     pthread_t loader;
+    VEC(char *) loader_log; /* held until it is joined: a sink serves only the loop's thread */
     int loaded_fd;
     struct event *loaded;
 };
@@ -109,11 +110,22 @@ static void note_outcome(struct walker *walker)
     walker->state = walker->refusal ? WALKER_REFUSED : WALKER_LOADED;
 }
 
+static void hold_notice(void *context, enum notice_level level, const char *line)
+{
+    struct walkers *walkers = context;
+
+    (void)level;
+    VEC_PUSH(&walkers->loader_log, xstrdup(line));
+}
+
 static void *run_loader(void *context)
 {
-    const struct walkers *walkers = context;
+    struct walkers *walkers = context;
+    struct notice_sink held = {hold_notice, walkers};
 
+    sampler_log_thread_to(&held);
     load(walkers, walkers->loading);
+    sampler_log_thread_to(NULL);
     eventfd_write(walkers->loaded_fd, 1);
     return NULL;
 }
@@ -126,6 +138,11 @@ static void join_loader(struct walkers *walkers)
         return;
     pthread_join(walkers->loader, NULL);
     eventfd_read(walkers->loaded_fd, &count);
+    VEC_FOR_EACH(line, &walkers->loader_log) {
+        notice(walkers->config.notices, NOTICE_DEBUG, "%s", *line);
+        free(*line);
+    }
+    VEC_FREE(&walkers->loader_log);
     note_outcome(TAKE(walkers->loading));
 }
 
