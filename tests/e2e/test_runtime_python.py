@@ -137,6 +137,27 @@ def test_a_chain_through_sorted_is_in_order_with_files_and_lines(cbpfprof, pytho
     assert "native frames" not in run.stderr
 
 
+def test_what_is_inlined_into_the_loop_is_not_shown_as_a_caller(cbpfprof):
+    """The C function behind `import` is inlined there."""
+    for python in *PYTHONS.values(), *pyenv_builds().values():
+        if minor_of(python) < 11:
+            continue
+        run = cbpfprof.record("--", python, "-c", "import asyncio, unittest, http.server, pydoc")
+        samples = LocatedProfile(run.path).samples.where(calls)
+        loops = [f for sample in samples for f in sample.frames if f.name.startswith(LOOP)]
+        if any(frame.line for frame in loops):
+            break
+    else:
+        pytest.skip("no CPython 3.11 or newer with DWARF is installed")
+
+    def has_only_loops_as_callers(sample):
+        pairs = zip(sample.frames, sample.frames[1:], strict=False)
+        callers = [outer for inner, outer in pairs if is_python(inner) and not is_python(outer)]
+        return all(frame.name.startswith(LOOP) for frame in callers)
+
+    assert samples.where(has_only_loops_as_callers).total > 0.9 * samples.total > 0
+
+
 def test_the_chain_shows_in_a_program_that_embeds_libpython(
     cbpfprof, python, qualified, workload, monkeypatch
 ):

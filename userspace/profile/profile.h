@@ -180,6 +180,21 @@ uint32_t profile_function_count(const struct profile *profile);
  * the last. The profile has a sample type. */
 size_t profile_count_index(const struct profile *profile);
 
+/* A runtime moves one function between these kinds, and so between their mappings. */
+static inline bool frame_kind_is_tier(enum frame_kind kind)
+{
+    return kind == FRAME_JIT || kind == FRAME_INTERPRETED;
+}
+
+/* Keeps only the function that the location's code lies in. */
+static inline void profile_drop_inlined(struct profile_location *location)
+{
+    if (location->line_count > 1) {
+        location->first_line += location->line_count - 1;
+        location->line_count = 1;
+    }
+}
+
 /* A sum that stops at the ends of the range. */
 static inline int64_t profile_value_add(int64_t a, int64_t b)
 {

@@ -133,10 +133,8 @@ static void rewrite_lines(struct profile *profile, const struct rewrite *rewrite
         struct profile_location *location = &profile->locations.items[index];
         bool shows_address = rewrite->keep_address && location->address;
 
-        if (rewrite->no_inline && location->line_count > 1) {
-            location->first_line += location->line_count - 1;
-            location->line_count = 1;
-        }
+        if (rewrite->no_inline)
+            profile_drop_inlined(location);
         for (uint32_t i = 0; i < location->line_count; i++) {
             struct profile_line *line = &profile->lines.items[location->first_line + i];
 

@@ -9,6 +9,7 @@
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define TIMELINE_MAX_MOMENTS 4000000
+#define NAME_OF_LOOP UINT32_MAX
 #define KERNEL_START UINT64_C(0xffff800000000000)
 
 /* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
@@ -38,6 +39,7 @@ struct builder {
     struct intern location_keys;
 
     VEC(uint64_t) main_program_frames; /* for each mapping */
+    VEC(uint32_t) loop_locations;      /* they run a runtime's frames */
     struct u64_map labels_by_cgroup;
     struct u64_map unnamed_by_file;
     struct unnamed unnamed_in_kernel;
@@ -58,7 +60,7 @@ struct mapping_key {
 struct location_key {
     uint64_t address;
     uint32_t mapping;
-    uint32_t name; /* a string, where the name is known from the start */
+    uint32_t name; /* a string, where the name is known from the start; or NAME_OF_LOOP */
 };
 
 /* Shares a table with location_key, whose size differs. */
@@ -119,6 +121,7 @@ void builder_free(struct builder *builder)
     u64_map_free(&builder->labels_by_cgroup);
     VEC_FREE(&builder->unnamed_in_kernel.locations);
     VEC_FREE(&builder->main_program_frames);
+    VEC_FREE(&builder->loop_locations);
     intern_free(&builder->mapping_keys);
     intern_free(&builder->location_keys);
     profile_free(builder->profile);
@@ -146,6 +149,17 @@ static uint32_t add_mapping(struct builder *builder, struct mapping_key key, uin
     return index;
 }
 
+/* Returns whether the location is new. */
+static bool add_keyed_location(struct builder *builder, struct location_key key,
+                               enum frame_kind kind, uint32_t *location)
+{
+    *location = intern_add(&builder->location_keys, &key, sizeof(key));
+    if (*location < builder->profile->locations.len)
+        return false;
+    profile_add_location(builder->profile, key.mapping, key.address, kind);
+    return true;
+}
+
 /* Returns whether the location is new. `name` may be NULL. */
 static bool add_location(struct builder *builder, uint32_t mapping, uint64_t address,
                          enum frame_kind kind, const char *name, uint32_t *location)
@@ -153,10 +167,8 @@ static bool add_location(struct builder *builder, uint32_t mapping, uint64_t add
     struct profile *profile = builder->profile;
     struct location_key key = {address, mapping, name ? profile_add_string(profile, name) : 0};
 
-    *location = intern_add(&builder->location_keys, &key, sizeof(key));
-    if (*location < profile->locations.len)
+    if (!add_keyed_location(builder, key, kind, location))
         return false;
-    profile_add_location(profile, mapping, address, kind);
     if (name)
         profile_set_name(profile, *location, name);
     return true;
@@ -200,7 +212,7 @@ static struct unnamed *unnamed_in(struct builder *builder, struct object_file *f
 }
 
 uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
-                            uint64_t address)
+                            uint64_t address, bool runs_runtime_frames)
 {
     const struct code_region *region = &mapping->region;
     uint64_t len = region->end - region->start;
@@ -210,13 +222,16 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
     uint32_t index = add_mapping(builder, key, region->start, region->name);
     uint64_t shared_address =
         address - region->start + builder->profile->mappings.items[index].start;
+    struct location_key place = {shared_address, index, runs_runtime_frames ? NAME_OF_LOOP : 0};
     uint32_t location;
 
     builder->main_program_frames.items[index] += mapping->is_main_program;
-    if (add_location(builder, index, shared_address, FRAME_NATIVE, NULL, &location)) {
+    if (add_keyed_location(builder, place, FRAME_NATIVE, &location)) {
         struct unnamed *unnamed = unnamed_in(builder, mapping->file);
 
         VEC_PUSH(&unnamed->locations, location);
+        if (runs_runtime_frames)
+            VEC_PUSH(&builder->loop_locations, location);
     }
     return location;
 }
@@ -532,5 +547,10 @@ bool builder_is_finishing(const struct builder *builder)
 
 struct profile *builder_take_profile(struct builder *builder)
 {
-    return builder->awaited_samples || builder->awaited_answers ? NULL : TAKE(builder->profile);
+    if (builder->awaited_samples || builder->awaited_answers)
+        return NULL;
+    VEC_FOR_EACH(location, &builder->loop_locations)
+        profile_drop_inlined(&builder->profile->locations.items[*location]);
+    VEC_FREE(&builder->loop_locations);
+    return TAKE(builder->profile);
 }

@@ -24,9 +24,10 @@ struct builder *builder_new(struct symbolizer *symbolizer, const struct measures
 /* The symbolizer must have answered, or have been freed. */
 void builder_free(struct builder *builder);
 
-/* Each of these gives a location. The mapping has a file. */
+/* Each of these gives a location. The mapping has a file. A frame that `runs_runtime_frames` loses
+ * its inlined calls: they work for the runtime's frames, and would show as their callers. */
 uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
-                            uint64_t address);
+                            uint64_t address, bool runs_runtime_frames);
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address);
 uint32_t builder_marker_frame(struct builder *builder, const char *name);
 

@@ -111,10 +111,10 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
 
 static uint32_t native_frame(struct collector *collector, struct builder *builder,
                              const struct process *process, const struct mapping *mapping,
-                             uint64_t address, uint64_t time_ns)
+                             uint64_t address, uint64_t time_ns, bool runs_runtime_frames)
 {
     if (mapping->file)
-        return builder_user_frame(builder, mapping, address);
+        return builder_user_frame(builder, mapping, address, runs_runtime_frames);
     return jit_frames_add(collector->jit, builder, process, mapping, address, time_ns);
 }
 
@@ -139,9 +139,12 @@ static uint32_t push_native_frames(struct collector *collector,
                 push(stack, builder_unmapped_frame(stack->builder, address));
             return TRUNCATED_NOT_CODE;
         }
+
+        size_t callees = stack->len;
+
         if (push_runtime_frames(collector, head, merge, depth, stack))
             push(stack, native_frame(collector, stack->builder, process, range->mapping, address,
-                                     head->time_ns));
+                                     head->time_ns, stack->len > callees));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
     }
