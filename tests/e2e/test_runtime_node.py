@@ -112,6 +112,23 @@ def between(sample: Sample, inner: str, outer: str) -> list[str]:
     return sample.names[sample.names.index(inner) : sample.names.index(outer)]
 
 
+def test_annotate_joins_the_tiers_of_a_function(cbpfprof, node, tmp_path):
+    script = tmp_path / "tiers.js"
+    script.write_text(
+        """function warming(end) { while (Date.now() < end) for (let i = 0; i < 1e5; i++); }
+        %PrepareFunctionForOptimization(warming);
+        warming(Date.now() + 200);
+        %OptimizeFunctionOnNextCall(warming);
+        warming(Date.now() + 200);"""
+    )
+    flags = ["--allow-natives-syntax", "--no-use-osr", "--no-sparkplug"]
+    run = cbpfprof.record("--", node, *flags, script)
+    samples = LocatedProfile(run.path).samples.under("warming")
+    tiers = {f.mapping.path for sample in samples for f in sample.frames if f.name == "warming"}
+    assert tiers == {INTERPRETED, "//anon"}
+    assert f"samples: {samples.total} of" in cbpfprof.run("annotate", "warming", run.path).stdout
+
+
 def test_worker_threads_have_their_chains(cbpfprof, node):
     chain = record_chain(cbpfprof, node, "baseline", workers=2)
     assert chain.share("node::worker::Worker::Run") == 1

@@ -77,7 +77,8 @@ static void print_heading(const struct annotation_page *page)
     const struct annotated_function *function = &annotation->function;
     struct value_type type = profile->sample_types.items[page->value];
     const char *unit = profile_string(profile, type.unit);
-    uint32_t path = profile->mappings.items[function->mapping].path;
+    uint32_t path =
+        frame_kind_is_tier(function->kind) ? 0 : profile->mappings.items[function->mapping].path;
 
     print_line(page, NULL, "%s%s%s",
                frames_text(profile, profile_function(profile, function->function)->name),

@@ -12,10 +12,11 @@ static uint32_t number_function(const struct profile *profile, struct intern *ke
     const struct profile_mapping *mapping = &profile->mappings.items[location->mapping];
     const char *symbol = profile_string(profile, function->system_name);
     bool is_script = location->kind != FRAME_NATIVE || !location->mapping;
+    uint32_t path = frame_kind_is_tier(location->kind) ? 0 : mapping->path;
     AUTO_BYTES struct bytes key = {0};
 
     /* A native function's file is that of each line, so it can change within the function. */
-    const uint32_t head[] = {function->name, function->start_line, mapping->path, mapping->build_id,
+    const uint32_t head[] = {function->name, function->start_line, path, mapping->build_id,
                              is_script ? function->filename : 0};
 
     VEC_APPEND(&key, head, sizeof(head));
