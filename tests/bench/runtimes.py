@@ -65,7 +65,10 @@ def bpf_figures(folder: Path) -> Iterator[Figure]:
             bpf_time.stop_all(workers)
             natives = bpf_time.stopped_workers(cleanup, native, FRAMES)
             rounds = [
-                (microseconds(folder, workers, mark), bpf_time.ours(folder, natives, FRAMES, "auto"))
+                (
+                    microseconds(folder, workers, mark),
+                    bpf_time.ours(folder, natives, FRAMES, "auto"),
+                )
                 for _ in range(ROUNDS)
             ]
         yield Figure(f"BPF time a sample, {name}", "µs", [own for own, _ in rounds])
