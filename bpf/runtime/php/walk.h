@@ -2,12 +2,23 @@
 /* Follows the Zend engine's list of calls, from the one that runs. */
 #pragma once
 
-#include "runtime/php/window.h"
+#include "runtime/heap_window.h"
+#include "runtime/php/layout.h"
 
 #define PHP_MAX_DELEGATORS 32
 
 /* The JIT's buffer ends the shared memory that holds the instructions. */
 #define PHP_MAX_SHARED_BYTES (8ULL << 30)
+
+enum php_window_kind {
+    PHP_CALLS,
+    PHP_FUNCTIONS,
+    PHP_OPS,
+    PHP_NAMES,
+    PHP_WINDOW_COUNT
+};
+_Static_assert(PHP_WINDOW_COUNT <= HEAP_MAX_WINDOWS, "the windows fit");
+_Static_assert(PHP_FUNCTION_MAX_BYTES <= HEAP_OBJECT_MAX_BYTES, "a function fits");
 
 enum php_text {
     PHP_TEXT_NAME,
@@ -37,7 +48,7 @@ struct PHP_VIEW php_text_head {
 };
 
 struct PHP_VIEW php_scratch {
-    struct php_window windows[PHP_WINDOW_COUNT];
+    struct heap_window windows[PHP_WINDOW_COUNT];
     struct php_text_head head;
     struct php_marked texts[PHP_TEXT_COUNT]; /* the last frame's, which the next often shares */
     uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
@@ -67,7 +78,7 @@ INLINE uint64_t php_word(struct walk_home *home, uint64_t address)
 
 INLINE const void *php_field(const struct php_function *function, uint64_t offset)
 {
-    return (const uint8_t *)function + (php_opaque(offset) & (PHP_FUNCTION_MAX_BYTES - 4));
+    return (const uint8_t *)function + (walker_opaque(offset) & (PHP_FUNCTION_MAX_BYTES - 4));
 }
 
 /* `head` is NULL where the string could not be read. */
@@ -100,7 +111,7 @@ INLINE void php_mark_string(struct walk_home *home, const struct php_text_head *
 WALKER_ROUTINE(php_mark_anew, uint64_t which)
 {
     WALKER_ENTER(0);
-    which = php_opaque(which);
+    which = walker_opaque(which);
     if (which >= PHP_TEXT_COUNT)
         return 0;
 
@@ -123,7 +134,7 @@ INLINE void php_mark(struct walk_home *home, enum php_text which, uint64_t addre
         return;
     *text = (struct php_marked){.address = address};
     if (address && which == PHP_TEXT_NAME)
-        php_mark_string(home, php_view(home, PHP_NAMES, address, sizeof(struct php_text_head)),
+        php_mark_string(home, heap_view(home, PHP_NAMES, address, sizeof(struct php_text_head)),
                         address, text);
     else if (address)
         WALKER_CALL(php_mark_anew, which);
@@ -148,12 +159,12 @@ INLINE bool php_is_interpreted(struct walk_home *home, const struct php_function
     if (taken)
         return false;
 
-    const uint64_t *handler = php_view(home, PHP_OPS, ops, PHP_FUNCTION_MAX_BYTES);
+    const uint64_t *handler = heap_view(home, PHP_OPS, ops, PHP_FUNCTION_MAX_BYTES);
 
     if (!handler || !php_code_holds(&layout->engine, *handler))
         return false;
-    handler = php_view(home, PHP_OPS, ops + (uint64_t)function->argument_count * PHP_OP_BYTES,
-                       PHP_OP_BYTES);
+    handler = heap_view(home, PHP_OPS, ops + (uint64_t)function->argument_count * PHP_OP_BYTES,
+                        PHP_OP_BYTES);
     return handler && php_code_holds(&layout->engine, *handler);
 }
 
@@ -180,10 +191,10 @@ INLINE uint32_t php_line(struct walk_home *home, const struct php_function *func
         return 0;
 
     /* Opcache puts a function's instructions right behind it. */
-    const struct php_window *functions = php_window(home, PHP_FUNCTIONS);
-    const uint8_t *op = php_window_holds(functions, opline, PHP_OP_BYTES)
-                            ? php_window_at(functions, opline)
-                            : php_view(home, PHP_OPS, opline, PHP_OP_BYTES);
+    const struct heap_window *functions = heap_window(home, PHP_FUNCTIONS);
+    const uint8_t *op = heap_window_holds(functions, opline, PHP_OP_BYTES)
+                            ? heap_window_at(functions, opline)
+                            : heap_view(home, PHP_OPS, opline, PHP_OP_BYTES);
 
     return op ? *(const uint32_t *)(op + PHP_OP_LINE) : 0;
 }
@@ -192,12 +203,12 @@ INLINE const struct php_function *php_read_function(struct walk_home *home, uint
 {
     const struct php_layout *layout = walker_layout(home);
     uint64_t len = layout->function_reserved + PHP_RESERVED_SLOTS * sizeof(uint64_t);
-    const struct php_function *function = php_view(home, PHP_FUNCTIONS, address, len);
+    const struct php_function *function = heap_view(home, PHP_FUNCTIONS, address, len);
 
     if (function)
         return function;
     /* An internal function is shorter, and may end its mapping. */
-    function = php_view(home, PHP_FUNCTIONS, address, sizeof(*function));
+    function = heap_view(home, PHP_FUNCTIONS, address, sizeof(*function));
     return function && function->type == PHP_INTERNAL_FUNCTION ? function : 0;
 }
 
@@ -250,7 +261,7 @@ INLINE bool php_list_delegator(struct walk_home *home)
         return true;
 
     uint64_t call = php_word(home, generator + layout->generator_call);
-    uint64_t count = php_opaque(walk->delegator_count);
+    uint64_t count = walker_opaque(walk->delegator_count);
 
     if (count >= PHP_MAX_DELEGATORS) {
         walker_note_broken(home);
@@ -269,16 +280,15 @@ INLINE bool walker_begin(struct walk_home *home)
     uint64_t globals = layout->globals + layout->globals_bailout;
     uint64_t call_offset = (uint64_t)layout->globals_call - layout->globals_bailout;
 
-    for (int i = 0; i < PHP_WINDOW_COUNT; i++)
-        php_window(home, (uint64_t)i)->start = php_window(home, (uint64_t)i)->len = 0;
+    heap_windows_begin(home, PHP_WINDOW_COUNT);
     for (int i = 0; i < PHP_TEXT_COUNT; i++)
         php_scratch(home)->texts[i] = (struct php_marked){0};
 
-    const uint64_t *words = php_view(home, PHP_NAMES, globals, call_offset + sizeof(uint64_t));
+    const uint64_t *words = heap_view(home, PHP_NAMES, globals, call_offset + sizeof(uint64_t));
 
     if (!words)
         return false;
-    walk->next_call = words[php_opaque(call_offset) % PHP_FUNCTION_MAX_BYTES / sizeof(uint64_t)];
+    walk->next_call = words[walker_opaque(call_offset) % PHP_FUNCTION_MAX_BYTES / sizeof(uint64_t)];
 
     /* The globals are the process's, but an extension may have threads. The one that runs PHP has
      * the engine's jump buffer on its stack. */
@@ -300,12 +310,13 @@ INLINE bool walker_next(struct walk_home *home)
     uint64_t address = walk->next_call;
 
     if (is_delegator)
-        address =
-            php_scratch(home)->delegators[php_opaque(--walk->delegator_count) % PHP_MAX_DELEGATORS];
+        address = php_scratch(home)
+                      ->delegators[walker_opaque(--walk->delegator_count) % PHP_MAX_DELEGATORS];
     if (!address)
         return false;
+    heap_window_expect_below(heap_window(home, PHP_CALLS), address);
 
-    const struct php_call *call = php_view(home, PHP_CALLS, address, sizeof(*call));
+    const struct php_call *call = heap_view(home, PHP_CALLS, address, sizeof(*call));
 
     if (!call) {
         walker_note_broken(home);

@@ -6,15 +6,17 @@
  * searched, which works with any C library. */
 #pragma once
 
+#include "runtime/heap_window.h"
 #include "runtime/python/layout.h"
-#include "runtime/walker.h"
 
-/* From 3.11 a caller's frame lies just below its callee's, so one read takes in several. */
-#define PYTHON_WINDOW_BYTES 1024
-#define PYTHON_PAGE_BYTES 4096
+enum python_window_kind {
+    PYTHON_FRAME_WINDOW,
+    PYTHON_CODE_WINDOW,
+    PYTHON_WINDOW_COUNT
+};
 
-/* Where the buffer holds a thread's state or a code object, past the window. */
-#define PYTHON_OBJECT_AT (PYTHON_WINDOW_BYTES + PYTHON_FRAME_MAX_BYTES)
+/* Where the buffer holds a thread's state, past the windows. */
+#define PYTHON_OBJECT_AT (PYTHON_WINDOW_COUNT * sizeof(struct heap_window))
 
 /* From 3.14 a frame's references carry tags. */
 #define PYTHON_TAG_BITS 3ULL
@@ -26,8 +28,6 @@ struct __attribute__((may_alias)) python_walk {
     uint64_t frame; /* the next to read, or 0 during the search */
     uint64_t thread;
     uint64_t interpreter; /* the next to search */
-    uint64_t window_start;
-    uint64_t window_last; /* the highest address of a frame that the window holds */
 
     /* Whether it is an entry may show only in the frame after it. */
     struct runtime_frame held;
@@ -44,16 +44,21 @@ INLINE uint64_t python_word_at(struct walk_home *home, uint64_t at)
     return *(python_word *)&walker_memory(home)->buffer[at & (WALKER_BUFFER_BYTES - 8)];
 }
 
-INLINE uint32_t python_int_at(struct walk_home *home, uint64_t at)
+INLINE uint64_t python_word_in(const uint8_t *object, uint64_t at)
 {
-    return *(python_int *)&walker_memory(home)->buffer[at & (WALKER_BUFFER_BYTES - 4)];
+    return *(const python_word *)&object[walker_opaque(at) & (HEAP_OBJECT_MAX_BYTES - 8)];
+}
+
+INLINE uint32_t python_int_in(const uint8_t *object, uint64_t at)
+{
+    return *(const python_int *)&object[walker_opaque(at) & (HEAP_OBJECT_MAX_BYTES - 4)];
 }
 
 /* `size` is 1 to `limit`, which is a power of two. The verifier has to see that. */
 INLINE bool python_load(struct walk_home *home, uint64_t address, uint64_t at, uint64_t size,
                         uint64_t limit)
 {
-    return address - PYTHON_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
+    return address - ARCH_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
            walker_read(home, address, &walker_memory(home)->buffer[at],
                        ((size - 1) & (limit - 1)) + 1);
 }
@@ -100,23 +105,13 @@ INLINE bool python_search(struct walk_home *home)
     return walk->frame | walk->thread | walk->interpreter;
 }
 
-/* The window does not reach into the page below, since that may be unmapped. */
-INLINE bool python_load_frame(struct walk_home *home)
+INLINE const uint8_t *python_view_frame(struct walk_home *home, uint64_t address)
 {
     const struct python_layout *layout = walker_layout(home);
-    struct python_walk *walk = python_walk(home);
-    uint64_t below = walk->frame % PYTHON_PAGE_BYTES;
 
-    if (walk->frame - walk->window_start <= walk->window_last - walk->window_start)
-        return true;
-    if (below > PYTHON_WINDOW_BYTES - PYTHON_FRAME_MAX_BYTES)
-        below = PYTHON_WINDOW_BYTES - PYTHON_FRAME_MAX_BYTES;
-    if (layout->frames == PYTHON_FRAMES_OBJECTS)
-        below = 0;
-    walk->window_start = walk->frame - below;
-    walk->window_last = walk->frame;
-    return python_load(home, walk->window_start, 0, below + layout->frame_bytes,
-                       PYTHON_WINDOW_BYTES);
+    if (layout->frames != PYTHON_FRAMES_OBJECTS)
+        heap_window_expect_below(heap_window(home, PYTHON_FRAME_WINDOW), address);
+    return heap_view(home, PYTHON_FRAME_WINDOW, address, layout->frame_bytes);
 }
 
 /* Fills in the held frame's object and check. Returns false for code that is not to be shown. */
@@ -125,21 +120,23 @@ INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
     const struct python_offsets *offsets =
         &((const struct python_layout *)walker_layout(home))->offsets;
     struct runtime_frame *held = &python_walk(home)->held;
-    uint64_t at = PYTHON_OBJECT_AT - (offsets->code_first_line & ~7ULL);
+    uint64_t from = offsets->code_first_line & ~7ULL;
 
     if (address == held->object)
         return true;
     held->object = address;
     held->check = 0;
-    if (!python_load(home, address + (offsets->code_first_line & ~7ULL), PYTHON_OBJECT_AT,
-                     PYTHON_CODE_BYTES, PYTHON_THREAD_MAX_BYTES))
+
+    const uint8_t *part = heap_view(home, PYTHON_CODE_WINDOW, address + from, PYTHON_CODE_BYTES);
+
+    if (!part)
         return true;
 
     struct python_code_identity code = {
-        .file = python_word_at(home, at + offsets->code_file),
-        .name = python_word_at(home, at + offsets->code_name),
-        .lines = python_word_at(home, at + offsets->code_lines),
-        .first_line = python_int_at(home, at + offsets->code_first_line),
+        .file = python_word_in(part, offsets->code_file - from),
+        .name = python_word_in(part, offsets->code_name - from),
+        .lines = python_word_in(part, offsets->code_lines - from),
+        .first_line = python_int_in(part, offsets->code_first_line - from),
     };
 
     /* From 3.13 such a shim lies below an inlined call of __init__. */
@@ -164,6 +161,7 @@ INLINE bool walker_begin(struct walk_home *home)
     struct python_walk *walk = python_walk(home);
     uint64_t slot = walker_thread_pointer(home) + (uint64_t)layout->state_slot;
 
+    heap_windows_begin(home, PYTHON_WINDOW_COUNT);
     if (layout->state_slot)
         python_try_thread(home, python_read_word(home, slot));
     if (!walk->frame)
@@ -182,33 +180,34 @@ INLINE bool walker_next(struct walk_home *home)
 
     if (!walk->frame)
         return python_search(home);
-    if (walk->frame % 8 || !python_load_frame(home)) {
+
+    const uint8_t *frame = python_view_frame(home, walk->frame);
+
+    if (!frame) {
         if (python_push_held(home) && walk->frame != PYTHON_FRAME_END)
             walker_note_broken(home);
         return false;
     }
 
-    uint64_t at = walk->frame - walk->window_start;
-    uint8_t mark =
-        walker_memory(home)->buffer[(at + offsets->frame_entry_mark) & (WALKER_BUFFER_BYTES - 1)];
+    uint8_t mark = frame[walker_opaque(offsets->frame_entry_mark) % HEAP_OBJECT_MAX_BYTES];
     bool is_fence = layout->frames == PYTHON_FRAMES_FENCED && mark >= layout->fence_owner;
 
-    walk->frame = python_word_at(home, at + offsets->frame_previous) ?: PYTHON_FRAME_END;
+    walk->frame = python_word_in(frame, offsets->frame_previous) ?: PYTHON_FRAME_END;
     if (is_fence)
         walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
     if (!python_push_held(home))
         return false;
 
-    uint64_t code = python_word_at(home, at + offsets->frame_code) & ~PYTHON_TAG_BITS;
+    uint64_t code = python_word_in(frame, offsets->frame_code) & ~PYTHON_TAG_BITS;
 
     if (is_fence || !python_hold_code(home, code)) {
         walk->held.object = 0;
     } else if (layout->frames == PYTHON_FRAMES_OBJECTS) {
-        walk->held.detail = (uint64_t)(int32_t)python_int_at(home, at + offsets->frame_instruction);
+        walk->held.detail = (uint64_t)(int32_t)python_int_in(frame, offsets->frame_instruction);
         walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
     } else {
-        walk->held.detail = python_word_at(home, at + offsets->frame_instruction) - code -
-                            offsets->code_instructions;
+        walk->held.detail =
+            python_word_in(frame, offsets->frame_instruction) - code - offsets->code_instructions;
         walk->held.flags =
             layout->frames == PYTHON_FRAMES_FLAGGED && mark ? RUNTIME_FRAME_IS_ENTRY : 0;
     }

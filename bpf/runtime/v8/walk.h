@@ -6,8 +6,8 @@
  * none in its first and last instructions: the frame pointer is then still the caller's. */
 #pragma once
 
+#include "runtime/heap_window.h"
 #include "runtime/v8/frames.h"
-#include "runtime/walker.h"
 
 /* DWARF numbers. */
 #define V8_ARGUMENT_COUNT_REGISTER 0 /* rax */
@@ -19,6 +19,7 @@
 #define V8_ROOT_REGISTER 13
 
 #define V8_MAX_ARGUMENTS 0xffff
+#define V8_MIN_BYTECODE_OFFSET 32 /* it counts the array's header, which is longer */
 #define V8_MAX_BYTECODE_OFFSET (1 << 24)
 #define V8_MAX_BUILTINS_BYTES (16 << 20)
 
@@ -52,6 +53,19 @@ INLINE uint64_t v8_heap_word(struct walk_home *home, uint64_t address)
 
     walker_read(home, address, &walk->word, sizeof(walk->word));
     return walk->word;
+}
+
+/* 0 where it cannot be read. A walk that userspace finishes has no window that it could trust. */
+INLINE uint64_t v8_shared_of(struct walk_home *home, uint64_t function)
+{
+    const struct v8_walk_layout *layout = walker_layout(home);
+#ifdef __bpf__
+    const uint64_t *word = heap_view(home, 0, function + layout->function_shared, sizeof(*word));
+
+    return word ? *word : 0;
+#else
+    return v8_heap_word(home, function + layout->function_shared);
+#endif
 }
 
 INLINE uint64_t v8_stack_word(struct walk_home *home, uint64_t address)
@@ -266,7 +280,7 @@ INLINE bool v8_push_interpreted(struct walk_home *home, const struct walk_state 
 
     /* The stack is at hand, and rules most other frames out without a read of their code. */
     if (address != walk->interpreter_return &&
-        ((uint32_t)words.caller_fp || offset - 1 >= V8_MAX_BYTECODE_OFFSET ||
+        ((uint32_t)words.caller_fp || offset - V8_MIN_BYTECODE_OFFSET >= V8_MAX_BYTECODE_OFFSET ||
          !v8_is_object(bytecode) || v8_read_site(home, address)->after != V8_INTERPRETER_RESUMES))
         return false;
     walk->interpreter_return = address;
@@ -281,7 +295,7 @@ INLINE void v8_push_function(struct walk_home *home, const struct walk_state *st
 {
     const struct v8_walk_layout *layout = walker_layout(home);
     uint64_t address = walk_frame_address(state);
-    uint64_t shared = v8_heap_word(home, function + layout->function_shared);
+    uint64_t shared = v8_shared_of(home, function);
 
     if (!v8_is_object(shared) || v8_push_interpreted(home, state, shared))
         return;
@@ -307,7 +321,7 @@ INLINE void v8_push_function(struct walk_home *home, const struct walk_state *st
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    (void)home;
+    heap_windows_begin(home, 1);
     return false;
 }
 
