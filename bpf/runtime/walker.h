@@ -15,6 +15,12 @@
  *       walk_step does. Where the kernel lacks a table it runs in userspace, a little later: the
  *       stack is then a copy, but the heap has moved on. A walk by frame pointers alone knows no
  *       rules, and gives RULE_UNSUPPORTED for every frame.
+ *
+ * These may be defined too, and save time in BPF.
+ *
+ *   WALKER_LAYOUT            the type behind walker_layout, so that no more of it is copied
+ *   WALKER_NEEDS_NO_RULE     walker_step does not look at the rule
+ *   WALKER_STEPS_RARELY      walker_step acts only on RULE_NONE, which few frames have
  */
 #pragma once
 

@@ -20,23 +20,33 @@ WALKER_PROGRAMS(probe_walkers);
 
 volatile struct runtime_hints runtime_hints = {};
 
-/* The bit of the next runtime that the current process may have, or 0. */
-__attribute__((noinline)) int next_runtime(void)
+/* The bit of the next runtime that the process may have, or 0. */
+INLINE uint32_t next_runtime_of(uint32_t pid)
 {
-    uint32_t pid = task_tid(READ(current_task(), group_leader));
     uint32_t runtimes = runtime_hints.by_pid[pid % RUNTIME_HINT_SLOTS] & settings.other_walkers;
 
-    return !runtimes || runtime_find(pid) ? 0 : (int)(runtimes & -runtimes);
+    return !runtimes || runtime_find(pid) ? 0 : runtimes & -runtimes;
+}
+
+__attribute__((noinline)) int next_runtime(void)
+{
+    return (int)next_runtime_of(task_tid(READ(current_task(), group_leader)));
+}
+
+INLINE bool may_divert(void)
+{
+    return settings.other_walkers && runtime_hints.process_count;
+}
+
+INLINE void divert_to(const void *context, void *programs, uint32_t source, uint32_t bit)
+{
+    if (bit)
+        bpf_tail_call((void *)context, programs, WALKER_SLOT(source, bit));
 }
 
 /* It may not return, so it comes before a program claims anything. */
 INLINE void divert(const void *context, void *programs, uint32_t source)
 {
-    if (!settings.other_walkers || !runtime_hints.process_count)
-        return;
-
-    uint32_t bit = (uint32_t)next_runtime();
-
-    if (bit)
-        bpf_tail_call((void *)context, programs, WALKER_SLOT(source, bit));
+    if (may_divert())
+        divert_to(context, programs, source, (uint32_t)next_runtime());
 }

@@ -48,6 +48,10 @@ INLINE void walker_note_broken(struct walk_home *home)
 
 #include WALKER_HEADER
 
+#ifndef WALKER_LAYOUT
+#define WALKER_LAYOUT uint64_t[RUNTIME_LAYOUT_WORDS]
+#endif
+
 /* Takes a copy of the layout, to which the walker needs no pointer that could be NULL. */
 __attribute__((noinline)) int runtime_adopt(uint32_t pid, uint64_t image, uint64_t seed)
 {
@@ -59,7 +63,7 @@ __attribute__((noinline)) int runtime_adopt(uint32_t pid, uint64_t image, uint64
 
     struct runtime_walk *walk = &home->runtime;
 
-    __builtin_memcpy(walk->layout, process->layout, sizeof(walk->layout));
+    __builtin_memcpy(walk->layout, process->layout, sizeof(WALKER_LAYOUT));
     READS_IN_ORDER();
     /* The map may reuse an entry while it is being read. */
     if (process->image != image || process->pid != pid)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "abi/layout.h"
+#include "sampler/frame_pointers.h"
 #include "sampler/runtime.h"
 
 #define RULE_CACHE_SLOTS 1024
@@ -164,13 +165,17 @@ INLINE const struct unwind_rule *find_rule(const struct walk_home *home)
     return slot && (slot->tag == tag || rule_cache_fill(tag, address)) ? &slot->rule : 0;
 }
 
-__attribute__((noinline)) int walk_one_frame(void)
+/* With `offers_frame`, one that has no rule is left to the walker: that gives WALKER_STEP_NATIVE.
+ */
+INLINE int walk_by_rule(bool offers_frame)
 {
     struct walk_home *home = array_at(&walk_homes, 0);
     const struct unwind_rule *rule = home ? find_rule(home) : 0;
 
     if (!rule)
         return STACK_NEEDS_TABLE;
+    if (offers_frame && rule->kind == RULE_NONE)
+        return WALKER_STEP_NATIVE;
 
     /* At the leaf this is the last slot, which holds no caller. */
     uint64_t *frame = &home->callers[(home->caller_count - 1) % USER_MAX_FRAMES];
@@ -179,12 +184,37 @@ __attribute__((noinline)) int walk_one_frame(void)
     return end == STACK_UNFINISHED ? add_caller(home, rule) : (int)end;
 }
 
+#ifdef WALKER_STEPS_RARELY
+
+__attribute__((noinline)) int walk_one_frame(void)
+{
+    return walk_by_rule(true);
+}
+
+INLINE int walk_any_frame(void)
+{
+    int end = walk_one_frame();
+
+    if (end == WALKER_STEP_NATIVE)
+        end = runtime_step();
+    return end == WALKER_STEP_NATIVE ? walk_one_frame_pointer() : end;
+}
+
+#else
+
+__attribute__((noinline)) int walk_one_frame(void)
+{
+    return walk_by_rule(false);
+}
+
 INLINE int walk_any_frame(void)
 {
     int end = runtime_step();
 
     return end == WALKER_STEP_NATIVE ? walk_one_frame() : end;
 }
+
+#endif
 
 __attribute__((noinline)) int walk_some_frames(void)
 {
@@ -232,8 +262,12 @@ __attribute__((noinline)) int runtime_step(void)
     if (!home || !runtime_is_walking(home))
         return WALKER_STEP_NATIVE;
 
+#ifdef WALKER_NEEDS_NO_RULE
+    const struct unwind_rule *rule = &home->runtime.unknown_rule;
+#else
     const struct unwind_rule *rule =
         settings.uses_tables ? find_rule(home) : &home->runtime.unknown_rule;
+#endif
 
     if (!rule)
         return STACK_NEEDS_TABLE;

@@ -5,6 +5,9 @@
 #include "runtime/heap_window.h"
 #include "runtime/php/layout.h"
 
+#define WALKER_LAYOUT struct php_layout
+#define WALKER_STEPS_RARELY
+
 #define PHP_MAX_DELEGATORS 32
 
 /* The JIT's buffer ends the shared memory that holds the instructions. */

@@ -9,6 +9,9 @@
 #include "runtime/heap_window.h"
 #include "runtime/python/layout.h"
 
+#define WALKER_LAYOUT struct python_layout
+#define WALKER_STEPS_RARELY
+
 enum python_window_kind {
     PYTHON_FRAME_WINDOW,
     PYTHON_CODE_WINDOW,

@@ -9,6 +9,8 @@
 #include "runtime/heap_window.h"
 #include "runtime/v8/frames.h"
 
+#define WALKER_LAYOUT struct v8_walk_layout
+
 /* DWARF numbers. */
 #define V8_ARGUMENT_COUNT_REGISTER 0 /* rax */
 #define V8_CONTEXT_REGISTER 4        /* rsi */
