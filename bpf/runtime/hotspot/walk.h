@@ -9,6 +9,9 @@
 #include "runtime/hotspot/interpreted.h"
 #include "runtime/hotspot/sites.h"
 
+#define WALKER_LAYOUT struct hotspot_layout
+#define WALKER_NEEDS_NO_RULE
+
 #define STUB_MAX_FRAME_BYTES 4096
 #define ADAPTER_MAX_ARGUMENT_BYTES 2048
 
