@@ -187,8 +187,11 @@ def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tm
 
     served = run.samples.where(thread_comm="HTTP-Dispatcher")
     assert served.under(handler, "sun.net.httpserver.ServerImpl$Exchange.run()").total > 50
-    assert whole_share(served) > 0.97
-    assert served.share("[anon]") < 0.02
+    # The first samples may come before the walker has been loaded, and have no Java frame at all.
+    walked = served.where(lambda sample: any(name.endswith(")") for name in sample.names))
+    assert walked.total > 0.6 * served.total
+    assert whole_share(walked) > 0.97
+    assert walked.share("[anon]") < 0.02
 
 
 def test_a_running_jvm_with_a_perf_map_shows_no_frame_twice(cbpfprof, spawn, classes, tool):
