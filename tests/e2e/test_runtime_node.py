@@ -190,7 +190,8 @@ def test_objects_that_move_are_never_misnamed(cbpfprof, node):
 
 def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tmp_path):
     with server_node.serve(tmp_path, node=node) as (url, handler):
-        with cbpfprof.recording("-p", int(output(tool("pgrep"), "-nf", "server.js serve"))) as run:
+        pid = int(output(tool("pgrep"), "-nf", "server.js serve"))
+        with cbpfprof.recording("-p", pid) as run:
             output(tool("wrk"), "-t1", "-c4", "-d2s", url)
     served = run.samples.under("llhttp__internal_execute")
     chain = served.under(handler, "parserOnIncoming", "parserOnHeadersComplete", "uv_run")
