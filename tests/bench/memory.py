@@ -3,7 +3,7 @@
 It is the most that the profiler and its live workers hold at once, looked at every 5 ms, plus the
 BPF maps as the kernel charges them. Shared libraries count in each process, and pages of a map that
 are also mapped count twice. The load is a program with ever new stacks, short-lived processes, and
-system calls.
+system calls. The benchmark itself is Python, so by default that walker is loaded.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ SECONDS = 30
 def measure(folder: Path) -> Iterator[Figure]:
     paths, places = compile_workload(folder, "paths"), compile_workload(folder, "places")
     # They end with the namespace.
-    Child(paths, SECONDS * 2000, 20, 10).at_gate().release()
+    Child(paths, SECONDS * 4000, 20, 10).at_gate().release()
     Child(
         "sh",
         "-c",
@@ -29,9 +29,10 @@ def measure(folder: Path) -> Iterator[Figure]:
         places,
     )
 
-    peak = peak_of_run(folder, "--unwind", "fp", "--duration", SECONDS)
-    if peak.stats["samples_stored"] < SECONDS * 20:
-        raise RuntimeError(f"the load gave only {peak.stats['samples_stored']} samples")
-    yield Figure("peak memory, frame pointers: processes", "MiB", [peak.processes_mib])
-    yield Figure("peak memory, frame pointers: BPF maps", "MiB", [peak.maps_mib])
-    yield Figure("peak memory, frame pointers: total", "MiB", [peak.total_mib], must=30)
+    for name, flags in [("no runtime", ["--no-runtimes"]), ("with CPython's walker", [])]:
+        peak = peak_of_run(folder, "--unwind", "fp", "--duration", SECONDS, *flags)
+        if peak.stats["samples_stored"] < SECONDS * 20:
+            raise RuntimeError(f"the load gave only {peak.stats['samples_stored']} samples")
+        yield Figure(f"peak memory, {name}: processes", "MiB", [peak.processes_mib])
+        yield Figure(f"peak memory, {name}: BPF maps", "MiB", [peak.maps_mib])
+        yield Figure(f"peak memory, {name}: total", "MiB", [peak.total_mib], must=30)
