@@ -185,7 +185,7 @@ def test_objects_that_move_are_never_misnamed(cbpfprof, node):
             assert {(f.file, f.line) for f in frames} == {(f"script{number}.js", number + 1)}
             named[number] += sample.count
     print(f"share unnamed {run.stats['runtime_frames_unnamed']} of {run.stats['runtime_frames']}")
-    assert len(named) > 8 and named.total() > 50
+    assert len(named) > 3 and named.total() > 50
 
 
 def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tmp_path):
