@@ -8,88 +8,12 @@
 
 #include "base/text.h"
 #include "base/u64_list.h"
-#include "base/u64_map.h"
+#include "format/id_table.h"
 #include "format/pprof.h"
-#include "format/protobuf.h"
+#include "format/pprof_fields.h"
+#include "format/protobuf_checked.h"
 #include "profile/frames.h"
 #include "profile/timeline.h"
-
-/* The field numbers of profile.proto. */
-enum {
-    PROFILE_SAMPLE_TYPE = 1,
-    PROFILE_SAMPLE,
-    PROFILE_MAPPING,
-    PROFILE_LOCATION,
-    PROFILE_FUNCTION,
-    PROFILE_STRING,
-    PROFILE_DROP_FRAMES,
-    PROFILE_KEEP_FRAMES,
-    PROFILE_TIME,
-    PROFILE_DURATION,
-    PROFILE_PERIOD_TYPE,
-    PROFILE_PERIOD,
-    PROFILE_COMMENT,
-    PROFILE_DEFAULT_TYPE,
-    PROFILE_DOC_URL,
-    PROFILE_END
-};
-enum {
-    TYPE_NAME = 1,
-    TYPE_UNIT,
-    TYPE_END
-};
-enum {
-    SAMPLE_LOCATION = 1,
-    SAMPLE_VALUE,
-    SAMPLE_LABEL
-};
-enum {
-    LABEL_KEY = 1,
-    LABEL_TEXT,
-    LABEL_NUMBER,
-    LABEL_UNIT,
-    LABEL_END
-};
-enum {
-    MAPPING_ID = 1,
-    MAPPING_START,
-    MAPPING_LIMIT,
-    MAPPING_OFFSET,
-    MAPPING_PATH,
-    MAPPING_BUILD_ID,
-    MAPPING_FUNCTIONS,
-    MAPPING_FILENAMES,
-    MAPPING_LINES,
-    MAPPING_INLINES,
-    MAPPING_END
-};
-enum {
-    LOCATION_ID = 1,
-    LOCATION_MAPPING,
-    LOCATION_ADDRESS,
-    LOCATION_LINE
-};
-enum {
-    LINE_FUNCTION = 1,
-    LINE_NUMBER,
-    LINE_COLUMN,
-    LINE_END,
-    LINE_DISCRIMINATOR = 2047
-};
-enum {
-    FUNCTION_ID = 1,
-    FUNCTION_NAME,
-    FUNCTION_SYSTEM_NAME,
-    FUNCTION_FILENAME,
-    FUNCTION_START_LINE,
-    FUNCTION_END
-};
-
-/* From a file's ids to the profile's indexes. */
-struct id_table {
-    VEC(uint32_t) dense;   /* ids 1, 2, 3... for as long as they came in that order */
-    struct u64_map sparse; /* the rest; a value is the index plus one */
-};
 
 struct reader {
     struct profile *profile;
@@ -104,90 +28,6 @@ struct reader {
     VEC(struct profile_line) lines;
     VEC(struct profile_label) labels;
 };
-
-static inline bool id_find(const struct id_table *table, uint64_t id, uint32_t *index)
-{
-    if (id - 1 < table->dense.len) {
-        *index = table->dense.items[id - 1];
-        return true;
-    }
-
-    uintptr_t value = (uintptr_t)u64_map_get(&table->sparse, id);
-
-    *index = value ? (uint32_t)value - 1 : 0;
-    return value != 0;
-}
-
-static void id_put(struct id_table *table, uint64_t id, uint32_t index)
-{
-    if (id == table->dense.len + 1)
-        VEC_PUSH(&table->dense, index);
-    else
-        u64_map_put(&table->sparse, id, (void *)((uintptr_t)index + 1)); // NOLINT(*-int-to-ptr)
-}
-
-static struct error *id_define(struct id_table *table, uint64_t id, uint32_t index)
-{
-    uint32_t earlier;
-
-    if (!id)
-        return error_new("it has no id");
-    if (id_find(table, id, &earlier))
-        return error_new("id %" PRIu64 " is used twice", id);
-    id_put(table, id, index);
-    return NULL;
-}
-
-static void id_table_free(struct id_table *table)
-{
-    VEC_FREE(&table->dense);
-    u64_map_free(&table->sparse);
-}
-
-static struct error *expect(const struct protobuf_field *field, enum protobuf_wire wire)
-{
-    if (field->wire != wire)
-        return error_new("field %" PRIu64 " has the wrong wire type", field->number);
-    return NULL;
-}
-
-static struct error *check_end(const struct cursor *cursor)
-{
-    return cursor->failed ? error_new("a field in it is malformed") : NULL;
-}
-
-/* Reads a message's fields below `end`, which are all numbers, into a zeroed `out`. */
-static struct error *read_numbers(const struct protobuf_field *message, uint64_t *out, size_t end)
-{
-    struct cursor cursor = cursor_over(message->bytes);
-    struct protobuf_field field;
-
-    TRY(expect(message, PROTOBUF_BYTES));
-    while (protobuf_next(&cursor, &field)) {
-        if (field.number >= end)
-            continue;
-        TRY(expect(&field, PROTOBUF_VARINT));
-        out[field.number] = field.value;
-    }
-    return check_end(&cursor);
-}
-
-/* Appends a repeated number, packed or not. */
-static struct error *read_list(const struct protobuf_field *field, struct u64_list *out, size_t max,
-                               const char *what)
-{
-    struct cursor cursor = cursor_over(field->bytes);
-
-    if (field->wire == PROTOBUF_VARINT)
-        VEC_PUSH(out, field->value);
-    else
-        TRY(expect(field, PROTOBUF_BYTES));
-    while (cursor_left(&cursor) && out->len <= max)
-        VEC_PUSH(out, protobuf_varint(&cursor));
-    if (out->len > max)
-        return error_new("more than the limit of %zu %s", max, what);
-    return check_end(&cursor);
-}
 
 static struct error *find_string(const struct reader *reader, uint64_t index, uint32_t *out)
 {
@@ -207,7 +47,7 @@ static struct error *read_string(struct reader *reader, const struct protobuf_fi
 {
     struct span text = field->bytes;
 
-    TRY(expect(field, PROTOBUF_BYTES));
+    TRY(protobuf_expect(field, PROTOBUF_BYTES));
     if (!reader->strings.len && text.len)
         return error_new("the first one must be empty");
     reader->text.len = 0;
@@ -228,7 +68,7 @@ static struct error *read_value_type(struct reader *reader, const struct protobu
     uint64_t numbers[TYPE_END] = {0};
     struct value_type type = {0};
 
-    TRY(read_numbers(field, numbers, TYPE_END));
+    TRY(protobuf_read_numbers(field, numbers, TYPE_END));
     TRY(find_string(reader, numbers[TYPE_NAME], &type.type));
     TRY(find_string(reader, numbers[TYPE_UNIT], &type.unit));
     if (field->number == PROFILE_PERIOD_TYPE)
@@ -243,7 +83,7 @@ static struct error *read_value_type(struct reader *reader, const struct protobu
 static struct error *read_comments(struct reader *reader, const struct protobuf_field *field)
 {
     reader->ids.len = 0;
-    TRY(read_list(field, &reader->ids, PPROF_MAX_COMMENTS, "comments"));
+    TRY(protobuf_read_list(field, &reader->ids, PPROF_MAX_COMMENTS, "comments"));
     VEC_FOR_EACH(index, &reader->ids) {
         uint32_t comment = 0;
 
@@ -257,7 +97,7 @@ static struct error *read_setting(struct reader *reader, const struct protobuf_f
 {
     struct profile *profile = reader->profile;
 
-    TRY(expect(field, PROTOBUF_VARINT));
+    TRY(protobuf_expect(field, PROTOBUF_VARINT));
     switch (field->number) {
     case PROFILE_TIME:
         if (profile->time_ns)
@@ -285,7 +125,7 @@ static struct error *read_mapping(struct reader *reader, const struct protobuf_f
 {
     uint64_t numbers[MAPPING_END] = {0};
 
-    TRY(read_numbers(field, numbers, MAPPING_END));
+    TRY(protobuf_read_numbers(field, numbers, MAPPING_END));
 
     bool has_range = numbers[MAPPING_START] <= numbers[MAPPING_LIMIT];
     struct profile_mapping mapping = {
@@ -313,7 +153,7 @@ static struct error *read_function(struct reader *reader, const struct protobuf_
     uint64_t numbers[FUNCTION_END] = {0};
     struct profile_function function = {0};
 
-    TRY(read_numbers(field, numbers, FUNCTION_END));
+    TRY(protobuf_read_numbers(field, numbers, FUNCTION_END));
     TRY(find_string(reader, numbers[FUNCTION_NAME], &function.name));
     TRY(find_string(reader, numbers[FUNCTION_SYSTEM_NAME], &function.system_name));
     TRY(find_string(reader, numbers[FUNCTION_FILENAME], &function.filename));
@@ -344,7 +184,7 @@ static struct error *read_line(struct reader *reader, const struct protobuf_fiel
     uint64_t numbers[LINE_END] = {0};
     uint32_t function;
 
-    TRY(read_numbers(field, numbers, LINE_END));
+    TRY(protobuf_read_numbers(field, numbers, LINE_END));
     if (!id_find(&reader->functions, numbers[LINE_FUNCTION], &function))
         return error_new("function %" PRIu64 " does not exist", numbers[LINE_FUNCTION]);
     if (reader->lines.len == PPROF_MAX_FRAMES)
@@ -397,7 +237,7 @@ static struct error *read_location(struct reader *reader, const struct protobuf_
     uint64_t numbers[LOCATION_LINE] = {0};
     struct protobuf_field field;
 
-    TRY(read_numbers(message, numbers, LOCATION_LINE));
+    TRY(protobuf_read_numbers(message, numbers, LOCATION_LINE));
     reader->lines.len = 0;
     while (protobuf_next(&cursor, &field)) {
         if (field.number == LOCATION_LINE)
@@ -418,7 +258,7 @@ static struct error *read_label(struct reader *reader, const struct protobuf_fie
     uint64_t numbers[LABEL_END] = {0};
     struct profile_label label = {0};
 
-    TRY(read_numbers(field, numbers, LABEL_END));
+    TRY(protobuf_read_numbers(field, numbers, LABEL_END));
     TRY(find_string(reader, numbers[LABEL_KEY], &label.key));
     TRY(find_string(reader, numbers[LABEL_TEXT], &label.text));
     if (!label.text) {
@@ -448,7 +288,7 @@ static struct error *add_moments(struct profile *profile, uint32_t sample, struc
             return error_new("more than the limit of %d timed samples", PPROF_MAX_MOMENTS);
         VEC_PUSH(&profile->moments, {time_ns, sample, (uint32_t)protobuf_varint(&cursor)});
     }
-    return check_end(&cursor);
+    return protobuf_check_end(&cursor);
 }
 
 /* Most of a file's bytes pass through here. */
@@ -459,7 +299,7 @@ static struct error *read_stack(struct reader *reader, const struct protobuf_fie
     size_t len = reader->stack.len;
 
     if (!is_single)
-        TRY(expect(field, PROTOBUF_BYTES));
+        TRY(protobuf_expect(field, PROTOBUF_BYTES));
     VEC_RESERVE(&reader->stack, MIN(field->bytes.len, PPROF_MAX_FRAMES) + 1);
     for (uint32_t *stack = reader->stack.items; is_single || cursor_left(&cursor); len++) {
         uint64_t id = is_single ? field->value : protobuf_varint(&cursor);
@@ -467,7 +307,7 @@ static struct error *read_stack(struct reader *reader, const struct protobuf_fie
         if (len == PPROF_MAX_FRAMES)
             return error_new("more than the limit of %d frames", PPROF_MAX_FRAMES);
         if (!id_find(&reader->locations, id, &stack[len])) {
-            TRY(check_end(&cursor));
+            TRY(protobuf_check_end(&cursor));
             return error_new("location %" PRIu64 " does not exist", id);
         }
         is_single = false;
@@ -500,19 +340,19 @@ static struct error *read_sample(struct reader *reader, const struct protobuf_fi
     struct protobuf_field field;
     struct span moments = {0};
 
-    TRY(expect(message, PROTOBUF_BYTES));
+    TRY(protobuf_expect(message, PROTOBUF_BYTES));
     reader->stack.len = reader->values.len = reader->labels.len = 0;
     while (protobuf_next(&cursor, &field)) {
         if (field.number == SAMPLE_LOCATION)
             TRY(read_stack(reader, &field));
         else if (field.number == SAMPLE_VALUE)
-            TRY(read_list(&field, &reader->values, PPROF_MAX_SAMPLE_TYPES, "values"));
+            TRY(protobuf_read_list(&field, &reader->values, PPROF_MAX_SAMPLE_TYPES, "values"));
         else if (field.number == SAMPLE_LABEL)
             TRY(read_label(reader, &field));
         else if (field.number == PPROF_SAMPLE_MOMENTS)
             moments = field.bytes;
     }
-    TRY(check_end(&cursor));
+    TRY(protobuf_check_end(&cursor));
     return add_sample(reader, moments);
 }
 
