@@ -1,10 +1,10 @@
 /* `convert`: merges and filters profiles, and writes them in any format. */
-#include <signal.h>
 
 #include "cli/command.h"
 #include "cli/filter_flags.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
+#include "cli/signals.h"
 #include "cli/symbol_flags.h"
 
 struct options {
@@ -88,9 +88,7 @@ static int run_convert(char **argv)
         command_print_help(&convert_command);
         return STATUS_DONE;
     }
-    /* Either is then a failed write, which spares the other outputs. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    signals_survive_failed_writes();
     return convert(&options);
 }
 

@@ -1,7 +1,6 @@
 /* `diff`: what changed between two profiles. */
 #include <errno.h>
 #include <math.h>
-#include <signal.h>
 #include <string.h>
 
 #include "cli/command.h"
@@ -10,6 +9,7 @@
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/report_print.h"
+#include "cli/signals.h"
 #include "cli/symbol_flags.h"
 #include "format/input.h"
 #include "profile/values.h"
@@ -301,9 +301,7 @@ static int run_diff(char **argv)
         command_print_help(&diff_command);
         return STATUS_DONE;
     }
-    /* Either is then a failed write, which spares the other outputs. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    signals_survive_failed_writes();
     return diff(&options);
 }
 

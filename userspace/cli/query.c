@@ -1,5 +1,4 @@
 /* `query`: a time range from the agent's store, as one profile. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/filter_flags.h"
 #include "cli/outputs.h"
+#include "cli/signals.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "store/store.h"
@@ -157,9 +157,7 @@ static int run_query(char **argv)
         command_print_help(&query_command);
         return STATUS_DONE;
     }
-    /* Either is then a failed write, which spares the other outputs. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    signals_survive_failed_writes();
     if ((error = read_range(&options, &profile)))
         return console_fail(&options.console, STATUS_FAILED, error);
 

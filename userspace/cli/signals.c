@@ -112,3 +112,9 @@ void signals_end_blocking_write(void)
 {
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
+
+void signals_survive_failed_writes(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}

@@ -28,6 +28,10 @@ struct signal_batch signals_read(const struct signals *signals);
 /* In a forked child: brings back the state that we were started with. */
 void signals_restore(const struct signals *signals);
 
+/* For a command that takes no signals. A closed pipe or a file size limit is then a failed write,
+ * which spares the other outputs. */
+void signals_survive_failed_writes(void);
+
 /* Between these two, a signal that ends the run ends the process, once the write has taken some
  * seconds. Otherwise a reader that never reads would leave only SIGKILL. */
 void signals_begin_blocking_write(void);

@@ -1,10 +1,10 @@
 /* `symbolize`: names the frames of a saved profile. */
-#include <signal.h>
 
 #include "cli/command.h"
 #include "cli/late_names.h"
 #include "cli/missing_names.h"
 #include "cli/outputs.h"
+#include "cli/signals.h"
 #include "cli/symbol_flags.h"
 #include "format/input.h"
 
@@ -118,9 +118,7 @@ static int run_symbolize(char **argv)
         command_print_help(&symbolize_command);
         return STATUS_DONE;
     }
-    /* Either is then a failed write, which spares the other outputs. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    signals_survive_failed_writes();
     return symbolize(&options);
 }
 
