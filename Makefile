@@ -1,7 +1,6 @@
 # `make help` lists the targets. To add a library or a tool, add a row to mk/packages.txt.
 
 VERSION := 0.1.0
-BUILD ?= build
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 ifeq ($(MAKELEVEL),0)
@@ -18,11 +17,17 @@ endif
 step = @mkdir -p $(@D); $(if $(V),set -x,printf '  %-7s %s\n' $1 $2);
 files = $(sort $(shell find $1 -name '$2' 2>/dev/null))
 
-PROGRAM := $(BUILD)/cbpfprof
+PROGRAM = $(BUILD)/cbpfprof
+
+include mk/arch.mk
 
 all: $(PROGRAM) ## build build/cbpfprof, and install nothing
 
-include mk/packages.mk mk/build.mk mk/test.mk mk/lint.mk mk/deploy.mk
+include mk/packages.mk mk/build.mk mk/test.mk mk/fuzz.mk mk/lint.mk mk/deploy.mk
+include mk/guests.mk
+include mk/soak.mk
+include mk/arm64.mk
+include mk/node.mk
 
 run: $(PROGRAM) ## profile this machine for a few seconds
 	@scripts/demo $(PROGRAM) $(BUILD)/demo.pb.gz
@@ -36,4 +41,5 @@ help: ## list the targets
 	@echo
 	@echo 'run, test, unit, e2e, bench, lint, fmt, deb and image install the packages that they lack.'
 	@echo 'Variables: BUILD, CC, CFLAGS, LDFLAGS, CLANG, BPFTOOL, ARCH; V=1 shows the commands.'
+	@echo 'ARCH=aarch64 on x86-64 builds in build/arm64, against packages that it unpacks in SYSROOT.'
 	@echo 'KERNEL_UNWIND=0 builds without the in-kernel table walk; userspace finishes those stacks.'

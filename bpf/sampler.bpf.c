@@ -36,6 +36,13 @@ int on_exec(void *context __attribute__((unused)))
     return 0;
 }
 
+SEC("raw_tp/vm_unmapped_area")
+int on_new_mapping(void *context __attribute__((unused)))
+{
+    count_new_mapping();
+    return 0;
+}
+
 /* Never attached: the collector runs it once, to learn what userspace cannot see. */
 SEC("raw_tp")
 int introduce_profiler(void *context __attribute__((unused)))
@@ -47,6 +54,7 @@ int introduce_profiler(void *context __attribute__((unused)))
     control.namespace_level = level;
     control.namespace_address = pid_at_level(pid, level).namespace_address;
     control.profiler_inode = (uint64_t)BPF_CORE_READ(task, mm, exe_file, f_inode);
+    control.needs_mapping_counts = needs_mapping_counts();
     control.clock_ns = bpf_ktime_get_ns();
     return 0;
 }

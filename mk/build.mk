@@ -1,14 +1,12 @@
 # The BPF objects, the generated code and the program.
 
-ARCH ?= $(shell uname -m)
-BPF_ARCH := $(patsubst aarch64,arm64,$(patsubst x86_64,x86,$(ARCH)))
 GEN := $(BUILD)/gen
 
-SOURCES := $(call files,userspace,*.c)
+SOURCES := $(call for_arch,$(call files,userspace,*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 PROTOS := $(wildcard proto/*.proto)
 WALKER_SOURCE := bpf/runtime/walker.bpf.c
-WALKERS := $(patsubst bpf/runtime/%/walk.h,%,$(wildcard bpf/runtime/*/walk.h))
+WALKERS := $(call walkers_of,$(ARCH_NAME))
 SKELETONS := $(BPF_SOURCES:bpf/%.bpf.c=$(GEN)/%.skel.h) $(GEN)/walkers.skel.h
 PROTO_HEADERS := $(PROTOS:proto/%.proto=$(GEN)/%.pb-c.h)
 
@@ -26,13 +24,13 @@ OPTIONS := -DKERNEL_UNWIND=$(KERNEL_UNWIND)
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes -Wvla
 C_FLAGS := -std=gnu11 -D_GNU_SOURCE -DCBPFPROF_VERSION='"$(VERSION)"' $(OPTIONS) \
-	-Iuserspace -Ibpf -I$(GEN) $(WARNINGS)
+	-Iuserspace -Ibpf -I$(GEN) $(WARNINGS) $(ARCH_FLAGS)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter -O0,$(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 RELEASE_FLAGS := $(C_FLAGS) $(HARDENING) -fno-omit-frame-pointer -ffunction-sections \
 	-fdata-sections $(CPPFLAGS) $(CFLAGS)
 LINK_FLAGS := -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
-LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm -lpthread $(LDLIBS)
+LIBS := $(shell awk '$$1 == "build" { print $$4 }' mk/packages.txt) -lm -lpthread $(ARCH_LIBS) $(LDLIBS)
 BPF_FLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Wextra -Ibpf -Ivendor -D__TARGET_ARCH_$(BPF_ARCH) \
 	$(OPTIONS)
 
@@ -91,8 +89,11 @@ $(WALKERS:%=$(BUILD)/bpf/%_walker.debug.o): $(BUILD)/bpf/%_walker.debug.o: $(WAL
 		$(BUILD)/flags | packages
 	$(call step,BPF,bpf/runtime/$*) $(CLANG) $(call walker_flags,$*) -MMD -MP -c -o $@ $<
 
-$(GEN)/walkers.skel.h: $(WALKERS:%=$(GEN)/%_walker.skel.h)
-	$(call step,GEN,$@) cat $^ >$@
+$(BUILD)/walkers: always
+	@$(call remember,$@,$(WALKERS))
+
+$(GEN)/walkers.skel.h: $(WALKERS:%=$(GEN)/%_walker.skel.h) $(BUILD)/walkers
+	$(call step,GEN,$@) cat $(filter %.h,$^) </dev/null >$@
 
 # bpftool's linker keeps the BTF and drops the DWARF.
 $(BUILD)/bpf/%.bpf.o: $(BUILD)/bpf/%.debug.o

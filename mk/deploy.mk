@@ -7,17 +7,48 @@ BINDIR ?= $(PREFIX)/bin
 DOCDIR ?= $(PREFIX)/share/doc/cbpfprof
 SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),/etc,$(PREFIX)/etc)
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+MANDIR ?= $(PREFIX)/share/man
+BASHDIR ?= $(PREFIX)/share/bash-completion/completions
+ZSHDIR ?= $(PREFIX)/share/zsh/site-functions
+FISHDIR ?= $(PREFIX)/share/fish/vendor_completions.d
 CONFDIR = $(SYSCONFDIR)/cbpfprof
-DEB ?= $(BUILD)/cbpfprof_$(VERSION)_$(shell dpkg --print-architecture).deb
+DEB ?= $(BUILD)/cbpfprof_$(VERSION)_$(DEBIAN_ARCH).deb
 IMAGE ?= $(BUILD)/cbpfprof-$(VERSION).oci.tar
 
-MANUAL := $(wildcard docs/*.md)
+# Prints the man page and the completion. A cross build makes a cbpfprof that runs here too.
+GENERATOR ?= $(if $(CROSS),$(BUILD)/host/cbpfprof,$(PROGRAM))
+
+ifdef CROSS
+install deb: $(filter $(BUILD)/host/%,$(GENERATOR))
+
+$(BUILD)/host/cbpfprof: always | packages
+	@$(MAKE) ARCH=$(HOST_ARCH) BUILD=$(@D) CC=cc
+endif
+
+# These keep their places under DOCDIR, so that the links between them work.
+MANUAL := README.md LICENSE vendor/NOTICES.md $(call files,docs,*.*)
+FORMER_MANUAL := NOTICES.md
+MANUAL_FOLDERS := $(filter-out ./,$(sort $(dir $(MANUAL))))
+INSTALLED_MAN = "$(DESTDIR)$(MANDIR)/man1/cbpfprof.1"
+INSTALLED_BASH = "$(DESTDIR)$(BASHDIR)/cbpfprof"
+INSTALLED_ZSH = "$(DESTDIR)$(ZSHDIR)/_cbpfprof"
+INSTALLED_FISH = "$(DESTDIR)$(FISHDIR)/cbpfprof.fish"
 INSTALLED_CONFIG = "$(DESTDIR)$(CONFDIR)/agent.yaml"
 
-install: $(PROGRAM) ## install the program, its manual, unit and config under PREFIX, in DESTDIR
+# $(call generate,ARGUMENTS,FILE). A pipe from the generator would hide its failure.
+generate = text=$$($(GENERATOR) $1) && printf '%s\n' "$$text" | \
+	sed '/^\.I /{s|/etc/cbpfprof/|$(CONFDIR)/|; s|/usr/share/doc/cbpfprof/|$(DOCDIR)/|}' | \
+	install -D -m 644 /dev/stdin $2
+
+install: $(PROGRAM) ## install the program, its manuals, completion, unit and config under PREFIX
+	@$(GENERATOR) --version >/dev/null || \
+		{ echo "$(GENERATOR) does not run here: set GENERATOR to a cbpfprof that does" >&2; exit 1; }
 	install -D -m 755 $(PROGRAM) "$(DESTDIR)$(BINDIR)/cbpfprof"
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" README.md LICENSE vendor/NOTICES.md
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/docs" $(MANUAL)
+	$(call generate,help --man,$(INSTALLED_MAN))
+	$(call generate,completion bash,$(INSTALLED_BASH))
+	$(call generate,completion zsh,$(INSTALLED_ZSH))
+	$(call generate,completion fish,$(INSTALLED_FISH))
+	for file in $(MANUAL); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 	sed 's|@BINDIR@|$(BINDIR)|; s|@CONFDIR@|$(CONFDIR)|; s|@DOCDIR@|$(DOCDIR)|' \
 		deploy/systemd/cbpfprof.service.in | \
 		install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/cbpfprof.service"
@@ -25,19 +56,24 @@ install: $(PROGRAM) ## install the program, its manual, unit and config under PR
 
 uninstall: ## remove what install put there, but not a config that was edited
 	rm -f "$(DESTDIR)$(BINDIR)/cbpfprof" "$(DESTDIR)$(UNITDIR)/cbpfprof.service"
-	for file in README.md LICENSE NOTICES.md $(MANUAL); do rm -f "$(DESTDIR)$(DOCDIR)/$$file"; done
+	rm -f $(INSTALLED_MAN) $(INSTALLED_BASH) $(INSTALLED_ZSH) $(INSTALLED_FISH)
+	for file in $(MANUAL) $(FORMER_MANUAL); do rm -f "$(DESTDIR)$(DOCDIR)/$$file"; done
 	! cmp -s deploy/systemd/agent.yaml $(INSTALLED_CONFIG) || rm $(INSTALLED_CONFIG)
-	for folder in "$(DESTDIR)$(DOCDIR)/docs" "$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(CONFDIR)"; do \
+	for folder in $(foreach f,$(shell printf '%s\n' $(MANUAL_FOLDERS) | tac),"$(DESTDIR)$(DOCDIR)/$f") \
+		"$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(CONFDIR)"; do \
 		[ ! -d "$$folder" ] || rmdir --ignore-fail-on-non-empty "$$folder"; done
 
 deb: $(PROGRAM) | packages ## make a Debian package in build/
 	@stage=$$(mktemp -d) && trap 'rm -rf "$$stage"' EXIT && \
 		$(MAKE) -s --old-file=$(PROGRAM) install DESTDIR="$$stage" PREFIX=/usr BINDIR=/usr/bin \
-			DOCDIR=/usr/share/doc/cbpfprof SYSCONFDIR=/etc UNITDIR=/lib/systemd/system && \
-		scripts/pack-deb "$$stage" $(VERSION) "$(DEB)"
+			DOCDIR=/usr/share/doc/cbpfprof SYSCONFDIR=/etc UNITDIR=/lib/systemd/system \
+			MANDIR=/usr/share/man BASHDIR=/usr/share/bash-completion/completions \
+			ZSHDIR=/usr/share/zsh/vendor-completions FISHDIR=/usr/share/fish/vendor_completions.d && \
+		CROSS=$(CROSS) scripts/pack-deb "$$stage" $(VERSION) "$(DEB)" $(DEBIAN_ARCH) $(GENERATOR)
 	@echo "$(DEB)"
 
 image: $(PROGRAM) | packages ## make a container image in build/, as an OCI archive
+	$(if $(CROSS),$(error the image takes this system's libraries: make it on $(ARCH_NAME)))
 	@scripts/pack-image $(PROGRAM) $(VERSION) "$(IMAGE)"
 	@echo "$(IMAGE)"
 

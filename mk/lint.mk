@@ -12,12 +12,17 @@ ESLINT := $(ESLINT_PREFIX)/node_modules/.bin/eslint
 TSC := $(ESLINT_PREFIX)/node_modules/.bin/tsc
 LINTED := $(BUILD)/lint
 
-HOST_SOURCES := $(SOURCES) $(call files,tests,*.c)
+HOST_SOURCES := $(call files,userspace tests,*.c)
 FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(WALKER_SOURCE) \
 	$(call files,bpf userspace tests vendor,*.h) $(call files,tests,*.cc)
-SHELL_SCRIPTS = .ci/run $(wildcard scripts/* deploy/debian/p*) $(call files,tests,*.sh)
+SHELL_SCRIPTS = .ci/run $(wildcard scripts/* deploy/debian/p* userspace/cli/assets/*.bash) $(call files,tests,*.sh)
 WALKER_STAMPS := $(WALKERS:%=$(LINTED)/bpf/runtime/%.ok)
-LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES)) $(WALKER_STAMPS)
+LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES)) $(WALKER_STAMPS) \
+	$(LINTED)/bpf/arm64.ok
+
+# A file that is named for an architecture is checked with that one's header, on any machine.
+$(LINTED)/%_arm64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_arm64
+$(LINTED)/%_x86_64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_x86
 
 # The compilers report their own warnings, so clang-tidy is told not to.
 TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
@@ -28,7 +33,7 @@ lint-format: | packages
 	$(call step,LINT,format) clang-format --dry-run -Werror $(FORMATTED)
 
 lint-includes:
-	$(call step,LINT,includes) scripts/check-includes $(SOURCES) $(call files,userspace,*.h)
+	$(call step,LINT,includes) scripts/check-includes
 
 lint-shell: | packages
 	$(call step,LINT,shell) shellcheck $(SHELL_SCRIPTS)
@@ -43,9 +48,10 @@ lint-javascript: $(ESLINT)
 
 # gcc finds some faults only when it optimizes, so it compiles for real.
 $(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(SKELETONS)
-	$(call step,LINT,$<) gcc $(RELEASE_FLAGS) -g0 -Werror -MMD -MP -MT $@ -MF $@.d -S -o /dev/null $<
-	@$(CLANG) $(RELEASE_FLAGS) -Werror -fsyntax-only $<
-	@$(TIDY) $(C_FLAGS)
+	$(call step,LINT,$<) gcc $(RELEASE_FLAGS) $(LINT_ARCH) -g0 -Werror \
+		-MMD -MP -MT $@ -MF $@.d -S -o /dev/null $<
+	@$(CLANG) $(RELEASE_FLAGS) $(LINT_ARCH) -Werror -fsyntax-only $<
+	@$(TIDY) $(C_FLAGS) $(LINT_ARCH)
 	@touch $@
 
 $(LINTED)/%.bpf.c.ok: %.bpf.c .clang-tidy $(BUILD)/flags | packages
@@ -58,6 +64,13 @@ $(WALKER_STAMPS): $(LINTED)/bpf/runtime/%.ok: $(WALKER_SOURCE) .clang-tidy $(BUI
 		-MF $@.d -fsyntax-only $<
 	@$(TIDY) $(call walker_flags,$*)
 	@touch $@
+
+ARM64_BPF_FLAGS := -U__TARGET_ARCH_$(BPF_ARCH) -D__TARGET_ARCH_arm64 -Werror -fsyntax-only
+
+$(LINTED)/bpf/arm64.ok: $(call files,bpf,*.[ch]) vendor/kernel_types.h $(BUILD)/flags | packages
+	$(call step,LINT,bpf/arch/arm64.h) $(CLANG) $(BPF_FLAGS) $(ARM64_BPF_FLAGS) $(BPF_SOURCES)
+	@$(foreach walker,$(call walkers_of,arm64), \
+		$(CLANG) $(call walker_flags,$(walker)) $(ARM64_BPF_FLAGS) $(WALKER_SOURCE) &&) touch $@
 
 # Debian 12 has no ruff.
 $(RUFF): | packages

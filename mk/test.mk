@@ -5,8 +5,8 @@
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer
-UNIT_SOURCES := $(wildcard tests/unit/*.c)
-UNIT_NAMES := $(patsubst tests/unit/test_%.c,%,$(wildcard tests/unit/test_*.c))
+UNIT_SOURCES := $(call for_arch,$(wildcard tests/unit/*.c))
+UNIT_NAMES := $(patsubst tests/unit/test_%.c,%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
 UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,$(or $(T),$(UNIT_NAMES)))
 UNIT_ARCHIVED := $(filter-out %/cli/main.o,$(call objects_in,$(SANITIZED))) \
 	$(patsubst %.c,$(SANITIZED)/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
@@ -50,14 +50,14 @@ e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by 
 	@$(RUN_E2E)
 
 KUBERNETES := $(BUILD)/kubernetes
-KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-client kubernetes-helm
+KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-node kubernetes-client kubernetes-helm
 RECEIVER_TESTS := kubernetes or parca or pyroscope
 
-$(KUBERNETES)/bin/helm:
+$(KUBERNETES)/bin/kubelet:
 	$(call step,CONDA,kubernetes) rm -rf $(KUBERNETES) && micromamba create -q -y \
 		-p $(abspath $(KUBERNETES)) --override-channels -c conda-forge $(KUBERNETES_PACKAGES)
 
-test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/helm)
+test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/kubelet)
 test-receivers: K = $(RECEIVER_TESTS)
 test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca and pyroscope on PATH
 	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" $(RUN_E2E)

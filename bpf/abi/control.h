@@ -11,6 +11,8 @@
 /* Fixed before loading, so the verifier drops the code of what is off. */
 struct sampler_settings {
     uint64_t clock_period_ns;
+    uint64_t signature_bits; /* of a signed return address */
+    uint64_t page_bytes;
     uint32_t slots_per_cpu; /* in one generation of the count map; a power of two */
     uint32_t seen_slots;    /* a power of two */
     uint32_t ring_bytes;
@@ -27,7 +29,7 @@ struct sampler_settings {
     uint8_t starts_at_entry; /* each user stack is taken at a function's first instruction */
     uint8_t other_walkers;   /* a bit for each runtime to whose walker a sample may be left */
 };
-ASSERT_SIZE(struct sampler_settings, 32);
+ASSERT_SIZE(struct sampler_settings, 48);
 
 struct sampler_control {
     /* Bit 0 is the generation of the count map to write. The other bits are the epoch, which seeds
@@ -39,9 +41,10 @@ struct sampler_control {
     uint32_t namespace_level;
     uint64_t namespace_address;
     uint64_t clock_ns;
-    uint64_t profiler_inode; /* the kernel's address of our executable's */
+    uint64_t profiler_inode;       /* the kernel's address of our executable's */
+    uint64_t needs_mapping_counts; /* see sampler/unmaps.h */
 };
-ASSERT_SIZE(struct sampler_control, 32);
+ASSERT_SIZE(struct sampler_control, 40);
 
 #define PHASE_GENERATION(phase) ((phase)&1)
 #define PHASE_EPOCH(phase) ((phase) >> 1)

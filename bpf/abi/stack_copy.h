@@ -30,7 +30,7 @@ struct walk_state {
     uint16_t was_interrupted; /* by the sample or a signal, so `ip` is no return address */
 
     /* The frame pointer came out of a frame record, not out of a register that the code may use
-     * for anything. */
+     * for anything. With a link register, the stack pointer is then only a lower bound. */
     uint32_t fp_is_trusted;
 };
 ASSERT_SIZE(struct walk_state, 48);

@@ -55,7 +55,10 @@ struct unwind_rule {
     uint8_t saved_how; /* two bits for each saved register, and RULE_FP_AT_FP */
     uint8_t kind;
     uint8_t base;
-    uint8_t index; /* a register, or RULE_NO_INDEX; only in RULE_DEREFERENCE */
+
+    /* In RULE_DEREFERENCE a register, or RULE_NO_INDEX. In RULE_GOROUTINE, 0 or the offset of the
+     * caller's link register from m.curg.sched. */
+    uint8_t index;
 } __attribute__((aligned(8)));
 ASSERT_SIZE(struct unwind_rule, 16);
 

@@ -4,7 +4,12 @@
 
 #include "abi/types.h"
 
-#define ARCH_PAGE_BYTES 4096
+#define ARCH_NAME "x86-64"
+#define ARCH_MULTIARCH "x86_64-linux-gnu"
+#define ARCH_ELF_MACHINE 62
+
+/* The rows of RUNTIMES that have a walker here. mk/build.mk reads them too. */
+#define ARCH_RUNTIMES(X) X(PYTHON, python) X(PHP, php) X(V8, v8) X(HOTSPOT, hotspot)
 
 /* DWARF register numbers. */
 #define ARCH_RESULT_REGISTER 0 /* rax */
@@ -17,19 +22,11 @@
 #define ARCH_REGISTER_COUNT 16
 #define ARCH_RETURN_ADDRESS_COLUMN 16
 
-/* The registers that a walk carries from frame to frame. */
-struct frame_registers {
-    uint64_t ip;
-    uint64_t sp;
-    uint64_t fp;
-    uint64_t extra;
-};
-
-/* What a frame pointer points to. */
-struct frame_record {
-    uint64_t caller_fp;
-    uint64_t return_address;
-};
+/* A call pushes its return address. */
+#define ARCH_HAS_LINK_REGISTER 0
+#define ARCH_CALL_PUSHES_BYTES 8
+#define ARCH_LINK_REGISTER ARCH_REGISTER_COUNT
+#define ARCH_GO_INJECTED_BYTES 0
 
 /* Below the stack pointer, and safe from signals. An epilogue's rules point there. */
 #define ARCH_RED_ZONE_BYTES 128
@@ -44,10 +41,22 @@ INLINE uint64_t arch_signal_register_offset(uint32_t number)
     return (0x76543210fa89becdULL >> 4 * (number % ARCH_REGISTER_COUNT) & 0xf) * sizeof(uint64_t);
 }
 
-#ifdef __bpf__
+#define ARCH_SIGNS_RETURN_ADDRESSES 0
+#define ARCH_COUNTS_UNMAPS 1
+
+#ifndef __bpf__
+
+INLINE uint64_t arch_signature_bits(void)
+{
+    return 0;
+}
+
+#else
+
+#define ARCH_HELPER_FRAMES 0
 
 #define X86_USER32_CS 0x23
-#define X86_KERNEL_STACK_BYTES (4 * ARCH_PAGE_BYTES)
+#define X86_KERNEL_STACK_BYTES (16 << 10)
 
 /* The layout of struct pt_regs, which is part of the kernel's stable interface. */
 struct arch_registers {
@@ -78,6 +87,11 @@ INLINE uint64_t arch_sp(const struct arch_registers *registers)
 INLINE uint64_t arch_go_g(const struct arch_registers *registers)
 {
     return registers->r14;
+}
+
+INLINE uint64_t arch_link(const struct arch_registers *registers __attribute__((unused)))
+{
+    return 0;
 }
 
 /* At a function's entry, its integer argument `index`, from 0. Gives it in `value` and returns
@@ -131,10 +145,8 @@ INLINE void arch_number_registers(uint64_t out[ARCH_REGISTER_COUNT],
 }
 
 /* For kernels without bpf_task_pt_regs. */
-INLINE const void *arch_saved_user_registers(const void *kernel_stack)
-{
-    return (const char *)kernel_stack + X86_KERNEL_STACK_BYTES - sizeof(struct arch_registers);
-}
+#define ARCH_SAVED_USER_REGISTERS(kernel_stack, page_bytes)                                        \
+    ((const char *)(kernel_stack) + X86_KERNEL_STACK_BYTES - sizeof(struct arch_registers))
 
 /* A field of struct task_struct. C libraries put a thread's own block at the top of its stack. */
 #define ARCH_TASK_THREAD_POINTER thread.fsbase

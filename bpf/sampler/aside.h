@@ -54,8 +54,9 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     struct task_struct *leader = READ(task, group_leader);
     struct mm_struct *mm = READ(task, mm);
     uint64_t entry_sp = READ(mm, start_stack);
-    uint64_t sp = arch_sp(registers);
-    uint64_t top = stack_top(sp, entry_sp, arch_go_g(registers));
+    /* A caller in Go has a word below the stack pointer, unless a call has pushed one more. */
+    uint64_t sp = arch_sp(registers) - (ARCH_CALL_PUSHES_BYTES ? 0 : ARCH_RED_ZONE_BYTES);
+    uint64_t top = stack_top(arch_sp(registers), entry_sp, arch_go_g(registers));
     uint64_t cgroup = aside_cgroup();
     uint64_t base = sp & -(uint64_t)ARCH_PAGE_BYTES;
     uint32_t reaches_top = top && top - base <= COPY_MAX_PAGES * ARCH_PAGE_BYTES;
@@ -74,7 +75,7 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     struct sample *sample = &record->sample;
 
     record->type = RECORD_COPY;
-    record->unmap_count = (uint64_t)READ(mm, ARCH_MM_UNMAP_COUNT);
+    record->unmap_count = mm_unmap_count(mm);
     __builtin_memset(sample, 0, sizeof(*sample));
     sample->pid = numbers >> 32;
     sample->tid = (uint32_t)numbers;
@@ -96,6 +97,6 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     copy->entry_sp = entry_sp;
     if (!copy_fill(copy, sp, end, reaches_top, room))
         copy->present_pages = 0;
-    copy_submit(record, reaches_top, room);
+    copy_submit(record, reaches_top, false, room);
     return true;
 }

@@ -26,7 +26,7 @@ int on_sample(const struct arch_registers *interrupted)
     if (sample_begin(&take, SOURCE_CLOCK, settings.clock_period_ns, 0)) {
         if (off_cpu_settings.is_wall)
             weigh_tick(&take);
-        take_stacks_at(&take, interrupted);
+        take_stacks_at(&take, interrupted, false);
         sample_finish(&take);
     }
     return 0; /* perf writes no sample of its own */

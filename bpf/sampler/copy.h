@@ -113,10 +113,12 @@ INLINE bool copy_fill(struct stack_copy *copy, uint64_t start, uint64_t end, uin
 
 #define COPY_RECORD_BYTES(room) (sizeof(struct copy_record) + sizeof(struct stack_copy) + (room))
 
-INLINE void copy_submit(struct copy_record *record, uint32_t reaches_top, uint64_t room)
+INLINE void copy_submit(struct copy_record *record, uint32_t reaches_top, bool reads_heap,
+                        uint64_t room)
 {
-    /* Until the kernel has their tables, more such stacks may be cut short. */
-    bool is_urgent = KERNEL_UNWIND && !reaches_top;
+    /* Until the kernel has their tables, more such stacks may be cut short. And the heap that a
+     * runtime's walk has yet to read does not wait for a drain. */
+    bool is_urgent = KERNEL_UNWIND && (!reaches_top || reads_heap);
 
     if (settings.expects_bursts && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) % BURSTS_WAKE_BYTES <
                                        COPY_RECORD_BYTES(room) + sizeof(uint64_t))
@@ -158,7 +160,7 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
         bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
         return false;
     }
-    copy_submit(record, reaches_top, room);
+    copy_submit(record, reaches_top, runtime_walks_on(home), room);
     return true;
 }
 

@@ -12,7 +12,7 @@
 #define DRAW_MAX_ODDS_LOG2 24
 
 /* A raw tracepoint's stack begins in our own two functions, and the kernel's that runs them. */
-#define RAW_TRACEPOINT_OWN_FRAMES 3
+#define RAW_TRACEPOINT_OWN_FRAMES (3 + ARCH_HELPER_FRAMES)
 
 /* Fixed before loading. With neither a period nor an interval, each run of a program is a sample.
  */
@@ -133,7 +133,7 @@ static __attribute__((noinline)) void take_overflow(const struct overflow *overf
     uint64_t runs = event_choose(index);
 
     if (runs && sample_begin(&take, SOURCE_FIRST_EVENT + index, runs * period, 0)) {
-        take_stacks_at(&take, &overflow->interrupted);
+        take_stacks_at(&take, &overflow->interrupted, false);
         sample_finish(&take);
     }
     event_leave(cpu);

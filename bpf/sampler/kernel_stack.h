@@ -33,10 +33,10 @@ __attribute__((noinline)) int kernel_stack_digest(void)
     return 0;
 }
 
-/* Returns the hash of the chain. */
-INLINE uint64_t kernel_stack_take(void *context, uint64_t seed)
+/* Returns the hash of the chain. `link` is 0, or a return address that is not on the stack yet. */
+INLINE uint64_t kernel_stack_take(void *context, uint64_t seed, uint64_t link)
 {
-    const uint64_t skip_leaf = 1;
+    const uint64_t skip_leaf = !link;
     struct kernel_stack *stack = array_at(&kernel_stacks, 0);
 
     if (!stack)
@@ -46,6 +46,8 @@ INLINE uint64_t kernel_stack_take(void *context, uint64_t seed)
 
     if (bytes <= 0)
         return 0;
+    if (link)
+        stack->callers[0] = link;
     stack->caller_count = (uint64_t)bytes / sizeof(uint64_t);
     stack->record.hash = seed;
     kernel_stack_digest();

@@ -102,7 +102,7 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
     end_run(thread, span, at);
     begin_span(span, waiting_state(was_preempted ? 0 : bits), at.now_ns);
     /* Userspace finds the leaf, below the frames of tracing. */
-    take.sample->kernel_chain = kernel_stack_take(context, chain_seed(take.phase));
+    take.sample->kernel_chain = kernel_stack_take(context, chain_seed(take.phase), 0);
     take_user_stack(&take, context, start_at_kernel_entry(&take));
     return keep_stacks(thread, take.phase);
 }

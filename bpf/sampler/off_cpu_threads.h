@@ -147,7 +147,7 @@ INLINE void note_user_registers(struct found_thread *found, struct task_struct *
     arch_number_registers(found->registers, &registers);
     found->entry_sp = READ(mm, start_stack);
     found->thread_pointer = READ(task, ARCH_TASK_THREAD_POINTER);
-    found->unmap_count = (uint64_t)READ(mm, ARCH_MM_UNMAP_COUNT);
+    found->unmap_count = mm_unmap_count(mm);
     if (arch_in_foreign_abi(&registers))
         found->span.sample.stack_end = TRUNCATED_FOREIGN_ABI;
 }

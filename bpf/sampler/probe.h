@@ -94,7 +94,7 @@ INLINE void take_hit(const struct arch_registers *registers, uint32_t cpu, uint6
         is_profiler(take.sample->pid))
         return;
     take.sample->detail = probe_label(cpu, value);
-    take_stacks_at(&take, registers);
+    take_stacks_at(&take, registers, true);
     __sync_fetch_and_add(&take.counter->taken, 1);
     if (take.sample->stack_end != STACK_NEEDS_TABLE)
         store_sample(take.draft, take.cpu, take.phase);

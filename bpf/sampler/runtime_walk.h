@@ -130,6 +130,13 @@ INLINE uint32_t runtime_stack_end(const struct walk_home *home, uint32_t native_
     return walker_stack_end(native_end, home->runtime.is_broken, home->runtime.is_too_deep);
 }
 
+/* Whether a stack's copy has runtime frames that are still to be found. */
+#ifdef WALKER_STEPS_RARELY
+#define runtime_walks_on(home) false
+#else
+#define runtime_walks_on(home) ((home)->runtime.is_walking)
+#endif
+
 INLINE void runtime_save(const struct walk_home *home, struct walker_progress *out)
 {
     __builtin_memcpy(out->state, home->runtime.memory.state, sizeof(out->state));

@@ -8,6 +8,7 @@
 #include "sampler/filter.h"
 #include "sampler/frame_pointers.h"
 #include "sampler/tables.h"
+#include "sampler/unmaps.h"
 
 /* Fills in the numbers of the current task. Returns whether it is to be sampled. */
 __attribute__((noinline)) int identify_task(void)
@@ -140,7 +141,7 @@ INLINE void take_user_stack(struct take *take, void *context, uint64_t is_foreig
     /* A kernel worker inside a process, such as io_uring's, has no user address. */
     if (!mm || !home->state.registers.ip)
         return;
-    take->draft->unmap_count = (uint64_t)READ(mm, ARCH_MM_UNMAP_COUNT);
+    take->draft->unmap_count = mm_unmap_count(mm);
     home->entry_sp = READ(mm, start_stack);
     home->record.hash = chain_seed(take->phase);
     sample->user_leaf = home->state.registers.ip;
@@ -154,7 +155,8 @@ INLINE void take_user_stack(struct take *take, void *context, uint64_t is_foreig
 }
 
 /* For a program whose context starts with the registers that it interrupted. */
-INLINE void take_stacks_at(struct take *take, const struct arch_registers *interrupted)
+INLINE void take_stacks_at(struct take *take, const struct arch_registers *interrupted,
+                           bool is_at_entry)
 {
     uint64_t is_foreign;
 
@@ -163,8 +165,8 @@ INLINE void take_stacks_at(struct take *take, const struct arch_registers *inter
         OPAQUE(is_foreign); /* or both branches' loads merge, into ones that the verifier refuses */
     } else {
         take->sample->kernel_leaf = arch_ip(interrupted);
-        take->sample->kernel_chain =
-            kernel_stack_take((void *)interrupted, chain_seed(take->phase));
+        take->sample->kernel_chain = kernel_stack_take((void *)interrupted, chain_seed(take->phase),
+                                                       is_at_entry ? arch_link(interrupted) : 0);
         is_foreign = start_at_kernel_entry(take);
     }
     take_user_stack(take, (void *)interrupted, is_foreign);

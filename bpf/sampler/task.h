@@ -105,6 +105,6 @@ INLINE bool task_read_user_registers(struct task_struct *task, struct arch_regis
     if (KERNEL_HAS_HELPER(task_pt_regs))
         saved = (const void *)bpf_task_pt_regs(task);
     else
-        saved = arch_saved_user_registers(READ(task, stack));
+        saved = ARCH_SAVED_USER_REGISTERS(READ(task, stack), settings.page_bytes);
     return !bpf_probe_read_kernel(out, sizeof(*out), saved);
 }

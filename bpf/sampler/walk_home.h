@@ -86,6 +86,11 @@ INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t num
     return home->sampled[index % ARCH_REGISTER_COUNT];
 }
 
+INLINE uint64_t walk_signature_bits(void)
+{
+    return settings.signature_bits;
+}
+
 INLINE void walk_state_begin(struct walk_state *state, uint64_t sampled[ARCH_REGISTER_COUNT],
                              const struct arch_registers *user_registers)
 {
@@ -122,11 +127,15 @@ INLINE void walk_out_of_entry(struct walk_home *home)
     struct frame_registers *registers = &home->state.registers;
     uint64_t return_address;
 
-    if (registers->sp == home->entry_sp || !walk_read_word(home, registers->sp, &return_address) ||
-        return_address < ARCH_PAGE_BYTES || return_address > WALK_MAX_USER_ADDRESS)
+    if (ARCH_HAS_LINK_REGISTER)
+        return_address = walk_unsigned(walk_sampled_register(home, ARCH_LINK_REGISTER));
+    else if (!walk_read_word(home, registers->sp, &return_address))
+        return;
+    if (registers->sp == home->entry_sp || return_address < ARCH_PAGE_BYTES ||
+        return_address > WALK_MAX_USER_ADDRESS)
         return;
     registers->ip = return_address;
-    registers->sp += sizeof(return_address);
+    registers->sp += ARCH_CALL_PUSHES_BYTES;
     home->state.was_interrupted = false;
     home->callers[0] = walk_call_site(return_address);
     home->caller_count = 1;

@@ -36,13 +36,22 @@ INLINE uint64_t walk_entry_sp(const struct walk_home *home);
 /* A user register at the time of the sample. */
 INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number);
 
+INLINE uint64_t walk_signature_bits(void);
+
+/* A return address as the stack or a register holds it, without its signature. */
+INLINE uint64_t walk_unsigned(uint64_t return_address)
+{
+    return ARCH_SIGNS_RETURN_ADDRESSES ? return_address & ~walk_signature_bits() : return_address;
+}
+
 /* The address that stands for the current frame, and by which its rule is found. */
 INLINE uint64_t walk_frame_address(const struct walk_state *state)
 {
     return state->was_interrupted ? state->registers.ip : walk_call_site(state->registers.ip);
 }
 
-/* Each step moves to the caller and returns STACK_UNFINISHED, or says how the stack ends. */
+/* Each step moves to the caller and returns STACK_UNFINISHED, or says how the stack ends.
+ * With a link register, the caller's stack pointer is only known to be no lower than this sets. */
 INLINE uint32_t walk_frame_pointer_step(struct walk_home *home, struct frame_registers *registers,
                                         bool fp_is_trusted)
 {
@@ -62,7 +71,7 @@ INLINE uint32_t walk_frame_pointer_step(struct walk_home *home, struct frame_reg
             (fp_is_trusted && !record.return_address))
             return STACK_WHOLE;
     }
-    registers->ip = record.return_address;
+    registers->ip = walk_unsigned(record.return_address);
     registers->sp = fp + sizeof(record);
     registers->fp = record.caller_fp;
     return STACK_UNFINISHED;
@@ -78,7 +87,8 @@ INLINE bool walk_register(struct walk_home *home, const struct walk_state *state
         *out = state->registers.fp;
     else if (number == ARCH_EXTRA_REGISTER)
         *out = state->registers.extra;
-    else if (state->all_registers == REGISTERS_LOST)
+    else if (state->all_registers == REGISTERS_LOST ||
+             (ARCH_HAS_LINK_REGISTER && number == ARCH_LINK_REGISTER && !state->was_interrupted))
         return false;
     else if (state->all_registers == REGISTERS_SAMPLED)
         *out = walk_sampled_register(home, number);
@@ -101,6 +111,13 @@ INLINE uint32_t walk_signal_step(struct walk_home *home, struct walk_state *stat
                         &interrupted.sp) ||
         !walk_read_word(home, saved + ARCH_SIGNAL_IP_OFFSET, &interrupted.ip))
         return TRUNCATED_STACK_READ;
+    /* The stack pointer was a guess. The kernel's own frame record tells whether it was right. */
+    if (ARCH_HAS_LINK_REGISTER && state->fp_is_trusted) {
+        uint64_t fp;
+
+        if (!walk_read_word(home, state->registers.fp, &fp) || fp != interrupted.fp || !fp)
+            return TRUNCATED_BAD_FRAME;
+    }
     if (interrupted.sp - saved >= WALK_MAX_FRAME_BYTES &&
         ++state->stack_switches > WALK_MAX_STACK_SWITCHES)
         return TRUNCATED_BAD_FRAME;
@@ -155,8 +172,8 @@ INLINE uint32_t walk_c_call_sp(struct walk_home *home, uint64_t *sp)
     if (!walk_read_frame_record(home, *sp, &words))
         return TRUNCATED_STACK_READ;
 
-    uint64_t depth = words.caller_fp;
-    uint64_t g = words.return_address;
+    uint64_t depth = ARCH_HAS_LINK_REGISTER ? words.return_address : words.caller_fp;
+    uint64_t g = ARCH_HAS_LINK_REGISTER ? words.caller_fp : words.return_address;
 
     if (!g) {
         *sp = depth;
@@ -222,9 +239,42 @@ INLINE uint32_t walk_check_cfa(struct walk_state *state, const struct unwind_rul
      * return address is not where a call puts it. */
     if (state->was_interrupted && RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_AT_CFA)
         return STACK_UNFINISHED;
+    /* So may a frame that calls a leaf, with its own return address in another register. */
+    if (ARCH_HAS_LINK_REGISTER && !rise &&
+        RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_IN_REGISTER)
+        return STACK_UNFINISHED;
     if (-rise < WALK_MAX_FRAME_BYTES || ++state->stack_switches > WALK_MAX_STACK_SWITCHES)
         return TRUNCATED_BAD_FRAME;
     return STACK_UNFINISHED;
+}
+
+/* After a step by the frame pointer, finds the stack pointer from the frame's own record. */
+INLINE bool walk_recover_sp(const struct walk_state *state, const struct unwind_rule *rule,
+                            uint64_t *sp)
+{
+    int64_t record = rule->saved[SAVED_FP];
+
+    if (RULE_SAVED_HOW(rule, SAVED_FP) == SAVED_AT_CFA)
+        record += rule->cfa_offset;
+    *sp = state->registers.fp - (uint64_t)record;
+    /* A Go frame begins just above its record, and so below the end of it. */
+    return *sp + sizeof(uint64_t) - state->registers.sp < WALK_MAX_FRAME_BYTES &&
+           rule->saved[SAVED_FP] + (int)sizeof(uint64_t) == rule->saved[SAVED_RETURN_ADDRESS];
+}
+
+/* Go stops a function that may have no frame, and keeps its link register in memory. That stands
+ * in for a signal's saved registers: Go's rules ask for no other. */
+INLINE void walk_find_go_link(struct walk_state *state, const struct unwind_rule *rule,
+                              uint64_t base)
+{
+    uint64_t address = state->registers.sp - ARCH_GO_INJECTED_BYTES;
+
+    if (rule->kind == RULE_GOROUTINE && rule->index)
+        address = base + rule->index;
+    else if (rule->kind != RULE_INJECTED)
+        return;
+    state->all_registers = address - arch_signal_register_offset(ARCH_LINK_REGISTER);
+    state->was_interrupted = true;
 }
 
 INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
@@ -236,6 +286,9 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
 
     if (!walk_register(home, state, rule->base, &base))
         return TRUNCATED_UNSUPPORTED_RULE;
+    if (ARCH_HAS_LINK_REGISTER && state->fp_is_trusted && rule->base == ARCH_SP_REGISTER &&
+        !walk_recover_sp(state, rule, &base))
+        return TRUNCATED_BAD_FRAME;
     caller.sp = base + (uint64_t)(int64_t)rule->cfa_offset;
     if (rule->kind != RULE_OFFSET)
         end = walk_adjust_cfa(home, state, rule, &base, &caller.sp);
@@ -256,15 +309,21 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         return end;
     if (RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) == SAVED_UNCHANGED)
         return TRUNCATED_CORRUPT_TABLE;
+    caller.ip = walk_unsigned(caller.ip);
+    /* An entry that clears both registers may jump on, and so leave no frame of its own. */
+    if (ARCH_HAS_LINK_REGISTER && !caller.ip && !caller.fp)
+        return STACK_WHOLE;
     if (caller.ip < ARCH_PAGE_BYTES || caller.ip > WALK_MAX_USER_ADDRESS)
         return TRUNCATED_NOT_CODE;
     /* Whatever register a caller keeps its frame in, a leaf that saves nothing has left alone.
      * OpenSSL's AES-GCM relies on that. */
-    if (!state->was_interrupted || caller.sp - state->registers.sp > sizeof(uint64_t))
+    if (!state->was_interrupted || caller.sp - state->registers.sp > ARCH_CALL_PUSHES_BYTES)
         state->all_registers = REGISTERS_LOST;
     state->registers = caller;
     state->was_interrupted = rule->kind == RULE_INJECTED;
     state->fp_is_trusted = false;
+    if (ARCH_HAS_LINK_REGISTER)
+        walk_find_go_link(state, rule, base);
     return STACK_UNFINISHED;
 }
 

@@ -39,6 +39,7 @@ pods:
   logFolder: /var/log/containers
 
 resources:
+  # Memory grows with the node's CPUs. 64Mi is too little for 256 of them: request 256Mi there.
   requests: {cpu: 10m, memory: 64Mi}
   # Room for the worker, which reads a large program's DWARF once.
   limits: {cpu: "1", memory: 1Gi}

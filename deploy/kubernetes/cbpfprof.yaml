@@ -2,7 +2,7 @@
 # pods the token that they wait for:
 #   openssl rand -hex 32 |
 #     kubectl -n cbpfprof create secret generic cbpfprof-token --from-file=token=/dev/stdin
-# Nodes whose kernel.perf_event_paranoid is 3 or 4 can need SYS_ADMIN: see docs/deploy.md.
+# Nodes whose kernel.perf_event_paranoid is 3 or 4 can need SYS_ADMIN: see docs/kubernetes.md.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -72,6 +72,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 30
             timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError  # a failed start shows in the status
           resources:
             limits:
               cpu: "1"

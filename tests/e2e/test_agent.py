@@ -8,15 +8,18 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness.agent import Agent
 from harness.pprof import Profile, Samples
+from harness.processes import wait_until
 
 LISTEN = ["--listen", "127.0.0.1:0"]
 SECRET = "s3cr3t-value"
@@ -137,6 +140,29 @@ def test_a_signal_writes_the_open_interval_at_19_hz(tmp_path, burn, query, numbe
         assert re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (info|warning): ", line)
 
 
+def test_a_running_interpreter_is_walked_once_workers_are_no_longer_killed(tmp_path, spawn):
+    script, pids = "def lasting():\n  while True: pass\nlasting()", {}
+    with Agent(tmp_path, "-F", 997, *LISTEN) as agent:
+        children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children")
+        deadline = time.monotonic() + 60
+        while not (refused := re.search(r"(python3-\d+) gets only native frames", agent.log)):
+            assert time.monotonic() < deadline, agent.log
+            copy = shutil.copy(sys.executable, tmp_path / f"python3-{time.monotonic_ns()}")
+            pids[copy.name] = spawn(copy, "-S", "-c", script).pid
+            pause = time.monotonic() + 0.5
+            while time.monotonic() < pause:
+                for worker in children.read_text().split():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(int(worker), signal.SIGKILL)
+
+        def is_walked():
+            (tmp_path / "live").write_bytes(agent.fetch("/debug/pprof/profile?seconds=0.5"))
+            samples = Profile(tmp_path / "live").samples
+            return samples.where(pid=pids[refused[1]]).under("lasting").total
+
+        wait_until(is_walked)
+
+
 def test_few_profiles_wait_for_stuck_workers_and_none_is_lost(tmp_path, spawn, workload, query):
     stopped, program = set(), workload("split")
     with Agent(tmp_path, "--store", "store", "-F", 997, "--interval", "100ms", *LISTEN) as agent:
@@ -151,12 +177,17 @@ def test_few_profiles_wait_for_stuck_workers_and_none_is_lost(tmp_path, spawn, w
                         stopped.add(worker)
             unnamed = shutil.copy(program, tmp_path / f"new-{time.monotonic_ns()}")
             spawn(unnamed, 1).finish()
+        asked_ns = time.time_ns()
+        live = ThreadPoolExecutor().submit(fetch, agent, "/debug/pprof/profile?seconds=0.1")
+        wait_until(lambda: metric(agent, "http_profile_requests") == 1)
         time.sleep(0.3)
         assert metric(agent, "naming_queue_profiles") == 16
         for worker in stopped:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGCONT)
+        (tmp_path / "live").write_bytes(live.result())
         agent.stop()
+    assert Profile(tmp_path / "live").time_ns < asked_ns, "it misses the time that was asked for"
     assert query().samples.total == list(final_counts(agent))[1]
 
 
@@ -222,13 +253,19 @@ def test_a_full_disk_is_logged_once_and_survived(tmp_path, burn, query, privileg
         with Agent(tmp_path, *flags) as agent:
             with pytest.raises(OSError, match="No space"):
                 (disk / "filler").write_bytes(bytes(2 << 20))
-            wait_for_more(agent, "store_write_failures_total", 3)
+            wait_for_more(agent, "store_write_failures_total", 1)
+            burn(50)
+            wait_for_more(agent, "store_write_failures_total", 2)
             assert len(re.findall("not stored: .*No space left", agent.log)) == 1
             (disk / "filler").unlink()
             agent.wait_for_log("the store works again")
             pid = burn(100)
+            dropped = agent.metrics()["store_dropped_samples_total"]
             agent.stop()
-        assert query(disk / "store").samples.where(pid=pid).under("hot").total > 50
+        samples = query(disk / "store").samples
+        assert samples.where(pid=pid).under("hot").total > 50
+        _, taken = final_counts(agent)
+        assert dropped > 0 and samples.total + dropped == taken
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -316,7 +353,9 @@ def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding):
         ("store: [a, b]", "a.yaml:1: store takes one value"),
         ("idle: maybe", "expected true or false"),
         ("label:\n  a: b\n  pid: 1", "a.yaml:3: label pid=1: every sample has its own pid"),
-        ("store: a\n\tfreq: 1", "a.yaml:2: not valid YAML"),
+        ("store: a\n\tfreq: 1", "a.yaml:2: not valid YAML: indent with spaces"),
+        ("store:\u00a0a", "a.yaml:1: not valid YAML: replace its no-break space"),
+        ("idle: no\nstore:\u00a0a\nfreq: 1", "a.yaml:2: not valid YAML: replace its no-break"),
         (b"freq: 1\nstore: caf\xe9 x", "a.yaml:2: not valid YAML"),
         ("store=a", "a.yaml:1: expected lines of the form"),
         ("store: &a x\nnode: *a", "a.yaml:2: aliases"),

@@ -16,7 +16,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.pprof import Profile
-from harness.processes import TIMEOUT_S
+from harness.processes import TIMEOUT_S, wait_until
 from harness.workloads import ROOT
 
 BUSY = ["sh", "-c", "echo ready; while :; do :; done"]
@@ -28,13 +28,6 @@ def assert_one_line(result, status, cause):
     assert (result.returncode, result.stdout) == (status, ""), result.stderr
     assert re.fullmatch(r"cbpfprof: [^\n]*\n", result.stderr)
     assert cause in result.stderr
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT_S
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def signal_set(pid, field):
@@ -102,6 +95,12 @@ def test_the_manual_has_every_flag(cbpfprof):
         ("-az", "unknown flag -z"),
         ("recrod", "did you mean 'record'?"),
         ("help nothing", "unknown command"),
+        ("help record top", "takes one command"),
+        ("completion", "bash, zsh or fish"),
+        ("completion csh", "bash, zsh or fish"),
+        ("version", "use `cbpfprof --version`"),
+        ("out.pb.gz", "put report or view before"),
+        ("-q report", "a command comes before its flags"),
         ("doctor now", "no arguments"),
         ("record sleep 1", "put -- before"),
         ("--", "needs a command"),
@@ -336,6 +335,7 @@ def test_a_terminal_gets_progress_and_ctrl_c_a_summary(start, spawn, workload, t
     total = Profile(tmp_path / "it's.pb.gz").samples.total
     assert re.search(rf"{total} samples of 1 process in .* whole stacks, 0 lost", screen)
     assert re.search(r"self +total +function\s+[\d.]+% +[\d.]+% +\S", screen)
+    assert "cbpfprof view 'it'\\''s.pb.gz'" in screen
     assert "go tool pprof -http=: 'it'\\''s.pb.gz'" in screen
 
 

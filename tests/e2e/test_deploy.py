@@ -261,9 +261,8 @@ def test_kubernetes_admits_the_manifest_and_the_chart(tmp_path):
     with control_plane(tmp_path) as plane:
 
         def upgrade(values):
-            command = [*plane.prefix, "helm", "--kubeconfig", plane.kubeconfig, "-n", "cbpfprof"]
-            command += ["upgrade", "--install", "--reset-values", "east", CHART, "--values=-"]
-            run(*command, input=json.dumps(values), env=os.environ | {"HOME": str(tmp_path)})
+            command = ["upgrade", "--install", "--reset-values", "east", CHART, "--values=-"]
+            plane.helm("-n", "cbpfprof", *command, input=json.dumps(values))
 
         def get(*what):
             return json.loads(plane.kubectl("-n", "cbpfprof", "get", *what, "-o=json").stdout)

@@ -10,8 +10,9 @@ import subprocess
 
 import pytest
 
+from harness.processes import SLOWNESS
 from harness.stacks import misses, whole_share
-from harness.workloads import ROOT
+from harness.workloads import ROOT, build_once
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
@@ -37,8 +38,9 @@ def go(tool):
 @pytest.fixture
 def build(go, tmp_path):
     def run(package, *flags):
-        go("build", *flags, "-o", tmp_path / package, f"./{package}")
-        return tmp_path / package
+        program = tmp_path / package
+        command = ["build", *flags, "-o", program, f"./{package}"]
+        return build_once(program, (package, flags), lambda: go(*command))
 
     return run
 
@@ -61,7 +63,8 @@ def assert_inlined_calls(samples):
     ids=" ".join,
 )
 def test_inlined_calls_show_in_whole_stacks(cbpfprof, build, flags):
-    assert_inlined_calls(cbpfprof.record("--", build("server", *flags), "inline", MS).samples)
+    command = [build("server", *flags), "inline", MS * SLOWNESS]
+    assert_inlined_calls(cbpfprof.record("-F", 997 // SLOWNESS, "--", *command).samples)
 
 
 def test_section_headers_are_not_needed(cbpfprof, build):

@@ -20,6 +20,7 @@ import pytest
 
 from harness.agent import PATIENCE_S, Agent
 from harness.pprof import Profile
+from harness.processes import wait_until
 from harness.workloads import ROOT
 
 LIVE = "/debug/pprof/profile"
@@ -47,11 +48,6 @@ class Server(Agent):
             Path(file.name).write_bytes(reply.body)
             return Profile(file.name)
 
-    def metrics(self):
-        lines = self.get("/metrics").body.decode().splitlines()
-        rows = (line.removeprefix("cbpfprof_").split() for line in lines if line[0] != "#")
-        return {name: float(value) for name, value in rows}
-
     def wait_for_metric(self, name, test):
         wait_until(lambda: test(self.metrics()[name]))
 
@@ -63,14 +59,6 @@ class Server(Agent):
 
     def ask(self, path):
         return self.send(f"GET {path} HTTP/1.0\r\n\r\n".encode())
-
-
-def wait_until(test):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (result := test()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,20 @@
 """make install gives a program that needs nothing from the checkout."""
 
 import os
+import re
 import subprocess
+
+import pytest
 
 from harness.profiler import PROGRAM, Profiler
 from harness.workloads import ROOT
 
 
-def make(goal, stage):
+def make(goal, stage, *variables):
     """Installs the program under test as it is, without building it again."""
     build = [f"BUILD={PROGRAM.parent}", f"--old-file={PROGRAM}"]
     command = ["make", "-C", ROOT, *build, goal, "PREFIX=/opt/tools", f"DESTDIR={stage}"]
-    subprocess.run(command, check=True, env={"PATH": os.environ["PATH"]})
+    subprocess.run([*command, *variables], check=True, env={"PATH": os.environ["PATH"]})
 
 
 def files_in(folder):
@@ -27,6 +30,50 @@ def test_install_honours_prefix_and_destdir_and_uninstall_undoes_it(tmp_path):
 
     make("uninstall", stage)
     assert files_in(stage) == set()
+    assert not (stage / "opt/tools/share/doc/cbpfprof").exists()
+
+
+def test_man_and_the_shells_find_their_files_under_prefix(tmp_path):
+    make("install", tmp_path)
+    share = tmp_path / "opt/tools/share"
+
+    assert files_in(share) >= {
+        "bash-completion/completions/cbpfprof",
+        "zsh/site-functions/_cbpfprof",
+        "fish/vendor_completions.d/cbpfprof.fish",
+    }
+    paths = re.findall(r"^\.I (/opt/.*)", (share / "man/man1/cbpfprof.1").read_text(), re.M)
+    assert "/opt/tools/etc/cbpfprof/agent.yaml" in paths
+    assert "/opt/tools/share/doc/cbpfprof/README.md" in paths
+
+
+def test_every_link_of_the_installed_manual_leads_to_a_file(tmp_path):
+    make("install", tmp_path)
+    targets = [
+        page.parent / link
+        for page in tmp_path.rglob("*.md")
+        for link in re.findall(r"\]\((?!\w+:)([^)#\s]+)[^)\s]*\)", page.read_text())
+    ]
+
+    assert {"python.md", "viewer.png"} <= {target.name for target in targets}
+    assert [target for target in targets if not target.exists()] == []
+
+
+def test_a_cross_build_names_its_generator_which_has_to_run(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError):
+        make("install", tmp_path, "GENERATOR=false")
+    assert files_in(tmp_path) == set()
+
+    make("install", tmp_path, "GENERATOR=echo")
+    assert (tmp_path / "opt/tools/share/man/man1/cbpfprof.1").read_text() == "help --man\n"
+
+
+def test_a_sysroot_is_not_unpacked_over_other_files(tmp_path):
+    (tmp_path / "libc.so").touch()
+    command = [ROOT / "scripts/sysroot", "arm64", tmp_path, "libc6"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "holds other files" in result.stderr) == (1, True)
+    assert os.listdir(tmp_path) == ["libc.so"]
 
 
 def test_the_installed_program_runs_without_the_checkout_or_tracefs(workload, tmp_path):

@@ -98,7 +98,7 @@ def test_pods_are_named_across_a_restart_and_a_new_token(privileged, cbpfprof, r
 
         flags = ["--kubernetes-api", "in-cluster", "--kubernetes-credentials", folder]
         flags += ["--listen", "127.0.0.1:7000", "--interval", "10m"]
-        service = ["env", "KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=6443"]
+        service = ["env", "KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=443"]
         with Agent(folder, *FLAGS, *flags, prefix=[*plane.prefix, *service]) as agent:
             pod = f"kubepods-pod{listed_uid.replace('-', '_')}.slice"
             expected[run_in(f"{pod}/cri-containerd-{listed}.scope")] = ("shop", "web-29", "app")

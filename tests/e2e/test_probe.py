@@ -7,13 +7,13 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
 from harness.cgroups import new_container_id, own_cgroups
 from harness.pprof import Profile, Samples
+from harness.processes import wait_until
 from harness.stacks import whole_share
 from harness.workloads import NO_FRAME_POINTERS, SOURCES
 
@@ -39,13 +39,6 @@ def assert_bursts(samples: Samples, bursts: int = 1) -> None:
     for caller, (calls, size) in BURST.items():
         own = samples.where(lambda s, caller=caller: s.names[1:2] == [caller], arg=size)
         assert (own.total, argument_sum(own)) == (calls * bursts, calls * size * bursts)
-
-
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def has_breakpoint(pid: int, program: Path) -> bool:
@@ -263,3 +256,4 @@ def test_a_kernel_without_kprobes_says_so(cbpfprof, privileged):
     result = cbpfprof.run("--probe", "kernel:vfs_read", "--", "true")
     assert result.returncode == 1
     assert "no kprobes" in result.stderr
+    assert "no kprobes" in cbpfprof.run("doctor", prefix=["env", "PATH=/none"]).stdout

@@ -13,6 +13,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.pprof import Profile
+from harness.processes import wait_until
 from harness.receivers import (
     DIRECT,
     FaultyReceiver,
@@ -20,7 +21,6 @@ from harness.receivers import (
     Pyroscope,
     Reply,
     own_network,
-    wait_until,
 )
 
 SECRET = "s3cr3t-t0ken"
@@ -163,6 +163,13 @@ def test_an_outage_loses_and_doubles_nothing(agent, receiver, stored, tmp_path):
         running.stop()
     assert running.log.count("Connection refused; will try again") == 1
     assert stacks(accepted(server, tmp_path)) == stacks(stored())
+
+
+def test_a_stop_during_an_outage_counts_what_was_never_sent(agent, receiver, stored):
+    with agent("--push-pyroscope", receiver().url) as running:
+        wait_until(lambda: metric(running, "push_queue_requests") >= 2)
+        running.stop()
+    assert f", with {stored().total} samples" in running.log
 
 
 def test_retry_after_is_obeyed(agent, receiver):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.located import LocatedProfile
+from harness.processes import SLOWNESS
 from harness.runtimes import versions
 from harness.server_java import JAVA_SOURCES, compile_java, serve
 from harness.stacks import TRUNCATED, whole_share
@@ -52,7 +53,9 @@ def profile(cbpfprof, classes):
     """The main thread's samples once the workload has started, or every thread's."""
 
     def record(java, *arguments, prefix=(), every_thread=False):
-        run = cbpfprof.record("-F", 1999, "--", *prefix, java, "-cp", classes, *arguments)
+        run = cbpfprof.record(
+            "-F", 1999 // SLOWNESS, "--", *prefix, java, "-cp", classes, *arguments
+        )
         samples = LocatedProfile(run.path).samples
         return run, samples if every_thread else samples.where(thread_comm="measured")
 
@@ -91,7 +94,7 @@ def callers_of(samples, pattern):
 
 @pytest.mark.parametrize("tier", TIERS)
 def test_the_known_chain_has_its_files_and_lines(profile, java, tier, record_property):
-    run, samples = profile(java, *TIERS[tier], "shop.Chain", 0.7)
+    run, samples = profile(java, *TIERS[tier], "shop.Chain", 0.7 * SLOWNESS)
 
     record_property("chain_share", share_holding(samples, *CHAIN))
     assert share_holding(samples, *CHAIN) > 0.9

@@ -112,6 +112,9 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     order += ["zend_execute"]
     # A busy machine may run out of stack copies before the tables are loaded.
     walked = chain.total - run.stats["truncated"]["copy_budget"]
+    if mode == "tracing_jit":
+        # The JIT records one round of the workload, under a stub that cannot be walked.
+        walked -= min(run.stats["truncated"]["bad_frame"], 0.1 * chain.total)
     assert chain.where(lambda s: in_order(s.names, order)).total >= 0.98 * max(walked, 1), chain
 
 

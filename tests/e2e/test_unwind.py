@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.large_library import FUNCTION_BYTES, TEXT_OFFSET, write_large_library
+from harness.processes import SLOWNESS
 from harness.profiler import Profiler
 from harness.programs import DISTRIBUTION_PROGRAMS
 from harness.stacks import (
@@ -266,11 +267,11 @@ def test_a_library_of_100_mb_has_whole_stacks_all_over(cbpfprof, workload, tmp_p
 def test_the_distributions_own_programs_have_whole_stacks(cbpfprof, spawn, tool, name):
     command = DISTRIBUTION_PROGRAMS[name]
     tool(command[0])
-    with cbpfprof.recording("-a") as run:
+    with cbpfprof.recording("-a", "-F", 997 // SLOWNESS) as run:
         spawn(*command, stdout=subprocess.DEVNULL).wait()
 
     samples = run.samples.where(comm=name)
-    assert samples.total > 200
+    assert samples.total > 200 // SLOWNESS
     assert whole_share(samples) >= 0.99, (misses(samples), run.stats["truncated"])
 
 

@@ -124,13 +124,28 @@ def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, tmp_p
         assert get(f"{url}viewer/profile", file=1)[0] == 200
 
 
+def test_files_are_compared_by_the_names_that_diff_gives(tmp_path):
+    before, after = tmp_path / "before.folded", tmp_path / "after.folded"
+    before.write_text("main;parse.isra.0 1\nmain;retired 3\n")
+    after.write_text("main;parse.part.2 3\nmain;added 1\n")
+    with viewing(before, after) as url, open_page(f"{url}#file=1") as page:
+        wait_for_functions(page, "parse.part.2")
+        page.evaluate("location.hash = 'file=1&base=0'")
+        wait_for_functions(page, "retired", "parse.")
+        rows = page.evaluate(
+            "[...document.querySelector('#function-rows').children].map(row => row.textContent)"
+        )
+        assert ["+50.00%" in row for row in rows if "parse" in row] == [True]
+        assert get(f"{url}viewer/profile", file=1, base=2)[0] == 404
+
+
 def test_files_are_added_as_convert_adds_them(files, tmp_path):
     (tmp_path / "timed.perf").write_text(ONE_EVENT.format("cpu-clock"))
     with viewing(tmp_path / "timed.perf", files[0]) as url, open_page(url) as page:
         wait_for_functions(page, "alpha")
         assert page.evaluate("document.querySelector('#summary').innerText").startswith("5 samples")
         assert page.evaluate("document.querySelector('#toggle-timeline').hidden")
-        assert "has no timeline" in page.text("#warnings")
+        assert "a.folded has none, so the sum has none" in page.text("#warnings")
 
 
 @pytest.mark.parametrize("kept_bytes", [-20, 60])

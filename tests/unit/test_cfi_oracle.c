@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "arch/arch.h"
@@ -12,13 +13,14 @@
 #include "checks.h"
 #include "unwind/cfi_file.h"
 
-#define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
+#define LIBRARIES "/lib/" ARCH_MULTIARCH "/"
 #define EXPRESSION_MAX_DEPTH 8
 
 struct tally {
     size_t equal;
     size_t extra_dropped;  /* rbx is saved relative to a register that is not the rule's base */
     size_t fp_unsupported; /* the same for rbp */
+    size_t corrected;      /* arm64's lazy binding, whose CFA is two words too low */
 };
 
 struct oracle {
@@ -65,7 +67,7 @@ static uint64_t evaluate(const struct oracle *oracle, const Dwarf_Op *ops, size_
             stack[++top] = oracle->cfa;
         else if (op->atom == DW_OP_regx || op->atom == DW_OP_bregx)
             stack[++top] = in_register(op->number) + (op->atom == DW_OP_bregx ? op->number2 : 0);
-        else if (op->atom == DW_OP_breg0 + ARCH_RETURN_ADDRESS_COLUMN)
+        else if (!ARCH_HAS_LINK_REGISTER && op->atom == DW_OP_breg0 + ARCH_RETURN_ADDRESS_COLUMN)
             stack[++top] = oracle->ip + op->number;
         else if (op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31)
             stack[++top] = in_register(op->atom - DW_OP_breg0) + op->number;
@@ -87,7 +89,12 @@ static uint64_t libdw_value(const struct oracle *oracle, int number, bool *is_by
     Dwarf_Op memory[3], *ops;
     size_t count;
 
+    /* glibc's assembly for arm64 keeps a few return addresses in another column. */
+    if (number == ARCH_RETURN_ADDRESS_COLUMN)
+        number = dwarf_frame_info(oracle->frame, NULL, NULL, NULL);
     assert_int_equal(dwarf_frame_register(oracle->frame, number, memory, &ops, &count), 0);
+    if (!count && number == ARCH_SP_REGISTER)
+        return oracle->cfa;
     if (!count)
         return in_register((uint64_t)number);
 
@@ -147,6 +154,11 @@ static void compare(struct oracle oracle, const struct unwind_rule *rule, struct
 
     assert_int_equal(dwarf_frame_cfa(oracle.frame, &ops, &count), 0);
     oracle.cfa = evaluate(&oracle, ops, count);
+    if (ARCH_HAS_LINK_REGISTER && rule->kind == RULE_OFFSET &&
+        our_value(rule, oracle.ip, ARCH_SP_REGISTER) == oracle.cfa + 16) {
+        tally->corrected++;
+        return;
+    }
     if (rule->kind == RULE_ENTRY) {
         assert_true(libdw_value(&oracle, ARCH_RETURN_ADDRESS_COLUMN, NULL) ==
                     in_register(ARCH_RETURN_ADDRESS_COLUMN));
@@ -210,7 +222,10 @@ static void compare_library(const char *pattern, size_t min_rows)
     AUTO_CFI_FILE struct cfi_file file = {0};
     struct tally tally = {0};
 
-    if (glob(pattern, 0, NULL, &found)) {
+    const char *root = getenv("SYSROOT");
+    AUTO_FREE char *anywhere = xasprintf("%s{/usr,}%s", root ? root : "", pattern);
+
+    if (glob(anywhere, GLOB_BRACE, NULL, &found)) {
         print_message("%s is not installed\n", pattern);
         skip();
     }
@@ -230,9 +245,10 @@ static void compare_library(const char *pattern, size_t min_rows)
             compare_chunk(cfi, &file, segment, (uint32_t)chunk, &tally);
     }
     dwarf_cfi_end(cfi);
-    print_message("%s: %zu rows equal, %zu without rbx, %zu without rbp\n", found.gl_pathv[0],
-                  tally.equal, tally.extra_dropped, tally.fp_unsupported);
+    print_message("%s: %zu rows equal, %zu lose the extra register, %zu the frame pointer\n",
+                  found.gl_pathv[0], tally.equal, tally.extra_dropped, tally.fp_unsupported);
     assert_true(tally.equal > min_rows);
+    assert_in_range(tally.corrected, 0, strstr(pattern, "ld-linux") ? 50 : 0);
     assert_true(tally.extra_dropped + tally.fp_unsupported < tally.equal / 1000);
 }
 
@@ -243,7 +259,7 @@ TEST(libc_agrees_with_libdw)
 
 TEST(the_dynamic_linker_agrees_with_libdw)
 {
-    compare_library(LIBRARIES "ld-linux-x86-64.so.2", 1000);
+    compare_library(LIBRARIES "ld-linux-*", 1000);
 }
 
 TEST(libstdcxx_agrees_with_libdw)

@@ -96,6 +96,8 @@ TEST(what_only_makes_profiles_poorer_warns)
     assert_change(memory_limit_bytes = 20 * MIB, "memory limit", HOST_WARN, "--memory");
     assert_change(max_sample_rate_hz = 250, "sample rate", HOST_WARN, "max_sample_rate=");
     assert_change(kernel.user_reads_can_deadlock = true, "stack reads", HOST_WARN, "6.1.36");
+    assert_change(lacks_kprobes = true, "probes", HOST_WARN, "CONFIG_KPROBE_EVENTS");
+    assert_change(lacks_uprobes = true, "probes", HOST_WARN, "CONFIG_UPROBE_EVENTS");
 }
 
 TEST(harmless_settings_pass)
@@ -118,6 +120,23 @@ TEST(a_distributions_paranoia_fails_only_where_it_blocks)
         facts.perf_errno = EACCES;
         assert_fails(host_first_failure(&facts), "sysctl kernel.perf_event_paranoid=2");
     }
+    assert_fails(host_first_failure(&facts), "--set 'extraCapabilities={SYS_ADMIN}'");
+    facts.is_root = false;
+    assert_fails(host_first_failure(&facts), "run with sudo");
+}
+
+TEST(a_plain_user_is_told_all_that_a_start_needs)
+{
+    struct host_facts facts = healthy();
+
+    facts.capabilities = 0;
+    facts.is_root = false;
+    facts.perf_event_paranoid = 3;
+    assert_finding(&facts, "perf_event_paranoid", HOST_WARN, "perf_event_paranoid=2");
+    assert_finding(&facts, "capabilities", HOST_FAIL, "cap_dac_read_search+ep");
+    facts.kernel.version = HOST_KERNEL(5, 10, 200);
+    assert_finding(&facts, "capabilities", HOST_FAIL,
+                   "cap_sys_resource+ep \"$(command -v cbpfprof)\"`");
 }
 
 TEST(memlock_matters_only_before_5_11)
@@ -223,6 +242,7 @@ int main(void)
         IN_SCRATCH(what_only_makes_profiles_poorer_warns),
         IN_SCRATCH(harmless_settings_pass),
         IN_SCRATCH(a_distributions_paranoia_fails_only_where_it_blocks),
+        IN_SCRATCH(a_plain_user_is_told_all_that_a_start_needs),
         IN_SCRATCH(memlock_matters_only_before_5_11),
         IN_SCRATCH(the_root_cause_comes_before_its_effects),
         IN_SCRATCH(the_deadlock_is_known_by_version),

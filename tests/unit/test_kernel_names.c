@@ -87,6 +87,7 @@ static void modules_are_found_late_bounded_and_never_stale(void **state)
                         "[kernel.kallsyms]+0xffffffffc0000090");
     show(state,
          KERNEL_PROPER "ffffffffc0000080 t one_b\t[one]\nffffffffc0000000 t one_a\t[one]\n"
+                       "ffffffffc0000080 t $x\t[one]\nffffffffc0000088 t $d\t[one]\n"
                        "ffffffffc0009000 t bpf_prog_of_unknown_length\t[bpf]\n",
          "one 4096 0 - Live 0xffffffffc0000000 (O)\n");
     assert_string_equal(naming_name(naming, kernel, MODULE + 0x90), "one_b");

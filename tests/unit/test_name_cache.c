@@ -44,6 +44,21 @@ TEST(a_flood_stays_in_bounds_and_spares_recent_and_used_names)
     assert_null(name_cache_get(&cache, 2));
 }
 
+TEST(keys_that_are_removed_take_no_room)
+{
+    AUTO(name_cache_free) struct name_cache cache = {0};
+    const struct frame_name *kept = put(&cache, 0, 7, 1);
+    size_t bytes = name_cache_bytes(&cache);
+
+    for (uint64_t key = 1; key < 60000; key++) {
+        put(&cache, key, 7, 1);
+        name_cache_remove(&cache, key);
+    }
+    assert_int_equal(name_cache_bytes(&cache), bytes);
+    assert_ptr_equal(name_cache_get(&cache, 0), kept);
+    assert_null(name_cache_get(&cache, 59999));
+}
+
 TEST(a_text_with_no_end_is_cut)
 {
     AUTO(name_cache_free) struct name_cache cache = {0};
@@ -60,6 +75,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equal_names_and_texts_are_shared),
         cmocka_unit_test(a_flood_stays_in_bounds_and_spares_recent_and_used_names),
+        cmocka_unit_test(keys_that_are_removed_take_no_room),
         cmocka_unit_test(a_text_with_no_end_is_cut),
     };
 

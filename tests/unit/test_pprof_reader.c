@@ -4,6 +4,7 @@
 
 #include "format/formats.h"
 #include "format/input.h"
+#include "format/pprof_reader.h"
 #include "format/unpack.h"
 #include "profile/frames.h"
 #include "profile_builder.h"
@@ -124,6 +125,43 @@ TEST(errors_name_the_place_and_the_cause)
     assert_fails(DECODE(STRINGS "\x12\x7f", &profile), "byte 9 of 11 is cut short");
 }
 
+TEST(the_limit_on_comments_holds_across_fields)
+{
+    AUTO_PROFILE struct profile *profile = NULL;
+    AUTO_BYTES struct bytes content = {0};
+
+    VEC_APPEND(&content, STRINGS, sizeof(STRINGS) - 1);
+    for (int i = 0; i <= PPROF_MAX_COMMENTS; i++)
+        VEC_APPEND(&content, "\x68\x01", 2);
+    assert_fails(decode(content.items, content.len, &profile), "limit of 65536 comments");
+    assert_ok(decode(content.items, content.len - 2, &profile));
+}
+
+TEST(the_limit_on_frames_counts_inlined_ones)
+{
+    static const char head[] =
+        STRINGS SAMPLE_TYPE "\x2a\x04\x08\x01\x10\x01" /* function 1 */
+                            "\x22\x82\x08\x08\x01";    /* location 1, with 256 lines */
+
+    for (uint8_t over = 0; over < 2; over++) {
+        AUTO_PROFILE struct profile *profile = NULL;
+        AUTO_BYTES struct bytes content = {0};
+        const uint8_t sample[] = {0x12, 0x85 + over, 2, 0x10, 1, 0x0a, 0x80 + over, 2};
+
+        VEC_APPEND(&content, head, sizeof(head) - 1);
+        for (int i = 0; i < 256; i++)
+            VEC_APPEND(&content, "\x22\x02\x08\x01", 4);
+        VEC_APPEND(&content, sample, sizeof(sample));
+        for (int i = 0; i < 256 + over; i++)
+            VEC_PUSH(&content, 1);
+        if (over)
+            assert_fails(decode(content.items, content.len, &profile),
+                         "65536 frames, with inlined");
+        else
+            assert_ok(decode(content.items, content.len, &profile));
+    }
+}
+
 TEST(zstd_is_read_unless_it_is_cut_short_or_a_bomb)
 {
     AUTO_PROFILE struct profile *profile = NULL;
@@ -177,6 +215,8 @@ int main(void)
         IN_SCRATCH(random_profiles_come_back_as_they_were_written),
         cmocka_unit_test(any_order_sparse_ids_unpacked_and_unknown_fields_are_read),
         cmocka_unit_test(errors_name_the_place_and_the_cause),
+        cmocka_unit_test(the_limit_on_comments_holds_across_fields),
+        cmocka_unit_test(the_limit_on_frames_counts_inlined_ones),
         cmocka_unit_test(zstd_is_read_unless_it_is_cut_short_or_a_bomb),
         IN_SCRATCH(a_damaged_profile_is_refused_or_sound),
     };

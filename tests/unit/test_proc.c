@@ -118,9 +118,20 @@ TEST(a_missing_process_has_nothing)
     assert_int_equal(proc_pid_of_thread(NO_SUCH_PID), 0);
 }
 
+TEST(a_range_that_runs_backwards_is_skipped)
+{
+    const char *text = "2000-1000 r-xp 0 08:02 5 /a\n3000-4000 r-xp 0 08:02 5 /b\n";
+    AUTO_PROC_MAPS struct proc_maps maps = {.text = {(uint8_t *)xstrdup(text), strlen(text), 0}};
+
+    proc_maps_parse(&maps);
+    assert_int_equal(maps.regions.len, 1);
+    assert_string_equal(maps.regions.items[0].name, "/b");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_range_that_runs_backwards_is_skipped),
         cmocka_unit_test(executable_lines_give_every_field),
         cmocka_unit_test(a_line_cut_before_its_inode_is_skipped),
         cmocka_unit_test(only_a_last_deleted_mark_is_trimmed),

@@ -2,6 +2,7 @@
 #include "checks.h"
 
 #include "runtime/python/build.h"
+#include "runtime/python/code.h"
 #include "runtime/python/lines.h"
 #include "unwind/replay.h"
 
@@ -21,6 +22,7 @@ struct world {
     struct target_memory memory;
     struct runtime_target target;
     struct runtime_attachment attachment;
+    struct python_types types;
     uint64_t codes[DEPTH];  /* outermost first */
     uint64_t frames[DEPTH]; /* likewise */
 };
@@ -160,6 +162,7 @@ static struct world *new_world(const struct python_release *release, bool has_sl
     renew_limits(world);
     assert_ok(python_runtime.attach(&world->target, &world->attachment));
     assert_false(world->attachment.is_early);
+    python_runtime.forget(TAKE(world->attachment.state));
     if (has_slot)
         put(world, interpreter + at->interpreter_threads, 0, 8);
     return world;
@@ -182,7 +185,7 @@ static char name(struct world *world, const struct runtime_frame *frame)
     AUTO_FREE struct runtime_names *names = xreallocarray(NULL, 1, sizeof(*names));
 
     renew_limits(world);
-    if (!python_runtime.name_frame(NULL, &world->target, frame, names))
+    if (!python_runtime.name_frame(&world->types, &world->target, frame, names))
         return 0;
     assert_int_equal(names->count, 1);
     assert_true(strlen(names->lines[0].file) < RUNTIME_TEXT_BYTES);
@@ -281,6 +284,7 @@ TEST(garbage_is_read_within_bounds)
             for (size_t i = 0; i < progress.frames.len && i < DEPTH; i++)
                 *(name(world, &progress.frames.items[i]) ? &named : &unnamed) += 1;
             error_free(python_runtime.attach(&world->target, &again));
+            python_runtime.forget(again.state);
             free(progress.frames.items);
         }
     }
@@ -323,9 +327,20 @@ TEST(a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread)
     assert_fails(python_runtime.attach(&world->target, &world->attachment), "not laid out");
 }
 
+TEST(any_byte_of_the_workers_reply_is_a_flag)
+{
+    struct python_build build = {.release = releases[0]};
+    struct python_layout layout;
+
+    memset(&build.release.has_cframe, 0x98, 1);
+    assert_ok(python_build_layout(&build, 0, &layout));
+    assert_int_equal(layout.has_cframe, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_byte_of_the_workers_reply_is_a_flag),
         cmocka_unit_test(finds_the_sampled_thread_by_its_slot_or_in_the_list),
         cmocka_unit_test(freed_and_replaced_code_has_no_name),
         cmocka_unit_test(a_broken_link_or_a_circle_ends_the_walk_and_says_so),

@@ -1,16 +1,22 @@
 #include "checks.h"
 
 #include "base/clock.h"
+#include "cli/commands.h"
 #include "cli/record_options.h"
 
-#define AUTO_OPTIONS AUTO(record_options_free)
+#define AUTO_OPTIONS AUTO(release)
 #define WORDS(...) ((char *[]){__VA_ARGS__, NULL})
+
+static void release(struct record_options *options)
+{
+    command_release(&record_command, options);
+}
 
 static struct record_options parsed(char **argv)
 {
-    struct record_options options;
+    struct record_options options = {0};
 
-    assert_ok(record_options_parse(argv, &options));
+    assert_ok(command_parse(&record_command, argv, &options));
     return options;
 }
 
@@ -18,7 +24,7 @@ static void assert_refused(char **argv, const char *cause)
 {
     AUTO_OPTIONS struct record_options options = {0};
 
-    assert_fails(record_options_parse(argv, &options), cause);
+    assert_fails(command_parse(&record_command, argv, &options), cause);
 }
 
 static bool follows_command(char **argv)
@@ -64,7 +70,7 @@ TEST(the_commands_flags_are_its_own)
     char **argv = WORDS("--", "ls", "--help", "--", "-F");
     AUTO_OPTIONS struct record_options options = parsed(argv);
 
-    assert_false(options.wants_help);
+    assert_false(options.call.arguments.wants_help);
     assert_ptr_equal(options.command, argv + 1);
 }
 
@@ -127,7 +133,7 @@ TEST(any_mix_of_words_parses_or_fails_in_one_line)
         for (size_t i = 0, count = random_next(&seed) % ARRAY_LEN(argv); i < count; i++)
             argv[i] = words[random_next(&seed) % ARRAY_LEN(words)];
 
-        AUTO_ERROR struct error *error = record_options_parse(argv, &options);
+        AUTO_ERROR struct error *error = command_parse(&record_command, argv, &options);
 
         assert_true(error ? !strchr(error->message, '\n') : options.outputs.list.len > 0);
     }

@@ -255,9 +255,25 @@ TEST(garbage_ends_the_walk_and_never_changes_a_name)
     assert_true(named > 100 && unnamed > 100);
 }
 
+TEST(a_layout_that_the_walker_cannot_load_is_refused)
+{
+    struct runtime_file file = {0};
+    struct runtime_attachment attachment = {0};
+    struct php_layout wrong = layout;
+
+    wrong.function_ops += 4;
+    memcpy(file.facts, &wrong, sizeof(wrong));
+    assert_fails(php_runtime.attach(&(struct runtime_target){.file = &file}, &attachment),
+                 "malformed");
+    memcpy(file.facts, &layout, sizeof(layout));
+    assert_ok(php_runtime.attach(&(struct runtime_target){.file = &file}, &attachment));
+    php_runtime.forget(attachment.state);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_layout_that_the_walker_cannot_load_is_refused),
         cmocka_unit_test(a_caller_has_its_line_and_a_leaf_has_no_stale_one),
         cmocka_unit_test(reused_memory_gives_the_name_that_was_sampled_or_none),
         cmocka_unit_test(text_that_was_overwritten_under_its_hash_is_no_name),

@@ -448,9 +448,22 @@ TEST(garbage_is_read_within_bounds)
     assert_true(walked > 50);
 }
 
+TEST(a_shift_that_no_version_has_is_refused)
+{
+    struct v8_facts wrong = facts;
+    struct runtime_file file = {0};
+    struct runtime_attachment attachment = {0};
+
+    wrong.position_flag_bits = 32;
+    memcpy(file.facts, &wrong, sizeof(wrong));
+    assert_fails(v8_runtime.attach(&(struct runtime_target){.file = &file}, &attachment),
+                 "malformed");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_shift_that_no_version_has_is_refused),
         cmocka_unit_test(each_tier_has_names_and_lines),
         cmocka_unit_test(a_function_that_moved_or_was_replaced_has_no_name),
         cmocka_unit_test(strings_of_every_representation_are_read),

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cli/stat_print.h"
+#include "cli/commands/stat/print.h"
 
 static struct count sum_of(const struct reading *places, size_t len)
 {

@@ -327,6 +327,49 @@ TEST(a_failed_write_costs_one_interval)
     assert_int_equal(store_read_stats(store).intervals_written, 3);
 }
 
+static unsigned syncs;
+
+/* Takes libc's place. */
+int fdatasync(int fildes)
+{
+    syncs++;
+    return fsync(fildes);
+}
+
+TEST(only_closing_waits_for_the_disk)
+{
+    struct store *store = open_store(&roomy);
+    struct sum sum = {0};
+
+    syncs = 0;
+    append(store, 0, 10, &sum);
+    append(store, 5000, 10, &sum);
+    assert_int_equal(syncs, 0);
+    store_close(store);
+    assert_int_equal(syncs, 1);
+}
+
+/* After a power loss, a file may have its length without its last bytes, or no bytes at all. */
+TEST(a_power_loss_costs_only_what_was_not_written_back)
+{
+    struct store *store = open_store(&roomy);
+    struct sum sum = {0};
+    struct stat early, late;
+
+    append(store, 0, 10, &sum);
+    assert_int_equal(stat(FIRST_SEGMENT, &early), 0);
+    append(store, 10, 10, &(struct sum){0});
+    store_close(store);
+    assert_int_equal(stat(FIRST_SEGMENT, &late), 0);
+    assert_int_equal(truncate(FIRST_SEGMENT, early.st_size), 0);
+    assert_int_equal(truncate(FIRST_SEGMENT, late.st_size), 0);
+    assert_int_equal(close(creat("s/00000002-1700000020-1700001820.seg", 0600)), 0);
+    store = open_store(&roomy);
+    append(store, 20, 10, &sum);
+    store_close(store);
+    assert_same(query_all(), sum);
+}
+
 TEST(a_clock_that_steps_back_loses_nothing)
 {
     AUTO_STORE struct store *store = open_store(&(struct store_limits){86400 * SECOND_NS, MIB});
@@ -393,9 +436,34 @@ TEST(a_store_is_private_and_has_one_writer)
     store_close(open_store(&roomy));
 }
 
+TEST(a_mapping_that_gets_its_range_late_holds_its_earlier_locations)
+{
+    AUTO(encoder_free) struct encoder encoder = {0};
+    AUTO_BYTES struct bytes payload = {0};
+    struct decoder *decoder = decoder_new();
+
+    for (uint64_t limit = 0; limit <= 0x1000; limit += 0x1000) {
+        AUTO_PROFILE struct profile *profile = cpu_profile_new();
+        uint32_t mapping = profile_add_mapping(
+            profile,
+            &(struct profile_mapping){.limit = limit, .path = profile_add_string(profile, "/a")});
+        uint32_t location =
+            profile_add_location(profile, mapping, limit ? 0x10 : 0x9000, FRAME_NATIVE);
+
+        add_counted(profile, "a", &location, 1, 1);
+        assert_ok(encoder_pack(&encoder, profile, &payload));
+        assert_ok(decoder_add(
+            decoder, &(struct record){RECORD_INTERVAL, .payload = bytes_span(&payload)}, true));
+    }
+    assert_ok(profile_check(decoder_profile(decoder)));
+    assert_int_equal(total_of(decoder_profile(decoder)), 2);
+    decoder_free(decoder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_mapping_that_gets_its_range_late_holds_its_earlier_locations),
         IN_SCRATCH(any_range_gives_back_exactly_its_intervals_while_the_writer_runs),
         IN_SCRATCH(a_file_that_moved_adds_nothing_to_the_tables),
         IN_SCRATCH(a_cut_at_any_byte_keeps_the_intervals_before_it),
@@ -406,6 +474,8 @@ int main(void)
         IN_SCRATCH(a_writer_goes_on_after_a_torn_file),
         IN_SCRATCH(a_write_in_progress_is_no_damage),
         IN_SCRATCH(a_failed_write_costs_one_interval),
+        IN_SCRATCH(only_closing_waits_for_the_disk),
+        IN_SCRATCH(a_power_loss_costs_only_what_was_not_written_back),
         IN_SCRATCH(a_clock_that_steps_back_loses_nothing),
         IN_SCRATCH(old_intervals_go_and_young_ones_stay),
         IN_SCRATCH(the_size_limit_holds_and_spares_other_files),

@@ -1,4 +1,5 @@
 #include "checks.h"
+#include "format/text_input.h"
 
 #include "format/formats.h"
 #include "format/input.h"
@@ -48,6 +49,20 @@ TEST(folded_suffixes_give_kinds)
     assert_int_equal(frame_at(profile, 1, 1).kind, FRAME_JIT);
     assert_int_equal(frame_at(profile, 1, 1).line_count, 2);
     assert_int_equal(frame_at(profile, 1, 2).kind, FRAME_NATIVE);
+}
+
+/* A search from each arrow to the name's end would take many minutes. */
+TEST(a_jit_name_of_a_million_arrows_is_refused)
+{
+    static const char start[] = "a 1/2 5.5: 10 cycles:\n\t20 f", end[] = " (/tmp/perf-1.map)\n";
+    AUTO_PROFILE struct profile *profile = NULL;
+    AUTO_BYTES struct bytes text = {0};
+
+    VEC_APPEND(&text, start, strlen(start));
+    for (int i = 0; i < 1000000; i++)
+        VEC_APPEND(&text, "->", 2);
+    VEC_APPEND(&text, end, strlen(end));
+    assert_fails(input_decode(&text, &profile), "a name is longer than the limit");
 }
 
 TEST(a_line_reads_the_same_after_any_other)
@@ -164,10 +179,20 @@ TEST(a_foreign_mangled_name_is_left_for_pprof_to_demangle)
     }
 }
 
+TEST(an_empty_span_has_no_words)
+{
+    struct span nothing = {0};
+
+    assert_int_equal(span_cut_first_word(&nothing).len, 0);
+    assert_int_equal(span_cut_last_word(&nothing).len, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_empty_span_has_no_words),
         cmocka_unit_test(folded_suffixes_give_kinds),
+        cmocka_unit_test(a_jit_name_of_a_million_arrows_is_refused),
         cmocka_unit_test(a_line_reads_the_same_after_any_other),
         cmocka_unit_test(perf_script_gives_kinds_labels_and_times),
         cmocka_unit_test(damaged_text_is_refused_or_gives_a_sound_profile),

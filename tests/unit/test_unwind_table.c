@@ -254,6 +254,25 @@ TEST(damaged_information_gives_a_valid_table)
     assert_in_range(noticed, 300, 900);
 }
 
+TEST(a_file_for_another_architecture_gets_no_rules)
+{
+    const uint16_t machine = ARCH_ELF_MACHINE == EM_X86_64 ? EM_AARCH64 : EM_X86_64;
+
+    build(COMPILE, program);
+
+    AUTO_FD int fd = open("a", O_RDWR);
+    AUTO_FREE struct unwind_table *ours = table_of(fd, 0);
+
+    assert_int_equal(pwrite(fd, &machine, sizeof(machine), offsetof(Elf64_Ehdr, e_machine)),
+                     sizeof(machine));
+
+    AUTO_FREE struct unwind_table *foreign = table_of(fd, 0);
+
+    assert_true(ours->rule_count > 1);
+    assert_int_equal(foreign->rule_count, 1);
+    assert_int_equal(foreign->rules[0].kind, RULE_NONE);
+}
+
 TEST(hostile_bytes_decode_to_a_safe_table_or_to_none)
 {
     build(COMPILE, program);
@@ -327,6 +346,7 @@ int main(int argc, char **argv)
         IN_SCRATCH(a_bad_fde_costs_only_its_own_range),
         IN_SCRATCH(wide_entries_and_rare_opcodes_are_read),
         IN_SCRATCH(damaged_information_gives_a_valid_table),
+        IN_SCRATCH(a_file_for_another_architecture_gets_no_rules),
         IN_SCRATCH(hostile_bytes_decode_to_a_safe_table_or_to_none),
         IN_SCRATCH(the_reader_answers_for_any_file_without_a_warning),
     };

@@ -14,11 +14,6 @@
 #endif
 #define CPU_NS 200000000
 
-INLINE void system_call(long call, long first, long second)
-{
-    __asm__ volatile("syscall" : "+a"(call) : "D"(first), "S"(second) : "rcx", "r11", "memory");
-}
-
 FRAME void bottom(void)
 {
     void *volatile *frame = __builtin_frame_address(0);
@@ -30,9 +25,9 @@ FRAME void bottom(void)
     (void)frame;
     while (used.tv_nsec < CPU_NS) {
         spin(500000);
-        system_call(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, (long)&used);
+        system_call(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, (long)&used, 0);
     }
-    system_call(SYS_exit_group, 0, 0);
+    system_call(SYS_exit_group, 0, 0, 0);
 }
 
 FRAME void descend(long depth)

@@ -124,9 +124,7 @@ INLINE void handle(int number, void (*handler)(int), int flags)
 /* Without libc, so that the signal interrupts the calling function itself. */
 INLINE void signal_self(int number)
 {
-    long process = getpid(), call = SYS_kill;
-
-    __asm__ volatile("syscall" : "+a"(call) : "D"(process), "S"(number) : "rcx", "r11", "memory");
+    system_call(SYS_kill, getpid(), number, 0);
 }
 
 static FRAME void handler(int number)
@@ -164,10 +162,17 @@ FRAME void alternate_stack(void)
     signal_self(SIGUSR1);
 }
 
+#ifdef __aarch64__
+static FRAME void traps_at_once(void)
+{
+    __asm__ volatile("udf 0");
+}
+#else
 static FRAME __attribute__((naked)) void traps_at_once(void)
 {
     __asm__("ud2");
 }
+#endif
 
 /* The interrupted address is no return address: the byte before it is another function's. */
 FRAME void first_instruction(void)
@@ -227,13 +232,19 @@ FRAME void in_context(void)
 
 FRAME void through_jit(void)
 {
+#ifdef __aarch64__
+    /* stp x29, x30, [sp, -80]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 80; ret */
+    static const uint32_t code[] = {0xa9bb7bfd, 0x910003fd, 0xd63f0000, 0xa8c57bfd, 0xd65f03c0};
+#else
     /* push %rbp; mov %rsp, %rbp; sub $64, %rsp; call *%rdi; leave; ret */
     static const char code[] = "\x55\x48\x89\xe5\x48\x83\xec\x40\xff\xd7\xc9\xc3";
+#endif
     void *page = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     CHECK(page != MAP_FAILED);
     memcpy(page, code, sizeof(code));
     CHECK(mprotect(page, PAGE_BYTES, PROT_READ | PROT_EXEC) == 0);
+    __builtin___clear_cache(page, (char *)page + sizeof(code));
     ((void (*)(void (*)(void)))page)(hot);
 }
 
@@ -324,6 +335,34 @@ FRAME void paged_out(void)
             "; ret; .size " #name ", . - " #name "; .popsection")
 #define WITH_CFI(name, body) ASSEMBLY(name, ".cfi_startproc; " body "; .cfi_endproc")
 
+#ifdef __aarch64__
+#define PUSH "stp x29, x30, [sp, -16]!; .cfi_offset 29, -16; .cfi_offset 30, -8;"
+#define PUSHED PUSH ".cfi_def_cfa_offset 16;"
+#define CALL_AND_POP "bl hot; ldp x29, x30, [sp], 16"
+
+/* Its stack pointer cannot be traced, and its frame record is not at the top of its frame. */
+ASSEMBLY(without_cfi, "stp x29, x30, [sp, -64]!; mov x29, sp; sub x0, sp, 200; and sp, x0, -64;"
+                      "bl hot; mov sp, x29; ldp x29, x30, [sp], 64");
+WITH_CFI(frame_in_rbx, "stp x19, x30, [sp, -16]!; .cfi_offset 19, -16; .cfi_offset 30, -8;"
+                       "mov x19, sp; .cfi_def_cfa 19, 16; sub x0, sp, 200; and sp, x0, -64;"
+                       "bl hot; mov sp, x19; ldp x19, x30, [sp], 16");
+/* CFA = *(sp + 8) + 16 */
+WITH_CFI(saved_stack_pointer,
+         PUSHED "mov x1, sp; sub x0, sp, 200; and sp, x0, -64; str x1, [sp, 8];"
+                ".cfi_escape 0x0f, 5, 0x8f, 8, 0x06, 0x23, 16; bl hot;"
+                "ldr x1, [sp, 8]; mov sp, x1; ldp x29, x30, [sp], 16");
+WITH_CFI(restores_nothing, PUSHED ".cfi_escape 0x0b;" CALL_AND_POP);
+WITH_CFI(odd_expression, PUSHED ".cfi_escape 0x0f, 4, 0x8f, 0, 0x12, 0x1e;" CALL_AND_POP);
+/* It claims that its return address is still in the link register, which leads back to itself. */
+WITH_CFI(circular, "stp x29, x30, [sp, -16]!;" CALL_AND_POP);
+WITH_CFI(beyond_the_stack, PUSH ".cfi_def_cfa_offset 0x40000000;" CALL_AND_POP);
+WITH_CFI(returns_to_data, "stp x29, x30, [sp, -16]!; mov x0, sp; stp x0, x0, [sp, -16]!;"
+                          ".cfi_def_cfa_offset 16; .cfi_offset 30, -8; bl hot; add sp, sp, 16;"
+                          "ldp x29, x30, [sp], 16");
+WITH_CFI(returns_to_zero, "stp x29, x30, [sp, -16]!; stp x30, xzr, [sp, -16]!;"
+                          ".cfi_def_cfa_offset 16; .cfi_offset 29, -16; .cfi_offset 30, -8;"
+                          "bl hot; add sp, sp, 16; ldp x29, x30, [sp], 16");
+#else
 ASSEMBLY(without_cfi, "push %rbp; mov %rsp, %rbp; call hot; pop %rbp");
 WITH_CFI(frame_in_rbx, "push %rbx; .cfi_def_cfa_offset 16; .cfi_offset %rbx, -16; mov %rsp, %rbx;"
                        ".cfi_def_cfa_register %rbx; sub $200, %rsp; and $-64, %rsp; call hot;"
@@ -341,6 +380,7 @@ WITH_CFI(circular, "push %rax; .cfi_def_cfa_offset 0; call hot; pop %rax");
 WITH_CFI(beyond_the_stack, "push %rax; .cfi_def_cfa_offset 0x40000000; call hot; pop %rax");
 WITH_CFI(returns_to_data, "push %rsp; call hot; pop %rax");
 WITH_CFI(returns_to_zero, "push $0; call hot; pop %rax");
+#endif
 
 // clang-format off
 #define SHAPES(X)                                                                                  \

@@ -9,23 +9,13 @@
 
 #define BPF_ADDITIONS 2000
 
-/* Without libc's wrapper, which has no frame pointer and would hide its caller. */
-INLINE long system_call(long call, long first, const void *second, long third)
-{
-    __asm__ volatile("syscall"
-                     : "+a"(call)
-                     : "D"(first), "S"(second), "d"(third)
-                     : "rcx", "r11", "memory");
-    return call;
-}
-
 FRAME void in_kernel(long ms)
 {
     static char buffer[1 << 20];
     int zero = open("/dev/zero", O_RDONLY);
 
     FOR_CPU_MS(ms)
-        CHECK(system_call(SYS_read, zero, buffer, sizeof(buffer)) > 0);
+        CHECK(system_call(SYS_read, zero, (long)buffer, sizeof(buffer)) > 0);
 }
 
 /* time() is a named function of the vdso that does all its work itself. */
@@ -41,6 +31,13 @@ FRAME void in_vdso(long ms)
  * call to the stub is slow, because it reads its target from outside the cache. */
 FRAME void in_plt(long ms)
 {
+#ifdef __aarch64__
+    /* Only an emulator that counts instructions interrupts each of them alike. */
+    FOR_CPU_MS(ms) {
+        for (long i = 0; i < 1000; i++)
+            __asm__ volatile("bl labs" : : : "x0", "x1", "x16", "x17", "x30", "cc");
+    }
+#else
     static const void *stub;
 
     __asm__("lea labs@PLT(%%rip), %0" : "=r"(stub));
@@ -51,6 +48,7 @@ FRAME void in_plt(long ms)
                              : "m"(stub)
                              : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "cc");
     }
+#endif
 }
 
 /* The program is attached to nothing: it runs only on this thread's request. It stays loaded
@@ -81,7 +79,7 @@ FRAME void in_bpf(long ms)
     FOR_CPU_MS(ms) {
         union bpf_attr request = run;
 
-        CHECK(system_call(SYS_bpf, BPF_PROG_TEST_RUN, &request, sizeof(request)) == 0);
+        CHECK(system_call(SYS_bpf, BPF_PROG_TEST_RUN, (long)&request, sizeof(request)) == 0);
     }
     gate();
 }

@@ -1,5 +1,6 @@
 /* plugin_host ROUNDS MS FIRST SECOND: each round opens, runs and closes the two libraries in turn,
- * each from a caller of its own. Prints how often the second took the first one's address. */
+ * each from a caller of its own. Prints how often the second took the first one's address.
+ * With -DONE_CALLER, both are called from the same place. */
 #include <dlfcn.h>
 #include <stdint.h>
 
@@ -33,11 +34,20 @@ int main(int argc, char **argv)
     long reuses = 0;
 
     CHECK(argc == 5);
+#ifdef ONE_CALLER
+    for (uintptr_t turn = 0, last = 0; turn < 2 * (uintptr_t)number(argv[1]); turn++) {
+        uintptr_t address = first_phase(argv[3 + turn % 2], number(argv[2]));
+
+        reuses += turn % 2 && address == last;
+        last = address;
+    }
+#else
     for (long round = number(argv[1]); round > 0; round--) {
         uintptr_t first = first_phase(argv[3], number(argv[2]));
 
         reuses += first == second_phase(argv[4], number(argv[2]));
     }
+#endif
     printf("%ld\n", reuses);
     return 0;
 }

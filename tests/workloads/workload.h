@@ -42,6 +42,24 @@ INLINE void spin(long turns)
         __asm__ volatile("");
 }
 
+/* Without libc's wrapper, which has no frame pointer and would hide its caller. */
+INLINE long system_call(long call, long first, long second, long third)
+{
+#ifdef __aarch64__
+    register long x8 __asm__("x8") = call, x0 __asm__("x0") = first;
+    register long x1 __asm__("x1") = second, x2 __asm__("x2") = third;
+
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+    return x0;
+#else
+    __asm__ volatile("syscall"
+                     : "+a"(call)
+                     : "D"(first), "S"(second), "d"(third)
+                     : "rcx", "r11", "memory");
+    return call;
+#endif
+}
+
 /* Repeats the statement that follows for `ms` of this thread's CPU time. */
 #define FOR_CPU_MS(ms) for (long end_ = thread_cpu_us() + 1000L * (ms); thread_cpu_us() < end_;)
 

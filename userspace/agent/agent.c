@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@
 #define STALL_INTERVALS 3
 #define STALL_MARGIN_NS (300 * NS_PER_SECOND)
 #define STOP_CHECK_NS (20 * NS_PER_MS)
+#define TRIM_GAP_NS (5 * NS_PER_SECOND)
 
 /* Together they stay under the 30 seconds that Kubernetes allows. */
 #define NAMES_PATIENCE_NS (20 * NS_PER_SECOND)
@@ -41,15 +43,17 @@ struct agent {
 
     struct event *cut_timer;
     struct event *stop_timer;
-    uint64_t origin_ns;   /* of the intervals; these three are CLOCK_MONOTONIC */
+    uint64_t origin_ns;   /* of the intervals; these four are CLOCK_MONOTONIC */
     uint64_t finished_ns; /* of the latest interval */
-    uint64_t give_up_ns;  /* 0 until we stop */
+    uint64_t trimmed_ns;
+    uint64_t give_up_ns; /* 0 until we stop */
     bool is_wound_down;
 
     uint64_t intervals;
     uint64_t reloads;
     uint64_t reload_failures;
     uint64_t unstored_intervals; /* in a row */
+    uint64_t reported_unstored_samples;
     uint64_t reported_losses[LOSS_REASON_COUNT];
 };
 
@@ -61,8 +65,12 @@ static void store_interval(struct agent *agent, const struct profile *profile)
         agent->unstored_intervals++;
         notice(&agent->notices, NOTICE_WARNING, "an interval was not stored: %s", error->message);
     } else if (agent->unstored_intervals) {
-        log_info(agent->log, "the store works again; intervals missing from it: %" PRIu64,
-                 agent->unstored_intervals);
+        uint64_t samples = store_read_stats(agent->store).dropped_samples;
+
+        log_info(agent->log,
+                 "the store works again; intervals missing from it: %" PRIu64 ", samples: %" PRIu64,
+                 agent->unstored_intervals, samples - agent->reported_unstored_samples);
+        agent->reported_unstored_samples = samples;
         agent->unstored_intervals = 0;
     }
 }
@@ -125,6 +133,16 @@ static struct profile *take_merged(struct agent *agent)
     return whole;
 }
 
+/* An interval's blocks lie between some that live on, so free() alone would leave the heap at the
+ * size of the busiest interval there has ever been. */
+static void trim_heap(struct agent *agent)
+{
+    if (agent->finished_ns - agent->trimmed_ns < TRIM_GAP_NS)
+        return;
+    agent->trimmed_ns = agent->finished_ns;
+    malloc_trim(0);
+}
+
 static void on_piece(void *context, struct piece piece)
 {
     struct agent *agent = context;
@@ -146,6 +164,8 @@ static void on_piece(void *context, struct piece piece)
     if (!profile)
         profile = take_merged(agent);
     finish_interval(agent, profile);
+    profile_release(&profile);
+    trim_heap(agent);
 }
 
 /* Intervals are counted from their origin, so they cannot drift. Those that passed while we could
@@ -235,13 +255,16 @@ static void on_stop_timer(evutil_socket_t fd, short what, void *context)
 
 static void close_pusher(struct agent *agent, size_t protocol)
 {
-    uint64_t queued = queued_requests(agent, protocol);
+    if (!agent->pushers[protocol])
+        return;
 
-    if (queued)
-        notice(&agent->notices, NOTICE_WARNING, "requests to %s that were never sent: %" PRIu64,
-               push_protocol_name(protocol), queued);
-    if (agent->pushers[protocol])
-        pusher_free(TAKE(agent->pushers[protocol]));
+    struct push_stats left = pusher_read_stats(agent->pushers[protocol]);
+
+    if (left.queued_requests)
+        notice(&agent->notices, NOTICE_WARNING,
+               "requests to %s that were never sent: %" PRIu64 ", with %" PRIu64 " samples",
+               push_protocol_name(protocol), left.queued_requests, left.queued_samples);
+    pusher_free(TAKE(agent->pushers[protocol]));
 }
 
 static bool same_text(const char *a, const char *b)

@@ -132,6 +132,10 @@ static void write_pushes(struct page *page, const struct agent_status *agent)
     PUT_EACH(queued_requests, "")
     begin(page, "push_queue_bytes", "The size of the requests that wait.");
     PUT_EACH(queued_bytes, "")
+    begin(page, "push_queue_samples", "Samples in the requests that wait.");
+    PUT_EACH(queued_samples, "")
+    begin(page, "push_sent_samples_total", "Samples that the receiver took.");
+    PUT_EACH(sent_samples, "")
     begin(page, "push_sent_requests_total", "Requests that the receiver took.");
     PUT_EACH(sent_requests, "")
     begin(page, "push_retries_total", "Requests that had to be sent again.");
@@ -156,6 +160,8 @@ static void write_agent(struct page *page, const struct agent_status *agent)
                "Intervals that were stored.");
         single(page, "store_write_failures_total", agent->store.write_failures,
                "Intervals that could not be stored.");
+        single(page, "store_dropped_samples_total", agent->store.dropped_samples,
+               "Samples of the intervals that could not be stored.");
     }
     if (agent->has_pods) {
         single(page, "pod_containers", agent->pods.containers, "Containers whose pod is known.");

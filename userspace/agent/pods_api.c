@@ -328,11 +328,6 @@ static void send_request(evutil_socket_t fd, short what, void *context)
     http_client_send(api->client, &request);
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 static struct error *find_cluster_url(char **url)
 {
     const char *host = getenv("KUBERNETES_SERVICE_HOST");
@@ -357,9 +352,9 @@ static struct error *start(struct pods_api *api, struct event_base *loop,
         TRY(find_cluster_url(&cluster_url));
 
     const char *url = cluster_url ? cluster_url : config->api_url;
-    bool is_encrypted = starts_with(url, "https://");
+    bool is_encrypted = text_starts_with(url, "https://");
 
-    if (!is_encrypted && !starts_with(url, "http://"))
+    if (!is_encrypted && !text_starts_with(url, "http://"))
         return error_new("expected in-cluster, or a URL that starts with https:// or http://");
     if (!node)
         return error_new("the name of this node is needed: give --node");

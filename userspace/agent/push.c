@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "profile/values.h"
 
 #define MAX_OPEN_REQUESTS 16
 #define OVERLAP_AFTER_NS (25 * NS_PER_MS)
@@ -68,15 +69,21 @@ static enum notice_level level_of(struct pusher *pusher, enum warning warning)
 static void retire(struct pusher *pusher, struct push_piece *piece)
 {
     pusher->stats.queued_requests--;
+    pusher->stats.queued_samples -= piece->samples;
     pusher->stats.queued_bytes -= push_piece_memory_bytes(piece);
     push_piece_free(piece);
 }
 
-static void drop(struct pusher *pusher, struct push_piece *piece, const char *why)
+static void give_up(struct pusher *pusher, uint64_t samples, const char *why)
 {
     notice(pusher->notices, level_of(pusher, WARN_DROP),
-           "push to %s: gave up %" PRIu64 " samples: %s", pusher->rules->name, piece->samples, why);
-    pusher->stats.dropped_samples_refused += piece->samples;
+           "push to %s: gave up %" PRIu64 " samples: %s", pusher->rules->name, samples, why);
+    pusher->stats.dropped_samples_refused += samples;
+}
+
+static void drop(struct pusher *pusher, struct push_piece *piece, const char *why)
+{
+    give_up(pusher, piece->samples, why);
     retire(pusher, piece);
 }
 
@@ -92,6 +99,7 @@ static void enqueue(struct pusher *pusher, struct push_pieces *pieces, bool at_f
 {
     for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
         pusher->stats.queued_requests++;
+        pusher->stats.queued_samples += piece->samples;
         pusher->stats.queued_bytes += push_piece_memory_bytes(piece);
     }
     if (at_front)
@@ -189,6 +197,7 @@ static void settle_accepted(const struct slot *slot, struct span reply)
         notice(pusher->notices, level_of(pusher, WARN_REMARK), "push to %s: %s",
                pusher->rules->name, why);
     pusher->stats.sent_requests++;
+    pusher->stats.sent_samples += slot->piece->samples;
     retire(pusher, slot->piece);
 }
 
@@ -340,9 +349,14 @@ void pusher_add(struct pusher *pusher, const struct profile *profile)
     AUTO_ERROR struct error *failure =
         push_pieces_cut(profile, pusher->rules->plain_label_names, &pieces);
 
-    if (failure)
-        notice(pusher->notices, NOTICE_WARNING, "push to %s: %s", pusher->rules->name,
-               failure->message);
+    if (failure) {
+        uint64_t missing = profile_samples_taken(profile);
+
+        for (struct push_piece *piece = TAILQ_FIRST(&pieces); piece;
+             piece = TAILQ_NEXT(piece, link))
+            missing -= piece->samples;
+        give_up(pusher, missing, failure->message);
+    }
     enqueue(pusher, &pieces, false);
     schedule(pusher);
 }

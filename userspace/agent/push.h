@@ -28,7 +28,9 @@ struct push_config {
 struct push_stats {
     uint64_t queued_requests;
     uint64_t queued_bytes;
+    uint64_t queued_samples;
     uint64_t sent_requests;
+    uint64_t sent_samples;
     uint64_t retries;
     uint64_t dropped_samples_queue_full;
     uint64_t dropped_samples_refused; /* also too old, or sent and never confirmed */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/push_piece.h"
+#include "base/text.h"
 
 #define SERVICE_SUFFIX ".service"
 
@@ -38,7 +39,7 @@ static bool names_a_program(const char *unit)
     const char *suffix = strrchr(unit, '.');
 
     return suffix && suffix != unit && !strcmp(suffix, SERVICE_SUFFIX) &&
-           strncmp(unit, "user@", strlen("user@")) != 0;
+           !text_starts_with(unit, "user@");
 }
 
 static char *choose_service(const struct pairs *labels)

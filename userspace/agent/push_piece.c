@@ -162,16 +162,6 @@ static size_t plain_bytes(const struct bytes *packed)
     return cursor_u32(&cursor);
 }
 
-static uint64_t count_samples(const struct profile *profile)
-{
-    size_t index = profile_count_index(profile);
-    const char *type = profile_string(profile, profile->sample_types.items[index].type);
-
-    if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
-        return profile_sample_count(profile);
-    return (uint64_t)profile_value_total(profile, index);
-}
-
 /* Makes no piece of several samples that are too large together. */
 static struct error *try_piece(const struct cutter *cutter, const struct member *members,
                                size_t count, bool *fits)
@@ -189,7 +179,7 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
     piece->service = xstrdup(members->service);
     piece->measure = xstrdup(profile_string(profile, profile->default_sample_type));
     piece->time_ns = profile->time_ns;
-    piece->samples = count_samples(profile);
+    piece->samples = profile_samples_taken(profile);
     piece->len = packed.len;
     memcpy(piece->pprof, packed.items, packed.len);
     TAILQ_INSERT_TAIL(cutter->out, piece, link);

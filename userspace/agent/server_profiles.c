@@ -96,6 +96,13 @@ static void start_job(struct request *request)
         job_start(request->owner->jobs, &(struct job_handlers){work, on_job_done, request});
 }
 
+/* While cuts are put off, the request's start and end can fall into one piece. */
+static void end_with(struct request *request, uint64_t last_piece)
+{
+    request->last_piece = last_piece;
+    request->first_piece = MIN(request->first_piece, last_piece);
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     struct request *request = context;
@@ -107,7 +114,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
                error_new("the profile had no names after %d s", NAMING_PATIENCE_SECONDS));
         return;
     }
-    request->last_piece = hooks->cut(hooks->context);
+    end_with(request, hooks->cut(hooks->context));
     event_add(request->timer, &(struct timeval){.tv_sec = NAMING_PATIENCE_SECONDS});
 }
 
@@ -215,7 +222,7 @@ void profile_requests_end_early(struct profile_requests *requests)
             continue;
         if (!last_piece)
             last_piece = requests->hooks->cut(requests->hooks->context);
-        request->last_piece = last_piece;
+        end_with(request, last_piece);
         event_del(request->timer);
     }
 }

@@ -1,9 +1,12 @@
 #include "base/memory.h"
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void *checked(void *block)
 {
@@ -50,4 +53,14 @@ char *xasprintf(const char *format, ...)
 void free_by_reference(void *reference)
 {
     free(*(void **)reference);
+}
+
+void release_constant(const void *constant, size_t size)
+{
+    size_t page_bytes = (size_t)getpagesize();
+    size_t skipped = -(uintptr_t)constant % page_bytes;
+
+    if (size > skipped)
+        madvise((char *)constant + skipped, (size - skipped) / page_bytes * page_bytes,
+                MADV_DONTNEED);
 }

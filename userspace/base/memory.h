@@ -28,3 +28,6 @@ __attribute__((returns_nonnull)) char *xstrdup(const char *text);
 __attribute__((returns_nonnull, format(printf, 1, 2))) char *xasprintf(const char *format, ...);
 
 void free_by_reference(void *reference);
+
+/* Unmaps the whole pages of a constant of the program that has served. They return when read. */
+void release_constant(const void *constant, size_t size);

@@ -14,3 +14,7 @@ struct notice_sink {
 
 __attribute__((format(printf, 3, 4))) void notice(const struct notice_sink *sink,
                                                   enum notice_level level, const char *format, ...);
+
+/* For a line that holds foreign text, such as a path: its control characters are masked. */
+__attribute__((format(printf, 3, 4))) void
+notice_masked(const struct notice_sink *sink, enum notice_level level, const char *format, ...);

@@ -33,6 +33,25 @@ static size_t decode(const char *text, size_t len, uint32_t *character)
     return *character < shortest_form[width] || *character > 0x10ffff || is_surrogate ? 0 : width;
 }
 
+size_t text_encode_utf8(uint32_t point, uint8_t out[4])
+{
+    static const uint8_t leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+    size_t len = 1u + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+
+    for (size_t i = len - 1; i; i--, point >>= 6)
+        out[i] = 0x80 | (point & 0x3f);
+    out[0] = (uint8_t)(leads[len] | point);
+    return len;
+}
+
+bool text_join_surrogates(uint32_t *unit, uint32_t next)
+{
+    if (*unit >> 10 != 0xd800 >> 10 || next >> 10 != 0xdc00 >> 10)
+        return false;
+    *unit = 0x10000 + ((*unit & 0x3ff) << 10 | (next & 0x3ff));
+    return true;
+}
+
 /* C0, DEL, C1, and the marks that reorder what follows them. */
 static bool is_control(uint32_t character)
 {

@@ -3,8 +3,22 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf" /* in UTF-8 */
+
+static inline bool text_starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* `point` is at most 0x10ffff. Returns the number of bytes. */
+size_t text_encode_utf8(uint32_t point, uint8_t out[4]);
+
+/* Returns whether `*unit` and `next` are a pair in UTF-16. If so, `*unit` becomes their character.
+ */
+bool text_join_surrogates(uint32_t *unit, uint32_t next);
 
 bool text_is_utf8(const char *text, size_t len);
 

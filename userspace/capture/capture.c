@@ -1,16 +1,15 @@
 #include "capture/capture.h"
 
 #include <bpf/libbpf.h>
-#include <errno.h>
-#include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "base/own_limits.h"
+#include "capture/count_map.h"
 #include "capture/cpu_events.h"
 #include "capture/host.h"
+#include "capture/ring.h"
 #include "capture/sampler.h"
-#include "capture/slot_times.h"
 #include "capture/source.h"
 #include "capture/target.h"
 #include "capture/walkers.h"
@@ -18,7 +17,6 @@
 #include "sampler.skel.h"
 
 #define CHAINS_MAX_BYTES (2 * MIB)
-#define RING_BYTES_PER_TURN (1 * MIB)
 #define MAX_OPEN_FILES 65536
 
 struct capture {
@@ -30,18 +28,14 @@ struct capture {
     struct cpu_events *cpus;
     struct kernel_tables *tables;
     struct sideband sideband;
-    struct ring_buffer *ring;
-    struct event *ring_readable;
-    struct event *ring_unfinished;
-    int64_t ring_allowance_bytes;
+    struct ring *ring;
     struct chain_store chains;
-    struct slot_times times;
+    struct count_map counts;
     uint64_t synced_ns;  /* events up to here have been handed over */
     uint64_t drained_ns; /* when the last drain began */
     uint64_t samples_refused;
     uint64_t samples_added; /* by the source, in userspace */
     uint64_t samples_spilled;
-    struct dropped_samples reported[SOURCE_COUNT];
     const struct source_ops *source; /* or NULL */
     void *source_state;
 };
@@ -204,7 +198,7 @@ static void take_record(struct capture *capture, const void *data, size_t size)
                                                       .time_count = 1});
         break;
     case RECORD_MOMENT:
-        slot_times_add(&capture->times, moment->slot, moment->time_ns);
+        count_map_note_moment(&capture->counts, moment);
         break;
     case RECORD_PROCESS:
         sync_events_to(capture, process->time_ns);
@@ -215,62 +209,13 @@ static void take_record(struct capture *capture, const void *data, size_t size)
     }
 }
 
-static int on_record(void *context, void *data, size_t size)
+static void on_record(void *context, const void *data, size_t size)
 {
     struct capture *capture = context;
 
     if (!capture->source_state || !capture->source->take_record ||
         !capture->source->take_record(capture->source_state, data))
         take_record(capture, data, size);
-    capture->ring_allowance_bytes -= (int64_t)size;
-    return capture->ring_allowance_bytes > 0 ? 0 : -EAGAIN;
-}
-
-/* A sampler that writes as fast as we read would keep us from loading the tables that end its
- * copies. Returns whether the ring is empty. */
-static bool consume_ring(struct capture *capture, int64_t max_bytes)
-{
-    capture->ring_allowance_bytes = max_bytes;
-    return ring_buffer__consume(capture->ring) >= 0;
-}
-
-static void on_ring_readable(evutil_socket_t fd, short what, void *context)
-{
-    struct capture *capture = context;
-
-    (void)fd, (void)what;
-    if (!consume_ring(capture, RING_BYTES_PER_TURN))
-        event_add(capture->ring_unfinished, &(struct timeval){0});
-}
-
-static struct error *open_ring(struct capture *capture, struct event_base *loop)
-{
-    int fd = bpf_map__fd(capture->sampler.bpf->maps.ring);
-
-    capture->ring = ring_buffer__new(fd, on_record, capture, NULL);
-    if (!capture->ring)
-        return error_errno(errno, "cannot map the BPF ring buffer");
-    /* Edge-triggered, so that only the sampler decides when records are worth a wake-up. */
-    capture->ring_readable =
-        event_new(loop, fd, EV_READ | EV_PERSIST | EV_ET, on_ring_readable, capture);
-    capture->ring_unfinished = evtimer_new(loop, on_ring_readable, capture);
-    if (!capture->ring_readable || !capture->ring_unfinished ||
-        event_add(capture->ring_readable, NULL))
-        return error_new("cannot watch the BPF ring buffer");
-    return NULL;
-}
-
-/* As far as we are allowed to. Where that is not enough, the call that needs more says so. */
-static void raise_limit(int resource, rlim_t wanted)
-{
-    struct rlimit limit;
-
-    if (getrlimit(resource, &limit) || limit.rlim_cur >= wanted)
-        return;
-    if (limit.rlim_max < wanted && !setrlimit(resource, &(struct rlimit){wanted, wanted}))
-        return;
-    limit.rlim_cur = limit.rlim_max < wanted ? limit.rlim_max : wanted;
-    setrlimit(resource, &limit);
 }
 
 static void on_runtime_added(void *context)
@@ -284,20 +229,21 @@ static void on_runtime_added(void *context)
 static struct error *start(struct capture *capture, struct event_base *loop,
                            const struct capture_config *config, const struct notice_sink *notices)
 {
-    raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
-    raise_limit(RLIMIT_NOFILE, MAX_OPEN_FILES);
+    own_limit_raise(RLIMIT_MEMLOCK, RLIM_INFINITY);
+    own_limit_raise(RLIMIT_NOFILE, MAX_OPEN_FILES);
     TRY(sampler_load(&capture->sampler, config, notices));
     TRY(target_filter_open(&capture->filter, &config->target, &capture->sampler));
-    TRY(open_ring(capture, loop));
+    TRY(ring_open(loop, capture->sampler.bpf->maps.ring, on_record, capture, &capture->ring));
     capture->walkers = walkers_new(
         &(struct walkers_config){loop, &capture->sampler, notices, on_runtime_added, capture});
-    if (config->has_timeline)
-        slot_times_init(&capture->times, capture->sampler.counts.bytes / sizeof(struct sample));
+    count_map_init(&capture->counts, &capture->sampler, config->has_timeline);
 
     struct cpu_events_config cpus = {
         .capture = config,
+        .possible_cpus = capture->sampler.possible_cpus,
         .program_fd = bpf_program__fd(capture->sampler.bpf->progs.on_sample),
         .sideband = &capture->sideband,
+        .notices = notices,
         .on_filling = sync_events,
         .context = capture,
     };
@@ -334,7 +280,7 @@ struct error *capture_open(struct event_base *loop, const struct capture_config 
     capture_free(capture);
 
     /* An errno from the kernel rarely says what to mend. */
-    struct error *cause = error->errnum ? host_diagnose() : NULL;
+    struct error *cause = error->errnum ? host_diagnose(error->errnum) : NULL;
 
     return cause ? cause : TAKE(error);
 }
@@ -347,17 +293,13 @@ void capture_free(struct capture *capture)
         capture->source->close(capture->source_state);
     kernel_tables_free(capture->tables);
     cpu_events_free(capture->cpus);
-    if (capture->ring_readable)
-        event_free(capture->ring_readable);
-    if (capture->ring_unfinished)
-        event_free(capture->ring_unfinished);
-    ring_buffer__free(capture->ring);
+    ring_free(capture->ring);
     target_filter_close(&capture->filter);
     walkers_free(capture->walkers);
     sampler_close(&capture->sampler);
     sideband_free(&capture->sideband);
     chain_store_free(&capture->chains);
-    slot_times_free(&capture->times);
+    count_map_free(&capture->counts);
     free(capture);
 }
 
@@ -397,13 +339,26 @@ void capture_settle(struct capture *capture)
     cpu_events_barrier(capture->cpus);
     if (capture->source && capture->source->barrier)
         capture->source->barrier(capture->source_state);
-    consume_ring(capture, capture->sampler.bpf->rodata->settings.ring_bytes);
+    ring_consume(capture->ring, capture->sampler.bpf->rodata->settings.ring_bytes);
 }
 
-static void pass_slot(struct capture *capture, const struct sample *slot)
+struct drain {
+    struct capture *capture;
+    bool has_retried;
+};
+
+static void pass_slot(void *context, const struct sample *slot)
 {
-    const struct sample *slots = capture->sampler.counts.items;
-    AUTO_VEC struct time_list times = slot_times_take(&capture->times, (size_t)(slot - slots));
+    struct drain *drain = context;
+    struct capture *capture = drain->capture;
+
+    if (!drain->has_retried && slot->stack_end != STACK_LOST &&
+        !find_chains(capture, &(struct captured_sample){.head = slot})) {
+        capture_settle(capture);
+        drain->has_retried = true;
+    }
+
+    AUTO_VEC struct time_list times = count_map_take_times(&capture->counts, slot);
 
     pass_sample(capture, (struct captured_sample){
                              .head = slot, .times_ns = times.items, .time_count = times.len});
@@ -411,64 +366,21 @@ static void pass_slot(struct capture *capture, const struct sample *slot)
 
 static void drain_generation(struct capture *capture, uint32_t generation)
 {
-    const struct sampler *sampler = &capture->sampler;
     /* A chain or a time can wait in the ring behind a newer record that is still being written. A
      * time that came late would go to the slot's next sample, so a timeline always waits. */
-    bool has_retried = sampler->bpf->rodata->settings.has_timeline;
+    struct drain drain = {capture, capture->sampler.bpf->rodata->settings.has_timeline};
 
-    if (has_retried)
+    if (drain.has_retried)
         capture_settle(capture);
-    for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
-        struct sample *table = (struct sample *)sampler->counts.items +
-                               (cpu * 2 + generation) * sampler->slots_per_cpu;
-
-        for (struct sample *slot = table; slot < table + sampler->slots_per_cpu; slot++) {
-            if (!slot->key)
-                continue;
-            if (!has_retried && slot->stack_end != STACK_LOST &&
-                !find_chains(capture, &(struct captured_sample){.head = slot})) {
-                capture_settle(capture);
-                has_retried = true;
-            }
-            pass_slot(capture, slot);
-            slot->key = 0;
-        }
-    }
+    count_map_drain(&capture->counts, generation, pass_slot, &drain);
 }
 
-static struct sampler_counters sum_counters(const struct sampler *sampler)
+static void pass_dropped(void *context, const struct sample *head)
 {
-    const volatile struct sampler_counters *per_cpu = sampler->counters.items;
-    struct sampler_counters sum = {0};
+    struct capture *capture = context;
+    struct captured_sample sample = {.head = head, .is_lost = true, .loss = LOSS_MAP_FULL};
 
-    for (size_t cpu = 0; cpu < sampler->possible_cpus; cpu++) {
-        sum.taken += per_cpu[cpu].taken;
-        for (size_t source = 0; source < SOURCE_COUNT; source++) {
-            sum.dropped[source].count += per_cpu[cpu].dropped[source].count;
-            sum.dropped[source].weight += per_cpu[cpu].dropped[source].weight;
-        }
-    }
-    return sum;
-}
-
-/* All that is left of these is their number and their weight. */
-static void pass_dropped_samples(struct capture *capture)
-{
-    struct sampler_counters sum = sum_counters(&capture->sampler);
-
-    for (size_t source = 0; source < SOURCE_COUNT; source++) {
-        struct sample head = {
-            .source = (uint16_t)source,
-            .count = sum.dropped[source].count - capture->reported[source].count,
-            .weight = sum.dropped[source].weight - capture->reported[source].weight,
-        };
-        struct captured_sample sample = {.head = &head, .is_lost = true, .loss = LOSS_MAP_FULL};
-
-        if (!head.count)
-            continue;
-        capture->reported[source] = sum.dropped[source];
-        capture->handlers.on_sample(capture->handlers.context, &sample);
-    }
+    capture->handlers.on_sample(capture->handlers.context, &sample);
 }
 
 uint64_t capture_drain(struct capture *capture, bool ends_profile)
@@ -487,7 +399,7 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile)
     capture_settle(capture);
     sync_events(capture);
     drain_generation(capture, PHASE_GENERATION(old_phase));
-    pass_dropped_samples(capture);
+    count_map_drain_dropped(&capture->counts, pass_dropped, capture);
     if (starts_epoch && capture->source && capture->source->before_chains_go)
         capture->source->before_chains_go(capture->source_state);
     if (starts_epoch)
@@ -498,7 +410,12 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile)
 
 uint64_t capture_drain_period_ns(const struct capture *capture)
 {
-    return capture->sampler.drain_period_ns;
+    return capture->sampler.sizes.drain_period_ns;
+}
+
+uint32_t capture_max_outdated_layouts(const struct capture *capture)
+{
+    return capture->sampler.sizes.outdated_layouts;
 }
 
 bool capture_expects_bursts(const struct capture *capture)
@@ -526,7 +443,7 @@ struct capture_stats capture_read_stats(const struct capture *capture)
     struct sampler_usage usage = sampler_read_usage(&capture->sampler);
 
     return (struct capture_stats){
-        .samples_taken = sum_counters(&capture->sampler).taken + capture->samples_added -
+        .samples_taken = count_map_samples_taken(&capture->counts) + capture->samples_added -
                          capture->samples_refused,
         .samples_spilled = capture->samples_spilled,
         .events_lost = capture->sideband.lost_count,

@@ -89,6 +89,8 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile);
 /* How often to drain, so that the count map does not fill. */
 uint64_t capture_drain_period_ns(const struct capture *capture);
 
+uint32_t capture_max_outdated_layouts(const struct capture *capture);
+
 bool capture_expects_bursts(const struct capture *capture);
 
 /* The kernel's monotonic clock, which all times here come from, less ours. */

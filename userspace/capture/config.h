@@ -9,9 +9,10 @@
 #include "capture/event_config.h"
 #include "capture/off_cpu_config.h"
 #include "capture/probe_config.h"
+#include "event/online_cpus.h"
 
 #define CAPTURE_MAX_PID (4 * 1024 * 1024 - 1) /* the kernel's own limit */
-#define CAPTURE_MAX_CPU 8191
+#define CAPTURE_MAX_CPU EVENT_MAX_CPU
 #define CAPTURE_MAX_FREQUENCY_HZ 100000 /* the CPU clock fires at most every 10 microseconds */
 
 enum unwind_mode {

@@ -10,15 +10,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/host.h"
+#include "capture/sizes.h"
+#include "event/online_cpus.h"
 #include "event/open.h"
-
-#define ONLINE_PATH "/sys/devices/system/cpu/online"
-#define ONLINE_MAX_BYTES (64 * KIB)
-
-/* A process's start and end take about 1 KiB. Large hosts spread them over more rings. */
-#define RING_BYTES (256 * KIB)
-#define SMALL_RING_BYTES (64 * KIB)
-#define SMALL_RING_FROM_CPUS 16
 
 struct cpu {
     uint32_t number;
@@ -38,16 +33,8 @@ struct cpu_events {
     VEC(struct cpu) cpus;
     size_t ring_bytes;
     bool is_sampling;
+    bool has_refused_cpu; /* one that came online, at the last try */
 };
-
-static struct error *read_online(struct id_list *online)
-{
-    AUTO_BYTES struct bytes text = {0};
-
-    TRY(file_read(ONLINE_PATH, ONLINE_MAX_BYTES, &text));
-    TRY_CONTEXT(id_list_parse((const char *)text.items, CAPTURE_MAX_CPU, online), ONLINE_PATH);
-    return NULL;
-}
 
 static size_t mapped_bytes(const struct cpu_events *events)
 {
@@ -150,13 +137,13 @@ static struct error *open_all(struct cpu_events *events)
 {
     AUTO_VEC struct id_list online = {0};
 
-    TRY(read_online(&online));
+    TRY(online_cpus_read(&online));
     VEC_FOR_EACH(number, &events->config.capture->target.cpus) {
         /* One that is only offline is sampled when it comes online. */
         if (*number >= (uint32_t)sysconf(_SC_NPROCESSORS_CONF) && !id_list_has(&online, *number))
-            return error_new("CPU %u: no such CPU; see " ONLINE_PATH, *number);
+            return error_new("CPU %u: no such CPU; see " ONLINE_CPUS_PATH, *number);
     }
-    events->ring_bytes = online.len < SMALL_RING_FROM_CPUS ? RING_BYTES : SMALL_RING_BYTES;
+    events->ring_bytes = sizes_sideband_bytes((uint32_t)online.len);
     VEC_FOR_EACH(number, &online) {
         AUTO_ERROR struct error *error = open_cpu(events, *number);
 
@@ -164,7 +151,7 @@ static struct error *open_all(struct cpu_events *events)
             return TAKE(error);
     }
     if (!cpu_events_sampled_cpus(events))
-        return error_new("every CPU to sample is offline; see " ONLINE_PATH);
+        return error_new("every CPU to sample is offline; see " ONLINE_CPUS_PATH);
     return NULL;
 }
 
@@ -259,11 +246,33 @@ static bool is_open(const struct cpu_events *events, uint32_t number)
     return false;
 }
 
+static bool all_possible_are_alive(const struct cpu_events *events)
+{
+    VEC_FOR_EACH(cpu, &events->cpus) {
+        if (cpu->is_dead)
+            return false;
+    }
+    return events->cpus.len == events->config.possible_cpus;
+}
+
+static void warn_of_refusal(const struct cpu_events *events, uint32_t number,
+                            const struct error *error)
+{
+    AUTO_ERROR struct error *cause = host_diagnose(error->errnum);
+
+    notice(events->config.notices, NOTICE_WARNING, "CPU %u came online and is not sampled: %s",
+           number, (cause ? cause : error)->message);
+}
+
 void cpu_events_follow_hotplug(struct cpu_events *events, uint64_t since_ns)
 {
+    if (all_possible_are_alive(events))
+        return;
+
     AUTO_VEC struct id_list online = {0};
-    AUTO_ERROR struct error *unreadable = read_online(&online);
+    AUTO_ERROR struct error *unreadable = online_cpus_read(&online);
     size_t kept = 0;
+    bool has_refused = false;
 
     if (unreadable)
         return;
@@ -283,9 +292,15 @@ void cpu_events_follow_hotplug(struct cpu_events *events, uint64_t since_ns)
         /* A CPU that cannot be opened yet is tried again next time. */
         AUTO_ERROR struct error *error = open_cpu(events, *number);
 
-        if (!error)
+        if (!error) {
             sideband_note_loss(events->config.sideband, since_ns);
+        } else if (error->errnum != ENODEV) {
+            if (!events->has_refused_cpu)
+                warn_of_refusal(events, *number, error);
+            has_refused = true;
+        }
     }
+    events->has_refused_cpu = has_refused;
 }
 
 uint32_t cpu_events_sampled_cpus(const struct cpu_events *events)

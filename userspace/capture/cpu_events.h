@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/notice.h"
 #include "capture/config.h"
 #include "capture/sideband.h"
 
@@ -14,8 +15,10 @@ struct cpu_events;
 
 struct cpu_events_config {
     const struct capture_config *capture;
+    uint32_t possible_cpus;
     int program_fd;
     struct sideband *sideband; /* where records go */
+    const struct notice_sink *notices;
 
     /* Runs from the loop when a side-band ring starts to fill. */
     void (*on_filling)(void *context);

@@ -3,6 +3,8 @@
 #include <bpf/btf.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define TYPE_PREFIX "btf_trace_"
 #define LIST_PREFIX EVENT_RAW_GROUP ":"
 
@@ -19,7 +21,7 @@ void raw_tracepoints_list(struct name_list *out)
         const struct btf_type *type = btf__type_by_id(btf, id);
         const char *name = btf__name_by_offset(btf, type->name_off);
 
-        if (btf_is_typedef(type) && !strncmp(name, TYPE_PREFIX, strlen(TYPE_PREFIX)))
+        if (btf_is_typedef(type) && text_starts_with(name, TYPE_PREFIX))
             VEC_PUSH(out, xasprintf(LIST_PREFIX "%s", name + strlen(TYPE_PREFIX)));
     }
     btf__free(btf);

@@ -18,9 +18,10 @@
 #define AMPLE_MEMORY_BYTES (64 * MIB)
 #define AMPLE_SAMPLE_RATE_HZ 1000
 
-#define GRANT_CAPABILITIES                                                                         \
-    "sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace,cap_syslog,cap_checkpoint_restore,"            \
-    "cap_dac_read_search+ep \"$(command -v cbpfprof)\""
+#define SUDO_OR_SETCAP(more)                                                                       \
+    "run with sudo, or, if all who can run the binary are trusted, "                               \
+    "`sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace,cap_syslog,cap_checkpoint_restore,"           \
+    "cap_dac_read_search" more "+ep \"$(command -v cbpfprof)\"`"
 
 __attribute__((format(printf, 3, 4))) static struct host_finding
 found(enum host_verdict verdict, const char *fix, const char *format, ...)
@@ -51,6 +52,12 @@ static bool is_privileged(const struct host_facts *facts)
 {
     return has_or_admin(facts, CAP_BPF) && has_or_admin(facts, CAP_PERFMON) &&
            !facts->in_user_namespace;
+}
+
+static const char *advice_to_user(const struct host_facts *facts)
+{
+    return facts->kernel.version < MEMCG_KERNEL ? SUDO_OR_SETCAP(",cap_sys_resource")
+                                                : SUDO_OR_SETCAP("");
 }
 
 static bool is_refusal(int errnum)
@@ -104,7 +111,7 @@ static struct host_finding check_capabilities(const struct host_facts *facts)
         return FINE("%s", has(facts, CAP_SYS_ADMIN) ? "CAP_SYS_ADMIN" : "CAP_BPF and CAP_PERFMON");
     return found(HOST_FAIL,
                  facts->is_root ? "start the container with `--cap-add BPF --cap-add PERFMON`"
-                                : "run with sudo, or `" GRANT_CAPABILITIES "`",
+                                : advice_to_user(facts),
                  "sampling needs %s%s%s", bpf ? "" : "CAP_BPF", bpf || perfmon ? "" : " and ",
                  perfmon ? "" : "CAP_PERFMON");
 }
@@ -113,7 +120,7 @@ static struct host_finding check_file_access(const struct host_facts *facts)
 {
     const char *fix = facts->is_root ? "start the container with `--cap-add SYS_PTRACE --cap-add "
                                        "CHECKPOINT_RESTORE --cap-add DAC_READ_SEARCH`"
-                                     : "run with sudo, or `" GRANT_CAPABILITIES "`";
+                                     : advice_to_user(facts);
 
     if (!has(facts, CAP_SYS_PTRACE))
         return found(HOST_WARN, fix,
@@ -145,12 +152,24 @@ static bool paranoia_blocks(const struct host_facts *facts)
 
 static struct host_finding check_paranoid(const struct host_facts *facts)
 {
+    const char *fix = facts->is_root
+                          ? "start the container with `--cap-add SYS_ADMIN` (Helm: `--set "
+                            "'extraCapabilities={SYS_ADMIN}'`), or `sudo sysctl "
+                            "kernel.perf_event_paranoid=2` on the host"
+                          : "run with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`";
+    int64_t level = facts->perf_event_paranoid;
+
     if (paranoia_blocks(facts))
-        return found(HOST_FAIL, "run with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`",
+        return found(HOST_FAIL, fix,
                      "kernel.perf_event_paranoid is %" PRId64 ", which admits only CAP_SYS_ADMIN",
-                     facts->perf_event_paranoid);
-    return FINE("%" PRId64 ", which does not bind a privileged process",
-                facts->perf_event_paranoid);
+                     level);
+    if (level > 2 && !is_privileged(facts))
+        return found(HOST_WARN, fix,
+                     "kernel.perf_event_paranoid is %" PRId64
+                     ", at which Debian's and Ubuntu's kernels admit only CAP_SYS_ADMIN",
+                     level);
+    return FINE("%" PRId64 ", which does not bind %s", level,
+                level > 2 && has(facts, CAP_SYS_ADMIN) ? "CAP_SYS_ADMIN" : "CAP_PERFMON");
 }
 
 static bool memlock_binds(const struct host_facts *facts)
@@ -162,10 +181,13 @@ static bool memlock_binds(const struct host_facts *facts)
 static struct host_finding check_memlock(const struct host_facts *facts)
 {
     if (memlock_binds(facts))
-        return found(is_privileged(facts) && facts->bpf_errno == EPERM ? HOST_FAIL : HOST_WARN,
-                     "`ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`",
-                     "RLIMIT_MEMLOCK is %" PRIu64 " KiB, which BPF maps may exceed",
-                     facts->memlock_bytes / KIB);
+        return found(
+            is_privileged(facts) && facts->bpf_errno == EPERM ? HOST_FAIL : HOST_WARN,
+            facts->is_root
+                ? "`ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`"
+                : advice_to_user(facts),
+            "RLIMIT_MEMLOCK is %" PRIu64 " KiB, which BPF maps may exceed",
+            facts->memlock_bytes / KIB);
     if (facts->kernel.version < MEMCG_KERNEL)
         return FINE("high enough, or can be raised");
     return FINE("does not limit BPF maps on this kernel");
@@ -225,7 +247,7 @@ static struct host_finding check_kernel_names(const struct host_facts *facts)
     if (!is_public && (!has(facts, CAP_SYSLOG) || facts->in_user_namespace))
         return found(HOST_WARN,
                      facts->is_root ? "start the container with `--cap-add SYSLOG`"
-                                    : "run with sudo, or `" GRANT_CAPABILITIES "`",
+                                    : advice_to_user(facts),
                      "without CAP_SYSLOG, kernel frames have no names");
     return FINE("%" PRId64 ", and kernel addresses are visible", facts->kptr_restrict);
 }
@@ -251,6 +273,36 @@ static struct host_finding check_sample_rate(const struct host_facts *facts)
     return FINE("up to %" PRId64 " Hz", facts->max_sample_rate_hz);
 }
 
+static struct host_finding check_bpf_jit(const struct host_facts *facts)
+{
+    if (facts->lacks_bpf_jit)
+        return found(HOST_WARN, "`sudo sysctl net.core.bpf_jit_enable=1`",
+                     "it is off, so sampling is slow and language runtimes get only native frames");
+    return FINE("not turned off");
+}
+
+static struct host_finding check_probes(const struct host_facts *facts)
+{
+    if (facts->lacks_uprobes)
+        return found(HOST_WARN, "boot a kernel with CONFIG_UPROBE_EVENTS=y",
+                     "this kernel has no uprobes, so --probe is off for programs%s",
+                     facts->lacks_kprobes ? ", and no kprobes for its own functions" : "");
+    if (facts->lacks_kprobes)
+        return found(HOST_WARN, "boot a kernel with CONFIG_KPROBE_EVENTS=y",
+                     "this kernel has no kprobes, so --probe is off for its own functions");
+    return FINE("of programs%s and of the kernel",
+                has(facts, CAP_SYS_ADMIN) ? "" : " (newer kernels ask for CAP_SYS_ADMIN)");
+}
+
+static struct host_finding check_cgroups(const struct host_facts *facts)
+{
+    if (facts->has_only_cgroup_v1)
+        return found(HOST_WARN,
+                     "use --container, or boot with `systemd.unified_cgroup_hierarchy=1`",
+                     "only cgroup v1 is mounted, so --cgroup is off; labels still work");
+    return FINE("not limited to v1");
+}
+
 static const struct {
     const char *name;
     struct host_finding (*judge)(const struct host_facts *facts);
@@ -268,6 +320,9 @@ static const struct {
     {"file access", check_file_access},
     {"kptr_restrict", check_kernel_names},
     {"stack reads", check_user_reads},
+    {"BPF JIT", check_bpf_jit},
+    {"probes", check_probes},
+    {"cgroups", check_cgroups},
     {"memory limit", check_memory_limit},
     {"sample rate", check_sample_rate},
 };
@@ -296,17 +351,20 @@ struct error *host_first_failure(const struct host_facts *facts)
     return NULL;
 }
 
-struct error *host_diagnose(void)
+struct error *host_diagnose(int errnum)
 {
     struct host_facts facts;
 
     host_facts_read("", &facts);
+    /* The probe's map is tiny, and fits a limit that the sampler's maps exceed. */
+    if (errnum == EPERM && !facts.bpf_errno && memlock_binds(&facts))
+        facts.bpf_errno = EPERM;
     return host_first_failure(&facts);
 }
 
 struct error *host_require_own_proc(void)
 {
-    return host_proc_read("") == HOST_PROC_OURS ? NULL : host_diagnose();
+    return host_proc_read("") == HOST_PROC_OURS ? NULL : host_diagnose(0);
 }
 
 bool host_user_reads_can_deadlock(void)

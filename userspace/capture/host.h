@@ -29,8 +29,8 @@ struct host_finding host_check(size_t index, const struct host_facts *facts);
 /* The first check that prevents sampling, as one line with its fix, or NULL. */
 MUST_USE struct error *host_first_failure(const struct host_facts *facts);
 
-/* host_first_failure for this host, now. */
-MUST_USE struct error *host_diagnose(void);
+/* host_first_failure for this host, now. `errnum` is what a start failed with, or 0. */
+MUST_USE struct error *host_diagnose(int errnum);
 
 /* With a missing or foreign /proc the sampler loads well, but names would come from the wrong
  * processes. So this one check comes before every start. */

@@ -16,8 +16,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 #define BTF_PATH "/sys/kernel/btf/vmlinux"
+#define EVENT_SOURCES "/sys/bus/event_source/devices"
 #define FILE_MAX_BYTES (64 * MIB)
 
 /* The kernel gives its first namespaces fixed inode numbers. */
@@ -173,13 +175,28 @@ static uint64_t read_memory_limit(const char *root)
     for (char *rest = cgroups, *line; (line = strsep(&rest, "\n"));) {
         char *v1 = strstr(line, ":memory:");
 
-        if (!strncmp(line, "0::", strlen("0::")))
+        if (text_starts_with(line, "0::"))
             tighten(root, "/sys/fs/cgroup", line + strlen("0::"), "memory.max", &limit);
         else if (v1)
             tighten(root, "/sys/fs/cgroup/memory", v1 + strlen(":memory:"), "memory.limit_in_bytes",
                     &limit);
     }
     return limit;
+}
+
+static bool lacks_event_source(const char *root, const char *name)
+{
+    AUTO_FREE char *path = xasprintf(EVENT_SOURCES "/%s/type", name);
+
+    return read_number(root, EVENT_SOURCES "/software/type", -1) >= 0 &&
+           read_number(root, path, -1) < 0;
+}
+
+static bool has_only_cgroup_v1(const char *root)
+{
+    AUTO_FREE char *mounts = read_text(root, "/proc/self/mounts");
+
+    return strstr(mounts, " cgroup ") && !strstr(mounts, " cgroup2 ");
 }
 
 static uint64_t effective_capabilities(void)
@@ -245,6 +262,10 @@ void host_facts_read(const char *root, struct host_facts *out)
         .in_user_namespace = left_namespace(root, "user", FIRST_USER_NAMESPACE),
         .in_pid_namespace = left_namespace(root, "pid", FIRST_PID_NAMESPACE),
         .has_seccomp_filter = strstr(status, "\nSeccomp:\t2"),
+        .lacks_bpf_jit = !read_number(root, "/proc/sys/net/core/bpf_jit_enable", 1),
+        .lacks_kprobes = lacks_event_source(root, "kprobe"),
+        .lacks_uprobes = lacks_event_source(root, "uprobe"),
+        .has_only_cgroup_v1 = has_only_cgroup_v1(root),
         .proc = host_proc_read(root),
         .lockdown = read_lockdown(root),
         .perf_event_paranoid = read_number(root, "/proc/sys/kernel/perf_event_paranoid", 2),

@@ -34,6 +34,10 @@ struct host_facts {
     bool in_user_namespace;
     bool in_pid_namespace;
     bool has_seccomp_filter;
+    bool lacks_bpf_jit;
+    bool lacks_kprobes;
+    bool lacks_uprobes;
+    bool has_only_cgroup_v1;
     enum host_proc proc;
     enum host_lockdown lockdown;
     int64_t perf_event_paranoid;

@@ -7,33 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/param.h>
+#include <unistd.h>
 
+#include "arch/arch.h"
 #include "base/file.h"
 #include "capture/host.h"
 #include "capture/source.h"
 #include "sampler.skel.h"
 
-#define DRAIN_MAX_PERIOD_NS (500 * NS_PER_MS)
-#define DRAIN_MAX_SAMPLES_PER_CPU 512
-#define MIN_SLOTS_PER_CPU 64
-#define SEEN_SLOTS_PER_CPU 4096
-#define SEEN_MAX_SLOTS (256 * 1024)
-#define RING_BYTES_PER_CPU (128 * KIB)
-#define RING_MIN_BYTES (1 * MIB)
-#define RING_MAX_BYTES (16 * MIB)
-#define TABLE_BYTES_PER_CPU (256 * KIB)
-#define TABLE_MIN_BYTES (2 * MIB)
-#define TABLE_MAX_BYTES (8 * MIB)
 #define BYTES_PER_SMALL_TABLE (1 * KIB)
-#define LAYOUTS_PER_CPU 32
-#define MIN_LAYOUTS 256
-#define MAX_LAYOUTS 4096
-#define BURSTS_RING_BYTES (32 * MIB)
-#define BURSTS_SLOTS (64 * 1024) /* of all CPUs, in one generation */
-#define BURSTS_MIN_SLOTS_PER_CPU 1024
-#define BURSTS_MAX_SLOTS_PER_CPU 8192
-#define BURSTS_MIN_SEEN_SLOTS (64 * 1024)
 
 /* libbpf's log callback takes no context. */
 static _Thread_local const struct notice_sink *libbpf_notices;
@@ -59,45 +41,34 @@ void sampler_log_thread_to(const struct notice_sink *notices)
     libbpf_notices = notices;
 }
 
-static uint32_t power_of_two_within(uint64_t wanted, uint64_t min, uint64_t max)
-{
-    uint64_t size = min;
-
-    while (size < wanted && size < max)
-        size *= 2;
-    return (uint32_t)size;
-}
-
-static void size_sample_maps(struct sampler *sampler)
+static void size_sample_maps(struct sampler *sampler, bool expects_bursts)
 {
     struct sampler_bpf *bpf = sampler->bpf;
+    struct sampler_settings *settings = (struct sampler_settings *)&bpf->rodata->settings;
+    struct sizes sizes = sizes_for(
+        (struct sizes_wanted){sampler->possible_cpus, settings->clock_period_ns, expects_bursts});
 
-    bpf_map__set_max_entries(bpf->maps.ring, bpf->rodata->settings.ring_bytes);
-    bpf_map__set_max_entries(bpf->maps.seen, bpf->rodata->settings.seen_slots);
-    bpf_map__set_max_entries(bpf->maps.counts, sampler->possible_cpus * 2 * sampler->slots_per_cpu);
+    sampler->sizes = sizes;
+    settings->expects_bursts = expects_bursts;
+    settings->slots_per_cpu = sizes.slots_per_cpu;
+    settings->seen_slots = sizes.seen_slots;
+    settings->ring_bytes = sizes.ring_bytes;
+    bpf_map__set_max_entries(bpf->maps.ring, sizes.ring_bytes);
+    bpf_map__set_max_entries(bpf->maps.seen, sizes.seen_slots);
+    bpf_map__set_max_entries(bpf->maps.counts, sampler->possible_cpus * 2 * sizes.slots_per_cpu);
 }
 
 static void configure(struct sampler *sampler, const struct capture_config *config)
 {
     const struct capture_target *target = &config->target;
     struct sampler_bpf *bpf = sampler->bpf;
-    uint64_t cpus = sampler->possible_cpus;
-    uint64_t period_ns = capture_period_ns(config);
-    uint32_t ring_bytes =
-        power_of_two_within(cpus * RING_BYTES_PER_CPU, RING_MIN_BYTES, RING_MAX_BYTES);
-
-    sampler->drain_period_ns = MIN(DRAIN_MAX_PERIOD_NS, DRAIN_MAX_SAMPLES_PER_CPU * period_ns);
-    sampler->slots_per_cpu = power_of_two_within(2 * (sampler->drain_period_ns / period_ns),
-                                                 MIN_SLOTS_PER_CPU, UINT16_MAX);
 
     /* That deadlock takes an interrupt of the kernel's own code. */
     bool is_uprobe = config->probe.text && !config->probe.kernel_symbol;
     struct sampler_settings settings = {
-        .clock_period_ns = period_ns,
-        .slots_per_cpu = sampler->slots_per_cpu,
-        .seen_slots =
-            power_of_two_within(cpus * SEEN_SLOTS_PER_CPU, SEEN_SLOTS_PER_CPU, SEEN_MAX_SLOTS),
-        .ring_bytes = ring_bytes,
+        .clock_period_ns = capture_period_ns(config),
+        .signature_bits = arch_signature_bits(),
+        .page_bytes = (uint64_t)getpagesize(),
         .filter_pids = target->pids.len || target->follows_command,
         .filter_tids = target->tids.len > 0,
         .filter_comm = target->comm_regex != NULL,
@@ -110,17 +81,15 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
 
     settings.uses_tables = config->unwind == UNWIND_AUTO && !settings.kernel_walks_user_stack;
     bpf->rodata->settings = settings;
+    size_sample_maps(sampler, false);
     if (settings.uses_tables && KERNEL_UNWIND) {
-        uint32_t table_bytes =
-            power_of_two_within(cpus * TABLE_BYTES_PER_CPU, TABLE_MIN_BYTES, TABLE_MAX_BYTES);
+        uint32_t table_bytes = sampler->sizes.table_bytes;
 
         bpf_map__set_max_entries(bpf->maps.table_cells, table_bytes / sizeof(union table_cell));
         bpf_map__set_max_entries(bpf->maps.table_places, table_bytes / BYTES_PER_SMALL_TABLE);
-        bpf_map__set_max_entries(bpf->maps.layouts, power_of_two_within(cpus * LAYOUTS_PER_CPU,
-                                                                        MIN_LAYOUTS, MAX_LAYOUTS));
+        bpf_map__set_max_entries(bpf->maps.layouts, sampler->sizes.layouts);
     }
-    size_sample_maps(sampler);
-    bpf_map__set_max_entries(bpf->maps.counters, (uint32_t)cpus);
+    bpf_map__set_max_entries(bpf->maps.counters, sampler->possible_cpus);
     if (settings.filter_pids)
         bpf_map__set_max_entries(bpf->maps.target_pids, PID_BITMAP_WORDS);
     if (settings.filter_tids)
@@ -130,21 +99,13 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
     if (settings.filter_container)
         bpf_map__set_max_entries(bpf->maps.refused_cgroups, CONTAINER_FILTER_MAX_ENTRIES);
     bpf_program__set_autoload(bpf->progs.on_sample, capture_uses_clock(config));
+    bpf_program__set_autoload(bpf->progs.on_new_mapping, !ARCH_COUNTS_UNMAPS);
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
 }
 
 void sampler_expect_bursts(struct sampler *sampler)
 {
-    struct sampler_bpf *bpf = sampler->bpf;
-    struct sampler_settings *settings = (struct sampler_settings *)&bpf->rodata->settings;
-    uint32_t slots = power_of_two_within(BURSTS_SLOTS / sampler->possible_cpus,
-                                         BURSTS_MIN_SLOTS_PER_CPU, BURSTS_MAX_SLOTS_PER_CPU);
-
-    settings->expects_bursts = true;
-    settings->ring_bytes = BURSTS_RING_BYTES;
-    settings->seen_slots = MAX(settings->seen_slots, BURSTS_MIN_SEEN_SLOTS);
-    settings->slots_per_cpu = sampler->slots_per_cpu = MAX(sampler->slots_per_cpu, slots);
-    size_sample_maps(sampler);
+    size_sample_maps(sampler, true);
 }
 
 static struct error *introduce_ourselves(struct sampler *sampler)
@@ -167,9 +128,15 @@ static struct error *introduce_ourselves(struct sampler *sampler)
 static struct error *open_and_load(struct sampler *sampler, const struct capture_config *config,
                                    uint8_t walkers)
 {
-    sampler->bpf = sampler_bpf__open();
+    kernel_btf_close(&sampler->kernel_types);
+    TRY(kernel_btf_open(&sampler->kernel_types));
+
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = sampler->kernel_types.path);
+
+    sampler->bpf = sampler_bpf__open_opts(&options);
     if (!sampler->bpf)
         return error_errno(errno, "cannot open the BPF program");
+    TRY(kernel_btf_fill(&sampler->kernel_types, bpf_object__btf(sampler->bpf->obj)));
     configure(sampler, config);
     sampler->bpf->rodata->settings.other_walkers = walkers;
     if (source_for(config))
@@ -177,6 +144,19 @@ static struct error *open_and_load(struct sampler *sampler, const struct capture
     if (sampler_bpf__load(sampler->bpf))
         return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
     return NULL;
+}
+
+/* Every map is allocated whole, so this holds for good. */
+static uint64_t sum_map_bytes(const struct sampler *sampler)
+{
+    uint64_t bytes = 0;
+    struct bpf_map *map;
+
+    bpf_object__for_each_map(map, sampler->bpf->obj)
+    {
+        bytes += map_memory_bytes(map);
+    }
+    return bytes;
 }
 
 struct error *sampler_load(struct sampler *sampler, const struct capture_config *config,
@@ -205,6 +185,8 @@ struct error *sampler_load(struct sampler *sampler, const struct capture_config 
                "this kernel can deadlock when BPF reads user memory, so stacks come from its own "
                "frame-pointer walk, at most 127 frames; update the kernel for whole stacks");
     }
+    sampler->map_bytes = sum_map_bytes(sampler);
+    release_constant(sampler->bpf->skeleton->data, sampler->bpf->skeleton->data_sz);
     sampler->control = &sampler->bpf->bss->control;
     TRY(shared_array_map(&sampler->counts, sampler->bpf->maps.counts));
     TRY(shared_array_map(&sampler->counters, sampler->bpf->maps.counters));
@@ -222,6 +204,8 @@ struct error *sampler_attach(struct sampler *sampler)
 {
     struct sampler_bpf *bpf = sampler->bpf;
 
+    if (sampler->control->needs_mapping_counts)
+        TRY(attach_tracepoint(bpf->progs.on_new_mapping, &bpf->links.on_new_mapping));
     TRY(attach_tracepoint(bpf->progs.on_fork, &bpf->links.on_fork));
     return attach_tracepoint(bpf->progs.on_exec, &bpf->links.on_exec);
 }
@@ -231,6 +215,7 @@ void sampler_close(struct sampler *sampler)
     shared_array_unmap(&sampler->counts);
     shared_array_unmap(&sampler->counters);
     sampler_bpf__destroy(sampler->bpf);
+    kernel_btf_close(&sampler->kernel_types);
     libbpf_notices = NULL;
     *sampler = (struct sampler){0};
 }
@@ -250,19 +235,14 @@ static bool takes_samples(const struct sampler *sampler, const struct bpf_progra
     const struct sampler_bpf *bpf = sampler->bpf;
 
     return bpf_program__autoload(program) && program != bpf->progs.on_fork &&
-           program != bpf->progs.on_exec && program != bpf->progs.introduce_profiler;
+           program != bpf->progs.on_exec && program != bpf->progs.on_new_mapping &&
+           program != bpf->progs.introduce_profiler;
 }
 
 struct sampler_usage sampler_read_usage(const struct sampler *sampler)
 {
-    struct sampler_usage usage = {0};
+    struct sampler_usage usage = {.map_bytes = sampler->map_bytes};
     struct bpf_program *program;
-    struct bpf_map *map;
-
-    bpf_object__for_each_map(map, sampler->bpf->obj)
-    {
-        usage.map_bytes += map_memory_bytes(map);
-    }
     bpf_object__for_each_program(program, sampler->bpf->obj)
     {
         struct bpf_prog_info info = {0};

@@ -12,6 +12,8 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "capture/config.h"
+#include "capture/kernel_btf.h"
+#include "capture/sizes.h"
 
 struct bpf_map;
 struct sampler_bpf;
@@ -26,12 +28,13 @@ struct shared_array {
 struct sampler {
     struct sampler_bpf *bpf;
     volatile struct sampler_control *control;
-    struct shared_array counts;   /* of struct sample */
-    struct shared_array counters; /* of struct sampler_counters */
+    struct shared_array counts;     /* of struct sample */
+    struct shared_array counters;   /* of struct sampler_counters */
+    struct kernel_btf kernel_types; /* the walkers read the same ones */
     uint32_t possible_cpus;
-    uint32_t slots_per_cpu;
-    uint64_t drain_period_ns; /* the count map holds this long's samples, were they all different */
-    int64_t clock_offset_ns;  /* the kernel's monotonic clock less ours */
+    struct sizes sizes;
+    uint64_t map_bytes;
+    int64_t clock_offset_ns; /* the kernel's monotonic clock less ours */
 };
 
 struct sampler_usage {

@@ -14,11 +14,11 @@
 #include "process/proc.h"
 #include "sampler.skel.h"
 
-static bool is_cgroup2(int fd)
+static bool is_on(int fd, long magic)
 {
     struct statfs file_system;
 
-    return fd >= 0 && !fstatfs(fd, &file_system) && file_system.f_type == CGROUP2_SUPER_MAGIC;
+    return fd >= 0 && !fstatfs(fd, &file_system) && file_system.f_type == magic;
 }
 
 struct error *target_open_cgroup(const char *path, int *out)
@@ -32,7 +32,12 @@ struct error *target_open_cgroup(const char *path, int *out)
 
         if (fd < 0 && !i)
             first_errno = errno;
-        if (is_cgroup2(fd)) {
+        if (!i && is_on(fd, CGROUP_SUPER_MAGIC))
+            return error_new(
+                "cgroup %s: a folder of cgroup v1, and --cgroup needs cgroup v2; use --container "
+                "or --pid, or record everything and filter by the cgroup label",
+                path);
+        if (is_on(fd, CGROUP2_SUPER_MAGIC)) {
             *out = TAKE_FD(fd);
             return NULL;
         }

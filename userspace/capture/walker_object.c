@@ -8,26 +8,17 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
+#include "arch/arch.h"
 #include "sampler.skel.h"
 #include "walkers.skel.h"
 
-#define PROCESSES_PER_CPU 128
-#define MIN_PROCESSES 1024
-#define MAX_PROCESSES 8192
-
 static const void *(*const elf_bytes_of[RUNTIME_COUNT])(size_t *size) = {
 #define X(id, folder) [RUNTIME_##id] = folder##_walker_bpf__elf_bytes,
-    RUNTIMES(X)
+    ARCH_RUNTIMES(X)
 #undef X
 };
-
-uint32_t walker_max_processes(const struct sampler *sampler)
-{
-    return MIN(MAX(sampler->possible_cpus * PROCESSES_PER_CPU, MIN_PROCESSES), MAX_PROCESSES);
-}
 
 static const struct btf_type *find_section(const struct btf *btf, const char *name)
 {
@@ -179,7 +170,7 @@ static struct error *load_object(const struct sampler *sampler, uint32_t runtime
 
     copy_settings(object, sampler, runtime);
     choose_programs(object, sampler);
-    bpf_map__set_max_entries(processes, walker_max_processes(sampler));
+    bpf_map__set_max_entries(processes, sampler->sizes.walker_processes);
     TRY(share_maps(object, sampler));
     if (bpf_object__load(object))
         return error_errno(errno, "the kernel refused its walker (--verbose shows the log)");
@@ -199,12 +190,15 @@ static struct error *load_object(const struct sampler *sampler, uint32_t runtime
 struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime,
                                  struct walker_object *out)
 {
+    if (!elf_bytes_of[runtime])
+        return error_new("it has no walker for " ARCH_NAME);
     if (sampler->bpf->rodata->settings.kernel_walks_user_stack)
         return error_new("this kernel can deadlock when BPF reads user memory");
     if (!sampler->bpf->rodata->settings.other_walkers)
         return error_new("its walker needs the kernel's BPF JIT compiler");
 
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "walker");
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "walker",
+                .btf_custom_path = sampler->kernel_types.path);
     size_t size;
     const void *bytes = elf_bytes_of[runtime](&size);
     struct bpf_object *object = bpf_object__open_mem(bytes, size, &options);
@@ -215,6 +209,7 @@ struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime
     struct error *error = load_object(sampler, runtime, object, out);
 
     bpf_object__close(object);
-    malloc_trim(0); /* libbpf has just freed the kernel's type information */
+    release_constant(bytes, size);
+    malloc_trim(0); /* libbpf has just freed the programs */
     return error;
 }

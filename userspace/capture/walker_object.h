@@ -12,5 +12,3 @@ struct walker_object {
 /* It only reads `sampler`, so another thread may run it. */
 MUST_USE struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime,
                                           struct walker_object *out);
-
-uint32_t walker_max_processes(const struct sampler *sampler);

@@ -22,6 +22,7 @@ enum walker_state {
 
 struct walker {
     enum walker_state state;
+    uint16_t *processes_by_hint; /* RUNTIME_HINT_SLOTS counts, from its first process on */
 
     /* The loader's, until it has been joined. */
     struct walker_object object;
@@ -45,16 +46,20 @@ static uint32_t runtime_of(const struct walkers *walkers, const struct walker *w
     return (uint32_t)(walker - walkers->by_runtime);
 }
 
-static void refresh_hint(const struct walkers *walkers, uint32_t pid)
+static void count_in_hint(const struct walkers *walkers, struct walker *walker, uint32_t pid,
+                          int change)
 {
     volatile struct runtime_hints *hints = &walkers->config.sampler->bpf->bss->runtime_hints;
-    uint32_t runtimes = 0;
+    uint32_t slot = pid % RUNTIME_HINT_SLOTS;
+    uint8_t bit = (uint8_t)(1u << runtime_of(walkers, walker));
 
-    U64_MAP_FOR_EACH(slot, &walkers->by_pid) {
-        if (slot->key % RUNTIME_HINT_SLOTS == pid % RUNTIME_HINT_SLOTS)
-            runtimes |= 1u << runtime_of(walkers, slot->value);
-    }
-    hints->by_pid[pid % RUNTIME_HINT_SLOTS] = (uint8_t)runtimes;
+    if (!walker->processes_by_hint)
+        walker->processes_by_hint = xcalloc(RUNTIME_HINT_SLOTS, sizeof(uint16_t));
+    walker->processes_by_hint[slot] = (uint16_t)(walker->processes_by_hint[slot] + change);
+    if (walker->processes_by_hint[slot])
+        hints->by_pid[slot] |= bit;
+    else
+        hints->by_pid[slot] &= (uint8_t)~bit;
     hints->process_count = walkers->by_pid.len;
 }
 
@@ -66,11 +71,11 @@ static struct error *give_to_kernel(struct walkers *walkers, const struct runtim
         return error_new("%s", walker->refusal->message);
     if (bpf_map_update_elem(walker->object.processes_fd, &process->pid, process, BPF_ANY)) {
         return errno == E2BIG ? error_new("its walker already has %u processes",
-                                          walker_max_processes(walkers->config.sampler))
+                                          walkers->config.sampler->sizes.walker_processes)
                               : error_errno(errno, "cannot give its walker the process");
     }
-    u64_map_put(&walkers->by_pid, process->pid, walker);
-    refresh_hint(walkers, process->pid);
+    if (!u64_map_put(&walkers->by_pid, process->pid, walker))
+        count_in_hint(walkers, walker, process->pid, +1);
     return NULL;
 }
 
@@ -192,6 +197,7 @@ void walkers_free(struct walkers *walkers)
         if (walkers->by_runtime[runtime].state == WALKER_LOADED)
             close(walkers->by_runtime[runtime].object.processes_fd);
         error_free(walkers->by_runtime[runtime].refusal);
+        free(walkers->by_runtime[runtime].processes_by_hint);
     }
     U64_MAP_FOR_EACH(slot, &walkers->waiting)
         free(slot->value);
@@ -228,12 +234,12 @@ struct error *walkers_add(struct walkers *walkers, const struct runtime_process 
 
 void walkers_remove(struct walkers *walkers, uint32_t pid)
 {
-    const struct walker *walker = u64_map_remove(&walkers->by_pid, pid);
+    struct walker *walker = u64_map_remove(&walkers->by_pid, pid);
 
     free(u64_map_remove(&walkers->waiting, pid));
     if (!walker)
         return;
-    refresh_hint(walkers, pid);
+    count_in_hint(walkers, walker, pid, -1);
     bpf_map_delete_elem(walker->object.processes_fd, &pid);
 }
 

@@ -15,13 +15,6 @@ static struct capture_config *config_of(void *settings)
     return &((struct capture_options *)settings)->config;
 }
 
-static struct error *set_all(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    ((struct capture_options *)settings)->all = true;
-    return NULL;
-}
-
 static struct error *add_tasks(const char *text, struct id_list *tasks)
 {
     TRY(id_list_parse(text, CAPTURE_MAX_PID, tasks));
@@ -98,13 +91,17 @@ static struct error *set_container(void *settings, const struct flag *flag, cons
 }
 
 static const struct flag targets[] = {
-    {"all", 'a', NULL, "every process (the default without a COMMAND)", set_all},
-    {"pid", 'p', "LIST", "these processes and their future children", set_pids},
-    {"tid", 't', "LIST", "these threads", set_tids},
-    {"comm", 0, "REGEX", "only processes whose name matches", set_comm},
-    {"cgroup", 0, "PATH", "only this cgroup v2 folder and those below it", set_cgroup},
-    {"container", 0, "ID", "only this container: its ID, or the first 12 digits", set_container},
-    {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", set_cpus},
+    {"all", 'a', NULL, "every process (the default without a COMMAND)",
+     FLAG_SWITCH(struct capture_options, all)},
+    {"pid", 'p', "LIST", "these processes and their future children", .set = set_pids,
+     .hint.kind = VALUE_PIDS},
+    {"tid", 't', "LIST", "these threads", .set = set_tids},
+    {"comm", 0, "REGEX", "only processes whose name matches", .set = set_comm},
+    {"cgroup", 0, "PATH", "only this cgroup v2 folder and those below it", .set = set_cgroup,
+     .hint.kind = VALUE_FOLDER},
+    {"container", 0, "ID", "only this container: its ID, or the first 12 digits",
+     .set = set_container},
+    {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", .set = set_cpus},
 };
 
 const struct flag_group target_flags = {"Target", targets, ARRAY_LEN(targets), NULL};
@@ -156,19 +153,6 @@ static struct error *set_call_graph(void *settings, const struct flag *flag, con
     return error_new("expected fp or dwarf[,SIZE]");
 }
 
-static struct error *set_idle(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    config_of(settings)->include_idle = true;
-    return NULL;
-}
-
-static struct error *set_nothing(void *settings, const struct flag *flag, const char *value)
-{
-    (void)settings, (void)flag, (void)value;
-    return NULL;
-}
-
 static struct error *ignore_runtimes(void *settings, const struct flag *flag, const char *value)
 {
     (void)flag, (void)value;
@@ -191,25 +175,27 @@ static bool derive_runtime_flag(size_t index, struct flag *out)
     if (index >= RUNTIME_COUNT)
         return false;
     *out = (struct flag){runtimes[index]->off_flag, 0, NULL, "likewise, for this runtime alone",
-                         ignore_runtime};
+                         .set = ignore_runtime};
     return true;
 }
 
 static const struct flag all_runtimes[] = {
     {"no-runtimes", 0, NULL, "show only native frames, and read no runtime's memory",
-     ignore_runtimes},
+     .set = ignore_runtimes},
 };
 
 const struct flag_group runtime_flags = {"Language runtimes", all_runtimes, ARRAY_LEN(all_runtimes),
                                          derive_runtime_flag};
 
 static const struct flag sampling[] = {
-    {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", set_frequency},
+    {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", .set = set_frequency},
     {"unwind", 0, "MODE", "auto (the default): by unwind tables; fp: frame pointers only",
-     set_unwind},
-    {"idle", 0, NULL, "also sample CPUs that have nothing to run", set_idle},
-    {NULL, 'g', NULL, "as in perf; stacks are always recorded", set_nothing},
-    {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", set_call_graph},
+     .set = set_unwind, .hint.choices = "auto fp"},
+    {"idle", 0, NULL, "also sample CPUs that have nothing to run",
+     FLAG_SWITCH(struct capture_options, config.include_idle)},
+    {NULL, 'g', NULL, "as in perf; stacks are always recorded", .set = flag_set_nothing},
+    {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", .set = set_call_graph,
+     .hint.choices = "fp dwarf"},
 };
 
 static const struct source_flags *const sources[] = {&event_flags, &off_cpu_flags, &probe_flags};

@@ -20,12 +20,16 @@ void child_end_pass_signal(const struct child *child, struct signal_batch batch)
         kill(child->pid, batch.end_signal);
 }
 
-int child_end_unstarted(struct child *child, struct console *console, struct error *error)
+struct error *child_end_release(struct child *child, int *status)
 {
-    bool is_missing = error->errnum == ENOENT || error->errnum == ENOTDIR;
+    struct error *error = child->pid ? child_release(child) : NULL;
 
+    if (!error)
+        return NULL;
     child_cancel(child);
-    return console_fail(console, is_missing ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE, error);
+    *status = error->errnum == ENOENT || error->errnum == ENOTDIR ? STATUS_NOT_FOUND
+                                                                  : STATUS_NOT_EXECUTABLE;
+    return error;
 }
 
 /* A command that is slow to end may be saving its work, so it is never killed outright. */

@@ -17,8 +17,8 @@ void child_end_dismiss(struct child_end *end, const struct child *child);
 /* Sends the command the signal that ends the run, unless it has had it too. */
 void child_end_pass_signal(const struct child *child, struct signal_batch batch);
 
-/* Prints and frees the `error` of child_release, and returns the exit status. */
-int child_end_unstarted(struct child *child, struct console *console, struct error *error);
+/* Lets the command start. If it cannot, sets the exit status that a shell would give. */
+MUST_USE struct error *child_end_release(struct child *child, int *status);
 
 /* Returns the exit status. Something in `loop` must watch for the command's end. */
 int child_end_wait(const struct child_end *end, struct child *child, struct event_base *loop,

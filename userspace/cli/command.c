@@ -29,3 +29,50 @@ void command_print_help(const struct command *command)
     for (const struct example *example = command->examples; example->command_line; example++)
         printf("  # %s\n  %s\n", example->purpose, example->command_line);
 }
+
+struct error *command_parse(const struct command *command, char **argv, void *options)
+{
+    struct call *call = options;
+    struct arguments *arguments = &call->arguments;
+
+    call->argv = argv;
+    if (command->set_defaults)
+        command->set_defaults(options);
+    TRY(flags_parse(command->flags, command->sets_own_flags ? NULL : options, argv, arguments));
+    if (arguments->wants_help)
+        return NULL;
+    if (command->first_word.kind == VALUE_FILE || command->later_words.kind == VALUE_FILE) {
+        for (char **word = TAKE(arguments->rest); word && *word; word++)
+            VEC_PUSH(&arguments->words, *word);
+    }
+    return command->check ? command->check(options) : NULL;
+}
+
+void command_release(const struct command *command, void *options)
+{
+    if (command->release)
+        command->release(options);
+    VEC_FREE(&((struct call *)options)->arguments.words);
+}
+
+int command_run(const struct command *command, char **argv)
+{
+    AUTO_FREE struct call *call = xcalloc(1, command->options_size);
+    struct error *error = call_blame_usage(call, command_parse(command, argv, call));
+
+    if (!error && call->arguments.wants_help)
+        command_print_help(command);
+    else if (!error)
+        error = command->run(call);
+    if (error)
+        call->status = console_fail(&call->console, call->status ?: STATUS_FAILED, error);
+    command_release(command, call);
+    return call->status;
+}
+
+struct error *call_blame_usage(struct call *call, struct error *error)
+{
+    if (error)
+        call->status = STATUS_USAGE;
+    return error;
+}

@@ -1,6 +1,8 @@
-/* A command of the program. Adding one is a new file and a new row in main.c. */
+/* A command of the program. Adding one is a new folder in commands/ and a new row in commands.c.
+ * Its help, its part of the man page and its completion all come from this description. */
 #pragma once
 
+#include "cli/console.h"
 #include "cli/flags.h"
 
 enum exit_status {
@@ -17,6 +19,14 @@ struct example {
     const char *purpose;
 };
 
+/* The first member of every command's options. */
+struct call {
+    char **argv; /* ends in NULL, and starts after the command's name */
+    struct arguments arguments;
+    struct console console;
+    int status; /* to exit with. An error that leaves it at STATUS_DONE gives STATUS_FAILED */
+};
+
 struct command {
     const char *name;
     const char *summary;
@@ -24,24 +34,31 @@ struct command {
     const struct flag_use *flags;
     const struct example *examples; /* a NULL command line ends them */
 
-    /* `argv` ends in NULL and starts after the name. Returns the exit status. */
-    int (*run)(char **argv);
+    /* Where the words may be files, those after "--" are words too. */
+    struct value_hint first_word, later_words;
+    bool takes_program; /* after "--" */
+
+    /* `run` reads `argv` again, so the flags are not set; the options are a bare struct call. */
+    bool sets_own_flags;
+
+    /* The steps, in order; the flags are set after the first. All but `run` may be NULL. */
+    size_t options_size;
+    void (*set_defaults)(void *options);
+    struct error *(*check)(void *options); /* every error is wrong usage */
+    struct error *(*run)(void *options);
+    void (*release)(void *options);
 };
 
-extern const struct command record_command;
-extern const struct command agent_command;
-extern const struct command query_command;
-extern const struct command top_command;
-extern const struct command report_command;
-extern const struct command annotate_command;
-extern const struct command diff_command;
-extern const struct command convert_command;
-extern const struct command view_command;
-extern const struct command stat_command;
-extern const struct command list_command;
-extern const struct command funcs_command;
-extern const struct command symbolize_command;
-extern const struct command doctor_command;
+/* The steps before `run`, on zeroed `options`. These point into `argv`, and must be released in
+ * either case. */
+MUST_USE struct error *command_parse(const struct command *command, char **argv, void *options);
+void command_release(const struct command *command, void *options);
+
+/* Takes all the steps or prints the help, prints any error, and returns the exit status. */
+int command_run(const struct command *command, char **argv);
 
 /* Prints the usage, flags and examples to stdout. */
 void command_print_help(const struct command *command);
+
+/* Makes `error`, which may be NULL, count as wrong usage although `run` found it. */
+MUST_USE struct error *call_blame_usage(struct call *call, struct error *error);

@@ -10,23 +10,10 @@
 
 #define LINE_MAX_BYTES 8192
 
-static struct error *set_verbose(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    ((struct console *)settings)->verbose = true;
-    return NULL;
-}
-
-static struct error *set_quiet(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    ((struct console *)settings)->quiet = true;
-    return NULL;
-}
-
 static const struct flag flags[] = {
-    {"verbose", 'v', NULL, "show debug messages, the BPF verifier's log among them", set_verbose},
-    {"quiet", 'q', NULL, "show only warnings and errors", set_quiet},
+    {"verbose", 'v', NULL, "show debug messages, the BPF verifier's log among them",
+     FLAG_SWITCH(struct console, verbose)},
+    {"quiet", 'q', NULL, "show only warnings and errors", FLAG_SWITCH(struct console, quiet)},
 };
 
 const struct flag_group console_flags = {"Messages", flags, ARRAY_LEN(flags), NULL};

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/duration.h"
 #include "base/nearest.h"
 
 struct parser {
@@ -16,6 +18,41 @@ struct match {
     void *settings;
 };
 
+static void *field_of(void *settings, const struct flag *flag)
+{
+    return (char *)settings + flag->field;
+}
+
+struct error *flag_set_switch(void *settings, const struct flag *flag, const char *value)
+{
+    (void)value;
+    *(bool *)field_of(settings, flag) = true;
+    return NULL;
+}
+
+struct error *flag_set_text(void *settings, const struct flag *flag, const char *value)
+{
+    *(const char **)field_of(settings, flag) = value;
+    return NULL;
+}
+
+struct error *flag_set_duration(void *settings, const struct flag *flag, const char *value)
+{
+    return duration_parse(value, field_of(settings, flag));
+}
+
+struct error *flag_set_nothing(void *settings, const struct flag *flag, const char *value)
+{
+    (void)settings, (void)flag, (void)value;
+    return NULL;
+}
+
+struct error *flag_parse_interval(const char *text, unsigned min_ms, uint64_t *out_ns)
+{
+    TRY(duration_parse(text, out_ns));
+    return *out_ns < min_ms * NS_PER_MS ? error_new("the shortest interval is %ums", min_ms) : NULL;
+}
+
 bool flag_group_get(const struct flag_group *group, size_t index, struct flag *out)
 {
     if (index >= group->count)
@@ -28,7 +65,7 @@ bool flag_group_get(const struct flag_group *group, size_t index, struct flag *o
 static bool find(const struct parser *parser, const char *name, char short_name, struct match *out)
 {
     for (const struct flag_use *use = parser->uses; use->group; use++) {
-        out->settings = (char *)parser->options + use->offset;
+        out->settings = parser->options ? (char *)parser->options + use->offset : NULL;
         for (size_t i = 0; flag_group_get(use->group, i, &out->flag); i++) {
             if (name ? out->flag.name && !strcmp(out->flag.name, name)
                      : out->flag.short_name == short_name)
@@ -69,12 +106,13 @@ static struct error *apply(struct parser *parser, const struct match *match, con
     if (!flag->value_name && value)
         return error_new("%s takes no value", spelling);
     if (!flag->value_name)
-        return flag->set(match->settings, flag, NULL);
+        return match->settings ? flag->set(match->settings, flag, NULL) : NULL;
     if (!value && *parser->next && !looks_like_flag(*parser->next))
         value = *parser->next++;
     if (!value || !*value)
         return error_new("%s needs a value: %s %s", spelling, spelling, flag->value_name);
-    TRY_CONTEXT(flag->set(match->settings, flag, value), "%s %.200s", spelling, value);
+    if (match->settings)
+        TRY_CONTEXT(flag->set(match->settings, flag, value), "%s %.200s", spelling, value);
     return NULL;
 }
 

@@ -3,9 +3,26 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 #include "base/vec.h"
+
+/* What a shell can offer for a word. */
+enum value_kind {
+    VALUE_TEXT, /* nothing, unless there are choices */
+    VALUE_FILE,
+    VALUE_FOLDER,
+    VALUE_PIDS,
+    VALUE_LIST,    /* choices, joined by commas */
+    VALUE_EVENTS,  /* likewise, the events that every host knows by name */
+    VALUE_COMMAND, /* one of ours */
+};
+
+struct value_hint {
+    enum value_kind kind;
+    const char *choices; /* joined by spaces; or NULL */
+};
 
 struct flag {
     const char *name; /* without the dashes; NULL where there is only a short name */
@@ -15,7 +32,25 @@ struct flag {
 
     /* `settings` is the group's struct. `value` is NULL for a switch, and outlives `settings`. */
     struct error *(*set)(void *settings, const struct flag *flag, const char *value);
+    size_t field;           /* an offset in `settings`, for the setters below */
+    struct value_hint hint; /* a value that is named FILE, PATH or DIR needs none */
 };
+
+/* These end the row of a flag that only fills one field. A field of another type does not compile.
+ */
+#define FLAG_SWITCH(type, member) FLAG_FIELD(flag_set_switch, bool, type, member)
+#define FLAG_TEXT(type, member) FLAG_FIELD(flag_set_text, const char *, type, member)
+#define FLAG_DURATION(type, member) FLAG_FIELD(flag_set_duration, uint64_t, type, member)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot stand in parentheses
+#define FLAG_FIELD(setter, field_type, type, member)                                               \
+    .set = (setter), .field = _Generic(((type *)0)->member, field_type : offsetof(type, member))
+// NOLINTEND(bugprone-macro-parentheses)
+
+struct error *flag_set_switch(void *settings, const struct flag *flag, const char *value);
+struct error *flag_set_text(void *settings, const struct flag *flag, const char *value);
+struct error *flag_set_duration(void *settings, const struct flag *flag, const char *value);
+struct error *flag_set_nothing(void *settings, const struct flag *flag, const char *value);
 
 struct flag_group {
     const char *title;
@@ -43,6 +78,10 @@ struct arguments {
 /* Returns false past the group's last flag. */
 bool flag_group_get(const struct flag_group *group, size_t index, struct flag *out);
 
-/* `argv` ends in NULL and starts after the command's name. Every error is wrong usage. */
+/* A time of at least `min_ms`. */
+MUST_USE struct error *flag_parse_interval(const char *text, unsigned min_ms, uint64_t *out_ns);
+
+/* `argv` ends in NULL and starts after the command's name. Every error is wrong usage. With NULL
+ * for `options` no flag is set, so no value is judged. */
 MUST_USE struct error *flags_parse(const struct flag_use *uses, void *options, char **argv,
                                    struct arguments *out);

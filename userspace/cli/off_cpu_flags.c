@@ -1,4 +1,3 @@
-#include "base/duration.h"
 #include "cli/source_flags.h"
 
 static struct off_cpu_config *config_of(void *settings)
@@ -27,16 +26,13 @@ static struct error *set_wall(void *settings, const struct flag *flag, const cha
     return set_mode(config_of(settings), true);
 }
 
-static struct error *set_min_wait(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag;
-    return duration_parse(value, &config_of(settings)->min_wait_ns);
-}
-
 static const struct flag flags[] = {
-    {"off-cpu", 0, NULL, "record the time that threads wait, by the stack that waits", set_off_cpu},
-    {"wall", 0, NULL, "record time on and off the CPU: each thread's elapsed time", set_wall},
-    {"min-wait", 0, "TIME", "with those two: no stacks for shorter waits, as in 1ms", set_min_wait},
+    {"off-cpu", 0, NULL, "record the time that threads wait, by the stack that waits",
+     .set = set_off_cpu},
+    {"wall", 0, NULL, "record time on and off the CPU: each thread's elapsed time",
+     .set = set_wall},
+    {"min-wait", 0, "TIME", "with those two: no stacks for shorter waits, as in 1ms",
+     FLAG_DURATION(struct capture_options, config.off_cpu.min_wait_ns)},
 };
 
 static struct error *check(const struct capture_options *options)

@@ -1,7 +1,6 @@
 #include "cli/outputs.h"
 
 #include <libgen.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -20,97 +19,6 @@ void outputs_add_default(struct outputs *outputs)
     if (!outputs->list.len)
         outputs_add(outputs, format_by_name("pprof"), "cbpfprof.pb.gz");
 }
-
-static struct error *set_format(void *settings, const struct flag *flag, const char *value)
-{
-    outputs_add(settings, format_by_name(flag->name), value);
-    return NULL;
-}
-
-static struct error *set_by_extension(void *settings, const struct flag *flag, const char *value)
-{
-    const struct format *format = format_by_extension(value);
-    AUTO_FREE char *known = NULL;
-
-    (void)flag;
-    if (format) {
-        outputs_add(settings, format, value);
-        return NULL;
-    }
-    for (size_t i = 0; i < format_count; i++) {
-        AUTO_FREE char *before = known;
-
-        known = xasprintf("%s%s%s (--%s)", i ? before : "", i ? ", " : "", formats[i].extensions[0],
-                          formats[i].name);
-    }
-    return error_new("the name gives no format; use one of these endings or flags: %s", known);
-}
-
-static bool derive_format_flag(size_t index, struct flag *out)
-{
-    if (index >= format_count)
-        return false;
-    *out = (struct flag){formats[index].name, 0, "PATH", formats[index].help, set_format};
-    return true;
-}
-
-static struct format_options *options_of(void *settings)
-{
-    return &((struct outputs *)settings)->options;
-}
-
-static struct error *set_sample_type(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag;
-    options_of(settings)->sample_type = value;
-    return NULL;
-}
-
-static struct error *set_title(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag;
-    options_of(settings)->title = value;
-    return NULL;
-}
-
-static struct error *set_min_width(void *settings, const struct flag *flag, const char *value)
-{
-    char *end;
-    double pixels = strtod(value, &end);
-
-    (void)flag;
-    if (end == value || (*end && strcmp(end, "px") != 0) || !isfinite(pixels) || pixels < 0)
-        return error_new("give a number of pixels, such as 0.5, or 0 to keep every frame");
-    options_of(settings)->min_width_pixels = pixels;
-    options_of(settings)->has_min_width = true;
-    return NULL;
-}
-
-static struct error *set_icicle(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    options_of(settings)->is_icicle = true;
-    return NULL;
-}
-
-static struct error *set_reverse(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    options_of(settings)->is_reversed = true;
-    return NULL;
-}
-
-static const struct flag flags[] = {
-    {"sample-type", 0, "NAME", "the value to show, such as cpu or alloc_space", set_sample_type},
-    {"title", 0, "TEXT", "the flame graph's title", set_title},
-    {"min-width", 0, "PIXELS", "leave narrower frames out of the SVG (0.1)", set_min_width},
-    {"icicle", 0, NULL, "draw the flame graph with its root at the top", set_icicle},
-    {"reverse", 0, NULL, "merge the flame graph's stacks from their leaves", set_reverse},
-    {"output", 'o', "PATH", "write the format that PATH's extension names", set_by_extension},
-};
-
-const struct flag_group output_flags = {"Output (several at once; - is stdout)", flags,
-                                        ARRAY_LEN(flags), derive_format_flag};
 
 static bool stat_path(const char *path, struct stat *out)
 {
@@ -258,6 +166,18 @@ bool outputs_write(struct outputs *outputs, const struct profile *profile, struc
     signals_begin_blocking_write();
     all_written &= write_each(outputs, true, profile, console);
     signals_end_blocking_write();
+    return all_written;
+}
+
+bool outputs_write_and_tell(struct outputs *outputs, const struct profile *profile,
+                            struct console *console)
+{
+    bool all_written = outputs_write(outputs, profile, console);
+
+    VEC_FOR_EACH(output, &outputs->list) {
+        if (output->written_path && !path_is_stream(output->written_path))
+            console_tell(console, "Wrote %s", output->written_path);
+    }
     return all_written;
 }
 

@@ -3,8 +3,8 @@
 
 #include "cli/console.h"
 #include "cli/flags.h"
-#include "cli/period_path.h"
 #include "format/formats.h"
+#include "format/period_path.h"
 
 struct output {
     const struct format *format;
@@ -38,6 +38,10 @@ bool outputs_use_stdout(const struct outputs *outputs);
 
 /* Tries every output, reports each failure, and returns whether all were written. */
 bool outputs_write(struct outputs *outputs, const struct profile *profile, struct console *console);
+
+/* The same, and names each file that was written. */
+bool outputs_write_and_tell(struct outputs *outputs, const struct profile *profile,
+                            struct console *console);
 
 void outputs_free(struct outputs *outputs);
 

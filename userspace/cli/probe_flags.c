@@ -3,9 +3,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "capture/target.h"
-#include "cli/probe_choice.h"
 #include "cli/source_flags.h"
+#include "session/probe_choice.h"
 
 /* The next colon that may end FILE: one that is not half of C++'s "::". */
 static const char *next_separator(const char *text)
@@ -94,7 +95,7 @@ static struct error *resolve(struct capture_options *options, const struct notic
 
     if (!probe->text)
         return NULL;
-    if (!strncmp(probe->text, PROBE_KERNEL ":", strlen(PROBE_KERNEL ":")))
+    if (text_starts_with(probe->text, PROBE_KERNEL ":"))
         return probe_choose(&source, probe->text + strlen(PROBE_KERNEL ":"), probe);
     TRY(target_check(&options->config.target));
     target_list_processes(&options->config.target, &pids);
@@ -122,8 +123,9 @@ static void release(struct capture_options *options)
 }
 
 static const struct flag flags[] = {
-    {"probe", 0, "FILE:SYMBOL", "record every call of this function; see `funcs`", set_probe},
-    {"arg", 0, "N", "with --probe: sum the Nth argument, and keep its values", set_argument},
+    {"probe", 0, "FILE:SYMBOL", "record every call of this function; see `funcs`", .set = set_probe,
+     .hint.kind = VALUE_FILE},
+    {"arg", 0, "N", "with --probe: sum the Nth argument, and keep its values", .set = set_argument},
 };
 
 const struct source_flags probe_flags = {flags, ARRAY_LEN(flags), check, resolve, release};

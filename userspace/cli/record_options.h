@@ -2,11 +2,12 @@
 #pragma once
 
 #include "cli/capture_flags.h"
-#include "cli/console.h"
+#include "cli/command.h"
 #include "cli/outputs.h"
 #include "cli/symbol_flags.h"
 
 #define RECORD_DEFAULT_FREQUENCY_HZ 99
+#define RECORD_MIN_INTERVAL_MS 100
 
 struct time_options {
     uint64_t duration_ns; /* 0: until something else ends the run */
@@ -16,24 +17,21 @@ struct time_options {
 };
 
 struct record_options {
+    struct call call;
     struct capture_options capture;
     struct time_options time;
     struct symbol_options symbols;
     struct outputs outputs;
     const char *stats_path; /* or NULL */
-    struct console console;
-    char **command; /* or NULL */
-    bool wants_help;
+    char **command;         /* or NULL */
 };
 
 extern const struct flag_use record_flags[];
 
-/* Every error is wrong usage. `out` points into `argv`, and must be freed in either case. */
-MUST_USE struct error *record_options_parse(char **argv, struct record_options *out);
-
-MUST_USE struct error *record_interval_parse(const char *text, uint64_t *out_ns);
+/* The steps of the command, on a struct record_options. */
+void record_options_set_defaults(void *options);
+MUST_USE struct error *record_options_check(void *options);
+void record_options_release(void *context);
 
 /* Refuses a --sample-type that the recording will not have. Events must have been resolved. */
 MUST_USE struct error *record_options_check_sample_type(const struct record_options *options);
-
-void record_options_free(struct record_options *options);

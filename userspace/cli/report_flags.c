@@ -92,20 +92,14 @@ static struct error *set_limit(void *settings, const struct flag *flag, const ch
     return count_parse(value, &((struct table_options *)settings)->max_rows);
 }
 
-static struct error *set_json(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    ((struct table_options *)settings)->is_json = true;
-    return NULL;
-}
-
 static const struct flag flags[] = {
     {"sort", 's', "KEYS", "rows by comm, pid, thread, dso, symbol, file, line or a label",
-     set_sort},
-    {"order", 0, "BY", "self (the default), total or name", set_order},
-    {"threshold", 0, "PERCENT", "hide what is smaller", set_threshold},
-    {"limit", 'n', "ROWS", "show at most so many rows", set_limit},
-    {"json", 0, NULL, "print JSON", set_json},
+     .set = set_sort, .hint = {VALUE_LIST, "comm pid thread dso symbol file line"}},
+    {"order", 0, "BY", "self (the default), total or name", .set = set_order,
+     .hint.choices = "self total name"},
+    {"threshold", 0, "PERCENT", "hide what is smaller", .set = set_threshold},
+    {"limit", 'n', "ROWS", "show at most so many rows", .set = set_limit},
+    {"json", 0, NULL, "print JSON", FLAG_SWITCH(struct table_options, is_json)},
 };
 
 const struct flag_group table_flags = {"Table", flags, ARRAY_LEN(flags), NULL};

@@ -48,10 +48,10 @@ void summary_announce(struct record_options *options)
     AUTO_FREE char *mode = capture_mode_text(config);
 
     if (options->time.paused)
-        console_say(&options->console, "Paused. `kill -USR1 %d` starts sampling, -USR2 pauses it.",
-                    getpid());
+        console_say(&options->call.console,
+                    "Paused. `kill -USR1 %d` starts sampling, -USR2 pauses it.", getpid());
     else
-        console_say(&options->console, "%s %s. Ctrl-C ends the run.",
+        console_say(&options->call.console, "%s %s. Ctrl-C ends the run.",
                     capture_has_mode(config) ? "Recording" : "Sampling at", mode);
 }
 
@@ -67,7 +67,7 @@ void summary_progress(struct record_options *options, const struct session_stats
         sample_noun(&options->capture.config), plural(stats->samples_taken, "s"),
         losses ? losses : "", is_paused ? " (paused)" : "");
 
-    console_progress(&options->console, line);
+    console_progress(&options->call.console, line);
 }
 
 static const char *why_no_samples(const struct record_options *options,
@@ -166,7 +166,7 @@ static void print_totals(struct console *console, const struct profile *profile)
 
 static void print_hottest(struct record_options *options, const struct profile *profile)
 {
-    struct console *console = &options->console;
+    struct console *console = &options->call.console;
     bool has_mode = capture_has_mode(&options->capture.config);
     size_t shown = profile_default_index(profile);
     const struct table_keys keys = {.items = {{.kind = TABLE_KEY_SYMBOL}}, .len = 1};
@@ -201,10 +201,10 @@ static void print_output(struct console *console, const struct output *output)
     static const struct {
         const char *format;
         const char *before_path;
-        const char *after_path;
     } openers[] = {
-        {"pprof", "go tool pprof -http=: ", ""},
-        {"folded", "flamegraph.pl ", " > flame.svg"},
+        {"pprof", "open it with: cbpfprof view "},
+        {"pprof", "     or with: go tool pprof -http=: "},
+        {"folded", "open it with: cbpfprof view "},
     };
 
     if (!output->written_path || path_is_stream(output->written_path))
@@ -219,15 +219,14 @@ static void print_output(struct console *console, const struct output *output)
 
     for (size_t i = 0; i < ARRAY_LEN(openers); i++) {
         if (!strcmp(openers[i].format, output->format->name))
-            console_say(console, "  open it with: %s%s%s", openers[i].before_path, path,
-                        openers[i].after_path);
+            console_say(console, "  %s%s", openers[i].before_path, path);
     }
 }
 
 void summary_print(struct record_options *options, const struct session_stats *stats,
                    const struct profile *last)
 {
-    struct console *console = &options->console;
+    struct console *console = &options->call.console;
 
     console_clear_progress(console);
     summary_warn_of_losses(console, &options->capture.config, stats);

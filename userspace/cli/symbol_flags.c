@@ -18,27 +18,6 @@ static struct rewrite *rewrite_of(void *settings)
     return &((struct symbol_options *)settings)->rewrite;
 }
 
-static struct error *set_no_inline(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    rewrite_of(settings)->no_inline = true;
-    return NULL;
-}
-
-static struct error *set_no_demangle(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    rewrite_of(settings)->no_demangle = true;
-    return NULL;
-}
-
-static struct error *set_keep_addr(void *settings, const struct flag *flag, const char *value)
-{
-    (void)flag, (void)value;
-    rewrite_of(settings)->keep_address = true;
-    return NULL;
-}
-
 /* The folder may be one in a container or on a build machine, so it need not exist. */
 static struct error *set_relative(void *settings, const struct flag *flag, const char *value)
 {
@@ -51,11 +30,16 @@ static struct error *set_relative(void *settings, const struct flag *flag, const
 }
 
 static const struct flag flags[] = {
-    {"debug-dir", 0, "DIR", "also look for debug files in DIR; may be repeated", set_debug_dir},
-    {"no-inline", 0, NULL, "count inlined functions as their callers", set_no_inline},
-    {"no-demangle", 0, NULL, "show names as the linker has them", set_no_demangle},
-    {"keep-addr", 0, NULL, "put each frame's address after its name", set_keep_addr},
-    {"relative", 0, "DIR", "cut DIR from the start of source and script paths", set_relative},
+    {"debug-dir", 0, "DIR", "also look for debug files in DIR; may be repeated",
+     .set = set_debug_dir},
+    {"no-inline", 0, NULL, "count inlined functions as their callers",
+     FLAG_SWITCH(struct symbol_options, rewrite.no_inline)},
+    {"no-demangle", 0, NULL, "show names as the linker has them",
+     FLAG_SWITCH(struct symbol_options, rewrite.no_demangle)},
+    {"keep-addr", 0, NULL, "put each frame's address after its name",
+     FLAG_SWITCH(struct symbol_options, rewrite.keep_address)},
+    {"relative", 0, "DIR", "cut DIR from the start of source and script paths",
+     .set = set_relative},
 };
 
 const struct flag_group symbol_flags = {"Symbols (debuginfod is asked if DEBUGINFOD_URLS is set)",

@@ -1,5 +1,6 @@
 #include "elf/plt.h"
 
+#include "elf/plt_arm64.h"
 #include "elf/plt_x86_64.h"
 #include "elf/symbol_table.h"
 
@@ -11,6 +12,7 @@ struct plt_machine {
 
 static const struct plt_machine machines[] = {
     {EM_X86_64, plt_x86_64_got_slot, plt_x86_64_is_ifunc_relocation},
+    {EM_AARCH64, plt_arm64_got_slot, plt_arm64_is_ifunc_relocation},
 };
 
 static bool is_plt(const struct elf_file *file, const GElf_Shdr *section)

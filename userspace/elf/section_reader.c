@@ -6,6 +6,8 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/text.h"
+
 #ifndef ELFCOMPRESS_ZSTD
 #define ELFCOMPRESS_ZSTD 2
 #endif
@@ -26,7 +28,7 @@ static bool has_gnu_compression(const struct elf_file *file, const GElf_Shdr *se
     char name[ELF_NAME_MAX_BYTES];
 
     elf_file_section_name(file, section, name);
-    return !strncmp(name, ".zdebug", strlen(".zdebug"));
+    return text_starts_with(name, ".zdebug");
 }
 
 struct section_reader section_reader_open(const struct elf_file *file, const GElf_Shdr *section)

@@ -30,6 +30,7 @@ struct search {
     struct slot *slots;
     uint8_t preferred_type; /* among aliases */
     bool saw_local_code;
+    bool saw_doubtful_label;
 };
 
 void symbol_match_name(const struct elf_file *file, struct symbol_match match,
@@ -122,7 +123,45 @@ static void offer(struct search *search, const struct symbol_table *table, const
         search->slots[i].label = candidate;
 }
 
-static bool scan_table(struct search *search, struct symbol_table table)
+/* Arm's assemblers mark each change between code and data with a label: $x, $d and the like. Only
+ * its name tells one, and reading them all would be slow. */
+static bool may_be_mapping_symbol(const struct elf_file *file, const GElf_Sym *symbol)
+{
+    return (file->machine == EM_AARCH64 || file->machine == EM_ARM) && !symbol->st_size &&
+           symbol->st_info == GELF_ST_INFO(STB_LOCAL, STT_NOTYPE);
+}
+
+static void offer_unless_doubtful(struct search *search, const struct symbol_table *table,
+                                  const GElf_Sym *symbol)
+{
+    if (may_be_mapping_symbol(search->file, symbol))
+        search->saw_doubtful_label = true;
+    else
+        offer(search, table, symbol);
+}
+
+/* Runs once the functions are known, so that few labels can still name anything. */
+static void offer_doubtful(struct search *search, const struct symbol_table *table,
+                           const GElf_Sym *symbol)
+{
+    size_t i = u64_list_lower_bound(search->addresses, symbol->st_value);
+    char first = '$';
+    bool names_nothing = i == search->addresses->len || search->slots[i].covering.name_offset ||
+                         symbol->st_value < search->slots[i].fence;
+
+    /* The first local label also decides how far the others reach. */
+    if (!may_be_mapping_symbol(search->file, symbol) || (names_nothing && search->saw_local_code))
+        return;
+    elf_file_read(search->file, table->strings.offset + symbol->st_name, &first, sizeof(first));
+    if (first != '$')
+        offer(search, table, symbol);
+}
+
+typedef void symbol_visitor(struct search *search, const struct symbol_table *table,
+                            const GElf_Sym *symbol);
+
+static inline bool scan_table(struct search *search, struct symbol_table table,
+                              symbol_visitor *visit)
 {
     const struct elf_file *file = search->file;
     struct elf_stream stream = {
@@ -137,7 +176,7 @@ static bool scan_table(struct search *search, struct symbol_table table)
     while (elf_stream_next(&stream, &entry)) {
         GElf_Sym symbol = symbol_table_decode(file, entry);
 
-        offer(search, &table, &symbol);
+        visit(search, &table, &symbol);
     }
     return true;
 }
@@ -157,13 +196,17 @@ static bool search_tables(const struct elf_file *file, const struct u64_list *ad
                           struct symbol_match *matches)
 {
     AUTO_FREE struct slot *slots = xcalloc(addresses->len, sizeof(*slots));
-    struct search search = {file, addresses, slots, preferred_type, false};
-    bool intact = scan_table(&search, symbol_table_full(file));
+    struct search search = {file, addresses, slots, .preferred_type = preferred_type};
+    bool intact = scan_table(&search, symbol_table_full(file), offer_unless_doubtful);
+
+    if (search.saw_doubtful_label)
+        scan_table(&search, symbol_table_full(file), offer_doubtful);
+
     bool labels_reach = search.saw_local_code;
     struct candidate label = {0};
     uint64_t fence = 0;
 
-    intact &= scan_table(&search, symbol_table_dynamic(file));
+    intact &= scan_table(&search, symbol_table_dynamic(file), offer_unless_doubtful);
     for (size_t i = 0; i < addresses->len; i++) {
         uint64_t address = addresses->items[i];
 

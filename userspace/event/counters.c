@@ -9,10 +9,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "event/online_cpus.h"
 #include "event/open.h"
 
-#define ONLINE_PATH "/sys/devices/system/cpu/online"
-#define MAX_CPU 8191
 #define ANY (-1)
 #define MAX_ATTEMPTS 4
 
@@ -269,13 +268,10 @@ static bool has_new_threads(const struct opener *opener)
 
 static struct error *read_online(struct opener *opener)
 {
-    AUTO_BYTES struct bytes text = {0};
-
-    TRY(file_read(ONLINE_PATH, 64 * KIB, &text));
-    TRY_CONTEXT(id_list_parse((const char *)text.items, MAX_CPU, &opener->online), ONLINE_PATH);
+    TRY(online_cpus_read(&opener->online));
     VEC_FOR_EACH(cpu, opener->scope->cpus) {
         if (!id_list_has(&opener->online, *cpu))
-            return error_new("CPU %u: no such CPU is online; see " ONLINE_PATH, *cpu);
+            return error_new("CPU %u: no such CPU is online; see " ONLINE_CPUS_PATH, *cpu);
     }
     return NULL;
 }

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "event/online_cpus.h"
 #include "event/suggest.h"
 
-#define MAX_CPU 8191
 #define PMU_TYPE_SHIFT 32
 #define MAX_TERMS 64
 #define LIST_HINT "'cbpfprof list' shows this host's events"
@@ -56,7 +56,7 @@ struct error *pmu_add_variant(const char *sysfs, const char *pmu, struct event_s
                                                      .is_uncore = mask && !cpus});
     if (list && *list)
         TRY_CONTEXT(
-            id_list_parse(list, MAX_CPU, &spec->variants.items[spec->variants.len - 1].cpus),
+            id_list_parse(list, EVENT_MAX_CPU, &spec->variants.items[spec->variants.len - 1].cpus),
             "the CPUs of PMU %s", pmu);
     return NULL;
 }

@@ -31,9 +31,18 @@ static struct error *unknown_format(void)
     return error_new("it does not start like a profile that can be read (%s)", known);
 }
 
+static bool is_perf_data(const struct bytes *content)
+{
+    static const char magic[] = "PERFILE2";
+
+    return content->len >= strlen(magic) && !memcmp(content->items, magic, strlen(magic));
+}
+
 struct error *input_decode(struct bytes *content, struct profile **out)
 {
     TRY(unpack_in_place(content));
+    if (is_perf_data(content))
+        return error_new("it is a recording of perf: give the text of `perf script -F +pid`");
     TRY(text_input_normalize(content));
     if (!content->len)
         return error_new("it is empty, so it has no samples");

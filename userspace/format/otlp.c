@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "format/protobuf_writer.h"
+#include "profile/values.h"
 
 /* Field numbers, by message. */
 enum {

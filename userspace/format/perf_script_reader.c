@@ -71,12 +71,17 @@ static struct error *add_unnamed(struct reader *reader, const char *path)
 /* Java's perf map agent writes inlined calls as "outer->inner". */
 static struct error *add_symbol(struct reader *reader, struct span symbol, enum frame_kind kind)
 {
+    bool has_scope = false; /* after `at` */
+
     for (size_t at = symbol.len; kind == FRAME_JIT && at-- > 1;) {
         struct span inner = {symbol.data + at, symbol.len - at};
 
-        if (span_cut_prefix(&inner, "->") && inner.len && memmem(inner.data, inner.len, "::", 2)) {
+        if (span_cut_prefix(&inner, "::")) {
+            has_scope = true;
+        } else if (has_scope && span_cut_prefix(&inner, "->")) {
             TRY(text_input_add_line(reader->profile, inner, &reader->lines));
             symbol.len = at;
+            has_scope = false;
         }
     }
     return text_input_add_line(reader->profile, symbol, &reader->lines);
@@ -228,13 +233,6 @@ static bool is_clock(const char *event)
     return span_is(name, "cpu-clock") || span_is(name, "task-clock");
 }
 
-static void add_type(struct profile *profile, const char *type, const char *unit)
-{
-    uint32_t name = profile_add_string(profile, type);
-
-    VEC_PUSH(&profile->sample_types, {name, profile_add_string(profile, unit)});
-}
-
 /* Returns the index of the first event's type. */
 static size_t add_types(const struct reader *reader)
 {
@@ -246,12 +244,12 @@ static size_t add_types(const struct reader *reader)
         bool is_time = is_clock(event) || !strcmp(event, "wall") || !strcmp(event, "off_cpu");
 
         if (count == 1) {
-            add_type(profile, "samples", "count");
+            profile_add_sample_type(profile, "samples", "count");
             if (!*event || !strcmp(event, "samples") || (is_time && reader->lacks_period))
                 return 0;
         }
-        add_type(profile, count == 1 && is_clock(event) ? "cpu" : event,
-                 is_time && !reader->lacks_period ? "nanoseconds" : "count");
+        profile_add_sample_type(profile, count == 1 && is_clock(event) ? "cpu" : event,
+                                is_time && !reader->lacks_period ? "nanoseconds" : "count");
     }
     profile->period_type = profile->sample_types.items[count == 1];
     profile->default_sample_type = profile->period_type.type;
@@ -335,7 +333,7 @@ struct error *perf_script_read(struct span content, struct profile *profile)
     if (reader.records.len)
         add_samples(&reader);
     else
-        add_type(profile, "samples", "count");
+        profile_add_sample_type(profile, "samples", "count");
     return NULL;
 }
 

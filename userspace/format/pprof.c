@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "format/gzip.h"
+#include "format/pprof_fields.h"
 #include "format/protobuf_writer.h"
 #include "profile.pb-c.h"
 #include "profile/subtract.h"
@@ -116,18 +117,6 @@ static void write_header(struct writer *writer)
     emit(writer, &out);
 }
 
-/* Samples are most of a file, so they are packed by hand. */
-enum {
-    PROFILE_SAMPLE = 2,
-    SAMPLE_LOCATION = 1,
-    SAMPLE_VALUE,
-    SAMPLE_LABEL,
-    LABEL_KEY = 1,
-    LABEL_TEXT,
-    LABEL_NUMBER,
-    LABEL_UNIT,
-};
-
 static void pack_labels(struct writer *writer, uint32_t labels)
 {
     struct profile_labels set = profile_labels(writer->profile, labels);
@@ -162,6 +151,7 @@ static void pack_moments(struct writer *writer, uint32_t sample)
         protobuf_put_inner(&writer->sample, PPROF_SAMPLE_MOMENTS, &writer->inner);
 }
 
+/* Samples are most of a file, so they are packed by hand. */
 static void write_sample(struct writer *writer, uint32_t index, struct profile_stack stack)
 {
     const struct profile *profile = writer->profile;
@@ -182,18 +172,44 @@ static void write_sample(struct writer *writer, uint32_t index, struct profile_s
     writer->packed.len = 0;
 }
 
-static int compare_stacks(const void *left, const void *right, void *context)
-{
-    const struct intern *stacks = context;
-    struct span a = intern_get(stacks, *(const uint32_t *)left);
-    struct span b = intern_get(stacks, *(const uint32_t *)right);
-    const uint32_t *x = (const void *)(a.data + a.len), *y = (const void *)(b.data + b.len);
+/* Looking a stack up in each comparison would double the misses of the cache. */
+struct sorted_stack {
+    const uint32_t *end;
+    uint32_t len;
+    uint32_t index;
+};
 
-    for (size_t shared = MIN(a.len, b.len) / sizeof(*x); shared; shared--) {
+static int compare_stacks(const void *left, const void *right)
+{
+    const struct sorted_stack *a = left, *b = right;
+    const uint32_t *x = a->end, *y = b->end;
+    size_t shared = MIN(a->len, b->len);
+
+    for (; shared >= 4 && !memcmp(x - 4, y - 4, 4 * sizeof(*x)); shared -= 4)
+        x -= 4, y -= 4;
+    for (; shared; shared--) {
         if (*--x != *--y)
             return COMPARE(*x, *y);
     }
-    return COMPARE(a.len, b.len);
+    return COMPARE(a->len, b->len);
+}
+
+/* For each stack, its place in the order from the root. Caller frees. */
+static uint32_t *rank_stacks(const struct profile *profile)
+{
+    uint32_t count = intern_count(&profile->stacks);
+    AUTO_FREE struct sorted_stack *stacks = xcalloc(count, sizeof(*stacks));
+    uint32_t *ranks = xcalloc(count, sizeof(*ranks));
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct profile_stack stack = profile_stack(profile, i);
+
+        stacks[i] = (struct sorted_stack){stack.locations + stack.len, (uint32_t)stack.len, i};
+    }
+    qsort(stacks, count, sizeof(*stacks), compare_stacks);
+    for (uint32_t i = 0; i < count; i++)
+        ranks[stacks[i].index] = i;
+    return ranks;
 }
 
 /* A stable counting sort of `order`, by `keys[order[i]]`, which are below `key_count`. */
@@ -224,14 +240,10 @@ static uint32_t *count_up(uint32_t count)
 static uint32_t *order_samples(const struct profile *profile)
 {
     uint32_t count = profile_sample_count(profile), stack_count = intern_count(&profile->stacks);
-    AUTO_FREE uint32_t *stacks = count_up(stack_count);
-    AUTO_FREE uint32_t *ranks = xcalloc(stack_count, sizeof(*ranks));
+    AUTO_FREE uint32_t *ranks = rank_stacks(profile);
     AUTO_FREE uint32_t *keys = xcalloc(count, sizeof(*keys));
     uint32_t *order = count_up(count);
 
-    qsort_r(stacks, stack_count, sizeof(*stacks), compare_stacks, (void *)&profile->stacks);
-    for (uint32_t i = 0; i < stack_count; i++)
-        ranks[stacks[i]] = i;
     for (uint32_t i = 0; i < count; i++)
         keys[i] = ranks[profile_sample(profile, i).stack];
     sort_by_key(&order, count, keys, stack_count);

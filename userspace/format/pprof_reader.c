@@ -26,6 +26,7 @@ struct reader {
     struct u64_list ids, values;
     VEC(uint32_t) stack;
     VEC(struct profile_line) lines;
+    size_t most_lines; /* of any location */
     VEC(struct profile_label) labels;
 };
 
@@ -84,6 +85,8 @@ static struct error *read_comments(struct reader *reader, const struct protobuf_
 {
     reader->ids.len = 0;
     TRY(protobuf_read_list(field, &reader->ids, PPROF_MAX_COMMENTS, "comments"));
+    if (reader->profile->comments.len + reader->ids.len > PPROF_MAX_COMMENTS)
+        return error_new("more than the limit of %d comments", PPROF_MAX_COMMENTS);
     VEC_FOR_EACH(index, &reader->ids) {
         uint32_t comment = 0;
 
@@ -189,6 +192,7 @@ static struct error *read_line(struct reader *reader, const struct protobuf_fiel
         return error_new("function %" PRIu64 " does not exist", numbers[LINE_FUNCTION]);
     if (reader->lines.len == PPROF_MAX_FRAMES)
         return error_new("more than the limit of %d lines", PPROF_MAX_FRAMES);
+    reader->most_lines = MAX(reader->most_lines, reader->lines.len + 1);
     VEC_PUSH(&reader->lines, {function, line_number(numbers[LINE_NUMBER]),
                               line_number(numbers[LINE_COLUMN]), find_discriminator(field->bytes)});
     return NULL;
@@ -316,10 +320,26 @@ static struct error *read_stack(struct reader *reader, const struct protobuf_fie
     return NULL;
 }
 
+/* A few bytes can name a location of many lines many times, and readers spell all of that out. */
+static struct error *check_inlined_depth(const struct reader *reader)
+{
+    size_t frames = 0;
+
+    if (reader->stack.len * reader->most_lines <= PPROF_MAX_FRAMES)
+        return NULL;
+    VEC_FOR_EACH(location, &reader->stack)
+        frames += MAX(reader->profile->locations.items[*location].line_count, 1);
+    if (frames > PPROF_MAX_FRAMES)
+        return error_new("more than the limit of %d frames, with inlined ones", PPROF_MAX_FRAMES);
+    return NULL;
+}
+
 static struct error *add_sample(struct reader *reader, struct span moments)
 {
     struct profile *profile = reader->profile;
     struct profile_sample sample = {0};
+
+    TRY(check_inlined_depth(reader));
 
     if (!profile->sample_types.len)
         return error_new("the profile has no sample types");
@@ -431,8 +451,7 @@ struct error *pprof_read(struct span content, struct profile *profile)
     TRY(walk_fields(&reader, content, WALK_SAMPLES));
     timeline_sort(profile);
     if (!profile->sample_types.len)
-        VEC_PUSH(&profile->sample_types,
-                 {profile_add_string(profile, "samples"), profile_add_string(profile, "count")});
+        profile_add_sample_type(profile, "samples", "count");
     return NULL;
 }
 

@@ -5,7 +5,7 @@
 #include "profile/profile.h"
 
 #define PPROF_MAX_SAMPLE_TYPES 256
-#define PPROF_MAX_FRAMES 65536 /* in a stack, and in one location */
+#define PPROF_MAX_FRAMES 65536 /* in a stack, with the inlined ones */
 #define PPROF_MAX_LABELS 1024  /* on a sample */
 #define PPROF_MAX_COMMENTS 65536
 #define PPROF_MAX_MOMENTS 100000000

@@ -6,16 +6,6 @@
 
 #define SNIFF_BYTES 64
 
-static void put_utf8(struct bytes *out, uint32_t character)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    unsigned more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-
-    VEC_PUSH(out, (uint8_t)(leads[more] | character >> 6 * more));
-    while (more--)
-        VEC_PUSH(out, (uint8_t)(0x80 | (character >> 6 * more & 0x3f)));
-}
-
 /* `high` is the place of a unit's high byte. */
 static uint32_t unit_at(struct span text, size_t at, size_t high)
 {
@@ -50,12 +40,14 @@ static struct error *decode_utf16(struct bytes *content, size_t high)
     for (size_t at = 0; at < text.len; at += 2) {
         uint32_t character = unit_at(text, at, high);
         uint32_t next = at + 2 < text.len ? unit_at(text, at + 2, high) : 0;
+        uint8_t encoded[4];
 
-        if ((character & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-            character = 0x10000 + ((character & 0x3ff) << 10 | (next & 0x3ff));
+        if (text_join_surrogates(&character, next))
             at += 2;
-        }
-        put_utf8(&plain, character);
+
+        size_t len = text_encode_utf8(character, encoded);
+
+        VEC_APPEND(&plain, encoded, len);
     }
     VEC_FREE(content);
     *content = plain;
@@ -127,6 +119,8 @@ struct span span_cut_first_word(struct span *text)
 {
     struct span word = {text->data, 0};
 
+    if (!text->len)
+        return word;
     while (word.len < text->len && !text_is_space(text->data[word.len]))
         word.len++;
     *text = span_trimmed((struct span){text->data + word.len, text->len - word.len});
@@ -135,6 +129,9 @@ struct span span_cut_first_word(struct span *text)
 
 struct span span_cut_last_word(struct span *text)
 {
+    if (!text->len)
+        return *text;
+
     const uint8_t *end = text->data + text->len, *start = end;
 
     while (start > text->data && !text_is_space(start[-1]))

@@ -108,7 +108,7 @@ struct error *http_token_read(const char *path, char **out)
     const char *start = (const char *)content.items;
     const char *end = start + content.len;
 
-    if (!strncmp(start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+    if (text_starts_with(start, BYTE_ORDER_MARK))
         start += strlen(BYTE_ORDER_MARK);
     start += strspn(start, WHITE_SPACE);
     while (end > start && end[-1] && strchr(WHITE_SPACE, end[-1]))

@@ -7,6 +7,7 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/text.h"
 
 #define PROC_CGROUP_MAX_BYTES (64 * KIB)
 #define STATIC_POD_UID_DIGITS 32
@@ -98,7 +99,7 @@ static const char *find_container(const char *path, const char *id_prefix)
     for (struct name name = {0}; previous_name(path, &name);) {
         const char *id = container_id_in(name);
 
-        if (id && !strncmp(id, id_prefix, strlen(id_prefix)))
+        if (id && text_starts_with(id, id_prefix))
             return id;
     }
     return NULL;

@@ -4,6 +4,7 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/text.h"
 
 #define MAGIC "glibc-ld.so.cache1.1"
 #define HEADER_BYTES 48
@@ -17,19 +18,19 @@
 
 static bool has_stem(const char *file_name, const char *stem)
 {
-    if (strncmp(file_name, stem, strlen(stem)) != 0 || !strstr(file_name, ".so"))
+    if (!text_starts_with(file_name, stem) || !strstr(file_name, ".so"))
         return false;
 
     const char *rest = file_name + strlen(stem);
 
-    return !*rest || !strncmp(rest, ".so", strlen(".so")) ||
+    return !*rest || text_starts_with(rest, ".so") ||
            ((*rest == '-' || *rest == '.') && isdigit((unsigned char)rest[1]));
 }
 
 bool library_has_name(const char *file_name, const char *name)
 {
     return has_stem(file_name, name) ||
-           (!strncmp(file_name, "lib", strlen("lib")) && has_stem(file_name + strlen("lib"), name));
+           (text_starts_with(file_name, "lib") && has_stem(file_name + strlen("lib"), name));
 }
 
 static const char *string_at(struct cursor cache, uint32_t offset)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "process/loader_cache.h"
 #include "process/mapped_file.h"
 #include "process/proc.h"
@@ -142,11 +143,11 @@ static const char *skip_proc_root(const char *name, uint32_t *pid)
 {
     char *rest;
 
-    if (strncmp(name, "/proc/", strlen("/proc/")) != 0)
+    if (!text_starts_with(name, "/proc/"))
         return name;
 
     unsigned long id = strtoul(name + strlen("/proc/"), &rest, 10);
-    bool is_root = id && id <= INT32_MAX && !strncmp(rest, "/root/", strlen("/root/"));
+    bool is_root = id && id <= INT32_MAX && text_starts_with(rest, "/root/");
 
     *pid = is_root ? (uint32_t)id : 0;
     return is_root ? rest + strlen("/root") : name;

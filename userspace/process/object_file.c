@@ -30,6 +30,7 @@ struct object_files {
     uint64_t use_clock;
     size_t closed_count;
     size_t copied_bytes;
+    VEC(struct forgotten_file) forgotten;
 };
 
 struct object_files *object_files_new(void)
@@ -44,6 +45,7 @@ struct object_files *object_files_new(void)
 
 static void destroy(struct object_file *file)
 {
+    VEC_PUSH(&file->owner->forgotten, (struct forgotten_file){file->id, file->size});
     free(file->path);
     free(file);
 }
@@ -56,6 +58,7 @@ void object_files_free(struct object_files *files)
     U64_MAP_FOR_EACH(slot, &files->by_inode)
         destroy(slot->value);
     u64_map_free(&files->by_inode);
+    VEC_FREE(&files->forgotten);
     free(files);
 }
 
@@ -239,6 +242,21 @@ struct object_file *object_file_retain(struct object_file *file)
     return file;
 }
 
+static void unlist_if_deleted(struct object_file *file)
+{
+    struct stat status;
+
+    if (!file->is_listed || file->fd < 0 || fstat(file->fd, &status) || status.st_nlink)
+        return;
+
+    uint64_t key = inode_key(status.st_dev, status.st_ino);
+
+    if (u64_map_get(&file->owner->by_inode, key) == file) {
+        u64_map_remove(&file->owner->by_inode, key);
+        file->is_listed = false;
+    }
+}
+
 void object_file_release(struct object_file *file)
 {
     if (!file || --file->users)
@@ -246,6 +264,7 @@ void object_file_release(struct object_file *file)
 
     struct object_files *files = file->owner;
 
+    unlist_if_deleted(file);
     if (file->copy_fd >= 0)
         files->copied_bytes -= file->size;
     fd_close(&file->root_fd);
@@ -257,6 +276,14 @@ void object_file_release(struct object_file *file)
     }
     file->last_used = ++files->use_clock;
     files->closed_count++;
+}
+
+bool object_files_take_forgotten(struct object_files *files, struct forgotten_file *out)
+{
+    if (!files->forgotten.len)
+        return false;
+    *out = files->forgotten.items[--files->forgotten.len];
+    return true;
 }
 
 int object_file_contents(const struct object_file *file)

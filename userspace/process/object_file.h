@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/vec.h"
 #include "process/event.h"
 
 struct object_files;
@@ -40,6 +41,12 @@ struct file_origin {
     uint64_t mapped_unix_ns; /* when the region was mapped, or 0 where that is not known */
 };
 
+/* A file whose id will not be met again. */
+struct forgotten_file {
+    uint64_t id;
+    uint64_t size;
+};
+
 struct object_files *object_files_new(void);
 
 /* Every file must have been released. */
@@ -51,8 +58,12 @@ struct object_file *object_files_open(struct object_files *files, const struct c
 
 struct object_file *object_file_retain(struct object_file *file);
 
-/* The last release closes the file. Its id is remembered for when it is next mapped. */
+/* The last release closes the file. Unless it was deleted, its id is remembered for when it is next
+ * mapped. */
 void object_file_release(struct object_file *file);
+
+/* Gives each once, so that what is cached about it can go. Returns false where there is none. */
+bool object_files_take_forgotten(struct object_files *files, struct forgotten_file *out);
 
 /* A borrowed descriptor for the bytes that were mapped, or -1 where they were never found or have
  * since been overwritten. */

@@ -55,7 +55,8 @@ static bool parse_line(char *at, struct code_region *region)
     uint64_t minor;
 
     if (!take_number(&at, 16, '-', &region->start) || !take_number(&at, 16, ' ', &region->end) ||
-        strnlen(at, permissions_len) < permissions_len || at[2] != 'x')
+        strnlen(at, permissions_len) < permissions_len || at[2] != 'x' ||
+        region->start >= region->end)
         return false;
     at += permissions_len;
     if (!take_number(&at, 16, ' ', &region->file_offset) || !take_number(&at, 16, ':', &major) ||

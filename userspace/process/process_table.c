@@ -371,3 +371,8 @@ void process_table_sweep(struct process_table *table, uint64_t time_ns)
     table->may_have_missed_exits = false;
     address_space_forget_before(&table->kernel_code, time_ns);
 }
+
+bool process_table_take_forgotten_file(struct process_table *table, struct forgotten_file *out)
+{
+    return object_files_take_forgotten(table->files, out);
+}

@@ -77,3 +77,6 @@ const char *process_table_kernel_code(const struct process_table *table, uint64_
 
 /* Forgets what only samples from before `time_ns` could need. */
 void process_table_sweep(struct process_table *table, uint64_t time_ns);
+
+/* As object_files_take_forgotten. */
+bool process_table_take_forgotten_file(struct process_table *table, struct forgotten_file *out);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 static void add_location(const struct profile *profile, const struct profile_location *location,
                          struct frame_names *out)
 {
@@ -31,11 +33,6 @@ const char *frames_text(const struct profile *profile, uint32_t name)
     return name ? profile_string(profile, name) : FRAME_NAME_UNKNOWN;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 bool frames_is_unnamed(const struct profile *profile, uint32_t location)
 {
     const struct profile_location *place = &profile->locations.items[location];
@@ -49,9 +46,9 @@ bool frames_is_unnamed(const struct profile *profile, uint32_t location)
     const char *slash = strrchr(path, '/');
     const char *file = slash ? slash + 1 : path;
 
-    return !*name || starts_with(name, FRAME_NAME_UNKNOWN) ||
-           starts_with(name, FRAME_NAME_ANONYMOUS) ||
-           (starts_with(name, file) && starts_with(name + strlen(file), "+0x"));
+    return !*name || text_starts_with(name, FRAME_NAME_UNKNOWN) ||
+           text_starts_with(name, FRAME_NAME_ANONYMOUS) ||
+           (text_starts_with(name, file) && text_starts_with(name + strlen(file), "+0x"));
 }
 
 enum frame_kind frames_kind_at(const char *path, uint64_t address)
@@ -61,13 +58,13 @@ enum frame_kind frames_kind_at(const char *path, uint64_t address)
     const char *extension = strchrnul(file, '.');
 
     /* Modules go by names such as [ext4], and [vsyscall] is the one user mapping up there. */
-    if (starts_with(path, KERNEL_MAPPING_NAME) || starts_with(file, "vmlinux") ||
-        !strcmp(extension, ".ko") || starts_with(extension, ".ko.") ||
+    if (text_starts_with(path, KERNEL_MAPPING_NAME) || text_starts_with(file, "vmlinux") ||
+        !strcmp(extension, ".ko") || text_starts_with(extension, ".ko.") ||
         (address >> 63 && path[0] == '[' && strcmp(path, "[vsyscall]") != 0 &&
          strcmp(path, INTERPRETED_MAPPING_NAME) != 0))
         return FRAME_KERNEL;
-    if (!strcmp(path, ANONYMOUS_MAPPING_NAME) || starts_with(file, "jitted-") ||
-        (starts_with(file, "perf-") && !strcmp(extension, ".map")))
+    if (!strcmp(path, ANONYMOUS_MAPPING_NAME) || text_starts_with(file, "jitted-") ||
+        (text_starts_with(file, "perf-") && !strcmp(extension, ".map")))
         return FRAME_JIT;
     return strcmp(path, INTERPRETED_MAPPING_NAME) ? FRAME_NATIVE : FRAME_INTERPRETED;
 }

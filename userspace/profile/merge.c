@@ -85,8 +85,7 @@ struct profile *profile_merger_take(struct profile_merger *merger)
     struct profile *sum = merger->sum;
 
     if (!sum->sample_types.len)
-        VEC_PUSH(&sum->sample_types,
-                 {profile_add_string(sum, "samples"), profile_add_string(sum, "count")});
+        profile_add_sample_type(sum, "samples", "count");
     free_tables(merger);
     start(merger, merger->filter);
     return sum;

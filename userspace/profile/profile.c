@@ -124,6 +124,13 @@ uint32_t profile_add_labels(struct profile *profile, const struct profile_label 
     return intern_add(&profile->label_sets, sorted, count * sizeof(*sorted));
 }
 
+void profile_add_sample_type(struct profile *profile, const char *type, const char *unit)
+{
+    uint32_t name = profile_add_string(profile, type);
+
+    VEC_PUSH(&profile->sample_types, {name, profile_add_string(profile, unit)});
+}
+
 uint32_t profile_add_sample(struct profile *profile, struct profile_sample sample,
                             const int64_t *values)
 {
@@ -202,21 +209,6 @@ uint32_t profile_string_count(const struct profile *profile)
 uint32_t profile_function_count(const struct profile *profile)
 {
     return intern_count(&profile->functions);
-}
-
-size_t profile_count_index(const struct profile *profile)
-{
-    size_t index = profile->sample_types.len - 1;
-
-    for (size_t i = 0; i < profile->sample_types.len; i++) {
-        uint32_t type = profile->sample_types.items[i].type;
-
-        if (!strcmp(profile_string(profile, type), "samples"))
-            return i;
-        if (type == profile->default_sample_type)
-            index = i;
-    }
-    return index;
 }
 
 size_t profile_memory_bytes(const struct profile *profile)

@@ -136,6 +136,7 @@ void profile_release(struct profile **profile);
 
 /* `text` may hold any bytes: those that are not UTF-8 become U+FFFD. */
 uint32_t profile_add_string(struct profile *profile, const char *text);
+void profile_add_sample_type(struct profile *profile, const char *type, const char *unit);
 uint32_t profile_add_function(struct profile *profile, const struct profile_function *function);
 
 /* Mappings and locations get their names late, so these two always append: the caller knows what
@@ -175,10 +176,6 @@ const struct profile_label *profile_find_label(const struct profile *profile, ui
 
 uint32_t profile_string_count(const struct profile *profile);
 uint32_t profile_function_count(const struct profile *profile);
-
-/* Which value counts the samples: `samples` where that type exists, else the default type, else
- * the last. The profile has a sample type. */
-size_t profile_count_index(const struct profile *profile);
 
 /* A runtime moves one function between these kinds, and so between their mappings. */
 static inline bool frame_kind_is_tier(enum frame_kind kind)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "profile/frames.h"
 
 #define FILE_URL "file://"
@@ -69,7 +70,7 @@ static void shorten_path(struct profile *profile, struct profile_function *funct
                          const char *folder)
 {
     const char *path = profile_string(profile, function->filename);
-    bool is_url = !strncmp(path, FILE_URL "/", strlen(FILE_URL "/"));
+    bool is_url = text_starts_with(path, FILE_URL "/");
     AUTO_FREE char *decoded = is_url ? decode_url_path(path + strlen(FILE_URL)) : NULL;
     const char *shorter = path_below(decoded ? decoded : path, folder);
 

@@ -8,10 +8,8 @@ struct profile *sample_types_copy(const struct profile *profile)
     struct profile *copy = profile_new();
 
     VEC_FOR_EACH(type, &profile->sample_types) {
-        uint32_t name = profile_add_string(copy, profile_string(profile, type->type));
-
-        VEC_PUSH(&copy->sample_types,
-                 {name, profile_add_string(copy, profile_string(profile, type->unit))});
+        profile_add_sample_type(copy, profile_string(profile, type->type),
+                                profile_string(profile, type->unit));
     }
     return copy;
 }

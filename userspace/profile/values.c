@@ -33,12 +33,26 @@ static struct error *no_such_type(const struct profile *profile, const char *nam
     return error_new("no sample type is called '%s': the profile has %s", name, known);
 }
 
-size_t profile_default_index(const struct profile *profile)
+static size_t declared_index(const struct profile *profile)
 {
     size_t index = profile->sample_types.len - 1;
 
     if (profile->default_sample_type)
         find_type(profile, profile_string(profile, profile->default_sample_type), &index);
+    return index;
+}
+
+size_t profile_count_index(const struct profile *profile)
+{
+    size_t index;
+
+    return find_type(profile, "samples", &index) ? index : declared_index(profile);
+}
+
+size_t profile_default_index(const struct profile *profile)
+{
+    size_t index = declared_index(profile);
+
     /* A wall profile's samples count waits too. */
     if (!strcmp(type_name(profile, index), "cpu") &&
         strcmp(profile_string(profile, profile->period_type.type), "wall") != 0)
@@ -73,4 +87,14 @@ int64_t profile_value_magnitude(const struct profile *profile, size_t index)
         sum = profile_value_add(sum, value == INT64_MIN ? INT64_MAX : llabs(value));
     }
     return sum;
+}
+
+uint64_t profile_samples_taken(const struct profile *profile)
+{
+    size_t index = profile_count_index(profile);
+    const char *type = profile_string(profile, profile->sample_types.items[index].type);
+
+    if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
+        return profile_sample_count(profile);
+    return (uint64_t)profile_value_total(profile, index);
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "profile/values.h"
+
 /* Above this the normal curve is as good as the exact sum, which is then too long. */
 #define EXACT_MAX_VARIANCE 1e4
 #define EXACT_MAX_STEPS 2000

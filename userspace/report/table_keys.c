@@ -2,6 +2,8 @@
 
 #include "report/table.h"
 
+#include "base/text.h"
+
 #define LABEL_PREFIX "label:"
 
 static const struct {
@@ -31,7 +33,7 @@ static struct error *parse_key(const char *word, struct table_key *out)
             return NULL;
         }
     }
-    if (!strncmp(word, LABEL_PREFIX, strlen(LABEL_PREFIX)))
+    if (text_starts_with(word, LABEL_PREFIX))
         word += strlen(LABEL_PREFIX);
     if (!*word)
         return error_new("a key is empty; write a list such as comm,dso,symbol");

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "profile/frames.h"
 #include "profile/values.h"
 
@@ -27,18 +28,13 @@ static const struct {
 
 #define OTHER_RUNTIME ((uint32_t)ARRAY_LEN(runtimes) - 1)
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 static uint32_t runtime_called(const char *path)
 {
     const char *slash = strrchr(path, '/');
 
     for (uint32_t i = 0; i < OTHER_RUNTIME; i++) {
         for (const char *const *mark = runtimes[i].marks; *mark; mark++) {
-            if (starts_with(slash ? slash + 1 : path, *mark))
+            if (text_starts_with(slash ? slash + 1 : path, *mark))
                 return i;
         }
     }
@@ -145,9 +141,9 @@ void unnamed_survey(const struct profile *profile, struct unnamed_report *out)
 
 static bool is_system_path(const char *path)
 {
-    return (starts_with(path, "/usr/") && !starts_with(path, "/usr/local/")) ||
-           starts_with(path, "/lib/") || starts_with(path, "/lib64/") ||
-           starts_with(path, "/bin/") || starts_with(path, "/sbin/");
+    return (text_starts_with(path, "/usr/") && !text_starts_with(path, "/usr/local/")) ||
+           text_starts_with(path, "/lib/") || text_starts_with(path, "/lib64/") ||
+           text_starts_with(path, "/bin/") || text_starts_with(path, "/sbin/");
 }
 
 const char *unnamed_package_advice(const char *os_release, const char *path)
@@ -167,7 +163,7 @@ const char *unnamed_package_advice(const char *os_release, const char *path)
     if (!is_system_path(path))
         return NULL;
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
-        if (!starts_with(line, "ID=") && !starts_with(line, "ID_LIKE="))
+        if (!text_starts_with(line, "ID=") && !text_starts_with(line, "ID_LIKE="))
             continue;
         for (size_t i = 0; i < ARRAY_LEN(families); i++) {
             if (strstr(line, families[i].family))

@@ -2,6 +2,12 @@
 
 #include <stdio.h>
 
+#include "arch/arch.h"
+
+#define X(id, folder) | 1u << RUNTIME_##id
+static const uint32_t ported_runtimes = 0 ARCH_RUNTIMES(X);
+#undef X
+
 static void list_code_segments(const struct elf_file *elf, struct inspection *out)
 {
     size_t count = 0;
@@ -29,6 +35,10 @@ struct error *inspect_job(const int *fds, struct span input, struct bytes *reply
 
     if (!refusal && found->file.is_present && !elf.is_64_bit)
         refusal = error_new("it is a 32-bit build");
+    if (!refusal && found->file.is_present && elf.machine != ARCH_ELF_MACHINE)
+        refusal = error_new("it is not built for " ARCH_NAME);
+    if (!refusal && found->file.is_present && !(ported_runtimes >> runtime & 1))
+        refusal = error_new("it has no walker for " ARCH_NAME);
     if (refusal) {
         found->file.is_present = true;
         snprintf(found->refusal, sizeof(found->refusal), "%s", refusal->message);

@@ -97,10 +97,9 @@ static void on_result(void *context, const struct worker_result *result)
     object_file_release(TAKE(file->file));
     file->found = take_reply(result);
     file->is_pending = false;
+    if (result->was_cut_short || result->outcome == WORKER_UNAVAILABLE)
+        file->retry_ns = clock_ns(CLOCK_MONOTONIC) + worker_retry_pause_ns(++file->failures);
     inspector->on_inspected(inspector->context, file);
-    /* The file is not to blame, so the next process that has it asks again. */
-    if (result->outcome == WORKER_UNAVAILABLE && !file->users)
-        free_file(u64_map_remove(&inspector->files, file->key));
 }
 
 /* Returns NULL where the file's bytes are out of reach. */
@@ -109,17 +108,21 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
 {
     uint64_t key = hash_combine(hash_combine(0, object->id), runtime);
     struct inspected_file *file = u64_map_get(&inspector->files, key);
-    int fd = file ? -1 : object_file_contents(object);
+    bool is_due = !file || (file->retry_ns && clock_ns(CLOCK_MONOTONIC) >= file->retry_ns);
+    int fd = is_due ? object_file_contents(object) : -1;
 
     if (fd >= 0) {
-        file = xcalloc(1, sizeof(*file));
-        *file = (struct inspected_file){.runtime = runtime,
-                                        .path = xstrdup(object->path),
-                                        .is_pending = true,
-                                        .owner = inspector,
-                                        .file = object_file_retain(object),
-                                        .key = key};
-        u64_map_put(&inspector->files, key, file);
+        if (!file) {
+            file = xcalloc(1, sizeof(*file));
+            *file = (struct inspected_file){
+                .runtime = runtime, .path = xstrdup(object->path), .owner = inspector, .key = key};
+            u64_map_put(&inspector->files, key, file);
+        }
+        free(TAKE(file->found));
+        file->is_pending = true;
+        file->has_been_reported = false;
+        file->retry_ns = 0;
+        file->file = object_file_retain(object);
         worker_submit(inspector->worker, &(struct worker_request){
                                              .job = WORKER_JOB_RUNTIME,
                                              .fds = {fd},
@@ -184,7 +187,7 @@ static int rank(const struct inspected_file *file)
 {
     if (!file || (!file->found && !file->is_pending))
         return 0;
-    return inspected_file_is_supported(file) ? 3 : file->is_pending ? 2 : 1;
+    return inspected_file_is_supported(file) ? 3 : inspected_file_is_undecided(file) ? 2 : 1;
 }
 
 /* V8 maps a part of its file a second time, and a library that was closed and opened again leaves

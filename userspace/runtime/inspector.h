@@ -21,6 +21,8 @@ struct inspected_file {
     struct object_file *file; /* held while pending */
     uint64_t key;
     uint64_t last_used;
+    unsigned failures; /* through which the file may be blameless */
+    uint64_t retry_ns; /* after the latest of them; or 0 */
 };
 
 struct runtime_match {
@@ -38,12 +40,18 @@ void inspector_free(struct inspector *inspector);
 /* Whether a file at this path is worth opening. */
 bool inspector_wants(const struct inspector *inspector, const char *path);
 
-/* A supported runtime if there is one; or else a file that is pending; or else one that is refused.
- * Only files that are open count. */
+/* A supported runtime if there is one; or else a file that is undecided; or else one that is
+ * refused. Only files that are open count. */
 struct runtime_match inspector_search(struct inspector *inspector,
                                       const struct address_space *space);
 
 bool inspector_is_busy(const struct inspector *inspector);
+
+/* Whether a later search may find more in it. */
+static inline bool inspected_file_is_undecided(const struct inspected_file *file)
+{
+    return file->is_pending || file->retry_ns;
+}
 
 static inline bool inspected_file_is_supported(const struct inspected_file *file)
 {

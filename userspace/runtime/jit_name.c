@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 static const char *after(const char *text, const char *prefix)
 {
-    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
 static char *copy_until(const char *text, const char *end)

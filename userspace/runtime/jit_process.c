@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "process/identity.h"
 #include "process/mapped_file.h"
 
@@ -40,7 +41,7 @@ static uint32_t marker_pid(const struct code_region *region)
     const char *name = strrchr(region->name, '/');
     char *end;
 
-    if (!region->inode.number || !name || strncmp(name, "/jit-", strlen("/jit-")) != 0)
+    if (!region->inode.number || !name || !text_starts_with(name, "/jit-"))
         return 0;
 
     uint32_t pid = (uint32_t)strtoul(name + strlen("/jit-"), &end, 10);

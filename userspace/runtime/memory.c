@@ -8,6 +8,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 #define PAGE_BYTES 4096
 #define STRING_STEP_BYTES 256
 #define TEXT_MAX_BYTES 4096
@@ -71,21 +73,6 @@ static uint32_t unit_at(const uint8_t *units, size_t width, size_t index)
     return unit;
 }
 
-static size_t encode_utf8(uint32_t point, uint8_t out[4])
-{
-    static const uint8_t leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-
-    if (!point || point > 0x10ffff || point >> 11 == 0xd800 >> 11)
-        point = REPLACEMENT_CHARACTER;
-
-    size_t len = 1u + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-
-    for (size_t i = len - 1; i; i--, point >>= 6)
-        out[i] = 0x80 | (point & 0x3f);
-    out[0] = (uint8_t)(leads[len] | point);
-    return len;
-}
-
 bool target_text(struct target_memory *memory, uint64_t address, size_t count, size_t width,
                  char *out, size_t size)
 {
@@ -105,12 +92,11 @@ bool target_text(struct target_memory *memory, uint64_t address, size_t count, s
         uint32_t next = width == 2 && i + 1 < count ? unit_at(units, width, i + 1) : 0;
         uint8_t encoded[4];
 
-        if (point >> 10 == 0xd800 >> 10 && next >> 10 == 0xdc00 >> 10) {
-            point = 0x10000 + ((point & 0x3ff) << 10 | (next & 0x3ff));
-            i++;
-        }
+        i += text_join_surrogates(&point, next);
+        if (!point || point > 0x10ffff || point >> 11 == 0xd800 >> 11)
+            point = REPLACEMENT_CHARACTER;
 
-        size_t len = encode_utf8(point, encoded);
+        size_t len = text_encode_utf8(point, encoded);
 
         if (used + len >= size)
             break;

@@ -85,6 +85,12 @@ const struct frame_name *name_cache_get(struct name_cache *cache, uint64_t key)
     return add(cache, key, &draft.name);
 }
 
+void name_cache_remove(struct name_cache *cache, uint64_t key)
+{
+    u64_map_remove(&cache->newer.by_key, key);
+    u64_map_remove(&cache->older.by_key, key);
+}
+
 size_t name_cache_bytes(const struct name_cache *cache)
 {
     return half_bytes(&cache->newer) + half_bytes(&cache->older);

@@ -42,6 +42,8 @@ const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
 /* Or NULL. */
 const struct frame_name *name_cache_get(struct name_cache *cache, uint64_t key);
 
+void name_cache_remove(struct name_cache *cache, uint64_t key);
+
 size_t name_cache_bytes(const struct name_cache *cache);
 
 /* Leaves it empty. */

@@ -6,11 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "arch/arch.h"
 #include "process/proc.h"
 #include "runtime/attached.h"
 
 /* Where a program that is only a launcher has its runtime, from the program's folder. */
-static const char *const library_folders[] = {"../lib", "../lib/server", "../lib/x86_64-linux-gnu"};
+static const char *const library_folders[] = {"../lib", "../lib/server",
+                                              ("../lib/" ARCH_MULTIARCH)};
 
 struct surveyor {
     struct event_base *loop;

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/intern.h"
+#include "base/text.h"
 #include "elf/symbol_table.h"
 
 #define STRINGS_MAX_BYTES (512 * MIB)
@@ -130,7 +131,7 @@ void runtime_find_symbols(const struct elf_file *file, struct wanted_symbol *sym
 
 static bool has_prefix(const void *prefix, const char *name)
 {
-    return !strncmp(name, prefix, strlen(prefix));
+    return text_starts_with(name, prefix);
 }
 
 void runtime_each_symbol(const struct elf_file *file, const char *prefix,

@@ -1,35 +1,17 @@
 #include "session/builder.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/clock.h"
-#include "base/u64_map.h"
-#include "process/cgroup.h"
+#include "session/labeller.h"
+#include "session/namer.h"
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define TIMELINE_MAX_MOMENTS 4000000
 #define NAME_OF_LOOP UINT32_MAX
 #define KERNEL_START UINT64_C(0xffff800000000000)
 
-/* An old program that has ended is likely to run again, so its frames wait for a larger batch. */
-#define ORPHAN_PATIENCE_NS (5 * NS_PER_SECOND)
-
-/* Locations that still need names from one file. */
-struct unnamed {
-    struct object_file *file; /* held; NULL for the kernel */
-    VEC(uint32_t) locations;
-    uint64_t orphaned_ns;
-};
-
-struct cgroup_labels {
-    struct profile_label items[3];
-    size_t len;
-};
-
 struct builder {
     struct profile *profile;
-    struct symbolizer *symbolizer;
     const struct measures *measures;
     void (*on_named)(void *context);
     void *context;
@@ -40,14 +22,11 @@ struct builder {
 
     VEC(uint64_t) main_program_frames; /* for each mapping */
     VEC(uint32_t) loop_locations;      /* they run a runtime's frames */
-    struct u64_map labels_by_cgroup;
-    struct u64_map unnamed_by_file;
-    struct unnamed unnamed_in_kernel;
+    struct labeller labeller;
+    struct namer *namer;
     uint32_t kernel_mapping;
     size_t awaited_samples;
-    size_t awaited_answers;
     bool is_finishing;
-    uint64_t now_ns;
 };
 
 struct mapping_key {
@@ -70,13 +49,6 @@ struct jit_location_key {
     uint64_t padding;
 };
 
-static struct value_type value_type(struct profile *profile, const char *type, const char *unit)
-{
-    uint32_t type_string = profile_add_string(profile, type);
-
-    return (struct value_type){type_string, profile_add_string(profile, unit)};
-}
-
 struct builder *builder_new(struct symbolizer *symbolizer, const struct measures *measures,
                             void (*on_named)(void *context), void *context)
 {
@@ -85,15 +57,14 @@ struct builder *builder_new(struct symbolizer *symbolizer, const struct measures
 
     *builder = (struct builder){
         .profile = profile,
-        .symbolizer = symbolizer,
+        .namer = namer_new(symbolizer, profile, on_named, context),
         .measures = measures,
+        .labeller = {.profile = profile, .measures = measures},
         .on_named = on_named,
         .context = context,
     };
-    for (size_t i = 0; i < measures->len; i++) {
-        VEC_PUSH(&profile->sample_types,
-                 value_type(profile, measures->items[i].type, measures->items[i].unit));
-    }
+    for (size_t i = 0; i < measures->len; i++)
+        profile_add_sample_type(profile, measures->items[i].type, measures->items[i].unit);
     profile->period = measures->period;
     profile->period_type = profile->sample_types.items[measures->default_index];
     profile->default_sample_type = profile->period_type.type;
@@ -102,24 +73,12 @@ struct builder *builder_new(struct symbolizer *symbolizer, const struct measures
     return builder;
 }
 
-static void free_unnamed(struct unnamed *unnamed)
-{
-    object_file_release(unnamed->file);
-    VEC_FREE(&unnamed->locations);
-    free(unnamed);
-}
-
 void builder_free(struct builder *builder)
 {
     if (!builder)
         return;
-    U64_MAP_FOR_EACH(slot, &builder->unnamed_by_file)
-        free_unnamed(slot->value);
-    u64_map_free(&builder->unnamed_by_file);
-    U64_MAP_FOR_EACH(slot, &builder->labels_by_cgroup)
-        free(slot->value);
-    u64_map_free(&builder->labels_by_cgroup);
-    VEC_FREE(&builder->unnamed_in_kernel.locations);
+    namer_free(builder->namer);
+    labeller_free(&builder->labeller);
     VEC_FREE(&builder->main_program_frames);
     VEC_FREE(&builder->loop_locations);
     intern_free(&builder->mapping_keys);
@@ -183,34 +142,6 @@ static uint32_t add_named_location(struct builder *builder, uint32_t mapping, ui
     return location;
 }
 
-/* `file` is NULL for the kernel. */
-static struct symbol_source source_of(const struct object_file *file)
-{
-    return (struct symbol_source){
-        .kind = file ? SYMBOL_SOURCE_ELF : SYMBOL_SOURCE_KERNEL,
-        .file_id = file ? file->id : 0,
-        .fd = file ? object_file_contents(file) : -1,
-        .path = file ? file->path : KERNEL_MAPPING_NAME,
-        .has_root = file && file->root_fd >= 0,
-        .root_fd = file ? file->root_fd : -1,
-    };
-}
-
-static struct unnamed *unnamed_in(struct builder *builder, struct object_file *file)
-{
-    struct unnamed *unnamed = u64_map_get(&builder->unnamed_by_file, file->id);
-
-    if (!unnamed) {
-        struct symbol_source source = source_of(file);
-
-        symbolizer_prefetch(builder->symbolizer, &source);
-        unnamed = xcalloc(1, sizeof(*unnamed));
-        unnamed->file = object_file_retain(file);
-        u64_map_put(&builder->unnamed_by_file, file->id, unnamed);
-    }
-    return unnamed;
-}
-
 uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
                             uint64_t address, bool runs_runtime_frames)
 {
@@ -227,9 +158,7 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
 
     builder->main_program_frames.items[index] += mapping->is_main_program;
     if (add_keyed_location(builder, place, FRAME_NATIVE, &location)) {
-        struct unnamed *unnamed = unnamed_in(builder, mapping->file);
-
-        VEC_PUSH(&unnamed->locations, location);
+        namer_add(builder->namer, mapping->file, location);
         if (runs_runtime_frames)
             VEC_PUSH(&builder->loop_locations, location);
     }
@@ -350,60 +279,14 @@ uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const c
     }
     if (add_location(builder, builder->kernel_mapping, address, FRAME_KERNEL, name, &location) &&
         !name)
-        VEC_PUSH(&builder->unnamed_in_kernel.locations, location);
+        namer_add(builder->namer, NULL, location);
     return location;
-}
-
-static struct profile_label text_label(struct profile *profile, const char *key, const char *text)
-{
-    uint32_t key_string = profile_add_string(profile, key);
-
-    return (struct profile_label){.key = key_string, .text = profile_add_string(profile, text)};
-}
-
-static struct profile_label name_label(struct profile *profile, const char *key,
-                                       const char comm[COMM_BYTES])
-{
-    char name[COMM_BYTES + 1] = {0};
-
-    memcpy(name, comm, COMM_BYTES);
-    /* A label with no text would read as a number. */
-    return text_label(profile, key, *name ? name : FRAME_NAME_UNKNOWN);
-}
-
-static struct profile_label number_label(struct profile *profile, const char *key, uint32_t number)
-{
-    return (struct profile_label){.key = profile_add_string(profile, key), .number = number};
 }
 
 void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names)
 {
-    if (!names.len || u64_map_get(&builder->labels_by_cgroup, hash) || builder_is_full(builder))
-        return;
-
-    struct cgroup_labels *labels = xcalloc(1, sizeof(*labels));
-    AUTO_FREE char *path = cgroup_path_from_names(names);
-    AUTO_FREE char *unit = cgroup_systemd_unit(path);
-    char id[CONTAINER_ID_DIGITS + 1];
-
-    labels->items[labels->len++] = text_label(builder->profile, "cgroup", path);
-    if (unit)
-        labels->items[labels->len++] = text_label(builder->profile, "systemd_unit", unit);
-    if (cgroup_container_id(path, id))
-        labels->items[labels->len++] = text_label(builder->profile, "container_id", id);
-    u64_map_put(&builder->labels_by_cgroup, hash, labels);
-}
-
-static struct profile_label detail_label(struct profile *profile, const struct detail_label *label,
-                                         uint64_t detail)
-{
-    struct profile_label out = {.key = profile_add_string(profile, label->key)};
-
-    if (label->texts && detail < label->text_count)
-        out.text = profile_add_string(profile, label->texts[detail]);
-    else
-        out.number = (int64_t)detail;
-    return out;
+    if (names.len && !labeller_knows_cgroup(&builder->labeller, hash) && !builder_is_full(builder))
+        labeller_add_cgroup(&builder->labeller, hash, names);
 }
 
 static int64_t value_of(const struct measure *measure, const struct sample *head)
@@ -417,28 +300,14 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
                             const uint32_t *locations, size_t count)
 {
     struct profile *profile = builder->profile;
-    const struct cgroup_labels *cgroup = u64_map_get(&builder->labels_by_cgroup, head->cgroup);
-    struct profile_label labels[5 + ARRAY_LEN(cgroup->items)];
-    size_t label_count = 0;
-    const struct detail_label *detail = &builder->measures->details[head->source];
     int64_t values[MAX_MEASURES];
 
     for (size_t i = 0; i < builder->measures->len; i++)
         values[i] = value_of(&builder->measures->items[i], head);
-    if (head->pid || *head->comm) {
-        labels[label_count++] = number_label(profile, "pid", head->pid);
-        labels[label_count++] = number_label(profile, "tid", head->tid);
-        labels[label_count++] = name_label(profile, "comm", head->comm);
-        labels[label_count++] = name_label(profile, "thread_comm", head->thread_comm);
-        if (detail->key)
-            labels[label_count++] = detail_label(profile, detail, head->detail);
-    }
-    for (size_t i = 0; cgroup && i < cgroup->len; i++)
-        labels[label_count++] = cgroup->items[i];
 
     struct profile_sample sample = {
         .stack = profile_add_stack(profile, locations, count),
-        .labels = profile_add_labels(profile, labels, label_count),
+        .labels = labeller_label(&builder->labeller, head),
     };
 
     return profile_add_sample(profile, sample, values);
@@ -458,51 +327,9 @@ bool builder_is_full(const struct builder *builder)
            PROFILE_MAX_BYTES;
 }
 
-static void on_answer(void *context)
-{
-    struct builder *builder = context;
-
-    if (!--builder->awaited_answers)
-        builder->on_named(builder->context);
-}
-
-static void ask_for_names(struct builder *builder, const struct unnamed *unnamed)
-{
-    struct symbol_source source = source_of(unnamed->file);
-
-    builder->awaited_answers++;
-    symbolizer_name(builder->symbolizer, &source, builder->profile, unnamed->locations.items,
-                    unnamed->locations.len, on_answer, builder);
-}
-
-static bool name_file(void *value, void *context)
-{
-    ask_for_names(context, value);
-    free_unnamed(value);
-    return false;
-}
-
-static bool name_file_if_orphan(void *value, void *context)
-{
-    struct unnamed *unnamed = value;
-    struct builder *builder = context;
-
-    if (unnamed->file->users > 1) {
-        unnamed->orphaned_ns = 0;
-        return true;
-    }
-    if (!unnamed->orphaned_ns)
-        unnamed->orphaned_ns = builder->now_ns;
-    if (!unnamed->file->is_young && unnamed->file->is_on_our_root &&
-        builder->now_ns - unnamed->orphaned_ns < ORPHAN_PATIENCE_NS)
-        return true;
-    return name_file(unnamed, builder);
-}
-
 void builder_release_orphans(struct builder *builder, uint64_t now_ns)
 {
-    builder->now_ns = now_ns;
-    u64_map_retain(&builder->unnamed_by_file, name_file_if_orphan, builder);
+    namer_release_orphans(builder->namer, now_ns);
 }
 
 static void name_everything(struct builder *builder)
@@ -515,9 +342,7 @@ static void name_everything(struct builder *builder)
             profile->main_mapping = mapping;
     }
     intern_free(&builder->location_keys);
-    u64_map_retain(&builder->unnamed_by_file, name_file, builder);
-    if (builder->unnamed_in_kernel.locations.len)
-        ask_for_names(builder, &builder->unnamed_in_kernel);
+    namer_ask_for_all(builder->namer);
 }
 
 void builder_expect_sample(struct builder *builder)
@@ -547,7 +372,7 @@ bool builder_is_finishing(const struct builder *builder)
 
 struct profile *builder_take_profile(struct builder *builder)
 {
-    if (builder->awaited_samples || builder->awaited_answers)
+    if (builder->awaited_samples || namer_is_waiting(builder->namer))
         return NULL;
     VEC_FOR_EACH(location, &builder->loop_locations)
         profile_drop_inlined(&builder->profile->locations.items[*location]);

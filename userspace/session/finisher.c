@@ -109,6 +109,10 @@ static const struct unwind_rule *find_rule(void *context, uint64_t address, uint
     const struct cached_table *entry =
         table_cache_get(walk->finisher->tables, range->mapping->file, address + bias);
 
+    if (!entry) {
+        *reason = TRUNCATED_NO_TABLE;
+        return NULL;
+    }
     if (!entry->table) {
         walk->awaited_chunk = entry->chunk;
         *reason = STACK_NEEDS_TABLE;

@@ -21,7 +21,6 @@
  * after each time that it replaces code. Without it, the collector cuts the stacks that were walked
  * wrongly.
  */
-#define MAX_OUTDATED_LAYOUTS 16
 #define REPLACING_GOES_ON_NS NS_PER_SECOND
 
 struct hot_code {
@@ -96,7 +95,7 @@ static void publish(struct hot_code *hot, struct process *process, uint64_t unma
     if (published && published->checks_unmaps && published->unmap_count != unmap_count &&
         valid_ns - process->code_replaced_ns > REPLACING_GOES_ON_NS)
         process->outdated_layouts++;
-    layout.checks_unmaps = process->outdated_layouts < MAX_OUTDATED_LAYOUTS;
+    layout.checks_unmaps = process->outdated_layouts < capture_max_outdated_layouts(hot->capture);
     layout.unmap_count = layout.checks_unmaps ? unmap_count : 0;
     layout_fill_ranges(&layout, &process->space);
     if (published) {
@@ -180,7 +179,7 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
         process_table_is_running(hot->processes, process->pid, process->image);
 
     if (is_urgent)
-        process->outdated_layouts = MAX_OUTDATED_LAYOUTS;
+        process->outdated_layouts = capture_max_outdated_layouts(hot->capture);
     heat_tables(hot, walk, is_urgent, is_hot);
     if (is_hot)
         publish(hot, process, walk->sample->unmap_count);

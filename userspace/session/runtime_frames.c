@@ -6,13 +6,14 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/text.h"
+#include "base/u64_list.h"
 #include "runtime/attached.h"
 #include "runtime/command_hint.h"
 #include "session/second_looks.h"
 #include "unwind/replay.h"
 
 #define MAX_HOSTS 4096
+#define MAX_LISTED_NAMES 2048 /* of a host; its further names just age */
 #define RETRY_MIN_NS NS_PER_MS
 #define RETRY_MAX_NS (5 * NS_PER_SECOND)
 #define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
@@ -31,6 +32,7 @@ struct runtime_host {
     enum host_state state;
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
+    struct u64_list name_keys;        /* so that its names go when it does */
     uint64_t found_ns;
     uint64_t retry_ns;
     uint64_t ended_ns; /* when we saw that it had, or 0 */
@@ -70,11 +72,9 @@ static void report(struct runtime_frames *frames, struct inspected_file *file, c
     file->has_been_reported = true;
 
     AUTO_FREE char *title = runtime_title(file->runtime, version);
-    AUTO_FREE char *line =
-        xasprintf("%s in %.300s gets only native frames: %s", title, file->path, cause);
-    AUTO_FREE char *safe_line = text_for_terminal(line);
 
-    notice(frames->config.notices, NOTICE_WARNING, "%s", safe_line);
+    notice_masked(frames->config.notices, NOTICE_WARNING,
+                  "%s in %.300s gets only native frames: %s", title, file->path, cause);
 }
 
 static void withdraw(struct runtime_frames *frames, const struct runtime_host *host)
@@ -161,8 +161,10 @@ static void follow_match(struct runtime_frames *frames, struct runtime_host *hos
     const struct attached_runtime *old = host->runtime;
 
     if (!match.file || !inspected_file_is_supported(match.file)) {
+        bool awaits = match.file && inspected_file_is_undecided(match.file);
+
         if (!old)
-            host->state = match.file && match.file->is_pending ? HOST_AWAITS_FILE : HOST_IS_NATIVE;
+            host->state = awaits ? HOST_AWAITS_FILE : HOST_IS_NATIVE;
         return;
     }
     /* The runtime that a process had first stays, unless it is loaded anew. */
@@ -180,14 +182,8 @@ static void follow_match(struct runtime_frames *frames, struct runtime_host *hos
     attach(frames, host);
 }
 
-static void on_inspected(void *context, struct inspected_file *file)
+static void search_again(struct runtime_frames *frames)
 {
-    struct runtime_frames *frames = context;
-
-    if (inspected_file_is_supported(file))
-        capture_expect_runtime(frames->config.capture, file->runtime);
-    else if (file->found)
-        report(frames, file, file->found->file.version, file->found->refusal);
     U64_MAP_FOR_EACH(slot, &frames->hosts) {
         struct runtime_host *host = slot->value;
 
@@ -198,6 +194,17 @@ static void on_inspected(void *context, struct inspected_file *file)
 
         follow_match(frames, host, inspector_search(frames->inspector, &process->space));
     }
+}
+
+static void on_inspected(void *context, struct inspected_file *file)
+{
+    struct runtime_frames *frames = context;
+
+    if (inspected_file_is_supported(file))
+        capture_expect_runtime(frames->config.capture, file->runtime);
+    else if (file->found)
+        report(frames, file, file->found->file.version, file->found->refusal);
+    search_again(frames);
 }
 
 static second_look look_at_frame;
@@ -218,6 +225,7 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
 static void free_host(struct runtime_host *host)
 {
     attached_free(host->runtime);
+    VEC_FREE(&host->name_keys);
     free(host);
 }
 
@@ -356,7 +364,12 @@ static const struct frame_name *read_name(struct runtime_frames *frames, struct 
         frames->scratch = xcalloc(1, sizeof(*frames->scratch));
     if (!attached_name_frame(host->runtime, frame, frames->scratch))
         return NULL;
-    return name_cache_put(&frames->names, frame_key(host, frame), frames->scratch);
+
+    uint64_t key = frame_key(host, frame);
+
+    if (host->name_keys.len < MAX_LISTED_NAMES)
+        VEC_PUSH(&host->name_keys, key);
+    return name_cache_put(&frames->names, key, frames->scratch);
 }
 
 /* Returns false where a later look may still find the name. */
@@ -404,6 +417,8 @@ static bool keep_host(void *value, void *context)
     if (!host->ended_ns || host->ended_ns >= frames->swept_ns)
         return true;
     withdraw(frames, host);
+    VEC_FOR_EACH(key, &host->name_keys)
+        name_cache_remove(&frames->names, *key);
     free_host(host);
     return false;
 }
@@ -413,6 +428,7 @@ void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns)
     frames->swept_ns = time_ns;
     u64_map_free(&frames->failures);
     u64_map_retain(&frames->hosts, keep_host, frames);
+    search_again(frames);
     if (!frames->hosts.len)
         name_cache_free(&frames->names);
 }

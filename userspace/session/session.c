@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "capture/target.h"
 #include "process/kernel_clock.h"
+#include "profile/timeline.h"
 #include "session/finisher.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
@@ -99,17 +100,10 @@ static void schedule_delivery(void *context)
     event_active(session->delivery, 0, 0);
 }
 
-static int compare_moments(const void *a, const void *b)
-{
-    const struct profile_moment *first = a, *second = b;
-
-    return COMPARE(first->time_ns, second->time_ns);
-}
-
 /* The CPUs do not all pass a cut at one instant, so a time may lie just outside its profile. */
 static void place_moments(struct profile *profile, const struct closed_profile *closed)
 {
-    VEC_SORT(&profile->moments, compare_moments);
+    timeline_sort(profile);
     VEC_FOR_EACH(moment, &profile->moments) {
         uint64_t since_start_ns =
             MAX(moment->time_ns, closed->start_kernel_ns) - closed->start_kernel_ns;
@@ -147,6 +141,11 @@ static void drain(struct session *session, bool ends_profile)
     runtime_frames_sweep(session->collector.runtimes, settled_ns);
     hot_code_sweep(session->hot_code);
     builder_release_orphans(session->builder, drained_ns);
+    for (struct forgotten_file file;
+         process_table_take_forgotten_file(session->collector.processes, &file);) {
+        symbolizer_forget(session->symbolizer, file.id);
+        table_cache_forget(session->tables, &file);
+    }
 }
 
 static void on_drain_timer(evutil_socket_t fd, short what, void *context)

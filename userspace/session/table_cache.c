@@ -1,6 +1,7 @@
 #include "session/table_cache.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/u64_map.h"
 #include "symbolize/table_reader.h"
@@ -8,6 +9,7 @@
 #define CACHE_MAX_BYTES (2 * MIB)
 #define ENTRY_OVERHEAD_BYTES 128
 #define OFFSET_LIMIT (UINT64_C(1) << POSITION_OFFSET_BITS)
+#define FORGET_MAX_BYTES MIN(OFFSET_LIMIT, 256 * MIB) /* tables beyond that just age */
 
 struct table_cache {
     struct table_reader *reader;
@@ -120,6 +122,8 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
 {
     struct cached_table *entry = table_cache_peek(cache, position >> CHUNK_SHIFT);
 
+    if (!entry && cache->queued >= TABLE_CACHE_MAX_QUEUED)
+        return NULL;
     if (!entry) {
         struct symbol_source source = {
             .kind = SYMBOL_SOURCE_ELF,
@@ -138,6 +142,18 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
     }
     entry->last_used = ++cache->use_clock;
     return entry;
+}
+
+void table_cache_forget(struct table_cache *cache, const struct forgotten_file *file)
+{
+    uint64_t first = file->id << POSITION_OFFSET_BITS >> CHUNK_SHIFT;
+
+    for (uint64_t i = 0; i << CHUNK_SHIFT < MIN(file->size, FORGET_MAX_BYTES); i++) {
+        struct cached_table *entry = table_cache_peek(cache, first + i);
+
+        if (entry && entry->table)
+            drop(cache, entry);
+    }
 }
 
 size_t table_cache_queued(const struct table_cache *cache)

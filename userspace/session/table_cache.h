@@ -10,6 +10,9 @@
 #include "process/address_space.h"
 #include "unwind/table.h"
 
+/* Each holds its file open. */
+#define TABLE_CACHE_MAX_QUEUED 2048
+
 struct event_base;
 struct table_cache;
 
@@ -37,12 +40,14 @@ struct table_cache *table_cache_new(struct event_base *loop, const struct notice
 void table_cache_free(struct table_cache *cache);
 
 /* The table at a code position in `file`, which starts being read if it is not here. Entries are
- * valid until the loop's next turn. */
+ * valid until the loop's next turn. NULL where too many are being read already. */
 struct cached_table *table_cache_get(struct table_cache *cache, struct object_file *file,
                                      uint64_t position);
 
 /* NULL where it is neither here nor being read. */
 struct cached_table *table_cache_peek(const struct table_cache *cache, uint64_t chunk);
+
+void table_cache_forget(struct table_cache *cache, const struct forgotten_file *file);
 
 /* How many tables are being read. */
 size_t table_cache_queued(const struct table_cache *cache);

@@ -30,7 +30,8 @@ struct decoder {
     uint32_t stand_ins[TABLE_COUNT];    /* for entries that were lost */
     VEC(struct caller) callers;
     struct intern stack_keys;
-    VEC(uint32_t) stacks; /* of `stack_keys` */
+    VEC(uint32_t) stacks;  /* of `stack_keys` */
+    VEC(uint64_t) reaches; /* for each mapping, the size that holds its locations so far */
 
     /* Of the interval that is being read. */
     struct bytes plain;
@@ -73,6 +74,7 @@ void decoder_free(struct decoder *decoder)
     VEC_FREE(&decoder->callers);
     intern_free(&decoder->stack_keys);
     VEC_FREE(&decoder->stacks);
+    VEC_FREE(&decoder->reaches);
     VEC_FREE(&decoder->plain);
     VEC_FREE(&decoder->lines);
     VEC_FREE(&decoder->labels);
@@ -150,6 +152,13 @@ static void widen(struct profile_mapping *mapping, uint64_t size)
     mapping->limit = MAX(mapping->limit, mapping->start + MIN(size, UINT64_MAX - mapping->start));
 }
 
+static uint64_t *reach_of(struct decoder *decoder, uint32_t mapping)
+{
+    while (decoder->reaches.len <= mapping)
+        VEC_PUSH(&decoder->reaches, 0);
+    return &decoder->reaches.items[mapping];
+}
+
 static uint32_t read_extent(struct decoder *decoder, struct cursor *in)
 {
     uint32_t index = read_reference(decoder, TABLE_EXTENTS, TABLE_MAPPINGS);
@@ -158,7 +167,8 @@ static uint32_t read_extent(struct decoder *decoder, struct cursor *in)
     uint64_t flags = cursor_uleb128(in);
 
     if (index) {
-        widen(mapping, size);
+        /* An earlier interval may have given it locations, and no range. */
+        widen(mapping, size ? MAX(size, *reach_of(decoder, index)) : 0);
         mapping->has_functions |= !!(flags & EXTENT_HAS_FUNCTIONS);
         mapping->has_filenames |= !!(flags & EXTENT_HAS_FILENAMES);
         mapping->has_line_numbers |= !!(flags & EXTENT_HAS_LINE_NUMBERS);
@@ -177,9 +187,12 @@ static uint32_t read_location(struct decoder *decoder, struct cursor *in)
 
     if (!(shape & 1)) {
         uint64_t offset = cursor_uleb128(&decoder->columns[COLUMN_OFFSETS]);
+        uint64_t *reach = reach_of(decoder, index);
 
-        if (!mapping->limit || offset < UINT64_MAX - mapping->start)
+        if (offset < UINT64_MAX - mapping->start) {
             address = mapping->start + offset;
+            *reach = MAX(*reach, offset + 1);
+        }
         if (mapping->limit && address)
             widen(mapping, offset + 1); /* its extent may have been lost */
     }

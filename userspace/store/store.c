@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "profile/values.h"
 #include "store/encoder.h"
 #include "store/folder.h"
 #include "store/record.h"
@@ -170,11 +171,22 @@ static void end_segment(struct store *store)
     encoder_free(&store->encoder);
 }
 
+/* Only here do we wait for the disk. While sampling, a slow one would cost samples. */
+static void end_segment_durably(struct store *store)
+{
+    AUTO_FD int fd = store->fd < 0 ? -1 : fcntl(store->fd, F_DUPFD_CLOEXEC, 0);
+
+    end_segment(store);
+    if (fd >= 0 && (fdatasync(fd) || fsync(store->folder_fd)) && errno != EINVAL)
+        notice(store->notices, NOTICE_WARNING, "cannot sync %s: %s", store->folder,
+               strerror(errno));
+}
+
 void store_close(struct store *store)
 {
     if (!store)
         return;
-    end_segment(store);
+    end_segment_durably(store);
     fd_close(&store->lock_fd);
     fd_close(&store->folder_fd);
     VEC_FREE(&store->files);
@@ -311,20 +323,27 @@ static void enforce_limits(struct store *store, int64_t now_ns, size_t spared)
     }
 }
 
+static void count_failure(struct store *store, const struct profile *profile)
+{
+    store->stats.write_failures++;
+    store->stats.dropped_samples += profile->sample_types.len ? profile_samples_taken(profile) : 0;
+}
+
 struct error *store_append(struct store *store, const struct profile *profile)
 {
     if (profile->time_ns < 0 || profile->duration_ns < 0 ||
         profile->duration_ns > INT64_MAX - 2 * SEGMENT_MAX_SECONDS * SECOND_NS - profile->time_ns) {
-        store->stats.write_failures++;
+        count_failure(store, profile);
         return error_new("store %s: the interval's time is out of range", store->folder);
     }
 
     struct error *error = write_interval(store, profile);
 
-    if (error)
+    if (error) {
+        count_failure(store, profile);
         end_segment(store);
+    }
     enforce_limits(store, profile->time_ns + profile->duration_ns, error ? 0 : 1);
-    store->stats.write_failures += error != NULL;
     store->stats.intervals_written += error == NULL;
     return error ? error_wrap(error, "store %s", store->folder) : NULL;
 }

@@ -18,6 +18,7 @@ struct store_stats {
     uint64_t bytes;
     uint64_t intervals_written;
     uint64_t write_failures;
+    uint64_t dropped_samples; /* of the intervals that failed */
 };
 
 /* Makes the folder, private, if need be. Refuses one that another writer has. `notices` must

@@ -49,6 +49,19 @@ struct cached_file *answer_cache_hold(struct answer_cache *cache, uint64_t file_
     return file;
 }
 
+void answer_cache_forget(struct answer_cache *cache, uint64_t file_id)
+{
+    struct cached_file *file = u64_map_get(&cache->files, file_id);
+
+    if (!file)
+        return;
+    file->is_forgotten = true;
+    if (file->holds)
+        return;
+    unlink_unheld(cache, file);
+    cached_file_free(u64_map_remove(&cache->files, file_id));
+}
+
 void answer_cache_release(struct answer_cache *cache, struct cached_file *file)
 {
     if (--file->holds)
@@ -56,18 +69,14 @@ void answer_cache_release(struct answer_cache *cache, struct cached_file *file)
     fd_close(&file->fd);
     file->charged_bytes = sizeof(*file) + ELF_BUILD_ID_TEXT_BYTES + file->frames.capacity +
                           file->answers.capacity * sizeof(struct answer);
-    if (file->charged_bytes > cache->budget_bytes) {
+    if (file->is_forgotten || file->charged_bytes > cache->budget_bytes) {
         cached_file_free(u64_map_remove(&cache->files, file->id));
         return;
     }
     TAILQ_INSERT_TAIL(&cache->unheld, file, link);
     cache->unheld_bytes += file->charged_bytes;
-    while (cache->unheld_bytes > cache->budget_bytes) {
-        struct cached_file *oldest = TAILQ_FIRST(&cache->unheld);
-
-        unlink_unheld(cache, oldest);
-        cached_file_free(u64_map_remove(&cache->files, oldest->id));
-    }
+    while (cache->unheld_bytes > cache->budget_bytes)
+        answer_cache_forget(cache, TAILQ_FIRST(&cache->unheld)->id);
 }
 
 static int compare_answers(const void *a, const void *b)

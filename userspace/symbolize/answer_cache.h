@@ -19,6 +19,7 @@ struct cached_file {
     uint64_t id;
     int fd; /* owned; or -1 */
     size_t holds;
+    bool is_forgotten; /* it goes with its last hold */
     size_t charged_bytes;
     uint64_t awaited_download;  /* the ticket of a debug file that the answers lack, or 0 */
     char *build_id;             /* NULL until the first reply */
@@ -39,6 +40,9 @@ void answer_cache_free(struct answer_cache *cache);
 /* Adds an empty entry for a file that has none. */
 struct cached_file *answer_cache_hold(struct answer_cache *cache, uint64_t file_id);
 void answer_cache_release(struct answer_cache *cache, struct cached_file *file);
+
+/* Removes the file: at once, or when it is no longer held. */
+void answer_cache_forget(struct answer_cache *cache, uint64_t file_id);
 
 /* Takes in the reply of elf_names_job to a request for `offsets`. A malformed one, or one that
  * answers nothing, changes nothing and gives false. `*warning` points into `reply`. */

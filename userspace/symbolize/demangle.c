@@ -36,6 +36,8 @@ static void collect(const char *piece, size_t len, void *context)
 {
     struct output *output = context;
 
+    if (!len) /* an empty Rust identifier comes as NULL */
+        return;
     if (len >= sizeof(output->text) - output->len)
         longjmp(output->overflow, 1);
     memcpy(output->text + output->len, piece, len);

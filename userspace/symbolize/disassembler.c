@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/library.h"
+#include "base/text.h"
 
 /* `bytes` in cs_insn grew from one version to the next, and moved the texts that follow it. */
 static const struct {
@@ -68,11 +69,6 @@ void disassembler_release(struct disassembler **disassembler)
     free(TAKE(*disassembler));
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return !strncmp(text, start, strlen(start));
-}
-
 static const char *last_word(const char *text)
 {
     const char *space = strrchr(text, ' ');
@@ -85,10 +81,11 @@ static uint64_t find_target(bool is_arm64, const char *mnemonic, const char *ope
 {
     const char *verb = last_word(mnemonic); /* after a prefix such as bnd */
     const char *number = is_arm64 ? last_word(operands) : operands;
-    bool branches = is_arm64 ? !strcmp(verb, "b") || !strcmp(verb, "bl") ||
-                                   starts_with(verb, "b.") || starts_with(verb, "cb") ||
-                                   starts_with(verb, "tbz") || starts_with(verb, "tbnz")
-                             : verb[0] == 'j' || !strcmp(verb, "call") || starts_with(verb, "loop");
+    bool branches = is_arm64
+                        ? !strcmp(verb, "b") || !strcmp(verb, "bl") ||
+                              text_starts_with(verb, "b.") || text_starts_with(verb, "cb") ||
+                              text_starts_with(verb, "tbz") || text_starts_with(verb, "tbnz")
+                        : verb[0] == 'j' || !strcmp(verb, "call") || text_starts_with(verb, "loop");
     char *end;
     uint64_t target = strtoull(number + (number[0] == '#'), &end, 0);
 

@@ -20,6 +20,9 @@
 /* About what one reply holds with inlined calls. What is looked up beyond that is thrown away. */
 #define OFFSETS_WITH_DWARF 2048
 
+/* The next job would only fault these pages in again. */
+#define KEPT_HEAP_BYTES (1 * MIB)
+
 /* In order of preference: the binary's own symbols are the public ones. */
 enum {
     BINARY,
@@ -60,7 +63,8 @@ static void job_release(struct job *job)
         free(*name);
     VEC_FREE(&job->demangled);
     error_free(job->damage);
-    malloc_trim(0);
+    if (job->reads_dwarf || mallinfo2().arena > KEPT_HEAP_BYTES)
+        malloc_trim(0);
 }
 
 static void note_damage(struct job *job, struct error *damage)
@@ -93,15 +97,18 @@ static void search_debug_information(struct job *job)
 {
     struct elf_file *files = job->files;
     struct named_frame frames[NAMED_FRAMES_MAX];
+    bool lacks_names = false;
 
     for (size_t i = 0; i < job->addresses.len; i++) {
         uint64_t address = job->addresses.items[i];
 
-        if (!job->matches[BINARY][i].is_plt_stub &&
-            !(job->go && go_names_find(job->go, address, frames)))
-            VEC_PUSH(&job->native, address);
+        if (job->matches[BINARY][i].is_plt_stub ||
+            (job->go && go_names_find(job->go, address, frames)))
+            continue;
+        VEC_PUSH(&job->native, address);
+        lacks_names |= !job->matches[BINARY][i].name_offset;
     }
-    if (!job->native.len)
+    if (!job->native.len || !(lacks_names || job->reads_dwarf))
         return;
     if (!source_is_described(&files[BINARY]) && debug_file_open(&files[BINARY], &files[DEBUG_FILE]))
         search_symbols(job, DEBUG_FILE);

@@ -3,6 +3,7 @@
 #include "base/clone_suffix.h"
 #include "base/cursor.h"
 #include "base/pattern.h"
+#include "base/text.h"
 #include "symbolize/demangle.h"
 #include "symbolize/wire.h"
 
@@ -11,7 +12,7 @@
 
 static const char *skip_decoration(const char *text, const char *end)
 {
-    while (text < end && (*text == ' ' || !strncmp(text, ABI_TAG, strlen(ABI_TAG)))) {
+    while (text < end && (*text == ' ' || text_starts_with(text, ABI_TAG))) {
         const char *last = *text == ' ' ? text : memchr(text, ']', (size_t)(end - text));
 
         text = last ? last + 1 : end;

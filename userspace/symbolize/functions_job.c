@@ -1,5 +1,6 @@
 #include "symbolize/functions_job.h"
 
+#include "arch/arch.h"
 #include "base/u64_list.h"
 #include "elf/go_table.h"
 #include "elf/symbol_table.h"
@@ -8,12 +9,6 @@
 #include "symbolize/dwarf/debug_file.h"
 #include "symbolize/dwarf/source.h"
 #include "symbolize/function_list.h"
-
-#ifdef __aarch64__
-#define HOST_MACHINE EM_AARCH64
-#else
-#define HOST_MACHINE EM_X86_64
-#endif
 
 struct job {
     struct elf_file binary;
@@ -141,9 +136,9 @@ static struct error *open_binary(int fd, struct elf_file *binary)
     if (binary->elf && gelf_getehdr(binary->elf, &header) && header.e_type == ET_REL)
         return error_new("an object file is not linked yet: name the program or library");
     TRY(TAKE(failure));
-    if (binary->machine != HOST_MACHINE || !binary->is_64_bit)
+    if (binary->machine != ARCH_ELF_MACHINE || !binary->is_64_bit)
         return error_new("its code is for %s, and probes here take 64-bit %s",
-                         machine_name(binary->machine), machine_name(HOST_MACHINE));
+                         machine_name(binary->machine), machine_name(ARCH_ELF_MACHINE));
     if (binary->is_debug_only)
         return error_new("a debug file holds no code: name the program or library itself");
     return NULL;

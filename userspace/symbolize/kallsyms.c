@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/u64_list.h"
 #include "elf/symbol_table.h"
 #include "symbolize/function_list.h"
@@ -98,7 +99,8 @@ static void add_symbol(void *context, const struct kernel_symbol *symbol)
     } else if (!symbol->tag[0] && !strcmp(symbol->name, "_etext")) {
         scan->text_end = symbol->start;
     }
-    if (!symbol->start)
+    /* arm64's modules list the marks between code and data, $x and $d. */
+    if (!symbol->start || symbol->name[0] == '$')
         return;
     if (!gap->first_start || symbol->start < gap->first_start)
         gap->first_start = symbol->start;
@@ -228,8 +230,7 @@ struct error *kallsyms_job(const int *fds, struct span input, struct bytes *repl
 static void offer_function(void *writer, const struct kernel_symbol *symbol)
 {
     if (is_function(symbol) && strcmp(symbol->tag, "bpf") != 0 &&
-        strncmp(symbol->name, "__pfx_", strlen("__pfx_")) != 0 &&
-        strncmp(symbol->name, "__cfi_", strlen("__cfi_")) != 0)
+        !text_starts_with(symbol->name, "__pfx_") && !text_starts_with(symbol->name, "__cfi_"))
         function_writer_offer(writer, symbol->start, 0, symbol->name, "");
 }
 

@@ -7,8 +7,13 @@
 
 void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count)
 {
-    VEC_PUSH(out, count);
-    for (size_t i = 0; i < count; i++) {
+    size_t count_at = out->len;
+
+    VEC_PUSH(out, 0);
+    for (size_t i = 0; i < count && frames[count - 1].name[0]; i++) {
+        if (!frames[i].name[0])
+            continue;
+        out->items[count_at]++;
         wire_put_string(out, frames[i].name);
         wire_put_string(out, frames[i].system_name);
         wire_put_string(out, frames[i].filename);

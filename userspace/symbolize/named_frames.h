@@ -17,6 +17,7 @@ struct named_frame {
     uint32_t start_line;
 };
 
+/* Leaves out an inlined call that has no name, and all where the outermost has none. */
 void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count);
 
 /* One frame for `symbol`, demangled, with `suffix` after both names; none where it is "". */

@@ -11,12 +11,10 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/file.h"
-
-#define STATM_FIELDS_BEFORE_DATA 5
+#include "base/own_limits.h"
 
 static bool has_capability(cap_value_t capability)
 {
@@ -54,40 +52,16 @@ struct error *sandbox_drop_privileges(uid_t uid, gid_t gid)
     return errnum ? error_errno(errnum, "cannot drop the worker's privileges") : NULL;
 }
 
-/* Sanitizers have mapped terabytes by now. */
-static rlim_t data_bytes_in_use(void)
-{
-    AUTO_BYTES struct bytes statm = {0};
-    AUTO_ERROR struct error *unread = file_read("/proc/self/statm", KIB, &statm);
-    char *field = (char *)statm.items;
-    rlim_t pages = 0;
-
-    for (int i = 0; !unread && i <= STATM_FIELDS_BEFORE_DATA; i++)
-        pages = strtoull(field, &field, 10);
-    return pages * (rlim_t)getpagesize();
-}
-
-static struct error *lower_limit(int resource, rlim_t value)
-{
-    struct rlimit limit;
-
-    if (getrlimit(resource, &limit))
-        return error_errno(errno, "cannot read the worker's limits");
-    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_cur, value);
-    return setrlimit(resource, &limit) ? error_errno(errno, "cannot limit the worker") : NULL;
-}
-
 static struct error *limit_memory(void)
 {
     rlim_t machine_bytes = (rlim_t)sysconf(_SC_PHYS_PAGES) * (rlim_t)getpagesize();
     rlim_t budget_bytes = MIN(SANDBOX_MEMORY_BYTES, machine_bytes / 2);
-    AUTO_FD int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
 
-    /* In a tight cgroup, the kernel should end us rather than the collector. */
-    error_free(fd_write_all(score, "1000", strlen("1000")));
-    TRY(lower_limit(RLIMIT_CORE, 0));
-    TRY(lower_limit(RLIMIT_FSIZE, budget_bytes)); /* for files in memory */
-    return lower_limit(RLIMIT_DATA, data_bytes_in_use() + budget_bytes);
+    own_memory_yield();
+    TRY(own_limit_lower(RLIMIT_CORE, 0));
+    TRY(own_limit_lower(RLIMIT_FSIZE, budget_bytes)); /* for files in memory */
+    /* Sanitizers have mapped terabytes by now. */
+    return own_limit_lower(RLIMIT_DATA, own_memory_read().data + budget_bytes);
 }
 
 static int add_rules(scmp_filter_ctx filter)

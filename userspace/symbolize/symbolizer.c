@@ -12,7 +12,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/text.h"
 #include "symbolize/answer_cache.h"
 #include "symbolize/bad_files.h"
 #include "symbolize/binary_search.h"
@@ -53,7 +52,7 @@ struct request {
 
 enum file_fault {
     FILE_DAMAGED,           /* it still gives some names */
-    FILE_REFUSED,           /* it is not tried again */
+    FILE_REFUSED,           /* it is not tried */
     FILE_HAS_BAD_COMPANION, /* it is read alone */
     FILE_STALE,             /* of a debug file, by the hash of its path */
     FILE_FAULT_COUNT,
@@ -83,10 +82,8 @@ static void schedule_turn(struct symbolizer *symbolizer)
 static void tell(struct symbolizer *symbolizer, enum notice_level level, const char *path,
                  const char *cause)
 {
-    AUTO_FREE char *line = xasprintf("cannot read the symbols of %s: %.300s", path, cause);
-    AUTO_FREE char *safe_line = text_for_terminal(line);
-
-    notice(&symbolizer->config.notices, level, "%s", safe_line);
+    notice_masked(&symbolizer->config.notices, level, "cannot read the symbols of %s: %.300s", path,
+                  cause);
 }
 
 static void warn_of_resources(struct symbolizer *symbolizer, const char *path, const char *cause)
@@ -105,12 +102,11 @@ static void add_fault(struct symbolizer *symbolizer, uint64_t file_id, enum file
     bad_files_add(&symbolizer->bad_files[fault], file_id);
 }
 
-static void blame_file(struct symbolizer *symbolizer, const struct request *request,
-                       enum file_fault fault, const char *cause)
+static void warn_of_file(struct symbolizer *symbolizer, const struct request *request,
+                         const char *cause)
 {
     if (!has_fault(symbolizer, request->file->id, FILE_DAMAGED))
         tell(symbolizer, NOTICE_WARNING, request->path, cause);
-    add_fault(symbolizer, request->file->id, fault);
 }
 
 static uint64_t file_offset_of(const struct profile *profile, uint32_t index)
@@ -121,13 +117,27 @@ static uint64_t file_offset_of(const struct profile *profile, uint32_t index)
     return location->address - mapping->start + mapping->file_offset;
 }
 
-static void take_failure(struct symbolizer *symbolizer, struct request *request, const char *cause)
+/* A prefetch names nothing, so it can work on a file whose names hang the worker. */
+static uint64_t task_of(const struct request *request)
 {
-    if (!symbolizer->companions.last_offered) {
-        blame_file(symbolizer, request, FILE_REFUSED, cause);
+    return !request->profile;
+}
+
+static void take_failure(struct symbolizer *symbolizer, struct request *request, const char *cause,
+                         bool was_cut_short)
+{
+    enum file_fault fault =
+        symbolizer->companions.last_offered ? FILE_HAS_BAD_COMPANION : FILE_REFUSED;
+
+    if (was_cut_short)
+        bad_files_suspend(&symbolizer->bad_files[fault], request->file->id, task_of(request),
+                          clock_ns(CLOCK_MONOTONIC));
+    else
+        add_fault(symbolizer, request->file->id, fault);
+    if (fault == FILE_REFUSED) {
+        warn_of_file(symbolizer, request, cause);
         return;
     }
-    add_fault(symbolizer, request->file->id, FILE_HAS_BAD_COMPANION);
     request->suspect = TAKE(symbolizer->companions.last_offered);
     request->suspect_cause = xstrdup(cause);
 }
@@ -141,18 +151,24 @@ static void on_elf_result(void *context, const struct worker_result *result)
     const char *warning;
 
     request->exhausted = !request->profile;
+    if (result->outcome == WORKER_REPLIED) {
+        bad_files_acquit(&symbolizer->bad_files[FILE_REFUSED], request->file->id, task_of(request));
+        bad_files_acquit(&symbolizer->bad_files[FILE_HAS_BAD_COMPANION], request->file->id,
+                         task_of(request));
+    }
     if (result->outcome == WORKER_UNAVAILABLE) {
         warn_of_resources(symbolizer, request->path, result->cause);
         request->exhausted = true;
     } else if (result->outcome == WORKER_JOB_FAILED) {
-        take_failure(symbolizer, request, result->cause);
+        take_failure(symbolizer, request, result->cause, result->was_cut_short);
         request->exhausted = false;
     } else if (!cached_file_absorb(request->file, &symbolizer->asked, result->reply, &warning)) {
-        take_failure(symbolizer, request, WORKER_MALFORMED_REPLY);
+        take_failure(symbolizer, request, WORKER_MALFORMED_REPLY, false);
     } else if (suspect) {
         tell(symbolizer, NOTICE_WARNING, suspect, suspect_cause);
     } else if (warning[0]) {
-        blame_file(symbolizer, request, FILE_DAMAGED, warning);
+        warn_of_file(symbolizer, request, warning);
+        add_fault(symbolizer, request->file->id, FILE_DAMAGED);
     }
     companion_server_free(&symbolizer->companions);
     VEC_FREE(&symbolizer->asked);
@@ -176,11 +192,9 @@ static void on_stale(void *context, const char *path)
         return;
     add_fault(symbolizer, key, FILE_STALE);
 
-    AUTO_FREE char *line = xasprintf("ignoring %s: it does not match this build of %s", path,
-                                     STAILQ_FIRST(&symbolizer->requests)->path);
-    AUTO_FREE char *safe_line = text_for_terminal(line);
-
-    notice(&symbolizer->config.notices, NOTICE_WARNING, "%s", safe_line);
+    notice_masked(&symbolizer->config.notices, NOTICE_WARNING,
+                  "ignoring %s: it does not match this build of %s", path,
+                  STAILQ_FIRST(&symbolizer->requests)->path);
 }
 
 static int on_question(void *context, struct span question)
@@ -450,7 +464,11 @@ static struct cached_file *hold_file(struct symbolizer *symbolizer,
                                      const struct symbol_source *source)
 {
     struct cached_file *file = answer_cache_hold(&symbolizer->cache, source->file_id);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 
+    bad_files_review(&symbolizer->bad_files[FILE_REFUSED], file->id, now_ns);
+    if (bad_files_review(&symbolizer->bad_files[FILE_HAS_BAD_COMPANION], file->id, now_ns))
+        cached_file_forget_answers(file);
     if (file->fd >= 0 || source->build_id || has_fault(symbolizer, file->id, FILE_REFUSED))
         return file;
     if (source->fd < 0) {
@@ -513,4 +531,9 @@ void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_sour
 {
     if (source->kind == SYMBOL_SOURCE_ELF && downloads_are_enabled(symbolizer->downloads))
         add_request(symbolizer, source);
+}
+
+void symbolizer_forget(struct symbolizer *symbolizer, uint64_t file_id)
+{
+    answer_cache_forget(&symbolizer->cache, file_id);
 }

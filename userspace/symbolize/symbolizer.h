@@ -77,3 +77,6 @@ void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_sour
 #define SYMBOLIZER_WORKER_ARG "--internal-worker"
 typedef struct error *worker_job_function(const int *fds, struct span input, struct bytes *reply);
 int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job);
+
+/* Frees the answers about a file that will not be asked about again. */
+void symbolizer_forget(struct symbolizer *symbolizer, uint64_t file_id);

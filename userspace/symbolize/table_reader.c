@@ -9,7 +9,6 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
-#include "base/text.h"
 #include "symbolize/bad_files.h"
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
@@ -35,6 +34,7 @@ struct table_reader {
     STAILQ_HEAD(request_list, request) requests;
     size_t job_chunks; /* the first so many requests are with the worker */
     struct bad_files bad_files;
+    struct bad_files suspended_files;
     bool warned_of_resources;
 };
 
@@ -64,11 +64,8 @@ static void finish(struct table_reader *reader, struct unwind_table *table)
 
 static void tell(const struct table_reader *reader, enum notice_level level, const char *cause)
 {
-    AUTO_FREE char *line = xasprintf("cannot read the call frame information of %s: %.300s",
-                                     STAILQ_FIRST(&reader->requests)->path, cause);
-    AUTO_FREE char *safe_line = text_for_terminal(line);
-
-    notice(reader->notices, level, "%s", safe_line);
+    notice_masked(reader->notices, level, "cannot read the call frame information of %s: %.300s",
+                  STAILQ_FIRST(&reader->requests)->path, cause);
 }
 
 static void blame_file(struct table_reader *reader, const char *cause)
@@ -89,6 +86,7 @@ static struct unwind_table *take_tables(struct table_reader *reader, struct span
         request->table = unwind_table_decode(cursor_span(&cursor, size));
         if (!request->table)
             break;
+        bad_files_acquit(&reader->suspended_files, request->file_id, request->chunk);
     }
     return TAKE(STAILQ_FIRST(&reader->requests)->table);
 }
@@ -101,6 +99,15 @@ static void on_result(void *context, const struct worker_result *result)
     if (result->outcome == WORKER_UNAVAILABLE) {
         tell(reader, reader->warned_of_resources ? NOTICE_DEBUG : NOTICE_WARNING, result->cause);
         reader->warned_of_resources = true;
+        finish(reader, NULL);
+        return;
+    }
+    if (result->was_cut_short) {
+        const struct request *first = STAILQ_FIRST(&reader->requests);
+
+        tell(reader, NOTICE_WARNING, result->cause);
+        bad_files_suspend(&reader->suspended_files, first->file_id, first->chunk,
+                          clock_ns(CLOCK_MONOTONIC));
         finish(reader, NULL);
         return;
     }
@@ -163,10 +170,13 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     struct request *request = STAILQ_FIRST(&reader->requests);
 
     (void)fd, (void)what;
+    bad_files_review(&reader->suspended_files, request->file_id, clock_ns(CLOCK_MONOTONIC));
     if (request->table)
         finish(reader, TAKE(request->table));
     else if (bad_files_has(&reader->bad_files, request->file_id))
         finish(reader, unwind_table_uniform(RULE_CORRUPT));
+    else if (bad_files_has(&reader->suspended_files, request->file_id))
+        finish(reader, NULL);
     else if (request->fd < 0)
         finish(reader, unwind_table_uniform(RULE_NONE));
     else
@@ -193,6 +203,7 @@ void table_reader_free(struct table_reader *reader)
     while (!STAILQ_EMPTY(&reader->requests))
         free(take_first_request(reader).table);
     bad_files_free(&reader->bad_files);
+    bad_files_free(&reader->suspended_files);
     free(reader);
 }
 

@@ -18,8 +18,8 @@ void table_reader_free(struct table_reader *reader);
 
 /* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. Where
  * the file is no ELF file of ours or has no call frame information, the rule is RULE_NONE, and
- * where the file crashes or hangs the worker, RULE_CORRUPT, with one warning. The table is NULL
- * where no worker could start.
+ * where the job fails, RULE_CORRUPT, with one warning. The table is NULL where a later try may do
+ * better: no worker could start, or one has lately died or hung on this file.
  *
  * `done` runs once, from the loop, never from inside this call, and owns the table. The descriptor
  * of `source` is borrowed until then; the rest is copied. */

@@ -12,6 +12,8 @@
 #include "symbolize/worker_process.h"
 
 #define REAP_PERIOD_NS (20 * NS_PER_MS)
+#define FIRST_RETRY_PAUSE_NS (10 * NS_PER_SECOND)
+#define MAX_RETRY_PAUSE_NS (3600 * NS_PER_SECOND)
 #define CAUSE_MAX_BYTES 512
 
 /* A second, fresh child tells a bad input from a child that was killed from outside. */
@@ -80,10 +82,17 @@ static void abandon(struct worker *worker, const char *cause)
     finish(worker, (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = cause});
 }
 
+static void cut_short(struct worker *worker, const char *cause)
+{
+    stop_child(worker);
+    finish(worker, (struct worker_result){
+                       .outcome = WORKER_JOB_FAILED, .cause = cause, .was_cut_short = true});
+}
+
 static void on_child_death(struct worker *worker)
 {
     if (worker->busy && STAILQ_FIRST(&worker->jobs)->attempts == MAX_ATTEMPTS) {
-        abandon(worker, "the worker process crashed or ran out of memory");
+        cut_short(worker, "the worker process crashed or ran out of memory");
         return;
     }
     stop_child(worker);
@@ -237,7 +246,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     if (worker->busy)
-        abandon(worker, "the worker process ran out of time");
+        cut_short(worker, "the worker process ran out of time");
     else if (STAILQ_EMPTY(&worker->jobs))
         stop_child(worker);
     else
@@ -301,6 +310,15 @@ void worker_submit(struct worker *worker, const struct worker_request *request)
     STAILQ_INSERT_TAIL(&worker->jobs, job, link);
     if (!worker->busy)
         arm(worker->timer, 0);
+}
+
+uint64_t worker_retry_pause_ns(unsigned failures)
+{
+    uint64_t pause_ns = FIRST_RETRY_PAUSE_NS;
+
+    while (failures-- > 1 && pause_ns < MAX_RETRY_PAUSE_NS)
+        pause_ns *= 2;
+    return pause_ns < MAX_RETRY_PAUSE_NS ? pause_ns : MAX_RETRY_PAUSE_NS;
 }
 
 pid_t worker_pid(const struct worker *worker)

@@ -36,7 +36,7 @@ enum worker_job {
 
 enum worker_outcome {
     WORKER_REPLIED,
-    WORKER_JOB_FAILED,  /* it gave an error, crashed or ran out of time: do not try it again */
+    WORKER_JOB_FAILED,  /* it gave an error, crashed or ran out of time */
     WORKER_UNAVAILABLE, /* it never ran, through no fault of its input */
 };
 
@@ -44,6 +44,10 @@ struct worker_result {
     enum worker_outcome outcome;
     struct span reply; /* untrusted */
     const char *cause; /* of a failure, fit for a terminal */
+
+    /* The child died or ran out of time. A kill from outside or a starved host does that too, so
+     * the job deserves another try, after worker_retry_pause_ns. Other failures are final. */
+    bool was_cut_short;
 };
 
 struct worker_request {
@@ -71,6 +75,9 @@ struct worker *worker_new_downloader(struct event_base *loop, uint64_t idle_ns);
 void worker_free(struct worker *worker);
 
 void worker_submit(struct worker *worker, const struct worker_request *request);
+
+/* After one input's job was cut short so many times. It grows, so a true hang costs little. */
+uint64_t worker_retry_pause_ns(unsigned failures);
 
 /* 0 while no child runs. */
 pid_t worker_pid(const struct worker *worker);

@@ -7,6 +7,30 @@
 #define NUMBER_OF_NONE 0
 #define NUMBER_OF_UNSUPPORTED 1
 
+/* Cells are searched and filled eight at a time. */
+typedef uint16_t cell_group __attribute__((vector_size(16), aligned(2), may_alias));
+typedef uint64_t group_halves __attribute__((vector_size(16)));
+
+#define GROUP_CELLS (sizeof(cell_group) / sizeof(uint16_t))
+
+/* Returns the first position at which a cell has `number`, or has not; `to` if there is none. */
+static inline size_t find_cell(const uint16_t *cells, size_t from, size_t to, uint16_t number,
+                               bool has)
+{
+    for (; from + GROUP_CELLS <= to; from += GROUP_CELLS) {
+        cell_group group = *(const cell_group *)(cells + from);
+        group_halves found = (group_halves)(has ? group == number : group != number);
+
+        if (found[0])
+            return from + (size_t)__builtin_ctzll(found[0]) / 16;
+        if (found[1])
+            return from + GROUP_CELLS / 2 + (size_t)__builtin_ctzll(found[1]) / 16;
+    }
+    while (from < to && (cells[from] == number) != has)
+        from++;
+    return from;
+}
+
 void canvas_init(struct canvas *canvas)
 {
     static const struct unwind_rule first_rules[] = {
@@ -63,8 +87,7 @@ struct unwind_table *canvas_to_table(const struct canvas *canvas)
             renumbered[number] = (uint16_t)++header.rule_count;
         }
         VEC_PUSH(&rows, (struct unwind_row){(uint16_t)offset, (uint16_t)(renumbered[number] - 1)});
-        while (offset < CHUNK_BYTES && cells[offset] == number)
-            offset++;
+        offset = find_cell(cells, offset, CHUNK_BYTES, number, false);
     }
     header.row_count = (uint32_t)rows.len;
     VEC_APPEND(&table, rows.items, rows.len * sizeof(*rows.items));
@@ -82,10 +105,22 @@ void region_fill(const struct machine_code *region, size_t from, size_t to, stru
     uint16_t number = number_of(region->canvas, &rule);
     uint16_t *cells = cells_of(region);
 
-    for (to = MIN(to, region->code.len); from < to; from++) {
+    for (to = MIN(to, region->code.len); from < to && to - from >= GROUP_CELLS;
+         from += GROUP_CELLS) {
+        cell_group *group = (cell_group *)(cells + from);
+
+        *group |= (cell_group)(*group == NUMBER_OF_NONE) & number;
+    }
+    for (; from < to; from++) {
         if (cells[from] == NUMBER_OF_NONE)
             cells[from] = number;
     }
+}
+
+void region_clear(const struct machine_code *region, size_t from, size_t to)
+{
+    for (to = MIN(to, region->code.len); from < to; from++)
+        cells_of(region)[from] = NUMBER_OF_NONE;
 }
 
 struct unwind_rule region_rule(const struct machine_code *region, size_t position)
@@ -98,13 +133,8 @@ bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to
 {
     const uint16_t *cells = cells_of(region);
     size_t len = region->code.len;
-    size_t position = *from;
 
-    while (position < len && cells[position] != NUMBER_OF_NONE)
-        position++;
-    *from = position;
-    while (position < len && cells[position] == NUMBER_OF_NONE)
-        position++;
-    *to = position;
+    *from = find_cell(cells, *from, len, NUMBER_OF_NONE, true);
+    *to = find_cell(cells, *from, len, NUMBER_OF_NONE, false);
     return *from < len;
 }

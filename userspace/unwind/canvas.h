@@ -39,6 +39,9 @@ struct unwind_table *canvas_to_table(const struct canvas *canvas);
 void region_fill(const struct machine_code *region, size_t from, size_t to,
                  struct unwind_rule rule);
 
+/* Takes the rules of these bytes away again. */
+void region_clear(const struct machine_code *region, size_t from, size_t to);
+
 struct unwind_rule region_rule(const struct machine_code *region, size_t position);
 
 /* Finds the first run of bytes without a rule at or after `*from`. */

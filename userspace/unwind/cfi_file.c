@@ -2,17 +2,17 @@
 
 #include <sys/param.h>
 
+#include "arch/arch.h"
 #include "elf/compressed_section.h"
 #include "elf/go_module.h"
 #include "unwind/cfi_paint.h"
 #include "unwind/go_paint.h"
-#include "unwind/machine.h"
 
 #define MAX_SEGMENTS_IN_CHUNK 16
 
 static bool is_ours(const struct elf_file *elf)
 {
-    return elf->is_64_bit && elf->machine == MACHINE_ELF_NUMBER;
+    return elf->is_64_bit && elf->machine == ARCH_ELF_MACHINE;
 }
 
 static struct cfi_bytes bytes_of_segment(const struct elf_file *elf, const GElf_Phdr *segment)

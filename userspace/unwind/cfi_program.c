@@ -7,6 +7,10 @@
 
 #define OPERAND_MASK 0x3f
 
+/* DW_CFA_AARCH64_, which older releases of dwarf.h lack. */
+#define NEGATE_RA_STATE_WITH_PC 0x2c
+#define NEGATE_RA_STATE 0x2d
+
 struct program {
     const struct fde *fde;
     const struct cfi_row_sink *sink; /* NULL in the CIE's instructions */
@@ -136,6 +140,11 @@ static void run_extended(struct program *program, uint8_t opcode)
     switch (opcode) {
     case DW_CFA_nop:
         break;
+    case NEGATE_RA_STATE:
+    case NEGATE_RA_STATE_WITH_PC: /* a walk strips every return address, signed or not */
+        if (!ARCH_SIGNS_RETURN_ADDRESSES)
+            cursor_fail(code);
+        break;
     case DW_CFA_GNU_args_size:
         cursor_uleb128(code);
         break;
@@ -225,8 +234,10 @@ bool cfi_program_run(const struct fde *fde, const struct cfi_row_sink *sink)
                               .state.cfa_register = UINT64_MAX,
                               .remembered = remembered};
 
-    if (!fde->cie ||
-        !run(&program, (struct span){fde->cie->instructions, fde->cie->instruction_bytes}))
+    if (!fde->cie)
+        return false;
+    program.state.return_address_column = fde->cie->return_address_column;
+    if (!run(&program, (struct span){fde->cie->instructions, fde->cie->instruction_bytes}))
         return false;
     program.initial = program.state;
     program.sink = sink;

@@ -71,7 +71,8 @@ struct unwind_rule cfi_match_cfa_expression(struct span expression)
 
     if (!accept_register(&code, &rule.base, &rule.cfa_offset))
         return unsupported;
-    if (ACCEPT(&code, DW_OP_breg0 + ARCH_RETURN_ADDRESS_COLUMN, 0, DW_OP_lit15, DW_OP_and))
+    if (ARCH_CALL_PUSHES_BYTES &&
+        ACCEPT(&code, DW_OP_breg0 + ARCH_RETURN_ADDRESS_COLUMN, 0, DW_OP_lit15, DW_OP_and))
         match_plt(&code, &rule);
     else if (cursor_left(&code))
         match_dereference(&code, &rule);
@@ -129,7 +130,7 @@ static struct unwind_rule move_cfa_to_sp(struct unwind_rule cfa, struct place *p
 static bool has_empty_frame(const struct unwind_rule *rule)
 {
     return rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
-           rule->cfa_offset == sizeof(uint64_t);
+           rule->cfa_offset == ARCH_CALL_PUSHES_BYTES;
 }
 
 static bool set_saved(struct unwind_rule *rule, unsigned which, const struct place *place)
@@ -140,7 +141,11 @@ static bool set_saved(struct unwind_rule *rule, unsigned which, const struct pla
 
     if (place->kind == PLACE_UNCHANGED)
         return which != SAVED_RETURN_ADDRESS;
-    if (place->kind == PLACE_AT_CFA) {
+    if (place->kind == PLACE_AT_CFA && !FITS(number, int16_t) && rule->kind == RULE_OFFSET &&
+        FITS(number, int32_t)) {
+        how = SAVED_AT_BASE; /* gcc for arm64 saves registers at the bottom of a large frame */
+        number += rule->cfa_offset;
+    } else if (place->kind == PLACE_AT_CFA) {
         how = SAVED_AT_CFA;
     } else if (place->kind == PLACE_AT_REGISTER && place->reg == rule->base) {
         how = SAVED_AT_BASE;
@@ -172,6 +177,24 @@ static bool is_signal_frame(const struct unwind_rule *cfa, const struct place *r
            return_address->offset == ARCH_SIGNAL_REGISTERS_OFFSET + ARCH_SIGNAL_IP_OFFSET;
 }
 
+/* glibc's lazy binding for arm64 leaves out of its CFA the two words that the PLT has pushed. */
+static void take_in_plt_words(struct unwind_rule *rule, struct place *places)
+{
+    const int32_t pushed_bytes = 2 * sizeof(uint64_t);
+
+    if (rule->kind != RULE_OFFSET || rule->cfa_offset > INT16_MAX ||
+        places[SAVED_RETURN_ADDRESS].kind != PLACE_AT_CFA ||
+        places[SAVED_RETURN_ADDRESS].offset != sizeof(uint64_t))
+        return;
+    rule->cfa_offset += pushed_bytes;
+    for (struct place *place = places; place < places + PLACE_COUNT; place++) {
+        if (place->kind == PLACE_AT_CFA && FITS(place->offset, int32_t))
+            place->offset -= pushed_bytes;
+    }
+    if (!rule->cfa_offset) /* it has just popped them */
+        places[SAVED_RETURN_ADDRESS] = (struct place){PLACE_IS_REGISTER, .reg = ARCH_LINK_REGISTER};
+}
+
 struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
 {
     struct unwind_rule rule = state->cfa_expression;
@@ -181,8 +204,13 @@ struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
     memcpy(places, state->places, sizeof(places));
     if (places[SAVED_RETURN_ADDRESS].kind == PLACE_UNDEFINED)
         return (struct unwind_rule){.kind = RULE_ENTRY};
+    if (ARCH_HAS_LINK_REGISTER && places[SAVED_RETURN_ADDRESS].kind == PLACE_UNCHANGED)
+        places[SAVED_RETURN_ADDRESS] =
+            (struct place){PLACE_IS_REGISTER, .reg = state->return_address_column};
     if (rule.kind == RULE_NONE)
         rule = offset_rule(state->cfa_register, state->cfa_offset);
+    if (ARCH_HAS_LINK_REGISTER)
+        take_in_plt_words(&rule, places);
     if (is_signal_frame(&rule, &places[SAVED_RETURN_ADDRESS]))
         return (struct unwind_rule){.kind = RULE_SIGNAL};
     if (sp->kind != PLACE_UNCHANGED && (sp->kind != PLACE_IS_CFA || sp->offset))

@@ -26,6 +26,7 @@ struct place {
 #define PLACE_COUNT (SAVED_REGISTER_COUNT + 1)
 
 struct cfi_state {
+    uint64_t return_address_column;
     uint64_t cfa_register;
     int64_t cfa_offset;
     struct unwind_rule cfa_expression; /* RULE_NONE where the two above hold */

@@ -1,4 +1,4 @@
-/* Rules for Go code, from the runtime's table of frame sizes. go_paint_x86_64.c implements it. */
+/* Rules for Go code, from the runtime's table of frame sizes. */
 #pragma once
 
 #include "elf/go_table.h"

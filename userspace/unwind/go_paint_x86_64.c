@@ -1,47 +1,20 @@
-/* Compiled Go needs only its frame sizes. The rest of this file is for the few functions of the
- * runtime's assembly that move to another stack, or that a signal handler makes a thread call.
- * They are known by name, and the places in them by their instructions. */
-#include "unwind/go_paint.h"
-
+/* Go's frames on x86-64. */
 #include <sys/param.h>
 
 #include "arch/arch.h"
+#include "unwind/go_painter.h"
 
 #define WORD_BYTES 8
-#define ASSEMBLY_MAX_BYTES 1024
 #define PUSH_RBP 0x55
 
-/* runtime.systemstack is in the same source file as those that need it. */
-#define NEIGHBOUR_COUNT 16
-
 struct painter {
-    const struct machine_code *region;
-    struct go_table *table;
-    uint32_t index;
-    struct go_function function;
+    struct go_painter go;
     uint64_t fp_saved_address; /* from here on a frame holds its caller's rbp; or UINT64_MAX */
     uint64_t fp_set_address;   /* and from here on rbp points to that */
 };
 
 static const struct unwind_rule entry = {.kind = RULE_ENTRY};
 static const struct unwind_rule unsupported = {.kind = RULE_UNSUPPORTED};
-
-static void fill(const struct painter *painter, uint64_t from, uint64_t to, struct unwind_rule rule)
-{
-    uint64_t base = painter->region->address;
-
-    to = MIN(to, painter->function.end);
-    if (from < to && to > base)
-        region_fill(painter->region, MAX(from, base) - base, to - base, rule);
-}
-
-/* A caller's rule is looked up at its call's last byte, where no instruction begins. */
-static void fill_call(const struct painter *painter, uint64_t return_address,
-                      struct unwind_rule rule)
-{
-    if (return_address)
-        fill(painter, return_address - 1, return_address, rule);
-}
 
 static struct unwind_rule frame_rule(enum rule_kind kind, uint8_t base, int32_t cfa_offset,
                                      bool has_saved_fp)
@@ -61,7 +34,7 @@ static struct unwind_rule frame_rule(enum rule_kind kind, uint8_t base, int32_t 
 static uint64_t after(struct go_table *table, const struct go_function *function,
                       const char *pattern)
 {
-    uint8_t code[ASSEMBLY_MAX_BYTES];
+    uint8_t code[GO_ASSEMBLY_MAX_BYTES];
     size_t code_len = MIN(function->end - function->start, sizeof(code));
     size_t len = strlen(pattern);
 
@@ -79,7 +52,7 @@ static uint64_t after(struct go_table *table, const struct go_function *function
 
 static uint64_t after_own(const struct painter *painter, const char *pattern)
 {
-    return after(painter->table, &painter->function, pattern);
+    return after(painter->go.table, &painter->go.function, pattern);
 }
 
 /* Since Go 1.21 a frame begins with a push of rbp. Before, and in crosscall2, the whole frame is
@@ -87,15 +60,15 @@ static uint64_t after_own(const struct painter *painter, const char *pattern)
 static void read_prologue(struct painter *painter)
 {
     struct go_values size =
-        go_values_begin(painter->table, &painter->function, painter->function.frame_sizes);
+        go_values_begin(painter->go.table, &painter->go.function, painter->go.function.frame_sizes);
     uint8_t code[5];
 
     painter->fp_saved_address = painter->fp_set_address = UINT64_MAX;
     do {
-        if (!go_values_next(painter->table, &size))
+        if (!go_values_next(painter->go.table, &size))
             return;
     } while (size.value <= 0);
-    go_table_read(painter->table, size.start - 1, code, sizeof(code));
+    go_table_read(painter->go.table, size.start - 1, code, sizeof(code));
 
     bool is_short_store = !memcmp(code + 1, "\x48\x89\x6c\x24", 4);
     bool is_long_store = !memcmp(code + 1, "\x48\x89\xac\x24", 4);
@@ -115,25 +88,25 @@ static void read_prologue(struct painter *painter)
 /* In a function that writes the stack pointer, a frame is found through rbp. */
 static void fill_frames(const struct painter *painter, enum rule_kind kind, uint64_t end)
 {
-    const struct go_function *function = &painter->function;
-    struct go_values size = go_values_begin(painter->table, function, function->frame_sizes);
+    const struct go_function *function = &painter->go.function;
+    struct go_values size = go_values_begin(painter->go.table, function, function->frame_sizes);
 
-    end = MIN(end, painter->region->address + painter->region->code.len);
-    while (go_values_next(painter->table, &size) && size.start < end) {
+    end = MIN(end, painter->go.region->address + painter->go.region->code.len);
+    while (go_values_next(painter->go.table, &size) && size.start < end) {
         uint64_t to = MIN(size.end, end);
 
         if (size.value < 0 || size.value > INT32_MAX - WORD_BYTES) {
-            fill(painter, size.start, to, unsupported);
+            go_fill(&painter->go, size.start, to, unsupported);
             continue;
         }
         if (size.value && function->flags & GO_WRITES_SP)
-            fill(painter, MAX(size.start, painter->fp_set_address), to,
-                 frame_rule(RULE_SWITCH, ARCH_FP_REGISTER, 2 * WORD_BYTES, true));
+            go_fill(&painter->go, MAX(size.start, painter->fp_set_address), to,
+                    frame_rule(RULE_SWITCH, ARCH_FP_REGISTER, 2 * WORD_BYTES, true));
         if (size.value)
-            fill(painter, MAX(size.start, painter->fp_saved_address), to,
-                 frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, true));
-        fill(painter, size.start, to,
-             frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, false));
+            go_fill(&painter->go, MAX(size.start, painter->fp_saved_address), to,
+                    frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, true));
+        go_fill(&painter->go, size.start, to,
+                frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, false));
     }
 }
 
@@ -160,45 +133,33 @@ static uint64_t after_switch(const struct painter *painter)
         if (found)
             first = MIN(first, found);
     }
-    return first == UINT64_MAX ? painter->function.start : first;
+    return first == UINT64_MAX ? painter->go.function.start : first;
 }
 
-/* The offset of m.curg changes between releases. systemstack compares with that field. */
 static struct unwind_rule goroutine_rule(const struct painter *painter, int16_t cfa_addend)
 {
-    char name[ELF_NAME_MAX_BYTES];
+    struct unwind_rule rule = frame_rule(RULE_GOROUTINE, ARCH_SP_REGISTER, 0, false);
     struct go_function other;
+    uint64_t field = go_find_systemstack(&painter->go, &other)
+                         ? after(painter->go.table, &other, "\x48\x3b\x83") /* cmp N(%rbx), %rax */
+                         : 0;
 
-    for (uint32_t i = 0; i <= MIN(painter->index, NEIGHBOUR_COUNT); i++) {
-        if (!go_table_function(painter->table, painter->index - i, &other))
-            break;
-        go_table_name(painter->table, other.name, name);
-
-        uint64_t field =
-            strcmp(name, "runtime.systemstack")
-                ? 0
-                : after(painter->table, &other, "\x48\x3b\x83"); /* cmp N(%rbx), %rax */
-
-        if (field) {
-            struct unwind_rule rule = frame_rule(RULE_GOROUTINE, ARCH_SP_REGISTER, 0, false);
-
-            go_table_read(painter->table, field, &rule.cfa_offset, sizeof(rule.cfa_offset));
-            rule.cfa_addend = cfa_addend;
-            return rule;
-        }
-    }
-    return unsupported;
+    if (!field)
+        return unsupported;
+    go_table_read(painter->go.table, field, &rule.cfa_offset, sizeof(rule.cfa_offset));
+    rule.cfa_addend = cfa_addend;
+    return rule;
 }
 
 static void paint_plain(const struct painter *painter)
 {
-    const struct go_function *function = &painter->function;
+    const struct go_function *function = &painter->go.function;
 
     if (function->flags & GO_TOP_FRAME) {
-        fill(painter, function->start, function->end, entry);
+        go_fill(&painter->go, function->start, function->end, entry);
     } else if (function->flags & GO_WRITES_SP && !has_frame(painter)) {
         fill_frames(painter, RULE_OFFSET, after_switch(painter));
-        fill(painter, function->start, function->end, unsupported);
+        go_fill(&painter->go, function->start, function->end, unsupported);
     } else {
         fill_frames(painter, RULE_OFFSET, function->end);
     }
@@ -209,7 +170,7 @@ static void paint_plain(const struct painter *painter)
 static void paint_mcall(const struct painter *painter)
 {
     fill_frames(painter, RULE_OFFSET, after_switch(painter));
-    fill(painter, painter->function.start, painter->function.end, entry);
+    go_fill(&painter->go, painter->go.function.start, painter->go.function.end, entry);
 }
 
 /* The return address is the goroutine's saved one: a stack that moves leaves its own behind. */
@@ -222,13 +183,14 @@ static void paint_morestack(const struct painter *painter)
         rule.saved_how = SAVED_AT_BASE << 2 * SAVED_RETURN_ADDRESS;
     }
     fill_frames(painter, RULE_OFFSET, after_switch(painter));
-    fill(painter, painter->function.start, painter->function.end, rule);
+    go_fill(&painter->go, painter->go.function.start, painter->go.function.end, rule);
 }
 
 static void paint_systemstack(const struct painter *painter)
 {
     if (!has_frame(painter)) /* call *%rdi */
-        fill_call(painter, after_own(painter, "\xff\xd7"), goroutine_rule(painter, WORD_BYTES));
+        go_fill_call(&painter->go, after_own(painter, "\xff\xd7"),
+                     goroutine_rule(painter, WORD_BYTES));
     paint_plain(painter);
 }
 
@@ -246,7 +208,7 @@ static void paint_asmcgocall(const struct painter *painter)
 
     rule.cfa_addend = has_frame(painter) ? 2 * WORD_BYTES : WORD_BYTES;
     for (size_t i = 0; i < ARRAY_LEN(calls); i++)
-        fill_call(painter, after_own(painter, calls[i]), rule);
+        go_fill_call(&painter->go, after_own(painter, calls[i]), rule);
     paint_plain(painter);
 }
 
@@ -258,7 +220,7 @@ static void paint_clone(const struct painter *painter)
     if (both && child > both && !has_frame(painter)) {
         fill_frames(painter, RULE_OFFSET, both);
         fill_frames(painter, RULE_CLONE, child - 3);
-        fill(painter, child - 3, painter->function.end, entry);
+        go_fill(&painter->go, child - 3, painter->go.function.end, entry);
     }
     paint_plain(painter);
 }
@@ -266,62 +228,31 @@ static void paint_clone(const struct painter *painter)
 /* The runtime's tracebacks end here, but its caller is a signal trampoline like any other. */
 static void paint_sigtramp(const struct painter *painter)
 {
-    fill_frames(painter, RULE_OFFSET, painter->function.end);
+    fill_frames(painter, RULE_OFFSET, painter->go.function.end);
 }
 
 static void paint_sigreturn(const struct painter *painter)
 {
-    fill(painter, painter->function.start - 1, painter->function.end,
-         (struct unwind_rule){.kind = RULE_SIGNAL});
+    go_fill(&painter->go, painter->go.function.start - 1, painter->go.function.end,
+            (struct unwind_rule){.kind = RULE_SIGNAL});
 }
 
 static void paint_injected(const struct painter *painter)
 {
-    fill_frames(painter, RULE_INJECTED, painter->function.end);
+    fill_frames(painter, RULE_INJECTED, painter->go.function.end);
 }
 
-static void paint_function(const struct painter *painter)
+void go_paint_function(const struct go_painter *go, enum go_role role)
 {
-    /* An assembly function shares its name with a compiled wrapper. */
-    static const struct {
-        const char *name;
-        uint32_t flags;
-        void (*paint)(const struct painter *painter);
-    } specials[] = {
-        {"runtime.mcall", GO_ASSEMBLY, paint_mcall},
-        {"runtime.morestack", GO_ASSEMBLY, paint_morestack},
-        {"runtime.systemstack", GO_ASSEMBLY, paint_systemstack},
-        {"runtime.asmcgocall", GO_ASSEMBLY, paint_asmcgocall},
-        {"runtime.clone", GO_ASSEMBLY, paint_clone},
-        {"runtime.sigtramp", GO_ASSEMBLY, paint_sigtramp},
-        {"runtime.sigreturn", GO_ASSEMBLY, paint_sigreturn},
-        {"runtime.sigreturn__sigaction", GO_ASSEMBLY, paint_sigreturn},
-        {"runtime.asyncPreempt", GO_ASSEMBLY, paint_injected},
-        {"runtime.sigpanic", 0, paint_injected},
+    static void (*const painters[GO_ROLE_COUNT])(const struct painter *painter) = {
+        [GO_PLAIN] = paint_plain,           [GO_MCALL] = paint_mcall,
+        [GO_MORESTACK] = paint_morestack,   [GO_SYSTEMSTACK] = paint_systemstack,
+        [GO_ASMCGOCALL] = paint_asmcgocall, [GO_CLONE] = paint_clone,
+        [GO_SIGTRAMP] = paint_sigtramp,     [GO_SIGRETURN] = paint_sigreturn,
+        [GO_INJECTED] = paint_injected,
     };
-    char name[ELF_NAME_MAX_BYTES];
+    struct painter painter = {.go = *go};
 
-    go_table_name(painter->table, painter->function.name, name);
-    for (size_t i = 0; i < ARRAY_LEN(specials); i++) {
-        if ((painter->function.flags & GO_ASSEMBLY) == specials[i].flags &&
-            !strcmp(name, specials[i].name)) {
-            specials[i].paint(painter);
-            return;
-        }
-    }
-    paint_plain(painter);
-}
-
-void go_paint(const struct machine_code *region, struct go_table *table)
-{
-    struct painter painter = {region, table, .index = go_table_search(table, region->address)};
-
-    /* Each function starts where the last one ended, and only damage makes many of them empty. */
-    for (size_t count = 0; count < region->code.len; count++, painter.index++) {
-        if (!go_table_function(table, painter.index, &painter.function) ||
-            painter.function.start >= region->address + region->code.len)
-            break;
-        read_prologue(&painter);
-        paint_function(&painter);
-    }
+    read_prologue(&painter);
+    painters[role](&painter);
 }

@@ -1,11 +1,5 @@
-/* What building a table has to know of the instruction set. machine_x86_64.c implements it. */
+/* What building a table has to know of the instruction set: machine_x86_64.c, machine_arm64.c. */
 #pragma once
-
-#include <elf.h>
-
-#include "arch/arch.h"
-
-#define MACHINE_ELF_NUMBER EM_X86_64
 
 struct machine_code;
 

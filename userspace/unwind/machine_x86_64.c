@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "arch/arch.h"
 #include "base/cursor.h"
 #include "unwind/canvas.h"
 #include "unwind/machine.h"

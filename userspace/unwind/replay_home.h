@@ -48,6 +48,11 @@ INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t num
     return home->copy->sampled[number % ARCH_REGISTER_COUNT];
 }
 
+INLINE uint64_t walk_signature_bits(void)
+{
+    return arch_signature_bits();
+}
+
 INLINE struct walker_memory *walker_memory(struct walk_home *home)
 {
     return home->memory;

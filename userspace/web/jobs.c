@@ -15,6 +15,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/own_limits.h"
 #include "base/text.h"
 
 #define JOB_NICENESS 10
@@ -36,20 +37,6 @@ struct jobs {
     size_t running;
 };
 
-static void lower_limit(int resource, rlim_t value)
-{
-    setrlimit(resource, &(struct rlimit){value, value});
-}
-
-static uint64_t read_virtual_bytes(void)
-{
-    AUTO_BYTES struct bytes text = {0};
-    AUTO_ERROR struct error *error = file_read("/proc/self/statm", KIB, &text);
-    uint64_t pages = error ? 0 : strtoull((const char *)text.items, NULL, 10);
-
-    return pages * (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
 /* With the server's descriptors the child would hold its clients' sockets and the store's lock. */
 static void confine(int output_fd, pid_t parent)
 {
@@ -59,13 +46,9 @@ static void confine(int output_fd, pid_t parent)
     closefrom(STDERR_FILENO + 1);
     prctl(PR_SET_NAME, "cbpfprof-query");
     setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
-    lower_limit(RLIMIT_CORE, 0);
-    lower_limit(RLIMIT_AS, read_virtual_bytes() + JOB_MAX_MIB * MIB);
-
-    AUTO_FD int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-
-    if (score >= 0)
-        error_free(fd_write_all(score, "1000", 4));
+    error_free(own_limit_lower(RLIMIT_CORE, 0));
+    error_free(own_limit_lower(RLIMIT_AS, own_memory_read().address_space + JOB_MAX_MIB * MIB));
+    own_memory_yield();
 }
 
 static bool launch(struct job *job)

@@ -1,20 +1,21 @@
 #include "web/site.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
-#include "profile/merge.h"
-#include "profile/sample_types.h"
+#include "profile/sum.h"
+#include "report/comparable.h"
 #include "viewer/encode.h"
 #include "viewer/page.h"
 #include "web/chart.h"
 #include "web/history.h"
+#include "web/json.h"
+#include "web/source_route.h"
 
 #define ABSENT (-1)
 #define MILLISECOND_NS ((int64_t)NS_PER_MS)
@@ -29,7 +30,7 @@ struct site {
 };
 
 struct parameters {
-    int64_t file, from_ms, to_ms, buckets; /* or ABSENT */
+    int64_t file, base, side, from_ms, to_ms, buckets; /* or ABSENT */
     bool has_seconds;
     char sample_type[256];
 };
@@ -51,10 +52,9 @@ static struct error *take_parameter(void *context, const char *name, const char 
         const char *name;
         int64_t *number;
     } numbers[] = {
-        {"file", &parameters->file},
-        {"from", &parameters->from_ms},
-        {"to", &parameters->to_ms},
-        {"buckets", &parameters->buckets},
+        {"file", &parameters->file}, {"base", &parameters->base},
+        {"side", &parameters->side}, {"from", &parameters->from_ms},
+        {"to", &parameters->to_ms},  {"buckets", &parameters->buckets},
     };
 
     if (!strcmp(name, "seconds")) {
@@ -82,7 +82,7 @@ static struct error *take_parameter(void *context, const char *name, const char 
 /* Replies, and returns false, where the parameters are wrong. */
 static bool parse(struct http_exchange *exchange, struct parameters *out)
 {
-    *out = (struct parameters){ABSENT, ABSENT, ABSENT, ABSENT, false, ""};
+    *out = (struct parameters){ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, false, ""};
 
     AUTO_ERROR struct error *error = http_exchange_parameters(exchange, take_parameter, out);
 
@@ -163,24 +163,6 @@ static bool has_source(const struct site *site)
     return site->config.sources && site->config.sources->folders.len;
 }
 
-static json_t *text_to_json(const char *text)
-{
-    AUTO_FREE char *valid = text_to_utf8(text, strlen(text));
-
-    return json_string(valid);
-}
-
-/* Frees `value`. */
-static void append_json(json_t *value, struct bytes *out)
-{
-    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(12));
-
-    if (!text)
-        abort(); /* out of memory */
-    VEC_APPEND(out, text, strlen(text));
-    json_decref(value);
-}
-
 static struct error *read_span(const char *folder, json_t **out)
 {
     int64_t from_ns, to_ns;
@@ -205,11 +187,11 @@ static int write_sources(const struct request *request, struct bytes *out)
     json_t *files = json_array();
 
     for (size_t i = 0; i < site->config.file_count; i++)
-        json_array_append_new(files,
-                              json_pack("{s:o}", "name", text_to_json(site->config.files[i].name)));
-    append_json(json_pack("{s:o,s:o?,s:b,s:b}", "files", files, "store", span, "live",
-                          site->config.serve_live != NULL, "hasSource", has_source(site)),
-                out);
+        json_array_append_new(
+            files, json_pack("{s:o}", "name", web_json_text(site->config.files[i].name)));
+    web_json_append(json_pack("{s:o,s:o?,s:b,s:b}", "files", files, "store", span, "live",
+                              site->config.serve_live != NULL, "hasSource", has_source(site)),
+                    out);
     return JOB_DONE;
 }
 
@@ -238,67 +220,46 @@ static int write_range(const struct request *request, struct bytes *out)
     return JOB_DONE;
 }
 
-/* As `convert` does where one file has all the types and another only some. This changes the job's
- * own copy of the files. Returns whether any type went. */
-static bool keep_common_types(const struct site_config *config)
+static void warn_in_page(void *context, enum notice_level level, const char *line)
 {
-    const struct profile *narrowest = config->files[0].profile, *widest = narrowest;
-
-    for (size_t i = 1; i < config->file_count; i++) {
-        const struct profile *profile = config->files[i].profile;
-
-        if (sample_types_include(profile, widest))
-            widest = profile;
-        else if (sample_types_include(narrowest, profile))
-            narrowest = profile;
-        else if (!sample_types_include(profile, narrowest) ||
-                 !sample_types_include(widest, profile))
-            return false;
-    }
-
-    AUTO_PROFILE struct profile *common = sample_types_copy(narrowest);
-    bool loses_types = !sample_types_include(narrowest, widest);
-
-    for (size_t i = 0; i < config->file_count; i++)
-        sample_types_keep(config->files[i].profile, common);
-    return loses_types;
+    (void)level;
+    viewer_add_warning(*(struct profile **)context, line);
 }
 
-static int write_sum(const struct site_config *config, struct bytes *out)
+/* It takes from the files the sample types that some lack, so call it in a job. */
+static struct error *file_sum(const struct site_config *config, struct profile **out)
 {
-    bool loses_types = keep_common_types(config), has_untimed = false;
-    struct profile_merger *merger = profile_merger_new(NULL);
-    struct error *error = NULL;
+    AUTO(profile_sum_free) struct profile_sum sum = {.merger = profile_merger_new(NULL)};
 
-    for (size_t i = 0; !error && i < config->file_count; i++) {
-        has_untimed |= !config->files[i].profile->moments.len;
-        if ((error = profile_merger_add(merger, config->files[i].profile)))
-            error = error_wrap(error, "cannot add %s", config->files[i].name);
+    for (size_t i = 0; i < config->file_count; i++) {
+        TRY_CONTEXT(profile_sum_add(&sum, config->files[i].name, config->files[i].profile),
+                    "cannot add the files");
     }
-
-    AUTO_PROFILE struct profile *sum = profile_merger_take(merger);
-
-    profile_merger_free(merger);
-    if (error)
-        return job_refuse(JOB_BAD_REQUEST, error);
-    if (loses_types)
-        viewer_add_warning(sum, "The sum has only the sample types that every file has.");
-    if (has_untimed && sum->moments.len) {
-        viewer_add_warning(sum, "Some file has no timeline, so the sum has none.");
-        VEC_FREE(&sum->moments);
-    }
-    viewer_encode(sum, out);
-    return JOB_DONE;
+    profile_sum_take(&sum, &(struct notice_sink){warn_in_page, out}, out);
+    return NULL;
 }
 
+/* With a `base`, both are renamed as by `diff`, and side 1 is the base. The job has its own copy.
+ */
 static int write_files(const struct request *request, struct bytes *out)
 {
     const struct site_config *config = &request->site->config;
     int64_t file = request->parameters.file;
+    AUTO_PROFILE struct profile *sum = NULL;
+    struct error *error = file == ABSENT && config->file_count > 1 ? file_sum(config, &sum) : NULL;
 
-    if (file == ABSENT && config->file_count > 1)
-        return write_sum(config, out);
-    viewer_encode(config->files[file == ABSENT ? 0 : file].profile, out);
+    if (error)
+        return job_refuse(JOB_BAD_REQUEST, error);
+
+    struct profile *shown = sum ? sum : config->files[file == ABSENT ? 0 : file].profile;
+
+    if (request->parameters.base != ABSENT) {
+        struct profile *base = config->files[request->parameters.base].profile;
+
+        comparable_rename(base, shown);
+        shown = request->parameters.side == 1 ? base : shown;
+    }
+    viewer_encode(shown, out);
     return JOB_DONE;
 }
 
@@ -328,7 +289,7 @@ static void serve_profile(void *context, struct http_exchange *exchange)
     } else if (asked.from_ms != ABSENT || asked.to_ms != ABSENT) {
         if (check_range(exchange, &asked))
             start((struct request){context, exchange, asked, HTTP_BINARY, write_range, NULL});
-    } else if (!config->file_count || asked.file >= (int64_t)config->file_count) {
+    } else if (!config->file_count || MAX(asked.file, asked.base) >= (int64_t)config->file_count) {
         http_exchange_say(exchange, 404, "no such file: there are %zu", config->file_count);
     } else {
         start((struct request){context, exchange, asked, HTTP_BINARY, write_files, NULL});
@@ -348,7 +309,7 @@ static int write_chart(const struct request *request, struct bytes *out)
 
     if (error)
         return history_refuse(error);
-    append_json(chart, out);
+    web_json_append(chart, out);
     return JOB_DONE;
 }
 
@@ -366,69 +327,14 @@ static void serve_chart(void *context, struct http_exchange *exchange)
         start((struct request){context, exchange, asked, HTTP_JSON, write_chart, NULL});
 }
 
-static struct error *take_path(void *context, const char *name, const char *value)
-{
-    char **path = context;
-
-    if (*path || strcmp(name, "path") != 0)
-        return error_new("%.64s: the only parameter is one path", name);
-    *path = xstrdup(value);
-    return NULL;
-}
-
-/* Without a token any local user may ask, so a source folder's other files are kept back. A store's
- * names are not at hand: there, hidden files and folders are. */
-static bool may_show(const struct site *site, const char *name)
-{
-    for (size_t i = 0; i < site->config.file_count; i++) {
-        const struct profile *profile = site->config.files[i].profile;
-
-        for (uint32_t function = 0; function < profile_function_count(profile); function++) {
-            if (!strcmp(profile_string(profile, profile_function(profile, function)->filename),
-                        name))
-                return true;
-        }
-    }
-    for (const char *at = name; *at; at++) {
-        size_t dots = at == name || at[-1] == '/' ? strspn(at, ".") : 0;
-
-        if (dots && (dots > 2 || at[dots] != '/'))
-            return false;
-    }
-    return site->store_folder;
-}
-
-static void reply_source(const struct site *site, struct http_exchange *exchange, const char *name)
-{
-    AUTO_BYTES struct bytes text = {0};
-    AUTO_BYTES struct bytes body = {0};
-    AUTO_FREE char *path = NULL;
-    AUTO_ERROR struct error *error = source_files_read(site->config.sources, name, &text, &path);
-
-    if (error) {
-        http_exchange_say(exchange, error->errnum == ENOENT ? 404 : 500, "%s", error->message);
-        return;
-    }
-    append_json(json_pack("{s:o,s:o}", "path", text_to_json(path), "text",
-                          text_to_json((const char *)text.items)),
-                &body);
-    http_exchange_reply(exchange, 200, HTTP_JSON, bytes_span(&body));
-}
-
 static void serve_source(void *context, struct http_exchange *exchange)
 {
-    AUTO_FREE char *name = NULL;
-    AUTO_ERROR struct error *error = http_exchange_parameters(exchange, take_path, &name);
+    const struct site *site = context;
 
-    if (!has_source(context))
-        http_exchange_say(exchange, 404, "no source is served: use cbpfprof view --source-dir DIR");
-    else if (error || !name)
-        http_exchange_say(exchange, 400, "%s", error ? error->message : "give a path");
-    else if (!may_show(context, name))
-        http_exchange_say(exchange, 404, "%.300s is hidden, or is not a source file of the profile",
-                          name);
+    if (has_source(site))
+        source_route_serve(&site->config, site->store_folder != NULL, exchange);
     else
-        reply_source(context, exchange, name);
+        http_exchange_say(exchange, 404, "no source is served: use cbpfprof view --source-dir DIR");
 }
 
 void site_serve_page(void *context, struct http_exchange *exchange)

@@ -109,6 +109,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 30
             timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError  # a failed start shows in the status
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .processes import Child
+from .processes import SLOWNESS, Child
 from .profiler import PROGRAM, need_privileges
+from .receivers import DIRECT
 
-PATIENCE_S = 60
+PATIENCE_S = 60 * SLOWNESS
 
 
 class Agent:
@@ -53,6 +54,16 @@ class Agent:
     @property
     def url(self) -> str:
         return f"http://{self.address}"
+
+    def fetch(self, path: str) -> bytes:
+        with DIRECT.open(self.url + path, timeout=PATIENCE_S) as reply:
+            return reply.read()
+
+    def metrics(self) -> dict[str, float]:
+        """By name and labels, without the common prefix."""
+        lines = self.fetch("/metrics").decode().splitlines()
+        rows = (line.removeprefix("cbpfprof_").split() for line in lines if line[0] != "#")
+        return {name: float(value) for name, value in rows}
 
     def wait_for_log(self, pattern: str, count: int = 1) -> str:
         """Returns the line in which the regular expression matches for the `count`th time."""

@@ -32,7 +32,11 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
 
 
 def write_profile(
-    path: Path, samples: list[tuple[int, list[Frame]]], binary: object = "/none", build_id: str = ""
+    path: Path,
+    samples: list[tuple[int, list[Frame]]],
+    binary: object = "/none",
+    build_id: str = "",
+    sample_type: tuple[str, str] = ("samples", "count"),
 ) -> Path:
     """Each sample is a count and its frames, leaf first. All lie in one mapping of `binary`."""
     strings = {"": 0}
@@ -41,7 +45,7 @@ def write_profile(
     def text(value: str) -> int:
         return strings.setdefault(value, len(strings))
 
-    fields = [(1, _message((1, text("samples")), (2, text("count"))))]
+    fields = [(1, _message((1, text(sample_type[0])), (2, text(sample_type[1]))))]
     mapping = (1, 1), (2, base), (3, 2 * base), (5, text(str(binary))), (6, text(build_id))
     fields.append((3, _message(*mapping)))
     for count, frames in samples:

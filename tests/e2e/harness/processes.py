@@ -5,9 +5,24 @@ import os
 import select
 import signal
 import subprocess
+import time
+from collections.abc import Callable
 from typing import Any
 
-TIMEOUT_S = 120
+# Above 1 on a slow machine, such as an emulated one. It stretches waits. It also lowers the rate of
+# tests whose stack copies would otherwise outrun the workers there.
+SLOWNESS = int(os.environ.get("CBPFPROF_TEST_SLOWNESS", 1))
+TIMEOUT_S = 120 * SLOWNESS
+
+
+def wait_until(condition: Callable[[], Any]) -> Any:
+    """Returns the first result that is true."""
+    deadline, pause_s = time.monotonic() + TIMEOUT_S, 0.002
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.1, 0.02)
+    return result
 
 
 class Child(subprocess.Popen):

@@ -26,13 +26,6 @@ CLONE_NEWNET = 0x40000000
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-
-
 @contextlib.contextmanager
 def own_network() -> Iterator[None]:
     """Gives this thread, and what it starts, a network that is only loopback."""
@@ -212,9 +205,12 @@ class FaultyReceiver(ThreadingHTTPServer):
     """Answers request number N by `answer(N, request)`. Refuses connections until start()."""
 
     def __init__(
-        self, answer: Callable[[int, Request], Reply], tls: ssl.SSLContext | None = None
+        self,
+        answer: Callable[[int, Request], Reply],
+        tls: ssl.SSLContext | None = None,
+        port: int = 0,
     ) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        super().__init__(("127.0.0.1", port), _Handler, bind_and_activate=False)
         self.server_bind()
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from .processes import Child
-from .workloads import SOURCES
+from .workloads import SOURCES, build_once
 
 HANDLER = "shop.Server.handleRequest(com.sun.net.httpserver.HttpExchange)"
 JAVA_SOURCES = SOURCES / "java"
@@ -20,8 +20,8 @@ def compile_java(folder: Path, *names: str) -> Path:
     javac = shutil.which("javac") or pytest.skip("javac is not installed")
     sources = [JAVA_SOURCES / "shop" / f"{name}.java" for name in names]
     quick = ["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC"]
-    subprocess.run([javac, *quick, "--release", "11", "-d", folder, *sources], check=True)
-    return folder
+    command = [javac, *quick, "--release", "11", "-d", folder, *sources]
+    return build_once(folder, sources, lambda: subprocess.run(command, check=True))
 
 
 @contextmanager

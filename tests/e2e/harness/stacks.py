@@ -15,7 +15,11 @@ THREAD = ("libc", "libc")
 _PT_LOAD = 1
 _ENTRY_BYTES = 64
 # mov $SYS_clone or $SYS_clone3, %eax; syscall
-_CLONE = re.compile(rb"\xb8(\x38\x00|\xb3\x01)\x00\x00\x0f\x05")
+_CLONE_X86_64 = rb"\xb8(\x38\x00|\xb3\x01)\x00\x00\x0f\x05"
+# The same into x8; svc
+_CLONE_ARM64 = rb"(\x88\x1b|\x68\x36)\x80\xd2\x01\x00\x00\xd4"
+_CLONE = re.compile(_CLONE_X86_64 + b"|" + _CLONE_ARM64)
+_CLONE_BYTES = 48
 # Go's scheduler starts afresh on the thread's own stack, from mcall.
 _GO_ENTRY = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone|mcall)(\.abi0)?")
 
@@ -24,8 +28,17 @@ def file_offset(frame: Frame) -> int:
     return frame.address - frame.mapping.start + frame.mapping.file_offset
 
 
+#: Where else the files of a profile are, if a guest has made it.
+other_roots: list[Path] = []
+
+
+def _find(path: str) -> Path:
+    places = (root / path.lstrip("/") for root in other_roots)
+    return next((place for place in places if place.is_file()), Path(path))
+
+
 def _read(path: str, offset: int, size: int) -> bytes:
-    with open(path, "rb") as file:
+    with _find(path).open("rb") as file:
         file.seek(offset)
         return file.read(size)
 
@@ -45,13 +58,16 @@ def is_entry(frame: Frame) -> bool:
     """Whether it lies just after its file's entry point, or just after a clone system call."""
     if _GO_ENTRY.fullmatch(frame.name):
         return True
-    if not frame.mapping or not Path(frame.mapping.path).is_file():
+    return frame.mapping is not None and is_entry_code(frame.mapping.path, file_offset(frame))
+
+
+def is_entry_code(path: str, offset: int) -> bool:
+    if not _find(path).is_file():
         return False
-    path, offset = frame.mapping.path, file_offset(frame)
     entry = _entry_offset(path)
     if entry is not None and 0 <= offset - entry < _ENTRY_BYTES:
         return True
-    return bool(_CLONE.search(_read(path, max(offset - 32, 0), 32)))
+    return bool(_CLONE.search(_read(path, max(offset - _CLONE_BYTES, 0), _CLONE_BYTES)))
 
 
 def is_whole(sample: Sample) -> bool:
@@ -76,7 +92,7 @@ def _portable_name(frame: Frame) -> str:
         return "ld.so"
     if "vdso" in path:
         return "vdso"
-    return frame.name if Path(path).is_file() else "anonymous"
+    return frame.name if _find(path).is_file() else "anonymous"
 
 
 def shape(sample: Sample) -> tuple[str, ...]:

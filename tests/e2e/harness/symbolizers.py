@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from .workloads import ROOT, compile_workload
+from .drivers import link_driver
+from .workloads import compile_workload
 
 LARGE_FILES = ["libc", "C++", "Rust"]
 
@@ -29,12 +30,7 @@ def output_of(*command: object, given: str = "") -> str:
 
 
 def build_driver(program: Path, folder: Path) -> Path:
-    driver, archive = folder / "symbols", folder / "objects.a"
-    output_of("ar", "rcsT", archive, *sorted((program.parent / "obj/userspace").rglob("*.o")))
-    flags = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/userspace", "-Wl,--gc-sections"]
-    libraries = ["-ldw", "-lelf", "-lz", "-lzstd", "-llzma", "-liberty"]
-    output_of("gcc", *flags, ROOT / "tests/bench/symbols.c", archive, *libraries, "-o", driver)
-    return driver
+    return link_driver("symbols", program, folder)
 
 
 def large_file(kind: str, folder: Path) -> Path | None:

@@ -18,10 +18,21 @@ static const struct php_build *build_of(const struct runtime_target *target)
     return (const struct php_build *)target->file->facts;
 }
 
+/* The walker loads these members from its copy of a function. */
+static bool suits_walker(const struct php_layout *layout)
+{
+    size_t words = layout->function_ops | layout->function_source | layout->function_reserved;
+
+    return words % sizeof(uint64_t) == 0 && layout->function_op_count % sizeof(uint32_t) == 0 &&
+           (words | layout->function_op_count) < PHP_FUNCTION_MAX_BYTES;
+}
+
 static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
 {
     struct php_layout layout = build_of(target)->layout;
 
+    if (!suits_walker(&layout))
+        return error_new("what was learned from its file is malformed");
     layout.globals += target->load_bias;
     layout.engine.start += target->load_bias;
     if (layout.loop_body)

@@ -12,6 +12,11 @@
 /* Set in a heap address, and in no reference count: the flags of 3.14 lie above. */
 #define ADDRESS_BITS 0xffff00000000
 
+struct reader {
+    const struct runtime_target *target;
+    struct python_types *types;
+};
+
 /* The start of an object, taken in one read. */
 struct object {
     uint8_t bytes[OBJECT_HEAD_BYTES];
@@ -35,33 +40,45 @@ static bool is_reference_count(uint64_t word)
 }
 
 /* A type is known by its name, because a program that embeds CPython may have relocated it. */
-static bool read_object(const struct runtime_target *target, uint64_t address, size_t len,
-                        const char *type_name, struct object *out)
+static bool is_type(const struct reader *reader, uint64_t address, enum python_type type)
 {
-    const struct python_offsets *at = &python_build_of(target)->release.offsets;
-    size_t name_bytes = strlen(type_name) + 1;
-    char name[8];
+    static const char names[PYTHON_TYPE_COUNT][8] = {
+        [PYTHON_TYPE_CODE] = "code", [PYTHON_TYPE_STRING] = "str", [PYTHON_TYPE_BYTES] = "bytes"};
+    const struct python_offsets *at = &python_build_of(reader->target)->release.offsets;
+    struct target_memory *memory = reader->target->memory;
+    size_t name_bytes = strlen(names[type]) + 1;
+    char name[sizeof(*names)];
 
-    out->len = len;
-    if (len > sizeof(out->bytes) || !target_read(target->memory, address, out->bytes, len) ||
-        !is_reference_count(member(out, 0, 8)))
+    if (address && address == reader->types->addresses[type])
+        return true;
+    if (!target_read(memory, target_u64(memory, address + at->type_name), name, name_bytes) ||
+        memcmp(name, names[type], name_bytes) != 0)
         return false;
-
-    uint64_t type = member(out, at->object_type, 8);
-
-    return target_read(target->memory, target_u64(target->memory, type + at->type_name), name,
-                       name_bytes) &&
-           !memcmp(name, type_name, name_bytes);
+    reader->types->addresses[type] = address;
+    return true;
 }
 
-static bool read_string(const struct runtime_target *target, uint64_t address,
-                        char out[RUNTIME_TEXT_BYTES], uint64_t *hash)
+static bool read_object(const struct reader *reader, uint64_t address, size_t len,
+                        enum python_type type, struct object *out)
 {
+    const struct runtime_target *target = reader->target;
+    const struct python_offsets *at = &python_build_of(target)->release.offsets;
+
+    out->len = len;
+    return len <= sizeof(out->bytes) && target_read(target->memory, address, out->bytes, len) &&
+           is_reference_count(member(out, 0, 8)) &&
+           is_type(reader, member(out, at->object_type, 8), type);
+}
+
+static bool read_string(const struct reader *reader, uint64_t address, char out[RUNTIME_TEXT_BYTES],
+                        uint64_t *hash)
+{
+    const struct runtime_target *target = reader->target;
     const struct python_release *release = &python_build_of(target)->release;
     const struct python_offsets *at = &release->offsets;
     struct object string;
 
-    if (!read_object(target, address, at->string_ascii_data, "str", &string))
+    if (!read_object(reader, address, at->string_ascii_data, PYTHON_TYPE_STRING, &string))
         return false;
 
     uint64_t len = member(&string, at->string_len, 8);
@@ -77,16 +94,17 @@ static bool read_string(const struct runtime_target *target, uint64_t address,
                        width, out, RUNTIME_TEXT_BYTES);
 }
 
-static uint32_t find_line(const struct runtime_target *target,
-                          const struct python_code_identity *code, uint64_t instruction)
+static uint32_t find_line(const struct reader *reader, const struct python_code_identity *code,
+                          uint64_t instruction)
 {
+    const struct runtime_target *target = reader->target;
     const struct python_release *release = &python_build_of(target)->release;
     struct object table;
 
     /* It has yet to run its first instruction. */
     if (instruction >= (uint64_t)-2)
         return code->first_line;
-    if (!read_object(target, code->lines, release->offsets.bytes_data, "bytes", &table))
+    if (!read_object(reader, code->lines, release->offsets.bytes_data, PYTHON_TYPE_BYTES, &table))
         return 0;
 
     uint64_t len = member(&table, release->offsets.bytes_len, 8);
@@ -108,12 +126,12 @@ bool python_name_frame(void *state, const struct runtime_target *target,
 {
     const struct python_offsets *at = &python_build_of(target)->release.offsets;
     struct runtime_line *line = &out->lines[0];
+    const struct reader *reader = &(struct reader){target, state};
     struct object object;
     uint64_t file_hash;
 
-    (void)state;
-    if (!read_object(target, frame->object, (at->code_first_line & ~7U) + PYTHON_CODE_BYTES, "code",
-                     &object))
+    if (!read_object(reader, frame->object, (at->code_first_line & ~7U) + PYTHON_CODE_BYTES,
+                     PYTHON_TYPE_CODE, &object))
         return false;
 
     struct python_code_identity code = {
@@ -123,12 +141,12 @@ bool python_name_frame(void *state, const struct runtime_target *target,
         .first_line = (uint32_t)member(&object, at->code_first_line, 4),
     };
 
-    if (!read_string(target, code.name, line->function, &code.name_hash) || !*line->function ||
+    if (!read_string(reader, code.name, line->function, &code.name_hash) || !*line->function ||
         python_code_check(&code) != frame->check ||
-        !read_string(target, code.file, line->file, &file_hash))
+        !read_string(reader, code.file, line->file, &file_hash))
         return false;
     line->start_line = code.first_line;
-    line->line = find_line(target, &code, frame->detail);
+    line->line = find_line(reader, &code, frame->detail);
     out->is_compiled = false;
     out->count = 1;
 

@@ -1,6 +1,8 @@
 /* CPython's operations. docs/runtimes/python.md describes what they give. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "runtime/python/build.h"
 #include "runtime/python/code.h"
 
@@ -17,8 +19,7 @@ static bool may_be_in(const char *file_name)
 {
     bool is_extension = strstr(file_name, ".cpython-");
 
-    return (strstr(file_name, "python") && !is_extension) ||
-           !strncmp(file_name, "uwsgi", strlen("uwsgi"));
+    return (strstr(file_name, "python") && !is_extension) || text_starts_with(file_name, "uwsgi");
 }
 
 /* The offset from `block` of the nearest word on one side of it that holds `thread`, or 0. The side
@@ -78,8 +79,10 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         target_u64(memory, interpreter + at->interpreter_threads) == thread)
         return error_new("its threads are not laid out as those of its version");
     out->is_early = !owner || owner != interpreter;
-    if (!out->is_early)
+    if (!out->is_early) {
         layout.state_slot = learn_state_slot(memory, at, thread);
+        out->state = xcalloc(1, sizeof(struct python_types));
+    }
     memcpy(out->layout, &layout, sizeof(layout));
     return NULL;
 }
@@ -115,4 +118,5 @@ const struct runtime_ops python_runtime = {
     .walker = &python_walker,
     .name_frame = python_name_frame,
     .place = place,
+    .forget = free,
 };

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "runtime/jit_name.h"
 #include "runtime/v8/code.h"
 #include "runtime/v8/lines.h"
@@ -29,16 +30,17 @@ struct v8_process {
 
 static bool may_be_in(const char *file_name)
 {
-    return !strncmp(file_name, "node", strlen("node")) ||
-           !strncmp(file_name, "libnode.so", strlen("libnode.so"));
+    return text_starts_with(file_name, "node") || text_starts_with(file_name, "libnode.so");
 }
 
 static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
 {
-    struct v8_process *process = xcalloc(1, sizeof(*process));
+    AUTO_FREE struct v8_process *process = xcalloc(1, sizeof(*process));
     const struct v8_facts *facts = &process->facts;
 
     memcpy(&process->facts, target->file->facts, sizeof(process->facts));
+    if (facts->position_flag_bits >= 32)
+        return error_new("what was learned from its file is malformed");
 
     struct v8_walk_layout layout = {
         .text_start = facts->text_start + target->load_bias,
@@ -52,7 +54,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     };
 
     memcpy(out->layout, &layout, sizeof(layout));
-    out->state = process;
+    out->state = TAKE(process);
     return NULL;
 }
 

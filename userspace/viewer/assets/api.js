@@ -48,7 +48,8 @@ export async function fetchSources() {
 }
 
 /**
- * @param {RouteParameters} parameters None, `file`, `from` and `to`, or `seconds`.
+ * @param {RouteParameters} parameters Any of `file`, `base` and `side`; `from` and `to`; or
+ *   `seconds`.
  * @param {AbortSignal} [signal] Aborting also ends the server's work.
  */
 export async function fetchProfile(parameters, signal) {

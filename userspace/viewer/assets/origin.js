@@ -138,15 +138,16 @@ class ServedOrigin {
       to: String(to),
     });
     const baseRange = store && state.range("baserange");
-    const bases = baseRange
-      ? [ofRange(baseRange)]
-      : state.text("base")
-        ? [{ file: state.text("base") }]
-        : [];
+    const bases = baseRange ? [ofRange(baseRange)] : [];
     if (live && (state.text("seconds") || !store))
       return [{ seconds: state.text("seconds") || String(LIVE_FIRST_SECONDS) }, ...bases];
-    if (state.text("file")) return [{ file: state.text("file") }, ...bases];
-    return [store ? ofRange(this.range()) : {}, ...bases];
+    if (store) return [ofRange(this.range()), ...bases];
+
+    /** @type {Record<string, string>} */
+    const shown = state.text("file") ? { file: state.text("file") } : {};
+    const base = state.text("base");
+    // The server evens out the names of each side by the other's.
+    return base ? ["0", "1"].map((side) => ({ ...shown, base, side })) : [shown];
   }
 
   key() {

@@ -1,0 +1,167 @@
+#include "cli/commands/diff/table.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/report_print.h"
+#include "report/amount.h"
+
+struct shown_rows {
+    VEC(const struct difference_row *) list;
+    size_t hidden;
+};
+
+static const char *const side_names[] = {"before", "after"};
+
+static const struct change *measure(const struct diff_listing *listing,
+                                    const struct difference_row *row)
+{
+    return difference_measure(row, listing->options->order);
+}
+
+static void choose_rows(const struct diff_listing *listing, struct shown_rows *out)
+{
+    const struct table_options *options = listing->options;
+
+    VEC_FOR_EACH(row, &listing->difference->rows) {
+        const struct change *change = measure(listing, row);
+
+        if (!options->is_json && !change->values[SIDE_BEFORE] && !change->values[SIDE_AFTER])
+            continue;
+        if (fabs(change->percent) < options->min_percent ||
+            (options->max_rows && out->list.len == options->max_rows))
+            out->hidden++;
+        else
+            VEC_PUSH(&out->list, row);
+    }
+}
+
+static struct amount_text side_text(const struct diff_listing *listing, const struct change *change,
+                                    enum side side, const char *unit)
+{
+    struct amount_text share;
+
+    if (listing->request->is_raw)
+        return amount_text(change->values[side], unit);
+    snprintf(share.text, sizeof(share.text), "%.2f%%",
+             amount_percent(change->values[side], listing->difference->sum.values[side]));
+    return share;
+}
+
+static void print_legend(const struct diff_listing *listing)
+{
+    const struct difference *difference = listing->difference;
+    const char *column = listing->options->order == TABLE_BY_TOTAL ? "Total" : "Self";
+
+    printf("The sum changed by %+.2f%%%s.\n", difference->sum.percent,
+           difference->sum.is_noise ? ", within noise" : "");
+    if (listing->request->is_raw)
+        printf("%s values; a change is in percent of the sum before.\n", column);
+    else
+        printf("%s shares of each profile; a change is in percentage points.\n", column);
+    puts(difference->is_tested ? "~ marks a change that is within sampling noise.\n"
+                               : "The number of samples is not known, so noise is not marked.\n");
+}
+
+static void print_text(const struct diff_listing *listing, const struct overview *overviews,
+                       const struct shown_rows *rows)
+{
+    struct key_columns columns = key_columns_new(listing->request->keys);
+    const char *unit = overviews[SIDE_AFTER].unit;
+    int width = (int)strlen("100.00%"), change_width = (int)strlen("+100.00%");
+
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        AUTO_FREE char *title = xasprintf("%-6s %s", side_names[side], listing->names[side]);
+
+        overview_print(&overviews[side], title);
+    }
+    print_legend(listing);
+    VEC_FOR_EACH(row, &rows->list) {
+        const struct change *change = measure(listing, *row);
+        int len = snprintf(NULL, 0, "%+.2f%%", change->percent);
+
+        key_columns_widen(&columns, (*row)->cells);
+        change_width = len > change_width ? len : change_width;
+        for (int side = 0; listing->request->is_raw && side < SIDE_COUNT; side++)
+            width = amount_widen(width, change->values[side], unit);
+    }
+    key_columns_fit(&columns,
+                    (size_t)printf("%*s  %*s  %*s  ", width, side_names[SIDE_BEFORE], width,
+                                   side_names[SIDE_AFTER], change_width, "change"));
+    key_columns_print(&columns, NULL);
+    VEC_FOR_EACH(row, &rows->list) {
+        const struct change *change = measure(listing, *row);
+
+        printf("%*s  %*s  %+*.2f%% %c", width, side_text(listing, change, SIDE_BEFORE, unit).text,
+               width, side_text(listing, change, SIDE_AFTER, unit).text, change_width - 1,
+               change->percent, change->is_noise ? '~' : ' ');
+        key_columns_print(&columns, (*row)->cells);
+    }
+    print_hidden_count(rows->hidden);
+}
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void print_json_change(const struct difference *difference, const char *name,
+                              const struct change *change)
+{
+    printf(", \"%s\": {", name);
+    for (int side = 0; side < SIDE_COUNT; side++)
+        printf("\"%s\": %" PRId64 ", \"%s_percent\": %.4f, ", side_names[side],
+               change->values[side], side_names[side],
+               amount_percent(change->values[side], difference->sum.values[side]));
+    printf("\"change_percent\": %.4f, \"noise\": %s, \"p_value\": ", change->percent,
+           difference->is_tested ? boolean(change->is_noise) : "null");
+    if (isnan(change->p_value))
+        printf("null}");
+    else
+        printf("%.3g}", change->p_value);
+}
+
+static void print_json(const struct diff_listing *listing, const struct overview *overviews,
+                       const struct shown_rows *rows)
+{
+    const struct difference *difference = listing->difference;
+
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        printf("%c\"%s\": {\"file\": ", side ? ' ' : '{', side_names[side]);
+        print_json_string(listing->names[side]);
+        printf(", ");
+        overview_print_json(&overviews[side]);
+        puts("},");
+    }
+    printf(" \"normalized\": %s, \"failed\": %s", boolean(!listing->request->is_raw),
+           boolean(listing->has_failed));
+    print_json_change(difference, "sum", &difference->sum);
+    printf(",\n ");
+    print_json_keys(listing->request->keys);
+    printf(", \"hidden_rows\": %zu, \"rows\": [", rows->hidden);
+    VEC_FOR_EACH(row, &rows->list) {
+        printf("%s\n  {", row == rows->list.items ? "" : ",");
+        print_json_cells(listing->request->keys, (*row)->cells);
+        print_json_change(difference, "self", &(*row)->self);
+        print_json_change(difference, "total", &(*row)->total);
+        putchar('}');
+    }
+    puts("\n ]}");
+}
+
+void diff_print(const struct diff_listing *listing)
+{
+    struct overview overviews[SIDE_COUNT];
+    AUTO_VEC struct shown_rows rows = {0};
+
+    for (int side = 0; side < SIDE_COUNT; side++)
+        overviews[side] =
+            overview_of(listing->request->profiles[side], listing->request->values[side]);
+    choose_rows(listing, &rows);
+    if (listing->options->is_json)
+        print_json(listing, overviews, &rows);
+    else
+        print_text(listing, overviews, &rows);
+}

@@ -1,0 +1,22 @@
+/* Adds up profiles from several files, which need not hold quite the same. */
+#pragma once
+
+#include "base/notice.h"
+#include "profile/merge.h"
+
+/* Set `merger`, which it then owns; the rest starts as zero. */
+struct profile_sum {
+    struct profile_merger *merger;
+    struct profile *widest, *common; /* each holds only sample types */
+    const char *timed, *untimed;     /* a file with a timeline, and one without */
+};
+
+void profile_sum_free(struct profile_sum *sum);
+
+/* Takes from `profile` the sample types that another lacks. `name` must outlive the sum. */
+MUST_USE struct error *profile_sum_add(struct profile_sum *sum, const char *name,
+                                       struct profile *profile);
+
+/* Sets `*out`, which the caller owns, and then warns of what some file had and the sum has not. */
+void profile_sum_take(struct profile_sum *sum, const struct notice_sink *notices,
+                      struct profile **out);
