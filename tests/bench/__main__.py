@@ -10,7 +10,6 @@ import importlib
 import json
 import os
 import pkgutil
-import platform
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from types import ModuleType
 from harness.isolation import UNSHARE
 
 from ._common import Figure, Unavailable
+from ._table import print_table
 
 HERE = str(Path(__file__).parent)
 NAMES = [module.name for module in pkgutil.iter_modules([HERE]) if module.name[0] != "_"]
@@ -37,7 +37,7 @@ def measure_here(name: str) -> None:
             for figure in load(name).measure(Path(folder)):
                 print(json.dumps(dataclasses.asdict(figure)))
         except Unavailable as reason:
-            print(f"{name}: skipped: {reason}", file=sys.stderr)
+            print(json.dumps(dataclasses.asdict(Figure(f"skipped: {reason}", "", []))))
 
 
 def measure_apart(name: str) -> list[Figure]:
@@ -48,42 +48,22 @@ def measure_apart(name: str) -> list[Figure]:
     return [Figure(**json.loads(line)) for line in output.splitlines()]
 
 
-def row(figure: Figure) -> list[str]:
-    values = figure.values
-    spread = f"{min(values):.2f} to {max(values):.2f} (n={len(values)})" if values[1:] else ""
-    limits = ["" if limit is None else f"{limit:g}" for limit in (figure.must, figure.goal)]
-    verdict = "" if figure.must is None else "ok"
-    if figure.missed:
-        verdict = "MISSED"
-    elif figure.goal is not None and figure.median <= figure.goal:
-        verdict = "goal met"
-    return [figure.name, f"{figure.median:.2f} {figure.unit}", spread, *limits, verdict]
-
-
-def print_table(figures: list[Figure]) -> None:
-    rows = [["", "figure", "spread", "must", "goal", ""], *map(row, figures)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} CPUs")
-    for cells in rows:
-        print("  ".join(map(str.ljust, cells, widths)).rstrip())
-
-
 def main(arguments: list[str]) -> int:
     if arguments[:1] == ["--here"]:
         measure_here(arguments[1])
         return 0
     if unknown := set(arguments) - set(NAMES):
         sys.exit(f"no benchmark is named {', '.join(unknown)}; there are: {', '.join(NAMES)}")
-    figures, broken = [], []
+    results, broken = {}, []
     for name in arguments or NAMES:
         try:
-            figures += measure_apart(name)
+            results[name] = measure_apart(name)
         except subprocess.CalledProcessError:
             broken.append(name)
-    print_table(figures)
+    print_table(results)
     if broken:
         print(f"failed to run: {', '.join(broken)}")
-    return int(bool(broken) or any(figure.missed for figure in figures))
+    return int(bool(broken) or any(f.missed for figures in results.values() for f in figures))
 
 
 sys.exit(main(sys.argv[1:]))

@@ -44,5 +44,5 @@ def measure(folder: Path) -> Iterator[Figure]:
     for name, commands in loads.items():
         percent, mib = cost(folder / name, commands)
         is_held_to_targets = name == "busy host"
-        yield Figure(f"agent, {name}: CPU", "%", [percent], *(0.25, 0.1) * is_held_to_targets)
-        yield Figure(f"agent, {name}: memory", "MiB", [mib], *(40, 25) * is_held_to_targets)
+        yield Figure(f"agent, {name}: CPU", "%", [percent], *(0.2, 0.1) * is_held_to_targets)
+        yield Figure(f"agent, {name}: memory", "MiB", [mib], *(35, 25) * is_held_to_targets)

@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from pathlib import Path
 from harness.processes import Child
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
-from ._common import PROGRAM, Figure, Unavailable, proc_fields
+from ._common import PROGRAM, Figure, Unavailable, beside, proc_fields
 
 NEEDS_HOST_PIDS = True  # bpftrace before 0.22 knows no others
 
@@ -31,9 +32,9 @@ ROUNDS = 5
 BUSY_S = 1.5
 STOPPED_S = 0.3
 CASES = [  # --unwind, frames, must, goal
-    ("fp", 30, 1.0, 0.5),
-    ("fp", 120, 0.6, 0.3),
-    ("auto", 30, 1.5, 0.8),
+    ("fp", 30, 0.8, 0.5),
+    ("fp", 120, 0.5, 0.3),
+    ("auto", 30, 1.2, 0.8),
 ]
 
 INITIAL_PID_NAMESPACE = "pid:[4026531836]"
@@ -160,6 +161,8 @@ def stopped_workers(cleanup: ExitStack, program: Path, frames: int) -> list[Chil
 
 
 def measure(folder: Path) -> Iterator[Figure]:
+    if not shutil.which("bpftrace"):
+        raise Unavailable("bpftrace is not installed")
     if os.readlink("/proc/self/ns/pid") != INITIAL_PID_NAMESPACE:
         raise Unavailable("bpftrace's PID filter needs the host's PID namespace")
     builds = {
@@ -175,6 +178,4 @@ def measure(folder: Path) -> Iterator[Figure]:
                 for _ in range(ROUNDS)
             ]
         name = f"BPF time a sample, {frames} frames{' from tables' if unwind == 'auto' else ''}"
-        yield Figure(f"{name}: cbpfprof", "µs", [own for own, _ in rounds])
-        yield Figure(f"{name}: bpftrace", "µs", [peer for _, peer in rounds])
-        yield Figure(f"{name}: ratio", "x", [own / peer for own, peer in rounds], must, goal)
+        yield from beside("bpftrace", name, "µs", rounds, must, goal)

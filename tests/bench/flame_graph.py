@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.inferno import find_inferno
 
 from ._big_profile import write_folded
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside
 
 ROUNDS = 5
 STACKS = 100_000
@@ -41,5 +41,5 @@ def measure(folder: Path) -> Iterator[Figure]:
     if not (inferno := find_inferno(PROGRAM)):
         raise Unavailable("inferno-flamegraph is not installed: cargo install inferno")
     peer = [inferno, "--minwidth", 100 * 0.1 / 1200, small]
-    ratios = [ours(small) / milliseconds(output, *peer) for _ in range(ROUNDS)]
-    yield Figure("folded to SVG, against Inferno", "x", ratios, must=1)
+    pairs = [(ours(small), milliseconds(output, *peer)) for _ in range(ROUNDS)]
+    yield from beside("Inferno", "folded to SVG, in turns", "ms", pairs, must=1)

@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.processes import Child
 from harness.workloads import compile_workload
 
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside
 
 NEEDS_HOST_PIDS = True  # bpftrace knows no others
 ROUNDS = 5
@@ -73,7 +73,6 @@ def measure(folder: Path) -> Iterator[Figure]:
         return [*WITH_TRACEFS, "bpftrace", "-q", "-B", "none", "-e", SCRIPT, pid]
 
     rounds = [[trip_ns(program, tracer) for tracer in (None, ours, theirs)] for _ in range(ROUNDS)]
-    for column, name in enumerate(["alone", "with --off-cpu", "with bpftrace"]):
-        yield Figure(f"ping-pong round trip, {name}", "us", [r[column] / 1000 for r in rounds])
-    ratios = [(us - alone) / (them - alone) for alone, us, them in rounds]
-    yield Figure("ping-pong: time added by --off-cpu / by bpftrace", "x", ratios, must=1)
+    yield Figure("a ping-pong's round trip, alone", "µs", [alone / 1000 for alone, _, _ in rounds])
+    added = [((us - alone) / 1000, (them - alone) / 1000) for alone, us, them in rounds]
+    yield from beside("bpftrace", "time added to it", "µs", added, must=1)

@@ -19,7 +19,7 @@ from pathlib import Path
 from harness.processes import Child
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside
 
 NEEDS_HOST_PIDS = True  # bpftrace before 0.22 knows no others; only our own build is probed
 
@@ -80,5 +80,4 @@ def measure(folder: Path) -> Iterator[Figure]:
             for _ in range(ROUNDS)
         ]
         name = f"probe hit, --unwind {unwind}, depth {frames}"
-        yield Figure(name, "us", [own for own, _ in pairs])
-        yield Figure(f"{name}, to bpftrace", "x", [own / peer for own, peer in pairs], must=1.0)
+        yield from beside("bpftrace", name, "µs", pairs, must=1)

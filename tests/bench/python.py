@@ -20,7 +20,7 @@ from harness.processes import Child
 from harness.runtimes import versions
 from harness.workloads import ROOT, SOURCES
 
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside
 from .bpf_time import bpf_statistics, usage_of
 
 PY_SPY_VERSION = "0.4.4"
@@ -81,7 +81,5 @@ def measure(folder: Path) -> Iterator[Figure]:
         shares = zip(percents(own_file), percents(peer_file), strict=True)
         gaps.append(max(abs(ours - theirs) for ours, theirs in shares))
     name = f"CPU in {SECONDS} s of Python at {RATE_HZ} Hz"
-    yield Figure(f"{name}: cbpfprof", "ms", [ours for ours, _ in times])
-    yield Figure(f"{name}: py-spy", "ms", [theirs for _, theirs in times])
-    yield Figure(f"{name}: ratio", "x", [ours / theirs for ours, theirs in times], must=1)
+    yield from beside("py-spy", name, "ms", times, must=1)
     yield Figure("Largest gap to py-spy in a function's share", "points", gaps, must=3)

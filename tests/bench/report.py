@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ._big_profile import write_pprof
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside
 from .symbols import cost
 
 ROUNDS = 5
@@ -30,7 +30,6 @@ def measure(folder: Path) -> Iterator[Figure]:
         ours.append(cost("", PROGRAM, "report", small))
         growth.append(cost("", PROGRAM, "report", large)[0] / ours[-1][0])
     for index, (what, unit, must) in enumerate([("time", "ms", 1 / 3), ("memory", "MiB", 0.5)]):
-        yield Figure(f"report, {what}", unit, [our[index] for our in ours])
-        ratios = [our[index] / peer[index] for our, peer in zip(ours, peers, strict=True)]
-        yield Figure("the same, to go tool pprof -top", "x", ratios, must=must)
+        pairs = [(our[index], peer[index]) for our, peer in zip(ours, peers, strict=True)]
+        yield from beside("go tool pprof", f"report, {what}", unit, pairs, must)
     yield Figure("report, time for ten times the stacks", "x", growth, must=12)

@@ -14,8 +14,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.drivers import link_driver
 from harness.programs import DISTRIBUTION_PROGRAMS
-from harness.workloads import ROOT, SOURCES
+from harness.workloads import SOURCES
 
 from ._common import PROGRAM, Figure, Unavailable
 
@@ -26,20 +27,6 @@ RANGES = {
     "an hour": (START_S + 40_000, START_S + 43_600, 0.3),
     "the day": (START_S, START_S + 86_400, 3),
 }
-
-
-def build_driver(folder: Path) -> Path:
-    built = PROGRAM.parent / "obj"
-    parts = ("base", "profile", "store", "format", "report")
-    objects = [path for part in parts for path in (built / "userspace" / part).glob("*.o")]
-    if not objects:
-        raise Unavailable(f"{built} holds no objects")
-    driver = folder / "driver"
-    flags = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/userspace", "-Wl,--gc-sections"]
-    inputs = [Path(__file__).with_suffix(".c"), *objects, *built.glob("gen/*.o")]
-    libraries = ["-lz", "-lzstd", "-lprotobuf-c", "-lm"]
-    subprocess.run(["gcc", *flags, *inputs, *libraries, "-o", driver], check=True)
-    return driver
 
 
 def record(folder: Path) -> Path:
@@ -66,7 +53,9 @@ def query_seconds(store: Path, start_s: int, end_s: int, *flags: object) -> floa
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    driver, store = build_driver(folder), folder / "store"
+    if not (PROGRAM.parent / "obj").is_dir():
+        raise Unavailable(f"{PROGRAM.parent} holds no objects")
+    driver, store = link_driver("store", PROGRAM, folder), folder / "store"
     written = run_driver(driver, "write", record(folder), store)
     size = sum(path.stat().st_size for path in store.iterdir())
     yield Figure("a day in the store", "MB", [size / 1e6], must=50)

@@ -4,7 +4,6 @@ A driver runs the worker's job until all are answered. The peer is llvm-symboliz
 addresses. Both demangle and print. Time is CPU time, and memory is the peak resident size.
 """
 
-import resource
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -12,14 +11,9 @@ from pathlib import Path
 
 from harness.symbolizers import LARGE_FILES, build_driver, large_file, random_places
 
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside, children_cpu_ms
 
 ROUNDS = 5
-
-
-def children_cpu_ms() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (usage.ru_utime + usage.ru_stime) * 1e3
 
 
 def cost(given: str, *command: object) -> tuple[float, float]:
@@ -46,9 +40,8 @@ def measure(folder: Path) -> Iterator[Figure]:
             for _ in range(ROUNDS)
         ]
         for index, (what, unit, must) in enumerate([("time", "ms", 1), ("memory", "MiB", 0.5)]):
-            yield Figure(f"{kind}, {what}", unit, [ours[index] for ours, _ in pairs])
-            ratios = [ours[index] / peer[index] for ours, peer in pairs]
-            yield Figure("the same, to llvm-symbolizer", "x", ratios, must=must)
+            column = [(ours[index], peer[index]) for ours, peer in pairs]
+            yield from beside("llvm-symbolizer", f"{kind}, {what}", unit, column, must)
         if kind == "libc":
             few = [cost(random_places(binary, 300)[1], driver, binary) for _ in range(ROUNDS)]
             yield Figure("libc, 300 addresses, time", "ms", [ms for ms, _ in few])

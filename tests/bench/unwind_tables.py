@@ -5,38 +5,20 @@ does. The peer is `readelf --debug-dump=frames-interp`, which also formats each 
 """
 
 import json
-import resource
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.workloads import ROOT
+from harness.drivers import link_driver
 
-from ._common import PROGRAM, Figure, Unavailable
+from ._common import PROGRAM, Figure, Unavailable, beside, children_cpu_ms
 
 ROUNDS = 5
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 
 
-def build_driver(folder: Path) -> Path:
-    built = PROGRAM.parent / "obj/userspace"
-    objects = [path for part in ("base", "elf", "unwind") for path in (built / part).glob("*.o")]
-    if not objects:
-        raise Unavailable(f"{built} holds no objects")
-    driver = folder / "unwind_tables"
-    flags = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/userspace", f"-I{ROOT}/bpf", "-Wl,--gc-sections"]
-    inputs = [Path(__file__).with_suffix(".c"), built / "symbolize/table_job.o", *objects]
-    subprocess.run(["gcc", *flags, *inputs, "-lelf", "-lz", "-lzstd", "-o", driver], check=True)
-    return driver
-
-
 def totals(driver: Path, library: Path) -> dict[str, float]:
     return json.loads(subprocess.check_output([driver, library]))
-
-
-def children_cpu_ms() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (usage.ru_utime + usage.ru_stime) * 1e3
 
 
 def readelf_ms(library: Path) -> float:
@@ -47,15 +29,15 @@ def readelf_ms(library: Path) -> float:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    driver = build_driver(folder)
+    driver = link_driver("unwind_tables", PROGRAM, folder)
     libc = LIBRARIES / "libc.so.6"
     if not libc.exists():
         raise Unavailable(f"there is no {libc}")
     runs = [totals(driver, libc) for _ in range(ROUNDS)]
     times_ms = [run["total_ms"] for run in runs]
     yield Figure("libc's table, a row", "bytes", [runs[0]["bytes"] / runs[0]["rows"]])
-    yield Figure("building libc's table", "ms", times_ms)
-    yield Figure("the same, to readelf", "x", [ms / readelf_ms(libc) for ms in times_ms])
+    pairs = [(ms, readelf_ms(libc)) for ms in times_ms]
+    yield from beside("readelf", "building libc's table", "ms", pairs)
     for large in sorted(LIBRARIES.glob("libLLVM*.so*"))[:1]:
         runs = [totals(driver, large) for _ in range(ROUNDS)]
         yield Figure(
