@@ -1,0 +1,1 @@
+"""One agent under churn and faults. docs/testing.md has the rules."""
