@@ -1,0 +1,1 @@
+"""Runs commands under other kernels and architectures, in QEMU. See docs/testing.md."""

@@ -1,0 +1,1 @@
+"""Tests that change the whole machine, and so run only in a guest."""

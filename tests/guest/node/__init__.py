@@ -1,0 +1,1 @@
+"""The chart on a real Kubernetes node, which is a guest. See docs/kubernetes.md."""
