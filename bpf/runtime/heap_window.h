@@ -22,13 +22,6 @@ struct __attribute__((may_alias)) heap_window {
 };
 _Static_assert(HEAP_MAX_WINDOWS * sizeof(struct heap_window) <= WALKER_BUFFER_BYTES, "they fit");
 
-/* Keeps the compiler from dropping a bound that the verifier needs to see. */
-INLINE uint64_t walker_opaque(uint64_t value)
-{
-    __asm__ volatile("" : "+r"(value));
-    return value;
-}
-
 INLINE struct heap_window *heap_window(struct walk_home *home, uint64_t kind)
 {
     return (struct heap_window *)walker_memory(home)->buffer + kind;

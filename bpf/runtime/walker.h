@@ -54,6 +54,13 @@ INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame);
 /* Says that outer frames are missing, because the next one could not be read. */
 INLINE void walker_note_broken(struct walk_home *home);
 
+/* Keeps the compiler from dropping a bound that the verifier needs to see. */
+INLINE uint64_t walker_opaque(uint64_t value)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
 /* A function that the verifier checks once, however often it is called. It takes one to five
  * numbers and returns an int, and its body starts with WALKER_ENTER, which gives it `home`. */
 #ifdef __bpf__

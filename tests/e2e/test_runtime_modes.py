@@ -139,13 +139,3 @@ def test_runtimes_whose_pids_share_a_hint_keep_their_own_frames(cbpfprof):
         python.stop()
     assert samples.under("in_python").total > 10
     assert samples.under("in_php").total > 10
-
-
-@pytest.mark.parametrize("name", ["python", "php", "node", "java"])
-def test_a_walker_loads_with_its_type_information(cbpfprof, name):
-    """Without it, an old kernel verifies a function anew at each call, for minutes."""
-    need_privileges()
-    program = shutil.copy("/bin/true", cbpfprof.folder / name)
-    result = cbpfprof.run("-o", "out.pb.gz", "--verbose", "--", program)
-    assert result.returncode == 0, result.stderr
-    assert "libbpf" not in result.stderr

@@ -15,12 +15,6 @@
 #define HOTSPOT_MAX_FRAME_BYTES (1 << 20)
 #define HOTSPOT_NO_OSR (-1)
 
-#ifdef __bpf__
-#define HOTSPOT_OPAQUE(value) asm volatile("" : "+r"(value))
-#else
-#define HOTSPOT_OPAQUE(value) (void)(value)
-#endif
-
 struct hotspot_blob {
     struct hotspot_range extent;
     union {
@@ -65,11 +59,19 @@ HOTSPOT_FIELD_READER(16)
 HOTSPOT_FIELD_READER(32)
 HOTSPOT_FIELD_READER(64)
 
+/* In memory, where the verifier tracks no bounds. In registers each path through the hops would
+ * have bounds of its own, and Linux 6.18 would follow them all. */
+struct __attribute__((may_alias)) hotspot_search {
+    volatile uint64_t segment;
+    volatile uint64_t first; /* of the window */
+    uint8_t window[SEGMENTS_PER_READ];
+};
+
 /* Returns the address of the block, or 0. */
 INLINE uint64_t hotspot_find_block(struct walk_home *home, uint64_t address)
 {
     const struct hotspot_layout *layout = walker_layout(home);
-    uint8_t *window = walker_memory(home)->buffer;
+    struct hotspot_search *search = (struct hotspot_search *)walker_memory(home)->buffer;
     uint64_t start = 0;
     uint64_t map = 0;
 
@@ -82,23 +84,24 @@ INLINE uint64_t hotspot_find_block(struct walk_home *home, uint64_t address)
     if (!map)
         return 0;
 
-    uint64_t segment = (address - start) >> (layout->segment_shift % 32);
-    uint64_t first = segment + 1;
-
+    search->segment = (address - start) >> (layout->segment_shift % 32);
+    search->first = search->segment + 1;
     for (int hop = 0; hop < SEGMENT_MAX_HOPS; hop++) {
-        if (segment < first) {
-            first = segment < SEGMENTS_PER_READ ? 0 : segment - (SEGMENTS_PER_READ - 1);
-            if (!walker_read(home, map + first, window, SEGMENTS_PER_READ))
+        uint64_t segment = search->segment;
+
+        if (segment < search->first) {
+            search->first = segment < SEGMENTS_PER_READ ? 0 : segment - (SEGMENTS_PER_READ - 1);
+            if (!walker_read(home, map + search->first, search->window, SEGMENTS_PER_READ))
                 return 0;
         }
 
-        uint64_t back = hotspot_u8(window, segment - first);
+        uint64_t back = search->window[walker_opaque(segment - search->first) % SEGMENTS_PER_READ];
 
         if (!back)
             return start + (segment << (layout->segment_shift % 32));
         if (back == SEGMENT_IS_FREE || back > segment)
             return 0;
-        segment -= back;
+        search->segment = segment - back;
     }
     return 0;
 }
@@ -134,9 +137,8 @@ WALKER_ROUTINE(hotspot_find_blob, uint64_t address)
     struct hotspot_blob *blob = hotspot_blob(home);
     uint8_t *header = walker_memory(home)->buffer;
     uint64_t block = hotspot_find_block(home, address);
-    uint64_t len = layout->block_bytes + layout->nmethod_bytes;
+    uint64_t len = walker_opaque(layout->block_bytes + layout->nmethod_bytes);
 
-    HOTSPOT_OPAQUE(len);
     if (!block || !walker_read(home, block, header, len % HOTSPOT_MAX_HEADER_BYTES) ||
         !hotspot_u8(header, layout->at.is_used))
         return false;

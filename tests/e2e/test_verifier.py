@@ -1,0 +1,57 @@
+"""What it takes the kernel to accept our BPF programs."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("privileged")
+
+RUNTIMES = ["python", "php", "node", "java"]
+VERIFIER_MAX_STEPS = 1_000_000
+SYS_BPF = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
+BPF_PROG_GET_FD_BY_ID = 13
+
+
+def programs_of(bpftool, pid):
+    """A walker has no descriptor of its own, but shares the sampler's maps."""
+    held = subprocess.run(["grep", "-rhs", "^map_id:", f"/proc/{pid}/fdinfo"], capture_output=True)
+    maps = set(map(int, held.stdout.split()[1::2]))
+    loaded = json.loads(subprocess.check_output([bpftool, "--json", "prog", "show"]))
+    return [program for program in loaded if maps & set(program.get("map_ids", []))]
+
+
+def verifier_steps(program):
+    attributes = struct.pack("III", program["id"], 0, 0)
+    fd = ctypes.CDLL(None).syscall(SYS_BPF, BPF_PROG_GET_FD_BY_ID, attributes, len(attributes))
+    assert fd >= 0
+    steps = re.search(r"verified_insns:\s*(\d+)", Path(f"/proc/self/fdinfo/{fd}").read_text())
+    os.close(fd)
+    return int(steps[1]) if steps else pytest.skip("kernels before 5.16 do not tell the steps")
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_a_walker_loads_with_its_type_information(cbpfprof, name):
+    """Without it, an old kernel verifies a function anew at each call, for minutes."""
+    program = shutil.copy("/bin/true", cbpfprof.folder / name)
+    result = cbpfprof.run("-o", "out.pb.gz", "--verbose", "--", program)
+    assert result.returncode == 0, result.stderr
+    assert "libbpf" not in result.stderr
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_programs_stay_far_from_the_verifiers_limit(cbpfprof, spawn, tool, name):
+    """Another kernel's verifier may prune fewer paths than this one's."""
+    shell = shutil.copy("/bin/sh", cbpfprof.folder / name)
+    command = cbpfprof.command("--wall", "-o", "out.pb.gz", "--", shell, "-c", "echo ready; read _")
+    profiler = spawn(*command, cwd=cbpfprof.folder).at_gate()
+    programs = programs_of(tool("bpftool"), profiler.pid)
+
+    assert [program["name"] for program in programs].count("on_sample") == 2
+    assert max(map(verifier_steps, programs)) < VERIFIER_MAX_STEPS / 5
