@@ -64,10 +64,26 @@ INLINE uint64_t cgroup_hash(struct cgroup *cgroup, uint32_t phase)
     return hash_mix(seed, READ(node, id)) | 1ULL << 63;
 }
 
-/* A function of its own, so that its many branches are verified once. */
-__attribute__((noinline)) uint64_t current_cgroup_hash(uint32_t phase)
+/* One function behind the next two, so that its many branches and pointers are verified once. */
+__attribute__((noinline)) uint64_t look_up_cgroup(uint32_t phase, uint64_t known_hash)
 {
-    return cgroup_hash(task_cgroup(current_task()), phase);
+    struct cgroup *cgroup = task_cgroup(current_task());
+    uint64_t hash = cgroup_hash(cgroup, phase);
+
+    if (!known_hash)
+        return hash;
+    return cgroup && hash == known_hash ? (uint64_t)BPF_CORE_READ(cgroup, self.cgroup) : 0;
+}
+
+INLINE uint64_t current_cgroup_hash(uint32_t phase)
+{
+    return look_up_cgroup(phase, 0);
+}
+
+/* As a plain number. NULL where another CPU has moved the task since `hash` was taken. */
+INLINE struct cgroup *current_cgroup(uint64_t hash, uint32_t phase)
+{
+    return (struct cgroup *)look_up_cgroup(phase, hash);
 }
 
 /* Writes the name of the cgroup at `address`. Returns the offset after it. */
@@ -97,16 +113,14 @@ __attribute__((noinline)) int send_cgroup_path(uint64_t hash, uint32_t phase)
     if (*slot == hash)
         return true;
 
-    struct cgroup *cgroup = task_cgroup(current_task());
+    struct cgroup *cgroup = current_cgroup(hash, phase);
 
-    /* Another CPU has just moved the task. */
-    if (!cgroup || cgroup_hash(cgroup, phase) != hash)
+    if (!cgroup)
         return false;
 
-    int levels = READ(cgroup, level);
+    int levels = BPF_CORE_READ(cgroup, level);
     uint64_t len = 0;
 
-    cgroup = BPF_CORE_READ(cgroup, self.cgroup); /* the same, as a plain number */
 #pragma clang loop unroll(disable)
     for (int depth = 0; depth < CGROUP_MAX_DEPTH && levels; depth++, levels--) {
         int end = append_cgroup_name((uint64_t)cgroup, len);

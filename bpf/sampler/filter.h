@@ -113,8 +113,7 @@ INLINE bool filter_passes_task(struct task_struct *task, uint32_t pid, uint32_t 
 /* Runs in the parent, before the child's first instruction. */
 INLINE void filter_inherit(struct task_struct *child)
 {
-    struct pid *child_pid = BPF_CORE_READ(child, thread_pid);
-    uint32_t child_tid = pid_in_our_namespace(child_pid, BPF_CORE_READ(child_pid, level));
+    uint32_t child_tid = task_tid_in_our_namespace(child);
 
     if (!child_tid)
         return;

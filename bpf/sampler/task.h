@@ -11,7 +11,8 @@
 /* From Linux 5.11 the verifier knows the current task's type, and a field is a plain load. */
 #define HAS_TYPED_TASK KERNEL_HAS_HELPER(get_current_task_btf)
 
-/* For pointers that lead from current_task(). */
+/* For pointers that lead from current_task(). Where the field is itself a pointer, the verifier may
+ * search all of the kernel's types, for a millisecond; so rare paths use BPF_CORE_READ. */
 #define READ(pointer, field)                                                                       \
     ({                                                                                             \
         __typeof__((pointer)->field) value_;                                                       \
@@ -61,14 +62,16 @@ INLINE uint32_t pid_in_our_namespace(const struct pid *pid, uint32_t pid_level)
     return found.namespace_address == control.namespace_address ? found.number : 0;
 }
 
+INLINE uint32_t task_tid_in_our_namespace(struct task_struct *task)
+{
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+
+    return pid_in_our_namespace(pid, BPF_CORE_READ(pid, level));
+}
+
 INLINE uint32_t task_tid(struct task_struct *task)
 {
-    if (!control.namespace_level)
-        return READ(task, pid);
-
-    struct pid *pid = READ(task, thread_pid);
-
-    return pid_in_our_namespace(pid, READ(pid, level));
+    return control.namespace_level ? task_tid_in_our_namespace(task) : (uint32_t)READ(task, pid);
 }
 
 /* The kernel pads the name with zeros. */
