@@ -293,14 +293,21 @@ def test_hundreds_of_brief_processes_from_new_files_have_whole_stacks(cbpfprof, 
     assert shapes_from(brief, "hot")[("hot", *MAIN)] >= 0.99 * brief.under("hot").total
 
 
-@pytest.mark.parametrize(("rounds", "ms"), [(2, 200), (150, 2)], ids=["slowly", "quickly"])
-def test_a_library_does_not_inherit_the_rules_of_the_one_before_it(cbpfprof, workload, rounds, ms):
+@pytest.fixture
+def plugins(workload):
+    """Two libraries of one size, with different frames at the same addresses."""
     flags = [NO_FRAME_POINTERS, "-shared", "-fPIC"]
-    first = workload("plugin", *flags, "-DHOT=lib_a", "-DFRAME_WORDS=200")
-    second = workload("plugin", *flags, "-DHOT=lib_b", "-DFRAME_WORDS=400")
-    run = cbpfprof.record(
-        "--", workload("plugin_host", NO_FRAME_POINTERS), rounds, ms, first, second
-    )
+    return [
+        workload("plugin", *flags, "-DHOT=lib_a", "-DFRAME_WORDS=200"),
+        workload("plugin", *flags, "-DHOT=lib_b", "-DFRAME_WORDS=400"),
+    ]
+
+
+@pytest.mark.parametrize(("rounds", "ms"), [(2, 200), (150, 2)], ids=["slowly", "quickly"])
+def test_a_library_does_not_inherit_the_rules_of_the_one_before_it(
+    cbpfprof, workload, plugins, rounds, ms
+):
+    run = cbpfprof.record("--", workload("plugin_host", NO_FRAME_POINTERS), rounds, ms, *plugins)
 
     assert int(run.stdout) == rounds, "the libraries did not share an address"
     assert run.samples.under("exported_neighbour").total == 0
@@ -308,6 +315,16 @@ def test_a_library_does_not_inherit_the_rules_of_the_one_before_it(cbpfprof, wor
         expected, stacks = (name, "plugin_run", phase, *MAIN), shapes_from(run.samples, name)
         assert stacks.pop(expected, 0) > rounds * ms / 2, run.stats["truncated"]
         assert all(is_cut_from(stack, expected) for stack in stacks), stacks
+
+
+def test_at_a_low_rate_only_the_first_change_of_library_cuts_stacks(cbpfprof, workload, plugins):
+    host = workload("plugin_host", NO_FRAME_POINTERS, "-DUNMAPS=10")
+    run = cbpfprof.record("-F", 29, "--", host, 2, 2200, *plugins)
+
+    assert int(run.stdout) == 2, "the libraries did not share an address"
+    stacks = shapes_from(run.samples, "lib_a")
+    assert stacks.pop(("lib_a", "plugin_run", "first_phase", *MAIN), 0) > 60
+    assert not stacks, run.stats["truncated"]
 
 
 def test_a_stripped_function_is_one_frame(cbpfprof, workload, tmp_path):

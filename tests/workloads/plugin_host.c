@@ -1,8 +1,10 @@
 /* plugin_host ROUNDS MS FIRST SECOND: each round opens, runs and closes the two libraries in turn,
  * each from a caller of its own. Prints how often the second took the first one's address.
- * With -DONE_CALLER, both are called from the same place. */
+ * With -DONE_CALLER, both are called from the same place. -DUNMAPS=n frees memory n times in each
+ * run, as an allocator does. */
 #include <dlfcn.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 #include "workload.h"
 
@@ -14,7 +16,16 @@ INLINE uintptr_t run_plugin(const char *path, long ms)
     CHECK(library);
     run = (void (*)(long))dlsym(library, "plugin_run");
     CHECK(run);
+#ifdef UNMAPS
+    for (int i = 0; i < UNMAPS; i++) {
+        void *page = mmap(NULL, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+        CHECK(page != MAP_FAILED && munmap(page, 1) == 0);
+        run(ms / UNMAPS);
+    }
+#else
     run(ms);
+#endif
     CHECK(dlclose(library) == 0);
     return (uintptr_t)run;
 }

@@ -6,6 +6,7 @@
 
 #include "base/u64_list.h"
 #include "base/u64_map.h"
+#include "capture/sizes.h"
 #include "session/layout.h"
 
 #define HOT_PROCESS_COPIES 3
@@ -86,6 +87,13 @@ static void withdraw_oldest(struct hot_code *hot)
         withdraw(hot, oldest->pid);
 }
 
+/* A process that has replaced code is likely to do so again, whatever the rate. */
+static uint32_t max_outdated_layouts(const struct hot_code *hot, const struct process *process)
+{
+    return process->code_replaced_ns ? SIZES_MAX_OUTDATED_LAYOUTS
+                                     : capture_max_outdated_layouts(hot->capture);
+}
+
 static void publish(struct hot_code *hot, struct process *process, uint64_t unmap_count)
 {
     struct process_layout *published = u64_map_get(&hot->published_by_pid, process->pid);
@@ -95,7 +103,7 @@ static void publish(struct hot_code *hot, struct process *process, uint64_t unma
     if (published && published->checks_unmaps && published->unmap_count != unmap_count &&
         valid_ns - process->code_replaced_ns > REPLACING_GOES_ON_NS)
         process->outdated_layouts++;
-    layout.checks_unmaps = process->outdated_layouts < capture_max_outdated_layouts(hot->capture);
+    layout.checks_unmaps = process->outdated_layouts < max_outdated_layouts(hot, process);
     layout.unmap_count = layout.checks_unmaps ? unmap_count : 0;
     layout_fill_ranges(&layout, &process->space);
     if (published) {
@@ -179,7 +187,7 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
         process_table_is_running(hot->processes, process->pid, process->image);
 
     if (is_urgent)
-        process->outdated_layouts = capture_max_outdated_layouts(hot->capture);
+        process->outdated_layouts = SIZES_MAX_OUTDATED_LAYOUTS;
     heat_tables(hot, walk, is_urgent, is_hot);
     if (is_hot)
         publish(hot, process, walk->sample->unmap_count);
