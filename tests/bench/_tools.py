@@ -6,7 +6,6 @@ ends it, and reads its output.
 
 import os
 import re
-import signal
 import subprocess
 import time
 from collections import Counter
@@ -19,6 +18,7 @@ from harness.processes import TIMEOUT_S, Child
 from harness.stacks import file_offset
 
 from ._common import PROGRAM
+from ._interrupt import interrupt
 from ._load import Load
 from ._meter import Meter
 
@@ -112,7 +112,7 @@ def bpftrace(turn: Turn) -> Output:
         tool = turn.meter.start(*command, env=os.environ | settings, **streams)
     await_text(tool, path, "ready\nready\n")  # by the second, every probe is attached
     turn.sample()
-    tool.send_signal(signal.SIGINT)
+    interrupt(tool)
     turn.meter.wait(tool)
     code, roots = list(turn.load.code()), Roots()
     entries = re.findall(r"^@\[(\d+),(.*?)\]: (\d+)$", path.read_text(), re.MULTILINE | re.DOTALL)

@@ -24,6 +24,7 @@ from harness.processes import Child
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
 from ._common import PROGRAM, Figure, Unavailable, beside, proc_fields
+from ._interrupt import interrupt
 
 NEEDS_HOST_PIDS = True  # bpftrace before 0.22 knows no others
 
@@ -104,7 +105,7 @@ def microseconds_a_sample(
         time.sleep(BUSY_S)
         stop_all(workers)
         stopped, busy = middle - start, usage_of(tool) - middle
-        tool.send_signal(signal.SIGINT)
+        interrupt(tool)
         samples = count_samples(tool.finish())
     if not 100 < samples <= busy.runs:
         raise RuntimeError(f"{command[0]} reports {samples} samples from {busy.runs} runs")

@@ -4,9 +4,7 @@ Both add up blocked time by kernel and user stack, for the ping-pong's process a
 the CPU time of that process for its round trips, in which the BPF programs' time is included.
 """
 
-import os
 import shutil
-import signal
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +13,7 @@ from harness.processes import Child
 from harness.workloads import compile_workload
 
 from ._common import PROGRAM, Figure, Unavailable, beside
+from ._interrupt import interrupt
 
 NEEDS_HOST_PIDS = True  # bpftrace knows no others
 ROUNDS = 5
@@ -52,7 +51,7 @@ def trip_ns(program: Path, tracer: Callable[[int], list[object]] | None) -> floa
         target.read_line()
         spent = cpu_ns(target.at_gate().pid) - before
         if tracer:
-            os.killpg(children[1].pid, signal.SIGINT)
+            interrupt(children[1])
             children[1].communicate()
         return spent / TRIPS
     finally:

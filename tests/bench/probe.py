@@ -10,7 +10,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from harness.processes import Child
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
 from ._common import PROGRAM, Figure, Unavailable, beside
+from ._interrupt import interrupt
 
 NEEDS_HOST_PIDS = True  # bpftrace before 0.22 knows no others; only our own build is probed
 
@@ -61,7 +61,7 @@ def theirs(program: Path, frames: int) -> float:
         tool.at_gate()
         tool.at_gate()  # by now the uprobe is attached too
         cost = microseconds_a_call(program, frames)
-        tool.send_signal(signal.SIGINT)
+        interrupt(tool)
         hits = sum(map(int, re.findall(r"^\]: (\d+)$", tool.finish(), re.MULTILINE)))
     if hits < 0.99 * CALLS:
         raise RuntimeError(f"bpftrace reports {hits} hits of {CALLS}")
