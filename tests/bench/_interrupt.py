@@ -9,6 +9,7 @@ from harness.processes import Child
 
 from ._common import proc_fields
 
+MAX_SIGNALS = 3
 PATIENCE_S = 1
 
 
@@ -21,7 +22,7 @@ def is_polling_bpftrace(pid: int) -> bool:
 def interrupt(tool: Child) -> None:
     """bpftrace 0.17 misses a SIGINT that comes between two polls. A second one is safe only while
     it polls: once it prints, that kills it."""
-    while True:
+    for _ in range(MAX_SIGNALS):
         os.killpg(tool.pid, signal.SIGINT)
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
