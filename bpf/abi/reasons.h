@@ -25,6 +25,7 @@
     X(REMAPPED, "remapped", "a library had just been replaced by another")                         \
     X(KERNEL_WALK, "kernel_walk", "this kernel allows only its own frame-pointer walk")            \
     X(FOREIGN_ABI, "foreign_abi", "the process was a 32-bit one")                                  \
+    X(RUNTIME_PLACE, "runtime_place", "a language runtime's frames had no known native caller")    \
     X(RUNTIME_FRAME, "runtime_frame", "a language runtime's frame could not be read")
 
 enum loss_reason {

@@ -29,7 +29,13 @@ enum runtime_frame_flag {
 
     /* The outermost frame of one call of the interpreter's loop. */
     RUNTIME_FRAME_IS_ENTRY = 2,
+
+    /* Frames may be missing between it and whatever is shown as its caller. */
+    RUNTIME_FRAME_LACKS_CALLER = 0x80,
 };
+
+/* The depth of a frame whose place among the native ones is not known. */
+#define RUNTIME_DEPTH_UNKNOWN 0xffff
 
 /* Within one process, frames with the same first four members have the same names. */
 struct runtime_frame {

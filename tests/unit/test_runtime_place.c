@@ -47,9 +47,9 @@ TEST(a_truncated_stack_is_matched_from_its_leaf)
     assert_places("..", false, "fE", "22");
 }
 
-TEST(without_a_call_the_leaf_and_the_root_stay)
+TEST(without_a_call_no_frame_has_a_place)
 {
-    assert_places("....", true, "EE", "33");
+    assert_places("....", true, "EE", "44");
 }
 
 static const char cold_program[] =
@@ -128,7 +128,7 @@ int main(void)
         cmocka_unit_test(each_run_goes_to_its_call),
         cmocka_unit_test(only_the_innermost_call_can_be_half_made),
         cmocka_unit_test(a_truncated_stack_is_matched_from_its_leaf),
-        cmocka_unit_test(without_a_call_the_leaf_and_the_root_stay),
+        cmocka_unit_test(without_a_call_no_frame_has_a_place),
         IN_SCRATCH(a_stripped_file_gives_the_same_cold_part),
         IN_SCRATCH(symbols_lead_to_the_bytes_of_data),
     };

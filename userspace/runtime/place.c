@@ -143,9 +143,6 @@ void place_by_loop(const struct loop_code *loop, uint64_t load_bias, struct runt
             depth = next_call(loop, load_bias, stack, depth + 1);
         early_runs = runs - calls;
     }
-    /* With no call to go by, the frames stay under the root that a whole stack has. */
-    if (!calls && stack->is_whole && depth)
-        depth--;
     for (size_t i = 0; i < count; i++) {
         stack->frames[i].native_depth = (uint16_t)depth;
         if (!calls || !(stack->frames[i].flags & RUNTIME_FRAME_IS_ENTRY))

@@ -88,8 +88,8 @@ struct runtime_ops {
     /* An object that is gone may soon be at its address again, so name_frame is asked again. */
     bool objects_come_back;
 
-    /* Optional: sets the depths of frames that came from walker_next, never falling. It reads
-     * nothing from the process. */
+    /* Optional: sets the depths of frames that came from walker_next, never falling. A frame whose
+     * place is in doubt gets RUNTIME_DEPTH_UNKNOWN. It reads nothing from the process. */
     void (*place)(void *state, const struct runtime_target *target, struct runtime_stack *stack);
 
     void (*forget)(void *state); /* optional */

@@ -2,19 +2,28 @@
 
 #include <sys/param.h>
 
-#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + RUNTIME_MAX_FRAMES + 1)
+#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 2 * RUNTIME_MAX_FRAMES + 2)
 #define FRAME_NAME_NO_STACK "[no stack]"
 
 struct stack {
     struct builder *builder;
     uint32_t locations[STACK_MAX_FRAMES];
     size_t len;
+    size_t gap_end; /* the length after the last [truncated], or 0 */
 };
 
 static void push(struct stack *stack, uint32_t location)
 {
     if (stack->len < STACK_MAX_FRAMES)
         stack->locations[stack->len++] = location;
+}
+
+/* Says that the frame pushed next is not known to have called the one pushed last. */
+static void push_gap(struct stack *stack)
+{
+    if (!stack->len || stack->gap_end != stack->len)
+        push(stack, builder_marker_frame(stack->builder, FRAME_NAME_TRUNCATED));
+    stack->gap_end = stack->len;
 }
 
 static uint64_t frame_at(uint64_t leaf, struct chain callers, size_t depth)
@@ -104,6 +113,8 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
         collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
         if (name || !replaces || is_hidden)
             push(stack, builder_runtime_frame(stack->builder, name));
+        if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
+            push_gap(stack);
         is_hidden |= name && replaces;
     }
     return !is_hidden;
@@ -160,10 +171,13 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
 
     uint32_t end = push_native_frames(collector, sample, kernel_walked, &merge, stack);
 
-    /* Frames that are linked in the heap are true wherever the native walk went wrong. */
-    if (merge.outlives_native_stack)
+    /* Frames that are linked in the heap are true even where they have no place among the native
+     * ones, but they did not call the outermost of those. */
+    if (merge.outlives_native_stack && merge.next < merge.count) {
+        push_gap(stack);
         push_runtime_frames(collector, sample->head, &merge, SIZE_MAX, stack);
-    return end;
+    }
+    return stack->gap_end && end >= TRUNCATION_REASON_COUNT ? TRUNCATED_RUNTIME_PLACE : end;
 }
 
 static void add_moments(struct collector *collector, struct builder *builder,
@@ -208,7 +222,7 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     if (sample->is_lost)
         return add_lost(collector, builder, head, sample->loss);
     stack.builder = builder;
-    stack.len = 0;
+    stack.len = stack.gap_end = 0;
     if (detail_frame)
         push(&stack, builder_marker_frame(builder, detail_frame));
     if (end == STACK_NOT_TAKEN)
@@ -222,7 +236,7 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     collector->stats.samples_stored += head->count;
     if (end < TRUNCATION_REASON_COUNT) {
         collector->stats.truncated[end] += head->count;
-        push(&stack, builder_marker_frame(builder, FRAME_NAME_TRUNCATED));
+        push_gap(&stack);
     } else {
         collector->stats.whole_stacks += head->count;
     }
