@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/sysmacros.h>
 #include <time.h>
@@ -61,7 +62,8 @@ static bool parse_mmap(struct cursor *body, struct process_event *event)
     region->inode.number = cursor_u64(body);
     region->inode.generation = (uint32_t)cursor_u64(body);
     region->inode.has_generation = true;
-    cursor_u64(body); /* protection and flags */
+    cursor_u32(body); /* protection */
+    region->is_shared = cursor_u32(body) & MAP_SHARED;
     region->name = cursor_string(body);
     if (!region->inode.number)
         region->file_offset = 0;

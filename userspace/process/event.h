@@ -19,6 +19,7 @@ struct code_region {
     uint64_t file_offset;
     struct inode_id inode;
     const char *name; /* a path as its process sees it, "[vdso]", or a kernel symbol */
+    bool is_shared;   /* MAP_SHARED, which no loader uses */
 };
 
 enum process_event_type {

@@ -58,6 +58,7 @@ static bool parse_line(char *at, struct code_region *region)
         strnlen(at, permissions_len) < permissions_len || at[2] != 'x' ||
         region->start >= region->end)
         return false;
+    region->is_shared = at[3] == 's';
     at += permissions_len;
     if (!take_number(&at, 16, ' ', &region->file_offset) || !take_number(&at, 16, ':', &major) ||
         !take_number(&at, 16, ' ', &minor) || !take_number(&at, 10, ' ', &region->inode.number))
