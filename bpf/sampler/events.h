@@ -20,6 +20,9 @@ const volatile uint64_t event_periods[MAX_SAMPLED_EVENTS] = {};
 const volatile uint64_t event_intervals_ns[MAX_SAMPLED_EVENTS] = {};
 const volatile uint32_t event_skipped_pids[MAX_SAMPLED_EVENTS] = {};
 
+/* For a clock, the mean period: it has several timers, whose own periods vary. Otherwise 0. */
+const volatile uint64_t event_tick_weights_ns[MAX_SAMPLED_EVENTS] = {};
+
 SHARED_ARRAY(event_cpus, struct event_cpu);
 
 /* The start of the kernel's struct bpf_perf_event_data. */
@@ -123,7 +126,7 @@ INLINE void event_leave(struct event_cpu *cpu)
 
 static __attribute__((noinline)) void take_overflow(const struct overflow *overflow, uint32_t index)
 {
-    uint64_t period = overflow->period;
+    uint64_t period = event_tick_weights_ns[index % MAX_SAMPLED_EVENTS] ?: overflow->period;
     struct event_cpu *cpu = event_enter(index, period);
     struct take take;
 

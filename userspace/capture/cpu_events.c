@@ -4,12 +4,12 @@
 #include <event2/event.h>
 #include <linux/perf_event.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "capture/clocks.h"
 #include "capture/host.h"
 #include "capture/sizes.h"
 #include "event/online_cpus.h"
@@ -18,7 +18,6 @@
 struct cpu {
     uint32_t number;
     int sideband_fd;
-    int clock_fd; /* or -1 */
     bool is_sampled;
     struct sideband_ring ring;
     struct event *readable;
@@ -31,22 +30,14 @@ struct cpu_events {
     struct cpu_events_config config;
     struct cpu_guest guest; /* or zeroed */
     VEC(struct cpu) cpus;
+    struct clocks *clocks; /* or NULL */
     size_t ring_bytes;
-    bool is_sampling;
     bool has_refused_cpu; /* one that came online, at the last try */
 };
 
 static size_t mapped_bytes(const struct cpu_events *events)
 {
     return (size_t)getpagesize() + events->ring_bytes;
-}
-
-static struct error *open_event(struct perf_event_attr *attr, uint32_t cpu, int *fd)
-{
-    attr->type = PERF_TYPE_SOFTWARE;
-    sideband_set_format(attr);
-    *fd = event_open(attr, -1, (int)cpu, -1);
-    return *fd < 0 ? error_errno(errno, "cannot open a perf event on CPU %u", cpu) : NULL;
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *context)
@@ -60,6 +51,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 static struct error *open_sideband(struct cpu_events *events, struct cpu *cpu)
 {
     struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_DUMMY,
         .read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
         .watermark = 1,
@@ -67,7 +59,10 @@ static struct error *open_sideband(struct cpu_events *events, struct cpu *cpu)
     };
 
     sideband_request_records(&attr);
-    TRY(open_event(&attr, cpu->number, &cpu->sideband_fd));
+    sideband_set_format(&attr);
+    cpu->sideband_fd = event_open(&attr, -1, (int)cpu->number, -1);
+    if (cpu->sideband_fd < 0)
+        return error_errno(errno, "cannot open a perf event on CPU %u", cpu->number);
 
     void *ring =
         mmap(NULL, mapped_bytes(events), PROT_READ | PROT_WRITE, MAP_SHARED, cpu->sideband_fd, 0);
@@ -82,24 +77,19 @@ static struct error *open_sideband(struct cpu_events *events, struct cpu *cpu)
     return NULL;
 }
 
-static struct error *open_clock(struct cpu_events *events, struct cpu *cpu)
+static struct error *make_clocks(struct cpu_events *events)
 {
     const struct capture_config *capture = events->config.capture;
     struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .sample_period = capture_period_ns(capture),
         .disabled = 1,
         .exclude_idle = !capture->include_idle,
     };
 
-    TRY(open_event(&attr, cpu->number, &cpu->clock_fd));
-    /* The clock writes nothing to the ring but word of throttling. */
-    if (ioctl(cpu->clock_fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->sideband_fd) ||
-        ioctl(cpu->clock_fd, PERF_EVENT_IOC_SET_BPF, events->config.program_fd))
-        return error_errno(errno, "cannot attach the sampler to CPU %u", cpu->number);
-    if (events->is_sampling)
-        ioctl(cpu->clock_fd, PERF_EVENT_IOC_ENABLE, 0);
-    return NULL;
+    sideband_set_format(&attr);
+    return clocks_new(events->loop, &attr, events->config.program_fd, &events->clocks);
 }
 
 static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
@@ -108,7 +98,7 @@ static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
         events->guest.close(events->guest.context, cpu->number);
     if (cpu->readable)
         event_free(cpu->readable);
-    fd_close(&cpu->clock_fd);
+    clocks_remove_cpu(events->clocks, cpu->number);
     if (cpu->ring.header)
         munmap(cpu->ring.header, mapped_bytes(events));
     fd_close(&cpu->sideband_fd);
@@ -118,12 +108,12 @@ static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
 static struct error *open_cpu(struct cpu_events *events, uint32_t number)
 {
     const struct id_list *wanted = &events->config.capture->target.cpus;
-    struct cpu cpu = {.number = number, .sideband_fd = -1, .clock_fd = -1};
+    struct cpu cpu = {.number = number, .sideband_fd = -1};
     struct error *error = open_sideband(events, &cpu);
 
     cpu.is_sampled = !wanted->len || id_list_has(wanted, number);
-    if (!error && cpu.is_sampled && capture_uses_clock(events->config.capture))
-        error = open_clock(events, &cpu);
+    if (!error && cpu.is_sampled && events->clocks)
+        error = clocks_add_cpu(events->clocks, number, cpu.sideband_fd);
     if (!error && cpu.is_sampled && events->guest.open)
         error = events->guest.open(events->guest.context, number, cpu.sideband_fd);
     if (error)
@@ -143,6 +133,8 @@ static struct error *open_all(struct cpu_events *events)
         if (*number >= (uint32_t)sysconf(_SC_NPROCESSORS_CONF) && !id_list_has(&online, *number))
             return error_new("CPU %u: no such CPU; see " ONLINE_CPUS_PATH, *number);
     }
+    if (capture_uses_clock(events->config.capture))
+        TRY(make_clocks(events));
     events->ring_bytes = sizes_sideband_bytes((uint32_t)online.len);
     VEC_FOR_EACH(number, &online) {
         AUTO_ERROR struct error *error = open_cpu(events, *number);
@@ -178,6 +170,7 @@ void cpu_events_free(struct cpu_events *events)
     VEC_FOR_EACH(cpu, &events->cpus)
         close_cpu(events, cpu);
     VEC_FREE(&events->cpus);
+    clocks_free(events->clocks);
     free(events);
 }
 
@@ -205,11 +198,7 @@ void cpu_events_remove_guest(struct cpu_events *events)
 
 void cpu_events_set_sampling(struct cpu_events *events, bool is_sampling)
 {
-    events->is_sampling = is_sampling;
-    VEC_FOR_EACH(cpu, &events->cpus) {
-        if (cpu->clock_fd >= 0)
-            ioctl(cpu->clock_fd, is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
-    }
+    clocks_set_running(events->clocks, is_sampling);
 }
 
 void cpu_events_collect(struct cpu_events *events)

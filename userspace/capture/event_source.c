@@ -11,6 +11,7 @@
 
 #include "abi/events.h"
 #include "base/file.h"
+#include "capture/clocks.h"
 #include "capture/event_attr.h"
 #include "capture/source.h"
 #include "event/open.h"
@@ -29,6 +30,7 @@ struct events {
     struct source_host host;
     struct shared_array cpus; /* of struct event_cpu */
     VEC(struct counter) counters;
+    struct clocks *clocks[MAX_SAMPLED_EVENTS]; /* NULL for an event that is no clock */
     VEC(int) tracepoint_fds;
     struct dropped_samples reported[MAX_SAMPLED_EVENTS];
     bool has_warned_of_sharing[MAX_SAMPLED_EVENTS];
@@ -38,6 +40,13 @@ struct events {
 static bool is_wanted(const struct capture_config *config)
 {
     return config->event.count;
+}
+
+/* The mean one; 0 for an event that is no clock. */
+static uint64_t clock_period_ns(const struct sampled_event *event,
+                                const struct capture_config *config)
+{
+    return event_spec_is_clock(&event->spec) ? event->period ?: capture_period_ns(config) : 0;
 }
 
 static void describe(const struct capture_config *config, struct measures *out)
@@ -53,9 +62,7 @@ static void describe(const struct capture_config *config, struct measures *out)
                                       1U << (SOURCE_FIRST_EVENT + i), true});
     }
     /* At a frequency, samples of anything but a clock have no one period. */
-    out->period = (int64_t)(first->period                       ? first->period
-                            : event_spec_is_clock(&first->spec) ? capture_period_ns(config)
-                                                                : 0);
+    out->period = (int64_t)(first->period ?: clock_period_ns(first, config));
 }
 
 static struct bpf_program *program_of(const struct sampler *sampler,
@@ -80,6 +87,7 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
         const struct sampled_event *event = &config->event.items[i];
         const struct event_spec *spec = &event->spec;
 
+        settings->event_tick_weights_ns[i] = clock_period_ns(event, config);
         if (sampled_event_is_thinned(event)) {
             settings->event_periods[i] = event->period;
             settings->event_intervals_ns[i] = event->period ? 0 : capture_period_ns(config);
@@ -129,6 +137,10 @@ static struct error *open_cpu(void *state, uint32_t cpu, int ring_fd)
     for (size_t i = 0; i < config->count; i++) {
         const struct event_spec *spec = &config->items[i].spec;
 
+        if (events->clocks[i]) {
+            TRY(clocks_add_cpu(events->clocks[i], cpu, ring_fd));
+            continue;
+        }
         VEC_FOR_EACH(variant, &spec->variants) {
             if (!spec->tracepoint && event_variant_runs_on(variant, cpu))
                 TRY(open_counter(events, i, variant, cpu, ring_fd));
@@ -149,6 +161,8 @@ static void close_cpu(void *state, uint32_t cpu)
             events->counters.items[kept++] = *counter;
     }
     events->counters.len = kept;
+    for (size_t i = 0; i < MAX_SAMPLED_EVENTS; i++)
+        clocks_remove_cpu(events->clocks[i], cpu);
 }
 
 static volatile struct event_cpu *cpu_at(const struct events *events, uint32_t number)
@@ -191,6 +205,15 @@ static struct error *attach_tracepoint(struct events *events, size_t index)
     return NULL;
 }
 
+static struct error *make_clocks(struct events *events, size_t index)
+{
+    const struct capture_config *config = events->host.config;
+    const struct sampled_event *event = &config->event.items[index];
+    struct perf_event_attr attr = sampled_event_attr(event, event->spec.variants.items, config);
+
+    return clocks_new(events->host.loop, &attr, program_fd(events, index), &events->clocks[index]);
+}
+
 static struct error *open_events(const struct source_host *host, void **state)
 {
     struct events *events = *state = xcalloc(1, sizeof(*events));
@@ -198,8 +221,12 @@ static struct error *open_events(const struct source_host *host, void **state)
     events->host = *host;
     TRY(shared_array_map(&events->cpus, host->sampler->bpf->maps.event_cpus));
     for (size_t i = 0; i < host->config->event.count; i++) {
-        if (host->config->event.items[i].spec.tracepoint)
+        const struct event_spec *spec = &host->config->event.items[i].spec;
+
+        if (spec->tracepoint)
             TRY(attach_tracepoint(events, i));
+        else if (event_spec_is_clock(spec))
+            TRY(make_clocks(events, i));
     }
     return cpu_events_add_guest(
         host->cpus, &(struct cpu_guest){open_cpu, close_cpu, wait_for_programs, events});
@@ -215,6 +242,8 @@ static void set_sampling(void *state, bool is_sampling)
         cpu_at(events, cpu)->is_on = is_sampling && (!wanted->len || id_list_has(wanted, cpu));
     VEC_FOR_EACH(counter, &events->counters)
         ioctl(counter->fds.event, is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    for (size_t i = 0; i < MAX_SAMPLED_EVENTS; i++)
+        clocks_set_running(events->clocks[i], is_sampling);
 }
 
 static void count_nested(struct events *events, size_t index)
@@ -289,6 +318,8 @@ static void close_events(void *state)
         fd_close(fd);
     VEC_FREE(&events->tracepoint_fds);
     VEC_FREE(&events->counters);
+    for (size_t i = 0; i < MAX_SAMPLED_EVENTS; i++)
+        clocks_free(events->clocks[i]);
     shared_array_unmap(&events->cpus);
     free(events);
 }
