@@ -98,6 +98,14 @@ static char *trim(char *text)
     return text + strspn(text, BLANKS);
 }
 
+/* Nothing at all, or a name with nothing after it, as in "env=". `text` is trimmed. */
+static bool is_empty(const struct config_slot *slot, const char *text)
+{
+    const char *joint = slot->traits.joiner ? strchr(text, *slot->traits.joiner) : NULL;
+
+    return !*text || (joint && !joint[1]);
+}
+
 /* "store_size" and "STORE_SIZE" both give "store-size". */
 static char *to_flag_name(const char *text, size_t len)
 {
@@ -125,7 +133,7 @@ static void read_variable(struct config_slot *slot)
     AUTO_FREE char *items = xstrdup(value ? value : "");
 
     for (char *rest = items, *item; (item = strsep(&rest, separators));) {
-        if (*trim(item))
+        if (!is_empty(slot, trim(item)))
             offer(slot, SOURCE_VARIABLE, trim(item), variable);
     }
 }
@@ -176,7 +184,7 @@ static struct error *read_entry(struct config *config, const char *path,
             item->name ? xasprintf("%s%s%s", item->name, slot->traits.joiner, item->value)
                        : xstrdup(item->value);
 
-        if (*trim(text))
+        if (!is_empty(slot, trim(text)))
             offer(slot, SOURCE_FILE, trim(text), origin);
     }
     return NULL;

@@ -115,7 +115,10 @@ static struct error *read_item(struct reader *reader, struct config_entry *entry
         TRY(copy_scalar(reader, &item->name));
         TRY(advance(reader));
     }
-    return copy_scalar(reader, &item->value);
+    if (!is_null(&reader->event))
+        return copy_scalar(reader, &item->value);
+    item->value = xstrdup("");
+    return NULL;
 }
 
 static struct error *read_entry(struct reader *reader, struct config_entry *entry)
