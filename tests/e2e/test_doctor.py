@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.host import need_perf_events
 from harness.profiler import PROGRAM, Profiler
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -90,19 +91,17 @@ def test_a_failed_start_gives_doctors_cause_in_one_line(cbpfprof, prefix, check,
 
 
 def test_the_capabilities_that_doctor_suggests_are_enough(cbpfprof):
+    need_perf_events(nobody_with("perfmon"))
     advice = cbpfprof.run("doctor", prefix=NOBODY).stdout
     suggested = re.findall(r"cap_(\w+)", rows(advice, "FAIL")["capabilities"][1])
     result = cbpfprof.run("doctor", prefix=nobody_with(*suggested))
-    if "perf_event_paranoid" in rows(result.stdout, "FAIL"):
-        pytest.skip("this kernel's perf_event_paranoid admits only CAP_SYS_ADMIN")
     assert result.returncode == 0, result.stdout
     assert "file access" in rows(result.stdout, "ok")
 
 
 def test_the_least_capabilities_work_with_warnings(cbpfprof):
+    need_perf_events(nobody_with("perfmon"))
     result = cbpfprof.run("doctor", prefix=nobody_with("bpf", "perfmon"))
-    if "perf_event_paranoid" in rows(result.stdout, "FAIL"):
-        pytest.skip("this kernel's perf_event_paranoid admits only CAP_SYS_ADMIN")
     assert result.returncode == 0, result.stdout
     assert "CAP_SYS_PTRACE" in rows(result.stdout, "warn")["file access"][0]
 

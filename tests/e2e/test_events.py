@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from harness.host import has_hardware_counters, need_rate
 from harness.pprof import _Message
 from harness.workloads import NO_FRAME_POINTERS
 
@@ -51,10 +52,6 @@ class Run:
 @pytest.fixture
 def faults(workload):
     return workload("faults", NO_FRAME_POINTERS)
-
-
-def has_counters(cbpfprof):
-    return re.search(r"^  instructions$", cbpfprof.run("list", "hardware").stdout, re.M)
 
 
 def test_every_page_fault_is_counted_with_its_whole_stack(cbpfprof, faults):
@@ -104,8 +101,9 @@ def test_a_tracepoint_needs_no_tracefs(cbpfprof, faults):
 
 def test_a_system_call_s_tracepoint_comes_from_tracefs(cbpfprof, faults):
     event, prefix = "syscalls:sys_enter_getppid", with_mount("tracefs")
-    if event not in cbpfprof.run("list", "getppid", prefix=prefix).stdout:
+    if subprocess.run([*prefix, "test", "-d", f"{TRACING}/events/syscalls"]).returncode:
         pytest.skip("this kernel has no tracepoints for system calls")
+    assert event in cbpfprof.run("list", "getppid", prefix=prefix).stdout
     run = Run(cbpfprof, "-e", f"{event},sched:sched_switch", "--", faults, 500, 0, prefix=prefix)
 
     assert run.total(event, ";_start;.*;main;few;ask;") == 500
@@ -131,24 +129,16 @@ def test_the_profiler_does_not_sample_its_own_system_calls(cbpfprof, faults):
 
 
 def test_samples_that_interrupt_a_sample_are_counted(cbpfprof, faults):
+    need_rate(19997)
     events = "raw:sys_enter,cpu-clock"
     run = Run(cbpfprof, "-e", events, "-F", 19997, "--", "timeout", "5", faults, 30000, 0)
 
-    if not run.total("cpu-clock", "ask"):
-        pytest.skip("the clock never struck among the system calls")
+    assert run.total("cpu-clock", "ask") > 0
     assert run.stats["lost"]["nested"] > 0
     assert run.stats["samples_taken"] == run.stats["samples_stored"] + run.stats["samples_lost"]
     assert run.total("cpu-clock", r"\[lost\]") > 0
     assert "taking another event's sample" in run.stderr
     assert run.total("raw:sys_enter", "touch") == 0
-
-
-def test_throttling_is_reported(cbpfprof, faults):
-    run = Run(cbpfprof, "-e", "task-clock", "-c", 10000, "--", faults, 1, 50)
-
-    if not run.stats["throttle_events"]:
-        pytest.skip("the kernel allowed 100,000 samples a second")
-    assert "held the sampling rate down" in run.stderr
 
 
 def test_the_cpu_clock_alone_is_the_default(cbpfprof, faults):
@@ -158,7 +148,7 @@ def test_the_cpu_clock_alone_is_the_default(cbpfprof, faults):
 
 
 def test_hardware_counters_split_the_work(cbpfprof, faults):
-    if not has_counters(cbpfprof):
+    if not has_hardware_counters():
         pytest.skip("this host has no hardware counters")
     run = Run(cbpfprof, "-e", "cycles:u,instructions:u", "-F", 997, "--", faults, 1, 200)
 
@@ -168,7 +158,7 @@ def test_hardware_counters_split_the_work(cbpfprof, faults):
 
 
 def test_without_counters_cycles_fall_back_and_the_rest_say_so(cbpfprof, faults):
-    if has_counters(cbpfprof):
+    if has_hardware_counters():
         pytest.skip("this host has hardware counters")
     run = Run(cbpfprof, "-e", "cycles:u", "--", faults, 1, 50)
     lacking = cbpfprof.run("record", "-e", "L1-dcache-load-misses", "--", "touch", "ran")

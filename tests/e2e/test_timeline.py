@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from harness.host import need_rate
 from harness.workloads import NO_FRAME_POINTERS
 
 HEAD = re.compile(r".* \d+/(\d+) \[(\d+)\] ([\d.]+): ")
@@ -76,6 +77,7 @@ def test_a_pprof_file_keeps_the_timeline(cbpfprof, workload, tmp_path):
 
 
 def test_a_stalled_profiler_times_spills_and_counts_lost_times(cbpfprof, workload, spawn, tmp_path):
+    need_rate(9973)
     target = spawn(workload("paths"), 1000, 20, 0).at_gate()
     flags = ["--perf-script", "out", "--unwind", "fp", "-F", 9973]
     with cbpfprof.recording(*flags, "-p", f"{target.pid},1") as run:
@@ -84,8 +86,6 @@ def test_a_stalled_profiler_times_spills_and_counts_lost_times(cbpfprof, workloa
         run.process.send_signal(signal.SIGCONT)
 
     stats = run.stats
-    if stats["throttle_events"]:
-        pytest.skip("the kernel held the sampling rate down")
     assert stats["samples_spilled"] > 0 and stats["times_lost"] > 0
     assert f"the timeline lacks {stats['times_lost']} of" in run.stderr
     # Samples that lost their times are written at the last time that there is.

@@ -103,16 +103,13 @@ TEST(a_witness_fails_once_its_process_runs_another_program)
 
     AUTO_FD int witness = target_witness_open((uint32_t)child);
 
-    if (witness >= 0) {
-        assert_true(target_witness_holds(witness));
-        assert_int_equal(write(to_child[1], "ab", 2), 2);
-        assert_int_equal(read(from_child[0], &byte, 1), 1);
-        assert_false(target_witness_holds(witness));
-    }
+    assert_true(witness >= 0);
+    assert_true(target_witness_holds(witness));
+    assert_int_equal(write(to_child[1], "ab", 2), 2);
+    assert_int_equal(read(from_child[0], &byte, 1), 1);
+    assert_false(target_witness_holds(witness));
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
-    if (witness < 0)
-        skip();
 }
 
 int main(void)
