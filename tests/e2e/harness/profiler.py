@@ -18,10 +18,13 @@ from .workloads import ROOT
 
 PROGRAM = Path(os.environ.get("CBPFPROF", ROOT / "build/cbpfprof")).resolve()
 
+# .ci/run looks for these words.
+CANNOT_SAMPLE = "needs root, to load BPF programs inside a PID namespace of its own"
+
 
 def need_privileges() -> None:
     if not isolation.is_isolated():
-        pytest.skip("needs root, to load BPF programs inside a PID namespace of its own")
+        pytest.skip(CANNOT_SAMPLE)
 
 
 class Recording:
