@@ -8,7 +8,9 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.browser import Page, find_chromium, open_page
+from harness.browser import open_page
+from harness.chromium import find_chromium
+from harness.page import Page
 
 from ._big_profile import write_folded
 from ._common import PROGRAM, Figure, Unavailable

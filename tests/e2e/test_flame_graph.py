@@ -13,6 +13,7 @@ import pytest
 from harness.browser import open_page
 from harness.inferno import find_inferno
 from harness.profiler import PROGRAM
+from harness.viewer import each_browser
 from harness.workloads import ROOT
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -223,9 +224,10 @@ def shown(page) -> list[tuple[str, int]]:
     return [(name, round(100 * width / boxes[0][1])) for name, width in boxes if width]
 
 
-def test_hover_zoom_reset_and_resize(draw):
+@each_browser
+def test_hover_zoom_reset_and_resize(draw, browser):
     path = draw(STACKS)
-    with open_page(path) as page:
+    with open_page(path, browser) as page:
         whole = shown(page)
         assert whole == titled(frames_of(path))
         page.hover(box(5))
@@ -237,11 +239,12 @@ def test_hover_zoom_reset_and_resize(draw):
         assert shown(page) == whole
         page.resize(2000, 600)
         page.wait_for(f"document.querySelector('{box(0)}').getBoundingClientRect().width > 1900")
-        assert (page.errors, page.requests) == ([], [path.as_uri()])
+        assert (page.errors, set(page.requests) - {path.as_uri()}) == ([], set())
 
 
-def test_search_counts_each_sample_once(draw):
-    with open_page(draw(STACKS)) as page:
+@each_browser
+def test_search_counts_each_sample_once(draw, browser):
+    with open_page(draw(STACKS), browser) as page:
         for query, share, count in [("^parse$", 40, 2), ("read|parse", 60, 5), ("a(", 0, 0)]:
             page.press("/")
             page.type(query)
@@ -256,8 +259,9 @@ def test_search_counts_each_sample_once(draw):
         assert page.errors == []
 
 
-def test_the_keyboard_moves_zooms_and_finds(draw):
-    with open_page(draw(STACKS)) as page:
+@each_browser
+def test_the_keyboard_moves_zooms_and_finds(draw, browser):
+    with open_page(draw(STACKS), browser) as page:
         whole = shown(page)
         for key in ["ArrowUp"] * 4 + ["ArrowRight", "Enter"]:
             page.press(key)
@@ -274,11 +278,12 @@ def test_the_keyboard_moves_zooms_and_finds(draw):
         assert page.errors == []
 
 
-def test_hostile_names_stay_text(draw):
+@each_browser
+def test_hostile_names_stay_text(draw, browser):
     names = ["</title><script>window.hit=1</script>", "a&amp]]>\"'%s%n (x)", "e\x1b[2J\uffff漢"]
     path = draw(";".join(names) + " 1\n", "--title", names[0] + "\x01")
     assert [frame.name for frame in frames_of(path)[1:]] == [*names[:2], "e?[2J?漢"]
-    with open_page(path) as page:
+    with open_page(path, browser) as page:
         page.click(box(2))
         assert page.text("#details").startswith(names[1])
         assert page.text("#title") == names[0] + "?"
@@ -289,10 +294,11 @@ def test_hostile_names_stay_text(draw):
         assert page.errors == []
 
 
-def test_it_is_a_picture_without_its_script(draw, tmp_path):
+@each_browser
+def test_it_is_a_picture_without_its_script(draw, tmp_path, browser):
     path = draw(STACKS)
     labels = [text.text for text in ElementTree.parse(path).iterfind(f"*/*/{SVG}text")]
     assert {"main", "blend", "hot"} <= set(labels)
     (tmp_path / "page.html").write_text('<img src="flame.svg">')
-    with open_page(tmp_path / "page.html") as page:
+    with open_page(tmp_path / "page.html", browser) as page:
         assert page.evaluate("document.images[0].naturalWidth") == 1200

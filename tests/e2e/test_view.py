@@ -8,29 +8,20 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 from urllib.parse import parse_qs, urlencode
 
 import pytest
 
 from harness.agent import Agent
-from harness.browser import MODIFIERS, open_page
+from harness.browser import open_page
 from harness.processes import Child
 from harness.profiler import PROGRAM
+from harness.viewer import each_browser, serving
 from harness.workloads import ROOT, SOURCES
 
 FIXTURE_STORE = ROOT / "tests/fixtures/store-v1"
 MARKUP = "<img src=x>"
 ONE_EVENT = "web 1/1 [000] 5.000000: 1000 {}:\n\t100 main (/bin/web)\n\n"
-
-
-@contextmanager
-def viewing(*arguments, **options):
-    process = Child(PROGRAM, "view", *arguments, **options)
-    try:
-        yield process.read_line()
-    finally:
-        process.stop()
 
 
 def get(url, headers=None, **parameters):
@@ -96,7 +87,7 @@ def history(tmp_path_factory, workload):
 
 
 def test_files_are_served_alone_merged_and_filtered(files):
-    with viewing("--ignore", "noise", *files) as url:
+    with serving("--ignore", "noise", *files) as url:
         sources = get_json(f"{url}viewer/sources")
         first, second, both = (
             get(f"{url}viewer/profile", **asked)[1] for asked in ({"file": 0}, {"file": 1}, {})
@@ -118,17 +109,18 @@ def test_files_are_served_alone_merged_and_filtered(files):
 def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, tmp_path):
     assert cbpfprof.run("query", "--store", FIXTURE_STORE, "--pprof", "cpu.pb.gz").returncode == 0
     (tmp_path / "faults.perf").write_text(ONE_EVENT.format("page-faults"))
-    with viewing(tmp_path / "faults.perf", tmp_path / "cpu.pb.gz") as url:
+    with serving(tmp_path / "faults.perf", tmp_path / "cpu.pb.gz") as url:
         status, body, _ = get(f"{url}viewer/profile")
         assert (status, b"cannot add" in body, b"cpu.pb.gz" in body) == (400, True, True)
         assert get(f"{url}viewer/profile", file=1)[0] == 200
 
 
-def test_files_are_compared_by_the_names_that_diff_gives(tmp_path):
+@each_browser
+def test_files_are_compared_by_the_names_that_diff_gives(tmp_path, browser):
     before, after = tmp_path / "before.folded", tmp_path / "after.folded"
     before.write_text("main;parse.isra.0 1\nmain;retired 3\n")
     after.write_text("main;parse.part.2 3\nmain;added 1\n")
-    with viewing(before, after) as url, open_page(f"{url}#file=1") as page:
+    with serving(before, after) as url, open_page(f"{url}#file=1", browser) as page:
         wait_for_functions(page, "parse.part.2")
         page.evaluate("location.hash = 'file=1&base=0'")
         wait_for_functions(page, "retired", "parse.")
@@ -139,9 +131,10 @@ def test_files_are_compared_by_the_names_that_diff_gives(tmp_path):
         assert get(f"{url}viewer/profile", file=1, base=2)[0] == 404
 
 
-def test_files_are_added_as_convert_adds_them(files, tmp_path):
+@each_browser
+def test_files_are_added_as_convert_adds_them(files, tmp_path, browser):
     (tmp_path / "timed.perf").write_text(ONE_EVENT.format("cpu-clock"))
-    with viewing(tmp_path / "timed.perf", files[0]) as url, open_page(url) as page:
+    with serving(tmp_path / "timed.perf", files[0]) as url, open_page(url, browser) as page:
         wait_for_functions(page, "alpha")
         assert page.evaluate("document.querySelector('#summary').innerText").startswith("5 samples")
         assert page.evaluate("document.querySelector('#toggle-timeline').hidden")
@@ -149,10 +142,11 @@ def test_files_are_added_as_convert_adds_them(files, tmp_path):
 
 
 @pytest.mark.parametrize("kept_bytes", [-20, 60])
-def test_damage_to_a_store_is_in_plain_sight(tmp_path, kept_bytes):
+@each_browser
+def test_damage_to_a_store_is_in_plain_sight(tmp_path, kept_bytes, browser):
     (segment,) = shutil.copytree(FIXTURE_STORE, tmp_path / MARKUP).glob("*.seg")
     segment.write_bytes(segment.read_bytes()[:kept_bytes])
-    with viewing("--store", segment.parent) as url, open_page(url) as page:
+    with serving("--store", segment.parent) as url, open_page(url, browser) as page:
         page.wait_for("document.querySelector('#warnings').offsetHeight > 0")
         assert f"{MARKUP}/{segment.name} is torn or damaged" in page.text("#warnings")
         page.wait_for(f"document.body.dataset.status == {'ready' if kept_bytes < 0 else 'empty'!r}")
@@ -170,7 +164,7 @@ def test_a_bad_request_gets_one_line(files):
         ("chart", {"from": 1, "to": 2, "buckets": 2001}, 400, "from 1 to 2000"),
         ("source", {"path": files[0]}, 404, "--source-dir"),
     ]
-    with viewing(*files) as url:
+    with serving(*files) as url:
         for route, parameters, expected, cause in cases:
             status, body, _ = get(f"{url}viewer/{route}", **parameters)
             assert (status, cause in body.decode(), body.count(b"\n")) == (expected, True, 1), body
@@ -216,7 +210,7 @@ def test_the_chart_agrees_with_query(cbpfprof, history):
     store, _ = history
     folded = cbpfprof.run("query", "--store", store, "--comm", "^early$", "--folded", "-").stdout
     samples = sum(int(line.rsplit(" ", 1)[1]) for line in folded.splitlines())
-    with viewing("--store", store, "--comm", "^early$") as url:
+    with serving("--store", store, "--comm", "^early$") as url:
         (series,) = get_json(f"{url}viewer/chart", **whole_store(url))["series"]
         profile = get(f"{url}viewer/profile", **whole_store(url))[1]
     assert series["comm"] == "early"
@@ -224,10 +218,11 @@ def test_the_chart_agrees_with_query(cbpfprof, history):
     assert (b"early_work" in profile, b"late_work" in profile) == (True, False)
 
 
-def test_dragging_on_the_chart_picks_the_range_and_its_base(history):
+@each_browser
+def test_dragging_on_the_chart_picks_the_range_and_its_base(history, browser):
     store, between_ms = history
     chart = ".store-chart canvas"
-    with viewing("--store", store) as url, open_page(url) as page:
+    with serving("--store", store) as url, open_page(url, browser) as page:
         span = whole_store(url)
         page.wait_for(f"document.querySelector('.store-legend')?.textContent.includes({MARKUP!r})")
         (left, y), (right, _) = place(page, chart, 0), place(page, chart, 1)
@@ -247,8 +242,7 @@ def test_dragging_on_the_chart_picks_the_range_and_its_base(history):
         page.click(".store-chart [aria-pressed]")
         assert (state(page, "baserange"), numbers(page, "range")) == (None, late)
 
-        for kind, point in (("mousePressed", (left + 1, y)), ("mouseReleased", between)):
-            page.mouse(kind, point, button="left", clickCount=1, modifiers=MODIFIERS["Shift"])
+        page.drag((left + 1, y), between, "Shift")
         assert numbers(page, "baserange") == pytest.approx([span["from"], between_ms], abs=20)
 
         page.evaluate(f"document.querySelector({chart!r}).focus()")
@@ -264,7 +258,8 @@ def test_dragging_on_the_chart_picks_the_range_and_its_base(history):
         assert page.errors == []
 
 
-def test_the_timeline_selects_a_time_and_a_thread(tmp_path):
+@each_browser
+def test_the_timeline_selects_a_time_and_a_thread(tmp_path, browser):
     def sample(name, tid, ms, function):
         return f"{name} 7/{tid} [000] {100 + ms / 1000:.6f}: 1 cpu-clock:\n\t1 {function} (/x)\n\n"
 
@@ -272,7 +267,7 @@ def test_the_timeline_selects_a_time_and_a_thread(tmp_path):
     samples += [sample(MARKUP, 8, ms, "helper") for ms in range(3000, 3500, 10)]
     (tmp_path / "perf.txt").write_text("".join(samples))
     heat, lanes = ".timeline-heat canvas", ".timeline-lanes canvas"
-    with viewing(tmp_path / "perf.txt") as url, open_page(f"{url}#timeline=1") as page:
+    with serving(tmp_path / "perf.txt") as url, open_page(f"{url}#timeline=1", browser) as page:
         page.wait_for("document.querySelectorAll('.timeline-name').length === 2")
         # The map is 100 of the canvas's 118 pixels, and a second runs from its bottom to its top.
         page.drag(place(page, heat, 0.1, 49 / 118), place(page, heat, 0.4, 1 / 118))
@@ -293,7 +288,8 @@ def test_the_timeline_selects_a_time_and_a_thread(tmp_path):
         assert page.errors == []
 
 
-def test_source_comes_only_from_named_folders(cbpfprof, workload, tmp_path):
+@each_browser
+def test_source_comes_only_from_named_folders(cbpfprof, workload, tmp_path, browser):
     recording = cbpfprof.record("--", workload("spin", "-g"), 200)
     copy = tmp_path / "checkout"
     copy.mkdir()
@@ -304,19 +300,20 @@ def test_source_comes_only_from_named_folders(cbpfprof, workload, tmp_path):
     hot_row = "document.querySelector('.source-pane tr[style]')?.innerText"
     line = next(n for n, words in enumerate(text.splitlines(), 1) if MARKUP in words)
 
-    with viewing(recording.path, "--source-dir", copy) as url:
+    with serving(recording.path, "--source-dir", copy) as url:
         assert get(f"{url}viewer/source", path=copy / "notes")[0] == 404
         assert get(f"{url}viewer/source", path=SOURCES / "workload.h")[0] == 404
-        with open_page(f"{url}#fn=main&tab=source") as page:
+        with open_page(f"{url}#fn=main&tab=source", browser) as page:
             assert f"%\t{line}\t    /*{MARKUP}*/HOT(number(argv[1]));" in page.wait_for(hot_row)
-    with viewing(recording.path) as url, open_page(f"{url}#fn=main&tab=source") as page:
+    with serving(recording.path) as url, open_page(f"{url}#fn=main&tab=source", browser) as page:
         assert page.wait_for(hot_row).split()[-1] == str(line)
-    with viewing("--store", FIXTURE_STORE, "--source-dir", copy) as url:
+    with serving("--store", FIXTURE_STORE, "--source-dir", copy) as url:
         assert get_json(f"{url}viewer/source", path="../x/spin.c")["path"] == str(copy / "spin.c")
         assert get(f"{url}viewer/source", path="x/../.env")[0] == 404
 
 
-def test_a_browser_uses_an_agent_with_a_token_and_no_store(tmp_path, spawn, workload):
+@each_browser
+def test_a_browser_uses_an_agent_with_a_token_and_no_store(tmp_path, spawn, workload, browser):
     (tmp_path / "token").write_text("word\n")
     spawn(workload("spin"), 600_000).at_gate().release()
     flags = ["--listen", "127.0.0.1:0", "--token-file", tmp_path / "token"]
@@ -325,13 +322,14 @@ def test_a_browser_uses_an_agent_with_a_token_and_no_store(tmp_path, spawn, work
         for route in ("", "viewer/sources", "viewer/profile", "viewer/chart", "viewer/source"):
             assert get(f"{agent.url}/{route}", {"Accept": "text/html"})[0] == 401
         assert get(f"{agent.url}/viewer/source", login, path=SOURCES / "spin.c")[0] == 404
-        with open_page(f"http://x:word@{agent.address}/#seconds=0.5") as page:
+        with open_page(f"http://x:word@{agent.address}/#seconds=0.5", browser) as page:
             wait_for_functions(page, "hot")
             page.click("#toggle-inverted")
             assert page.errors == []
 
 
-def test_an_agent_serves_its_store_and_sandboxes_what_a_browser_runs(history, tmp_path):
+@each_browser
+def test_an_agent_serves_its_store_and_sandboxes_what_a_browser_runs(history, tmp_path, browser):
     store = shutil.copytree(history[0], tmp_path / "store")
     types = {"svg": "image/svg+xml", "html": "text/html", "speedscope": "application/json"}
     with Agent(tmp_path, "--listen", "127.0.0.1:0", "--store", store) as agent:
@@ -342,7 +340,7 @@ def test_an_agent_serves_its_store_and_sandboxes_what_a_browser_runs(history, tm
                 name in ("svg", "html")
             )
         for path in ("/", "/api/v1/profile?format=html"):
-            with open_page(agent.url + path) as page:
+            with open_page(agent.url + path, browser) as page:
                 wait_for_functions(page, "late_work")
                 page.click("#toggle-inverted")
                 page.click("#theme")

@@ -1,21 +1,16 @@
-"""The viewer's page, as --html writes it and as Chromium shows it."""
+"""The viewer's page, as --html writes it and as a browser shows it."""
 
 import base64
-import contextlib
-import json
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import parse_qs, urlencode
 
 import pytest
 
-from harness.browser import Page, open_page
 from harness.pprof import Profile
+from harness.viewer import each_browser, viewing
 from harness.workloads import ROOT
 
-ROW_HEIGHT = 18
 STACKS = """\
 main;parse;lex 30
 main;parse 10
@@ -32,75 +27,6 @@ main;render;lex 10
 main;write;sys_write_[k] 40
 main;retired 10
 """
-SETTLED = "['ready', 'empty', 'failed'].includes(document.body.dataset.status)"
-
-
-class Viewer:
-    def __init__(self, page: Page) -> None:
-        self.page = page
-
-    def read(self, expression: str):
-        self.page.wait_for(SETTLED)
-        return self.page.evaluate(expression)
-
-    def text(self, selector: str) -> str:
-        return self.texts(selector)[0]
-
-    def texts(self, selector: str) -> list[str]:
-        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
-        return [" ".join(t.split()) for t in self.read(f"{found}.map((e) => e.innerText)")]
-
-    def click(self, target) -> None:
-        self.page.wait_for(SETTLED)
-        self.page.click(target)
-
-    def press(self, *keys: str) -> None:
-        for key in keys:
-            self.page.wait_for(SETTLED)
-            self.page.press(key)
-
-    def navigate(self, statement: str) -> None:
-        self.read(f"new Promise((done) => {{ onhashchange = () => done(); {statement} }})")
-
-    def state(self) -> dict[str, list[str]]:
-        return parse_qs(self.read("location.hash")[1:])
-
-    def column(self, selector: str) -> list[str]:
-        return self.texts(f"#function-rows {selector}")
-
-    def table(self) -> dict[str, tuple[str, str]]:
-        """Each function's self and total amounts."""
-        amounts = self.column(".amount")
-        pairs = zip(amounts[::2], amounts[1::2], strict=True)
-        return dict(zip(self.column(".name"), pairs, strict=True))
-
-    def place(self, share: float, depth: int) -> tuple[float, float]:
-        box = self.read("document.querySelector('#flame-canvas').getBoundingClientRect().toJSON()")
-        offset = (depth + 0.5) * ROW_HEIGHT
-        is_icicle = self.read("document.querySelector('#toggle-icicle').ariaPressed") == "true"
-        y = box["top"] + offset if is_icicle else box["bottom"] - offset
-        return box["left"] + share * box["width"], y
-
-    def tooltip(self, share: float, depth: int) -> str:
-        self.page.hover(self.place(share, depth))
-        return "".join(self.texts("#tooltip:not([hidden])"))
-
-    def colour(self, share: float, depth: int) -> list[int]:
-        x, y = self.place(share, depth)
-        return self.read(f"""{{
-            const canvas = document.querySelector("#flame-canvas");
-            const box = canvas.getBoundingClientRect();
-            [...canvas.getContext("2d").getImageData({x} - box.x, {y} - box.y, 1, 1).data];
-        }}""")
-
-
-@contextlib.contextmanager
-def viewing(html: Path, width: int = 1280, scheme: str = "light", **state) -> Iterator[Viewer]:
-    url = f"{html.as_uri()}#{urlencode(state, doseq=True)}"
-    with open_page(url, width=width, scheme=scheme) as page:
-        yield Viewer(page)
-        assert page.errors == []
-        assert [u for u in page.requests if not u.startswith((html.as_uri(), "data:"))] == []
 
 
 @pytest.fixture
@@ -130,8 +56,9 @@ def perf_script() -> str:
     )
 
 
-def test_frames_have_their_widths_and_kinds(page_of):
-    with viewing(page_of(STACKS)) as viewer:
+@each_browser
+def test_frames_have_their_widths_and_kinds(page_of, browser):
+    with viewing(page_of(STACKS), browser) as viewer:
         assert viewer.text("#summary") == "100 samples"
         assert viewer.tooltip(0.39, 2) == "parse native Total 40.00% 40 Self 10.00% 10"
         assert viewer.tooltip(0.41, 2).startswith("render")
@@ -143,8 +70,9 @@ def test_frames_have_their_widths_and_kinds(page_of):
         assert red > blue
 
 
-def test_a_zoom_lives_in_the_url_and_in_the_history(page_of):
-    with viewing(page_of(STACKS)) as viewer:
+@each_browser
+def test_a_zoom_lives_in_the_url_and_in_the_history(page_of, browser):
+    with viewing(page_of(STACKS), browser) as viewer:
         viewer.click(viewer.place(0.5, 2))
         assert viewer.state() == {"zoom": ["main", "render"], "fn": ["render"]}
         viewer.page.reload()
@@ -158,8 +86,9 @@ def test_a_zoom_lives_in_the_url_and_in_the_history(page_of):
             assert len(viewer.texts(".crumb")) == crumbs
 
 
-def test_a_search_counts_each_stack_once(page_of):
-    with viewing(page_of(STACKS)) as viewer:
+@each_browser
+def test_a_search_counts_each_stack_once(page_of, browser):
+    with viewing(page_of(STACKS), browser) as viewer:
         viewer.press("/", *"DRAW|fill|lex")
         assert viewer.text("#matched") == "70.00% matched"
         assert sorted(viewer.table()) == ["fill", "lex"]
@@ -171,8 +100,9 @@ def test_a_search_counts_each_stack_once(page_of):
         assert viewer.text("#no-functions") == "No function matches the search."
 
 
-def test_inverted_and_focused_graphs_merge_calls(page_of):
-    with viewing(page_of(STACKS, "--icicle", "--reverse")) as viewer:
+@each_browser
+def test_inverted_and_focused_graphs_merge_calls(page_of, browser):
+    with viewing(page_of(STACKS, "--icicle", "--reverse"), browser) as viewer:
         assert viewer.tooltip(0.5, 1) == "lex native Total 35.00% 35"
         assert viewer.tooltip(0.68, 2) == "render native Total 5.00% 5"
         viewer.press("v", "j", "k", "f")
@@ -181,8 +111,9 @@ def test_inverted_and_focused_graphs_merge_calls(page_of):
         assert viewer.tooltip(0.99, 1).startswith("lex native Total 35.00%")
 
 
-def test_the_table_sorts_and_counts_recursion_once(page_of):
-    with viewing(page_of(STACKS)) as viewer:
+@each_browser
+def test_the_table_sorts_and_counts_recursion_once(page_of, browser):
+    with viewing(page_of(STACKS), browser) as viewer:
         assert list(viewer.table())[:4] == ["lex", "fill", "sys_write", "parse"]
         assert viewer.table()["draw"] == ("0", "35")
         viewer.click("th.name button")
@@ -198,8 +129,9 @@ def test_the_table_sorts_and_counts_recursion_once(page_of):
         assert viewer.texts("#calls section") == ["Callers 40.00% main", "Callees 30.00% lex"]
 
 
-def test_the_keyboard_walks_and_zooms(page_of):
-    with viewing(page_of(STACKS)) as viewer:
+@each_browser
+def test_the_keyboard_walks_and_zooms(page_of, browser):
+    with viewing(page_of(STACKS), browser) as viewer:
         viewer.press("ArrowUp", "ArrowUp", "ArrowRight", "ArrowUp", "Enter")
         assert viewer.state()["zoom"] == ["main", "render", "draw"]
         viewer.press("Backspace")
@@ -212,8 +144,9 @@ def test_the_keyboard_walks_and_zooms(page_of):
         assert viewer.state() == {}
 
 
-def test_labels_filter_and_types_switch(page_of):
-    with viewing(page_of(perf_script()), tab="labels") as viewer:
+@each_browser
+def test_labels_filter_and_types_switch(page_of, browser):
+    with viewing(page_of(perf_script()), browser, tab="labels") as viewer:
         assert viewer.tooltip(0.1, 1).startswith("db process Total 33.33%")
         viewer.click("[title='Keep comm=web']")
         assert viewer.table() == {
@@ -230,8 +163,9 @@ def test_labels_filter_and_types_switch(page_of):
         assert viewer.table()["scan"] == ("1 s", "1 s")
 
 
-def test_spans_of_a_timeline_are_selected_and_compared(page_of):
-    with viewing(page_of(perf_script()), span="0-995-10") as viewer:
+@each_browser
+def test_spans_of_a_timeline_are_selected_and_compared(page_of, browser):
+    with viewing(page_of(perf_script()), browser, span="0-995-10") as viewer:
         assert viewer.table() == {"early": ("100", "100"), "main": ("0", "100")}
         viewer.click("#filters button:not(.chip)")
         assert viewer.state() == {"basespan": ["0-995-10"]}
@@ -247,12 +181,13 @@ def test_spans_of_a_timeline_are_selected_and_compared(page_of):
         }
 
 
-def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path):
+@each_browser
+def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path, browser):
     before, after, html = (tmp_path / name for name in ("a.folded", "b.folded", "diff.html"))
     before.write_text(BASE_STACKS)
     after.write_text(STACKS)
     assert cbpfprof.run("diff", before, after, "--html", html).returncode == 0
-    with viewing(html) as viewer:
+    with viewing(html, browser) as viewer:
 
         def changes() -> dict[str, str]:
             return dict(
@@ -274,7 +209,8 @@ def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["parca-profile-with-labels.pb.gz", "parca-no-python.pb.gz"])
-def test_totals_agree_with_the_folded_output(page_of, tmp_path, name):
+@each_browser
+def test_totals_agree_with_the_folded_output(page_of, tmp_path, name, browser):
     source = ROOT.parent / "shared/data" / name
     if not source.exists():
         pytest.skip(f"{source} is absent")
@@ -284,25 +220,27 @@ def test_totals_agree_with_the_folded_output(page_of, tmp_path, name):
         stack, count = line.rsplit(" ", 1)
         whole += int(count)
         totals.update(dict.fromkeys(stack.split(";"), int(count)))
-    with viewing(html, sort="total") as viewer:
+    with viewing(html, browser, sort="total") as viewer:
         shown = dict(zip(viewer.column(".name"), viewer.column(".percent")[1::2], strict=True))
         assert shown
         for function, share in shown.items():
             assert float(share[:-1]) == pytest.approx(100 * totals[function] / whole, abs=0.006)
 
 
-def test_a_recording_shows_its_lines(cbpfprof, privileged, workload, tmp_path):
+@each_browser
+def test_a_recording_shows_its_lines(cbpfprof, privileged, workload, tmp_path, browser):
     pprof, html = tmp_path / "run.pb.gz", tmp_path / "run.html"
     flags = ["-F", 997, "--pprof", pprof, "--html", html]
     assert cbpfprof.run(*flags, "--", workload("spin", "-g"), 200).returncode == 0
     samples = Profile(pprof).samples
-    with viewing(html, tab="source", search="^main$") as viewer:
+    with viewing(html, browser, tab="source", search="^main$") as viewer:
         assert viewer.text("#summary").startswith(f"{samples.total:,} samples")
         assert viewer.table()["main"][1] == f"{samples.under('main').total:,}"
         assert re.search(r"spin\.c.* \d+\.\d+%", viewer.text("#source"))
 
 
-def test_names_stay_text(page_of):
+@each_browser
+def test_names_stay_text(page_of, browser):
     names = [
         "</script><script>document.title=1</script>",
         '<img src=x onerror="alert(1)">',
@@ -310,7 +248,7 @@ def test_names_stay_text(page_of):
         "__proto__",
     ]
     title = "</title><b>'\"é"
-    with viewing(page_of(";".join(names) + " 7\n", "--title", title)) as viewer:
+    with viewing(page_of(";".join(names) + " 7\n", "--title", title), browser) as viewer:
         assert sorted(viewer.table()) == sorted(names)
         assert viewer.tooltip(0.5, 2).startswith(names[1])
         viewer.click(viewer.place(0.5, 4))
@@ -333,21 +271,24 @@ def test_a_page_holds_nothing_that_was_filtered_out(page_of):
         ({"focus": "gone"}, "No sample holds gone."),
     ],
 )
-def test_an_empty_selection_says_so_and_can_be_undone(page_of, state, message):
-    with viewing(page_of(STACKS), **state) as viewer:
+@each_browser
+def test_an_empty_selection_says_so_and_can_be_undone(page_of, state, message, browser):
+    with viewing(page_of(STACKS), browser, **state) as viewer:
         assert viewer.text("#message") == message
         viewer.click(".chip")
         assert viewer.table()["main"] == ("0", "100")
 
 
-def test_a_damaged_page_says_so(page_of):
+@each_browser
+def test_a_damaged_page_says_so(page_of, browser):
     html = page_of(STACKS)
     html.write_text(re.sub(r'(data-name="profile">.{40})[^<]*', r"\1", html.read_text()))
-    with viewing(html) as viewer:
+    with viewing(html, browser) as viewer:
         assert viewer.text("#message") == "The profile is cut short."
 
 
-def test_stale_and_senseless_state_is_passed_over(page_of):
+@each_browser
+def test_stale_and_senseless_state_is_passed_over(page_of, browser):
     state = {
         "zoom": ["main", "gone"],
         "type": "x",
@@ -356,23 +297,25 @@ def test_stale_and_senseless_state_is_passed_over(page_of):
         "span": "9-1",
         "fn": "x",
     }
-    with viewing(page_of(STACKS), **state) as viewer:
+    with viewing(page_of(STACKS), browser, **state) as viewer:
         assert viewer.texts(".crumb") == ["all", "main"]
         assert viewer.text("#detail-name") == "lex"
 
 
-def test_a_very_deep_stack_scrolls(page_of):
-    with viewing(page_of(";".join(f"f{n}" for n in range(5000)) + " 1\n")) as viewer:
+@each_browser
+def test_a_very_deep_stack_scrolls(page_of, browser):
+    with viewing(page_of(";".join(f"f{n}" for n in range(5000)) + " 1\n"), browser) as viewer:
         assert viewer.tooltip(0.5, 1).startswith("f0 ")
         viewer.press("/", *"f4999", "Enter", "Enter")
         assert viewer.texts(".crumb")[-2:] == ["f4998", "f4999"]
         assert viewer.tooltip(0.5, 0) != ""
 
 
-def test_a_narrow_dark_window_holds_everything(page_of):
+def test_the_theme_follows_the_system_until_it_is_chosen(page_of):
     background = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] * 1"
-    with viewing(page_of(perf_script()), width=380, scheme="dark") as viewer:
-        assert viewer.read("document.documentElement.scrollWidth") <= 380
-        assert viewer.read(background) < 60
+    with viewing(page_of(perf_script()), "chromium") as viewer:
+        assert viewer.read(background) > 200
+        viewer.page.set_color_scheme("dark")
+        viewer.page.wait_for(f"{background} < 60")
         viewer.press("t")
         assert viewer.read(background) > 200
