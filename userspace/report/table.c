@@ -26,6 +26,7 @@ struct row_key {
 
 struct builder {
     const struct profile *profile;
+    const struct table_observer *observer; /* or NULL */
     struct table *table;
     struct intern group_cells; /* texts by key; 0 for the keys of the other sort */
     struct intern site_cells;
@@ -200,9 +201,12 @@ static void count_sample(struct builder *builder, uint32_t index, int64_t value)
 
             if (!depth && !i)
                 row->self = profile_value_add(row->self, value);
-            if (builder->last_sample_of_row.items[number] != index + 1)
-                row->total = profile_value_add(row->total, value);
+            if (builder->last_sample_of_row.items[number] == index + 1)
+                continue;
             builder->last_sample_of_row.items[number] = index + 1;
+            row->total = profile_value_add(row->total, value);
+            if (builder->observer)
+                builder->observer->count(builder->observer->context, number, index, !depth && !i);
         }
     }
 }
@@ -228,10 +232,21 @@ static void fill_cells(const struct builder *builder)
 void table_build(const struct profile *profile, const struct table_keys *keys, size_t value,
                  struct table *out)
 {
+    table_build_observed(profile, keys, value, NULL, out);
+}
+
+void table_build_observed(const struct profile *profile, const struct table_keys *keys,
+                          size_t value, const struct table_observer *observer, struct table *out)
+{
     AUTO_FREE uint32_t *groups = xcalloc(intern_count(&profile->label_sets), sizeof(*groups));
     AUTO_FREE struct site_run *runs = xcalloc(profile->locations.len + 1, sizeof(*runs));
     struct builder builder = {
-        .profile = profile, .table = out, .group_of_labels = groups, .run_of_location = runs};
+        .profile = profile,
+        .observer = observer,
+        .table = out,
+        .group_of_labels = groups,
+        .run_of_location = runs,
+    };
 
     *out = (struct table){.keys = *keys, .sum = profile_value_magnitude(profile, value)};
     VEC_RESERVE(&out->rows, 1);

@@ -62,6 +62,15 @@ enum table_order {
 void table_build(const struct profile *profile, const struct table_keys *keys, size_t value,
                  struct table *out);
 
+/* Hears of each row that a sample counts in, once. `row` is its index until the table is sorted. */
+struct table_observer {
+    void (*count)(void *context, uint32_t row, uint32_t sample, bool is_self);
+    void *context;
+};
+
+void table_build_observed(const struct profile *profile, const struct table_keys *keys,
+                          size_t value, const struct table_observer *observer, struct table *out);
+
 void table_sort(struct table *table, enum table_order order);
 
 /* As strcmp, over two rows' `count` cells. */
