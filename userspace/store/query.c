@@ -291,6 +291,42 @@ struct error *store_visit_costs(const char *folder, const struct store_query *qu
     return read_range(&reader, folder);
 }
 
+static struct error *hand_over_types(struct reader *reader, const char *path,
+                                     const struct record *records, size_t count)
+{
+    (void)path;
+    while (count--) {
+        AUTO(release_decoder) struct decoder *decoder = decoder_new();
+        AUTO_ERROR struct error *damage = decoder_add_types(decoder, &records[count]);
+
+        if (!damage)
+            return reader->take_segment(reader->context, decoder_profile(decoder));
+    }
+    return NULL;
+}
+
+struct error *store_visit_types(const char *folder, const struct store_query *query,
+                                struct error *(*take)(void *context, struct profile *types),
+                                void *context)
+{
+    const struct notice_sink silence = {0};
+    AUTO(reader_free)
+    struct reader reader = {
+        .query = query,
+        .notices = &silence,
+        .read_records = hand_over_types,
+        .take_segment = take,
+        .context = context,
+    };
+
+    TRY(reader_open(&reader, folder));
+    VEC_FOR_EACH(file, &reader.files) {
+        if (may_overlap(query, file))
+            TRY(read_segment(&reader, file));
+    }
+    return NULL;
+}
+
 static struct error *merge(void *merger, struct profile *segment)
 {
     return profile_merger_add(merger, segment);

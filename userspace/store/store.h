@@ -81,6 +81,12 @@ MUST_USE struct error *store_visit_costs(
     const char *folder, const struct store_query *query, const struct notice_sink *notices,
     void (*take)(void *context, const struct interval_costs *interval), void *context);
 
+/* Hands over the sample types of each segment that has an interval in the range, oldest first,
+ * whatever the query's own type and filter. It reads no stacks, and tells of no damage. */
+MUST_USE struct error *
+store_visit_types(const char *folder, const struct store_query *query,
+                  struct error *(*take)(void *context, struct profile *types), void *context);
+
 /* The times that the store covers. Both are 0 where it has none. */
 MUST_USE struct error *store_read_span(const char *folder, int64_t *from_unix_ns,
                                        int64_t *to_unix_ns);
