@@ -52,5 +52,10 @@ def test_a_probe_reads_a_register_that_c_does_not_use(guest, go_workload):
 
     calls = run.samples.where(lambda s: s.names[:2] == ["main.take", "main.orders"], arg=10)
     assert calls.total == run.samples.total == run.stats["whole_stacks"]
-    # A function that is preempted in its prologue begins again.
-    assert 4000 <= calls.total < 4100
+    assert calls.total == 4000
+
+
+def test_a_call_that_grows_its_stack_counts_once(guest, go_workload):
+    program = go_workload("restarts")
+
+    assert guest.record("--probe", f"{program}:main.huge", "--", program).samples.total == 500

@@ -151,13 +151,14 @@ static struct error *refuse_non_entries(const struct choice *choice)
     return NULL;
 }
 
-/* A part, a deleting destructor and an old version often call, or are called by, the function
- * proper. Probing both would count those calls twice. */
+/* A wrapper, a part, a deleting destructor and an old version often call, or are called by, the
+ * function proper. Probing both would count those calls twice. */
 static struct error *narrow(struct choice *choice)
 {
     const struct notice_sink *notices = choice->source->notices;
 
     set_aside(choice, 0, CLONE_COLD);
+    set_aside(choice, FUNCTION_IS_GO_WRAPPER, 0);
 
     struct listed_function old = set_aside(choice, FUNCTION_IS_OLD_VERSION, 0);
     struct listed_function deleting = set_aside(choice, FUNCTION_IS_DELETING_DESTRUCTOR, 0);
@@ -206,6 +207,11 @@ static struct error *take_offsets(const struct choice *choice, struct probe_conf
     VEC_FOR_EACH(function, &choice->list.functions) {
         size_t i = 0;
 
+        if (probe->argument && function->flags & FUNCTION_IS_GO &&
+            !(function->flags & FUNCTION_HAS_GO_ABI))
+            return error_new("'%s' is written in Go's assembly, which may take its arguments in "
+                             "registers or on the stack: leave out --arg, or probe a caller",
+                             choice->word);
         while (i < probe->offset_count && probe->offsets[i] != function->offset)
             i++;
         if (i == PROBE_MAX_OFFSETS)

@@ -22,6 +22,7 @@ enum function_flag {
     FUNCTION_HAS_GO_ABI = 8,
     FUNCTION_IS_DELETING_DESTRUCTOR = 16,
     FUNCTION_IS_UNIFIED_VARIANT = 32,
+    FUNCTION_IS_GO_WRAPPER = 64, /* the compiler made it, perhaps under its callee's name */
 };
 
 enum function_list_flag {
@@ -31,7 +32,9 @@ enum function_list_flag {
 };
 
 struct listed_function {
-    uint64_t offset; /* in the file; the kernel's is an address, or 0 where those are hidden */
+    /* In the file; the kernel's is an address, or 0 where those are hidden. With FUNCTIONS_NAMED
+     * it is the place to probe, past Go's stack check. */
+    uint64_t offset;
     uint32_t flags;
     uint32_t clone_kinds;
     const char *symbol;    /* without its version */
