@@ -16,6 +16,11 @@
  *       stack is then a copy, but the heap has moved on. A walk by frame pointers alone knows no
  *       rules, and gives RULE_UNSUPPORTED for every frame.
  *
+ * With WALKER_WATCHES_FRAMES it defines a fourth, for a walker that steps rarely.
+ *
+ *   INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
+ *       Sees the native frames that walker_step is spared, perhaps twice, and may push frames.
+ *
  * These may be defined too, and save time in BPF.
  *
  *   WALKER_LAYOUT            the type behind walker_layout, so that no more of it is copied

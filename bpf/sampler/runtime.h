@@ -19,6 +19,7 @@ int runtime_step(void);
 #define runtime_begin(home, sample, seed) (void)0
 #define runtime_is_walking(home) false
 #define runtime_step() WALKER_STEP_NATIVE
+#define runtime_watch_frame(home) (void)0
 #define runtime_note_chain(home, sample) (void)0
 #define runtime_stack_end(home, end) (end)
 #define runtime_save(home, progress) ((progress)->has_begun = false)

@@ -123,6 +123,16 @@ INLINE bool runtime_is_walking(const struct walk_home *home)
     return home->runtime.is_walking;
 }
 
+INLINE void runtime_watch_frame(struct walk_home *home)
+{
+#ifdef WALKER_WATCHES_FRAMES
+    if (home->runtime.is_walking)
+        walker_watch(home, &home->state);
+#else
+    (void)home;
+#endif
+}
+
 INLINE uint32_t runtime_stack_end(const struct walk_home *home, uint32_t native_end)
 {
     if (!home->runtime.is_walking)

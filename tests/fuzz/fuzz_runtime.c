@@ -86,7 +86,7 @@ static size_t walk(const struct runtime_sample *sample, const struct runtime_tar
         ops->place(attachment->state, target,
                    &(struct runtime_stack){native.callers, is_hidden, native.len,
                                            end == STACK_WHOLE, progress.frames.items,
-                                           progress.frames.len});
+                                           progress.frames.len, NULL, NULL});
     VEC_FREE(&progress.frames);
     return named;
 }

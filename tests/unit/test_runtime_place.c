@@ -14,8 +14,8 @@ static void assert_places(const char *native, bool is_whole, const char *frames,
     const struct loop_code loop = {{{0x100, 0x200}, {0x10, 0x20}}};
     uint64_t addresses[10];
     struct runtime_frame placed[10] = {0};
-    struct runtime_stack stack = {addresses, NULL,   strlen(native),
-                                  is_whole,  placed, strlen(frames)};
+    struct runtime_stack stack = {addresses, NULL,           strlen(native), is_whole,
+                                  placed,    strlen(frames), NULL,           NULL};
     char got[10] = "";
 
     for (size_t i = 0; native[i]; i++)

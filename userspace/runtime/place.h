@@ -3,7 +3,7 @@
 
 #include "runtime/runtime.h"
 
-#define LOOP_MAX_RANGES 4
+#define LOOP_MAX_RANGES 8
 
 /* The loop's function and the parts that the compiler split off, by their addresses in the file. */
 struct loop_code {
@@ -13,8 +13,10 @@ struct loop_code {
     } ranges[LOOP_MAX_RANGES];
 };
 
-/* For `inspect`. Finds the cold parts in a stripped file too. */
+/* For `inspect`. Finds the parts in a stripped file too. */
 void loop_code_find(const struct elf_file *file, const char *name, struct loop_code *out);
+
+bool loop_code_holds(const struct loop_code *loop, uint64_t address);
 
 /* Gives each run of frames that ends in RUNTIME_FRAME_IS_ENTRY to one native frame of the loop. A
  * whole stack is matched from its root, since only the innermost call can be half made. */

@@ -56,10 +56,17 @@ struct runtime_names {
 struct runtime_stack {
     const uint64_t *native; /* user addresses, from the leaf */
     bool *is_hidden;        /* for each of those; all false at first */
+
+    /* `place` lowers it to end the stack at a coroutine's root, which makes the stack whole. */
     size_t native_count;
+
     bool is_whole;
     struct runtime_frame *frames;
     size_t frame_count;
+
+    /* Optional: the path of the file that was mapped at an address, or "". */
+    const char *(*path_at)(const void *context, uint64_t address);
+    const void *context;
 };
 
 struct runtime_ops {
