@@ -28,6 +28,7 @@ include mk/guests.mk
 include mk/soak.mk
 include mk/arm64.mk
 include mk/node.mk
+include mk/go.mk
 
 run: $(PROGRAM) ## profile this machine for a few seconds
 	@scripts/demo $(PROGRAM) $(BUILD)/demo.pb.gz

@@ -9,11 +9,6 @@
 #define SCAN_WORDS 4096
 #define MATCH_WORDS 3
 
-/* Words of runtime.moduledata. Go 1.20 put two more between them. */
-#define MODULE_TEXT 22
-#define MODULE_FUNCTION_DATA_1_18 38
-#define MODULE_FUNCTION_DATA_1_20 40
-
 /* Three aligned words. One whose bit in `ignored` is set may be anything. */
 struct pattern {
     uint64_t words[MATCH_WORDS];
@@ -104,26 +99,42 @@ bool go_module_is_present(const struct elf_file *file)
     return false;
 }
 
-/* lld leaves a pointer zero in the file, and has its value only in the relocation. This finds a
- * relative relocation by its place or by its value, whichever is not zero. */
-static Elf64_Rela find_relocation(const struct elf_file *file, uint64_t place, uint64_t value)
+static uint64_t relative_relocation(const struct elf_file *file)
 {
-    struct pattern pattern = {
-        {place, file->machine == EM_AARCH64 ? R_AARCH64_RELATIVE : R_X86_64_RELATIVE, value},
-        {place ? 0 : UINT64_MAX, 0, value ? 0 : UINT64_MAX}};
+    return file->machine == EM_AARCH64 ? R_AARCH64_RELATIVE : R_X86_64_RELATIVE;
+}
+
+/* lld leaves a pointer zero in the file, and has its value only in the relocation. */
+static uint64_t find_relocated_pointer(const struct elf_file *file, uint64_t value)
+{
+    struct pattern pattern = {{0, relative_relocation(file), value}, {UINT64_MAX}};
     uint64_t address = scan_section(file, ".rela.dyn", &pattern);
     Elf64_Rela found;
 
-    return address && read_at(file, address, &found, sizeof(found)) ? found : (Elf64_Rela){0};
+    return address && read_at(file, address, &found, sizeof(found)) ? found.r_offset : 0;
 }
 
-static uint64_t read_pointer(const struct elf_file *file, uint64_t address)
+static void read_words(const struct elf_file *file, uint64_t address, uint64_t *words)
 {
-    uint64_t value;
+    struct elf_range range = elf_file_range_at(file, address);
+    const GElf_Shdr *section = elf_file_find_section(file, ".rela.dyn");
 
-    if (!read_at(file, address, &value, sizeof(value)))
-        return 0;
-    return value ? value : (uint64_t)find_relocation(file, address, 0).r_addend;
+    memset(words, 0, GO_MODULE_WORDS * sizeof(*words));
+    elf_file_read(file, range.offset, words,
+                  MIN(range.size_bytes, GO_MODULE_WORDS * sizeof(*words)));
+    if (words[0] || !section)
+        return;
+
+    struct elf_stream relocations = {.file = file,
+                                     .left = {section->sh_offset, section->sh_size},
+                                     .entry_bytes = sizeof(Elf64_Rela)};
+
+    for (struct cursor entry; elf_stream_next(&relocations, &entry);) {
+        uint64_t word = (cursor_u64(&entry) - address) / sizeof(*words);
+
+        if (word < GO_MODULE_WORDS && cursor_u64(&entry) == relative_relocation(file))
+            words[word] = cursor_u64(&entry);
+    }
 }
 
 static uint64_t find_module_data(const struct elf_file *file, const struct go_module *module)
@@ -136,7 +147,63 @@ static uint64_t find_module_data(const struct elf_file *file, const struct go_mo
         found = scan_section(file, ".noptrdata", &start);
     if (!found)
         found = scan_segments(file, PF_W, 0, &start);
-    return found ? found : find_relocation(file, 0, module->header_address).r_offset;
+    return found ? found : find_relocated_pointer(file, module->header_address);
+}
+
+/* The index of the first word from `from` on that has `value`, or GO_MODULE_WORDS. */
+static size_t find_word(const struct go_module *module, size_t from, uint64_t value)
+{
+    while (from < GO_MODULE_WORDS && module->words[from] != value)
+        from++;
+    return from;
+}
+
+/* `moduledata` has a slice for each part of the table, in the header's order. */
+static bool has_same_parts(const struct go_module *module)
+{
+    const struct go_header *header = &module->header;
+    const uint64_t offsets[] = {header->names_offset, header->units_offset, header->files_offset,
+                                header->values_offset, header->functions_offset};
+    size_t word = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(offsets); i++) {
+        word = find_word(module, word, module->header_address + offsets[i]);
+        if (word == GO_MODULE_WORDS || (i && offsets[i] < offsets[i - 1]))
+            return false;
+    }
+    return true;
+}
+
+static bool is_code(const struct elf_file *file, uint64_t address, uint64_t size_bytes)
+{
+    VEC_FOR_EACH(segment, &file->segments) {
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+            address - segment->p_vaddr < segment->p_memsz &&
+            size_bytes <= segment->p_memsz - (address - segment->p_vaddr))
+            return true;
+    }
+    return false;
+}
+
+/* `minpc` and `maxpc` are the neighbours that lie as far apart as the list's first start and its
+ * end. None do where a linker has moved parts of the code apart, and then the list misleads. */
+static uint64_t find_text(const struct elf_file *file, const struct go_module *module)
+{
+    uint64_t list = module->header_address + module->header.functions_offset;
+    uint32_t first, end;
+
+    if (!read_at(file, list, &first, sizeof(first)) ||
+        !read_at(file, list + 2 * sizeof(end) * module->header.function_count, &end, sizeof(end)) ||
+        end <= first)
+        return 0;
+    for (size_t i = 0; i + 1 < GO_MODULE_WORDS; i++) {
+        uint64_t low = module->words[i];
+
+        if (module->words[i + 1] - low == end - first && is_code(file, low, end - first) &&
+            find_word(module, 0, low - first) < GO_MODULE_WORDS)
+            return low - first;
+    }
+    return 0;
 }
 
 static bool try_header(const struct elf_file *file, uint64_t address, struct go_module *out)
@@ -146,20 +213,20 @@ static bool try_header(const struct elf_file *file, uint64_t address, struct go_
     out->header_address = address;
     if (!read_at(file, address, &out->header, sizeof(out->header)) ||
         (header->magic != GO_MAGIC_1_18 && header->magic != GO_MAGIC_1_20) ||
-        header->pointer_bytes != sizeof(uint64_t) || !header->instruction_bytes ||
+        header->pointer_bytes != sizeof(uint64_t) ||
+        header->instruction_bytes != (file->machine == EM_X86_64 ? 1 : 4) ||
+        !header->function_count ||
         header->function_count > MIN(file->size_bytes / sizeof(uint64_t), UINT32_MAX - 1) ||
         header->names_offset >= header->functions_offset ||
         header->functions_offset >= elf_file_range_at(file, address).size_bytes)
         return false;
 
     uint64_t data = find_module_data(file, out);
-    size_t word =
-        header->magic == GO_MAGIC_1_18 ? MODULE_FUNCTION_DATA_1_18 : MODULE_FUNCTION_DATA_1_20;
 
     if (!data)
         return false;
-    out->text_address = read_pointer(file, data + MODULE_TEXT * sizeof(uint64_t));
-    out->function_data_address = read_pointer(file, data + word * sizeof(uint64_t));
+    read_words(file, data, out->words);
+    out->text_address = has_same_parts(out) ? find_text(file, out) : 0;
     return out->text_address;
 }
 

@@ -1,6 +1,7 @@
-/* Finds the Go runtime's function table in a file, and the two addresses that its entries count
- * from. Those are in the runtime's `moduledata`, which no symbol of a stripped file leads to; it is
- * known by its first two words, which point into the table. */
+/* Finds the Go runtime's function table in a file, and the runtime's `moduledata`, which has the
+ * addresses that the table's entries count from. No symbol of a stripped file leads to that; it is
+ * known by its first two words, which point into the table. Its other fields move between releases
+ * under the same magic number, so none is taken by its place. */
 #pragma once
 
 #include "elf/elf_file.h"
@@ -24,15 +25,18 @@ struct go_header {
 #define GO_MAGIC_1_18 0xfffffff0
 #define GO_MAGIC_1_20 0xfffffff1
 
+/* About twice as many as lead up to the last field that matters. */
+#define GO_MODULE_WORDS 96
+
 struct go_module {
     struct go_header header;
     uint64_t header_address;
     uint64_t text_address;
-    uint64_t function_data_address; /* the symbol go:func.* */
+    uint64_t words[GO_MODULE_WORDS]; /* of `moduledata`, relocated */
 };
 
 /* Whether Go's linker had a hand in the file. Reads little. */
 bool go_module_is_present(const struct elf_file *file);
 
-/* False where there is no 64-bit table of Go 1.18 or later. */
+/* False where there is no 64-bit table of Go 1.18 or later, or `moduledata` disagrees with it. */
 bool go_module_find(const struct elf_file *file, struct go_module *out);

@@ -1,49 +1,7 @@
-/* Reads the Go runtime's function table, the "pclntab", through a small cache of pages.
- *
- * A function has several tables of values by address: its frame's size, its file, its line, and its
- * innermost inlined call. Bytes that the file lacks read as zero, which ends every list. */
+/* Opens the Go runtime's function table, once its layout has been checked against the file. */
 #pragma once
 
-#include "elf/elf_file.h"
-
-#define GO_FUNCTION_MAX_BYTES (16 * MIB)
-
-enum go_function_flag {
-    GO_TOP_FRAME = 1, /* the runtime's own tracebacks end here */
-    GO_WRITES_SP = 2, /* in a way that its table of frame sizes does not follow */
-    GO_ASSEMBLY = 4,
-};
-
-struct go_function {
-    uint64_t start;
-    uint64_t end; /* the next one's start */
-    uint32_t name;
-    uint32_t unit;
-    uint32_t start_line; /* 0 before Go 1.20 */
-    uint32_t flags;
-    uint32_t frame_sizes; /* this and the next three are tables of values, or 0 */
-    uint32_t files;
-    uint32_t lines;
-    uint32_t inline_indexes;
-    uint64_t inline_tree_address; /* or 0 */
-};
-
-struct go_inlined_call {
-    uint32_t name;
-    uint32_t start_line;
-    uint64_t call_site; /* an address that has the caller's file, line and inlined call */
-};
-
-/* A place in a table of values: `value` holds from `start` to `end`. */
-struct go_values {
-    uint64_t start;
-    uint64_t end;
-    int32_t value;
-    uint64_t next_address;
-    uint64_t limit;
-};
-
-struct go_table;
+#include "elf/go_records.h"
 
 #define AUTO_GO_TABLE AUTO(go_table_close)
 
@@ -51,28 +9,6 @@ struct go_table;
 struct go_table *go_table_open(const struct elf_file *file);
 void go_table_close(struct go_table **table);
 
-/* The index of the last function that starts at or before `address`, or else 0. */
-uint32_t go_table_search(struct go_table *table, uint64_t address);
-
-/* False past the last function, and for a damaged one. */
-bool go_table_function(struct go_table *table, uint32_t index, struct go_function *out);
-
-bool go_table_inlined_call(struct go_table *table, const struct go_function *function,
-                           uint32_t index, struct go_inlined_call *out);
-
-/* Both give "" for an entry that is not there, and cut one that is too long. */
-void go_table_name(struct go_table *table, uint32_t name, char out[ELF_NAME_MAX_BYTES]);
-void go_table_filename(struct go_table *table, const struct go_function *function, int32_t file,
-                       char out[ELF_NAME_MAX_BYTES]);
-
-/* Any loaded bytes of the file, such as code. */
-void go_table_read(struct go_table *table, uint64_t address, void *out, size_t len);
-
-/* The place before the first value. */
-struct go_values go_values_begin(const struct go_table *table, const struct go_function *function,
-                                 uint32_t values);
-bool go_values_next(struct go_table *table, struct go_values *values);
-
-/* -1 where there is none. */
-int32_t go_value_at(struct go_table *table, const struct go_function *function, uint32_t values,
-                    uint64_t address);
+/* Says what a Go file has lost by failing a check; NULL for a sound file, or one that is not Go's.
+ * `table` is what go_table_open gave, which may be NULL. */
+struct error *go_table_fault(const struct go_table *table, const struct elf_file *file);

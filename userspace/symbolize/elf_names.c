@@ -235,6 +235,7 @@ static struct error *run(int fd, struct span input, bool reads_dwarf, struct byt
     }
     u64_list_sort_unique(&job.addresses);
     job.go = go_names_open(binary);
+    note_damage(&job, go_names_fault(job.go, binary));
     find_function_starts(&job);
     search_symbols(&job, BINARY);
     search_debug_information(&job);

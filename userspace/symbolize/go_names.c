@@ -61,20 +61,31 @@ size_t go_names_find(struct go_names *names, uint64_t address,
     size_t count = 0;
 
     if (!go_table_function(table, go_table_search(table, address), &function) ||
-        address < function.start || go_value_at(table, &function, function.lines, address) < 0)
+        address - function.start >= function.end - function.start)
         return 0;
-    /* A caller comes before its callees in the tree, so a damaged one cannot go in circles. */
-    for (int32_t inner = INT32_MAX; count < NAMED_FRAMES_MAX - 1; count++) {
-        int32_t index = go_value_at(table, &function, function.inline_indexes, address);
-
-        if (index < 0 || index >= inner ||
-            !go_table_inlined_call(table, &function, (uint32_t)index, &call))
+    /* The table also lists C functions that Go's linker has placed, with no lines. */
+    if (!(table->lost_parts & GO_INLINED_CALLS) &&
+        go_value_at(table, &function, function.lines, address) < 0)
+        return 0;
+    for (int32_t index;
+         (index = go_value_at(table, &function, function.inline_indexes, address)) >= 0;
+         address = call.call_site) {
+        if (count == NAMED_FRAMES_MAX - 1 ||
+            !go_table_inlined_call(table, &function, (uint32_t)index, &call)) {
+            /* Only the function itself is certain. */
+            function.files = function.lines = 0;
+            count = 0;
             break;
+        }
         frames[count] = frame_at(table, &function, address, &call, &names->strings[count]);
-        address = call.call_site;
-        inner = index;
+        count++;
     }
     call = (struct go_inlined_call){.name = function.name, .start_line = function.start_line};
     frames[count] = frame_at(table, &function, address, &call, &names->strings[count]);
     return frames[count].name[0] ? count + 1 : 0;
+}
+
+struct error *go_names_fault(const struct go_names *names, const struct elf_file *file)
+{
+    return go_table_fault(names ? names->table : NULL, file);
 }

@@ -13,6 +13,9 @@ struct go_names;
 struct go_names *go_names_open(const struct elf_file *file);
 void go_names_free(struct go_names *names);
 
+/* What the file loses for a layout that is not known, or NULL. `names` may be NULL. */
+struct error *go_names_fault(const struct go_names *names, const struct elf_file *file);
+
 /* Fills `frames` for a virtual address, the most deeply inlined first, and returns their number: 0
  * where it is not Go code. Their strings last until the next call. Rising addresses are quickest.
  */

@@ -2,20 +2,18 @@
 package main
 
 import (
-	"encoding/json"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/signal"
 	"runtime"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 )
 
 var sink uint64
+
+// The tag "small" leaves it out, and with it most of the time that a first build takes.
+var server func() func()
 
 func inner(x uint64) uint64 { // start of inner
 	return x * x / (x>>7 | 1) // body of inner
@@ -75,34 +73,6 @@ func fault() {
 //go:noinline
 func raise() {
 	_ = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGUSR1)
-}
-
-func server() func() {
-	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		rows := map[string][]int{}
-		for i := 0; i < 100; i++ {
-			rows[strconv.Itoa(i)] = make([]int, i)
-		}
-		_ = json.NewEncoder(w).Encode(rows)
-	}))
-	return func() {
-		var clients sync.WaitGroup
-		for i := 0; i < 2; i++ {
-			clients.Add(1)
-			go func() {
-				defer clients.Done()
-				reply, err := site.Client().Get(site.URL)
-				if err != nil {
-					panic(err)
-				}
-				defer reply.Body.Close()
-				var rows map[string][]int
-				body, _ := io.ReadAll(reply.Body)
-				_ = json.Unmarshal(body, &rows)
-			}()
-		}
-		clients.Wait()
-	}
 }
 
 func main() {
