@@ -73,6 +73,10 @@ void go_paint(const struct machine_code *region, struct go_table *table)
         if (!go_table_function(table, painter.index, &painter.function) ||
             painter.function.start >= region->address + region->code.len)
             break;
-        go_paint_function(&painter, role_of(table, &painter.function));
+        if (painter.function.flags & GO_UNKNOWN_FRAME)
+            go_fill(&painter, painter.function.start, painter.function.end,
+                    (struct unwind_rule){.kind = RULE_UNSUPPORTED});
+        else
+            go_paint_function(&painter, role_of(table, &painter.function));
     }
 }

@@ -17,6 +17,13 @@
 #define STORE_X3_IN_G 0xf9000383
 #define LOAD_X6_FROM_M 0xf9400086
 #define LOAD_FP_FROM_G 0xf940039d
+#define LOAD_M_FROM_G 0xf9401b84    /* ldr x4, [x28, #48] */
+#define LOAD_SP_FROM_G 0xf9401f80   /* ldr x0, [x28, #56] */
+#define SAVE_PC_IN_G 0xf900239e     /* str x30, [x28, #64] */
+#define LOAD_STACK_TOP 0xf9400484   /* ldr x4, [x4, #8] */
+#define SAVE_G_AT_SP 0xf90003e4     /* str x4, [sp] */
+#define SAVE_DEPTH_AT_SP 0xf90007e4 /* str x4, [sp, #8] */
+#define SAVE_FP_IN_G 0xf900039d
 #define BL 0x94000000
 
 #define EXACTLY 0xffffffff
@@ -221,7 +228,8 @@ static struct unwind_rule goroutine_rule(const struct painter *painter)
                         ? after_in(painter, other.start, other.end, LOAD_X6_FROM_M, AT_ANY_OFFSET)
                         : 0;
 
-    if (!load)
+    if (!load || !after_in(painter, other.start, other.end, LOAD_M_FROM_G, EXACTLY) ||
+        !after_in(painter, other.start, other.end, LOAD_SP_FROM_G, EXACTLY))
         return unsupported;
     return (struct unwind_rule){.kind = RULE_GOROUTINE,
                                 .base = ARCH_SP_REGISTER,
@@ -245,6 +253,10 @@ static void paint_plain(const struct painter *painter)
 
     if (function->flags & GO_TOP_FRAME) {
         fill_rest(painter, entry);
+    } else if (!(function->flags & GO_ASSEMBLY) && painter->frame_bytes &&
+               painter->link_saved_address == UINT64_MAX) {
+        /* Every compiled frame saves its link, so the code disagrees with its frame sizes. */
+        fill_rest(painter, unsupported);
     } else if (function->flags & GO_WRITES_SP && painter->fp_set_address == UINT64_MAX) {
         uint64_t end = after_switch(painter, function->start);
 
@@ -270,9 +282,12 @@ static void paint_morestack(const struct painter *painter)
 {
     uint64_t saved = after(painter, painter->go.function.start, STORE_X3_IN_G, AT_ANY_OFFSET);
     int32_t link_offset = saved ? offset_before(painter, saved) - GO_G_SCHED_OFFSET : 0;
+    uint64_t fp_saved = after(painter, painter->go.function.start, SAVE_FP_IN_G, AT_ANY_OFFSET);
     struct unwind_rule rule = goroutine_rule(painter);
 
-    if (rule.kind == RULE_GOROUTINE && link_offset > 0 && link_offset < RULE_NO_INDEX) {
+    if (rule.kind == RULE_GOROUTINE && link_offset > 0 && link_offset < RULE_NO_INDEX &&
+        after(painter, painter->go.function.start, SAVE_PC_IN_G, EXACTLY) && fp_saved &&
+        offset_before(painter, fp_saved) == offset_before(painter, saved) + WORD_BYTES) {
         rule.index = (uint8_t)link_offset;
         set_saved(&rule, SAVED_RETURN_ADDRESS, SAVED_AT_BASE, WORD_BYTES);
         set_saved(&rule, SAVED_FP, SAVED_AT_BASE, link_offset + WORD_BYTES);
@@ -299,7 +314,11 @@ static void paint_asmcgocall(const struct painter *painter)
     const struct go_painter *go = &painter->go;
     uint64_t lost = after(painter, go->function.start, LOAD_FP_FROM_G, AT_ANY_OFFSET);
     struct unwind_rule rule = {.kind = RULE_C_CALL, .base = ARCH_SP_REGISTER};
+    uint64_t top = after(painter, after(painter, go->function.start, SAVE_G_AT_SP, EXACTLY),
+                         LOAD_STACK_TOP, EXACTLY);
 
+    if (!after(painter, top, SAVE_DEPTH_AT_SP, EXACTLY))
+        rule = unsupported;
     for (uint64_t call = go->function.start; (call = after(painter, call, CALL_X1, EXACTLY));) {
         uint64_t back = after_switch(painter, call);
         uint64_t end = after(painter, back, ARM64_RET, EXACTLY);

@@ -11,6 +11,7 @@ struct painter {
     struct go_painter go;
     uint64_t fp_saved_address; /* from here on a frame holds its caller's rbp; or UINT64_MAX */
     uint64_t fp_set_address;   /* and from here on rbp points to that */
+    bool grows_stack;
 };
 
 static const struct unwind_rule entry = {.kind = RULE_ENTRY};
@@ -61,23 +62,29 @@ static void read_prologue(struct painter *painter)
 {
     struct go_values size =
         go_values_begin(painter->go.table, &painter->go.function, painter->go.function.frame_sizes);
-    uint8_t code[5];
+    uint8_t code[9];
 
     painter->fp_saved_address = painter->fp_set_address = UINT64_MAX;
     do {
         if (!go_values_next(painter->go.table, &size))
             return;
     } while (size.value <= 0);
+    painter->grows_stack = true;
     go_table_read(painter->go.table, size.start - 1, code, sizeof(code));
 
     bool is_short_store = !memcmp(code + 1, "\x48\x89\x6c\x24", 4);
     bool is_long_store = !memcmp(code + 1, "\x48\x89\xac\x24", 4);
     bool is_store_at_sp = !memcmp(code + 1, "\x48\x89\x2c\x24", 4);
+    int32_t slot = is_short_store ? code[5] : 0;
+
+    if (is_long_store)
+        memcpy(&slot, code + 5, sizeof(slot));
 
     if (size.value == WORD_BYTES && code[0] == PUSH_RBP) {
         painter->fp_saved_address = size.start;
         painter->fp_set_address = size.start + 3; /* mov %rsp, %rbp */
-    } else if (is_short_store || is_long_store || is_store_at_sp) {
+    } else if ((is_short_store || is_long_store || is_store_at_sp) &&
+               slot == size.value - WORD_BYTES) {
         uint64_t len = is_long_store ? 8 : 4 + is_short_store; /* and so is the lea after it */
 
         painter->fp_saved_address = size.start + len;
@@ -136,19 +143,49 @@ static uint64_t after_switch(const struct painter *painter)
     return first == UINT64_MAX ? painter->go.function.start : first;
 }
 
+static bool is_switch_known(const struct painter *painter)
+{
+    return after_switch(painter) != painter->go.function.start;
+}
+
+/* The offset that ends the first instruction to begin with `opcode`, or 0. */
+static int32_t offset_in(struct go_table *table, const struct go_function *function,
+                         const char *opcode)
+{
+    uint64_t field = after(table, function, opcode);
+    int32_t offset = 0;
+
+    if (field)
+        go_table_read(table, field, &offset, sizeof(offset));
+    return offset;
+}
+
+/* Returns the offset of m.curg, or 0 unless the running g is in r14, with its m at 0x30 and its
+ * saved stack pointer at 0x38, as the walk expects. */
+static int32_t find_curg_offset(const struct painter *painter)
+{
+    struct go_table *table = painter->go.table;
+    struct go_function code;
+
+    if (!go_find_systemstack(&painter->go, &code) ||
+        !after(table, &code, "\x49\x89\xd6") ||     /* mov %rdx, %r14 */
+        !after(table, &code, "\x48\x8b\x58\x30") || /* mov 0x30(%rax), %rbx */
+        !after(table, &code, "\x48\x8b\x60\x38"))   /* mov 0x38(%rax), %rsp */
+        return 0;
+
+    int32_t loaded =
+        offset_in(table, &code, "\x48\x8b\x58\x30\x48\x8b\x83"); /* mov N(%rbx), %rax */
+
+    return loaded == offset_in(table, &code, "\x48\x3b\x83") ? loaded : 0; /* cmp N(%rbx), %rax */
+}
+
 static struct unwind_rule goroutine_rule(const struct painter *painter, int16_t cfa_addend)
 {
-    struct unwind_rule rule = frame_rule(RULE_GOROUTINE, ARCH_SP_REGISTER, 0, false);
-    struct go_function other;
-    uint64_t field = go_find_systemstack(&painter->go, &other)
-                         ? after(painter->go.table, &other, "\x48\x3b\x83") /* cmp N(%rbx), %rax */
-                         : 0;
+    struct unwind_rule rule =
+        frame_rule(RULE_GOROUTINE, ARCH_SP_REGISTER, find_curg_offset(painter), false);
 
-    if (!field)
-        return unsupported;
-    go_table_read(painter->go.table, field, &rule.cfa_offset, sizeof(rule.cfa_offset));
     rule.cfa_addend = cfa_addend;
-    return rule;
+    return rule.cfa_offset > 0 ? rule : unsupported;
 }
 
 static void paint_plain(const struct painter *painter)
@@ -157,6 +194,9 @@ static void paint_plain(const struct painter *painter)
 
     if (function->flags & GO_TOP_FRAME) {
         go_fill(&painter->go, function->start, function->end, entry);
+    } else if (!(function->flags & GO_ASSEMBLY) && painter->grows_stack && !has_frame(painter)) {
+        /* Every compiled frame saves rbp, so the code disagrees with its frame sizes. */
+        go_fill(&painter->go, function->start, function->end, unsupported);
     } else if (function->flags & GO_WRITES_SP && !has_frame(painter)) {
         fill_frames(painter, RULE_OFFSET, after_switch(painter));
         go_fill(&painter->go, function->start, function->end, unsupported);
@@ -170,13 +210,16 @@ static void paint_plain(const struct painter *painter)
 static void paint_mcall(const struct painter *painter)
 {
     fill_frames(painter, RULE_OFFSET, after_switch(painter));
-    go_fill(&painter->go, painter->go.function.start, painter->go.function.end, entry);
+    go_fill(&painter->go, painter->go.function.start, painter->go.function.end,
+            is_switch_known(painter) ? entry : unsupported);
 }
 
 /* The return address is the goroutine's saved one: a stack that moves leaves its own behind. */
 static void paint_morestack(const struct painter *painter)
 {
-    struct unwind_rule rule = goroutine_rule(painter, 0);
+    /* mov (%rsp), %rax; mov %rax, 0x40(g): just above the saved stack pointer. */
+    bool is_known = after_own(painter, "\x48\x8b\x04\x24\x48\x89?\x40") && is_switch_known(painter);
+    struct unwind_rule rule = is_known ? goroutine_rule(painter, 0) : unsupported;
 
     if (rule.kind == RULE_GOROUTINE) {
         rule.saved[SAVED_RETURN_ADDRESS] = WORD_BYTES;
@@ -197,18 +240,37 @@ static void paint_systemstack(const struct painter *painter)
 /* A call back into Go may move the goroutine's stack, and then the rbp that C has kept is stale. */
 static void paint_asmcgocall(const struct painter *painter)
 {
-    /* A store of the depth or of the old stack pointer at (%rsp), then the call. */
-    static const char *const calls[] = {
-        "\x48\x89\x3c\x24\xe8????",
-        "\x48\x89\x14\x24\xe8????",
-        "\x48\x89\x3c\x24\x48\x89\xdf\x48\x89\xd9\xff\xd0",
-        "\x48\x89\x14\x24\x48\x89\xdf\x48\x89\xd9\xff\xd0",
+    /* A store of the depth or of the old stack pointer, then the call. */
+    static const struct {
+        const char *code;
+        int32_t slot;
+    } calls[] = {
+        {"\x48\x89\x3c\x24\xe8????", 0},
+        {"\x48\x89\x14\x24\xe8????", 0},
+        {"\x48\x89\x3c\x24\x48\x89\xdf\x48\x89\xd9\xff\xd0", 0},
+        {"\x48\x89\x14\x24\x48\x89\xdf\x48\x89\xd9\xff\xd0", 0},
+        {"\x48\x89\x7c\x24\x28\x48\x89\xdf\x48\x89\xd9\xff\xd0", 0x28}, /* up to Go 1.21 */
+        {"\x48\x89\x54\x24\x28\x48\x89\xdf\x48\x89\xd9\xff\xd0", 0x28},
     };
-    struct unwind_rule rule = frame_rule(RULE_C_CALL, ARCH_SP_REGISTER, 0, has_frame(painter));
+    /* mov %rdi, N(%rsp); mov 8(%rdi), %rdi; sub %rdx, %rdi: g, and the depth in its stack. */
+    uint64_t depth = after_own(painter, "\x48\x89\x7c\x24?\x48\x8b\x7f\x08\x48\x29\xd7");
+    uint8_t g_slot = 0;
+    bool is_known = false;
 
-    rule.cfa_addend = has_frame(painter) ? 2 * WORD_BYTES : WORD_BYTES;
-    for (size_t i = 0; i < ARRAY_LEN(calls); i++)
-        go_fill_call(&painter->go, after_own(painter, calls[i]), rule);
+    if (depth)
+        go_table_read(painter->go.table, depth - 8, &g_slot, sizeof(g_slot));
+    for (size_t i = 0; i < ARRAY_LEN(calls); i++) {
+        uint64_t call =
+            g_slot == calls[i].slot + WORD_BYTES ? after_own(painter, calls[i].code) : 0;
+        struct unwind_rule rule =
+            frame_rule(RULE_C_CALL, ARCH_SP_REGISTER, calls[i].slot, has_frame(painter));
+
+        rule.cfa_addend = has_frame(painter) ? 2 * WORD_BYTES : WORD_BYTES;
+        go_fill_call(&painter->go, call, rule);
+        is_known |= call != 0;
+    }
+    if (!is_known)
+        go_fill(&painter->go, after_switch(painter), painter->go.function.end, unsupported);
     paint_plain(painter);
 }
 

@@ -2,7 +2,8 @@
  *
  * Compiled Go needs only its frame sizes. The rest is for the few functions of the runtime's
  * assembly that move to another stack, or that a signal handler makes a thread call. They are known
- * by name, and the places in them by their instructions. */
+ * by name, and the places in them by their instructions. Where those are not the expected ones, the
+ * stack ends as truncated. */
 #pragma once
 
 #include "elf/go_table.h"
@@ -37,7 +38,8 @@ void go_fill(const struct go_painter *painter, uint64_t from, uint64_t to, struc
 void go_fill_call(const struct go_painter *painter, uint64_t return_address,
                   struct unwind_rule rule);
 
-/* The offset of m.curg changes between releases, and runtime.systemstack reads that field. */
+/* runtime.systemstack reads the fields of `g` and `m` that the walk reads, so its instructions give
+ * the offset of m.curg, which changes between releases, and confirm the others. */
 bool go_find_systemstack(const struct go_painter *painter, struct go_function *out);
 
 /* The architecture's part. */
