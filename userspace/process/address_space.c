@@ -18,13 +18,31 @@ static struct mapping *mapping_new(const struct code_region *region, uint64_t ma
     return mapping;
 }
 
+static void mapping_free(struct mapping *mapping)
+{
+    object_file_release(mapping->file);
+    free((char *)mapping->region.name);
+    free(mapping);
+}
+
 static void mapping_release(struct mapping *mapping)
 {
     if (--mapping->users)
         return;
-    object_file_release(mapping->file);
-    free((char *)mapping->region.name);
-    free(mapping);
+    if (mapping->stand_in)
+        mapping_free(mapping->stand_in);
+    mapping_free(mapping);
+}
+
+struct mapping *mapping_stand_in(struct mapping *mapping, struct object_files *files)
+{
+    if (!mapping->stand_in) {
+        mapping->stand_in = mapping_new(&mapping->region, mapping->mapped_ns);
+        mapping->stand_in->file = object_files_stand_in(files, &mapping->region);
+        mapping->stand_in->opened_for = mapping->opened_for;
+        mapping->stand_in->is_main_program = mapping->is_main_program;
+    }
+    return mapping->stand_in;
 }
 
 /* The index of the first range that ends after `address`. */

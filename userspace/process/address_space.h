@@ -11,6 +11,14 @@
 #include "process/event.h"
 #include "process/object_file.h"
 
+/* Which samples may have run other bytes than the file's; see mapped_bytes.h. 0 stands for none. */
+struct mapping_doubt {
+    uint64_t written_ns; /* those before this did */
+    uint64_t until_ns;   /* those before this may have, unless the mapping lasted until then */
+    uint64_t seen_ns;    /* when /proc still showed the mapping */
+    bool may_have_seen_successor;
+};
+
 /* One mmap call. A forked child shares it with its parent. */
 struct mapping {
     struct code_region region; /* owns `name` */
@@ -21,6 +29,8 @@ struct mapping {
     bool replaces_code; /* it took over addresses of a file, or as a file those of other code */
     uint64_t last_sampled_ns;
     uint32_t users;
+    struct mapping_doubt doubt;
+    struct mapping *stand_in; /* owned; or NULL */
 };
 
 /* What later mappings have left of one. */
@@ -55,6 +65,9 @@ static inline uint64_t mapping_file_offset(const struct mapping *mapping, uint64
 {
     return address - mapping->region.start + mapping->region.file_offset;
 }
+
+/* The same region with a file that is missing. It lives as long as `mapping`. */
+struct mapping *mapping_stand_in(struct mapping *mapping, struct object_files *files);
 
 /* Returns NULL where nothing executable was mapped. Valid until the next change to `space`. */
 const struct mapped_range *address_space_find(const struct address_space *space, uint64_t address,

@@ -10,12 +10,17 @@
 int mapped_file_open(const struct code_region *region, const struct file_origin *origin,
                      struct stat *status);
 
+/* Whether the process or its parent has a file mapped at just these addresses. */
+bool mapped_file_is_still_mapped(const struct code_region *region,
+                                 const struct file_origin *origin);
+
 /* Whether another file may show the same device and inode in a mapping, as in two layers of an
  * overlay or two snapshots on btrfs. Only stat tells those apart. */
 bool mapped_file_inode_is_ambiguous(int fd);
 
-/* Whether a file with this status was written after the region was mapped. */
-bool mapped_file_is_newer(const struct stat *status, const struct file_origin *origin);
+/* Whether the file's times may be an image's own, which the next image to be mounted can repeat,
+ * along with its device and inode numbers. */
+bool mapped_file_may_be_in_image(int fd, const struct stat *status);
 
 /* The process's root folder, or -1 where it is the same as ours or out of reach. */
 int mapped_file_open_foreign_root(const struct file_origin *origin);

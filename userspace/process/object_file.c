@@ -1,9 +1,9 @@
 #include "process/object_file.h"
 
-#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -14,11 +14,9 @@
 #include "process/mapped_file.h"
 
 #define MAX_CLOSED_FILES 2048
-#define HEAD_BYTES 4096 /* holds the program headers and the build ID */
 
 /* An open descriptor keeps a deleted file, but not one that `cp` overwrites in place. That happens
  * to programs under development, so a small young file is copied. */
-#define YOUNG_NS (600 * NS_PER_SECOND)
 #define COPY_MAX_BYTES (512 * KIB)
 #define COPIES_MAX_BYTES (4 * MIB)
 
@@ -45,7 +43,7 @@ struct object_files *object_files_new(void)
 
 static void destroy(struct object_file *file)
 {
-    VEC_PUSH(&file->owner->forgotten, (struct forgotten_file){file->id, file->size});
+    VEC_PUSH(&file->owner->forgotten, (struct forgotten_file){file->id, file->stamp.size});
     free(file->path);
     free(file);
 }
@@ -107,40 +105,31 @@ static void list(struct object_files *files, uint64_t key, struct object_file *f
         u64_map_retain(&files->by_inode, keep_recent, files);
 }
 
-static uint64_t read_head(int fd, bool *is_elf)
+static bool is_unchanged(const struct object_file *file, int fd)
 {
-    uint8_t head[HEAD_BYTES];
-    ssize_t len = pread(fd, head, sizeof(head), 0);
-
-    *is_elf = len >= SELFMAG && !memcmp(head, ELFMAG, SELFMAG);
-    return hash_bytes(head, len > 0 ? (size_t)len : 0);
+    return file_stamp_has_same_times(&file->stamp, fd) &&
+           (!file->is_young || file_stamp_has_same_digest(&file->stamp, fd));
 }
 
 static void copy_if_young(struct object_file *file)
 {
     struct object_files *files = file->owner;
+    uint64_t size = file->stamp.size;
 
-    file->is_young = file->changed_ns + YOUNG_NS > clock_ns(CLOCK_REALTIME);
-    if (!file->is_young || !file->is_elf || file->size > COPY_MAX_BYTES ||
-        files->copied_bytes + file->size > COPIES_MAX_BYTES)
+    file->is_young = file->stamp.changed_ns + YOUNG_FILE_NS > clock_ns(CLOCK_REALTIME);
+    if (!file->is_young || !file->is_elf || size > COPY_MAX_BYTES ||
+        files->copied_bytes + size > COPIES_MAX_BYTES)
         return;
 
     AUTO_FD int copy = memfd_create("young file", MFD_CLOEXEC);
     off_t offset = 0;
 
-    if (copy < 0 || sendfile(copy, file->fd, &offset, file->size) != (ssize_t)file->size)
+    if (copy < 0 || sendfile(copy, file->fd, &offset, size) != (ssize_t)size ||
+        !file_stamp_has_same_times(&file->stamp, file->fd) ||
+        !file_stamp_has_same_digest(&file->stamp, copy))
         return;
     file->copy_fd = TAKE_FD(copy);
-    files->copied_bytes += file->size;
-}
-
-static bool has_status(const struct object_file *file, const struct stat *status)
-{
-    /* Unlinking a file moves its change time too. */
-    return file->size == (uint64_t)status->st_size &&
-           file->modified_ns == timespec_to_ns(status->st_mtim) &&
-           (file->changed_ns == timespec_to_ns(status->st_ctim) ||
-            (file->fd >= 0 && !status->st_nlink));
+    files->copied_bytes += size;
 }
 
 static uint64_t inode_key(uint64_t device, uint64_t number)
@@ -153,23 +142,40 @@ static bool generations_differ(const struct inode_id *a, const struct inode_id *
     return a->has_generation && b->has_generation && a->generation != b->generation;
 }
 
-/* While we hold a file open, its inode's number cannot pass to another. */
-static bool is_held_and_current(const struct object_file *file, const struct code_region *region,
-                                const struct file_origin *origin)
+/* Whether its device and inode number, as `fd` has them, still stand for the bytes that we read. */
+static bool is_current(const struct object_file *file, const struct code_region *region, int fd)
 {
-    struct stat status;
-
-    return file->fd >= 0 && !file->inode_is_ambiguous &&
-           !generations_differ(&file->inode, &region->inode) && !fstat(file->fd, &status) &&
-           has_status(file, &status) && !mapped_file_is_newer(&status, origin);
+    return !file->overwritten_ns && !generations_differ(&file->inode, &region->inode) &&
+           is_unchanged(file, fd);
 }
 
-/* One stand-in for all regions of a file that cannot be opened, so that their frames merge. */
-static struct object_file *missing_file(struct object_files *files, uint64_t region_key,
-                                        const struct code_region *region)
+/* While we hold a file open, its inode's number cannot pass to another, nor its device's. */
+static bool is_held_and_current(const struct object_file *file, const struct code_region *region)
 {
-    uint64_t key = hash_combine(hash_combine(region_key, region->inode.generation),
-                                hash_bytes(region->name, strlen(region->name)));
+    return file->fd >= 0 && !file->inode_is_ambiguous && !file->is_racy &&
+           is_current(file, region, file->fd);
+}
+
+static bool is_known(const struct object_file *file, const struct code_region *region, int fd,
+                     bool may_be_in_image)
+{
+    if (!is_current(file, region, fd) ||
+        (file->is_racy && file->stamp.tail_bytes < file->stamp.size))
+        return false;
+    return file->fd >= 0 ||
+           (file_stamp_has_same_digest(&file->stamp, fd) &&
+            (!may_be_in_image || (file->stamp.is_identified && !strcmp(file->path, region->name))));
+}
+
+/* All regions of one file share it, so that their frames merge. */
+struct object_file *object_files_stand_in(struct object_files *files,
+                                          const struct code_region *region)
+{
+    uint64_t key = hash_combine(inode_key(region->inode.device, region->inode.number),
+                                region->inode.generation);
+
+    key = hash_combine(key, hash_bytes(region->name, strlen(region->name)));
+
     struct object_file *file = u64_map_get(&files->by_inode, key);
 
     if (file)
@@ -189,49 +195,78 @@ static struct object_file *vdso_file(struct object_files *files, const struct co
     return object_file_retain(files->vdso);
 }
 
+static void date(struct object_file *file, uint64_t read_ns)
+{
+    const struct file_stamp *stamp = &file->stamp;
+    uint64_t slack_ns = file_time_slack_ns(stamp->changed_ns);
+    bool is_by_our_clock = stamp->changed_ns < read_ns + slack_ns;
+
+    file->is_racy = is_by_our_clock && read_ns < stamp->changed_ns + slack_ns;
+    file->changed_by_ns = file->known_since_ns = MIN(stamp->changed_ns + slack_ns, read_ns);
+    if (is_by_our_clock && stamp->modified_ns <= stamp->changed_ns)
+        file->written_ns = stamp->modified_ns;
+}
+
+static void hold(struct object_file *file, int fd, const struct code_region *region,
+                 const struct file_origin *origin)
+{
+    file->fd = fd;
+    file->root_fd = mapped_file_open_foreign_root(origin);
+    if (strcmp(file->path, region->name) != 0) {
+        free(file->path);
+        file->path = xstrdup(region->name);
+    }
+    copy_if_young(file);
+}
+
 struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
                                       const struct file_origin *origin)
 {
     uint64_t key = inode_key(region->inode.device, region->inode.number);
     struct object_file *file = u64_map_get(&files->by_inode, key);
+    struct file_stamp stamp;
     struct stat status;
 
     if (!region->inode.number) {
         /* A 32-bit process has a vdso of its own. */
         bool is_our_vdso = !strcmp(region->name, "[vdso]") && region->start > UINT32_MAX;
 
-        return is_our_vdso ? vdso_file(files, region) : missing_file(files, key, region);
+        return is_our_vdso ? vdso_file(files, region) : object_files_stand_in(files, region);
     }
-    if (file && is_held_and_current(file, region, origin))
+    if (file && is_held_and_current(file, region))
         return object_file_retain(file);
 
     AUTO_FD int fd = mapped_file_open(region, origin, &status);
 
     if (fd < 0)
-        return missing_file(files, key, region);
+        return object_files_stand_in(files, region);
+
+    bool is_on_our_root = status.st_dev == files->root_device;
+    bool may_be_in_image = !is_on_our_root && mapped_file_may_be_in_image(fd, &status);
+
     key = inode_key(status.st_dev, status.st_ino);
     file = u64_map_get(&files->by_inode, key);
-    if (file && has_status(file, &status) && !generations_differ(&file->inode, &region->inode)) {
+    if (file && is_known(file, region, fd, may_be_in_image)) {
         object_file_retain(file);
-    } else {
+        if (file->is_racy)
+            date(file, clock_ns(CLOCK_REALTIME));
+        if (file->fd >= 0)
+            return file;
+        hold(file, TAKE_FD(fd), region, origin);
+    } else if (file_stamp_take(fd, &stamp)) {
         file = create(files, region);
-        file->size = (uint64_t)status.st_size;
-        file->modified_ns = timespec_to_ns(status.st_mtim);
-        file->changed_ns = timespec_to_ns(status.st_ctim);
-        file->head_digest = read_head(fd, &file->is_elf);
+        file->stamp = stamp;
+        file->is_elf = stamp.is_elf;
         file->inode_is_ambiguous = mapped_file_inode_is_ambiguous(fd);
-        file->is_on_our_root = status.st_dev == files->root_device;
+        file->is_on_our_root = is_on_our_root;
         list(files, key, file);
+        hold(file, TAKE_FD(fd), region, origin);
+        date(file, clock_ns(CLOCK_REALTIME));
+    } else {
+        return object_files_stand_in(files, region);
     }
-    if (file->fd < 0) {
-        file->fd = TAKE_FD(fd);
-        file->root_fd = mapped_file_open_foreign_root(origin);
-        if (strcmp(file->path, region->name) != 0) {
-            free(file->path);
-            file->path = xstrdup(region->name);
-        }
-        copy_if_young(file);
-    }
+    if (may_be_in_image)
+        file->known_since_ns = clock_ns(CLOCK_REALTIME);
     return file;
 }
 
@@ -266,7 +301,7 @@ void object_file_release(struct object_file *file)
 
     unlist_if_deleted(file);
     if (file->copy_fd >= 0)
-        files->copied_bytes -= file->size;
+        files->copied_bytes -= file->stamp.size;
     fd_close(&file->root_fd);
     fd_close(&file->copy_fd);
     fd_close(&file->fd);
@@ -288,15 +323,28 @@ bool object_files_take_forgotten(struct object_files *files, struct forgotten_fi
 
 int object_file_contents(const struct object_file *file)
 {
-    struct stat status;
-    bool is_elf;
+    struct file_stamp stamp = file->stamp;
 
     if (file->copy_fd >= 0)
         return file->copy_fd;
-    if (file->fd < 0 || fstat(file->fd, &status) || (uint64_t)status.st_size != file->size)
-        return -1;
-    /* chmod, touch and rename change a file's times, but not its build ID. */
-    if (has_status(file, &status) || read_head(file->fd, &is_elf) == file->head_digest)
-        return file->fd;
-    return -1;
+    return file->fd >= 0 && file_stamp_renew(&stamp, file->fd) ? file->fd : -1;
+}
+
+struct file_stamp object_file_stamp(const struct object_file *file)
+{
+    return file->copy_fd >= 0 ? (struct file_stamp){0} : file->stamp;
+}
+
+uint64_t object_file_overwritten_ns(struct object_file *file, uint64_t occasion)
+{
+    if (file->overwritten_ns || file->fd < 0 || file->checked_at == occasion)
+        return file->overwritten_ns;
+    file->checked_at = occasion;
+
+    struct file_stamp stamp = file->stamp;
+
+    if (!file_stamp_has_same_times(&stamp, file->fd) && !file_stamp_renew(&stamp, file->fd) &&
+        stamp.changed_ns != file->stamp.changed_ns)
+        file->overwritten_ns = stamp.changed_ns;
+    return file->overwritten_ns;
 }

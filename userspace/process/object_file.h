@@ -7,6 +7,7 @@
 
 #include "base/vec.h"
 #include "process/event.h"
+#include "process/file_stamp.h"
 
 struct object_files;
 
@@ -20,17 +21,22 @@ struct object_file {
     bool is_young;       /* written so recently that it may well be written again */
     uint32_t users;
 
+    /* In Unix time. */
+    uint64_t written_ns;     /* the time of the last write, where the file shows one; or 0 */
+    uint64_t changed_by_ns;  /* nothing happened to the file between this and when we read it */
+    uint64_t known_since_ns; /* likewise, and its device held no other image */
+
     /* Private. */
     struct object_files *owner;
     struct inode_id inode;
     int fd;
     int copy_fd;
-    uint64_t size;
-    uint64_t modified_ns;
-    uint64_t changed_ns;
-    uint64_t head_digest;
+    struct file_stamp stamp;
+    uint64_t checked_at; /* as given to object_file_overwritten_ns */
+    uint64_t overwritten_ns;
     uint64_t last_used;
     bool is_listed;
+    bool is_racy; /* read so soon after a change that the next one may leave the same times */
     bool inode_is_ambiguous;
 };
 
@@ -56,6 +62,10 @@ void object_files_free(struct object_files *files);
 struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
                                       const struct file_origin *origin);
 
+/* Returns a new reference to a file without contents. */
+struct object_file *object_files_stand_in(struct object_files *files,
+                                          const struct code_region *region);
+
 struct object_file *object_file_retain(struct object_file *file);
 
 /* The last release closes the file. Unless it was deleted, its id is remembered for when it is next
@@ -68,3 +78,9 @@ bool object_files_take_forgotten(struct object_files *files, struct forgotten_fi
 /* A borrowed descriptor for the bytes that were mapped, or -1 where they were never found or have
  * since been overwritten. */
 int object_file_contents(const struct object_file *file);
+
+/* What the contents must still match when they are read. Zeroed where they cannot change. */
+struct file_stamp object_file_stamp(const struct object_file *file);
+
+/* The Unix time at which the file got other bytes, or 0. It looks once for each `occasion`. */
+uint64_t object_file_overwritten_ns(struct object_file *file, uint64_t occasion);

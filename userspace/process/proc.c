@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "base/file.h"
 
@@ -48,14 +49,14 @@ static bool take_number(char **at, int base, char separator, uint64_t *value)
 }
 
 /* "start-end rwxp offset major:minor inode   name" */
-static bool parse_line(char *at, struct code_region *region)
+static bool parse_line(char *at, bool must_be_code, struct code_region *region)
 {
     const size_t permissions_len = strlen("rwxp ");
     uint64_t major;
     uint64_t minor;
 
     if (!take_number(&at, 16, '-', &region->start) || !take_number(&at, 16, ' ', &region->end) ||
-        strnlen(at, permissions_len) < permissions_len || at[2] != 'x' ||
+        strnlen(at, permissions_len) < permissions_len || (must_be_code && at[2] != 'x') ||
         region->start >= region->end)
         return false;
     region->is_shared = at[3] == 's';
@@ -75,9 +76,26 @@ void proc_maps_parse(struct proc_maps *maps)
     for (char *rest = (char *)maps->text.items; rest;) {
         struct code_region region = {0};
 
-        if (parse_line(strsep(&rest, "\n"), &region))
+        if (parse_line(strsep(&rest, "\n"), true, &region))
             VEC_PUSH(&maps->regions, region);
     }
+}
+
+bool proc_own_inode_at(uint64_t address, struct inode_id *out)
+{
+    AUTO_BYTES struct bytes text = {0};
+
+    if (!proc_read_entry((uint32_t)getpid(), "maps", MAPS_MAX_BYTES, &text))
+        return false;
+    for (char *rest = (char *)text.items; rest;) {
+        struct code_region region = {0};
+
+        if (parse_line(strsep(&rest, "\n"), false, &region) && region.start == address) {
+            *out = region.inode;
+            return true;
+        }
+    }
+    return false;
 }
 
 uint32_t proc_other_thread(uint32_t pid)

@@ -24,6 +24,9 @@ void proc_maps_parse(struct proc_maps *maps);
 
 void proc_maps_free(struct proc_maps *maps);
 
+/* The file of our own mapping that starts at `address`. */
+bool proc_own_inode_at(uint64_t address, struct inode_id *out);
+
 /* Cuts off the " (deleted)" that the kernel puts after the path of an unlinked file. */
 void proc_trim_deleted(char *path);
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/u64_map.h"
 #include "process/kernel_clock.h"
+#include "process/mapped_bytes.h"
 #include "process/proc.h"
 
 #define NEVER UINT64_MAX
@@ -20,15 +21,15 @@ struct process_table {
     struct u64_map by_pid; /* the newest of each */
     struct object_files *files;
     struct address_space kernel_code;
-    int64_t clock_offset_ns;
+    struct bytes_clock clock;
+    struct mapped_range stand_in; /* what process_table_locate last gave in place of a range */
     uint64_t sampled_count;
-    uint64_t sweep_ns;
     bool may_have_missed_exits;
 };
 
 uint64_t process_table_now_ns(const struct process_table *table)
 {
-    return kernel_clock_now_ns(table->clock_offset_ns);
+    return kernel_clock_now_ns(table->clock.offset_ns);
 }
 
 struct process_table *process_table_new(int64_t clock_offset_ns)
@@ -36,7 +37,8 @@ struct process_table *process_table_new(int64_t clock_offset_ns)
     struct process_table *table = xcalloc(1, sizeof(*table));
 
     table->files = object_files_new();
-    table->clock_offset_ns = clock_offset_ns;
+    table->clock.offset_ns = clock_offset_ns;
+    table->clock.swept_ns = process_table_now_ns(table);
     return table;
 }
 
@@ -108,15 +110,7 @@ static void open_file(struct process_table *table, const struct process *process
         .parent_pid = process->parent_pid,
     };
 
-    object_file_release(mapping->file);
-    if (mapping->mapped_ns)
-        origin.mapped_unix_ns =
-            clock_ns(CLOCK_REALTIME) - (process_table_now_ns(table) - mapping->mapped_ns);
-    mapping->file = object_files_open(table->files, &mapping->region, &origin);
-    if (!mapping->file->is_elf) {
-        /* Some JIT compilers keep their code in shared memory, which has an inode. */
-        object_file_release(TAKE(mapping->file));
-    }
+    mapped_bytes_open(mapping, table->files, origin, &table->clock);
 }
 
 static void open_files(struct process_table *table, struct process *process)
@@ -233,6 +227,11 @@ void process_table_apply(struct process_table *table, const struct process_event
     }
 }
 
+void process_table_note_sync(struct process_table *table, uint64_t time_ns)
+{
+    table->clock.synced_ns = MAX(table->clock.synced_ns, time_ns);
+}
+
 void process_table_prepare(struct process_table *table, uint32_t pid)
 {
     struct process *process = current(table, pid);
@@ -278,6 +277,7 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 {
     struct process *process = find(table, pid, image, time_ns);
 
+    process_table_note_sync(table, time_ns);
     if (process->doubt_since_ns != NEVER)
         take_snapshot(table, process);
     if (!process->image) {
@@ -301,11 +301,19 @@ const struct mapped_range *process_table_locate(struct process_table *table,
         take_snapshot(table, process);
         range = address_space_find(&process->space, address, time_ns);
     }
-    if (range) {
-        open_file(table, process, range->mapping);
-        range->mapping->last_sampled_ns = time_ns;
-    }
-    return range;
+    if (!range)
+        return NULL;
+    open_file(table, process, range->mapping);
+    range->mapping->last_sampled_ns = time_ns;
+
+    struct mapping *mapping = mapped_bytes_at(range, table->files, time_ns, &table->clock);
+
+    if (mapping == range->mapping)
+        return range;
+    table->stand_in = *range;
+    table->stand_in.mapping = mapping;
+    table->stand_in.born_ns = time_ns; /* newer than any tables that the kernel walked it by */
+    return &table->stand_in;
 }
 
 const struct process *process_table_newest(const struct process_table *table, uint32_t pid)
@@ -345,7 +353,7 @@ static bool sweep_lineage(void *value, void *context)
     struct process *newest = value;
     struct process_table *table = context;
 
-    if (newest->ended_ns < table->sweep_ns) {
+    if (newest->ended_ns < table->clock.swept_ns) {
         free_lineage(newest);
         return false;
     }
@@ -357,8 +365,8 @@ static bool sweep_lineage(void *value, void *context)
     if (newest->space.current.len > newest->snapshot_ranges * 2 + STALE_RANGES_SLACK)
         take_snapshot(table, newest);
     for (struct process *process = newest; process; process = process->earlier) {
-        address_space_forget_before(&process->space, table->sweep_ns);
-        if (process->earlier && process->earlier->ended_ns < table->sweep_ns)
+        address_space_forget_before(&process->space, table->clock.swept_ns);
+        if (process->earlier && process->earlier->ended_ns < table->clock.swept_ns)
             free_lineage(TAKE(process->earlier));
     }
     return true;
@@ -366,7 +374,7 @@ static bool sweep_lineage(void *value, void *context)
 
 void process_table_sweep(struct process_table *table, uint64_t time_ns)
 {
-    table->sweep_ns = time_ns;
+    table->clock.swept_ns = time_ns;
     u64_map_retain(&table->by_pid, sweep_lineage, table);
     table->may_have_missed_exits = false;
     address_space_forget_before(&table->kernel_code, time_ns);

@@ -45,6 +45,9 @@ void process_table_free(struct process_table *table);
 /* Events come in the order of their times. */
 void process_table_apply(struct process_table *table, const struct process_event *event);
 
+/* Says that all events up to `time_ns` have been applied. */
+void process_table_note_sync(struct process_table *table, uint64_t time_ns);
+
 /* Looks at a process that is sure to be sampled, ahead of its first sample. */
 void process_table_prepare(struct process_table *table, uint32_t pid);
 
@@ -53,7 +56,9 @@ void process_table_prepare(struct process_table *table, uint32_t pid);
 struct process *process_table_resolve(struct process_table *table, uint32_t pid, uint64_t image,
                                       uint64_t time_ns);
 
-/* As address_space_find, but with the file open, and with a second look at /proc on a miss. */
+/* As address_space_find, but with the file open, and with a second look at /proc on a miss.
+ * Where other bytes than the file's may have run at that time, the range's file is a missing one.
+ * Valid until the next call. */
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
                                                 uint64_t time_ns, bool is_leaf);

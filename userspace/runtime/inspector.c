@@ -127,6 +127,7 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
                                              .job = WORKER_JOB_RUNTIME,
                                              .fds = {fd},
                                              .fd_count = 1,
+                                             .stamp = object_file_stamp(object),
                                              .input = {(const uint8_t *)&runtime, sizeof(runtime)},
                                              .max_reply_bytes = sizeof(struct inspection),
                                              .timeout_ns = JOB_TIMEOUT_NS,

@@ -49,6 +49,11 @@ static uint32_t marker_pid(const struct code_region *region)
     return strcmp(end, ".dump") ? 0 : pid;
 }
 
+bool jit_process_is_marker(const struct code_region *region)
+{
+    return marker_pid(region);
+}
+
 static void add_perf_map(struct jit_process *jit, const struct process_identity *writer,
                          uint64_t until_ns)
 {

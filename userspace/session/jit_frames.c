@@ -194,7 +194,8 @@ static bool may_be_generated(const struct mapping *mapping)
 {
     const char *name = mapping->region.name;
 
-    return !mapping->file && (name[0] != '[' || name[1] == 'a');
+    return (!mapping->file && (name[0] != '[' || name[1] == 'a')) ||
+           jit_process_is_marker(&mapping->region);
 }
 
 void jit_frames_note_process(struct jit_frames *frames, const struct process *process)

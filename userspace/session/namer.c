@@ -59,6 +59,7 @@ static struct symbol_source source_of(const struct object_file *file)
         .kind = file ? SYMBOL_SOURCE_ELF : SYMBOL_SOURCE_KERNEL,
         .file_id = file ? file->id : 0,
         .fd = file ? object_file_contents(file) : -1,
+        .stamp = file ? object_file_stamp(file) : (struct file_stamp){0},
         .path = file ? file->path : KERNEL_MAPPING_NAME,
         .has_root = file && file->root_fd >= 0,
         .root_fd = file ? file->root_fd : -1,

@@ -7,6 +7,7 @@
 #include "base/u64_list.h"
 #include "base/u64_map.h"
 #include "elf/elf_file.h"
+#include "process/file_stamp.h"
 
 struct answer {
     uint64_t file_offset;
@@ -17,7 +18,8 @@ struct answer {
 struct cached_file {
     TAILQ_ENTRY(cached_file) link;
     uint64_t id;
-    int fd; /* owned; or -1 */
+    int fd;                  /* owned; or -1 */
+    struct file_stamp stamp; /* of `fd` */
     size_t holds;
     bool is_forgotten; /* it goes with its last hold */
     size_t charged_bytes;

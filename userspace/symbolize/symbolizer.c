@@ -231,6 +231,7 @@ static bool ask_about_file(struct symbolizer *symbolizer, const struct request *
         .job = symbolizer->config.skips_dwarf ? WORKER_JOB_ELF_SYMBOLS : WORKER_JOB_ELF_NAMES,
         .fds = {request->file->fd},
         .fd_count = 1,
+        .stamp = request->file->stamp,
         .input = {(const uint8_t *)asked->items, asked->len * sizeof(uint64_t)},
         .max_reply_bytes = ELF_NAMES_MAX_REPLY_BYTES,
         .timeout_ns = JOB_TIMEOUT_NS,
@@ -475,6 +476,7 @@ static struct cached_file *hold_file(struct symbolizer *symbolizer,
         tell(symbolizer, NOTICE_DEBUG, source->path, "the file could not be opened");
         return file;
     }
+    file->stamp = source->stamp;
     file->fd = fcntl(source->fd, F_DUPFD_CLOEXEC, 0);
     if (file->fd < 0)
         warn_of_resources(symbolizer, source->path,

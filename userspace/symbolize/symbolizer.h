@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/notice.h"
+#include "process/file_stamp.h"
 #include "profile/profile.h"
 
 struct event_base;
@@ -39,6 +40,9 @@ struct symbol_source {
     uint64_t file_id; /* stands for these bytes for ever; the key of the cache */
     int fd;           /* -1 where the file could not be opened */
     const char *path; /* as its process sees it; for messages and unnamed frames */
+
+    /* Unless zeroed: what `fd` must hold while it is read. */
+    struct file_stamp stamp;
 
     /* The root of the file's process, where that is not ours. `path` is a path in there. */
     bool has_root;

@@ -15,6 +15,7 @@
 #define FIRST_RETRY_PAUSE_NS (10 * NS_PER_SECOND)
 #define MAX_RETRY_PAUSE_NS (3600 * NS_PER_SECOND)
 #define CAUSE_MAX_BYTES 512
+#define CAUSE_OVERWRITTEN "it was written over before it could be read"
 
 /* A second, fresh child tells a bad input from a child that was killed from outside. */
 #define MAX_ATTEMPTS 2
@@ -120,10 +121,37 @@ static size_t max_body_bytes(const struct job *job, uint32_t status)
     return status == WIRE_QUESTION ? WIRE_MAX_QUESTION_BYTES : CAUSE_MAX_BYTES;
 }
 
+static bool has_file_changed(const struct worker_request *request)
+{
+    return request->stamp.size && !(file_stamp_has_same_times(&request->stamp, request->fds[0]) &&
+                                    file_stamp_has_same_digest(&request->stamp, request->fds[0]));
+}
+
+static void fail_as_overwritten(struct worker *worker)
+{
+    finish(worker,
+           (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = CAUSE_OVERWRITTEN});
+}
+
+/* The child may have read other bytes, even if the first ones are back by now. */
+static void discard_reply(struct worker *worker)
+{
+    if (STAILQ_FIRST(&worker->jobs)->attempts == MAX_ATTEMPTS) {
+        fail_as_overwritten(worker);
+        return;
+    }
+    worker->busy = false;
+    arm(worker->timer, 0);
+}
+
 static void deliver(struct worker *worker, uint32_t status, struct span body)
 {
     if (status == WIRE_QUESTION) {
         answer(worker, body);
+        return;
+    }
+    if (has_file_changed(&STAILQ_FIRST(&worker->jobs)->request)) {
+        discard_reply(worker);
         return;
     }
     if (status == WIRE_OK) {
@@ -226,6 +254,11 @@ static struct error *start_child(struct worker *worker)
 
 static void begin(struct worker *worker, struct job *job)
 {
+    if (job->request.stamp.size && !file_stamp_renew(&job->request.stamp, job->request.fds[0])) {
+        fail_as_overwritten(worker);
+        return;
+    }
+
     struct error *error = worker->process.pid ? NULL : start_child(worker);
 
     if (error) {

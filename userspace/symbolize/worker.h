@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "process/file_stamp.h"
 #include "symbolize/wire.h"
 
 #define WORKER_MALFORMED_REPLY "the worker process sent a malformed reply"
@@ -54,7 +55,8 @@ struct worker_request {
     enum worker_job job;
     int fds[WIRE_MAX_FDS]; /* borrowed until `done`, so that a long queue costs no descriptors */
     size_t fd_count;
-    struct span input; /* copied */
+    struct file_stamp stamp; /* unless zeroed, the job fails if the first file gets other bytes */
+    struct span input;       /* copied */
     size_t max_reply_bytes;
     uint64_t timeout_ns; /* from when its turn comes */
 
