@@ -4,8 +4,9 @@
 
 #include "profile_builder.h"
 #include "report/comparable.h"
+#include "report/count_tests.h"
 #include "report/difference.h"
-#include "report/noise.h"
+
 #include "report/stable_name.h"
 
 #define FUNCTION_COUNT 200
@@ -18,14 +19,14 @@ static const struct table_keys by_symbol = {.items = {{.kind = TABLE_KEY_SYMBOL}
 TEST(p_values_are_those_of_the_exact_tests)
 {
     /* Fisher's tea tasting: 1 of 70 draws is as extreme on each side. */
-    assert_near(noise_test_shares(0, 4, 4, 4), 2.0 / 70);
-    assert_near(noise_test_shares(3, 4, 1, 4), 2.0 * 17 / 70);
-    assert_near(noise_test_counts(1, 9, 1), 2.0 * 11 / 1024);
-    assert_near(noise_test_counts(5, 0, 3), 2 * pow(0.25, 5));
-    assert_near(noise_test_shares(10, 10, 20, 20), 1);
+    assert_near(count_test_shares(0, 4, 4, 4), 2.0 / 70);
+    assert_near(count_test_shares(3, 4, 1, 4), 2.0 * 17 / 70);
+    assert_near(count_test_rates(1, 9, 1), 2.0 * 11 / 1024);
+    assert_near(count_test_rates(5, 0, 3), 2 * pow(0.25, 5));
+    assert_near(count_test_shares(10, 10, 20, 20), 1);
     /* Three standard deviations, by the sum and by the normal curve. */
-    assert_true(fabs(noise_test_counts(19700, 20300, 1) - 0.0027) < 1e-4);
-    assert_true(fabs(noise_test_counts(1e12 - 3e6 / sqrt(2), 1e12 + 3e6 / sqrt(2), 1) - 0.0027) <
+    assert_true(fabs(count_test_rates(19700, 20300, 1) - 0.0027) < 1e-4);
+    assert_true(fabs(count_test_rates(1e12 - 3e6 / sqrt(2), 1e12 + 3e6 / sqrt(2), 1) - 0.0027) <
                 1e-4);
 }
 

@@ -59,7 +59,9 @@ static struct error *set_sort(void *settings, const struct flag *flag, const cha
 
     (void)flag;
     for (char *rest = words, *word; (word = strsep(&rest, ","));) {
-        if (!find_order(word, &options->order))
+        if (find_order(word, &options->order))
+            options->has_order = true;
+        else
             end = stpcpy(stpcpy(end, ","), word);
     }
     return *keys ? table_keys_parse(keys + 1, &options->keys) : NULL;
@@ -72,7 +74,9 @@ static struct error *set_order(void *settings, const struct flag *flag, const ch
     (void)flag;
     if (!strcmp(value, "name"))
         options->order = TABLE_BY_NAME;
-    else if (!find_order(value, &options->order))
+    else if (find_order(value, &options->order))
+        options->has_order = true;
+    else
         return error_new("expected self, total or name");
     return NULL;
 }

@@ -7,6 +7,7 @@
 struct table_options {
     struct table_keys keys; /* empty where none were given */
     enum table_order order;
+    bool has_order; /* self or total was asked for */
     double min_percent;
     bool has_min_percent;
     uint32_t max_rows; /* 0 for all */

@@ -3,58 +3,117 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "report/noise.h"
-
-struct judge {
-    double sums[SIDE_COUNT];
-    double weights[SIDE_COUNT];
+struct row_tallies {
+    struct noise_tally self;
+    struct noise_tally total;
 };
 
-static void add_side(struct difference_row *row, enum side side, const struct table_row *from)
+struct tallied_row {
+    const struct table_row *row;
+    const struct row_tallies *tallies;
+};
+
+/* One profile's rows, with the sums that their noise is worked out from. */
+struct tallied_side {
+    const struct noise_model *model;
+    VEC(struct row_tallies) tallies; /* in the order of the table */
+    VEC(struct tallied_row) rows;    /* by their cells */
+};
+
+struct judge {
+    struct noise_model models[SIDE_COUNT];
+    bool is_raw;
+    size_t self_tests;
+    size_t total_tests;
+};
+
+static void tally_sample(void *context, uint32_t row, uint32_t sample, bool is_self)
 {
-    row->cells = from->cells;
-    row->self.values[side] = from->self;
-    row->total.values[side] = from->total;
+    struct tallied_side *side = context;
+
+    while (side->tallies.len <= row)
+        VEC_PUSH(&side->tallies, {0});
+    noise_tally_add(&side->tallies.items[row].total, side->model, sample);
+    if (is_self)
+        noise_tally_add(&side->tallies.items[row].self, side->model, sample);
 }
 
-static void join_rows(struct difference *difference)
+static int compare_tallied(const void *left, const void *right, void *key_count)
 {
-    const struct table *a = &difference->tables[SIDE_BEFORE], *b = &difference->tables[SIDE_AFTER];
+    const struct tallied_row *a = left, *b = right;
 
-    for (size_t i = 0, j = 0; i < a->rows.len || j < b->rows.len;) {
-        struct difference_row row = {0};
-        int order = i == a->rows.len ? 1 : -1;
+    return table_compare_cells(a->row->cells, b->row->cells, *(size_t *)key_count);
+}
 
-        if (i < a->rows.len && j < b->rows.len)
-            order =
-                table_compare_cells(a->rows.items[i].cells, b->rows.items[j].cells, a->keys.len);
-        if (order <= 0)
-            add_side(&row, SIDE_BEFORE, &a->rows.items[i++]);
-        if (order >= 0)
-            add_side(&row, SIDE_AFTER, &b->rows.items[j++]);
-        VEC_PUSH(&difference->rows, row);
-    }
+static void build_side(const struct noise_model *model, const struct table_keys *keys,
+                       struct table *table, struct tallied_side *out)
+{
+    *out = (struct tallied_side){.model = model};
+    table_build_observed(model->profile, keys, model->value,
+                         &(struct table_observer){tally_sample, out}, table);
+    for (size_t i = 0; i < out->tallies.len; i++)
+        VEC_PUSH(&out->rows, {&table->rows.items[i], &out->tallies.items[i]});
+    if (out->rows.len)
+        qsort_r(out->rows.items, out->rows.len, sizeof(struct tallied_row), compare_tallied,
+                &table->keys.len);
 }
 
 /* Returns whether it was tested. */
-static bool measure(const struct judge *judge, bool is_raw, struct change *change)
+static bool measure(const struct difference *difference, const struct noise_model *models,
+                    const struct noise_tally *tallies, bool is_raw, struct change *change)
 {
-    double a = (double)change->values[SIDE_BEFORE], b = (double)change->values[SIDE_AFTER];
-    double a_sum = judge->sums[SIDE_BEFORE], b_sum = judge->sums[SIDE_AFTER];
-    double a_weight = judge->weights[SIDE_BEFORE], b_weight = judge->weights[SIDE_AFTER];
+    const int64_t *values = change->values, *sums = difference->sum.values;
 
-    /* With one division, a change of just 10 is not above a limit of 10. */
     change->percent =
-        is_raw ? 100 * (b - a) / a_sum : 100 * (b * a_sum - a * b_sum) / (a_sum * b_sum);
-    change->p_value = NAN;
-    if (!a_weight || !b_weight || a / a_weight + b / b_weight < NOISE_MIN_SAMPLES)
-        return false;
-    if (is_raw)
-        change->p_value = noise_test_counts(a / a_weight, b / b_weight, a_weight / b_weight);
-    else
-        change->p_value =
-            noise_test_shares(a / a_weight, a_sum / a_weight, b / b_weight, b_sum / b_weight);
-    return true;
+        noise_change_percent((double)values[SIDE_BEFORE], (double)sums[SIDE_BEFORE],
+                             (double)values[SIDE_AFTER], (double)sums[SIDE_AFTER], is_raw);
+
+    struct noise_verdict verdict = difference->is_tested
+                                       ? noise_judge(models, tallies, is_raw)
+                                       : (struct noise_verdict){NAN, change->percent};
+
+    change->p_value = verdict.p_value;
+    change->own_percent = verdict.own_percent;
+    return !isnan(verdict.p_value);
+}
+
+/* A side that lacks the row has NULL. */
+static void add_row(struct difference *difference, struct judge *judge,
+                    const struct tallied_row *const sides[SIDE_COUNT])
+{
+    struct noise_tally self[SIDE_COUNT] = {0}, total[SIDE_COUNT] = {0};
+    struct difference_row row = {0};
+
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        if (!sides[side])
+            continue;
+        row.cells = sides[side]->row->cells;
+        row.self.values[side] = sides[side]->row->self;
+        row.total.values[side] = sides[side]->row->total;
+        self[side] = sides[side]->tallies->self;
+        total[side] = sides[side]->tallies->total;
+    }
+    judge->self_tests += measure(difference, judge->models, self, judge->is_raw, &row.self);
+    judge->total_tests += measure(difference, judge->models, total, judge->is_raw, &row.total);
+    VEC_PUSH(&difference->rows, row);
+}
+
+static void join_rows(struct difference *difference, struct judge *judge,
+                      const struct tallied_side *a, const struct tallied_side *b)
+{
+    for (size_t i = 0, j = 0; i < a->rows.len || j < b->rows.len;) {
+        const struct tallied_row *sides[SIDE_COUNT] = {0};
+        int order = i == a->rows.len ? 1 : -1;
+
+        if (i < a->rows.len && j < b->rows.len)
+            order = compare_tallied(&a->rows.items[i], &b->rows.items[j],
+                                    &difference->tables[SIDE_AFTER].keys.len);
+        if (order <= 0)
+            sides[SIDE_BEFORE] = &a->rows.items[i++];
+        if (order >= 0)
+            sides[SIDE_AFTER] = &b->rows.items[j++];
+        add_row(difference, judge, sides);
+    }
 }
 
 /* Bonferroni's correction: the tests of one column share the level. */
@@ -65,34 +124,36 @@ static void mark_noise(struct change *change, size_t test_count)
 
 void difference_build(const struct difference_request *request, struct difference *out)
 {
-    struct judge judge;
+    struct judge judge = {.is_raw = request->is_raw};
+    struct tallied_side sides[SIDE_COUNT];
+    struct noise_tally wholes[SIDE_COUNT];
 
-    *out = (struct difference){0};
+    *out = (struct difference){.is_tested = true};
     for (int side = 0; side < SIDE_COUNT; side++) {
-        struct table *table = &out->tables[side];
+        struct noise_model *model = &judge.models[side];
 
-        table_build(request->profiles[side], request->keys, request->values[side], table);
-        table_sort(table, TABLE_BY_NAME);
-        out->sum.values[side] = table->sum;
-        judge.sums[side] = fmax(1, (double)table->sum);
-        judge.weights[side] = noise_sample_weight(request->profiles[side], request->values[side]);
+        *model = noise_model_of(request->profiles[side], request->values[side]);
+        build_side(model, request->keys, &out->tables[side], &sides[side]);
+        wholes[side] = model->whole;
+        out->sum.values[side] = out->tables[side].sum;
+        out->is_tested &= model->source != NOISE_UNKNOWN;
+        out->has_waits |= model->source == NOISE_TIMED;
+        out->has_common_leaf |= model->source == NOISE_TIMED || model->is_probe;
     }
-    join_rows(out);
-
-    size_t self_tests = measure(&judge, true, &out->sum) && request->is_raw;
-    size_t total_tests = self_tests;
-
-    VEC_FOR_EACH(row, &out->rows) {
-        self_tests += measure(&judge, request->is_raw, &row->self);
-        total_tests += measure(&judge, request->is_raw, &row->total);
+    if (measure(out, judge.models, wholes, true, &out->sum) && request->is_raw)
+        judge.self_tests = judge.total_tests = 1;
+    join_rows(out, &judge, &sides[SIDE_BEFORE], &sides[SIDE_AFTER]);
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        noise_model_free(&judge.models[side]);
+        VEC_FREE(&sides[side].tallies);
+        VEC_FREE(&sides[side].rows);
     }
-    out->is_tested = judge.weights[SIDE_BEFORE] && judge.weights[SIDE_AFTER];
     if (!out->is_tested)
         return;
-    mark_noise(&out->sum, request->is_raw ? total_tests : 1);
+    mark_noise(&out->sum, request->is_raw ? judge.total_tests : 1);
     VEC_FOR_EACH(row, &out->rows) {
-        mark_noise(&row->self, self_tests);
-        mark_noise(&row->total, total_tests);
+        mark_noise(&row->self, judge.self_tests);
+        mark_noise(&row->total, judge.total_tests);
     }
 }
 
@@ -103,7 +164,7 @@ const struct change *difference_measure(const struct difference_row *row, enum t
 
 bool change_exceeds(const struct change *change, double percent)
 {
-    return !change->is_noise && change->percent > percent;
+    return !change->is_noise && change->own_percent > percent;
 }
 
 struct ordering {

@@ -1,13 +1,8 @@
 /* What changed between two profiles, row by row, and whether chance explains it. */
 #pragma once
 
+#include "report/noise.h"
 #include "report/table.h"
-
-enum side {
-    SIDE_BEFORE,
-    SIDE_AFTER,
-    SIDE_COUNT,
-};
 
 struct difference_request {
     const struct profile *profiles[SIDE_COUNT]; /* no value is negative */
@@ -20,8 +15,9 @@ struct change {
     int64_t values[SIDE_COUNT];
     double percent; /* the change of the share, in points; if raw, of the value, in percent of the
                        first profile's sum */
-    double p_value; /* NAN where it was not tested */
-    bool is_noise;  /* false wherever the difference has no `is_tested` */
+    double own_percent; /* the part of that which the machine's load does not explain */
+    double p_value;     /* NAN where it was not tested */
+    bool is_noise;      /* false wherever the difference has no `is_tested` */
 };
 
 struct difference_row {
@@ -33,8 +29,10 @@ struct difference_row {
 /* A zeroed one is empty. */
 struct difference {
     VEC(struct difference_row) rows;
-    struct change sum; /* of the whole profiles; always raw */
-    bool is_tested;    /* both profiles tell how many samples they hold */
+    struct change sum;    /* of the whole profiles; always raw */
+    bool is_tested;       /* both profiles tell how their values came about */
+    bool has_waits;       /* the values are measured times, of which load may explain a part */
+    bool has_common_leaf; /* stacks end in the scheduler or in a probe, so self tells little */
     struct table tables[SIDE_COUNT];
 };
 
@@ -48,7 +46,7 @@ void difference_sort(struct difference *difference, enum table_order order);
 /* Total for TABLE_BY_TOTAL, else self. */
 const struct change *difference_measure(const struct difference_row *row, enum table_order order);
 
-/* Whether it grew by more than `percent`, and beyond noise. */
+/* Whether it grew by more than `percent`, beyond noise and what the machine's load explains. */
 bool change_exceeds(const struct change *change, double percent);
 
 void difference_free(struct difference *difference);

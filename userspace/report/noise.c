@@ -1,105 +1,310 @@
+/* A row's value has up to three parts, and each varies between runs in its own way:
+ *
+ *   ticks    are samples, so their number is a Poisson count;
+ *   waited   is measured, and varies only by when each wait happens to end;
+ *   queued   is time that threads waited for a CPU, which says how busy the machine was.
+ *
+ * Queued time is taken out, and so is what it may have done to the lengths of waits. The
+ * variance of the rest gives the row a *weight*: the size of the samples that would vary as much.
+ * The value divided by the weight is a count, which the exact tests take. */
 #include "report/noise.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "profile/values.h"
+#include "report/count_tests.h"
 
-/* Above this the normal curve is as good as the exact sum, which is then too long. */
-#define EXACT_MAX_VARIANCE 1e4
-#define EXACT_MAX_STEPS 2000
-#define NEGLIGIBLE 1e-40
+/* With fewer samples in both profiles together, a row is not tested. */
+#define MIN_SAMPLES 5
 
-/* How many of `both` samples fall to B. */
-struct draw {
-    double both;
-    double a_sum, b_sum; /* without replacement from these; or both 0 */
-    double b_odds;       /* with replacement */
+/* Standard deviations: of the end of each wait, and of one stall that may hit any row. */
+#define WAIT_JITTER_NS 1e6
+#define STALL_NS 5e6
+
+/* Equal sums of queued time may still fall on different threads, so only this much cancels out. */
+#define LIKE_LOAD 0.9
+#define LIKE_DURATION 0.02
+
+static double square(double x)
+{
+    return x * x;
+}
+
+static size_t find_type(const struct profile *profile, const char *name)
+{
+    for (size_t i = 0; i < profile->sample_types.len; i++) {
+        if (!strcmp(profile_string(profile, profile->sample_types.items[i].type), name))
+            return i;
+    }
+    return SIZE_MAX;
+}
+
+static enum noise_source source_of(const struct noise_model *model)
+{
+    const struct profile *profile = model->profile;
+    struct value_type type = profile->sample_types.items[model->value];
+    const char *name = profile_string(profile, type.type);
+
+    if (model->count != SIZE_MAX) {
+        bool is_timed =
+            model->value == model->off_cpu || (model->off_cpu != SIZE_MAX && !strcmp(name, "wall"));
+
+        return is_timed ? NOISE_TIMED : NOISE_SAMPLED;
+    }
+    if (model->is_probe)
+        return NOISE_COUNTED;
+    if (type.type != profile->period_type.type || type.unit != profile->period_type.unit ||
+        profile->period <= 0)
+        return NOISE_UNKNOWN;
+    return profile->period == 1 ? NOISE_COUNTED : NOISE_SAMPLED;
+}
+
+static bool is_queued(const struct profile *profile, uint32_t sample)
+{
+    const struct profile_label *state =
+        profile_find_label(profile, profile_sample(profile, sample).labels, "state");
+
+    return state && !strcmp(profile_string(profile, state->text), "runnable");
+}
+
+void noise_tally_add(struct noise_tally *tally, const struct noise_model *model, uint32_t sample)
+{
+    const int64_t *values = profile_values(model->profile, sample);
+    double value = (double)values[model->value];
+    double period = fmax(1, (double)model->profile->period);
+
+    tally->value += value;
+    if (model->count == SIZE_MAX) {
+        tally->tick_variance += value * period;
+        return;
+    }
+
+    double count = fmax(1, (double)values[model->count]);
+    double off = model->source == NOISE_TIMED ? (double)values[model->off_cpu] : 0;
+
+    off = fmin(off, value);
+    if (off <= 0) {
+        tally->tick_variance += square(value) / count;
+    } else if (!model->has_only_queued && is_queued(model->profile, sample)) {
+        tally->queued += value;
+    } else {
+        /* Ticks share a sample with waits where the label `state` was dropped. */
+        tally->tick_variance += (value - off) * period;
+        tally->waited += off;
+        if (model->others_queued)
+            tally->exposed +=
+                fmin(off, model->others_queued[profile_sample(model->profile, sample).labels]);
+        tally->wait_variance += count * square(fmin(off / count, WAIT_JITTER_NS));
+    }
+}
+
+static struct noise_tally tally_all(const struct noise_model *model)
+{
+    struct noise_tally whole = {0};
+
+    for (uint32_t sample = 0; sample < profile_sample_count(model->profile); sample++)
+        noise_tally_add(&whole, model, sample);
+    return whole;
+}
+
+static double *find_others_queued(const struct noise_model *model)
+{
+    const struct profile *profile = model->profile;
+    uint32_t set_count = intern_count(&profile->label_sets);
+    AUTO_FREE uint32_t *thread_of = xcalloc(set_count, sizeof(*thread_of)); /* plus one */
+    AUTO_FREE double *queued = xcalloc(set_count + 1, sizeof(*queued));     /* by that */
+    AUTO(intern_free) struct intern tids = {0};
+    double *others = xcalloc(set_count, sizeof(*others));
+
+    for (uint32_t set = 0; set < set_count; set++) {
+        const struct profile_label *tid = profile_find_label(profile, set, "tid");
+
+        if (tid && !tid->text)
+            thread_of[set] = intern_add(&tids, &tid->number, sizeof(tid->number)) + 1;
+    }
+    for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
+        if (is_queued(profile, sample))
+            queued[thread_of[profile_sample(profile, sample).labels]] +=
+                (double)profile_values(profile, sample)[model->value];
+    }
+    /* A sample without the label may hold any number of threads. */
+    for (uint32_t set = 0; set < set_count; set++)
+        others[set] =
+            thread_of[set] ? fmax(0, model->whole.queued - queued[thread_of[set]]) : INFINITY;
+    return others;
+}
+
+struct noise_model noise_model_of(const struct profile *profile, size_t value)
+{
+    struct noise_model model = {
+        .profile = profile,
+        .value = value,
+        .count = find_type(profile, "samples"),
+        .off_cpu = find_type(profile, "off_cpu"),
+        .is_probe = find_type(profile, "hits") != SIZE_MAX && profile->period == 1,
+    };
+
+    model.source = source_of(&model);
+    model.whole = tally_all(&model);
+    /* Whoever has filtered all else away asks about these waits themselves. */
+    model.has_only_queued = model.whole.queued == model.whole.value;
+    if (model.whole.queued > 0) {
+        model.others_queued = find_others_queued(&model);
+        model.whole = tally_all(&model);
+    }
+
+    double ticked = model.whole.value - model.whole.queued - model.whole.waited;
+
+    model.tick_weight = ticked >= 1 && model.whole.tick_variance > 0
+                            ? model.whole.tick_variance / ticked
+                            : fmax(1, (double)profile->period);
+    return model;
+}
+
+void noise_model_free(struct noise_model *model)
+{
+    free(model->others_queued);
+}
+
+double noise_change_percent(double a, double a_sum, double b, double b_sum, bool is_raw)
+{
+    a_sum = fmax(1, a_sum);
+    b_sum = fmax(1, b_sum);
+    /* With one division, a change of just 10 is not above a limit of 10. */
+    return is_raw ? 100 * (b - a) / a_sum : 100 * (b * a_sum - a * b_sum) / (a_sum * b_sum);
+}
+
+static struct noise_tally rest_of(const struct noise_tally *whole, const struct noise_tally *row)
+{
+    return (struct noise_tally){
+        .value = fmax(0, whole->value - row->value),
+        .queued = fmax(0, whole->queued - row->queued),
+        .waited = fmax(0, whole->waited - row->waited),
+        .exposed = fmax(0, whole->exposed - row->exposed),
+        .tick_variance = fmax(0, whole->tick_variance - row->tick_variance),
+        .wait_variance = fmax(0, whole->wait_variance - row->wait_variance),
+    };
+}
+
+/* The test supposes that nothing changed, so both sides tell what the row is made of. Only the
+ * size of a tick is the side's own. Returns 0 for an empty row. */
+static double weight_of(const struct noise_model *models, const struct noise_tally *row,
+                        enum side side)
+{
+    double variance = 0, value = 0;
+
+    for (int from = 0; from < SIDE_COUNT; from++) {
+        variance += row[from].tick_variance / models[from].tick_weight * models[side].tick_weight +
+                    row[from].wait_variance + square(fmin(row[from].waited, STALL_NS));
+        value += row[from].value - row[from].queued;
+    }
+    return value >= 1 ? variance / value : 0;
+}
+
+static double duration_of(const struct noise_model *model)
+{
+    return model->profile->duration_ns > 0 ? (double)model->profile->duration_ns : INFINITY;
+}
+
+/* The most that load may have added to the waits of a row on one side; or, below 0, taken away.
+ *
+ * A thread that waits for another is late by as much as that one queued, and threads that queue
+ * side by side delay it only once. Where both runs last equally long, the queued time must have
+ * come out of some wait instead. */
+static double load_effect(const struct noise_model *models, const struct noise_tally *row,
+                          enum side side, bool is_longer)
+{
+    enum side other = SIDE_COUNT - 1 - side;
+    double queued = models[side].whole.queued, other_queued = models[other].whole.queued;
+    double duration = duration_of(&models[side]), other_duration = duration_of(&models[other]);
+    double side_by_side = fmax(1, fmax(queued / duration, other_queued / other_duration));
+    double delay = fmax(0, queued - LIKE_LOAD * other_queued) / side_by_side;
+
+    if (is_longer)
+        return fmin(row[side].exposed, delay * fmax(1, ceil(row[side].waited / duration)));
+    if (!(fabs(duration / other_duration - 1) < LIKE_DURATION))
+        return 0;
+    return -fmin(row[other].waited, delay * ceil(row[other].waited / other_duration));
+}
+
+/* A row and its profile as they may have been on a quiet machine. */
+struct quiet_row {
+    double values[SIDE_COUNT];
+    double sums[SIDE_COUNT];
+    double percent;
 };
 
-/* P(k + 1) / P(k), as a fraction so that the ends of the range give 0 in either direction. */
-static void step_ratio(const struct draw *draw, double k, double *above, double *below)
+static double quiet_value(const struct noise_model *models, const struct noise_tally *row,
+                          enum side side, bool is_longer)
 {
-    *above = (draw->both - k) * (draw->b_sum ? draw->b_sum - k : draw->b_odds);
-    *below = (k + 1) * (draw->b_sum ? draw->a_sum - draw->both + k + 1 : 1);
+    return fmax(0, row[side].value - row[side].queued - load_effect(models, row, side, is_longer));
 }
 
-/* Terms are summed outwards from the mean, so no factorial is needed. */
-static double exact_tail(const struct draw *draw, double mean, double b)
+/* Nobody knows which waits the load has touched. This is the case that leaves the least change in
+ * `direction`: on the side where the row is larger its waits were lengthened and all others
+ * shortened, and on the other side the reverse. */
+static struct quiet_row least_change(const struct noise_model *models,
+                                     const struct noise_tally *row, const struct noise_tally *rest,
+                                     bool is_raw, double direction)
 {
-    double start = round(mean);
-    double all = 1, at_least = start >= b, at_most = start <= b;
+    struct quiet_row quiet;
 
-    for (int direction = -1; direction <= 1; direction += 2) {
-        double term = 1;
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        bool is_larger = (side == SIDE_AFTER) == (direction > 0);
 
-        for (int step = 1; step < EXACT_MAX_STEPS && term > NEGLIGIBLE; step++) {
-            double k = start + direction * step, above, below;
-
-            step_ratio(draw, direction > 0 ? k - 1 : k, &above, &below);
-            if (above <= 0 || below <= 0)
-                break;
-            term *= direction > 0 ? above / below : below / above;
-            all += term;
-            at_least += k >= b ? term : 0;
-            at_most += k <= b ? term : 0;
-        }
+        quiet.values[side] = quiet_value(models, row, side, is_larger);
+        quiet.sums[side] = quiet.values[side] + quiet_value(models, rest, side, !is_larger);
     }
-    return fmin(at_least, at_most) / all;
+    quiet.percent =
+        noise_change_percent(quiet.values[SIDE_BEFORE],
+                             is_raw ? models[SIDE_BEFORE].whole.value : quiet.sums[SIDE_BEFORE],
+                             quiet.values[SIDE_AFTER], quiet.sums[SIDE_AFTER], is_raw);
+    return quiet;
 }
 
-static double test(const struct draw *draw, double b, double mean, double variance)
+static double test(const struct noise_model *models, const struct noise_tally *row,
+                   const struct noise_tally *rest, const struct quiet_row *quiet, bool is_raw)
 {
-    if (variance > EXACT_MAX_VARIANCE)
-        return erfc(fmax(0, fabs(b - mean) - 0.5) / sqrt(2 * variance));
-    return variance > 0 ? fmin(1, 2 * exact_tail(draw, mean, b)) : 1;
-}
+    double share = (quiet->values[SIDE_BEFORE] + quiet->values[SIDE_AFTER]) /
+                   fmax(1, quiet->sums[SIDE_BEFORE] + quiet->sums[SIDE_AFTER]);
+    double weights[SIDE_COUNT], counts[SIDE_COUNT];
 
-double noise_test_shares(double a, double a_sum, double b, double b_sum)
-{
-    struct draw draw = {round(a) + round(b), round(a_sum), round(b_sum), 0};
-    double all = draw.a_sum + draw.b_sum;
+    for (int side = 0; side < SIDE_COUNT; side++) {
+        double own = weight_of(models, row, side), others = weight_of(models, rest, side);
 
-    if (!draw.a_sum || !draw.b_sum)
-        return 1;
-
-    double mean = draw.both * draw.b_sum / all;
-
-    return test(&draw, round(b), mean, mean * draw.a_sum / all * (all - draw.both) / (all - 1));
-}
-
-double noise_test_counts(double a, double b, double b_odds)
-{
-    struct draw draw = {.both = round(a) + round(b), .b_odds = b_odds};
-    double mean = draw.both * b_odds / (1 + b_odds);
-
-    return test(&draw, round(b), mean, mean / (1 + b_odds));
-}
-
-/* Large samples count for more in this mean, as they do in the variance. Where all are equal it is
- * the period. */
-static double weighted_mean(const struct profile *profile, size_t value, size_t count)
-{
-    double sum = 0, squares = 0;
-
-    for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
-        const int64_t *values = profile_values(profile, sample);
-        double amount = (double)values[value];
-
-        sum += amount;
-        squares += amount * amount / fmax(1, (double)values[count]);
+        if (own <= 0)
+            return NAN;
+        /* A small share varies with the row, and a large one with all else. */
+        weights[side] = is_raw || others <= 0 ? own : own + share * (others - own);
+        counts[side] = quiet->values[side] / weights[side];
     }
-    return sum > 0 ? squares / sum : 0;
+    if (round(counts[SIDE_BEFORE] + counts[SIDE_AFTER]) < MIN_SAMPLES)
+        return NAN;
+    if (is_raw)
+        return count_test_rates(counts[SIDE_BEFORE], counts[SIDE_AFTER],
+                                weights[SIDE_BEFORE] / weights[SIDE_AFTER]);
+    return count_test_shares(counts[SIDE_BEFORE], quiet->sums[SIDE_BEFORE] / weights[SIDE_BEFORE],
+                             counts[SIDE_AFTER], quiet->sums[SIDE_AFTER] / weights[SIDE_AFTER]);
 }
 
-double noise_sample_weight(const struct profile *profile, size_t value)
+struct noise_verdict noise_judge(const struct noise_model models[SIDE_COUNT],
+                                 const struct noise_tally row[SIDE_COUNT], bool is_raw)
 {
-    struct value_type type = profile->sample_types.items[value];
-    size_t count = profile_count_index(profile);
+    const struct noise_model *before = &models[SIDE_BEFORE], *after = &models[SIDE_AFTER];
+    double percent = noise_change_percent(row[SIDE_BEFORE].value, before->whole.value,
+                                          row[SIDE_AFTER].value, after->whole.value, is_raw);
 
-    if (!strcmp(profile_string(profile, profile->sample_types.items[count].type), "samples"))
-        return count == value ? 1 : weighted_mean(profile, value, count);
-    if (type.type == profile->period_type.type && type.unit == profile->period_type.unit)
-        return fmax(0, (double)profile->period);
-    return 0;
+    if (before->source == NOISE_COUNTED && after->source == NOISE_COUNTED)
+        return (struct noise_verdict){percent == 0, percent};
+
+    struct noise_tally rest[] = {rest_of(&before->whole, &row[SIDE_BEFORE]),
+                                 rest_of(&after->whole, &row[SIDE_AFTER])};
+    double direction = percent < 0 ? -1 : 1;
+    struct quiet_row quiet = least_change(models, row, rest, is_raw, direction);
+    double own = fmax(0, fmin(direction * percent, direction * quiet.percent));
+    double p_value = test(models, row, rest, &quiet, is_raw);
+
+    return (struct noise_verdict){own > 0 || isnan(p_value) ? p_value : 1,
+                                  own > 0 ? direction * own : 0};
 }

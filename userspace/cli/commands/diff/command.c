@@ -116,6 +116,14 @@ static bool has_cpu_time(const struct profile *profile)
            overview_of(profile, profile_count_index(profile)).cpu_ns;
 }
 
+/* As a sum of several rates does. */
+static bool shows_cpu_time(const struct profile *profile)
+{
+    uint32_t type = profile->sample_types.items[profile_default_index(profile)].type;
+
+    return !strcmp(profile_string(profile, type), "cpu");
+}
+
 /* Also tells the outputs which value it is. */
 static struct error *choose_values(struct options *options, struct difference_request *request)
 {
@@ -124,9 +132,9 @@ static struct error *choose_values(struct options *options, struct difference_re
     const char *types[SIDE_COUNT], *units[SIDE_COUNT];
 
     /* Counts of samples that were taken at two rates say nothing. */
-    if (!*wanted && request->is_raw &&
-        profiles[SIDE_BEFORE]->period != profiles[SIDE_AFTER]->period &&
-        has_cpu_time(profiles[SIDE_BEFORE]) && has_cpu_time(profiles[SIDE_AFTER]))
+    if (!*wanted && has_cpu_time(profiles[SIDE_BEFORE]) && has_cpu_time(profiles[SIDE_AFTER]) &&
+        (shows_cpu_time(profiles[SIDE_BEFORE]) || shows_cpu_time(profiles[SIDE_AFTER]) ||
+         (request->is_raw && profiles[SIDE_BEFORE]->period != profiles[SIDE_AFTER]->period)))
         *wanted = "cpu";
     for (int side = 0; side < SIDE_COUNT; side++) {
         const struct profile *profile = profiles[side];
@@ -174,9 +182,17 @@ static char *join_cells(const char *const *cells, size_t count)
     return joined;
 }
 
+static enum table_order choose_column(const struct table_options *table,
+                                      const struct difference *difference)
+{
+    if (table->has_order && table->order != TABLE_BY_NAME)
+        return table->order;
+    return difference->has_common_leaf ? TABLE_BY_TOTAL : TABLE_BY_SELF;
+}
+
 /* Every row counts, shown or not. */
 static struct error *find_regression(const struct options *options,
-                                     const struct difference *difference)
+                                     const struct difference *difference, enum table_order column)
 {
     bool is_raw = options->outputs.options.compares_raw;
     double limit = options->fail_above_percent;
@@ -185,7 +201,7 @@ static struct error *find_regression(const struct options *options,
     size_t count = 0;
 
     VEC_FOR_EACH(row, &difference->rows) {
-        const struct change *change = difference_measure(row, options->table.order);
+        const struct change *change = difference_measure(row, column);
 
         if (!change_exceeds(change, limit))
             continue;
@@ -217,13 +233,17 @@ static struct error *compare(struct options *options, const struct difference_re
                                 &options->call.console))
         options->call.status = STATUS_FAILED;
     difference_build(request, &difference);
-    difference_sort(&difference, options->table.order);
 
-    struct error *regression = find_regression(options, &difference);
+    enum table_order column = choose_column(&options->table, &difference);
+
+    difference_sort(&difference, options->table.order == TABLE_BY_NAME ? TABLE_BY_NAME : column);
+
+    struct error *regression = find_regression(options, &difference, column);
     struct diff_listing listing = {
         .request = request,
         .difference = &difference,
         .options = &options->table,
+        .column = column,
         .names = {name_of(options, SIDE_BEFORE), name_of(options, SIDE_AFTER)},
         .has_failed = regression != NULL,
     };

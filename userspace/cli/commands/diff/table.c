@@ -18,7 +18,7 @@ static const char *const side_names[] = {"before", "after"};
 static const struct change *measure(const struct diff_listing *listing,
                                     const struct difference_row *row)
 {
-    return difference_measure(row, listing->options->order);
+    return difference_measure(row, listing->column);
 }
 
 static void choose_rows(const struct diff_listing *listing, struct shown_rows *out)
@@ -53,7 +53,7 @@ static struct amount_text side_text(const struct diff_listing *listing, const st
 static void print_legend(const struct diff_listing *listing)
 {
     const struct difference *difference = listing->difference;
-    const char *column = listing->options->order == TABLE_BY_TOTAL ? "Total" : "Self";
+    const char *column = listing->column == TABLE_BY_TOTAL ? "Total" : "Self";
 
     printf("The sum changed by %+.2f%%%s.\n", difference->sum.percent,
            difference->sum.is_noise ? ", within noise" : "");
@@ -61,8 +61,12 @@ static void print_legend(const struct diff_listing *listing)
         printf("%s values; a change is in percent of the sum before.\n", column);
     else
         printf("%s shares of each profile; a change is in percentage points.\n", column);
-    puts(difference->is_tested ? "~ marks a change that is within sampling noise.\n"
-                               : "The number of samples is not known, so noise is not marked.\n");
+    if (!difference->is_tested)
+        puts("The number of samples is not known, so noise is not marked.\n");
+    else if (difference->has_waits)
+        puts("~ marks a change that chance or the machine's load explains.\n");
+    else
+        puts("~ marks a change that is within sampling noise.\n");
 }
 
 static void print_text(const struct diff_listing *listing, const struct overview *overviews,
@@ -115,7 +119,8 @@ static void print_json_change(const struct difference *difference, const char *n
         printf("\"%s\": %" PRId64 ", \"%s_percent\": %.4f, ", side_names[side],
                change->values[side], side_names[side],
                amount_percent(change->values[side], difference->sum.values[side]));
-    printf("\"change_percent\": %.4f, \"noise\": %s, \"p_value\": ", change->percent,
+    printf("\"change_percent\": %.4f, \"own_percent\": %.4f, \"noise\": %s, \"p_value\": ",
+           change->percent, change->own_percent,
            difference->is_tested ? boolean(change->is_noise) : "null");
     if (isnan(change->p_value))
         printf("null}");
@@ -135,7 +140,8 @@ static void print_json(const struct diff_listing *listing, const struct overview
         overview_print_json(&overviews[side]);
         puts("},");
     }
-    printf(" \"normalized\": %s, \"failed\": %s", boolean(!listing->request->is_raw),
+    printf(" \"normalized\": %s, \"column\": \"%s\", \"failed\": %s",
+           boolean(!listing->request->is_raw), listing->column == TABLE_BY_TOTAL ? "total" : "self",
            boolean(listing->has_failed));
     print_json_change(difference, "sum", &difference->sum);
     printf(",\n ");

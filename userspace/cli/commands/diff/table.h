@@ -8,6 +8,7 @@ struct diff_listing {
     const struct difference_request *request;
     const struct difference *difference; /* sorted */
     const struct table_options *options;
+    enum table_order column; /* self or total */
     const char *names[SIDE_COUNT];
     bool has_failed; /* the limit of --fail-above was passed */
 };
