@@ -133,8 +133,107 @@ def test_odd_kinds_of_function_are_named(cbpfprof, php):
         (*["descend"] * 501, main),
     }
     if output(php, "-n", "-r", "echo class_exists('Fiber');"):
-        expected.add(("in_fiber",))
+        expected.add(("in_fiber", "Fiber::start", main))
     assert {tuple(php_names(sample)[1:]) for sample in spinning} == expected
+
+
+ANCHORS = {"execute_ex", "zend_call_function", "zend_generator_resume", "zend_fiber_switch_context"}
+CALLBACK = "zend_call_function execute_ex"
+FIBER = f"zend_fiber_switch_context {CALLBACK}"
+IN_TASK = f"resume Fiber::resume {FIBER} task"
+PONG = f"ping Fiber::resume {FIBER} pong Fiber::suspend zend_fiber_switch_context"
+
+# By a frame that tells the way, all that can follow `repeat`.
+PLACES = {
+    "md5": "hash_all array_map zend_call_function md5",
+    "in_callback": f"map_maps array_map zend_call_function array_map {CALLBACK} in_callback",
+    "in_generator": "iterate Generator::current zend_generator_resume execute_ex"
+    " outer middle inner in_generator",
+    "in_destructor": f"map_guarded array_map {CALLBACK} {CALLBACK} Guard::__destruct in_destructor",
+    "in_attribute": f"annotate ReflectionAttribute::newInstance {CALLBACK}"
+    " Slow::__construct in_attribute",
+    "in_fiber": f"{IN_TASK} in_fiber",
+    "in_nested_fiber": f"{IN_TASK} Fiber::start {FIBER} in_nested_fiber",
+}
+
+
+def outline(sample: Sample) -> str:
+    """PHP's frames and the native ones that call or run them, from the root."""
+    shown = {*ANCHORS, *php_names(sample), "[truncated]"}
+    return " ".join(name for name in reversed(sample.names) if name in shown)
+
+
+@pytest.mark.parametrize("mode", ["plain", "function_jit"])
+def test_frames_stand_below_the_native_code_that_called_them(cbpfprof, php, mode):
+    run = cbpfprof.record("--", *command(php, mode), SCRIPTS / "places.php", 0.1)
+    samples = LocatedProfile(run.path).samples
+    whole = samples.where(lambda s: "[truncated]" not in s.names)
+    has_fibers = output(php, "-n", "-r", "echo class_exists('Fiber');")
+    root = "execute_ex {file:places.php} repeat"
+
+    for leaf, way in PLACES.items():
+        if has_fibers or "Fiber" not in way:
+            assert {outline(s) for s in whole.under(leaf)} == {f"{root} {way}"}, samples.under(leaf)
+
+    # Short calls are often half made: the callback is listed, and its loop is not there.
+    sorting = f"{root} sort_tiny usort"
+    halves = {f"{sorting} {CALLBACK} tiny", f"{sorting} zend_call_function tiny"}
+    assert {outline(s) for s in whole.under("tiny")} <= halves
+    assert whole.under("usort").total > 0.9 * samples.under("usort").total > 0
+    if has_fibers:
+        ways = [f"{root} {PONG}", f"{root} ping_in_fiber Fiber::start {FIBER} {PONG}"]
+        assert whole.under("pong").total > 0
+        for sample in whole.under("pong"):
+            assert any(way.startswith(outline(sample)) for way in ways), sample
+
+    # An internal function does not call the JIT's code; its PHP caller runs in that.
+    for sample in whole.under("md5"):
+        assert "[anon]" not in sample.names[: sample.names.index("array_map")], sample
+    marked = samples.total - whole.total
+    assert marked == sum(run.stats["truncated"].values())
+
+
+def copy_with(php: str, folder: Path, old: bytes, new: bytes) -> list[object]:
+    """The command for a copy of PHP in which `old`, a pattern, is replaced."""
+    changed, count = re.subn(old, lambda _: new, Path(php).read_bytes())
+    assert count
+    program = folder / "php"
+    program.write_bytes(changed)
+    program.chmod(0o755)
+    return ["env", f"LD_LIBRARY_PATH={Path(php).parent.parent / 'lib'}", program, "-n"]
+
+
+LAYOUTS = (ROOT / "userspace/runtime/php/layouts.inc").read_text()
+
+
+@pytest.mark.parametrize("api", re.findall(r"^\{(\d+),", LAYOUTS, re.M))
+def test_an_engine_that_has_moved_under_its_number_gives_no_false_name(
+    cbpfprof, php, tmp_path, api
+):
+    own = re.search(r"^PHP API => (\d+)", output(php, "-n", "-i"), re.M)[1]
+    words = copy_with(php, tmp_path, rb"API20\d{6},NTS", f"API{api},NTS".encode())
+    run = cbpfprof.record("--", *words, SCRIPTS / "chain.php", 0.2)
+    # 8.1 has all that names a frame where 8.0 has it.
+    is_alike = api == own or (own, api) == ("20210902", "20200930")
+
+    assert run.stderr.count("its layout is not that of its API") == (not is_alike), run.stderr
+    assert (run.stats["runtime_frames"] > 0) == is_alike
+    for sample in LocatedProfile(run.path).samples.under(LEAF):
+        callers = php_frames(sample)[php_names(sample).index(LEAF) + 1 :]
+        assert callers == CALLERS or (
+            callers == CALLERS[: len(callers)] and "[truncated]" in sample.names
+        )
+
+
+def test_the_registers_of_another_kind_of_loop_give_no_line(cbpfprof, php, tmp_path):
+    """The copy says that its handlers call one another, as those of 8.5 do when clang builds it."""
+    listing = output("objdump", "-dF", "--disassemble=zend_vm_kind", php)
+    start = int(re.search(r"File Offset: (\w+)", listing)[1], 16)
+    code = Path(php).read_bytes()[start : start + 64]
+    words = copy_with(php, tmp_path, re.escape(code), code.replace(b"\xb8\4\0", b"\xb8\5\0", 1))
+    run = cbpfprof.record("--", *words, SCRIPTS / "chain.php", 0.2)
+    running = LocatedProfile(run.path).samples.where(lambda s: php_names(s)[:1] == [LEAF])
+    assert {tuple(php_frames(s)) for s in running} == {((*at(LEAF, "leaf")[:2], 0), *CALLERS)}
 
 
 def test_the_flag_leaves_only_native_frames(cbpfprof, tool):
@@ -166,11 +265,10 @@ def test_the_table_of_layouts_agrees_with_the_headers(php):
     headers = sorted(Path(php).parent.parent.glob("include/php/**/main/php.h"))
     if not headers:
         pytest.skip("PHP's headers are not installed")
-    table = (ROOT / "userspace/runtime/php/layouts.inc").read_text()
     for header in headers:
         row = output(ROOT / "scripts/php-layout", header.parent.parent)
         assert "function_source" in row
-        assert row in table
+        assert row in LAYOUTS
 
 
 def load(url: str, *options: object) -> None:

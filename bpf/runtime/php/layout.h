@@ -7,10 +7,12 @@
 
 #include "abi/runtime.h"
 
-/* What all of PHP 8 shares. scripts/php-layout checks each of these against a version's headers. */
+/* What all of PHP 8 shares. scripts/php-layout checks each of these against a version's headers,
+ * and userspace/runtime/php/witness.c checks the offsets against the code of each file. */
 #define PHP_INTERNAL_FUNCTION 1
 #define PHP_USER_FUNCTION 2
 #define PHP_CALL_TOP (1u << 17)
+#define PHP_VM_KIND_HYBRID 4
 #define PHP_CLASS_NAME 8
 #define PHP_OP_BYTES 32
 #define PHP_OP_LINE 24
@@ -60,6 +62,18 @@ struct php_code {
     uint64_t len;
 };
 
+INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
+{
+    return address - code->start < code->len;
+}
+
+/* Where a stack that waits for a fiber has these, from its saved stack pointer. */
+struct php_saved_registers {
+    uint8_t return_address;
+    uint8_t fp;
+    uint8_t extra;
+};
+
 #define PHP_LOOP_CALLERS 3
 
 struct PHP_VIEW php_layout {
@@ -70,8 +84,15 @@ struct PHP_VIEW php_layout {
      * from the stack or frame pointer there; and the functions that call it. */
     uint64_t loop_body;
     uint32_t loop_return_offset;
-    uint32_t loop_has_frame_pointer;
+    uint8_t loop_has_frame_pointer;
+    uint8_t loop_has_registers; /* for the running call and its instruction */
     struct php_code loop_callers[PHP_LOOP_CALLERS];
+
+    /* The root of a fiber's native stack, or nothing where a walk cannot go on from there; and the
+     * function in which its resumer waits. */
+    struct php_code fiber_start;
+    struct php_code fiber_switch;
+    struct php_saved_registers saved;
 
     /* The offsets that differ between versions. */
     uint16_t globals_bailout;
@@ -83,6 +104,19 @@ struct PHP_VIEW php_layout {
     uint16_t generator_call;
     uint16_t generator_parent;
     uint16_t generator_placeholder;
+
+    /* 0 before there were fibers. The last two are from a fiber's context. */
+    uint16_t globals_context;
+    uint16_t context_resumer;
+    uint16_t context_first_call;
+};
+
+/* The bits of a frame's flags that are PHP's own. */
+enum {
+    PHP_FRAME_IS_INTERNAL = 0x08,
+    PHP_FRAME_IS_CALLED_BY_C = 0x10, /* an internal function, by zend_call_function */
+    PHP_FRAME_WAITS = 0x20,          /* a generator, in `yield from` */
+    PHP_FRAME_IS_IN_REGISTER = 0x40, /* the innermost user function, and the loop is running it */
 };
 
 /* The bits of a frame's kind. A worker has no page of opcache's shared memory mapped until it uses

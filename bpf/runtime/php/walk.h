@@ -9,6 +9,8 @@
 #define WALKER_STEPS_RARELY
 
 #define PHP_MAX_DELEGATORS 32
+#define PHP_GENERATOR_MAX_BYTES 512
+#define PHP_MAX_FIBERS 16 /* that resume one another */
 
 /* The JIT's buffer ends the shared memory that holds the instructions. */
 #define PHP_MAX_SHARED_BYTES (8ULL << 30)
@@ -41,6 +43,11 @@ struct PHP_VIEW php_walk {
     uint64_t generator; /* the next to be listed as a delegator */
     uint64_t delegator_count;
     uint64_t compiled_ops; /* the innermost user function's, if the JIT may have compiled them */
+    uint64_t bailout;      /* the engine's jump buffer, on the native stack that runs PHP */
+    uint64_t context;      /* that of the fiber whose first call comes next, or 0 */
+    uint8_t fibers_known;  /* how many, from the innermost, have their resumer's stack pointer */
+    uint8_t fibers_left;   /* by the native walk */
+    bool has_met_fiber;
     bool is_past_leaf;
     bool is_past_user_function;
 };
@@ -55,6 +62,7 @@ struct PHP_VIEW php_scratch {
     struct php_text_head head;
     struct php_marked texts[PHP_TEXT_COUNT]; /* the last frame's, which the next often shares */
     uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
+    uint64_t resumer_sps[PHP_MAX_FIBERS];
     uint64_t word;
 };
 
@@ -143,11 +151,6 @@ INLINE void php_mark(struct walk_home *home, enum php_text which, uint64_t addre
         WALKER_CALL(php_mark_anew, which);
 }
 
-INLINE bool php_code_holds(const struct php_code *code, uint64_t address)
-{
-    return address - code->start < code->len;
-}
-
 /* The JIT keeps its counters in a reserved slot, or else has replaced the first handler that runs.
  */
 INLINE bool php_is_interpreted(struct walk_home *home, const struct php_function *function,
@@ -174,7 +177,7 @@ INLINE bool php_is_interpreted(struct walk_home *home, const struct php_function
 /* A caller has saved its instruction. The running function's is only in a register, which C code
  * may have borrowed and which the JIT does not keep up. Gives 0 where the line is not known. */
 INLINE uint32_t php_line(struct walk_home *home, const struct php_function *function,
-                         uint64_t call_address, uint64_t opline)
+                         bool is_in_register, uint64_t opline)
 {
     const struct php_layout *layout = walker_layout(home);
     uint64_t ops = *(const uint64_t *)php_field(function, layout->function_ops);
@@ -185,8 +188,7 @@ INLINE uint32_t php_line(struct walk_home *home, const struct php_function *func
         walk->compiled_ops = ops;
     walk->is_past_user_function = true;
     if (!walk->is_past_leaf) {
-        if (walk->compiled_ops ||
-            walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) != call_address)
+        if (walk->compiled_ops || !is_in_register)
             return 0;
         opline = walk_sampled_register(home, ARCH_PHP_OPLINE_REGISTER);
     }
@@ -215,23 +217,55 @@ INLINE const struct php_function *php_read_function(struct walk_home *home, uint
     return function && function->type == PHP_INTERNAL_FUNCTION ? function : 0;
 }
 
+/* A fiber's first call links its list of calls to that of the code that resumed it. This finds that
+ * code's native stack, if the fiber's own record names the call at `address`. */
+WALKER_ROUTINE(php_meet_fiber, uint64_t address)
+{
+    WALKER_ENTER(0);
+
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+    uint64_t context = walk->context;
+    uint64_t known = walker_opaque(walk->fibers_known);
+
+    if (!walk->has_met_fiber && layout->fiber_start.len)
+        context = php_word(home, layout->globals + layout->globals_context);
+    walk->has_met_fiber = true;
+    walk->context = 0;
+    if (!context || known >= PHP_MAX_FIBERS ||
+        php_word(home, context + layout->context_first_call) != address)
+        return 0;
+    walk->context = php_word(home, context + layout->context_resumer);
+    php_scratch(home)->resumer_sps[known] = walk->context ? php_word(home, walk->context) : 0;
+    walk->fibers_known = (uint8_t)(known + 1);
+    return 0;
+}
+
 /* Returns whether to go on. */
 INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct php_call *call,
-                          bool may_be_entry)
+                          bool is_delegator)
 {
     const struct php_layout *layout = walker_layout(home);
     const struct php_function *function = php_read_function(home, call->function);
     const struct php_marked *texts = php_scratch(home)->texts;
     struct runtime_frame frame = php_frame(call->function, 0, PHP_FUNCTION_UNREAD, 0);
     bool is_user = true;
+    bool is_in_register = layout->loop_has_registers && !php_walk(home)->is_past_user_function &&
+                          walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) == address;
 
     if (function) {
         struct php_source source = {0};
 
         is_user = function->type != PHP_INTERNAL_FUNCTION;
-        /* One of these stands in for a missing constructor, and one ends a fiber's stack. */
-        if (!is_user && !function->name)
-            return !php_walk(home)->is_past_leaf;
+        /* One of these stands in for a missing constructor, and one is a fiber's first call. */
+        if (!is_user && !function->name) {
+            if (call->caller) /* Fiber::suspend cuts that link first */
+                WALKER_CALL(php_meet_fiber, address);
+            return true;
+        }
+        /* One without instructions only lends its file to the errors of an attribute. */
+        if (is_user && !*(const uint64_t *)php_field(function, layout->function_ops))
+            return true;
         if (is_user)
             source = *(const struct php_source *)php_field(function, layout->function_source);
         php_mark(home, PHP_TEXT_NAME, function->name);
@@ -244,10 +278,17 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
                           (uint8_t)(texts[PHP_TEXT_NAME].is_by_address * PHP_NAME_BY_ADDRESS |
                                     texts[PHP_TEXT_SCOPE].is_by_address * PHP_SCOPE_BY_ADDRESS |
                                     texts[PHP_TEXT_FILE].is_by_address * PHP_FILE_BY_ADDRESS),
-                          is_user ? php_line(home, function, address, call->opline) : 0);
+                          is_user ? php_line(home, function, is_in_register, call->opline) : 0);
     }
-    if (is_user && may_be_entry && call->info & PHP_CALL_TOP)
-        frame.flags = RUNTIME_FRAME_IS_ENTRY;
+
+    bool is_top = call->info & PHP_CALL_TOP;
+
+    if (is_delegator)
+        frame.flags = PHP_FRAME_WAITS;
+    else if (is_user)
+        frame.flags = is_top * RUNTIME_FRAME_IS_ENTRY | is_in_register * PHP_FRAME_IS_IN_REGISTER;
+    else
+        frame.flags = PHP_FRAME_IS_INTERNAL | is_top * PHP_FRAME_IS_CALLED_BY_C;
     return walker_push(home, frame);
 }
 
@@ -295,10 +336,9 @@ INLINE bool walker_begin(struct walk_home *home)
 
     /* The globals are the process's, but an extension may have threads. The one that runs PHP has
      * the engine's jump buffer on its stack. */
-    uint64_t bailout = words[0];
-
-    return !bailout ||
-           bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
+    walk->bailout = words[0];
+    return !walk->bailout ||
+           walk->bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
 }
 
 INLINE bool walker_next(struct walk_home *home)
@@ -328,13 +368,49 @@ INLINE bool walker_next(struct walk_home *home)
     if (!is_delegator)
         walk->next_call = call->caller;
     if (call->function) {
-        if (!php_push_call(home, address, call, !is_delegator))
+        if (!php_push_call(home, address, call, is_delegator))
             return false;
         walk->is_past_leaf = true;
     } else if (call->object + layout->generator_placeholder == address) {
         walk->generator = call->object;
+    } else if (call->object && address - call->object < PHP_GENERATOR_MAX_BYTES) {
+        walker_note_broken(home); /* a placeholder, in a generator of another layout */
+        return false;
     }
     return walk->next_call || walk->generator || walk->delegator_count;
+}
+
+/* Goes from the root of a fiber's native stack to the switch that resumed it. */
+INLINE uint32_t php_leave_fiber(struct walk_home *home, struct walk_state *state)
+{
+    const struct php_layout *layout = walker_layout(home);
+    struct php_walk *walk = php_walk(home);
+    uint64_t left = walker_opaque(walk->fibers_left);
+    uint64_t leaf_sp = walk_sampled_register(home, ARCH_SP_REGISTER);
+    struct frame_registers resumer;
+
+    /* In the middle of a switch the engine's state is that of another stack. */
+    if (left >= walk->fibers_known || left >= PHP_MAX_FIBERS ||
+        (!left && walk->bailout - leaf_sp >= state->registers.sp - leaf_sp))
+        return TRUNCATED_RUNTIME_PLACE;
+#ifdef __bpf__
+    uint64_t sp = php_scratch(home)->resumer_sps[left];
+#else
+    uint64_t sp = 0; /* a copy holds one stack */
+#endif
+
+    if (!sp || !walk_read_word(home, sp + layout->saved.fp, &resumer.fp) ||
+        !walk_read_word(home, sp + layout->saved.extra, &resumer.extra) ||
+        !walk_read_word(home, sp + layout->saved.return_address, &resumer.ip) ||
+        !php_code_holds(&layout->fiber_switch, resumer.ip))
+        return TRUNCATED_RUNTIME_PLACE;
+    resumer.sp = sp + layout->saved.return_address + sizeof(uint64_t);
+    walk->fibers_left++;
+    state->registers = resumer;
+    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = false;
+    state->fp_is_trusted = false;
+    return STACK_UNFINISHED;
 }
 
 /* The loop jumps into the JIT's code, which runs in the loop's own frame. So such a frame gets the
@@ -349,6 +425,8 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     uint64_t return_address;
     bool is_called = false;
 
+    if (!state->was_interrupted && php_code_holds(&layout->fiber_start, registers->ip))
+        return php_leave_fiber(home, state);
     if (rule->kind != RULE_NONE || !ops || !layout->loop_body ||
         registers->ip - ops >= PHP_MAX_SHARED_BYTES ||
         php_code_holds(&layout->engine, registers->ip) || base - registers->sp >= ARCH_PAGE_BYTES ||

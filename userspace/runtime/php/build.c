@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "arch/arch.h"
+#include "runtime/php/witness.h"
 #include "runtime/symbols.h"
 #include "unwind/cfi_file.h"
 
@@ -133,21 +134,35 @@ static void find_loop_body(const struct elf_file *file, const struct wanted_symb
     }
 }
 
+static struct php_code code_of(const struct wanted_symbol *function)
+{
+    return (struct php_code){function->address, function->size};
+}
+
 struct error *php_build_inspect(const struct elf_file *file, struct runtime_file *out)
 {
     enum {
         LOOP,
         GLOBALS,
         THREAD_GLOBALS,
-        CALLERS
+        FIBER_START,
+        CALLERS,
+        FREERS = CALLERS + PHP_LOOP_CALLERS,
+        SWITCHERS = FREERS + PHP_FREERS
     };
     struct wanted_symbol symbols[] = {
         [LOOP] = {.name = "execute_ex"},
         [GLOBALS] = {.name = "executor_globals"},
         [THREAD_GLOBALS] = {.name = "executor_globals_id"},
+        [FIBER_START] = {.name = "make_fcontext"},
         [CALLERS] = {.name = "zend_execute"},
         {.name = "zend_call_function"},
         {.name = "zend_generator_resume"},
+        [FREERS] = {.name = "zend_objects_store_del"},
+        {.name = "zend_gc_collect_cycles"},
+        {.name = "_php_stream_free"},
+        [SWITCHERS] = {.name = "zend_fiber_switch_context"},
+        {.name = "jump_fcontext"},
     };
     struct php_build *build = (struct php_build *)out->facts;
     struct marks marks = {0};
@@ -170,15 +185,30 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
         return error_new("it is a 32-bit build");
     TRY(find_layout(marks.build_id, &build->layout));
     build->layout.globals = symbols[GLOBALS].address;
+    if (file->machine == EM_X86_64)
+        TRY(php_witness_check(file, &build->layout));
     VEC_FOR_EACH(segment, &file->segments) {
         if (segment->p_type == PT_LOAD &&
             symbols[LOOP].address - segment->p_vaddr < segment->p_memsz)
             build->layout.engine = (struct php_code){segment->p_vaddr, segment->p_memsz};
     }
     for (size_t i = 0; i < PHP_LOOP_CALLERS; i++)
-        build->layout.loop_callers[i] =
-            (struct php_code){symbols[CALLERS + i].address, symbols[CALLERS + i].size};
-    find_loop_body(file, &symbols[LOOP], &build->layout);
+        build->layout.loop_callers[i] = code_of(&symbols[CALLERS + i]);
+    for (size_t i = 0; i < PHP_FREERS; i++)
+        build->freers[i] = code_of(&symbols[FREERS + i]);
+    for (size_t i = 0; i < PHP_SWITCHERS; i++)
+        build->switchers[i] = code_of(&symbols[SWITCHERS + i]);
+
+    /* Other kinds of loop call their handlers and the JIT's code, and use other registers. */
+    build->layout.loop_has_registers = php_witness_is_hybrid(file);
+    if (build->layout.loop_has_registers)
+        find_loop_body(file, &symbols[LOOP], &build->layout);
+    php_witness_saved_registers(file, &build->layout.saved);
+    if (build->layout.saved.return_address && build->layout.globals_context) {
+        build->layout.fiber_start = code_of(&symbols[FIBER_START]);
+        build->layout.fiber_switch = code_of(&symbols[SWITCHERS]);
+    }
+    loop_code_find(file, "zend_call_function", &build->call_function);
     loop_code_find(file, "execute_ex", &build->loop);
     return NULL;
 }

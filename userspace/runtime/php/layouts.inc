@@ -20,6 +20,9 @@
   .generator_call = 56,
   .generator_parent = 152,
   .generator_placeholder = 184,
+  .globals_context = 1664,
+  .context_resumer = 88,
+  .context_first_call = 208,
 }},
 {20220829, { /* PHP 8.2 */
   .globals_bailout = 416,
@@ -31,6 +34,9 @@
   .generator_call = 56,
   .generator_parent = 152,
   .generator_placeholder = 184,
+  .globals_context = 1672,
+  .context_resumer = 104,
+  .context_first_call = 224,
 }},
 {20240924, { /* PHP 8.4 */
   .globals_bailout = 416,
@@ -42,6 +48,9 @@
   .generator_call = 56,
   .generator_parent = 152,
   .generator_placeholder = 184,
+  .globals_context = 1744,
+  .context_resumer = 104,
+  .context_first_call = 232,
 }},
 {20250925, { /* PHP 8.5 */
   .globals_bailout = 416,
@@ -53,4 +62,7 @@
   .generator_call = 56,
   .generator_parent = 152,
   .generator_placeholder = 184,
+  .globals_context = 1768,
+  .context_resumer = 104,
+  .context_first_call = 232,
 }},

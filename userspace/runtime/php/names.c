@@ -15,6 +15,7 @@
 
 struct kept_name {
     uint32_t start_line;
+    uint32_t last_line;
     char function[]; /* and then the file */
 };
 
@@ -88,7 +89,8 @@ static char *function_name(const char *name, const char *scope, const char *file
 }
 
 static bool read_name(const struct php_layout *layout, struct target_memory *memory,
-                      const struct runtime_frame *frame, struct runtime_line *out)
+                      const struct runtime_frame *frame, struct runtime_line *out,
+                      uint32_t *last_line)
 {
     struct php_function function;
     struct php_source source = {0};
@@ -120,6 +122,7 @@ static bool read_name(const struct php_layout *layout, struct target_memory *mem
     snprintf(out->function, sizeof(out->function), "%s", whole);
     snprintf(out->file, sizeof(out->file), "%.*s", (int)sizeof(out->file) - 1, file.bytes);
     out->start_line = source.first_line;
+    *last_line = source.last_line;
     return true;
 }
 
@@ -131,7 +134,8 @@ static void drop_all(struct php_names *names)
     *names = (struct php_names){0};
 }
 
-static void keep(struct php_names *names, uint64_t mark, const struct runtime_line *line)
+static void keep(struct php_names *names, uint64_t mark, const struct runtime_line *line,
+                 uint32_t last_line)
 {
     size_t function_bytes = strlen(line->function) + 1;
     size_t file_bytes = strlen(line->file) + 1;
@@ -139,6 +143,7 @@ static void keep(struct php_names *names, uint64_t mark, const struct runtime_li
     struct kept_name *kept = xcalloc(1, size);
 
     kept->start_line = line->start_line;
+    kept->last_line = last_line;
     memcpy(kept->function, line->function, function_bytes);
     memcpy(kept->function + function_bytes, line->file, file_bytes);
     if (names->kept_bytes + size > KEPT_MAX_BYTES)
@@ -153,19 +158,22 @@ bool php_names_find(struct php_names *names, const struct php_layout *layout,
 {
     uint64_t mark = php_frame_mark(frame);
     const struct kept_name *kept = frame->kind ? NULL : u64_map_get(&names->by_mark, mark);
+    uint32_t line = php_frame_line(frame);
+    uint32_t last_line;
 
-    out->line = php_frame_line(frame);
     if (kept) {
         snprintf(out->function, sizeof(out->function), "%s", kept->function);
         snprintf(out->file, sizeof(out->file), "%s", kept->function + strlen(kept->function) + 1);
         out->start_line = kept->start_line;
-        return true;
+        last_line = kept->last_line;
+    } else {
+        /* Even a frame with no mark is read: that maps its pages, for the next sample. */
+        if (!read_name(layout, memory, frame, out, &last_line) || frame->kind & PHP_FUNCTION_UNREAD)
+            return false;
+        if (!frame->kind)
+            keep(names, mark, out, last_line);
     }
-    /* Even a frame with no mark is read: that maps its pages, for the next sample. */
-    if (!read_name(layout, memory, frame, out) || frame->kind & PHP_FUNCTION_UNREAD)
-        return false;
-    if (!frame->kind)
-        keep(names, mark, out);
+    out->line = line >= out->start_line && line <= last_line ? line : 0;
     return true;
 }
 

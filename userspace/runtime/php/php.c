@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "runtime/php/build.h"
+#include "runtime/php/calls.h"
 #include "runtime/php/names.h"
 
 _Static_assert(sizeof(struct php_layout) <= sizeof(uint64_t[RUNTIME_LAYOUT_WORDS]), "it fits");
@@ -35,6 +35,8 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         return error_new("what was learned from its file is malformed");
     layout.globals += target->load_bias;
     layout.engine.start += target->load_bias;
+    layout.fiber_start.start += target->load_bias;
+    layout.fiber_switch.start += target->load_bias;
     if (layout.loop_body)
         layout.loop_body += target->load_bias;
     for (size_t i = 0; i < PHP_LOOP_CALLERS; i++)
@@ -56,7 +58,7 @@ static bool name_frame(void *state, const struct runtime_target *target,
 static void place(void *state, const struct runtime_target *target, struct runtime_stack *stack)
 {
     (void)state;
-    place_by_loop(&build_of(target)->loop, target->load_bias, stack);
+    php_calls_place(build_of(target), target->load_bias, stack);
 }
 
 static void forget(void *state)

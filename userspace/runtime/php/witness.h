@@ -1,0 +1,20 @@
+/* Checks a layout against the engine's own machine code.
+ *
+ * An API number names a layout, but a patched engine or a pre-release can differ under the same
+ * number. So each offset has a witness: a small exported function that has to use it. */
+#pragma once
+
+#include "runtime/php/layout.h"
+#include "runtime/runtime.h"
+
+/* The error names the first offset that its witness does not use. Addresses are the file's. */
+MUST_USE struct error *php_witness_check(const struct elf_file *file,
+                                         const struct php_layout *layout);
+
+/* Whether the interpreter is of the kind that GCC builds: its handlers are labels in the loop, and
+ * it keeps the running call and instruction in two registers. */
+bool php_witness_is_hybrid(const struct elf_file *file);
+
+/* Reads from jump_fcontext where it saves a waiting stack's registers. Leaves `out` zero where PHP
+ * has no such function, or one of another form. */
+void php_witness_saved_registers(const struct elf_file *file, struct php_saved_registers *out);
