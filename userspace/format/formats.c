@@ -14,6 +14,7 @@
 #include "format/pprof_reader.h"
 #include "format/speedscope.h"
 #include "format/svg.h"
+#include "profile/namesakes.h"
 
 const struct format formats[] = {
     {
@@ -30,6 +31,7 @@ const struct format formats[] = {
         .name = "folded",
         .help = "folded stacks, for flame graph tools",
         .extensions = {".folded", ".collapsed", ".txt"},
+        .names = FORMAT_NAMES_APART_BY_COMM,
         .can_compare = true,
         .write = folded_write,
         .recognizes = folded_recognizes,
@@ -46,6 +48,7 @@ const struct format formats[] = {
         .name = "svg",
         .help = "a flame graph, as one interactive SVG file",
         .extensions = {".svg"},
+        .names = FORMAT_NAMES_APART_BY_COMM,
         .can_compare = true,
         .write = svg_write,
     },
@@ -53,6 +56,7 @@ const struct format formats[] = {
         .name = "html",
         .help = "the viewer, as one page that works offline",
         .extensions = {".html", ".htm"},
+        .names = FORMAT_NAMES_APART,
         .can_compare = true,
         .write = html_write,
     },
@@ -60,12 +64,14 @@ const struct format formats[] = {
         .name = "speedscope",
         .help = "JSON for speedscope",
         .extensions = {".speedscope.json", ".json"},
+        .names = FORMAT_NAMES_APART,
         .write = speedscope_write,
     },
     {
         .name = "perf-script",
         .help = "perf script text, for Firefox Profiler and FlameScope",
         .extensions = {".linux-perf.txt", ".perf"},
+        .names = FORMAT_NAMES_APART_BY_COMM,
         .write = perf_script_write,
         .recognizes = perf_script_recognizes,
         .read = perf_script_read,
@@ -79,8 +85,6 @@ const struct format formats[] = {
 };
 
 const size_t format_count = ARRAY_LEN(formats);
-
-static const struct format_options default_options;
 
 const struct format *format_by_name(const char *name)
 {
@@ -124,6 +128,22 @@ struct error *format_check_path(const struct format *format, const char *path)
     return check_terminal(format, path);
 }
 
+static struct error *write_named(const struct format *format, const struct profile *profile,
+                                 const struct format_options *given, struct output_file *file)
+{
+    struct format_options options = given ? *given : (struct format_options){0};
+    bool starts_with_comm = format->names == FORMAT_NAMES_APART_BY_COMM && !options.is_reversed;
+    AUTO_NAMESAKES struct namesakes renamed = {0};
+
+    if (format->names == FORMAT_NAMES_AS_THEY_ARE)
+        return format->write(profile, &options, file);
+    namesakes_find(&profile, 1, options.base, starts_with_comm ? NAMESAKES_SHOW_PROCESS : 0,
+                   &renamed);
+    if (options.base)
+        options.base = renamed.profiles.items[1];
+    return format->write(renamed.profiles.items[0], &options, file);
+}
+
 struct error *format_write_file(const struct format *format, const struct profile *profile,
                                 const struct format_options *options, const char *path)
 {
@@ -131,7 +151,7 @@ struct error *format_write_file(const struct format *format, const struct profil
 
     TRY(check_terminal(format, path));
     TRY(output_file_open(path, &file));
-    TRY(format->write(profile, options ? options : &default_options, file));
+    TRY(write_named(format, profile, options, file));
     return output_file_commit(file);
 }
 
@@ -140,5 +160,5 @@ struct error *format_write_bytes(const struct format *format, const struct profi
 {
     AUTO_OUTPUT_FILE struct output_file *file = output_file_in_memory(out);
 
-    return format->write(profile, options ? options : &default_options, file);
+    return write_named(format, profile, options, file);
 }

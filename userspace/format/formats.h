@@ -8,11 +8,19 @@
 
 #define FORMAT_MAX_EXTENSIONS 4
 
+/* How a format tells apart functions that share a name. */
+enum format_names {
+    FORMAT_NAMES_AS_THEY_ARE,  /* it holds each function's file and binary, for its reader */
+    FORMAT_NAMES_APART,        /* see profile/namesakes.h */
+    FORMAT_NAMES_APART_BY_COMM /* likewise, but each stack starts with its process's name */
+};
+
 struct format {
     const char *name; /* its flag, without the dashes */
     const char *help;
     const char *extensions[FORMAT_MAX_EXTENSIONS + 1]; /* with the dot; NULL ends the list */
     bool is_binary;
+    enum format_names names;
     bool can_compare; /* it writes a difference, given `base` in its options */
     struct error *(*write)(const struct profile *profile, const struct format_options *options,
                            struct output_file *file);

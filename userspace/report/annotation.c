@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "profile/namesakes.h"
 #include "profile/values.h"
 
 static uint32_t number_function(const struct profile *profile, struct intern *keys,
@@ -74,7 +75,7 @@ void function_matches_find(const struct profile *profile, size_t value, const ch
     for (uint32_t i = 0; i < profile_function_count(profile); i++) {
         const struct profile_function *function = profile_function(profile, i);
 
-        is_named[i] = !strcmp(profile_string(profile, function->name), name) ||
+        is_named[i] = namesakes_match(profile_string(profile, function->name), name) ||
                       !strcmp(profile_string(profile, function->system_name), name);
         is_related[function->name] |= is_named[i];
     }

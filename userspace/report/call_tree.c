@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "profile/frames.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 
 /* What is left of one sample's way from the root. */
@@ -47,18 +48,6 @@ static void reverse(struct frame_names *names)
     }
 }
 
-/* Gives UINT32_MAX, which no frame has, where the profile lacks the text. */
-static uint32_t find_name(const struct profile *profile, const char *text)
-{
-    if (!strcmp(text, FRAME_NAME_UNKNOWN))
-        return 0;
-    for (uint32_t name = 1; name < profile_string_count(profile); name++) {
-        if (!strcmp(profile_string(profile, name), text))
-            return name;
-    }
-    return UINT32_MAX;
-}
-
 /* A frame that is called [unknown] is one with a frame that has no name. */
 static uint32_t find_unknown(const struct profile *profile)
 {
@@ -69,43 +58,54 @@ static uint32_t find_unknown(const struct profile *profile)
     return name;
 }
 
+static void add_path(struct grower *grower, const struct frame_names *names, size_t start,
+                     int64_t value)
+{
+    const struct call_tree_request *request = grower->request;
+    /* A function that calls itself would hide who called it first. So that caller gets the sample
+     * too, and the recursion shows as one level. */
+    size_t outermost = start;
+
+    while (request->function && request->direction == CALL_TREE_CALLERS &&
+           outermost + 1 < names->len && names->items[outermost + 1] == names->items[start])
+        outermost++;
+
+    bool recurses = outermost > start;
+    uint32_t len = (uint32_t)(names->len - outermost);
+
+    VEC_PUSH(&grower->paths, {grower->names.len + recurses, len, !start, false, value});
+    if (recurses)
+        VEC_PUSH(&grower->paths, {grower->names.len, len + 1, !start, true, value});
+    VEC_APPEND(&grower->names, names->items + outermost - recurses, len + recurses);
+}
+
 static void collect_paths(struct grower *grower)
 {
     const struct profile *profile = grower->profile;
     const struct call_tree_request *request = grower->request;
-    uint32_t root = request->function ? find_name(profile, request->function) : 0;
     uint32_t unknown = find_unknown(profile);
     AUTO_VEC struct frame_names names = {0};
+    /* By name: the first sample that has not yet been given to this root. */
+    AUTO_FREE uint32_t *next_sample = xcalloc(profile_string_count(profile), sizeof(uint32_t));
 
+    for (uint32_t name = 0; request->function && name < profile_string_count(profile); name++) {
+        if (!namesakes_match(frames_text(profile, name), request->function))
+            next_sample[name] = UINT32_MAX;
+    }
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         int64_t value = profile_values(profile, sample)[request->value];
-        size_t start = 0;
 
         frames_of_stack(profile, profile_sample(profile, sample).stack, &names);
         VEC_FOR_EACH(name, &names)
             *name = *name == unknown ? 0 : *name;
         if (request->direction == CALL_TREE_CALLEES)
             reverse(&names);
-        while (request->function && start < names.len && names.items[start] != root)
-            start++;
-        if (!value || start == names.len)
-            continue;
-
-        /* A function that calls itself would hide who called it first. So that caller gets the
-         * sample too, and the recursion shows as one level. */
-        size_t outermost = start;
-
-        while (request->function && request->direction == CALL_TREE_CALLERS &&
-               outermost + 1 < names.len && names.items[outermost + 1] == root)
-            outermost++;
-
-        bool recurses = outermost > start;
-        uint32_t len = (uint32_t)(names.len - outermost);
-
-        VEC_PUSH(&grower->paths, {grower->names.len + recurses, len, !start, false, value});
-        if (recurses)
-            VEC_PUSH(&grower->paths, {grower->names.len, len + 1, !start, true, value});
-        VEC_APPEND(&grower->names, names.items + outermost - recurses, len + recurses);
+        for (size_t start = 0; value && start < (request->function ? names.len : 1); start++) {
+            if (next_sample[names.items[start]] > sample)
+                continue;
+            next_sample[names.items[start]] = sample + 1;
+            add_path(grower, &names, start, value);
+        }
     }
 }
 

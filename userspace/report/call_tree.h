@@ -11,7 +11,7 @@ enum call_direction {
 struct call_tree_request {
     enum call_direction direction;
     size_t value;         /* the index of a sample type */
-    const char *function; /* the whole name of the one root; NULL for the whole profile */
+    const char *function; /* the root, or the roots' bare name; NULL for the whole profile */
     double min_percent;   /* of the whole profile; nodes below it are left out */
     uint32_t max_depth;   /* in levels; 0 for all */
 };

@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "base/clone_suffix.h"
+#include "base/text.h"
 #include "profile/frames.h"
+#include "profile/namesakes.h"
 #include "report/stable_name.h"
 
 static void collect_build_ids(const struct profile *profile, struct intern *out)
@@ -35,8 +38,15 @@ static uint32_t rename_function(struct profile *profile, uint32_t index,
 
     if (!strcmp(stable, name))
         return index;
-    /* pprof would demangle the old system name, and get the suffix back. */
-    function.name = function.system_name = profile_add_string(profile, stable);
+
+    /* pprof would demangle the old system name, and get the suffix back. But a C++ symbol is what
+     * tells overloads apart. */
+    AUTO_FREE char *symbol = xstrdup(profile_string(profile, function.system_name));
+    bool keeps_symbol = function.name != function.system_name && text_starts_with(symbol, "_Z") &&
+                        clone_suffixes_cut(symbol, true);
+
+    function.name = profile_add_string(profile, stable);
+    function.system_name = keeps_symbol ? profile_add_string(profile, symbol) : function.name;
     return profile_add_function(profile, &function);
 }
 
@@ -72,6 +82,79 @@ static void rename_functions(struct profile *profile, const struct intern *other
             line->function = *known - 1;
         }
     }
+}
+
+/* The length of `handler` in `handler [users.py]`, and otherwise of the whole name. */
+static size_t bare_length(const char *name)
+{
+    const char *bracket = strrchr(name, '[');
+
+    if (bracket && bracket > name + 1 && bracket[-1] == ' ' && name[strlen(name) - 1] == ']')
+        return (size_t)(bracket - 1 - name);
+    return strlen(name);
+}
+
+struct spellings {
+    struct intern bare;      /* the names that occur without a qualifier */
+    struct intern qualified; /* and with one, which is cut off */
+};
+
+static void spellings_free(struct spellings *spellings)
+{
+    intern_free(&spellings->bare);
+    intern_free(&spellings->qualified);
+}
+
+static void collect_spellings(const struct profile *profile, struct spellings *out)
+{
+    AUTO_FREE bool *is_seen = xcalloc(profile_function_count(profile) + 1, sizeof(bool));
+
+    VEC_FOR_EACH(line, &profile->lines) {
+        if (is_seen[line->function])
+            continue;
+        is_seen[line->function] = true;
+
+        const char *name = profile_string(profile, profile_function(profile, line->function)->name);
+        size_t len = bare_length(name);
+
+        intern_add(name[len] ? &out->qualified : &out->bare, name, len);
+    }
+}
+
+/* Folded text qualifies a name only if it holds two of the namesakes. Where the other profile has
+ * just the bare name, nothing tells which of them it means, so their sum is what can be compared.
+ */
+static void drop_lone_qualifiers(struct profile *profile, const struct spellings *other)
+{
+    uint32_t count = profile_function_count(profile), number;
+    AUTO_FREE uint32_t *renamed = xcalloc(count + 1, sizeof(*renamed));
+
+    for (uint32_t index = 0; index < count; index++) {
+        struct profile_function function = *profile_function(profile, index);
+        const char *name = profile_string(profile, function.name);
+        size_t len = bare_length(name);
+
+        if (name[len] && intern_find(&other->bare, name, len, &number) &&
+            !intern_find(&other->qualified, name, len, &number)) {
+            AUTO_FREE char *bare = xasprintf("%.*s", (int)len, name);
+
+            function.name = profile_add_string(profile, bare);
+        }
+        renamed[index] = profile_add_function(profile, &function);
+    }
+    VEC_FOR_EACH(line, &profile->lines)
+        line->function = renamed[line->function];
+}
+
+static void match_qualifiers(struct profile *before, struct profile *after)
+{
+    AUTO(spellings_free) struct spellings in_before = {0};
+    AUTO(spellings_free) struct spellings in_after = {0};
+
+    collect_spellings(before, &in_before);
+    collect_spellings(after, &in_after);
+    drop_lone_qualifiers(before, &in_after);
+    drop_lone_qualifiers(after, &in_before);
 }
 
 /* Returns 0 where there is none, or more than one. */
@@ -123,6 +206,8 @@ void comparable_rename(struct profile *before, struct profile *after)
     collect_build_ids(after, &after_ids);
     rename_functions(before, &after_ids);
     rename_functions(after, &before_ids);
+    match_qualifiers(before, after);
+    namesakes_tell_apart(after, before, 0);
     if (after_comm && only_comm(before))
         rename_comm(before, profile_string(after, after_comm));
 }

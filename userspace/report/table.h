@@ -33,6 +33,9 @@ MUST_USE struct error *table_keys_parse(const char *list, struct table_keys *out
 /* Whether the profile has samples with the label. True for keys that are read from frames. */
 bool table_key_is_in(const struct table_key *key, const struct profile *profile);
 
+/* What the keys show beside a function's name, as a set of enum namesake_context. */
+unsigned table_keys_context(const struct table_keys *keys);
+
 struct table_row {
     const char *const *cells; /* one for each key; foreign text, see report/columns.h */
     int64_t self;             /* of the samples whose leaf is here */

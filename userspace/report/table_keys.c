@@ -3,6 +3,7 @@
 #include "report/table.h"
 
 #include "base/text.h"
+#include "profile/namesakes.h"
 
 #define LABEL_PREFIX "label:"
 
@@ -64,6 +65,21 @@ struct error *table_keys_parse(const char *list, struct table_keys *out)
         }
     }
     return NULL;
+}
+
+unsigned table_keys_context(const struct table_keys *keys)
+{
+    unsigned shown = 0;
+
+    for (const struct table_key *key = keys->items; key < keys->items + keys->len; key++) {
+        if (key->kind == TABLE_KEY_DSO)
+            shown |= NAMESAKES_SHOW_DSO;
+        else if (key->kind == TABLE_KEY_FILE || key->kind == TABLE_KEY_LINE)
+            shown |= NAMESAKES_SHOW_FILE;
+        else if (key->kind == TABLE_KEY_LABEL && !strcmp(key->name, "comm"))
+            shown |= NAMESAKES_SHOW_PROCESS;
+    }
+    return shown;
 }
 
 bool table_key_is_in(const struct table_key *key, const struct profile *profile)

@@ -13,6 +13,7 @@
 #include "cli/symbol_flags.h"
 #include "format/inputs.h"
 #include "profile/frames.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/amount.h"
 
@@ -171,6 +172,7 @@ static struct error *annotate(void *context)
     TRY(inputs_read(options->call.arguments.words.items + 1, options->call.arguments.words.len - 1,
                     options->filter.filter, &notices, &profile));
     TRY(profile_value_index(profile, options->sample_type, &value));
+    namesakes_tell_apart(profile, NULL, 0);
     TRY(find(options, profile, value, &annotation));
 
     struct code_config config = {{.debug = options->symbols.debug, .notices = notices},

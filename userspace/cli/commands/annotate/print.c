@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "profile/frames.h"
+#include "profile/namesakes.h"
 #include "report/amount.h"
 
 #define HOT_PERCENT 5
@@ -216,8 +217,8 @@ static bool is_from_function(const struct annotation_page *page, const struct pr
     for (size_t i = 0; i < count; i++) {
         const struct profile_function *function = profile_function(names, lines[i].function);
 
-        if (!strcmp(name, profile_string(names, function->name)) ||
-            !strcmp(name, profile_string(names, function->system_name)))
+        if (namesakes_match(name, profile_string(names, function->name)) ||
+            namesakes_match(name, profile_string(names, function->system_name)))
             return true;
     }
     return false;

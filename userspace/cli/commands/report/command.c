@@ -12,6 +12,7 @@
 #include "cli/symbol_flags.h"
 #include "format/input.h"
 #include "format/inputs.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/amount.h"
 
@@ -156,7 +157,7 @@ static struct error *check(void *context)
     return console_check_usage(&out->call.console);
 }
 
-/* Turns `*name`, which may be NULL, into a whole name that `functions` owns. */
+/* Turns `*name`, which may be NULL, into a whole name, or the bare name of namesakes. */
 static struct error *find_function(const struct table *functions, const char **name)
 {
     struct nearest nearest = {.word = *name};
@@ -166,7 +167,7 @@ static struct error *find_function(const struct table *functions, const char **n
     if (!*name)
         return NULL;
     VEC_FOR_EACH(row, &functions->rows) {
-        if (!strcmp(row->cells[0], *name))
+        if (namesakes_match(row->cells[0], *name))
             return NULL;
         if (strstr(row->cells[0], *name) && count++ < ARRAY_LEN(matches))
             matches[count - 1] = row->cells[0];
@@ -200,8 +201,10 @@ static void print_tree(const struct options *options, const struct subject *subj
     };
 
     VEC_FOR_EACH(row, &subject->functions.rows) {
-        if (function && !strcmp(row->cells[0], function))
+        if (function && namesakes_match(row->cells[0], function)) { /* the hottest comes first */
             request.min_percent *= fabs(amount_percent(row->total, subject->functions.sum)) / 100;
+            break;
+        }
     }
     if (options->table.has_min_percent)
         request.min_percent = options->table.min_percent;
@@ -269,6 +272,7 @@ static struct error *read_subject(struct options *options, struct subject *out)
                     options->filter.filter, &notices, &out->profile));
     TRY(profile_value_index(out->profile, options->sample_type, &out->value));
     rewrite_profile(out->profile, &options->symbols.rewrite);
+    namesakes_tell_apart(out->profile, NULL, table_keys_context(&options->table.keys));
     TRY(build_histogram(options, out));
     if (!options->callers_of && !options->callees_of)
         return NULL;

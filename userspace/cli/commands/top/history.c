@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "profile/merge.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/call_tree.h"
 #include "report/table.h"
@@ -75,8 +76,9 @@ static void add_callers(struct top_rows *rows, const struct profile *profile,
         matched = node->depth;
         if (matched == query->chain_len)
             add_row(rows, (struct top_row){node->name, "", total, total}, 1);
-        else if (!strcmp(node->name, query->chain[matched]) && ++matched == query->chain_len)
-            rows->chain_sum = total;
+        else if (namesakes_match(node->name, query->chain[matched]) &&
+                 ++matched == query->chain_len)
+            rows->chain_sum += total;
     }
 }
 
@@ -114,12 +116,13 @@ static void set_scale(struct top_rows *rows, const struct profile *profile)
     }
 }
 
-static void make_rows(struct top_period *period, const struct top_query *query)
+static void make_rows(struct top_period *period, const struct profile *renamed,
+                      const struct top_query *query)
 {
-    AUTO_PROFILE struct profile *selected =
-        query->pid ? select_process(period->profile, query->pid) : NULL;
-    const struct profile *profile = query->pid ? selected : period->profile;
+    AUTO_PROFILE struct profile *selected = query->pid ? select_process(renamed, query->pid) : NULL;
+    const struct profile *profile = query->pid ? selected : renamed;
 
+    top_rows_free(&period->rows);
     period->has_rows = true;
     set_scale(&period->rows, period->profile);
     if (!profile || !profile_sample_count(profile))
@@ -130,17 +133,41 @@ static void make_rows(struct top_period *period, const struct top_query *query)
         add_table(&period->rows, profile, query->kind);
 }
 
+/* Rows are added up by name, so a function needs the same name in every period. */
+static void update_rows(struct top_history *history, const struct top_query *query)
+{
+    AUTO_VEC VEC(const struct profile *) profiles = {0};
+    AUTO_NAMESAKES struct namesakes renamed = {0};
+    bool has_all_rows = true;
+
+    VEC_FOR_EACH(period, &history->periods) {
+        VEC_PUSH(&profiles, period->profile);
+        has_all_rows &= period->has_rows;
+    }
+    if (has_all_rows)
+        return;
+    if (query->kind != TOP_PROCESSES)
+        namesakes_find(profiles.items, profiles.len, NULL, 0, &renamed);
+    for (size_t i = 0; i < history->periods.len; i++) {
+        struct top_period *period = &history->periods.items[i];
+        uint64_t digest = renamed.digests.len ? renamed.digests.items[i] : 0;
+
+        if (!period->has_rows || digest != period->names_digest)
+            make_rows(period, digest ? renamed.profiles.items[i] : period->profile, query);
+        period->names_digest = digest;
+    }
+}
+
 void top_history_sum(struct top_history *history, const struct top_query *query,
                      struct top_rows *out)
 {
     double weight = 1;
 
     top_rows_free(out);
+    update_rows(history, query);
     for (size_t i = history->periods.len; i--;) {
         struct top_period *period = &history->periods.items[i];
 
-        if (!period->has_rows)
-            make_rows(period, query);
         VEC_FOR_EACH(row, &period->rows.list)
             add_row(out, *row, weight);
         out->sum += period->rows.sum * weight;

@@ -48,6 +48,7 @@ struct top_period {
     struct profile *profile;
     struct top_rows rows;
     bool has_rows;
+    uint64_t names_digest; /* of the names that the rows have for namesakes */
 };
 
 /* A zeroed one is empty. */
