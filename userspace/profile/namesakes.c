@@ -49,6 +49,15 @@ void namesakes_tell_apart(struct profile *profile, struct profile *base, unsigne
         rename_lines(&variants, 1, base);
 }
 
+size_t namesakes_bare_length(const char *name)
+{
+    const char *bracket = strrchr(name, '[');
+
+    if (bracket && bracket > name + 1 && bracket[-1] == ' ' && name[strlen(name) - 1] == ']')
+        return (size_t)(bracket - 1 - name);
+    return strlen(name);
+}
+
 bool namesakes_match(const char *name, const char *bare)
 {
     if (!text_starts_with(name, bare))

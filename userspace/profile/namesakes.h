@@ -10,6 +10,9 @@
 
 void namesakes_tell_apart(struct profile *profile, struct profile *base, unsigned shown);
 
+/* The length of `handler` in `handler [users.py]`, and otherwise of the whole name. */
+size_t namesakes_bare_length(const char *name);
+
 /* Whether `name` is `bare`, or what a function called `bare` was renamed to. */
 bool namesakes_match(const char *name, const char *bare);
 

@@ -84,16 +84,6 @@ static void rename_functions(struct profile *profile, const struct intern *other
     }
 }
 
-/* The length of `handler` in `handler [users.py]`, and otherwise of the whole name. */
-static size_t bare_length(const char *name)
-{
-    const char *bracket = strrchr(name, '[');
-
-    if (bracket && bracket > name + 1 && bracket[-1] == ' ' && name[strlen(name) - 1] == ']')
-        return (size_t)(bracket - 1 - name);
-    return strlen(name);
-}
-
 struct spellings {
     struct intern bare;      /* the names that occur without a qualifier */
     struct intern qualified; /* and with one, which is cut off */
@@ -115,7 +105,7 @@ static void collect_spellings(const struct profile *profile, struct spellings *o
         is_seen[line->function] = true;
 
         const char *name = profile_string(profile, profile_function(profile, line->function)->name);
-        size_t len = bare_length(name);
+        size_t len = namesakes_bare_length(name);
 
         intern_add(name[len] ? &out->qualified : &out->bare, name, len);
     }
@@ -132,7 +122,7 @@ static void drop_lone_qualifiers(struct profile *profile, const struct spellings
     for (uint32_t index = 0; index < count; index++) {
         struct profile_function function = *profile_function(profile, index);
         const char *name = profile_string(profile, function.name);
-        size_t len = bare_length(name);
+        size_t len = namesakes_bare_length(name);
 
         if (name[len] && intern_find(&other->bare, name, len, &number) &&
             !intern_find(&other->qualified, name, len, &number)) {

@@ -138,13 +138,15 @@ static const char *complete_name(const struct profile *profile, const char *part
     return found;
 }
 
-static struct error *find(struct options *options, const struct profile *profile, size_t value,
+static struct error *find(struct options *options, struct profile *profile, size_t value,
                           struct annotation *out)
 {
     AUTO(function_matches_free) struct function_matches matches = {0};
     const char *name = options->call.arguments.words.items[0];
+    const char *whole_name = complete_name(profile, name) ?: name;
 
-    function_matches_find(profile, value, complete_name(profile, name) ?: name, &matches);
+    namesakes_tell_apart(profile, NULL, 0);
+    function_matches_find(profile, value, whole_name, &matches);
     if (!matches.list.len)
         return explain_unknown(profile, name);
     if (options->pick ? options->pick > matches.list.len : matches.list.len > 1) {
@@ -172,7 +174,6 @@ static struct error *annotate(void *context)
     TRY(inputs_read(options->call.arguments.words.items + 1, options->call.arguments.words.len - 1,
                     options->filter.filter, &notices, &profile));
     TRY(profile_value_index(profile, options->sample_type, &value));
-    namesakes_tell_apart(profile, NULL, 0);
     TRY(find(options, profile, value, &annotation));
 
     struct code_config config = {{.debug = options->symbols.debug, .notices = notices},

@@ -157,8 +157,21 @@ static struct error *check(void *context)
     return console_check_usage(&out->call.console);
 }
 
-/* Turns `*name`, which may be NULL, into a whole name, or the bare name of namesakes. */
-static struct error *find_function(const struct table *functions, const char **name)
+/* The bare name of a row, if `part` is in that and not only in what tells it from its namesakes. */
+static const char *name_with(struct table *functions, const char *name, const char *part)
+{
+    AUTO_FREE char *bare = xasprintf("%.*s", (int)namesakes_bare_length(name), name);
+
+    if (!strstr(bare, part))
+        return strstr(name, part) ? name : NULL;
+
+    uint32_t kept = intern_add(&functions->texts, bare, strlen(bare) + 1);
+
+    return (const char *)intern_get(&functions->texts, kept).data;
+}
+
+/* Turns `*name`, which may be NULL, into a whole name or a bare one, which `functions` owns. */
+static struct error *find_function(struct table *functions, const char **name)
 {
     struct nearest nearest = {.word = *name};
     const char *matches[2] = {0};
@@ -169,8 +182,11 @@ static struct error *find_function(const struct table *functions, const char **n
     VEC_FOR_EACH(row, &functions->rows) {
         if (namesakes_match(row->cells[0], *name))
             return NULL;
-        if (strstr(row->cells[0], *name) && count++ < ARRAY_LEN(matches))
-            matches[count - 1] = row->cells[0];
+
+        const char *match = name_with(functions, row->cells[0], *name);
+
+        if (match && match != matches[0] && count++ < ARRAY_LEN(matches))
+            matches[count - 1] = match;
     }
     if (count > 1)
         return error_new("%zu functions have '%.200s' in their name, such as '%.200s' and "
