@@ -37,7 +37,7 @@ static const struct frame_name *add(struct name_cache *cache, uint64_t key,
 {
     struct name_cache_half *half = &cache->newer;
 
-    draft->digest = hash_combine(0, draft->is_compiled);
+    draft->digest = hash_combine(0, draft->is_compiled | draft->may_hide_callees << 1);
     for (struct frame_line *line = draft->lines; line < draft->lines + draft->count; line++) {
         line->function = share_text(half, line->function, &draft->digest);
         line->file = share_text(half, line->file, &draft->digest);
@@ -63,6 +63,7 @@ const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
     union name_draft draft;
 
     draft.name.is_compiled = names->is_compiled;
+    draft.name.may_hide_callees = names->may_hide_callees;
     draft.name.count = (uint32_t)names->count;
     for (size_t i = 0; i < names->count; i++) {
         const struct runtime_line *line = &names->lines[i];

@@ -48,6 +48,7 @@ struct runtime_line {
 
 struct runtime_names {
     bool is_compiled;
+    bool may_hide_callees; /* the instruction may be that of a call inlined into the first line */
     size_t count;
     struct runtime_line lines[RUNTIME_MAX_INLINED]; /* the most deeply inlined first */
 };
