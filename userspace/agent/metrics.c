@@ -89,6 +89,8 @@ static void write_samples(struct page *page, const struct session_stats *stats)
            "Frames of language runtimes, in all samples.");
     single(page, "runtime_frames_unnamed_total", stats->runtime_frames_unnamed,
            "Those of them whose names could not be read.");
+    single(page, "runtime_frames_guessed_total", stats->runtime_frames_guessed,
+           "Frames of language runtimes whose names are marked as not certain.");
     single(page, "process_events_lost_total", stats->process_events_lost,
            "Lost records of mmap, exec, fork or exit.");
     single(page, "throttle_events_total", stats->throttle_events,

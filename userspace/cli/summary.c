@@ -150,6 +150,12 @@ static void print_counts(struct console *console, const char *noun,
                     " frames of language runtimes have no name: their code was freed or moved, or "
                     "their process ended, before it was read",
                     stats->runtime_frames_unnamed, stats->runtime_frames);
+    if (stats->runtime_frames_guessed)
+        console_say(console,
+                    "  %" PRIu64 " of %" PRIu64
+                    " frames of language runtimes are marked [guess] or [inlined?]: the runtime "
+                    "keeps no certain record of them",
+                    stats->runtime_frames_guessed, stats->runtime_frames);
 }
 
 static void print_totals(struct console *console, const struct profile *profile)

@@ -22,6 +22,7 @@ struct session_stats {
     uint64_t tables_evicted;
     uint64_t runtime_frames; /* of language runtimes, counted in each sample that has them */
     uint64_t runtime_frames_unnamed;
+    uint64_t runtime_frames_guessed;
     uint64_t process_events_lost; /* mmap, exec, fork or exit records; /proc made up for them */
     uint64_t throttle_events;     /* times that the kernel held the sampling rate down */
     uint64_t processes;           /* that were sampled; an exec starts a new one */
