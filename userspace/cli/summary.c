@@ -10,6 +10,7 @@
 #include "cli/missing_names.h"
 #include "cli/run_stats.h"
 #include "cli/shell_quote.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "report/columns.h"
@@ -179,7 +180,11 @@ static void print_hottest(struct record_options *options, const struct profile *
     AUTO_TABLE struct table table = {0};
 
     error_free(profile_value_index(profile, options->outputs.options.sample_type, &shown));
-    table_build(profile, &keys, shown, &table);
+
+    AUTO_NAMESAKES struct namesakes renamed = {0};
+
+    namesakes_find(&profile, 1, NULL, 0, &renamed);
+    table_build(renamed.profiles.items[0], &keys, shown, &table);
     if (!table.rows.len)
         return;
     table_sort(&table, TABLE_BY_SELF);
