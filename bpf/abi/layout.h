@@ -14,10 +14,16 @@
 /* A code position names a byte of a file: the file's id above these bits, its offset below. */
 #define POSITION_OFFSET_BITS 34
 
+/* In place of a bias, which is a multiple of the page size. */
+enum {
+    BIAS_JIT,    /* memory that the process has filled */
+    BIAS_UNREAD, /* other code that has no table */
+};
+
 struct layout_range {
     uint64_t start;
     uint64_t end;
-    uint64_t bias; /* added to an address, gives its code position; 0 where there is no file */
+    uint64_t bias; /* added to an address, gives its code position */
 };
 
 struct process_layout {

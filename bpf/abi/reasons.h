@@ -14,6 +14,8 @@
 /* The sample's stack ends in [truncated]. */
 #define TRUNCATION_REASONS(X)                                                                      \
     X(BAD_FRAME, "bad_frame", "a frame had no unwind table and no good frame pointer")             \
+    X(NO_RULE, "no_rule", "code had no unwind information and was not known to keep a frame")      \
+    X(NO_FILE, "no_file", "a file of code could not be read")                                      \
     X(STACK_READ, "stack_read", "a stack page was not in memory")                                  \
     X(TOO_DEEP, "too_deep", "the stack was deeper than the limit")                                 \
     X(NOT_CODE, "not_code", "an address was in no known executable mapping")                       \

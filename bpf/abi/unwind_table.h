@@ -14,7 +14,7 @@
 
 /* The CFA, or canonical frame address, is the caller's stack pointer. */
 enum rule_kind {
-    RULE_NONE,        /* no call frame information: follow the frame pointer */
+    RULE_NONE,        /* a JIT compiler's code: follow the frame pointer */
     RULE_OFFSET,      /* CFA = base + cfa_offset */
     RULE_DEREFERENCE, /* CFA = *(base + cfa_offset + 8 * index) + cfa_addend */
     RULE_PLT,         /* CFA = base + cfa_offset, and 8 more where ip % 16 >= cfa_addend */
@@ -25,6 +25,8 @@ enum rule_kind {
     RULE_C_CALL,    /* CFA = the stack pointer that Go's asmcgocall has saved + cfa_addend */
     RULE_SIGNAL,    /* a signal trampoline: the stack pointer points to a ucontext */
     RULE_ENTRY,     /* a thread's outermost frame */
+    RULE_UNKNOWN,   /* no call frame information, and its instructions prove no rule */
+    RULE_UNREAD,    /* its file could not be read */
     RULE_UNSUPPORTED, /* a form that these rules cannot express */
     RULE_CORRUPT,     /* its call frame information could not be read */
 };

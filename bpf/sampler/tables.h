@@ -126,8 +126,8 @@ __attribute__((noinline)) int rule_cache_fill(uint64_t tag, uint64_t address)
     /* The collector may have replaced the layout since this walk began. */
     if (layout->valid_ns != home->layout_ns || layout->pid != home->pid)
         return false;
-    if (!bias) {
-        *slot = (struct cached_rule){tag, {.kind = RULE_NONE}};
+    if (bias <= BIAS_UNREAD) {
+        *slot = (struct cached_rule){tag, {.kind = bias == BIAS_JIT ? RULE_NONE : RULE_UNREAD}};
         return true;
     }
 

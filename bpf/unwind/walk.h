@@ -355,6 +355,11 @@ INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
         return walk_signal_step(home, state);
     case RULE_ENTRY:
         return STACK_WHOLE;
+    case RULE_UNKNOWN:
+        /* The frame pointer may be an outer function's, which would skip callers unnoticed. */
+        return state->registers.sp == walk_entry_sp(home) ? STACK_WHOLE : TRUNCATED_NO_RULE;
+    case RULE_UNREAD:
+        return TRUNCATED_NO_FILE;
     case RULE_UNSUPPORTED:
         return TRUNCATED_UNSUPPORTED_RULE;
     default:

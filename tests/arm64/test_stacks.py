@@ -249,4 +249,4 @@ def test_our_rules_for_debians_libraries_are_libdws(root):
 
 
 def test_traced_rules_agree_with_call_frame_information(root):
-    assert emulate(root, "test_traced_rules_arm64").count(" 0 differ") == 2
+    assert emulate(root, "test_traced_rules").count(" 0 differ") == 2

@@ -32,7 +32,7 @@ int main(int argc, char **argv)
 
         if (failure || !table)
             return EXIT_FAILURE;
-        if (table->row_count == 1 && table->rules[0].kind == RULE_NONE)
+        if (table->row_count == 1 && table->rules[0].kind == RULE_UNKNOWN)
             continue;
         chunks++;
         rows += table->row_count;

@@ -21,6 +21,7 @@ struct tally {
     size_t extra_dropped;  /* rbx is saved relative to a register that is not the rule's base */
     size_t fp_unsupported; /* the same for rbp */
     size_t corrected;      /* arm64's lazy binding, whose CFA is two words too low */
+    size_t belied; /* assembly that says it pushes nothing, and does; see test_unwind_table.c */
 };
 
 struct oracle {
@@ -159,6 +160,13 @@ static void compare(struct oracle oracle, const struct unwind_rule *rule, struct
         tally->corrected++;
         return;
     }
+    if (oracle.cfa == in_register(ARCH_SP_REGISTER) + ARCH_CALL_PUSHES_BYTES &&
+        (rule->kind == RULE_UNKNOWN ||
+         (rule->kind == RULE_OFFSET &&
+          our_value(rule, oracle.ip, ARCH_SP_REGISTER) != oracle.cfa))) {
+        tally->belied++;
+        return;
+    }
     if (rule->kind == RULE_ENTRY) {
         assert_true(libdw_value(&oracle, ARCH_RETURN_ADDRESS_COLUMN, NULL) ==
                     in_register(ARCH_RETURN_ADDRESS_COLUMN));
@@ -203,7 +211,7 @@ static void compare_chunk(Dwarf_CFI *cfi, const struct cfi_file *file, const GEl
             Dwarf_Addr row_end;
 
             if (dwarf_cfi_addrframe(cfi, ip, &frame)) {
-                ip += rule->kind == RULE_NONE && end - ip > KIB ? KIB : 1;
+                ip += rule->kind == RULE_UNKNOWN && end - ip > KIB ? KIB : 1;
                 continue;
             }
             dwarf_frame_info(frame, NULL, &row_end, NULL);
@@ -247,7 +255,9 @@ static void compare_library(const char *pattern, size_t min_rows)
     dwarf_cfi_end(cfi);
     print_message("%s: %zu rows equal, %zu lose the extra register, %zu the frame pointer\n",
                   found.gl_pathv[0], tally.equal, tally.extra_dropped, tally.fp_unsupported);
+    print_message("%zu rows are belied by their code\n", tally.belied);
     assert_true(tally.equal > min_rows);
+    assert_in_range(tally.belied, 0, strstr(pattern, "libc") ? 30 : 0);
     assert_in_range(tally.corrected, 0, strstr(pattern, "ld-linux") ? 50 : 0);
     assert_true(tally.extra_dropped + tally.fp_unsupported < tally.equal / 1000);
 }

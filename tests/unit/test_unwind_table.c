@@ -6,6 +6,7 @@
 
 static const char program[] = "int puts(const char *);\n"
                               "int work(int n) { return puts(\"a\") + n; }\n"
+                              "void endless(void) { for (;;); }\n"
                               "int main(int n) { return work(n) + 1; }\n";
 
 #define ASSEMBLE "gcc -x assembler -shared -nostdlib"
@@ -137,11 +138,11 @@ TEST(debug_frame_fills_what_eh_frame_leaves)
         assert_start_up_code_is_covered();
     }
     shell("objcopy --add-section .go.buildinfo=listing a");
-    assert_kind("work", 1, RULE_NONE);
+    assert_kind("endless", 0, RULE_UNKNOWN);
     shell("objcopy --remove-section .go.buildinfo a");
-    assert_kind("work", 1, RULE_OFFSET);
+    assert_kind("endless", 0, RULE_OFFSET);
     shell("strip a");
-    assert_kind("work", 1, RULE_NONE);
+    assert_kind("endless", 0, RULE_UNKNOWN);
 }
 
 TEST(only_proven_code_gets_a_rule)
@@ -157,12 +158,59 @@ TEST(only_proven_code_gets_a_rule)
     assert_kind("start", 5, RULE_ENTRY);
     assert_cfa("level", 2, RULE_OFFSET, 16);
     assert_cfa("level", 4, RULE_OFFSET, 8);
-    assert_kind("uneven", 0, RULE_NONE);
-    assert_kind("switches", 0, RULE_NONE);
+    assert_kind("uneven", 0, RULE_UNKNOWN);
+    assert_kind("switches", 0, RULE_UNKNOWN);
     assert_kind("restorer", -1, RULE_SIGNAL);
     assert_kind("restorer", 7, RULE_SIGNAL);
-    assert_kind("restorer", 8, RULE_NONE);
-    assert_kind("endless", 0, RULE_NONE);
+    assert_kind("restorer", 8, RULE_UNKNOWN);
+    assert_kind("endless", 0, RULE_UNKNOWN);
+}
+
+/* Each of these follows a function with an FDE, so that a gap begins there. */
+static void assemble_without_cfi(const char *code)
+{
+    AUTO_FREE char *source = xasprintf("known: .cfi_startproc; ret; .cfi_endproc; f: %s", code);
+
+    build(ASSEMBLE, source);
+}
+
+TEST(a_frame_record_is_used_only_while_it_is_the_function_s_own)
+{
+    assemble_without_cfi("push %rbp; pushed: mov %rsp,%rbp; framed: and $-64,%rsp; call *%rax\n"
+                         "leave; left: ret");
+    assert_cfa("f", 0, RULE_OFFSET, 8);
+    assert_cfa("pushed", 0, RULE_OFFSET, 16);
+    assert_int_equal(rule_at("framed", 5).base, ARCH_FP_REGISTER);
+    assert_cfa("left", 0, RULE_OFFSET, 8);
+
+    assemble_without_cfi("push %r12; push %rbp; mov %rsp,%rbp; framed: pop %rbp; pop %r12; ret");
+    assert_int_equal(rule_at("framed", 0).base, ARCH_FP_REGISTER);
+    assert_int_equal(rule_at("framed", 0).cfa_offset, 24);
+
+    assemble_without_cfi("push %rbp; mov %rsp,%rbp; vmovq %xmm0,%rbp; spoilt: pop %rbp; ret");
+    assert_cfa("spoilt", 0, RULE_OFFSET, 16);
+
+    assemble_without_cfi("mov %rsp,%rax; and $-32,%rsp; aligned: vzeroall; mov %rax,%rsp; ret");
+    assert_kind("aligned", 0, RULE_UNKNOWN);
+}
+
+TEST(a_call_that_never_returns_lends_no_frame_to_the_next_function)
+{
+    assemble_without_cfi("push %rbp; mov %rsp,%rbp; call *%rax\n"
+                         "leaf: dec %rdi; jnz leaf; ret\n"
+                         "push %rbp; mov %rsp,%rbp; call *%rax\n"
+                         "thunk: jmp *%rax");
+    assert_int_equal(rule_at("leaf", -1).base, ARCH_FP_REGISTER);
+    assert_cfa("leaf", 0, RULE_OFFSET, 8);
+    assert_kind("thunk", 0, RULE_UNKNOWN);
+}
+
+TEST(an_fde_that_leaves_out_what_its_code_pushes_is_not_believed)
+{
+    assemble_without_cfi(".cfi_startproc; sub $40,%rsp; deep: add $40,%rsp; ret; .cfi_endproc\n"
+                         "g: .cfi_startproc; push %rax; odd: mov %rdi,%rsp; ret; .cfi_endproc");
+    assert_cfa("deep", 0, RULE_OFFSET, 48);
+    assert_kind("odd", 0, RULE_UNKNOWN);
 }
 
 TEST(a_bad_fde_costs_only_its_own_range)
@@ -270,7 +318,7 @@ TEST(a_file_for_another_architecture_gets_no_rules)
 
     assert_true(ours->rule_count > 1);
     assert_int_equal(foreign->rule_count, 1);
-    assert_int_equal(foreign->rules[0].kind, RULE_NONE);
+    assert_int_equal(foreign->rules[0].kind, RULE_UNKNOWN);
 }
 
 TEST(hostile_bytes_decode_to_a_safe_table_or_to_none)
@@ -328,7 +376,8 @@ TEST(the_reader_answers_for_any_file_without_a_warning)
         event_base_loop(naming.loop, EVLOOP_ONCE);
     assert_memory_equal(tables[0], expected, unwind_table_bytes(expected));
     for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
-        assert_true(!i || (tables[i]->row_count == 1 && tables[i]->rules[0].kind == RULE_NONE));
+        assert_true(!i || (tables[i]->row_count == 1 &&
+                           tables[i]->rules[0].kind == (i == 3 ? RULE_UNKNOWN : RULE_UNREAD)));
         free(tables[i]);
     }
     assert_int_equal(naming.warnings, 0);

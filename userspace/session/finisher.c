@@ -90,7 +90,8 @@ void finisher_free(struct finisher *finisher)
 
 static const struct unwind_rule *find_rule(void *context, uint64_t address, uint32_t *reason)
 {
-    static const struct unwind_rule frame_pointer_rule = {.kind = RULE_NONE};
+    static const struct unwind_rule without_table[] = {
+        [BIAS_JIT] = {.kind = RULE_NONE}, [BIAS_UNREAD] = {.kind = RULE_UNREAD}};
     struct walk *walk = context;
     const struct mapped_range *range =
         process_table_locate(walk->finisher->collector->processes, walk->process, address,
@@ -103,8 +104,8 @@ static const struct unwind_rule *find_rule(void *context, uint64_t address, uint
 
     uint64_t bias = mapping_position_bias(range->mapping);
 
-    if (!bias)
-        return &frame_pointer_rule;
+    if (bias <= BIAS_UNREAD)
+        return &without_table[bias];
 
     const struct cached_table *entry =
         table_cache_get(walk->finisher->tables, range->mapping->file, address + bias);

@@ -153,10 +153,10 @@ static void heat_tables(struct hot_code *hot, const struct finished_walk *walk, 
         uint64_t address = depth ? sample->user.frames[depth - 1] : sample->head->user_leaf;
         const struct mapped_range *range =
             address_space_find(&walk->process->space, address, sample->head->time_ns);
-        uint64_t bias = range ? mapping_position_bias(range->mapping) : 0;
+        uint64_t bias = range ? mapping_position_bias(range->mapping) : BIAS_UNREAD;
         uint64_t chunk = (address + bias) >> CHUNK_SHIFT;
 
-        if (!bias || (chunks.len && chunks.items[chunks.len - 1] == chunk))
+        if (bias <= BIAS_UNREAD || (chunks.len && chunks.items[chunks.len - 1] == chunk))
             continue;
         VEC_PUSH(&chunks, chunk);
         if (is_urgent && process_is_hot)

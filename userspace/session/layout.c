@@ -30,6 +30,7 @@ static int compare_recency(const void *left, const void *right)
 void layout_fill_ranges(struct process_layout *layout, const struct address_space *space)
 {
     AUTO_VEC VEC(struct candidate) candidates = {0};
+    bool follows_jit = false;
 
     VEC_FOR_EACH(range, &space->current) {
         struct candidate next = {{range->start, range->end, mapping_position_bias(range->mapping)},
@@ -39,12 +40,14 @@ void layout_fill_ranges(struct process_layout *layout, const struct address_spac
         if (range->start > INT64_MAX)
             break; /* the kernel's vsyscall page */
         /* A JIT compiler maps many pieces, and goes on to fill the gaps between them. */
-        if (last && !last->range.bias && !next.range.bias) {
+        if (last && follows_jit && next.range.bias == BIAS_JIT) {
             last->range.end = range->end;
             last->last_sampled_ns = MAX(last->last_sampled_ns, next.last_sampled_ns);
-        } else {
+        } else if (next.range.bias != BIAS_UNREAD || range->mapping->opened_for) {
+            /* A file that has yet to be opened is left out, so its stacks are copied. */
             VEC_PUSH(&candidates, next);
         }
+        follows_jit = next.range.bias == BIAS_JIT;
     }
     if (candidates.len > LAYOUT_MAX_RANGES) {
         VEC_SORT(&candidates, compare_recency);
@@ -63,7 +66,7 @@ bool layout_is_contradicted(const struct process_layout *layout, const struct co
         const struct layout_range *range = &layout->ranges[i];
 
         if (range->start < region->end && region->start < range->end &&
-            (range->bias || code_region_has_file(region)))
+            (range->bias != BIAS_JIT || code_region_has_file(region)))
             return true;
     }
     return false;

@@ -1,6 +1,7 @@
 #include "session/table_cache.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/u64_map.h"
@@ -21,13 +22,31 @@ struct table_cache {
     void *context;
 };
 
+static bool is_jit_memory(const struct mapping *mapping)
+{
+    const struct code_region *region = &mapping->region;
+
+    /* The kernel's own pages of code keep no frames. */
+    if (!code_region_has_file(region))
+        return strncmp(region->name, "[uprobes", strlen("[uprobes")) != 0 &&
+               strcmp(region->name, "[vsyscall]") != 0;
+    if (!mapping->file)
+        return mapping->opened_for; /* and found not to be ELF */
+    /* Loaders map libraries privately. These names are those of anonymous memory. */
+    return mapping->file->is_missing &&
+           (region->is_shared || !strncmp(region->name, "/dev/zero", strlen("/dev/zero")) ||
+            !strncmp(region->name, "/anon_hugepage", strlen("/anon_hugepage")));
+}
+
 uint64_t mapping_position_bias(const struct mapping *mapping)
 {
     const struct code_region *region = &mapping->region;
 
+    if (is_jit_memory(mapping))
+        return BIAS_JIT;
     if (!mapping->file || mapping->file->is_missing || region->file_offset >= OFFSET_LIMIT ||
         region->end - region->start > OFFSET_LIMIT - region->file_offset)
-        return 0;
+        return BIAS_UNREAD;
     return (mapping->file->id << POSITION_OFFSET_BITS) + region->file_offset - region->start;
 }
 

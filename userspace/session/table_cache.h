@@ -31,7 +31,8 @@ struct cached_table {
     uint64_t last_used;
 };
 
-/* Added to an address in the mapping, gives its code position. 0 where there is no file to read. */
+/* Added to an address in the mapping, gives its code position. BIAS_JIT or BIAS_UNREAD where there
+ * is no file to read. */
 uint64_t mapping_position_bias(const struct mapping *mapping);
 
 /* `on_table` runs from the loop when a table has been read. */

@@ -14,9 +14,8 @@ struct error *table_job(const int *fds, struct span input, struct bytes *reply)
         cfi_file_open(&elf, &file);
     while (cursor_left(&request) >= sizeof(uint32_t)) {
         uint32_t chunk = cursor_u32(&request);
-        /* JIT compilers map code from plain files. */
         AUTO_FREE struct unwind_table *table =
-            not_elf ? unwind_table_uniform(RULE_NONE) : cfi_file_table(&file, chunk);
+            not_elf ? unwind_table_uniform(RULE_UNREAD) : cfi_file_table(&file, chunk);
 
         wire_put_u32(reply, (uint32_t)unwind_table_bytes(table));
         VEC_APPEND(reply, table, unwind_table_bytes(table));

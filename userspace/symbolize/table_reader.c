@@ -178,7 +178,7 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     else if (bad_files_has(&reader->suspended_files, request->file_id))
         finish(reader, NULL);
     else if (request->fd < 0)
-        finish(reader, unwind_table_uniform(RULE_NONE));
+        finish(reader, unwind_table_uniform(RULE_UNREAD));
     else
         submit_job(reader);
 }

@@ -16,8 +16,8 @@ struct table_reader *table_reader_new(struct event_base *loop, const struct noti
 /* Drops requests that are still open, without calling their `done`. */
 void table_reader_free(struct table_reader *reader);
 
-/* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. Where
- * the file is no ELF file of ours or has no call frame information, the rule is RULE_NONE, and
+/* Reads the table of the bytes from file offset `chunk` << CHUNK_SHIFT on. Where there is
+ * no ELF file to read, the rule is RULE_UNREAD, and
  * where the job fails, RULE_CORRUPT, with one warning. The table is NULL where a later try may do
  * better: no worker could start, or one has lately died or hung on this file.
  *

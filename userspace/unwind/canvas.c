@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define NUMBER_OF_NONE 0
+#define NUMBER_OF_UNKNOWN 0
 #define NUMBER_OF_UNSUPPORTED 1
 
 /* Cells are searched and filled eight at a time. */
@@ -34,7 +34,7 @@ static inline size_t find_cell(const uint16_t *cells, size_t from, size_t to, ui
 void canvas_init(struct canvas *canvas)
 {
     static const struct unwind_rule first_rules[] = {
-        [NUMBER_OF_NONE] = {.kind = RULE_NONE},
+        [NUMBER_OF_UNKNOWN] = {.kind = RULE_UNKNOWN},
         [NUMBER_OF_UNSUPPORTED] = {.kind = RULE_UNSUPPORTED},
     };
 
@@ -109,10 +109,10 @@ void region_fill(const struct machine_code *region, size_t from, size_t to, stru
          from += GROUP_CELLS) {
         cell_group *group = (cell_group *)(cells + from);
 
-        *group |= (cell_group)(*group == NUMBER_OF_NONE) & number;
+        *group |= (cell_group)(*group == NUMBER_OF_UNKNOWN) & number;
     }
     for (; from < to; from++) {
-        if (cells[from] == NUMBER_OF_NONE)
+        if (cells[from] == NUMBER_OF_UNKNOWN)
             cells[from] = number;
     }
 }
@@ -120,13 +120,13 @@ void region_fill(const struct machine_code *region, size_t from, size_t to, stru
 void region_clear(const struct machine_code *region, size_t from, size_t to)
 {
     for (to = MIN(to, region->code.len); from < to; from++)
-        cells_of(region)[from] = NUMBER_OF_NONE;
+        cells_of(region)[from] = NUMBER_OF_UNKNOWN;
 }
 
 struct unwind_rule region_rule(const struct machine_code *region, size_t position)
 {
     return rule_of(region->canvas,
-                   position < region->code.len ? cells_of(region)[position] : NUMBER_OF_NONE);
+                   position < region->code.len ? cells_of(region)[position] : NUMBER_OF_UNKNOWN);
 }
 
 bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to)
@@ -134,7 +134,7 @@ bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to
     const uint16_t *cells = cells_of(region);
     size_t len = region->code.len;
 
-    *from = find_cell(cells, *from, len, NUMBER_OF_NONE, true);
-    *to = find_cell(cells, *from, len, NUMBER_OF_NONE, false);
+    *from = find_cell(cells, *from, len, NUMBER_OF_UNKNOWN, true);
+    *to = find_cell(cells, *from, len, NUMBER_OF_UNKNOWN, false);
     return *from < len;
 }

@@ -11,7 +11,7 @@
 
 struct canvas {
     struct intern rules;
-    uint16_t *cells; /* CANVAS_BYTES numbers of rules; 0 is RULE_NONE */
+    uint16_t *cells; /* CANVAS_BYTES numbers of rules; 0 is RULE_UNKNOWN */
 };
 
 /* The part of one executable segment that lies on a canvas. Positions count from its start. */
@@ -21,8 +21,8 @@ struct machine_code {
     uint64_t address;
     struct span code;
     bool starts_segment;
-    bool is_go;             /* its functions switch stacks, so their bytes prove nothing */
-    uint64_t entry_address; /* the file's, or 0 */
+    bool is_go;                        /* and its function table cannot be read */
+    uint64_t entry_address;            /* the file's, or 0 */
     const uint64_t *section_addresses; /* where sections of code begin */
     size_t section_count;
 };

@@ -133,7 +133,7 @@ static bool paint_segment(const struct cfi_file *file, struct go_table *go,
 struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
 {
     if (!is_ours(file->elf))
-        return unwind_table_uniform(RULE_NONE);
+        return unwind_table_uniform(RULE_UNKNOWN);
 
     AUTO_VEC struct u64_list section_addresses = {0};
     AUTO_CANVAS struct canvas canvas = {0};
@@ -147,7 +147,7 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
     }
 
     struct machine_code region = {.canvas = &canvas,
-                                  .is_go = file->is_go,
+                                  .is_go = file->is_go && !go,
                                   .entry_address = file->elf->entry_address,
                                   .section_addresses = section_addresses.items,
                                   .section_count = section_addresses.len};

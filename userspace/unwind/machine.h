@@ -1,7 +1,12 @@
 /* What building a table has to know of the instruction set: machine_x86_64.c, machine_arm64.c. */
 #pragma once
 
-struct machine_code;
+#include "unwind/canvas.h"
+
+/* Whether code belies call frame information that gives all of it one rule. Assembly often has the
+ * directives for a function's start and end, and none for what it pushes. */
+bool machine_belies_rule(const struct machine_code *region, size_t from, size_t to,
+                         const struct unwind_rule *rule);
 
 /* Gives rules to those bytes without one whose instructions prove what the rule is. */
 void machine_synthesize_rules(const struct machine_code *region);

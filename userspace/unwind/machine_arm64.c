@@ -17,6 +17,7 @@
 #define PROOF_MAX_ROUNDS 16
 #define FRAME_MAX_BYTES INT16_MAX
 #define ENTRY_STUB_MAX_BYTES 128
+#define PROLOGUE_MAX_BYTES 64
 
 #define SYSTEM_CALL_SIGRETURN 139
 #define SYSTEM_CALL_CLONE 220
@@ -55,7 +56,7 @@ static size_t aligned(const struct machine_code *region, size_t position)
 
 static bool has_rule(const struct machine_code *region, size_t position)
 {
-    return region_rule(region, position).kind != RULE_NONE;
+    return region_rule(region, position).kind != RULE_UNKNOWN;
 }
 
 struct step {
@@ -111,7 +112,7 @@ static bool reach(struct tracer *tracer, struct step *from, size_t position,
     struct unwind_rule known = region_rule(tracer->region, position);
     uint16_t *number = &tracer->step_at[position / INSTRUCTION_BYTES];
 
-    if (known.kind != RULE_NONE) {
+    if (known.kind != RULE_UNKNOWN) {
         struct unwind_rule traced = frame_shape_rule(shape);
 
         from->is_proven = true;
@@ -343,6 +344,24 @@ static void fill_entry_stub(const struct machine_code *region)
         instruction_decode(word_at(region, end + INSTRUCTION_BYTES)).flow == FLOW_JUMP)
         replace(region, end, end + 2 * (size_t)INSTRUCTION_BYTES,
                 frame_shape_rule((struct frame_shape){0}));
+}
+
+bool machine_belies_rule(const struct machine_code *region, size_t from, size_t to,
+                         const struct unwind_rule *rule)
+{
+    struct unwind_rule bare = frame_shape_rule((struct frame_shape){0});
+
+    if (memcmp(rule, &bare, sizeof(bare)) != 0)
+        return false;
+    for (size_t at = from; at < MIN(to, from + PROLOGUE_MAX_BYTES); at += INSTRUCTION_BYTES) {
+        struct instruction instruction = instruction_decode(word_at(region, at));
+
+        if (instruction.sp_change < 0)
+            return true;
+        if (instruction.flow >= FLOW_JUMP)
+            break;
+    }
+    return false;
 }
 
 void machine_synthesize_rules(const struct machine_code *region)

@@ -1,19 +1,20 @@
-/* Rules for the x86-64 code without call frame information that linkers and C libraries put into
- * every process. Stubs are known by their bytes. Small functions are traced along every path, and
- * get rules only if each instruction is understood and the stack is level at each return. */
+/* Rules for the x86-64 code without call frame information that linkers, C libraries and V8 put
+ * into processes, which is known by its bytes. The rest is traced. */
 #include <string.h>
 #include <sys/param.h>
 
 #include "arch/arch.h"
-#include "base/cursor.h"
 #include "unwind/canvas.h"
+#include "unwind/instruction_x86_64.h"
 #include "unwind/machine.h"
+#include "unwind/trace_x86_64.h"
 
 #define WORD_BYTES 8
-#define TRACE_MAX_INSTRUCTIONS 64
 #define ENTRY_STUB_MAX_BYTES 128
 #define PLT_ALIGNMENT 8
 #define PLT_STUB_BYTES 16
+#define PROLOGUE_MAX_BYTES 64
+#define V8_MIN_PROLOGUES 2
 
 /* In a pattern, '?' is any byte. */
 #define ANY32 "????"
@@ -30,41 +31,6 @@
     }
 #define MATCHES(region, position, bytes) matches(region, position, (struct span)PATTERN(bytes))
 
-/* As instructions number them, which is not as DWARF does. */
-enum {
-    ENCODED_RBX = 3,
-    ENCODED_RSP = 4,
-    ENCODED_RBP = 5,
-    NO_REGISTER = -1
-};
-
-enum effect {
-    EFFECT_UNKNOWN,
-    EFFECT_NOP,
-    EFFECT_PLAIN, /* changes at most `written`; a call is one, since it returns */
-    EFFECT_PUSH,
-    EFFECT_POP,
-    EFFECT_GROW_STACK,
-    EFFECT_BRANCH,
-    EFFECT_JUMP,
-    EFFECT_INDIRECT_JUMP,
-    EFFECT_RETURN,
-    EFFECT_TRAP,
-};
-
-struct instruction {
-    enum effect effect;
-    size_t len;
-    int written;     /* a register; for a push, the one pushed */
-    int32_t operand; /* a distance, or bytes of stack */
-};
-
-struct frame {
-    size_t position;
-    int32_t depth_bytes;    /* below the return address */
-    int32_t fp_depth_bytes; /* the depth just after the frame pointer was pushed, or 0 */
-};
-
 static bool matches(const struct machine_code *region, size_t position, struct span pattern)
 {
     if (position > region->code.len || pattern.len > region->code.len - position)
@@ -78,315 +44,7 @@ static bool matches(const struct machine_code *region, size_t position, struct s
 
 static bool has_rule(const struct machine_code *region, size_t position)
 {
-    return region_rule(region, position).kind != RULE_NONE;
-}
-
-static struct unwind_rule frame_rule(struct frame frame)
-{
-    struct unwind_rule rule = {.kind = RULE_OFFSET,
-                               .base = ARCH_SP_REGISTER,
-                               .cfa_offset = frame.depth_bytes + WORD_BYTES,
-                               .saved[SAVED_RETURN_ADDRESS] = -WORD_BYTES,
-                               .saved_how = SAVED_AT_CFA << 2 * SAVED_RETURN_ADDRESS};
-
-    if (frame.fp_depth_bytes) {
-        rule.saved[SAVED_FP] = (int16_t)(-WORD_BYTES - frame.fp_depth_bytes);
-        rule.saved_how |= SAVED_AT_CFA << 2 * SAVED_FP;
-    }
-    return rule;
-}
-
-struct operands {
-    int extension; /* the middle field of ModRM, as part of the opcode */
-    int reg;       /* the same, as a register */
-    int target;    /* NO_REGISTER for memory */
-};
-
-static struct operands read_operands(struct cursor *code, uint8_t rex)
-{
-    uint8_t modrm = cursor_u8(code);
-    int mode = modrm >> 6, middle = modrm >> 3 & 7, low = modrm & 7;
-    struct operands operands = {middle, middle | (rex & 4) << 1, NO_REGISTER};
-
-    if (mode == 3) {
-        operands.target = low | (rex & 1) << 3;
-        return operands;
-    }
-    if (low == 4)
-        low = cursor_u8(code) & 7;
-    if (mode == 1)
-        cursor_u8(code);
-    else if (mode == 2 || low == 5)
-        cursor_u32(code);
-    return operands;
-}
-
-static int32_t read_immediate(struct cursor *code, bool is_byte)
-{
-    return is_byte ? (int8_t)cursor_u8(code) : (int32_t)cursor_u32(code);
-}
-
-static struct instruction plain(int written)
-{
-    return (struct instruction){EFFECT_PLAIN, .written = written};
-}
-
-static struct instruction decode_with_operands(struct cursor *code, uint8_t rex, uint8_t opcode)
-{
-    enum {
-        ADD = 0,
-        CALL = 2,
-        JMP = 4,
-        SUB = 5,
-        CMP = 7,
-        REX_W = 8
-    };
-    struct operands operands = read_operands(code, rex);
-    int32_t value;
-
-    switch (opcode) {
-    case 0x01: /* add, sub, xor, mov, shift by one */
-    case 0x29:
-    case 0x31:
-    case 0x89:
-    case 0xd1:
-        return plain(operands.target);
-    case 0x8b: /* mov, lea */
-    case 0x8d:
-        return plain(operands.reg);
-    case 0x39: /* cmp, test */
-    case 0x85:
-        return plain(NO_REGISTER);
-    case 0xc1: /* shift, mov of an immediate */
-    case 0xc7:
-        read_immediate(code, opcode == 0xc1);
-        return plain(operands.target);
-    case 0x80: /* the same on a byte of memory */
-    case 0xc6:
-        cursor_u8(code);
-        return operands.target == NO_REGISTER ? plain(NO_REGISTER) : (struct instruction){0};
-    case 0x81:
-    case 0x83:
-        value = read_immediate(code, opcode == 0x83);
-        if (operands.target == ENCODED_RSP && opcode == 0x83 && (rex & REX_W) &&
-            (operands.extension == ADD || operands.extension == SUB))
-            return (struct instruction){EFFECT_GROW_STACK,
-                                        .operand = operands.extension == SUB ? value : -value};
-        return plain(operands.extension == CMP ? NO_REGISTER : operands.target);
-    case 0xff:
-        if (operands.extension == JMP)
-            return (struct instruction){.effect = EFFECT_INDIRECT_JUMP};
-        return operands.extension == CALL ? plain(NO_REGISTER) : (struct instruction){0};
-    default:
-        return (struct instruction){0};
-    }
-}
-
-static struct instruction decode_opcode(struct cursor *code)
-{
-    uint8_t opcode = cursor_u8(code);
-    uint8_t rex = (opcode & 0xf0) == 0x40 ? opcode : 0;
-
-    if (rex)
-        opcode = cursor_u8(code);
-
-    int reg = (opcode & 7) | (rex & 1) << 3;
-
-    switch (opcode) {
-    case 0x50 ... 0x57:
-        return (struct instruction){EFFECT_PUSH, .written = reg};
-    case 0x58 ... 0x5f:
-        return (struct instruction){EFFECT_POP, .written = reg};
-    case 0x70 ... 0x7f:
-        return (struct instruction){EFFECT_BRANCH, .operand = read_immediate(code, true)};
-    case 0xe9:
-    case 0xeb:
-        return (struct instruction){EFFECT_JUMP, .operand = read_immediate(code, opcode == 0xeb)};
-    case 0xb8 ... 0xbf: /* mov of an immediate */
-        cursor_span(code, rex & 8 ? sizeof(uint64_t) : sizeof(uint32_t));
-        return plain(reg);
-    case 0x2d: /* sub and cmp on rax, call */
-    case 0x3d:
-    case 0xe8:
-        cursor_u32(code);
-        return plain(NO_REGISTER);
-    case 0xc3:
-        return (struct instruction){.effect = EFFECT_RETURN};
-    case 0xcc:
-    case 0xf4:
-        return (struct instruction){.effect = EFFECT_TRAP};
-    default:
-        return decode_with_operands(code, rex, opcode);
-    }
-}
-
-static bool accept_nop(struct cursor *code)
-{
-    struct cursor rest = *code;
-    uint8_t opcode = cursor_u8(&rest);
-
-    for (int prefixes = 0; (opcode == 0x66 || opcode == 0x2e) && prefixes < 8; prefixes++)
-        opcode = cursor_u8(&rest);
-    if (opcode == 0x0f && cursor_u8(&rest) == 0x1f)
-        read_operands(&rest, 0);
-    else if (opcode != 0x90)
-        return false;
-    *code = rest;
-    return true;
-}
-
-/* Knows only the instructions of start-up code. */
-static struct instruction decode(const struct machine_code *region, size_t position)
-{
-    struct cursor code = cursor_over(region->code);
-    struct instruction instruction = {.effect = EFFECT_NOP};
-
-    cursor_seek(&code, position);
-    if (MATCHES(region, position, ENDBR64)) {
-        cursor_u32(&code);
-        instruction = plain(NO_REGISTER);
-    } else if (!accept_nop(&code)) {
-        instruction = decode_opcode(&code);
-    }
-    instruction.len = code.position - position;
-    return code.failed ? (struct instruction){0} : instruction;
-}
-
-/* Returns false where the instruction does something to the frame that we cannot follow. */
-static bool apply(struct frame *frame, const struct instruction *instruction)
-{
-    int reg = instruction->written;
-
-    frame->position += instruction->len;
-    switch (instruction->effect) {
-    case EFFECT_PLAIN:
-        return reg != ENCODED_RSP && reg != ENCODED_RBX &&
-               (reg != ENCODED_RBP || frame->fp_depth_bytes);
-    case EFFECT_PUSH:
-        frame->depth_bytes += WORD_BYTES;
-        if (reg == ENCODED_RBP && !frame->fp_depth_bytes)
-            frame->fp_depth_bytes = frame->depth_bytes;
-        return true;
-    case EFFECT_POP:
-        if (reg == ENCODED_RBP && frame->fp_depth_bytes == frame->depth_bytes)
-            frame->fp_depth_bytes = 0;
-        else if (reg == ENCODED_RBP || reg == ENCODED_RSP || reg == ENCODED_RBX)
-            return false;
-        frame->depth_bytes -= WORD_BYTES;
-        return frame->depth_bytes >= frame->fp_depth_bytes;
-    case EFFECT_GROW_STACK:
-        frame->depth_bytes += instruction->operand;
-        return frame->depth_bytes >= frame->fp_depth_bytes;
-    case EFFECT_RETURN:
-    case EFFECT_INDIRECT_JUMP:
-        return !frame->depth_bytes;
-    default:
-        return instruction->effect != EFFECT_UNKNOWN && instruction->effect != EFFECT_TRAP;
-    }
-}
-
-struct trace {
-    struct frame frames[TRACE_MAX_INSTRUCTIONS];
-    size_t count;
-    bool is_anchored; /* a path returns, or joins code whose rule is known */
-};
-
-/* Returns false where the frame contradicts what is known of its position. */
-static bool reach(const struct machine_code *region, struct trace *trace, struct frame frame)
-{
-    struct unwind_rule known = region_rule(region, frame.position);
-    struct unwind_rule traced = frame_rule(frame);
-
-    trace->is_anchored |= known.kind != RULE_NONE;
-    for (size_t i = 0; i < trace->count; i++) {
-        if (trace->frames[i].position == frame.position)
-            known = frame_rule(trace->frames[i]);
-    }
-    if (known.kind != RULE_NONE)
-        return !memcmp(&known, &traced, sizeof(known));
-    if (trace->count == TRACE_MAX_INSTRUCTIONS)
-        return false;
-    trace->frames[trace->count++] = frame;
-    return true;
-}
-
-static bool trace_function(const struct machine_code *region, size_t start)
-{
-    struct trace trace = {.frames[0].position = start, .count = 1};
-
-    if (has_rule(region, start))
-        return false;
-    for (size_t i = 0; i < trace.count; i++) {
-        struct frame frame = trace.frames[i];
-        struct instruction instruction = decode(region, frame.position);
-        enum effect effect = instruction.effect;
-
-        if (!apply(&frame, &instruction))
-            return false;
-        trace.is_anchored |= effect == EFFECT_RETURN;
-        if (effect == EFFECT_RETURN || effect == EFFECT_INDIRECT_JUMP)
-            continue;
-        if (effect != EFFECT_JUMP && !reach(region, &trace, frame))
-            return false;
-        frame.position += (size_t)instruction.operand;
-        if ((effect == EFFECT_JUMP || effect == EFFECT_BRANCH) && !reach(region, &trace, frame))
-            return false;
-    }
-    for (size_t i = 0; trace.is_anchored && i < trace.count; i++) {
-        size_t position = trace.frames[i].position;
-
-        region_fill(region, position, position + decode(region, position).len,
-                    frame_rule(trace.frames[i]));
-    }
-    return trace.is_anchored;
-}
-
-/* glibc's ENTRY pads with nops that the function before may run through, as __memcpy_chk does. So
- * padding takes the rule of the code after it, which also saves two rows a function. */
-static void fill_padding(const struct machine_code *region, size_t from, size_t to)
-{
-    struct unwind_rule rule = region_rule(region, to);
-
-    /* makecontext's functions return to the first byte of __start_context, and a walk looks up the
-     * byte before a return address. */
-    if (from < to && MATCHES(region, to, "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"))
-        region_fill(region, to - 1, to, (struct unwind_rule){.kind = RULE_ENTRY});
-    if (rule.kind == RULE_OFFSET)
-        region_fill(region, from, to, rule);
-}
-
-static size_t skip_padding(const struct machine_code *region, size_t position, size_t end)
-{
-    while (position < end) {
-        uint8_t first = region->code.data[position];
-
-        if (first == 0xcc || first == 0x90 || first == 0) {
-            position++;
-            continue;
-        }
-
-        struct instruction instruction = decode(region, position);
-
-        if (instruction.effect != EFFECT_NOP || position + instruction.len > end)
-            break;
-        position += instruction.len;
-    }
-    return position;
-}
-
-/* Only the start of a gap or a section is known to be the start of an instruction. */
-static void trace_gaps(const struct machine_code *region)
-{
-    for (size_t i = 0; i < region->section_count && !region->is_go; i++)
-        trace_function(region, region->section_addresses[i] - region->address);
-    for (size_t from = 0, to; region_next_gap(region, &from, &to);) {
-        size_t start = skip_padding(region, from, to);
-        bool is_traced = start < to && (from || region->starts_segment) && !region->is_go &&
-                         trace_function(region, start);
-
-        fill_padding(region, from, start);
-        from = is_traced ? start : to;
-    }
+    return region_rule(region, position).kind != RULE_UNKNOWN;
 }
 
 static const struct {
@@ -415,8 +73,7 @@ static void fill_plt_stub(const struct machine_code *region, size_t position)
             !matches(region, position, plt_stubs[i].pattern))
             continue;
 
-        struct unwind_rule rule =
-            frame_rule((struct frame){.depth_bytes = plt_stubs[i].depth_bytes});
+        struct unwind_rule rule = trace_bare_rule(plt_stubs[i].depth_bytes);
 
         rule.cfa_addend = plt_stubs[i].pushed_at;
         if (rule.cfa_addend)
@@ -474,11 +131,11 @@ static void fill_entry_stub(const struct machine_code *region)
         !MATCHES(region, end, "\x48\x89\xe7"))
         return;
     while (end - start < ENTRY_STUB_MAX_BYTES && !has_rule(region, end)) {
-        struct instruction instruction = decode(region, end);
+        struct instruction instruction = instruction_decode(region->code, end);
         enum effect effect = instruction.effect;
 
         if (effect == EFFECT_UNKNOWN || effect == EFFECT_NOP || effect == EFFECT_GROW_STACK ||
-            (effect == EFFECT_PUSH && instruction.written == ENCODED_RBP))
+            (effect == EFFECT_PUSH && instruction.moved == ENCODED_RBP))
             break; /* it has run into the next function */
         end += instruction.len;
         if (effect >= EFFECT_JUMP)
@@ -487,12 +144,78 @@ static void fill_entry_stub(const struct machine_code *region)
     region_fill(region, start, end, (struct unwind_rule){.kind = RULE_ENTRY});
 }
 
+/* makecontext's functions return to the first byte of __start_context, and a walk looks up the byte
+ * before a return address. */
+static void fill_context_start(const struct machine_code *region, size_t gap_end)
+{
+    if (MATCHES(region, gap_end, "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"))
+        region_fill(region, gap_end - 1, gap_end, (struct unwind_rule){.kind = RULE_ENTRY});
+}
+
+/* A goroutine's first function returns to the second byte of goexit: nop, call, nop. */
+static void fill_goexit(const struct machine_code *region, size_t from, size_t to)
+{
+    for (size_t at = from; at < to; at++) {
+        if (region->code.data[at] == 0xcc && MATCHES(region, at, "\xcc\x90\xe8" ANY32 "\x90\xcc"))
+            region_fill(region, at + 1, at + 8, (struct unwind_rule){.kind = RULE_ENTRY});
+    }
+}
+
+/* After push %rbp; mov %rsp, %rbp, V8 pushes the type of the frame, or a JavaScript function's
+ * context, object and count. A compiler pushes a constant there only to pop it at once. */
+static bool is_v8_prologue(const struct machine_code *region, size_t position)
+{
+    if (!MATCHES(region, position, "\x55\x48\x89\xe5") &&
+        !MATCHES(region, position, "\x55\x48\x8b\xec"))
+        return false;
+    return MATCHES(region, position + 4, "\x56\x57\x50") ||
+           (MATCHES(region, position + 4, "\x6a?") &&
+            instruction_decode(region->code, position + 6).effect != EFFECT_POP);
+}
+
+/* V8's built-in functions are its JIT compiler's output, stored in the file. They pop their own
+ * arguments and run in each other's frames, so they cannot be traced. */
+static bool fill_v8_builtins(const struct machine_code *region, size_t from, size_t to)
+{
+    size_t count = 0;
+
+    for (size_t at = from; at < to && count < V8_MIN_PROLOGUES; at++)
+        count += region->code.data[at] == 0x55 && is_v8_prologue(region, at);
+    if (count == V8_MIN_PROLOGUES)
+        region_fill(region, from, to, (struct unwind_rule){.kind = RULE_NONE});
+    return count == V8_MIN_PROLOGUES;
+}
+
+bool machine_belies_rule(const struct machine_code *region, size_t from, size_t to,
+                         const struct unwind_rule *rule)
+{
+    struct unwind_rule bare = trace_bare_rule(0);
+
+    if (memcmp(rule, &bare, sizeof(bare)) != 0)
+        return false;
+    for (size_t at = from; at < MIN(to, from + PROLOGUE_MAX_BYTES);) {
+        struct instruction instruction = instruction_decode(region->code, at);
+
+        if (instruction.effect == EFFECT_PUSH || instruction.effect == EFFECT_GROW_STACK)
+            return true;
+        if (instruction.effect == EFFECT_UNKNOWN || instruction.effect >= EFFECT_JUMP)
+            break;
+        at += instruction.len;
+    }
+    return false;
+}
+
 void machine_synthesize_rules(const struct machine_code *region)
 {
     if (region->entry_address)
         fill_entry_stub(region);
     for (size_t from = 0, to; region_next_gap(region, &from, &to); from = to) {
+        if (fill_v8_builtins(region, from, to))
+            continue;
+        if (region->is_go)
+            fill_goexit(region, from, to);
         fill_clone(region, from);
+        fill_context_start(region, to);
         fill_signal_trampolines(region, from, to);
         for (size_t at = from + -(region->address + from) % PLT_ALIGNMENT; at < to;
              at += PLT_ALIGNMENT) {

@@ -8,6 +8,9 @@
 #include "arch/arch.h"
 #include "checks.h"
 #include "unwind/cfi_file.h"
+#ifdef __x86_64__
+#include "unwind/instruction_x86_64.h"
+#endif
 
 #define MAX_REPORTS 10
 
@@ -17,7 +20,8 @@ struct tally {
     size_t wrong;
 };
 
-/* A register may be in its slot and in place at once, and a compiler may tell either. */
+/* A register may be in its slot and in place at once, and a compiler may tell either. A frame may
+ * be told from either end. */
 static bool agree(const struct unwind_rule *traced, const struct unwind_rule *told)
 {
     for (unsigned which = SAVED_RETURN_ADDRESS; which <= SAVED_FP; which++) {
@@ -25,7 +29,24 @@ static bool agree(const struct unwind_rule *traced, const struct unwind_rule *to
             traced->saved[which] != told->saved[which])
             return false;
     }
-    return told->base != ARCH_SP_REGISTER || traced->cfa_offset == told->cfa_offset;
+    if (traced->base == told->base)
+        return traced->cfa_offset == told->cfa_offset;
+    return traced->base == ARCH_SP_REGISTER || traced->saved[SAVED_FP] == told->saved[SAVED_FP];
+}
+
+/* The length of the instruction at `offset` if it is padding, which never runs; else 0. */
+static size_t padding_bytes(const struct elf_file *elf, uint64_t offset)
+{
+#ifdef __x86_64__
+    uint8_t code[INSTRUCTION_MAX_BYTES];
+    struct instruction instruction =
+        instruction_decode((struct span){code, elf_file_read(elf, offset, code, sizeof(code))}, 0);
+
+    return instruction.effect == EFFECT_NOP || code[0] == 0xcc ? instruction.len : 0;
+#else
+    (void)elf, (void)offset;
+    return 0;
+#endif
 }
 
 static void compare_chunk(const struct cfi_file *file, uint32_t chunk, struct tally *tally)
@@ -34,17 +55,26 @@ static void compare_chunk(const struct cfi_file *file, uint32_t chunk, struct ta
     AUTO_FREE struct unwind_table *without =
         cfi_file_table(&(struct cfi_file){.elf = file->elf}, chunk);
 
-    for (uint32_t offset = 0; offset < CHUNK_BYTES; offset += 4) {
+    for (uint32_t offset = 0; offset < CHUNK_BYTES; offset++) {
         const struct unwind_rule *told = unwind_table_find(with, (uint16_t)offset);
         const struct unwind_rule *traced = unwind_table_find(without, (uint16_t)offset);
+        uint32_t in_file = chunk << CHUNK_SHIFT | offset;
 
         tally->described += told->kind == RULE_OFFSET;
-        if (told->kind != RULE_OFFSET || traced->kind != RULE_OFFSET)
+        if (told->kind != RULE_OFFSET || traced->kind == RULE_UNKNOWN)
             continue;
+        assert_int_not_equal(traced->kind, RULE_NONE);
         tally->traced++;
-        if (!agree(traced, told) && tally->wrong++ < MAX_REPORTS)
-            print_message("differs at %#" PRIx32 ": %d, not %d\n", chunk << CHUNK_SHIFT | offset,
-                          traced->cfa_offset, told->cfa_offset);
+        if (traced->kind != RULE_OFFSET || agree(traced, told))
+            continue;
+
+        size_t padding = padding_bytes(file->elf, in_file);
+
+        if (padding)
+            offset += (uint32_t)padding - 1;
+        else if (tally->wrong++ < MAX_REPORTS)
+            print_message("differs at %#" PRIx32 ": %d, not %d\n", in_file, traced->cfa_offset,
+                          told->cfa_offset);
     }
 }
 
@@ -67,8 +97,8 @@ static void compare_library(const char *name)
     for (uint32_t chunk = 0;
          elf_file_holds(&elf, (struct elf_range){(uint64_t)chunk << CHUNK_SHIFT, 1}); chunk++)
         compare_chunk(&file, chunk, &tally);
-    print_message("%s: %zu of %zu instructions traced, %zu differ\n", name, tally.traced,
-                  tally.described, tally.wrong);
+    print_message("%s: %zu of %zu bytes traced, %zu differ\n", name, tally.traced, tally.described,
+                  tally.wrong);
     assert_true(tally.traced > tally.described / 4);
     assert_int_equal(tally.wrong, 0);
 }
