@@ -5,6 +5,8 @@
 #include "abi/sample.h"
 
 #define PID_BITMAP_WORDS (4 * 1024 * 1024 / 64)
+#define TIMED_PID_WORDS 64
+#define TIMED_MOMENT_SHIFT 20 /* a moment is about a millisecond */
 #define COMM_FILTER_MAX_ENTRIES 4096
 #define CONTAINER_FILTER_MAX_ENTRIES 4096
 
@@ -43,8 +45,12 @@ struct sampler_control {
     uint64_t clock_ns;
     uint64_t profiler_inode;       /* the kernel's address of our executable's */
     uint64_t needs_mapping_counts; /* see sampler/unmaps.h */
+
+    /* A bit for each PID, modulo their number. Samples of these processes share a count only within
+     * one moment, because their addresses can pass to other code without a word to the kernel. */
+    uint64_t timed_pids[TIMED_PID_WORDS];
 };
-ASSERT_SIZE(struct sampler_control, 40);
+ASSERT_SIZE(struct sampler_control, 40 + 8 * TIMED_PID_WORDS);
 
 #define PHASE_GENERATION(phase) ((phase)&1)
 #define PHASE_EPOCH(phase) ((phase) >> 1)

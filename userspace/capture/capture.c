@@ -433,6 +433,11 @@ uint64_t capture_synced_ns(const struct capture *capture)
     return capture->synced_ns;
 }
 
+volatile uint64_t *capture_timed_pids(struct capture *capture)
+{
+    return capture->sampler.control->timed_pids;
+}
+
 struct kernel_tables *capture_kernel_tables(struct capture *capture)
 {
     return capture->tables;

@@ -99,6 +99,9 @@ int64_t capture_clock_offset_ns(const struct capture *capture);
 /* Every event up to this time has been handed over. */
 uint64_t capture_synced_ns(const struct capture *capture);
 
+/* The sampler's own; see abi/control.h. */
+volatile uint64_t *capture_timed_pids(struct capture *capture);
+
 /* Borrowed. NULL where the kernel does not walk by tables. */
 struct kernel_tables *capture_kernel_tables(struct capture *capture);
 

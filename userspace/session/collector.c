@@ -122,11 +122,11 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
 
 static uint32_t native_frame(struct collector *collector, struct builder *builder,
                              const struct process *process, const struct mapping *mapping,
-                             uint64_t address, uint64_t time_ns, bool runs_runtime_frames)
+                             uint64_t address, const struct sample *head, bool runs_runtime_frames)
 {
     if (mapping->file)
         return builder_user_frame(builder, mapping, address, runs_runtime_frames);
-    return jit_frames_add(collector->jit, builder, process, mapping, address, time_ns);
+    return jit_frames_add(collector->jit, builder, process, mapping, address, head);
 }
 
 /* Returns how the stack ends. It stops before the first caller that is not code: from there on
@@ -155,7 +155,7 @@ static uint32_t push_native_frames(struct collector *collector,
 
         if (push_runtime_frames(collector, head, merge, depth, stack))
             push(stack, native_frame(collector, stack->builder, process, range->mapping, address,
-                                     head->time_ns, stack->len > callees));
+                                     head, stack->len > callees));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
     }

@@ -143,13 +143,12 @@ static void take_turn(evutil_socket_t fd, short what, void *context)
     u64_map_retain(&frames->tracked, serve, frames);
 }
 
-struct jit_frames *jit_frames_new(struct event_base *loop, struct process_table *processes,
-                                  const struct notice_sink *notices)
+struct jit_frames *jit_frames_new(struct event_base *loop, const struct jit_frames_config *config)
 {
     struct jit_frames *frames = xcalloc(1, sizeof(*frames));
 
-    frames->processes = processes;
-    frames->files.notices = *notices;
+    frames->processes = config->processes;
+    frames->files.notices = *config->notices;
     frames->next_turn = evtimer_new(loop, take_turn, frames);
     return frames;
 }
@@ -236,8 +235,9 @@ static void look_for_markers(struct tracked *tracked, const struct process *proc
 
 uint32_t jit_frames_add(struct jit_frames *frames, struct builder *builder,
                         const struct process *process, const struct mapping *mapping,
-                        uint64_t address, uint64_t time_ns)
+                        uint64_t address, const struct sample *head)
 {
+    uint64_t time_ns = head->time_ns;
     struct tracked *tracked = track(frames, process);
     struct open_frame frame = {.builder = builder, .address = address, .time_ns = time_ns};
 

@@ -8,12 +8,21 @@
 #include "base/notice.h"
 #include "process/process_table.h"
 #include "session/builder.h"
+#include "session/stats.h"
 
+struct capture;
 struct event_base;
 struct jit_frames;
 
-struct jit_frames *jit_frames_new(struct event_base *loop, struct process_table *processes,
-                                  const struct notice_sink *notices);
+/* All are borrowed. */
+struct jit_frames_config {
+    struct capture *capture;
+    struct process_table *processes;
+    const struct notice_sink *notices;
+    struct session_stats *stats;
+};
+
+struct jit_frames *jit_frames_new(struct event_base *loop, const struct jit_frames_config *config);
 void jit_frames_free(struct jit_frames *frames);
 
 /* These two get hold of a process's files while it lives, if it has generated code. The process
@@ -24,7 +33,7 @@ void jit_frames_note_event(struct jit_frames *frames, const struct process_event
 /* The location of an address in a mapping that has no file. */
 uint32_t jit_frames_add(struct jit_frames *frames, struct builder *builder,
                         const struct process *process, const struct mapping *mapping,
-                        uint64_t address, uint64_t time_ns);
+                        uint64_t address, const struct sample *head);
 
 /* Reads on, and lets go of processes that had ended by `time_ns`, up to which all samples are in.
  */

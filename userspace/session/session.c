@@ -78,6 +78,7 @@ static void on_sample(void *context, const struct captured_sample *sample)
 {
     struct session *session = context;
 
+    process_table_note_sync(session->collector.processes, capture_synced_ns(session->capture));
     builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
     if (sample->copy || sample->held)
         finisher_add(session->finisher, session->builder, sample);
@@ -193,7 +194,9 @@ static struct error *start(struct session *session, struct event_base *loop)
     TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
-    session->collector.jit = jit_frames_new(loop, session->collector.processes, &config->notices);
+    session->collector.jit = jit_frames_new(
+        loop, &(struct jit_frames_config){session->capture, session->collector.processes,
+                                          &config->notices, &session->collector.stats});
     session->collector.runtimes = runtime_frames_new(
         loop, &(struct runtime_frames_config){session->capture, session->collector.processes,
                                               &config->notices, config->capture.ignored_runtimes});

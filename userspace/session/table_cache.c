@@ -148,6 +148,7 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
             .kind = SYMBOL_SOURCE_ELF,
             .file_id = file->id,
             .fd = object_file_contents(file),
+            .stamp = object_file_stamp(file),
             .path = file->path,
         };
 

@@ -20,6 +20,7 @@ struct request {
     STAILQ_ENTRY(request) link;
     uint64_t file_id;
     int fd;
+    struct file_stamp stamp;
     char *path;
     uint32_t chunk;
     struct unwind_table *table; /* that came with an earlier request's */
@@ -154,6 +155,7 @@ static void submit_job(struct table_reader *reader)
         .job = WORKER_JOB_UNWIND_TABLE,
         .fds = {STAILQ_FIRST(&reader->requests)->fd},
         .fd_count = 1,
+        .stamp = STAILQ_FIRST(&reader->requests)->stamp,
         .input = {(const uint8_t *)chunks, reader->job_chunks * sizeof(*chunks)},
         .max_reply_bytes = reader->job_chunks * TABLE_JOB_MAX_BYTES_A_CHUNK,
         .timeout_ns = JOB_TIMEOUT_NS,
@@ -215,6 +217,7 @@ void table_reader_read(struct table_reader *reader, const struct symbol_source *
 
     *request = (struct request){.file_id = source->file_id,
                                 .fd = source->fd,
+                                .stamp = source->stamp,
                                 .path = xstrdup(source->path),
                                 .chunk = chunk,
                                 .done = done,
