@@ -174,6 +174,7 @@ INLINE int walk_by_rule(bool offers_frame)
 
     if (!rule)
         return STACK_NEEDS_TABLE;
+    runtime_watch_frame(home);
     if (offers_frame && rule->kind == RULE_NONE)
         return WALKER_STEP_NATIVE;
 

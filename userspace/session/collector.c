@@ -55,10 +55,24 @@ struct merge {
     struct runtime_host *host; /* NULL where the process has no runtime */
     size_t next;
     size_t count;
+    size_t root_end; /* where a coroutine's native frames end, or SIZE_MAX */
     bool outlives_native_stack;
     struct runtime_frame frames[RUNTIME_MAX_FRAMES];
     bool is_hidden[USER_MAX_FRAMES + 1];
 };
+
+struct sampled_space {
+    const struct address_space *space;
+    uint64_t time_ns;
+};
+
+static const char *path_at(const void *context, uint64_t address)
+{
+    const struct sampled_space *at = context;
+    const struct mapped_range *range = address_space_find(at->space, address, at->time_ns);
+
+    return range && range->mapping->region.name ? range->mapping->region.name : "";
+}
 
 static void begin_merge(struct collector *collector, const struct captured_sample *sample,
                         struct merge *merge)
@@ -67,6 +81,7 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
 
     merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
     merge->next = merge->count = 0;
+    merge->root_end = SIZE_MAX;
     merge->outlives_native_stack = false;
     if (!merge->host) {
         /* Its runtime has been loaded anew since the sample. */
@@ -75,14 +90,20 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
         return;
     }
 
+    const struct process *process =
+        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
     uint64_t native[ARRAY_LEN(merge->is_hidden)];
+    size_t native_count = MIN(sample->user.len + 1, ARRAY_LEN(native));
+    bool is_whole = head->stack_end >= TRUNCATION_REASON_COUNT;
     struct runtime_stack stack = {
         .native = native,
         .is_hidden = merge->is_hidden,
-        .native_count = MIN(sample->user.len + 1, ARRAY_LEN(native)),
-        .is_whole = head->stack_end >= TRUNCATION_REASON_COUNT,
+        .native_count = native_count,
+        .is_whole = is_whole,
         .frames = merge->frames,
         .frame_count = MIN(sample->runtime.len, ARRAY_LEN(merge->frames)),
+        .path_at = path_at,
+        .context = &(struct sampled_space){&process->space, head->time_ns},
     };
 
     for (size_t depth = 0; depth < stack.native_count; depth++) {
@@ -93,6 +114,8 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
         merge->frames[i] = sample->runtime.frames[i];
     merge->outlives_native_stack = runtime_frames_place(merge->host, &stack);
     merge->count = MIN(stack.frame_count, ARRAY_LEN(merge->frames));
+    if (stack.native_count < native_count || stack.is_whole != is_whole)
+        merge->root_end = stack.native_count;
 }
 
 /* Pushes the frames up to those that the native frame at `depth` called or ran. Returns whether
@@ -158,6 +181,8 @@ static uint32_t push_native_frames(struct collector *collector,
                                      head, stack->len > callees));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
+        if (depth + 1 == merge->root_end)
+            return STACK_WHOLE;
     }
     return head->stack_end;
 }
