@@ -134,6 +134,11 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
 
         collector->stats.runtime_frames += head->count;
         collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
+        if (name && name->may_hide_callees) {
+            push(stack, builder_runtime_frame(stack->builder, NULL));
+            collector->stats.runtime_frames += head->count;
+            collector->stats.runtime_frames_unnamed += head->count;
+        }
         if (name || !replaces || is_hidden)
             push(stack, builder_runtime_frame(stack->builder, name));
         if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
