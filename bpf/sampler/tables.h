@@ -196,8 +196,13 @@ INLINE int walk_any_frame(void)
 {
     int end = walk_one_frame();
 
-    if (end == WALKER_STEP_NATIVE)
-        end = runtime_step();
+    if (end != WALKER_STEP_NATIVE && end != TRUNCATED_NO_RULE)
+        return end;
+
+    int own_end = runtime_step();
+
+    if (own_end != WALKER_STEP_NATIVE)
+        return own_end;
     return end == WALKER_STEP_NATIVE ? walk_one_frame_pointer() : end;
 }
 
