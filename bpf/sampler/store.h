@@ -160,7 +160,11 @@ INLINE void store_sample(struct draft *draft, uint32_t cpu, uint32_t phase)
 {
     struct sample *sample = &draft->spill.sample;
 
-    sample->key = sample_key(sample, draft->unmap_count);
+    uint64_t era = draft->unmap_count;
+
+    if (UNLIKELY(control.timed_pids[sample->pid / 64 % TIMED_PID_WORDS] >> sample->pid % 64 & 1))
+        era = hash_mix(era, bpf_ktime_get_ns() >> TIMED_MOMENT_SHIFT);
+    sample->key = sample_key(sample, era);
 
     uint32_t index;
     struct sample *slot = counts_find(cpu, phase, sample->key, &index);

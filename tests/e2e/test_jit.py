@@ -14,6 +14,7 @@ from harness.workloads import ROOT, SOURCES
 pytestmark = pytest.mark.usefixtures("privileged")
 
 SLOT_0 = "200000000 c"
+REUSED = "[reused address]"
 SERVER = SOURCES / "server.js"
 # The test's files may lie in the /tmp that is covered, but its working directory stays in reach.
 OWN_TMP = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmp /tmp && exec "$@"', "sh"]
@@ -67,18 +68,45 @@ def test_a_container_that_has_gone_keeps_its_names(cbpfprof, jit, form):
     assert "perf-" not in run.stderr and "jit-" not in run.stderr
 
 
-@pytest.mark.parametrize("form", ["map", "dump"])
-def test_a_reused_address_leaves_earlier_samples_their_name(cbpfprof, jit, form):
-    run = cbpfprof.record("--", *jit(f"{form} load 0 old run 0 100 pause load 0 new run 0 200"))
+@pytest.mark.parametrize("form", ["map", "dump", "dump-tsc"])
+def test_a_reused_address_has_the_name_that_it_had_then_or_a_mark(cbpfprof, jit, form):
+    turns = "load 0 old run 0 200 load 0 new rerun 0 200 " * 2
+    run = cbpfprof.record("--", *jit(f"{form} {turns}"))
 
-    assert_shares(run.samples, old=1 / 3, new=2 / 3)
+    first = generated(run.samples.where(lambda s: "rerun" not in s.names))
+    second = generated(run.samples.under("rerun"))
+    assert set(first) <= {"old", REUSED} and set(second) <= {"new", REUSED}
+    assert first["old"] > 100 and second["new"] > 100
+    assert run.samples.under(REUSED).total == run.stats["jit_frames_ambiguous"]
+    if form == "dump":
+        assert run.stats["jit_frames_ambiguous"] < 10
+
+
+@pytest.mark.parametrize("form", ["map", "dump"])
+def test_equal_stacks_on_both_sides_of_a_reuse_are_not_counted_together(cbpfprof, jit, form):
+    steps = "".join(f"load 0 f{i} run 0 100 " for i in range(6))
+    run = cbpfprof.record("--", *jit(f"{form} {steps}"))
+
+    counts = generated(run.samples)
+    share = sum(counts.values()) / 6
+    counts.pop(REUSED, None)
+    assert len(counts) >= 4 and max(counts.values()) < 1.5 * share
+
+
+def test_a_map_that_is_written_anew_renames_no_earlier_sample(cbpfprof, jit):
+    before = "map load 0 old load 1 same run 0 100 run 1 100"
+    run = cbpfprof.record("--", *jit(f"{before} map load 0 new load 1 same pause rerun 0 100"))
+
+    earlier = generated(run.samples.where(lambda s: "rerun" not in s.names))
+    assert set(earlier) <= {"old", "same", REUSED} and earlier["same"] > 50
+    assert set(generated(run.samples.under("rerun"))) == {"new"}
 
 
 def test_the_newest_whole_line_wins(cbpfprof, jit):
     text = f"\ufeff{SLOT_0} old\r\n\r\n0x200000000 0xc new\r\n{SLOT_0} hal"
-    run = cbpfprof.record("--", *jit("map text", text, "run", 0, 100))
+    run = cbpfprof.record("--", *jit("map text", text, "run", 1, 30, "run", 0, 100))
 
-    assert_shares(run.samples, new=1)
+    assert set(generated(run.samples)) == {"[anon]", "new"}
     assert "perf-" not in run.stderr
 
 

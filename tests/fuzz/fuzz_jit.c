@@ -26,6 +26,7 @@ static void look_up(const struct code_file *file, uint64_t address, uint64_t tim
     if (!piece)
         return;
     REQUIRE(address - piece->start < piece->len);
+    code_file_is_ambiguous(file, piece, address, 0);
     if (file->format->describe(file, piece, address, &name))
         REQUIRE(name.function);
 }
@@ -44,8 +45,8 @@ void fuzz_one(struct span input)
     do
         code_file_poll(&file, NOW_NS + NS_PER_SECOND);
     while (file.is_behind);
-    REQUIRE(shared.piece_count == file.reading.index.pieces.len);
-    for (size_t i = 0; i < MIN(shared.piece_count, MAX_LOOKUPS); i++) {
+    REQUIRE(shared.piece_count == file.reading.index.pieces.len + file.previous.pieces.len);
+    for (size_t i = 0; i < MIN(file.reading.index.pieces.len, MAX_LOOKUPS); i++) {
         const struct code_piece *piece = &file.reading.index.pieces.items[i];
 
         look_up(&file, piece->start, piece->born_ns);

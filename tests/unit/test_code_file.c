@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "checks.h"
@@ -88,7 +89,59 @@ TEST(a_map_that_is_written_anew_is_read_anew)
     append_text(&map, "200 10 other\n300 10 more\n", 20);
     assert_name(&map, 0x100, 30, "");
     assert_name(&map, 0x200, 30, "other");
-    assert_int_equal(shared.piece_count, 2);
+    assert_int_equal(shared.piece_count, 3);
+}
+
+static bool is_ambiguous(const struct code_file *file, uint64_t address, uint64_t first_ns,
+                         uint64_t last_ns)
+{
+    return code_file_is_ambiguous(file, code_file_find(file, address, last_ns), address, first_ns);
+}
+
+/* Each line is written at a known time, and found at the next look. */
+TEST(a_name_is_the_true_one_unless_a_change_lies_between_the_same_looks)
+{
+    enum {
+        END_NS = 2000,
+        LOOK_NS = 10
+    };
+    struct code_files shared = {0};
+    AUTO_CODE_FILE struct code_file map = open_file(&perf_map_format, &shared);
+    char truth[END_NS] = {'a'};
+    bool has_change[END_NS / LOOK_NS] = {false};
+    uint64_t seed = 1;
+
+    append_text(&map, "100 10 a\n", 0);
+    for (size_t now = 1; now < END_NS; now++) {
+        truth[now] = truth[now - 1];
+        if (!(random_next(&seed) % 20)) {
+            truth[now] = (char)('a' + random_next(&seed) % 3);
+            has_change[now / LOOK_NS] |= truth[now] != truth[now - 1];
+            dprintf(map.fd, "100 %d %c\n", now % 2 ? 10 : 1000, truth[now]);
+        }
+        if (now % LOOK_NS == LOOK_NS - 1)
+            code_file_poll(&map, now + 1);
+    }
+    for (size_t time = 0; time < END_NS; time++) {
+        assert_int_equal(is_ambiguous(&map, 0x100, time, time), has_change[time / LOOK_NS]);
+        if (!has_change[time / LOOK_NS])
+            assert_name(&map, 0x100, time, (char[]){truth[time], '\0'});
+    }
+}
+
+TEST(an_address_whose_name_differs_between_two_dumps_is_ambiguous_between_them)
+{
+    struct code_files shared = {0};
+    AUTO_CODE_FILE struct code_file map = open_file(&perf_map_format, &shared);
+
+    append_text(&map, "100 10 old\n200 10 same\n", 10);
+    lseek(map.fd, 0, SEEK_SET);
+    append_text(&map, "200 10 same\n100 10 newer\n300 10 more\n", 20);
+    assert_true(is_ambiguous(&map, 0x100, 15, 15));
+    assert_true(is_ambiguous(&map, 0x100, 15, 25));
+    assert_false(is_ambiguous(&map, 0x100, 20, 25));
+    assert_false(is_ambiguous(&map, 0x200, 5, 25));
+    assert_false(is_ambiguous(&map, 0x300, 5, 25));
 }
 
 TEST(past_the_limit_the_newest_entries_stay)
@@ -157,6 +210,8 @@ int main(void)
         cmocka_unit_test(the_index_agrees_with_a_plain_search),
         cmocka_unit_test(half_a_line_counts_once_it_is_whole),
         cmocka_unit_test(a_map_that_is_written_anew_is_read_anew),
+        cmocka_unit_test(a_name_is_the_true_one_unless_a_change_lies_between_the_same_looks),
+        cmocka_unit_test(an_address_whose_name_differs_between_two_dumps_is_ambiguous_between_them),
         cmocka_unit_test(past_the_limit_the_newest_entries_stay),
         cmocka_unit_test(a_jitdump_may_arrive_a_byte_at_a_time),
         cmocka_unit_test(a_damaged_jitdump_gives_at_most_one_warning),

@@ -4,6 +4,7 @@
  *   map | dump | dump-tsc    starts that file        memfd           puts code in shared memory
  *   load SLOT NAME           describes a function    move SLOT SLOT  moves one
  *   run SLOT MS              runs one                fork            goes on in a child
+ *   rerun SLOT MS            the same, from another caller
  *   text TEXT                adds to the map         gate | pause    waits: for stdin, for a drain
  */
 #include <fcntl.h>
@@ -123,6 +124,11 @@ FRAME static void run(char *code, long ms)
         ((void (*)(long))code)(1000000);
 }
 
+FRAME static void rerun(char *code, long ms)
+{
+    run(code, ms);
+}
+
 static void go_on_in_child(void)
 {
     int status;
@@ -140,6 +146,8 @@ static int take_step(struct jit *jit, char **words)
         return move(jit, slot(words[1]), slot(words[2])), 3;
     if (!strcmp(*words, "run"))
         return run(jit->code + SLOT_BYTES * number(words[1]), number(words[2])), 3;
+    if (!strcmp(*words, "rerun"))
+        return rerun(jit->code + SLOT_BYTES * number(words[1]), number(words[2])), 3;
     if (!strcmp(*words, "text") && jit->map)
         return fputs(words[1], jit->map), 2;
     if (!strcmp(*words, "map"))

@@ -91,6 +91,8 @@ static void write_samples(struct page *page, const struct session_stats *stats)
            "Those of them whose names could not be read.");
     single(page, "runtime_frames_guessed_total", stats->runtime_frames_guessed,
            "Frames of language runtimes whose names are marked as not certain.");
+    single(page, "jit_frames_ambiguous_total", stats->jit_frames_ambiguous,
+           "Frames of generated code whose address passed to other code at about that time.");
     single(page, "process_events_lost_total", stats->process_events_lost,
            "Lost records of mmap, exec, fork or exit.");
     single(page, "throttle_events_total", stats->throttle_events,

@@ -101,6 +101,7 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, runtime_frames);
     PUT_FIELD(session, runtime_frames_unnamed);
     PUT_FIELD(session, runtime_frames_guessed);
+    PUT_FIELD(session, jit_frames_ambiguous);
     PUT_FIELD(session, process_events_lost);
     PUT_FIELD(session, throttle_events);
     PUT_FIELD(session, processes);

@@ -157,6 +157,11 @@ static void print_counts(struct console *console, const char *noun,
                     " frames of language runtimes are marked [guess] or [inlined?]: the runtime "
                     "keeps no certain record of them",
                     stats->runtime_frames_guessed, stats->runtime_frames);
+    if (stats->jit_frames_ambiguous)
+        console_say(console,
+                    "  %" PRIu64 " frames of generated code are [reused address]: a runtime put "
+                    "other code there at about that time",
+                    stats->jit_frames_ambiguous);
 }
 
 static void print_totals(struct console *console, const struct profile *profile)

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "process/file_stamp.h"
 
 #define SLICE_BYTES (256 * KIB)
 #define FINGERPRINT_BYTES 256
@@ -16,6 +17,7 @@
 #define ALL_FILES_MAX_PIECES (2 * CODE_FILE_MAX_PIECES)
 #define GUARANTEED_PIECES (4 * KIB)
 #define MAX_WARNINGS 16
+#define MAX_NAMESAKES 64 /* in a row at one address, when looking back for other code */
 
 void code_file_warn(struct code_file *file, const char *problem)
 {
@@ -54,16 +56,35 @@ void code_file_add(struct code_file *file, struct code_piece piece)
         code_index_drop_older_half(index);
         file->shared->piece_count -= count - index->pieces.len;
     }
+    piece.born_by_ns = file->reading.has_times ? piece.born_ns : file->reading.written_by_ns;
     code_index_add(index, piece);
     file->shared->piece_count++;
 }
 
-static void forget(struct code_file *file)
+static void drop_index(struct code_file *file, struct code_index *index)
 {
-    file->shared->piece_count -= file->reading.index.pieces.len;
-    code_index_free(&file->reading.index);
+    file->shared->piece_count -= index->pieces.len;
+    code_index_free(index);
+}
+
+/* Keeps the entries, though not their names, to tell which addresses pass to other code. */
+static void start_over(struct code_file *file, uint64_t now_ns)
+{
+    if (file->reading.index.pieces.len) {
+        drop_index(file, &file->previous);
+        file->previous = file->reading.index;
+        file->previous_since_ns = file->rewritten_ns;
+        file->rewritten_ns = now_ns;
+    }
     file->reading = (struct code_reading){0};
     file->rewrites++;
+}
+
+static void forget(struct code_file *file)
+{
+    drop_index(file, &file->reading.index);
+    drop_index(file, &file->previous);
+    start_over(file, 0);
 }
 
 static uint64_t fingerprint(const struct code_file *file)
@@ -128,16 +149,25 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns)
     bool has_news = has_changed || file->is_behind;
 
     if (has_changed && was_rewritten(file, &now))
-        forget(file);
+        start_over(file, now_ns);
     file->status = now;
     file->polled_ns = now_ns;
+
+    uint64_t modified_ns = timespec_to_ns(now.st_mtim);
+    uint64_t age_ns = clock_ns(CLOCK_REALTIME) - modified_ns;
+    uint64_t write_ns = age_ns < now_ns ? now_ns - age_ns : 0;
+
+    if (has_changed) {
+        /* A time from before our last look is not that of the write. */
+        uint64_t latest_ns = write_ns + file_time_slack_ns(modified_ns);
+        bool is_credible = write_ns && latest_ns > file->reading.caught_up_ns;
+
+        file->reading.written_by_ns = is_credible ? MIN(latest_ns, now_ns) : now_ns;
+    }
     if (has_news)
         read_slice(file);
-    if (has_changed && !file->reading.has_times) {
-        uint64_t age_ns = clock_ns(CLOCK_REALTIME) - timespec_to_ns(now.st_mtim);
-
-        file->reading.last_write_ns = age_ns < now_ns ? now_ns - age_ns : 0;
-    }
+    if (has_changed && !file->reading.has_times)
+        file->reading.last_write_ns = write_ns;
     if (!file->is_behind)
         file->reading.caught_up_ns = now_ns;
     return has_news;
@@ -161,6 +191,53 @@ const struct code_piece *code_file_find(const struct code_file *file, uint64_t a
     if (!piece || piece->record == CODE_RECORD_NONE)
         return NULL;
     return file->reading.has_times && piece->born_ns > time_ns ? NULL : piece;
+}
+
+enum past {
+    PAST_SAME,    /* the same code, back to the time asked for */
+    PAST_UNKNOWN, /* the same code, as far back as the index goes */
+    PAST_OTHER,
+};
+
+static bool is_same_code(const struct code_file *file, const struct code_piece *a,
+                         const struct code_piece *b)
+{
+    return file->format->has_name_digests ? a->name_digest == b->name_digest
+                                          : a->record == b->record && a->start == b->start;
+}
+
+static enum past look_back(const struct code_file *file, const struct code_index *index,
+                           const struct code_piece *piece, uint64_t address, uint64_t since_ns)
+{
+    for (size_t steps = 0; piece->born_by_ns > since_ns; steps++) {
+        const struct code_piece *before;
+
+        if (steps == MAX_NAMESAKES || !code_index_find_before(index, address, piece, &before))
+            return PAST_OTHER;
+        if (!before)
+            return PAST_UNKNOWN;
+        if (!is_same_code(file, piece, before))
+            return PAST_OTHER;
+        piece = before;
+    }
+    return PAST_SAME;
+}
+
+bool code_file_is_ambiguous(const struct code_file *file, const struct code_piece *piece,
+                            uint64_t address, uint64_t since_ns)
+{
+    enum past past = look_back(file, &file->reading.index, piece, address, since_ns);
+
+    if (past != PAST_UNKNOWN)
+        return past == PAST_OTHER;
+
+    const struct code_piece *previous = code_index_find(&file->previous, address, UINT64_MAX);
+
+    if (previous && (!file->format->has_name_digests || !is_same_code(file, piece, previous)))
+        return true;
+    if (previous)
+        past = look_back(file, &file->previous, previous, address, since_ns);
+    return past == PAST_OTHER || (past == PAST_UNKNOWN && since_ns < file->previous_since_ns);
 }
 
 void code_file_free(struct code_file *file)

@@ -29,6 +29,7 @@ struct code_format {
     bool (*describe)(const struct code_file *file, const struct code_piece *piece, uint64_t address,
                      struct jit_name *out);
     bool can_start_anywhere;
+    bool has_name_digests;
 };
 
 extern const struct code_format perf_map_format;
@@ -40,8 +41,9 @@ struct code_reading {
     uint64_t position;
     uint64_t fingerprint;   /* of some bytes before `position` */
     uint64_t caught_up_ns;  /* what is still unread was written after this */
+    uint64_t written_by_ns; /* what is being read was written before this */
     uint64_t last_write_ns; /* samples before this have all the names that they will get */
-    bool has_times;         /* otherwise a piece is born at `caught_up_ns` */
+    bool has_times;         /* otherwise a piece is born between the first two */
     bool is_refused;
     bool is_inside_line;
     bool is_from_v8;
@@ -58,6 +60,9 @@ struct code_file {
     int64_t clock_offset_ns; /* its writer's monotonic clock less the kernel's */
 
     struct code_reading reading;
+    struct code_index previous; /* what it held before it was last written anew */
+    uint64_t previous_since_ns; /* before this it held yet something else; or 0 */
+    uint64_t rewritten_ns;
     struct stat status; /* at the last poll */
     uint64_t polled_ns;
     uint32_t rewrites;
@@ -74,6 +79,10 @@ void code_file_skip(struct code_file *file);
 const struct code_piece *code_file_find(const struct code_file *file, uint64_t address,
                                         uint64_t time_ns);
 
+/* Whether other code than `piece` may have lain at `address` at some time from `since_ns` on. */
+bool code_file_is_ambiguous(const struct code_file *file, const struct code_piece *piece,
+                            uint64_t address, uint64_t since_ns);
+
 /* Only a file's first warning is shown. */
 void code_file_warn(struct code_file *file, const char *problem);
 
@@ -81,6 +90,6 @@ void code_file_free(struct code_file *file);
 
 /* For formats. */
 #define CODE_RECORD_NONE UINT32_MAX /* of a piece that marks a range as vacated */
-void code_file_add(struct code_file *file, struct code_piece piece);
+void code_file_add(struct code_file *file, struct code_piece piece); /* sets `born_by_ns` */
 struct span code_file_read(const struct code_file *file, uint64_t offset, void *buffer, size_t len);
 void code_file_refuse(struct code_file *file, const char *problem);

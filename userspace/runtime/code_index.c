@@ -89,6 +89,38 @@ const struct code_piece *code_index_find(const struct code_index *index, uint64_
     return best;
 }
 
+static bool search_before(const struct code_index *index, uint32_t next, uint64_t address,
+                          const struct code_piece *later, const struct code_piece **best)
+{
+    for (size_t steps = 0; next; steps++) {
+        const struct code_piece *piece = &index->pieces.items[next - 1];
+
+        if (steps == BUCKET_MAX_STEPS)
+            return false;
+        next = piece->next;
+        if (piece < later && address >= piece->start && address - piece->start < piece->len) {
+            *best = *best && *best > piece ? *best : piece;
+            break;
+        }
+    }
+    return true;
+}
+
+bool code_index_find_before(const struct code_index *index, uint64_t address,
+                            const struct code_piece *piece, const struct code_piece **out)
+{
+    *out = NULL;
+    for (uint64_t left = index->size_classes; left; left &= left - 1) {
+        unsigned size_class = (unsigned)__builtin_ctzll(left);
+        uint64_t block = address >> size_class;
+
+        if (!search_before(index, *bucket(index, size_class, block), address, piece, out) ||
+            !search_before(index, *bucket(index, size_class, block - 1), address, piece, out))
+            return false;
+    }
+    return true;
+}
+
 void code_index_drop_older_half(struct code_index *index)
 {
     struct code_index newer = {0};

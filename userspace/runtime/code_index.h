@@ -1,5 +1,5 @@
 /* Which piece of generated code lay at an address at a time. Pieces may overlap in any way. Their
- * names stay in the runtime's file, so a piece costs 36 bytes. */
+ * names stay in the runtime's file, so a piece costs 44 bytes. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,11 +9,15 @@
 
 struct code_piece {
     uint64_t start;
-    uint64_t born_ns;
-    uint32_t len;          /* not 0 */
-    uint32_t record;       /* where the file describes it */
-    uint32_t lines_record; /* likewise, or 0 */
-    uint32_t next;         /* private */
+    uint64_t born_ns;    /* at the earliest */
+    uint64_t born_by_ns; /* at the latest */
+    uint32_t len;        /* not 0 */
+    uint32_t record;     /* where the file describes it */
+    union {
+        uint32_t lines_record; /* in a jitdump: likewise, or 0 */
+        uint32_t name_digest;  /* in a perf map */
+    };
+    uint32_t next; /* private */
 };
 
 /* A zeroed one is empty. */
@@ -30,6 +34,11 @@ void code_index_add(struct code_index *index, struct code_piece piece);
  * Valid until the index changes. */
 const struct code_piece *code_index_find(const struct code_index *index, uint64_t address,
                                          uint64_t time_ns);
+
+/* Gives the piece that held `address` before `piece` did, or NULL. Returns false where it is buried
+ * too deep to tell. */
+bool code_index_find_before(const struct code_index *index, uint64_t address,
+                            const struct code_piece *piece, const struct code_piece **out);
 
 void code_index_drop_older_half(struct code_index *index);
 void code_index_free(struct code_index *index);

@@ -219,13 +219,23 @@ bool jit_process_is_behind(const struct jit_process *jit)
     return false;
 }
 
+bool jit_process_has_file(const struct jit_process *jit, bool lacks_times)
+{
+    VEC_FOR_EACH(source, &jit->sources) {
+        if (source->file.fd >= 0 && !(lacks_times && source->file.reading.has_times))
+            return true;
+    }
+    return false;
+}
+
 /* The process's own files go before its parent's, and a jitdump before a map. */
 static int rank(const struct source *source)
 {
     return 1 + 2 * (source->until_ns == UINT64_MAX) + (source->file.format == &jitdump_format);
 }
 
-struct jit_match jit_process_find(const struct jit_process *jit, uint64_t address, uint64_t time_ns)
+struct jit_match jit_process_find(const struct jit_process *jit, uint64_t address,
+                                  uint64_t first_ns, uint64_t last_ns)
 {
     struct jit_match match = {0};
     int match_rank = 0;
@@ -234,7 +244,7 @@ struct jit_match jit_process_find(const struct jit_process *jit, uint64_t addres
     VEC_FOR_EACH(source, &jit->sources) {
         const struct code_file *file = &source->file;
         const struct code_piece *piece =
-            file->is_behind ? NULL : code_file_find(file, address, MIN(time_ns, source->until_ns));
+            file->is_behind ? NULL : code_file_find(file, address, MIN(last_ns, source->until_ns));
 
         top_rank = MAX(top_rank, rank(source));
         if (!piece || rank(source) < match_rank)
@@ -245,7 +255,9 @@ struct jit_match jit_process_find(const struct jit_process *jit, uint64_t addres
             .piece = piece,
             .version = hash_combine(hash_combine(file->rewrites, (uint64_t)match_rank << 32),
                                     piece->record),
-            .is_final = file->reading.last_write_ns > time_ns,
+            .is_final = file->reading.last_write_ns > last_ns,
+            .is_ambiguous =
+                code_file_is_ambiguous(file, piece, address, MIN(first_ns, source->until_ns)),
         };
     }
     match.is_final &= match_rank == top_rank;

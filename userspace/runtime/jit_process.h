@@ -12,8 +12,9 @@ struct jit_process;
 struct jit_match {
     const struct code_file *file; /* NULL where nothing names the address */
     const struct code_piece *piece;
-    uint64_t version; /* differs for each piece, and is 0 for none */
-    bool is_final;    /* the file was written to after the time asked for */
+    uint64_t version;  /* differs for each piece, and is 0 for none */
+    bool is_final;     /* the file was written to after the times asked for */
+    bool is_ambiguous; /* other code may have lain there at one of those times */
 };
 
 /* Times are the kernel's monotonic clock. */
@@ -32,5 +33,9 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
 bool jit_process_poll(struct jit_process *jit, uint64_t now_ns);
 bool jit_process_is_behind(const struct jit_process *jit);
 
+/* Whether a file is open; with `lacks_times`, one that does not say when its code was made. */
+bool jit_process_has_file(const struct jit_process *jit, bool lacks_times);
+
+/* What lay at `address` from `first_ns` to `last_ns`. */
 struct jit_match jit_process_find(const struct jit_process *jit, uint64_t address,
-                                  uint64_t time_ns);
+                                  uint64_t first_ns, uint64_t last_ns);

@@ -30,8 +30,8 @@ enum {
 static void give_up_times(struct code_file *file)
 {
     file->reading.has_times = false;
-    code_file_warn(file, "its times are not CLOCK_MONOTONIC, so where code is replaced, "
-                         "the newest name wins");
+    code_file_warn(file, "its times are not CLOCK_MONOTONIC, so samples from around the time "
+                         "that code is replaced have no names");
 }
 
 static uint64_t scan_header(struct code_file *file, struct cursor header)

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "runtime/code_file.h"
 
@@ -64,6 +65,11 @@ static bool parse_line(struct span text, struct map_line *line)
            take_hex(&line->name, &line->len) && line->len <= UINT32_MAX && *line->name.data;
 }
 
+static uint32_t digest_name(const struct map_line *line)
+{
+    return (uint32_t)hash_bytes(line->name.data, line->name.len);
+}
+
 static void warn_of_bad_line(struct code_file *file)
 {
     code_file_warn(file, "skipping lines that are not \"START SIZE NAME\", or longer than 8 KiB");
@@ -80,7 +86,8 @@ static void add_line(struct code_file *file, struct span text, uint64_t offset)
         code_file_add(file, (struct code_piece){.start = line.start,
                                                 .len = (uint32_t)line.len,
                                                 .born_ns = file->reading.caught_up_ns,
-                                                .record = (uint32_t)offset});
+                                                .record = (uint32_t)offset,
+                                                .name_digest = digest_name(&line)});
     }
 }
 
@@ -115,11 +122,13 @@ static bool describe(const struct code_file *file, const struct code_piece *piec
     (void)address;
     /* The file may have been written anew since it was indexed. */
     if (!end || !parse_line((struct span){buffer, (size_t)(end - buffer)}, &line) ||
-        line.start != piece->start || line.len != piece->len)
+        line.start != piece->start || line.len != piece->len ||
+        digest_name(&line) != piece->name_digest)
         return false;
     buffer[line.name.data + line.name.len - buffer] = '\0';
     jit_name_parse((const char *)line.name.data, out);
     return true;
 }
 
-const struct code_format perf_map_format = {scan, describe, .can_start_anywhere = true};
+const struct code_format perf_map_format = {scan, describe, .can_start_anywhere = true,
+                                            .has_name_digests = true};

@@ -1,8 +1,12 @@
 /* Gives frames in generated code their locations and names.
  *
  * A runtime may describe its code long after that has run. So a frame gets the best name known at
- * once, and is looked up again until its file has moved past the sample's time, its process has
- * ended or its profile is closed. */
+ * once, and is looked up again until its file has moved past its samples' times, its process has
+ * ended or its profile is closed.
+ *
+ * A runtime may also give an address to other code. So the sampler keeps apart the times of a
+ * process that has such a file, and a file without times is watched. A frame whose samples may lie
+ * on either side of a change is marked. */
 #pragma once
 
 #include "base/notice.h"

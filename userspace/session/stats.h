@@ -23,12 +23,13 @@ struct session_stats {
     uint64_t runtime_frames; /* of language runtimes, counted in each sample that has them */
     uint64_t runtime_frames_unnamed;
     uint64_t runtime_frames_guessed;
-    uint64_t process_events_lost; /* mmap, exec, fork or exit records; /proc made up for them */
-    uint64_t throttle_events;     /* times that the kernel held the sampling rate down */
-    uint64_t processes;           /* that were sampled; an exec starts a new one */
-    uint64_t cpus;                /* that are sampled now */
-    uint64_t sampling_ns;         /* time spent sampling, without pauses */
-    uint64_t first_sample_ns;     /* CLOCK_MONOTONIC, or 0 before the first sample */
+    uint64_t jit_frames_ambiguous; /* marked [reused address] */
+    uint64_t process_events_lost;  /* mmap, exec, fork or exit records; /proc made up for them */
+    uint64_t throttle_events;      /* times that the kernel held the sampling rate down */
+    uint64_t processes;            /* that were sampled; an exec starts a new one */
+    uint64_t cpus;                 /* that are sampled now */
+    uint64_t sampling_ns;          /* time spent sampling, without pauses */
+    uint64_t first_sample_ns;      /* CLOCK_MONOTONIC, or 0 before the first sample */
     uint64_t bpf_map_bytes;
     uint64_t bpf_run_ns; /* these two are 0 unless the kernel's BPF statistics are on */
     uint64_t bpf_run_count;
