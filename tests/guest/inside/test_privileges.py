@@ -6,10 +6,12 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from harness.pprof import Profile
+from harness.processes import wait_until
 from harness.stacks import MAIN, shape
 
 from .common import KERNEL, READS_ZEROS, findings
@@ -26,6 +28,10 @@ def as_user(user, capabilities=(), memlock="unlimited"):
     user = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
     keep = [f"--inh-caps={names}", f"--ambient-caps={names}"]
     return ["prlimit", f"--memlock={memlock}", "setpriv", *user, *keep]
+
+
+def bytes_read(pid):
+    return int(re.findall(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[0])
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +54,7 @@ def named(cbpfprof, folder, workload, spawn):
         (folder / "deleted").unlink()
         pids = ",".join(str(target.pid) for target in targets.values())
         reader = spawn(*READS_ZEROS)
+        wait_until(lambda: bytes_read(reader.pid) > 1 << 20)
         # The targets start with the sampling, so that they do not slow down the profiler's start.
         reader.send_signal(signal.SIGSTOP)
         script = "echo ready; read -r _; true"
