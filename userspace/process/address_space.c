@@ -231,6 +231,15 @@ void address_space_unmap(struct address_space *space, uint64_t start, uint64_t e
     retire(space, start, end, time_ns, true);
 }
 
+void address_space_add_past(struct address_space *space, const struct code_region *region,
+                            uint64_t time_ns)
+{
+    VEC_PUSH(&space->history, {.start = region->start,
+                               .end = region->end,
+                               .died_ns = time_ns,
+                               .mapping = mapping_new(region, 0)});
+}
+
 /* When a region that only /proc knows of came to be. Where nothing else was ever seen, any sample
  * at its addresses must be its own. */
 static uint64_t guess_birth(const struct address_space *space, const struct code_region *region,

@@ -80,6 +80,10 @@ struct mapping *address_space_map(struct address_space *space, const struct code
 void address_space_unmap(struct address_space *space, uint64_t start, uint64_t end,
                          uint64_t time_ns);
 
+/* Adds to the history a region that was there until `time_ns`, wherever nothing else is known. */
+void address_space_add_past(struct address_space *space, const struct code_region *region,
+                            uint64_t time_ns);
+
 /* Makes `space` agree with sorted `regions` that /proc showed at `now_ns`. A region that
  * contradicts an older range is taken to have replaced it at `doubt_since_ns`. */
 void address_space_reconcile(struct address_space *space, const struct code_region *regions,

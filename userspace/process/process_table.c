@@ -348,6 +348,12 @@ const char *process_table_kernel_code(const struct process_table *table, uint64_
     return range ? range->mapping->region.name : NULL;
 }
 
+void process_table_add_past_kernel_code(struct process_table *table,
+                                        const struct code_region *region, uint64_t until_ns)
+{
+    address_space_add_past(&table->kernel_code, region, until_ns);
+}
+
 static bool sweep_lineage(void *value, void *context)
 {
     struct process *newest = value;

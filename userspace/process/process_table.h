@@ -80,6 +80,10 @@ uint64_t process_table_sampled_count(const struct process_table *table);
 const char *process_table_kernel_code(const struct process_table *table, uint64_t address,
                                       uint64_t time_ns);
 
+/* Gives that name for the time before `until_ns`, wherever no event has given one. */
+void process_table_add_past_kernel_code(struct process_table *table,
+                                        const struct code_region *region, uint64_t until_ns);
+
 /* Forgets what only samples from before `time_ns` could need. */
 void process_table_sweep(struct process_table *table, uint64_t time_ns);
 

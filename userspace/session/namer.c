@@ -88,6 +88,22 @@ void namer_add(struct namer *namer, struct object_file *file, uint32_t location)
     VEC_PUSH(&unnamed->locations, location);
 }
 
+void namer_name_kernel_code(struct namer *namer, const struct code_region *region)
+{
+    struct unnamed *kernel = &namer->unnamed_in_kernel;
+    size_t kept = 0;
+
+    VEC_FOR_EACH(location, &kernel->locations) {
+        uint64_t address = namer->profile->locations.items[*location].address;
+
+        if (region->start <= address && address < region->end)
+            profile_set_name(namer->profile, *location, region->name);
+        else
+            kernel->locations.items[kept++] = *location;
+    }
+    kernel->locations.len = kept;
+}
+
 static void on_answer(void *context)
 {
     struct namer *namer = context;

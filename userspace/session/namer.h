@@ -18,6 +18,9 @@ void namer_free(struct namer *namer);
 /* `file` is NULL for the kernel. */
 void namer_add(struct namer *namer, struct object_file *file, uint32_t location);
 
+/* Gives the region's name to the kernel's locations in it that still lack one. */
+void namer_name_kernel_code(struct namer *namer, const struct code_region *region);
+
 /* Asks about the files that no process maps any more, so that they can be closed. */
 void namer_release_orphans(struct namer *namer, uint64_t now_ns);
 
