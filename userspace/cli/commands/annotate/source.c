@@ -3,7 +3,9 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "report/columns.h"
 #include "symbolize/late_names.h"
@@ -28,6 +30,27 @@ static struct error *read_at_own_path(const char *name, struct source_text *out)
     return source_files_read(&folder, path, &out->content, &out->path);
 }
 
+/* 0 where there is no such file. */
+static uint64_t modified_ns(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) ? 0 : timespec_to_ns(status.st_mtim);
+}
+
+void source_texts_date(struct source_texts *texts, const struct profile *profile, uint32_t mapping)
+{
+    uint64_t linked_ns =
+        modified_ns(profile_string(profile, profile->mappings.items[mapping].path));
+
+    texts->built_by_ns = (uint64_t)profile->time_ns + (uint64_t)profile->duration_ns;
+    if (!profile->time_ns)
+        texts->built_by_ns = 0;
+    /* Builds that fix their files' times choose a whole second. */
+    if (linked_ns % NS_PER_SECOND && linked_ns < texts->built_by_ns)
+        texts->built_by_ns = linked_ns;
+}
+
 static struct error *load(struct source_texts *texts, const char *name, struct source_text *out)
 {
     if (texts->content_bytes > ALL_SOURCES_MAX_BYTES)
@@ -45,6 +68,8 @@ static struct error *load(struct source_texts *texts, const char *name, struct s
         VEC_PUSH(&out->lines, line);
         line += strcspn(line, "\n");
     }
+    if (texts->built_by_ns && modified_ns(out->path) > texts->built_by_ns)
+        return error_new("the file is newer than the code that ran; its lines may have moved");
     return NULL;
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "base/intern.h"
+#include "profile/profile.h"
 #include "report/source_files.h"
 
 struct source_text {
     struct bytes content;
     char *path;              /* where it was found; or NULL */
-    struct error *absence;   /* why it was not */
+    struct error *absence;   /* why it was not, or why it may not be the one that ran */
     VEC(const char *) lines; /* in `content`; the first is line 1 */
 };
 
@@ -17,7 +18,11 @@ struct source_texts {
     struct intern names;
     VEC(struct source_text) files; /* numbered as their names are */
     size_t content_bytes;
+    uint64_t built_by_ns; /* Unix time; 0 where it is not known */
 };
+
+/* Files that were written after the profile, or after the mapping's binary, will say so. */
+void source_texts_date(struct source_texts *texts, const struct profile *profile, uint32_t mapping);
 
 /* The result lasts until the next call. */
 const struct source_text *source_texts_get(struct source_texts *texts, const char *name);
