@@ -86,6 +86,40 @@ def test_annotate_reads_arm64_code(cbpfprof, arm64_profile):
     assert re.search(r"\(unknown\)\n.*ret\n$", output)
 
 
+NEW_INSTRUCTIONS = [
+    "vpdpbusd 0x11223344(%rax,%rbx,4), %zmm1, %zmm2",
+    "vaddph 0x50505050(%rip), %zmm1, %zmm2{%k1}",
+    "vcmpph $0x55, 0x40(%rsp), %zmm1, %k1",
+    "vpshldq $0x58, %zmm1, %zmm2, %zmm3",
+    "{vex} vpdpwssd (%r13), %ymm1, %ymm2",
+    "tdpbssd %tmm1, %tmm2, %tmm3",
+    "gf2p8affineqb $0x5d, 0x5b(%r8), %xmm1",
+    "movdir64b 0x5a5a5a5a(,%rcx,8), %rax",
+    "serialize",
+    "kmovd %k1, %eax",
+]
+
+
+def test_annotate_stays_in_step_after_instructions_that_capstone_lacks(cbpfprof, tool, tmp_path):
+    known = "\nimul %rsi, %rdi\n"
+    body = known + known.join(NEW_INSTRUCTIONS) + "\nbad: .byte 6, 0xb8\npush %rbx\nhot: ret\n"
+    (tmp_path / "a.s").write_text(f".globl f\n.type f,@function\nf:{body}.size f, .-f\n")
+    command = [tool("cc"), "-nostdlib", "-shared", f"-Wl,--build-id=0x{BUILD_ID}", "a.s", "-o", "a"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    truth = subprocess.check_output([tool("objdump"), "-dw", tmp_path / "a"], text=True)
+    bad, hot = (int(re.findall(rf"(\w+) <{name}>:", truth)[0], 16) for name in ("bad", "hot"))
+    starts = {int(address, 16) for address in re.findall(r"^ +(\w+):\t", truth, re.M)}
+    path = write_profile(
+        tmp_path / "a.pb", [(1, [Frame([Line("f")], hot)])], tmp_path / "a", BUILD_ID
+    )
+
+    output = annotate(cbpfprof, "f", path, "--all").stdout
+
+    listed = [int(address, 16) for address in re.findall(r" ([0-9a-f]+):  ", output)]
+    assert listed == [*sorted(start for start in starts if start <= bad), hot]
+    assert output.count("imul") == len(NEW_INSTRUCTIONS) and "3 bytes are not decoded" in output
+
+
 def test_annotate_shows_source_without_capstone(cbpfprof, arm64_profile, tmp_path):
     for version in 4, 5:
         (tmp_path / f"libcapstone.so.{version}").touch()

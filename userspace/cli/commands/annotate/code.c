@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/param.h>
@@ -15,6 +16,7 @@
 #include "symbolize/disassembler.h"
 #include "symbolize/late_names.h"
 #include "symbolize/worker.h"
+#include "symbolize/x86_length.h"
 
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define DOWNLOAD_WAIT_NS (60 * NS_PER_SECOND)
@@ -190,24 +192,28 @@ static struct error *search(struct finder *finder, const struct symbolizer_confi
     return TAKE(refusal);
 }
 
-/* After bytes that Capstone does not know, x86 code is in step again only at a sampled address. */
-static size_t unknown_len(const struct annotation *annotation, uint32_t machine, uint64_t offset,
-                          size_t left)
+/* Where the length cannot be told, x86 code is in step again only at a sampled address. */
+static struct instruction skip_unknown(const struct annotation *annotation, uint32_t machine,
+                                       uint64_t offset, struct span rest)
 {
-    const size_t longest = 15;
-    size_t low = annotation_first_address(annotation, offset + 1);
+    struct instruction unknown = {.text = "(unknown)"};
 
-    if (machine == EM_AARCH64)
-        return MIN(left, 4);
-    for (; low < annotation->addresses.len; low++) {
-        const struct annotated_address *next = &annotation->addresses.items[low];
+    unknown.len = machine == EM_AARCH64 ? MIN(rest.len, 4) : x86_length(rest);
+    if (unknown.len)
+        return unknown;
+    unknown.len = rest.len;
+    for (size_t i = annotation_first_address(annotation, offset + 1); i < annotation->addresses.len;
+         i++) {
+        const struct annotated_address *next = &annotation->addresses.items[i];
 
-        if (next->file_offset - offset > longest)
+        if (next->share.self) {
+            unknown.len = MIN(rest.len, next->file_offset - offset);
             break;
-        if (next->share.self)
-            return MIN(left, next->file_offset - offset);
+        }
     }
-    return 1;
+    snprintf(unknown.text, sizeof(unknown.text), "(unknown: %zu bytes are not decoded)",
+             unknown.len);
+    return unknown;
 }
 
 static void list_function(struct disassembler *disassembler, uint32_t machine,
@@ -225,9 +231,7 @@ static void list_function(struct disassembler *disassembler, uint32_t machine,
                                .target_location = UINT32_MAX};
 
         if (!disassembler_decode(disassembler, rest, row.address, &decoded))
-            decoded = (struct instruction){
-                .len = unknown_len(annotation, machine, row.file_offset, rest.len),
-                .text = "(unknown)"};
+            decoded = skip_unknown(annotation, machine, row.file_offset, rest);
         row.len = decoded.len;
         row.text = xstrdup(decoded.text);
         row.target = decoded.target;
