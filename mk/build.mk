@@ -59,7 +59,7 @@ ASSETS := $(wildcard userspace/*/assets/*)
 VIEWER_MODULES := $(sort $(filter userspace/viewer/assets/%.js,$(ASSETS)))
 VIEWER_STYLES := $(sort $(filter userspace/viewer/assets/%.css,$(ASSETS)))
 EMBEDDERS := $(shell grep -l '^EMBED' $(SOURCES))
-EMBEDDED := $(ASSETS) $(GEN)/viewer.js $(GEN)/viewer.css $(GEN)/viewer.csp
+EMBEDDED := $(ASSETS) $(GEN)/viewer.js $(GEN)/viewer.css $(GEN)/viewer.csp $(GEN)/flame.js
 
 $(EMBEDDERS:%.c=$(BUILD)/obj/%.o): $(EMBEDDED)
 
@@ -68,6 +68,9 @@ $(BUILD)/modules: always
 
 $(GEN)/viewer.js: $(VIEWER_MODULES) $(BUILD)/modules scripts/join-modules
 	$(call step,GEN,$@) scripts/join-modules $(VIEWER_MODULES) >$@
+
+$(GEN)/flame.js: userspace/format/assets/flame.js userspace/viewer/assets/search.js scripts/join-modules
+	$(call step,GEN,$@) scripts/join-modules $(filter %.js,$^) >$@
 
 $(GEN)/viewer.css: $(VIEWER_STYLES) $(BUILD)/modules
 	$(call step,GEN,$@) cat $(VIEWER_STYLES) >$@

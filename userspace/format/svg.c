@@ -11,7 +11,7 @@
 #include "report/flame_layout.h"
 
 EMBED(flame_style, "format/assets/flame.css");
-EMBED(flame_script, "format/assets/flame.js");
+EMBED(flame_script, "flame.js");
 
 /* In pixels. assets/flame.js has those that it needs too. */
 enum {

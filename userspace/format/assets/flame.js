@@ -1,4 +1,4 @@
-"use strict";
+import { nameMatcher } from "../../viewer/assets/search.js";
 
 // In pixels, as in svg.c.
 const MARGIN = 12;
@@ -7,6 +7,9 @@ const ROW_HEIGHT = 17;
 const LABEL_PADDING = 3;
 const MIN_LABEL_WIDTH = 26;
 const CHARACTER_WIDTH = 6.65;
+
+/** In a narrower window, a frame's name and its figures have lines of their own. */
+const ONE_LINE_WIDTH = 760;
 
 const SVG = "http://www.w3.org/2000/svg";
 const HTML = "http://www.w3.org/1999/xhtml";
@@ -98,15 +101,24 @@ function placeFrame(frame, x, width) {
   }
 }
 
-/** What is no regular expression, such as `operator(`, is plain text. @param {string} query */
-function matcher(query) {
-  const flags = query === query.toLowerCase() ? "i" : "";
-  try {
-    const pattern = new RegExp(query, flags);
-    return (/** @type {string} */ name) => name.includes(query) || pattern.test(name);
-  } catch {
-    return (/** @type {string} */ name) => (flags ? name.toLowerCase() : name).includes(query);
+/** Replaces the picture's header by one in HTML, which wraps in a narrow window. */
+function buildHeader() {
+  const [title, summary, legend] = ["title", "summary", "legend"].map(byId);
+  const paper = byId("header").children[0];
+  byId("header").replaceChildren(paper);
+  const holder = add(byId("header"), SVG, "foreignObject", { width: "100%" });
+  const panel = add(holder, HTML, "div", { id: "panel" });
+  add(panel, HTML, "div", { id: "title" }).textContent = title.textContent;
+  const controls = add(panel, HTML, "div", { id: "controls" });
+  add(panel, HTML, "div", { id: "summary" }).textContent = summary.textContent;
+  const keys = add(panel, HTML, "div", { id: "legend" });
+  for (const swatch of legend.querySelectorAll("rect")) {
+    const key = add(keys, HTML, "span", {});
+    add(key, HTML, "i", { style: `background: ${swatch.getAttribute("fill")}` });
+    key.append(String(swatch.nextElementSibling?.textContent));
   }
+  const details = add(panel, HTML, "div", { id: "details", "aria-live": "polite" });
+  return { paper, holder, panel, controls, details };
 }
 
 class Graph {
@@ -123,10 +135,11 @@ class Graph {
     this.matches = [];
     this.width = 0;
 
-    const header = byId("header");
-    this.details = add(header, SVG, "text", { id: "details", x: MARGIN, y: 81, "aria-live": "polite" });
-    this.panel = add(header, SVG, "foreignObject", { y: 4, width: 480, height: 30 });
-    const controls = add(this.panel, HTML, "div", { id: "controls" });
+    this.pictureHeight = Number(document.documentElement.getAttribute("height"));
+    this.shift = 0; // how much taller the header is than the picture's
+
+    this.header = buildHeader();
+    const { controls } = this.header;
     this.matched = add(controls, HTML, "span", { id: "matched" });
     this.input = /** @type {HTMLInputElement} */ (
       add(controls, HTML, "input", { id: "search", placeholder: "Search", "aria-label": "Search" })
@@ -170,9 +183,20 @@ class Graph {
       if (isOnPath) placeFrame(frame, MARGIN, full);
       else placeFrame(frame, MARGIN + (frame.start - start) * scale, frame.width * scale);
     }
-    set(this.panel, { x: this.width - MARGIN - 478 });
+    this.placeHeader();
     this.resetButton.toggleAttribute("disabled", !zoomed);
     this.describe(this.selected);
+  }
+
+  placeHeader() {
+    const { paper, holder, panel } = this.header;
+    panel.classList.toggle("narrow", this.width < ONE_LINE_WIDTH);
+    const height = Math.max(HEADER_HEIGHT, panel.clientHeight);
+    this.shift = height - HEADER_HEIGHT;
+    set(holder, { height });
+    set(paper, { height: height - 4 });
+    set(byId("frames"), { transform: `translate(0 ${this.shift})` });
+    set(document.documentElement, { height: this.pictureHeight + this.shift });
   }
 
   /** @param {Frame | null} frame */
@@ -185,13 +209,15 @@ class Graph {
   /** @param {Frame | null} frame */
   describe(frame) {
     if (!frame) {
-      this.details.textContent = HINT;
+      this.header.details.textContent = HINT;
       return;
     }
     const hasKind = frame.parent && frame.group.classList[0] !== "vanished";
-    const rest = `  ${frame.details}${hasKind ? `  [${frame.group.classList[0]}]` : ""}`;
-    const room = this.width - 2 * MARGIN - rest.length * CHARACTER_WIDTH;
-    this.details.textContent = fit(frame.name, room) + rest;
+    const isNarrow = this.width < ONE_LINE_WIDTH;
+    const kind = hasKind ? `  [${frame.group.classList[0]}]` : "";
+    const rest = `${isNarrow ? "\n" : "  "}${frame.details}${kind}`;
+    const room = this.width - 2 * MARGIN - (isNarrow ? 0 : rest.length * CHARACTER_WIDTH);
+    this.header.details.textContent = fit(frame.name, room) + rest;
   }
 
   /** @param {Frame | null} frame */
@@ -201,14 +227,15 @@ class Graph {
     this.describe(frame);
     if (!frame) return;
     frame.group.classList.add("selected");
+    const bottom = frame.y + this.shift + ROW_HEIGHT;
     if (frame.y < scrollY + HEADER_HEIGHT) scrollTo(0, frame.y - HEADER_HEIGHT);
-    else if (frame.y + ROW_HEIGHT > scrollY + innerHeight) scrollTo(0, frame.y + 2 * ROW_HEIGHT - innerHeight);
+    else if (bottom > scrollY + innerHeight) scrollTo(0, bottom + ROW_HEIGHT - innerHeight);
   }
 
   /** A match under another match adds nothing to the share. */
   search() {
     const query = this.input.value;
-    const isMatch = matcher(query);
+    const isMatch = nameMatcher(query, this.frames.map((frame) => frame.name));
     let coveredFrom = Infinity;
     let sum = 0;
 
@@ -285,7 +312,7 @@ function start() {
   set(document.documentElement, { width: "100%", class: "live" });
   graph.listen();
   graph.draw();
-  if (!graph.isIcicle) scrollTo(0, frames[0].y);
+  if (!graph.isIcicle) scrollTo(0, frames[0].y + graph.shift);
 }
 
 start();
