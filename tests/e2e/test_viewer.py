@@ -1,14 +1,16 @@
 """The viewer's page, as --html writes it and as a browser shows it."""
 
 import base64
+import json
 import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from harness.browser import open_page
 from harness.pprof import Profile
-from harness.viewer import each_browser, viewing
+from harness.viewer import each_browser, perf_sample, resize, viewing
 from harness.workloads import ROOT
 
 STACKS = """\
@@ -51,7 +53,7 @@ def perf_script() -> str:
             events.append(("db", 20, tick, "scan"))
     return "".join(
         f"{comm} {pid}/{pid} [000] {50 + tick / 100:.6f}: 10000000 cpu-clock:\n"
-        f"\t{0x1000 * len(leaf) + pid:x} {leaf} (/bin/{comm})\n\t100 main (/bin/{comm})\n\n"
+        f"\t{0x1000 * len(leaf) + pid:x} {leaf} (/bin/app)\n\t100 main (/bin/app)\n\n"
         for comm, pid, tick, leaf in events
     )
 
@@ -169,11 +171,10 @@ def test_spans_of_a_timeline_are_selected_and_compared(page_of, browser):
         assert viewer.table() == {"early": ("100", "100"), "main": ("0", "100")}
         viewer.click("#filters button:not(.chip)")
         assert viewer.state() == {"basespan": ["0-995-10"]}
+        # Until a span is picked, the base stands against the rest, and not against itself too.
+        assert viewer.changes()["early"] == "−100.00%"
         viewer.navigate("location.hash += '&span=995-3000'")
-        changes = dict(
-            zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True)
-        )
-        assert changes == {
+        assert viewer.changes() == {
             "early": "−100.00%",
             "late": "+66.67%",
             "scan": "+33.33%",
@@ -188,24 +189,18 @@ def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path, browser):
     after.write_text(STACKS)
     assert cbpfprof.run("diff", before, after, "--html", html).returncode == 0
     with viewing(html, browser) as viewer:
-
-        def changes() -> dict[str, str]:
-            return dict(
-                zip(viewer.column(".name"), viewer.column(".change:first-child"), strict=True)
-            )
-
-        assert list(changes().items())[:3] == [
+        assert list(viewer.changes().items())[:3] == [
             ("lex", "+20.00%"),
-            ("fill", "−15.00%"),
-            ("retired", "−5.00%"),
+            ("fill", "−15.00% ~"),
+            ("retired", "−5.00% ~"),
         ]
         grown, shrunk, same = (viewer.colour(share, 2) for share in (0.3, 0.7, 0.95))
         assert grown[0] > grown[2] and shrunk[0] < shrunk[2] and same[0] == same[2]
         viewer.click("#filters [aria-pressed]")
-        assert changes()["fill"] == "−65.00%"
+        assert viewer.changes()["fill"] == "−32.50%"
         viewer.click("#filters [aria-pressed]")
         viewer.click("#filters button:last-child")
-        assert changes()["retired"] == "+5.00%"
+        assert viewer.changes()["retired"] == "+5.00% ~"
 
 
 @pytest.mark.parametrize("name", ["parca-profile-with-labels.pb.gz", "parca-no-python.pb.gz"])
@@ -319,3 +314,133 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page_of):
         viewer.page.wait_for(f"{background} < 60")
         viewer.press("t")
         assert viewer.read(background) > 200
+
+
+SEARCHED = [
+    "main",
+    "lost_found",
+    "operator+",
+    "operator new",
+    "run()",
+    "running",
+    "Parse",
+    "Sort.x",
+]
+# Each query, and the names that it finds.
+SEARCHES = {
+    "[lost]": [],
+    "[truncated]": [],
+    "[kernel.kallsyms]": [],
+    "[lost]|[truncated]": [],
+    "^[lost]": [],
+    "main [clone .cold]": [],
+    "Sort[...]": [],
+    "operator||": [],
+    "operator|": [],
+    "operator|=": [],
+    "operator()": [],
+    "operator[]": [],
+    "operator*": [],
+    "^operator+": ["operator+"],
+    "un()": ["run()"],
+    "z*": [],
+    "main|": ["main"],
+    "[lost]|main": ["main"],
+    "operator||main": ["main"],
+    "operator|main": ["main", "operator+", "operator new"],
+    "[Pp]arse": ["Parse"],
+    "^[A-Z]": ["Parse", "Sort.x"],
+    r"run\(\)": ["run()"],
+    "op.*new": ["operator new"],
+    ".*": SEARCHED,
+}
+
+
+def enter_search(query: str) -> str:
+    return f"""{{
+        const box = document.querySelector("#search");
+        box.value = {json.dumps(query)};
+        box.dispatchEvent(new Event("input"));
+    }}"""
+
+
+@each_browser
+def test_a_search_for_an_absent_name_finds_nothing(page_of, tmp_path, browser):
+    svg = tmp_path / "flame.svg"
+    html = page_of("".join(f"{name} 1\n" for name in SEARCHED), "--svg", svg)
+    with viewing(html, browser) as viewer:
+        for query, names in SEARCHES.items():
+            viewer.read(enter_search(query))
+            assert sorted(viewer.column(".name")) == sorted(names), query
+            assert viewer.text("#matched") == f"{100 * len(names) / len(SEARCHED):.2f}% matched"
+    with open_page(svg, browser) as page:
+        for query, names in SEARCHES.items():
+            page.evaluate(enter_search(query))
+            assert page.text("#matched") == f"Matched: {100 * len(names) / len(SEARCHED):.2f}%", (
+                query
+            )
+
+
+@each_browser
+def test_a_search_finds_markers_and_names_its_whole(page_of, browser):
+    stacks = "[lost] 10\n[truncated];operator|| 30\nmain;list 50\nmain 10\n"
+    with viewing(page_of(stacks), browser) as viewer:
+        for query, share in [("[lost]", 10), ("[lost]|[truncated]", 40), ("operator||", 30)]:
+            viewer.read(enter_search(query))
+            assert viewer.text("#matched") == f"{share}.00% matched"
+        viewer.navigate("location.hash = 'focus=main&search=list'")
+        assert viewer.text("#matched") == "83.33% of the focus"
+
+
+@each_browser
+def test_label_shares_have_the_whole_of_the_graph(page_of, browser):
+    with viewing(page_of(perf_script()), browser, tab="labels", span="0-995") as viewer:
+        assert viewer.tooltip(0.1, 1).startswith("db process Total 33.33%")
+        assert viewer.text("#labels section") == "comm 66.67% web hide 33.33% db hide"
+        viewer.click("[title='Keep comm=db']")
+        assert viewer.text("[title='Keep pid=20']") == "100.00% 20"
+        assert viewer.text("#labels section") == (
+            "comm, before its own filter 66.67% web hide 33.33% db hide"
+        )
+
+
+@each_browser
+def test_labels_and_calls_past_the_50th_can_be_clicked(page_of, browser):
+    samples = [perf_sample(f"p{n}", 100 + n, n, f"main;f{n}") * (61 - n) for n in range(60)]
+    with viewing(page_of("".join(samples)), browser, tab="labels") as viewer:
+        viewer.click_text("#labels button", "and 10 more")
+        viewer.click("[title='Keep comm=p59']")
+        assert list(viewer.table()) == ["f59", "main"]
+        viewer.click("[title='Keep comm=p59']")
+        viewer.navigate("location.hash = 'fn=main'")
+        viewer.click_text("#calls button", "and 10 more")
+        viewer.click("#calls [title=f59]")
+        assert viewer.text("#detail-name") == "f59"
+
+
+@each_browser
+def test_no_name_is_cut_inside_a_character(page_of, browser):
+    names = [f"{'x' * n}{'🔥' * 400}" for n in range(12)]
+    with viewing(
+        page_of("".join(f"{name} {n + 1}\n" for n, name in enumerate(names))), browser
+    ) as viewer:
+        viewer.read("""{
+            window.drawn = [];
+            const pen = document.querySelector("#flame-canvas").getContext("2d");
+            pen.fillText = (text) => drawn.push([text.endsWith("…"), text.isWellFormed()]);
+            null;
+        }""")
+        resize(viewer.page, 1500)
+        drawn = viewer.read("drawn")
+        assert drawn.count([True, True]) >= 8 and all(is_whole for _, is_whole in drawn)
+        for key in ("ArrowUp", "ArrowRight"):
+            viewer.press(key)
+            assert viewer.read("document.querySelector('.tooltip-name').textContent.isWellFormed()")
+
+
+@each_browser
+def test_the_table_alone_shows_its_zoom(page_of, browser):
+    with viewing(page_of(STACKS), browser, view="table", zoom=["main", "parse"]) as viewer:
+        assert viewer.texts(".chip") == ["zoom: parse"]
+        viewer.click(".chip")
+        assert "fill" in viewer.table()

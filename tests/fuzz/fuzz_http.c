@@ -224,6 +224,8 @@ void fuzz_make_seeds(void)
         "/viewer/profile?seconds=1",
         "/viewer/profile?from=1700000000000&to=1700000020000&sample_type=samples",
         "/viewer/chart?from=1700000000000&to=1700000020000&buckets=3",
+        "/viewer/profile?from=1700000010000&to=1700000020000&basefrom=0&baseto=1700000010000",
+        "/viewer/modes?from=1700000000000&to=1700000020000",
         "/viewer/source?path=src/a.c",
         "/viewer/source?path=src/../../outside.c",
         "/viewer/source?path=/x/%2eenv",

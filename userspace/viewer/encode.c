@@ -107,10 +107,7 @@ static void put_labels(struct encoder *encoder, uint32_t index)
 
 static size_t shown_type(const struct profile *profile)
 {
-    size_t index = 0;
-
-    error_free(profile_value_index(profile, NULL, &index)); /* fails only without any type */
-    return index;
+    return profile->sample_types.len ? profile_default_index(profile) : 0;
 }
 
 static void put_header(struct encoder *encoder)
@@ -126,6 +123,9 @@ static void put_header(struct encoder *encoder)
         put_string(encoder, type->unit);
     }
     put(encoder, shown_type(profile));
+    put_string(encoder, profile->period_type.type);
+    put_string(encoder, profile->period_type.unit);
+    put_signed(encoder, profile->period);
     put(encoder, profile->comments.len);
     VEC_FOR_EACH(comment, &profile->comments)
         put_string(encoder, *comment);

@@ -5,6 +5,7 @@
  * items.
  *
  *   profile  = "cbpv" start_ms duration_ns list(string:type string:unit) shown_type
+ *              string:period_type string:period_unit period
  *              list(string:comment) list(stack labels value...) list(step_ns sample)
  *   stack    = list(location), root first
  *   location = string:library list(string:function string:file line kind), outermost first
@@ -13,7 +14,7 @@
  *
  * Strings, stacks, locations and label sets are each numbered from 0 in the order of first use, and
  * written as that number. The definition follows the first use. So a page holds nothing that a
- * filter has left unused. */
+ * filter has left unused. A profile's base may follow it directly, with numbers of its own. */
 #pragma once
 
 #include "base/bytes.h"

@@ -204,6 +204,34 @@ struct error *history_read_condensed(const char *folder, const struct store_quer
     return NULL;
 }
 
+static struct error *add_mode(void *modes, struct profile *types)
+{
+    json_t *names = json_array();
+
+    VEC_FOR_EACH(type, &types->sample_types)
+        json_array_append_new(names, json_string(profile_string(types, type->type)));
+    for (size_t i = 0; i < json_array_size(modes); i++) {
+        if (json_equal(json_array_get(modes, i), names)) {
+            json_decref(names);
+            return NULL;
+        }
+    }
+    json_array_append_new(modes, names);
+    return NULL;
+}
+
+struct error *history_read_modes(const char *folder, const struct store_query *query, json_t **out)
+{
+    json_t *modes = json_array();
+    struct error *error = store_visit_types(folder, query, add_mode, modes);
+
+    if (error)
+        json_decref(modes);
+    else
+        *out = modes;
+    return error;
+}
+
 int history_refuse(struct error *error)
 {
     return job_refuse(error->errnum == ENODATA ? JOB_NOT_FOUND : JOB_ERROR, error);

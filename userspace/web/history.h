@@ -1,6 +1,8 @@
 /* A range of a store as one profile. What is damaged is told in the profile's comments. */
 #pragma once
 
+#include <jansson.h>
+
 #include "store/store.h"
 
 MUST_USE struct error *history_read(const char *folder, const struct store_query *query,
@@ -11,6 +13,10 @@ MUST_USE struct error *history_read(const char *folder, const struct store_query
  * self values and other labels stay exact. */
 MUST_USE struct error *history_read_condensed(const char *folder, const struct store_query *query,
                                               size_t max_rows, struct profile **out);
+
+/* Gives the caller the modes that the range was recorded in, each as a list of its sample types. */
+MUST_USE struct error *history_read_modes(const char *folder, const struct store_query *query,
+                                          json_t **out);
 
 /* In a job: frees the error of a query, and returns the verdict. */
 int history_refuse(struct error *error);

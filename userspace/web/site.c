@@ -1,5 +1,6 @@
 #include "web/site.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +9,11 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "profile/namesakes.h"
+#include "profile/relabel.h"
 #include "profile/sum.h"
 #include "report/comparable.h"
+#include "store/selection.h"
 #include "viewer/encode.h"
 #include "viewer/page.h"
 #include "web/chart.h"
@@ -22,6 +26,9 @@
 #define MAX_NUMBER (INT64_MAX / MILLISECOND_NS)
 #define DEFAULT_BUCKETS 300
 
+/* An interval starts where the one before it ends, but for the jitter of reading two clocks. */
+#define INTERVAL_JITTER_NS 100000
+
 struct site {
     struct site_config config;
     struct jobs *jobs;
@@ -29,8 +36,13 @@ struct site {
     size_t request_count;
 };
 
+struct asked_range {
+    int64_t from_ms, to_ms; /* or ABSENT */
+};
+
 struct parameters {
-    int64_t file, base, side, from_ms, to_ms, buckets; /* or ABSENT */
+    int64_t file, base, buckets; /* or ABSENT */
+    struct asked_range range, base_range;
     bool has_seconds;
     char sample_type[256];
 };
@@ -52,9 +64,13 @@ static struct error *take_parameter(void *context, const char *name, const char 
         const char *name;
         int64_t *number;
     } numbers[] = {
-        {"file", &parameters->file}, {"base", &parameters->base},
-        {"side", &parameters->side}, {"from", &parameters->from_ms},
-        {"to", &parameters->to_ms},  {"buckets", &parameters->buckets},
+        {"file", &parameters->file},
+        {"base", &parameters->base},
+        {"buckets", &parameters->buckets},
+        {"from", &parameters->range.from_ms},
+        {"to", &parameters->range.to_ms},
+        {"basefrom", &parameters->base_range.from_ms},
+        {"baseto", &parameters->base_range.to_ms},
     };
 
     if (!strcmp(name, "seconds")) {
@@ -82,7 +98,8 @@ static struct error *take_parameter(void *context, const char *name, const char 
 /* Replies, and returns false, where the parameters are wrong. */
 static bool parse(struct http_exchange *exchange, struct parameters *out)
 {
-    *out = (struct parameters){ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, false, ""};
+    *out =
+        (struct parameters){ABSENT, ABSENT, ABSENT, {ABSENT, ABSENT}, {ABSENT, ABSENT}, false, ""};
 
     AUTO_ERROR struct error *error = http_exchange_parameters(exchange, take_parameter, out);
 
@@ -139,20 +156,24 @@ static int refuse_no_store(void)
     return job_refuse(JOB_NOT_FOUND, error_new("there is no history: start with --store DIR"));
 }
 
-static struct store_query range_of(const struct request *request)
+static struct store_query query_of(const struct request *request, struct asked_range range)
 {
     const struct site_config *config = &request->site->config;
     const char *type = request->parameters.sample_type;
 
-    return (struct store_query){request->parameters.from_ms * MILLISECOND_NS,
-                                request->parameters.to_ms * MILLISECOND_NS, config->store_filter,
-                                *type ? type : config->store_sample_type};
+    return (struct store_query){range.from_ms * MILLISECOND_NS, range.to_ms * MILLISECOND_NS,
+                                config->store_filter, *type ? type : config->store_sample_type};
+}
+
+static bool is_asked(struct asked_range range)
+{
+    return range.from_ms != ABSENT || range.to_ms != ABSENT;
 }
 
 /* Replies, and returns false, where there is no range. */
-static bool check_range(struct http_exchange *exchange, const struct parameters *parameters)
+static bool check_range(struct http_exchange *exchange, struct asked_range range)
 {
-    if (parameters->from_ms != ABSENT && parameters->from_ms < parameters->to_ms)
+    if (range.from_ms != ABSENT && range.from_ms < range.to_ms)
         return true;
     http_exchange_say(exchange, 400, "give from and a later to, in Unix milliseconds");
     return false;
@@ -163,6 +184,8 @@ static bool has_source(const struct site *site)
     return site->config.sources && site->config.sources->folders.len;
 }
 
+/* The span ends just inside the newest interval, so that it never takes in one that comes later.
+ * It is empty until the store has an interval. */
 static struct error *read_span(const char *folder, json_t **out)
 {
     int64_t from_ns, to_ns;
@@ -170,8 +193,9 @@ static struct error *read_span(const char *folder, json_t **out)
     TRY(store_read_span(folder, &from_ns, &to_ns));
     if (!to_ns)
         from_ns = to_ns = (int64_t)clock_ns(CLOCK_REALTIME);
+    to_ns = MAX(from_ns, to_ns - INTERVAL_JITTER_NS);
     *out = json_pack("{s:I,s:I}", "from", (json_int_t)(from_ns / MILLISECOND_NS), "to",
-                     (json_int_t)to_ns / MILLISECOND_NS + 1);
+                     (json_int_t)(to_ns / MILLISECOND_NS));
     return NULL;
 }
 
@@ -200,23 +224,60 @@ static void serve_sources(void *context, struct http_exchange *exchange)
     start((struct request){context, exchange, .content_type = HTTP_JSON, .write = write_sources});
 }
 
-static int write_range(const struct request *request, struct bytes *out)
+/* `base` may be NULL. It renames functions, with a base as `diff` does, so call it in a job. */
+static void encode_pair(struct profile *shown, struct profile *base, struct bytes *out)
 {
-    const struct store_query query = range_of(request);
-    AUTO_PROFILE struct profile *profile = NULL;
+    if (base)
+        comparable_rename(base, shown);
+    else
+        namesakes_tell_apart(shown, NULL, 0);
+    viewer_encode(shown, out);
+    if (base)
+        viewer_encode(base, out);
+}
+
+/* Takes the intervals that measure what `shown` does. With none, the base is empty and says why. */
+static struct error *read_base_range(const struct request *request, struct profile *shown,
+                                     struct profile **out)
+{
+    struct store_query query = query_of(request, request->parameters.base_range);
+
+    if (shown->sample_types.len && (!query.sample_type || !strcmp(query.sample_type, "samples")))
+        query.sample_type =
+            profile_string(shown, selection_main_type(&(struct selection){.types = shown}).type);
+
+    AUTO_ERROR struct error *error =
+        history_read_condensed(request->site->store_folder, &query, SITE_MAX_ROWS, out);
+
+    if (!error || error->errnum != ENODATA)
+        return TAKE(error);
+    *out = profile_new();
+    viewer_add_warning(*out, error->message);
+    return NULL;
+}
+
+static int write_ranges(const struct request *request, struct bytes *out)
+{
+    const struct store_query query = query_of(request, request->parameters.range);
+    AUTO_PROFILE struct profile *shown = NULL;
+    AUTO_PROFILE struct profile *base = NULL;
 
     if (!request->site->store_folder)
         return refuse_no_store();
 
     struct error *error =
-        history_read_condensed(request->site->store_folder, &query, SITE_MAX_ROWS, &profile);
+        history_read_condensed(request->site->store_folder, &query, SITE_MAX_ROWS, &shown);
 
     if (error)
         return history_refuse(error);
     /* A range that is empty through damage has a warning to show. */
-    if (!profile->duration_ns && !profile_sample_count(profile) && !profile->comments.len)
+    if (!shown->duration_ns && !profile_sample_count(shown) && !shown->comments.len)
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
-    viewer_encode(profile, out);
+    if (is_asked(request->parameters.base_range))
+        error = read_base_range(request, shown, &base);
+    if (error)
+        return history_refuse(error);
+    encode_pair(shown, base, out);
     return JOB_DONE;
 }
 
@@ -226,12 +287,25 @@ static void warn_in_page(void *context, enum notice_level level, const char *lin
     viewer_add_warning(*(struct profile **)context, line);
 }
 
-/* It takes from the files the sample types that some lack, so call it in a job. */
-static struct error *file_sum(const struct site_config *config, struct profile **out)
+/* Threads of two files may have the same IDs and names, and only this keeps their lanes apart. */
+static void label_timeline(const struct site_file *file)
+{
+    AUTO(pairs_free) struct pairs labels = {0};
+
+    pairs_set(&labels, "file", file->name);
+    if (file->profile->moments.len)
+        profile_label_all(file->profile, &labels);
+}
+
+/* Adds all files but the one numbered `base`. It changes them, so call it in a job. */
+static struct error *file_sum(const struct site_config *config, int64_t base, struct profile **out)
 {
     AUTO(profile_sum_free) struct profile_sum sum = {.merger = profile_merger_new(NULL)};
 
     for (size_t i = 0; i < config->file_count; i++) {
+        if ((int64_t)i == base)
+            continue;
+        label_timeline(&config->files[i]);
         TRY_CONTEXT(profile_sum_add(&sum, config->files[i].name, config->files[i].profile),
                     "cannot add the files");
     }
@@ -239,27 +313,18 @@ static struct error *file_sum(const struct site_config *config, struct profile *
     return NULL;
 }
 
-/* With a `base`, both are renamed as by `diff`, and side 1 is the base. The job has its own copy.
- */
 static int write_files(const struct request *request, struct bytes *out)
 {
     const struct site_config *config = &request->site->config;
-    int64_t file = request->parameters.file;
+    int64_t file = request->parameters.file, base = request->parameters.base;
     AUTO_PROFILE struct profile *sum = NULL;
-    struct error *error = file == ABSENT && config->file_count > 1 ? file_sum(config, &sum) : NULL;
+    struct error *error =
+        file == ABSENT && config->file_count > 1 ? file_sum(config, base, &sum) : NULL;
 
     if (error)
         return job_refuse(JOB_BAD_REQUEST, error);
-
-    struct profile *shown = sum ? sum : config->files[file == ABSENT ? 0 : file].profile;
-
-    if (request->parameters.base != ABSENT) {
-        struct profile *base = config->files[request->parameters.base].profile;
-
-        comparable_rename(base, shown);
-        shown = request->parameters.side == 1 ? base : shown;
-    }
-    viewer_encode(shown, out);
+    encode_pair(sum ? sum : config->files[file == ABSENT ? 0 : file].profile,
+                base == ABSENT ? NULL : config->files[base].profile, out);
     return JOB_DONE;
 }
 
@@ -276,7 +341,8 @@ static struct error *write_live(const struct profile *profile, const struct form
 
 static void serve_profile(void *context, struct http_exchange *exchange)
 {
-    static const struct format live = {.name = "viewer", .is_binary = true, .write = write_live};
+    static const struct format live = {
+        .name = "viewer", .is_binary = true, .names = FORMAT_NAMES_APART, .write = write_live};
     const struct site_config *config = &((struct site *)context)->config;
     struct parameters asked;
 
@@ -286,9 +352,10 @@ static void serve_profile(void *context, struct http_exchange *exchange)
         config->serve_live(config->context, exchange, &live);
     } else if (asked.has_seconds) {
         http_exchange_say(exchange, 404, "only an agent takes live profiles");
-    } else if (asked.from_ms != ABSENT || asked.to_ms != ABSENT) {
-        if (check_range(exchange, &asked))
-            start((struct request){context, exchange, asked, HTTP_BINARY, write_range, NULL});
+    } else if (is_asked(asked.range) || is_asked(asked.base_range)) {
+        if (check_range(exchange, asked.range) &&
+            (!is_asked(asked.base_range) || check_range(exchange, asked.base_range)))
+            start((struct request){context, exchange, asked, HTTP_BINARY, write_ranges, NULL});
     } else if (!config->file_count || MAX(asked.file, asked.base) >= (int64_t)config->file_count) {
         http_exchange_say(exchange, 404, "no such file: there are %zu", config->file_count);
     } else {
@@ -298,7 +365,7 @@ static void serve_profile(void *context, struct http_exchange *exchange)
 
 static int write_chart(const struct request *request, struct bytes *out)
 {
-    const struct store_query query = range_of(request);
+    const struct store_query query = query_of(request, request->parameters.range);
 
     if (!request->site->store_folder)
         return refuse_no_store();
@@ -317,7 +384,7 @@ static void serve_chart(void *context, struct http_exchange *exchange)
 {
     struct parameters asked;
 
-    if (!parse(exchange, &asked) || !check_range(exchange, &asked))
+    if (!parse(exchange, &asked) || !check_range(exchange, asked.range))
         return;
     if (asked.buckets == ABSENT)
         asked.buckets = DEFAULT_BUCKETS;
@@ -325,6 +392,30 @@ static void serve_chart(void *context, struct http_exchange *exchange)
         http_exchange_say(exchange, 400, "buckets: from 1 to %d", CHART_MAX_BUCKETS);
     else
         start((struct request){context, exchange, asked, HTTP_JSON, write_chart, NULL});
+}
+
+static int write_modes(const struct request *request, struct bytes *out)
+{
+    const struct store_query query = query_of(request, request->parameters.range);
+
+    if (!request->site->store_folder)
+        return refuse_no_store();
+
+    json_t *modes = NULL;
+    struct error *error = history_read_modes(request->site->store_folder, &query, &modes);
+
+    if (error)
+        return history_refuse(error);
+    web_json_append(modes, out);
+    return JOB_DONE;
+}
+
+static void serve_modes(void *context, struct http_exchange *exchange)
+{
+    struct parameters asked;
+
+    if (parse(exchange, &asked) && check_range(exchange, asked.range))
+        start((struct request){context, exchange, asked, HTTP_JSON, write_modes, NULL});
 }
 
 static void serve_source(void *context, struct http_exchange *exchange)
@@ -352,6 +443,7 @@ static const struct http_route routes[] = {
     {.path = "/viewer/sources", .handle = serve_sources},
     {.path = "/viewer/profile", .handle = serve_profile},
     {.path = "/viewer/chart", .handle = serve_chart},
+    {.path = "/viewer/modes", .handle = serve_modes},
     {.path = "/viewer/source", .handle = serve_source},
 };
 

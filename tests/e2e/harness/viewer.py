@@ -20,6 +20,19 @@ ROW_HEIGHT = 18
 SETTLED = "['ready', 'empty', 'failed'].includes(document.body.dataset.status)"
 
 
+def perf_sample(comm: str, tid: int, ms: float, stack: str, event: str = "cpu-clock") -> str:
+    """A record of `perf script` text. The stack is written root first, with semicolons."""
+    frames = "".join(f"\t0 {name} (/bin/app)\n" for name in reversed(stack.split(";")))
+    return f"{comm} {tid}/{tid} [000] {50 + ms / 1000:.6f}: 10000000 {event}:\n{frames}\n"
+
+
+def resize(page: Page, width: int) -> None:
+    """Returns once the page has been laid out for it."""
+    page.resize(width, 800)
+    page.wait_for(f"innerWidth === {width}")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+
+
 class Viewer:
     def __init__(self, page: Page) -> None:
         self.page = page
@@ -58,6 +71,34 @@ class Viewer:
         amounts = self.column(".amount")
         pairs = zip(amounts[::2], amounts[1::2], strict=True)
         return dict(zip(self.column(".name"), pairs, strict=True))
+
+    def changes(self, column: int = 1) -> dict[str, str]:
+        """Each function's change: 1 for Δ Self, 2 for Δ Total."""
+        changes = self.column(f".change:nth-child({column})")
+        return dict(zip(self.column(".name"), changes, strict=True))
+
+    def choose(self, selector: str, text: str) -> None:
+        """Picks the entry of a list that ends with `text`. A headless browser opens no list."""
+        self.read(f"""{{
+            const list = document.querySelector({json.dumps(selector)});
+            if (!list.checkVisibility()) throw new Error("the list is hidden");
+            [...list.options].find((o) => o.text.endsWith({json.dumps(text)})).selected = true;
+            list.dispatchEvent(new Event("change"));
+        }}""")
+
+    def chosen(self, selector: str) -> str:
+        return self.read(f"document.querySelector({json.dumps(selector)}).selectedOptions[0].text")
+
+    def click_text(self, selector: str, text: str) -> None:
+        """Clicks the first element whose text starts with `text`."""
+        x, y = self.read(f"""{{
+            const element = [...document.querySelectorAll({json.dumps(selector)})]
+                .find((e) => e.textContent.startsWith({json.dumps(text)}));
+            element.scrollIntoView({{block: "nearest"}});
+            const box = element.getBoundingClientRect();
+            [box.x + box.width / 2, box.y + box.height / 2];
+        }}""")
+        self.click((x, y))
 
     def place(self, share: float, depth: int) -> tuple[float, float]:
         box = self.read("document.querySelector('#flame-canvas').getBoundingClientRect().toJSON()")

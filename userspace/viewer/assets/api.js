@@ -4,7 +4,7 @@
 /**
  * @typedef {object} Sources
  * @property {{name: string}[]} files
- * @property {{from: number, to: number} | null} store Unix milliseconds.
+ * @property {{from: number, to: number} | null} store Unix milliseconds; equal while it is empty.
  * @property {boolean} live
  * @property {boolean} hasSource
  */
@@ -19,6 +19,17 @@
 
 /** @typedef {Record<string, string | number | null | undefined>} RouteParameters */
 
+export class RouteError extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status
+   */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
 /**
  * @param {string} route
  * @param {RouteParameters} parameters
@@ -29,16 +40,15 @@ async function fetchRoute(route, parameters, signal) {
   const url = new URL(`viewer/${route}`, location.origin + location.pathname);
   for (const [name, value] of Object.entries(parameters)) {
     if (value === null || value === undefined) continue;
-    const isTime = name === "from" || name === "to";
+    const isTime = /^(base)?(from|to)$/.test(name);
     url.searchParams.set(name, String(isTime ? Math.max(0, Math.round(Number(value))) : value));
   }
-  const type = new URLSearchParams(location.search).get("sample_type");
-  if (type && "from" in parameters) url.searchParams.set("sample_type", type);
   const reply = await fetch(url, { signal }).catch((error) => {
     throw signal?.aborted ? error : new Error("The server does not answer. Is it still running?");
   });
   if (reply.status === 401) throw new Error("Reload the page, and give the token as the password.");
-  if (!reply.ok) throw new Error((await reply.text()).trim() || `HTTP ${reply.status}`);
+  if (!reply.ok)
+    throw new RouteError((await reply.text()).trim() || `HTTP ${reply.status}`, reply.status);
   return reply;
 }
 
@@ -48,16 +58,26 @@ export async function fetchSources() {
 }
 
 /**
- * @param {RouteParameters} parameters Any of `file`, `base` and `side`; `from` and `to`; or
- *   `seconds`.
+ * A profile, then its base if one was asked for.
+ * @param {RouteParameters} parameters `file` and `base`; `from`, `to`, `basefrom`, `baseto` and
+ *   `sample_type`; or `seconds`.
  * @param {AbortSignal} [signal] Aborting also ends the server's work.
  */
-export async function fetchProfile(parameters, signal) {
-  return (await fetchRoute("profile", parameters, signal)).arrayBuffer();
+export async function fetchProfiles(parameters, signal) {
+  return new Uint8Array(await (await fetchRoute("profile", parameters, signal)).arrayBuffer());
 }
 
 /**
- * @param {{from: number, to: number, buckets: number}} parameters
+ * @param {{from: number, to: number}} range
+ * @param {AbortSignal} signal
+ * @returns {Promise<string[][]>} The sample types of each mode that the range was recorded in.
+ */
+export async function fetchModes(range, signal) {
+  return (await fetchRoute("modes", range, signal)).json();
+}
+
+/**
+ * @param {{from: number, to: number, buckets: number, sample_type: string | null}} parameters
  * @param {AbortSignal} [signal]
  * @returns {Promise<ChartData>}
  */

@@ -1,18 +1,23 @@
 // From the URL's state to the page: load, filter, sum, show. Each step is done again only when
 // something that it depends on has changed.
 
+import { fetchSources } from "./api.js";
 import { decodeCorpus } from "./decode.js";
 import { DetailPane } from "./detail_pane.js";
 import { pagePart } from "./display.js";
+import { FilesOrigin } from "./files_origin.js";
+import { FilterBar } from "./filter_bar.js";
 import { FunctionTable } from "./function_table.js";
 import { GraphPane } from "./graph_pane.js";
-import { embeddedOrigin, embeddedSettings, servedOrigin } from "./origin.js";
+import { embeddedOrigin, embeddedSettings, NothingYet } from "./origin.js";
 import { FramePalette } from "./palette.js";
 import { selectRows } from "./rows.js";
+import { nameMatcher } from "./search.js";
 import { UrlState } from "./state.js";
+import { StoreOrigin } from "./store_origin.js";
 import { TimelinePane } from "./timeline_pane.js";
 import { Toolbar } from "./toolbar.js";
-import { matchNames, sumFunctions } from "./totals.js";
+import { sumFunctions } from "./totals.js";
 import { CallTree } from "./tree.js";
 
 const VIEWER_DEFAULTS = {
@@ -23,10 +28,22 @@ const VIEWER_DEFAULTS = {
   processes: "1",
   timeline: "1",
   raw: "0",
+  mode: new URLSearchParams(location.search).get("sample_type") ?? "",
 };
 
 /** @param {unknown} error */
 const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * @param {UrlState} state
+ * @returns {Promise<import("./origin.js").Origin>}
+ */
+async function findOrigin(state) {
+  const holders = [...document.querySelectorAll('script[data-name="profile"]')];
+  if (holders.length) return embeddedOrigin(state, holders);
+  const sources = await fetchSources();
+  return sources.files.length ? new FilesOrigin(state, sources) : new StoreOrigin(state, sources);
+}
 
 export class Viewer {
   constructor() {
@@ -34,7 +51,8 @@ export class Viewer {
     this.state = new UrlState(new URLSearchParams({ ...VIEWER_DEFAULTS, ...written }), () =>
       this.update(),
     );
-    this.toolbar = new Toolbar(this.state);
+    this.toolbar = new Toolbar(this.state, (type) => this.pickType(type));
+    this.filterBar = new FilterBar(this.state);
     this.timeline = new TimelinePane(this.state);
     this.graph = new GraphPane(this.state);
     this.table = new FunctionTable(this.state);
@@ -44,6 +62,7 @@ export class Viewer {
     /** @type {import("./decode.js").Corpus | null} */
     this.corpus = null;
     this.loadKey = "";
+    this.loading = new AbortController();
     this.generation = 0;
     /** @type {Map<string, {inputs: unknown[], result: unknown}>} */
     this.steps = new Map();
@@ -52,12 +71,9 @@ export class Viewer {
   }
 
   async start() {
-    const holders = [...document.querySelectorAll('script[data-name="profile"]')];
     this.toolbar.showSwitches();
     try {
-      this.origin = holders.length
-        ? embeddedOrigin(this.state, holders)
-        : await servedOrigin(this.state);
+      this.origin = await findOrigin(this.state);
     } catch (error) {
       return this.setStatus("failed", messageOf(error));
     }
@@ -92,61 +108,77 @@ export class Viewer {
     return result;
   }
 
+  /** @param {string} type */
+  pickType(type) {
+    const isLoaded = this.corpus?.profiles[0].types.some(({ name }) => name === type) ?? false;
+    this.state.push(this.origin?.withType?.(type, isLoaded) ?? { type });
+  }
+
+  /**
+   * Takes down all that describes a profile.
+   * @param {import("./origin.js").Origin} origin
+   */
+  showNoRows(origin) {
+    pagePart("summary").textContent = "";
+    this.filterBar.show(origin, { rows: null, side: null, baseSide: null });
+  }
+
   /** @param {import("./origin.js").Origin} origin */
   async load(origin) {
-    const key = (this.loadKey = origin.key());
+    this.loading.abort();
+    const { signal } = (this.loading = new AbortController());
+    this.loadKey = origin.key();
     this.corpus = null;
     this.steps.clear();
     this.toolbar.showWarnings([]);
-    this.setStatus("loading", origin.waiting());
+    this.showNoRows(origin);
+    this.setStatus("loading", origin.waiting?.() || "Reading the profile…");
     try {
-      const encoded = await origin.load();
-      if (key !== this.loadKey) return;
+      const encoded = await origin.load(signal);
+      if (signal.aborted) return;
       this.corpus = decodeCorpus(encoded);
       this.toolbar.showWarnings(this.corpus.profiles);
       this.timeline.load(this.corpus.profiles[0]);
       this.update();
     } catch (error) {
-      if (key !== this.loadKey) return;
-      pagePart("summary").textContent = "";
-      this.toolbar.showFilters(null, null);
-      this.setStatus("failed", messageOf(error));
+      if (signal.aborted) return;
+      this.timeline.load(null);
+      this.toolbar.showTypes(origin.otherTypes?.() ?? [], undefined);
+      this.setStatus(error instanceof NothingYet ? "empty" : "failed", messageOf(error));
     }
   }
 
   update() {
-    const { origin, corpus } = this;
+    const { origin } = this;
     this.generation++;
     this.toolbar.showSwitches();
     if (!origin) return;
-    origin.showControls();
+    origin.showControls?.();
     if (origin.key() !== this.loadKey) return void this.load(origin);
-    if (!corpus) return;
+    if (!this.corpus) return this.showNoRows(origin);
     try {
-      this.show(origin, corpus);
+      this.show(origin, this.corpus);
     } catch (error) {
-      this.toolbar.showFilters(null, null);
+      this.showNoRows(origin);
       this.setStatus("empty", messageOf(error));
     }
   }
 
-  /** @param {import("./decode.js").Corpus} corpus */
-  filteredRows(corpus) {
-    const { state } = this;
-    const [profile, base] = corpus.profiles;
-    const baseSpan = profile.momentMs.length ? state.range("basespan") : null;
-    const baseSide = baseSpan
-      ? { profile, span: baseSpan }
-      : base
-        ? { profile: base, span: null }
-        : null;
-    const filter = {
-      type: state.text("type"),
-      only: state.list("label"),
-      without: state.list("hide"),
-      isRaw: state.flag("raw"),
+  /**
+   * Spans apply only to a profile that has times, and a base of its own outranks a span's.
+   * @param {import("./decode.js").Corpus} corpus
+   * @returns {{side: import("./rows.js").Side, baseSide: import("./rows.js").Side | null}}
+   */
+  sides({ profiles: [profile, base] }) {
+    const [span, baseSpan] = ["span", "basespan"].map((key) =>
+      profile.momentMs.length ? this.state.range(key) : null,
+    );
+    if (base || !baseSpan)
+      return { side: { profile, span }, baseSide: base ? { profile: base, span: null } : null };
+    return {
+      side: { profile, span: span ?? baseSpan, isOutside: !span },
+      baseSide: { profile, span: baseSpan },
     };
-    return selectRows(corpus, { profile, span: state.range("span") }, baseSide, filter);
   }
 
   /**
@@ -158,10 +190,22 @@ export class Viewer {
     this.step("timeline", [corpus, state.fingerprint("span", "timeline")], () =>
       this.timeline.show(),
     );
+    const { side, baseSide } = this.sides(corpus);
     const filters = state.fingerprint("type", "label", "hide", "span", "basespan", "raw");
-    const rows = this.step("rows", [corpus, filters], () => this.filteredRows(corpus));
-    this.step("summary", [rows], () => toolbar.showSummary(rows));
-    toolbar.showFilters(rows, origin.swapped());
+    const rows = this.step("rows", [corpus, filters], () =>
+      selectRows(corpus, side, baseSide, {
+        type: state.text("type"),
+        only: state.list("label"),
+        without: state.list("hide"),
+        isRaw: state.flag("raw"),
+      }),
+    );
+    this.step("summary", [rows], () => {
+      const types = side.profile.types.map(({ name }) => name);
+      toolbar.showTypes([...types, ...(origin.otherTypes?.() ?? [])], rows.type.name);
+      toolbar.showSummary(rows);
+    });
+    this.filterBar.show(origin, { rows, side, baseSide });
     if (!rows.total)
       return this.setStatus(
         "empty",
@@ -185,7 +229,7 @@ export class Viewer {
 
     const query = state.text("search");
     const matches = this.step("matches", [corpus, query], () =>
-      query ? matchNames(corpus.names, query) : null,
+      query ? Uint8Array.from(corpus.names.map(nameMatcher(query, corpus.names)), Number) : null,
     );
     const selected = corpus.functionByName.get(state.text("fn")) ?? null;
     const palette = new FramePalette(toolbar.isDark());
@@ -199,6 +243,8 @@ export class Viewer {
       palette,
     };
     this.graph.show(scene);
+    if (state.text("view") === "table" && scene.zoom.parent)
+      this.filterBar.addZoom(tree.name(scene.zoom));
 
     // The tables take a pass over every stack, which the graph need not wait for.
     const { generation } = this;

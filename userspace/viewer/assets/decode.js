@@ -24,11 +24,15 @@ export const KIND_PROCESS = 6;
  * @property {[string, string][]} pairs
  * @property {number} process The frame of its `comm`, or -1.
  *
+ * @typedef {{name: string, unit: string}} SampleType
+ *
  * @typedef {object} Profile
  * @property {number} startMs
  * @property {number} durationMs
- * @property {{name: string, unit: string}[]} types
+ * @property {SampleType[]} types
  * @property {number} shownType
+ * @property {SampleType} periodType What a sample is taken for, once in each `period`.
+ * @property {number} period
  * @property {string[]} comments
  * @property {LabelSet[]} labelSets
  * @property {Int32Array} start For each sample, where its stack starts in `Corpus.stacks`.
@@ -48,6 +52,14 @@ export const KIND_PROCESS = 6;
  * @property {Set<number>} kinds Those that occur.
  * @property {Int32Array} stacks Frames, root first, one stack after the other.
  */
+
+/**
+ * @param {LabelSet} labels
+ * @param {string} key
+ */
+export function labelValue(labels, key) {
+  return labels.pairs.find((pair) => pair[0] === key)?.[1];
+}
 
 class WireReader {
   /** @param {Uint8Array} bytes */
@@ -219,7 +231,10 @@ class CorpusBuilder {
     return { start, end, labels, values, labelSets };
   }
 
-  /** @param {Uint8Array} bytes */
+  /**
+   * Returns the bytes that follow it.
+   * @param {Uint8Array} bytes
+   */
   readProfile(bytes) {
     if (String.fromCharCode(...bytes.subarray(0, 4)) !== "cbpv")
       throw new Error("This is not a profile.");
@@ -229,6 +244,8 @@ class CorpusBuilder {
       durationMs: wire.signed() / 1e6,
       types: wire.list(() => ({ name: wire.string(), unit: wire.string() })),
       shownType: wire.number(),
+      periodType: { name: wire.string(), unit: wire.string() },
+      period: wire.signed(),
       comments: wire.list(() => wire.string()),
     };
     const samples = this.readSamples(wire, header.types.length);
@@ -240,16 +257,20 @@ class CorpusBuilder {
       momentSample[i] = wire.number();
     }
     this.corpus.profiles.push({ ...header, ...samples, momentMs, momentSample });
+    return wire.bytes.subarray(wire.at);
   }
 }
 
 /**
- * @param {Uint8Array[]} encoded
+ * @param {Uint8Array[]} encoded Each holds one profile or more.
  * @returns {Corpus}
  */
 export function decodeCorpus(encoded) {
   const builder = new CorpusBuilder(encoded.reduce((sum, bytes) => sum + bytes.length, 0));
-  for (const bytes of encoded) builder.readProfile(bytes);
+  for (let bytes of encoded) {
+    do bytes = builder.readProfile(bytes);
+    while (bytes.length);
+  }
   builder.corpus.functionOfFrame = Int32Array.from(builder.corpus.frames, (frame) => frame.fn);
   return builder.corpus;
 }

@@ -5,23 +5,9 @@ import { createSourcePane } from "./source_pane.js";
 import { sumCalls, sumLines } from "./totals.js";
 
 const DETAIL_TABS = ["calls", "source", "labels"];
-const DETAIL_LIST_LIMIT = 50;
+const DETAIL_LIST_FIRST = 50;
+const DETAIL_LIST_MORE = 500;
 const LEADING_LABEL_KEYS = ["comm", "thread_comm"];
-
-/**
- * The first of a list, and a line that counts the others.
- * @template T
- * @param {T[]} items
- * @param {(item: T) => HTMLElement} buildItem
- */
-function buildCappedList(items, buildItem) {
-  const rest = items.length - DETAIL_LIST_LIMIT;
-  const note = rest > 0 ? [`and ${rest} smaller ones`] : items.length ? [] : ["none"];
-  return [
-    ...items.slice(0, DETAIL_LIST_LIMIT).map(buildItem),
-    ...note.map((text) => build("p", "list-note muted", text)),
-  ];
-}
 
 export class DetailPane {
   /** @param {import("./state.js").UrlState} state */
@@ -30,6 +16,32 @@ export class DetailPane {
     /** @type {ReturnType<typeof createSourcePane> | null} */
     this.sourcePane = null;
     for (const tab of DETAIL_TABS) pagePart(`tab-${tab}`).onclick = () => state.push({ tab });
+    /** @type {Map<string, number>} How far each list has been opened. */
+    this.listLengths = new Map();
+  }
+
+  /**
+   * The first of a list, and a button for the others.
+   * @template T
+   * @param {string} name
+   * @param {T[]} items
+   * @param {(item: T) => HTMLElement} buildItem
+   * @param {number} from
+   * @returns {HTMLElement[]}
+   */
+  buildList(name, items, buildItem, from = 0) {
+    if (!items.length) return [build("p", "list-note muted", "none")];
+    const end = this.listLengths.get(name) ?? DETAIL_LIST_FIRST;
+    const shown = items.slice(from, end).map(buildItem);
+    if (end >= items.length) return shown;
+    const more = build("button", "item more", `and ${items.length - end} more…`);
+    more.onclick = () => {
+      this.listLengths.set(name, end + DETAIL_LIST_MORE);
+      const next = this.buildList(name, items, buildItem, end);
+      more.replaceWith(...next);
+      (next[0].querySelector("button") ?? next[0]).focus();
+    };
+    return [...shown, more];
   }
 
   /**
@@ -72,13 +84,15 @@ export class DetailPane {
    * @param {import("./totals.js").FunctionTotal} entry
    */
   showCalls(rows, entry) {
-    const buildCall = (/** @type {import("./totals.js").CallTotal} */ { fn, value, base }) => {
+    const buildCall = (/** @type {import("./totals.js").CallTotal} */ { fn, value, tallies }) => {
       const name = rows.corpus.names[fn];
       return build(
         "button",
         { className: "item", title: name, onclick: () => this.state.push({ fn: name }) },
         withBar(build("span", "percent", showShare(value, rows.total)), value / entry.total),
-        rows.hasBase ? build("span", "percent", buildChange(value - base, rows.total)) : "",
+        rows.comparison
+          ? build("span", "change", buildChange(rows.comparison.judge([tallies])[0]))
+          : "",
         build("span", "item-name", name),
       );
     };
@@ -87,7 +101,7 @@ export class DetailPane {
         "section",
         "",
         build("h3", "", index ? "Callees" : "Callers"),
-        ...buildCappedList(calls, buildCall),
+        ...this.buildList(`calls ${index} ${entry.fn}`, calls, buildCall),
       ),
     );
     refill(pagePart("calls"), sections);
@@ -119,14 +133,12 @@ export class DetailPane {
     const rank = (/** @type {string} */ key) =>
       LEADING_LABEL_KEYS.includes(key) ? ` ${key}` : key;
     const keys = [...rows.labelTotals].sort(([a], [b]) => (rank(a) < rank(b) ? -1 : 1));
-    const buildKey = (/** @type {[string, Map<string, number>]} */ [key, totals]) => {
-      const values = [...totals].sort((a, b) => b[1] - a[1]);
-      const items = buildCappedList(values, ([value, sum]) => {
+    /** @type {(entry: [string, import("./rows.js").LabelTotals]) => HTMLElement} */
+    const buildKey = ([key, { whole, isFiltered, values }]) => {
+      const sorted = [...values].sort((a, b) => b[1] - a[1]);
+      const items = this.buildList(`label ${key}`, sorted, ([value, sum]) => {
         const pair = `${key}=${value}`;
-        const share = withBar(
-          build("span", "percent", showShare(sum, rows.unfilteredTotal)),
-          sum / rows.unfilteredTotal,
-        );
+        const share = withBar(build("span", "percent", showShare(sum, whole)), sum / whole);
         const only = this.buildLabelToggle(
           "label",
           pair,
@@ -141,12 +153,13 @@ export class DetailPane {
           this.buildLabelToggle("hide", pair, `Hide ${pair}`, "hide"),
         );
       });
-      return build("section", "", build("h3", "", key), ...items);
+      const heading = isFiltered ? `${key}, before its own filter` : key;
+      return build("section", "", build("h3", "", heading), ...items);
     };
     refill(
       pagePart("labels"),
       keys.length
-        ? buildCappedList(keys, buildKey)
+        ? this.buildList("keys", keys, buildKey)
         : [build("p", "list-note muted", "These samples have no labels.")],
     );
   }

@@ -69,22 +69,33 @@ export function showAmount(value, unit) {
 }
 
 /**
+ * Rounds as the terminal's printf does: a tie, which only eighths can be, goes to the even digit.
+ * @param {number} percent
+ */
+function showPercent(percent) {
+  const roundsDown = Math.abs(percent * 8) % 4 === 1;
+  return `${(percent - (roundsDown ? Math.sign(percent) / 1000 : 0)).toFixed(2)}%`;
+}
+
+/**
  * @param {number} value
  * @param {number} total
  */
 export function showShare(value, total) {
-  return `${(total ? (100 * value) / total : 0).toFixed(2)}%`;
+  return showPercent(total ? (100 * value) / total : 0);
 }
 
 /**
- * A change of share, with its sign and its colour.
- * @param {number} change
- * @param {number} total
+ * A change with its sign, and with its colour or the mark of noise.
+ * @param {import("./comparison.js").Change} change
  */
-export function buildChange(change, total) {
-  const text = showShare(Math.abs(change), total);
-  if (text === "0.00%") return build("span", "muted", text);
-  return change > 0 ? build("span", "grew", `+${text}`) : build("span", "shrank", `−${text}`);
+export function buildChange({ percent, isNoise }) {
+  const size = showPercent(Math.abs(percent));
+  if (size === "0.00%") return build("span", "delta muted", size);
+  const text = `${percent > 0 ? "+" : "−"}${size}`;
+  if (isNoise)
+    return build("span", { className: "noise muted", title: "Within noise" }, `${text} ~`);
+  return build("span", percent > 0 ? "delta grew" : "delta shrank", text);
 }
 
 /**
@@ -97,6 +108,17 @@ export function withBar(cell, fraction) {
   cell.classList.add("barred");
   cell.style.setProperty("--share", `${Math.min(100, Math.abs(fraction || 0) * 100)}%`);
   return cell;
+}
+
+/**
+ * At most `length` UTF-16 units, without half a character or half an emoji sequence's joint.
+ * @param {string} text
+ * @param {number} length
+ */
+export function cutText(text, length) {
+  return text.length <= length
+    ? text
+    : text.slice(0, length).replace(/\u200d?[\ud800-\udbff]?$/, "");
 }
 
 /** @param {string} path */

@@ -1,7 +1,7 @@
 // The flame graph. The canvas is only as tall as its window, and is painted again as that scrolls.
 
 import { KIND_PROCESS } from "./decode.js";
-import { pagePart } from "./display.js";
+import { cutText, pagePart } from "./display.js";
 
 /**
  * @typedef {import("./tree.js").TreeNode} FlameNode
@@ -165,7 +165,9 @@ export class FlameGraph {
    */
   colourOf({ tree, zoom, matches, palette }, { node, width }) {
     if (matches) return matches[node.fn] ? palette.match : palette.unmatched;
-    if (tree.rows.hasBase) return palette.ofChange(node.value, node.base, zoom.width);
+    const { comparison } = tree.rows;
+    if (comparison)
+      return palette.ofChange(node.value, node.base * comparison.baseScale, zoom.width);
     return palette.ofKind(
       tree.corpus.frames[node.frame]?.kind ?? KIND_PROCESS,
       width < 4 ? "" : tree.name(node),
@@ -220,11 +222,11 @@ export class FlameGraph {
     if (name.length < room && measure(name) <= room) return name;
 
     // A Go function's import path is the first thing to go.
-    let text = name.replace(/^[\w.\-/]*\/(?=\w+\.)/, "").slice(0, Math.floor(room / 3));
+    let text = cutText(name.replace(/^[\w.\-/]*\/(?=\w+\.)/, ""), Math.floor(room / 3));
     let width = measure(text);
     if (width <= room && name.endsWith(text)) return text;
     do {
-      text = text.slice(0, Math.min(text.length - 1, Math.floor((text.length * room) / width)));
+      text = cutText(text, Math.min(text.length - 1, Math.floor((text.length * room) / width)));
       width = measure(`${text}…`);
     } while (width > room && text.length > 1);
     return `${text}…`;

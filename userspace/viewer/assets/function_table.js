@@ -23,33 +23,47 @@ import {
 
 const TABLE_ROW_HEIGHT = 22;
 const TABLE_PAGE_ROWS = 50;
+/** Ever narrower arrangements of a row, which function_table.css defines. None cuts a number. */
+const TABLE_FITS = ["wide", "no-library", "stacked", "split", "paired"];
 
 /**
  * @param {import("./rows.js").Rows} rows
  * @param {boolean} isZoomed
  * @returns {TableColumn[]}
  */
-function tableColumns({ corpus, total, type, hasBase }, isZoomed) {
-  /** @type {(key: "self" | "total", title: string) => TableColumn} */
-  const share = (key, title) => ({
+function tableColumns(rows, isZoomed) {
+  const { corpus, total, type, comparison } = rows;
+  /** @type {(key: "self" | "total", baseKey: "baseSelf" | "baseTotal", title: string) => TableColumn} */
+  const share = (key, baseKey, title) => ({
     key,
     title,
     className: "share",
     rank: (entry) => entry[key],
-    fill: (entry, cell) =>
-      withBar(cell, entry[key] / total).append(
-        build("span", "amount", showAmount(entry[key], type.unit)),
-        build("span", "percent", showShare(entry[key], total)),
-      ),
+    fill(entry, cell) {
+      const amount = build("span", "amount", showAmount(entry[key], type.unit));
+      withBar(cell, entry[key] / total);
+      if (comparison?.isRaw)
+        cell.append(build("span", "before", `${showAmount(entry[baseKey], type.unit)} → `), amount);
+      else cell.append(amount, build("span", "percent", showShare(entry[key], total)));
+    },
   });
-  /** @type {(key: string, title: string, change: (entry: TableEntry) => number) => TableColumn} */
-  const changed = (key, title, change) => ({
-    key,
-    title,
-    className: "change",
-    rank: (entry) => Math.abs(change(entry)),
-    fill: (entry, cell) => cell.append(buildChange(change(entry), total)),
-  });
+  const changes = comparison?.ofFunctions(rows);
+  /** @type {(key: "self" | "total", title: string) => TableColumn} */
+  const changed = (key, title) => {
+    const changeOf = (/** @type {TableEntry} */ { fn }) =>
+      changes?.get(fn)?.[key] ?? { percent: 0, isNoise: null };
+    return {
+      key: `${key}-change`,
+      title,
+      className: "change",
+      // Every change within noise ranks below those beyond it.
+      rank(entry) {
+        const { percent, isNoise } = changeOf(entry);
+        return isNoise ? -1 / (1 + Math.abs(percent)) : Math.abs(percent);
+      },
+      fill: (entry, cell) => cell.append(buildChange(changeOf(entry))),
+    };
+  };
   /** @type {(key: string, title: string, text: (entry: TableEntry) => string) => TableColumn} */
   const named = (key, title, text) => ({
     key,
@@ -58,14 +72,10 @@ function tableColumns({ corpus, total, type, hasBase }, isZoomed) {
     rank: text,
     fill: (entry, cell) => cell.append((cell.title = text(entry))),
   });
-  const changes = [
-    changed("self-change", "Δ Self", (entry) => entry.self - entry.baseSelf),
-    changed("total-change", "Δ Total", (entry) => entry.total - entry.baseTotal),
-  ];
   return [
-    ...(hasBase ? changes : []),
-    share("self", "Self"),
-    share("total", "Total"),
+    ...(comparison ? [changed("self", "Δ Self"), changed("total", "Δ Total")] : []),
+    share("self", "baseSelf", "Self"),
+    share("total", "baseTotal", "Total"),
     named("name", isZoomed ? "Function, in the zoom" : "Function", ({ fn }) => corpus.names[fn]),
     named("library", "Library", ({ fn }) =>
       lastPathPart(corpus.frames[corpus.frameOfFunction[fn]].library),
@@ -92,6 +102,10 @@ export class FunctionTable {
       if (scrollTop + 2 * clientHeight > scrollHeight)
         this.extend(this.body.children.length + TABLE_PAGE_ROWS);
     });
+    this.fittedWidth = 0;
+    new ResizeObserver(() => {
+      if (this.scroller.clientWidth !== this.fittedWidth) this.fit(TABLE_FITS[0]);
+    }).observe(this.scroller);
     this.scroller.addEventListener("keydown", (event) => {
       const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10 }[event.key];
       if (!step) return;
@@ -110,7 +124,8 @@ export class FunctionTable {
     this.names = rows.corpus.names;
     const sort = this.state.text("sort");
     const column =
-      this.columns.find(({ key }) => key === sort.replace(/^-/, "")) ?? this.columns[0];
+      this.columns.find(({ key }) => key === sort.replace(/^-/, "")) ??
+      this.columns[rows.comparison?.leadsWithTotal ? 1 : 0];
     const isText = column.className === column.key;
     const sign = isText === sort.startsWith("-") ? -1 : 1;
     this.entries = entries
@@ -134,6 +149,8 @@ export class FunctionTable {
     pagePart("no-functions").hidden = entries.length > 0;
     this.body.replaceChildren();
     this.scroller.scrollTop = 0;
+    this.scroller.dataset.fit = TABLE_FITS[0];
+    this.scroller.style.setProperty("--figures", String(this.columns.length - 2));
     this.extend(Math.max(TABLE_PAGE_ROWS, Math.ceil(innerHeight / TABLE_ROW_HEIGHT)));
   }
 
@@ -151,6 +168,20 @@ export class FunctionTable {
       row.ondblclick = () => this.state.push({ focus: name, zoom: null });
       this.body.append(row);
     }
+    this.fit(this.scroller.dataset.fit);
+  }
+
+  /**
+   * Takes the first arrangement in which the rows fit the pane.
+   * @param {string | undefined} widest
+   */
+  fit(widest) {
+    const { scroller } = this;
+    for (const fit of TABLE_FITS.slice(Math.max(0, TABLE_FITS.indexOf(widest ?? "")))) {
+      scroller.dataset.fit = fit;
+      if (scroller.scrollWidth <= scroller.clientWidth) break;
+    }
+    this.fittedWidth = scroller.clientWidth;
   }
 
   /** @param {number | undefined} fn */

@@ -1,9 +1,11 @@
 // The flame graph with what surrounds it: breadcrumbs, the legend and the tooltip.
 
+import { newTallies } from "./comparison.js";
 import { FRAME_KINDS, KIND_PROCESS } from "./decode.js";
 import {
   build,
   buildChange,
+  cutText,
   lastPathPart,
   pagePart,
   refill,
@@ -41,9 +43,8 @@ export class GraphPane {
     this.showCrumbs(scene);
     this.showLegend(scene);
     const matched = matches && showShare(tree.matchedWidth(zoom, matches), zoom.width);
-    pagePart("matched").textContent = matched
-      ? `${matched} ${zoom.parent ? "of the zoom" : "matched"}`
-      : "";
+    const whole = zoom.parent ? "of the zoom" : tree.isFocused ? "of the focus" : "matched";
+    pagePart("matched").textContent = matched ? `${matched} ${whole}` : "";
     this.flame.show(scene);
   }
 
@@ -69,7 +70,7 @@ export class GraphPane {
 
   /** @param {import("./flame.js").FlameScene} scene */
   showLegend({ tree, palette }) {
-    const entries = tree.rows.hasBase
+    const entries = tree.rows.comparison
       ? [
           ["less than the base", palette.ofChange(1, 4, 1)],
           ["the same", palette.ofChange(1, 1, 1)],
@@ -89,7 +90,7 @@ export class GraphPane {
    * @param {import("./tree.js").TreeNode} node
    */
   describe(tree, node) {
-    const { total, type, hasBase } = tree.rows;
+    const { total, baseTotal, type, comparison } = tree.rows;
     /** @type {(name: string, value: number, whole?: number) => HTMLElement[]} */
     const figure = (name, value, whole = total) => [
       build("span", "muted", `${name} `),
@@ -107,12 +108,15 @@ export class GraphPane {
     const zoom = this.flame.scene?.zoom;
     if (zoom?.parent && node.depth > zoom.depth)
       figures.push(...figure("Of the zoom", node.value, zoom.width).slice(0, 2), build("span", ""));
-    if (hasBase)
+    if (comparison) {
+      const tallies = newTallies();
+      for (const row of tree.rowNumbers(node)) comparison.add(tallies, tree.rows, row);
       figures.push(
-        ...figure("Base", node.base),
+        ...figure("Base", node.base, baseTotal),
         build("span", "muted", "Change "),
-        buildChange(node.value - node.base, total),
+        buildChange(comparison.judge([tallies])[0]),
       );
+    }
     const frame = tree.corpus.frames[node.frame];
     const origin = frame
       ? [FRAME_KINDS[frame.kind], lastPathPart(frame.library), lastPathPart(frame.file)].filter(
@@ -120,8 +124,8 @@ export class GraphPane {
         )
       : [type.name];
     return [
-      build("div", "tooltip-name", tree.name(node).slice(0, 600)),
-      build("div", "muted", origin.join(" · ").slice(0, 300)),
+      build("div", "tooltip-name", cutText(tree.name(node), 600)),
+      build("div", "muted", cutText(origin.join(" · "), 300)),
       build("div", "figures", ...figures),
     ];
   }
@@ -139,7 +143,10 @@ export class GraphPane {
     this.described = node;
     tooltip.hidden = !node;
     if (!node) return;
-    const left = Math.max(4, Math.min(x + 14, innerWidth - tooltip.offsetWidth - 8));
+    const left = Math.max(
+      4,
+      Math.min(x + 14, document.documentElement.clientWidth - tooltip.offsetWidth - 8),
+    );
     const top =
       y + 18 + tooltip.offsetHeight > innerHeight ? y - 14 - tooltip.offsetHeight : y + 18;
     tooltip.style.transform = `translate(${Math.round(left)}px, ${Math.round(Math.max(0, top))}px)`;

@@ -1,11 +1,21 @@
 // The samples that pass the filters, from the profile and from its base, in one table.
 
+import { Comparison } from "./comparison.js";
+import { chooseType, typeMismatch } from "./sample_type.js";
+import { isThreadChosen, threadsOf } from "./threads.js";
+
 /**
  * @typedef {import("./decode.js").Corpus} Corpus
  * @typedef {import("./decode.js").Profile} Profile
  * @typedef {import("./decode.js").LabelSet} LabelSet
- * @typedef {{from: number, to: number, tid: number | null}} Span Milliseconds since the start.
- * @typedef {{profile: Profile, span: Span | null}} Side
+ * @typedef {{from: number, to: number, thread: string | null}} Span Milliseconds since the start.
+ * @typedef {{whole: number, isFiltered: boolean, values: Map<string, number>}} LabelTotals The sums
+ *   of one key's values, and of all samples, under every filter but that key's own.
+ *
+ * @typedef {object} Side
+ * @property {Profile} profile
+ * @property {Span | null} span
+ * @property {boolean} [isOutside] Takes what is not in the span.
  *
  * @typedef {object} RowFilter
  * @property {string} type The name of the sample type.
@@ -20,23 +30,17 @@
  * @property {Int32Array} start
  * @property {Int32Array} end
  * @property {Int32Array} process
+ * @property {Int32Array} sample Its index in the profile or in the base.
  * @property {Float64Array} value 0 in a row of the base.
- * @property {Float64Array} base Scaled. 0 in a row of the profile.
+ * @property {Float64Array} base 0 in a row of the profile.
  * @property {number} total Of magnitudes.
- * @property {number} baseTotal Before scaling.
+ * @property {number} baseTotal
  * @property {number} unfilteredTotal
- * @property {boolean} hasBase
+ * @property {Comparison | null} comparison
+ * @property {string} baseProblem Why a base that was asked for gives no comparison.
  * @property {boolean} hasNegatives
- * @property {Map<string, Map<string, number>>} labelTotals By key and value, under the other keys' filters.
+ * @property {Map<string, LabelTotals>} labelTotals By key.
  */
-
-/**
- * @param {LabelSet} labels
- * @param {string} key
- */
-export function labelValue(labels, key) {
-  return labels.pairs.find((pair) => pair[0] === key)?.[1];
-}
 
 /**
  * The keys whose filters refuse a label set.
@@ -57,10 +61,7 @@ function refusingKeys(labels, filter) {
  * @param {string} type
  */
 function valuesOfType(profile, type) {
-  const index = profile.types.findIndex(({ name }) => name === type);
-  if (index >= 0) return profile.values[index];
-  const names = profile.types.map(({ name }) => name).join(", ");
-  throw new Error(`The base has no sample type "${type}". It has: ${names}.`);
+  return profile.values[profile.types.findIndex(({ name }) => name === type)];
 }
 
 /**
@@ -68,69 +69,98 @@ function valuesOfType(profile, type) {
  * @param {Side} side
  * @param {string} type
  */
-function valuesInSpan({ profile, span }, type) {
+function valuesInSpan({ profile, span, isOutside = false }, type) {
   const values = valuesOfType(profile, type);
-  if (!span || !profile.momentMs.length) return values;
+  if (!span) return values;
   const all = new Uint32Array(values.length);
-  const inside = new Uint32Array(values.length);
-  const isThread = profile.labelSets.map(
-    (set) => span.tid === null || Number(labelValue(set, "tid") ?? 0) === span.tid,
-  );
+  const taken = new Uint32Array(values.length);
+  const { list, ofLabelSet } = threadsOf(profile);
+  const isChosen = list.map((thread) => isThreadChosen(thread, span.thread));
   profile.momentSample.forEach((sample, i) => {
     const timeMs = profile.momentMs[i];
+    const isInside =
+      timeMs >= span.from && timeMs < span.to && isChosen[ofLabelSet[profile.labels[sample]]];
     all[sample]++;
-    if (timeMs >= span.from && timeMs < span.to && isThread[profile.labels[sample]])
-      inside[sample]++;
+    if (isInside !== isOutside) taken[sample]++;
   });
-  return values.map((value, sample) =>
-    inside[sample] ? (value * inside[sample]) / all[sample] : 0,
-  );
+  return values.map((value, sample) => (taken[sample] ? (value * taken[sample]) / all[sample] : 0));
 }
 
 /**
- * Returns the magnitude of all that it appended.
- * @param {Rows} rows
  * @param {Side} side
  * @param {RowFilter} filter
- * @param {Float64Array} column
+ * @param {string} type
  */
-function appendRows(rows, side, filter, column) {
-  const { profile } = side;
-  const values = valuesInSpan(side, filter.type);
+function filterSide(side, filter, type) {
+  const { profile, span, isOutside } = side;
   const refusals = profile.labelSets.map((labels) => refusingKeys(labels, filter));
   const setTotals = new Float64Array(refusals.length);
+  const kept = valuesInSpan(side, type).slice();
   let total = 0;
-  for (let sample = 0; sample < values.length; sample++) {
+  for (let sample = 0; sample < kept.length; sample++) {
     const set = profile.labels[sample];
-    setTotals[set] += Math.abs(values[sample]);
-    if (!values[sample] || refusals[set].length) continue;
+    setTotals[set] += Math.abs(kept[sample]);
+    if (refusals[set].length) kept[sample] = 0;
+    total += Math.abs(kept[sample]);
+  }
+  const durationMs = span && !isOutside ? span.to - span.from : profile.durationMs;
+  return { profile, durationMs, kept, total, refusals, setTotals };
+}
+
+/** @typedef {ReturnType<typeof filterSide>} FilteredSide */
+
+/**
+ * @param {Rows} rows
+ * @param {FilteredSide} side
+ * @param {Float64Array} column
+ */
+function appendRows(rows, { profile, kept }, column) {
+  for (let sample = 0; sample < kept.length; sample++) {
+    if (!kept[sample]) continue;
     const row = rows.count++;
     rows.start[row] = profile.start[sample];
     rows.end[row] = profile.end[sample];
-    rows.process[row] = profile.labelSets[set].process;
-    column[row] = values[sample];
-    total += Math.abs(values[sample]);
+    rows.process[row] = profile.labelSets[profile.labels[sample]].process;
+    rows.sample[row] = sample;
+    rows.hasNegatives ||= kept[sample] < 0;
+    column[row] = kept[sample];
   }
-  if (column === rows.value) rows.labelTotals = sumLabels(profile.labelSets, setTotals, refusals);
-  return total;
+}
+
+/** @param {FilteredSide} side */
+function sumLabels({ profile, total, setTotals, refusals }) {
+  /** @type {Rows["labelTotals"]} */
+  const totals = new Map();
+  profile.labelSets.forEach(({ pairs }, set) => {
+    for (const [key, value] of pairs) {
+      if (!setTotals[set] || refusals[set].some((refusing) => refusing !== key)) continue;
+      const sums = totals.get(key) ?? { whole: total, isFiltered: false, values: new Map() };
+      sums.values.set(value, (sums.values.get(value) ?? 0) + setTotals[set]);
+      totals.set(key, sums);
+    }
+  });
+  refusals.forEach((keys, set) => {
+    const sums = keys.length === 1 && setTotals[set] && totals.get(keys[0]);
+    if (sums) Object.assign(sums, { whole: sums.whole + setTotals[set], isFiltered: true });
+  });
+  return totals;
 }
 
 /**
- * @param {LabelSet[]} labelSets
- * @param {Float64Array} setTotals
- * @param {string[][]} refusals
+ * The base's samples, or why it has none to compare with.
+ * @param {Profile} profile
+ * @param {Side} baseSide
+ * @param {RowFilter} filter
+ * @param {Rows["type"]} type
  */
-function sumLabels(labelSets, setTotals, refusals) {
-  /** @type {Rows["labelTotals"]} */
-  const totals = new Map();
-  labelSets.forEach(({ pairs }, set) => {
-    for (const [key, value] of pairs) {
-      if (!setTotals[set] || refusals[set].some((refusing) => refusing !== key)) continue;
-      const values = totals.get(key) ?? new Map();
-      totals.set(key, values.set(value, (values.get(value) ?? 0) + setTotals[set]));
-    }
-  });
-  return totals;
+function filterBase(profile, baseSide, filter, type) {
+  const mismatch = typeMismatch(profile, baseSide.profile, type);
+  if (mismatch) return mismatch;
+  const base = filterSide(baseSide, filter, type.name);
+  if (base.total) return base;
+  return base.setTotals.some(Boolean)
+    ? "no sample of the base passes these filters"
+    : `the base has no ${type.name}`;
 }
 
 /**
@@ -140,10 +170,12 @@ function sumLabels(labelSets, setTotals, refusals) {
  * @param {RowFilter} filter An unknown type stands for the profile's own choice.
  */
 export function selectRows(corpus, side, baseSide, filter) {
-  const { types, shownType } = side.profile;
-  const type = types.find(({ name }) => name === filter.type) ?? types[shownType];
+  const type = chooseType(side.profile, baseSide?.profile, filter.type, filter.isRaw);
   if (!type) throw new Error("This profile has no samples.");
-  const capacity = side.profile.start.length + (baseSide?.profile.start.length ?? 0);
+  const shown = filterSide(side, filter, type.name);
+  const found = baseSide && filterBase(side.profile, baseSide, filter, type);
+  const base = typeof found === "string" ? null : found;
+  const capacity = shown.kept.length + (base?.kept.length ?? 0);
   /** @type {Rows} */
   const rows = {
     corpus,
@@ -152,23 +184,23 @@ export function selectRows(corpus, side, baseSide, filter) {
     start: new Int32Array(capacity),
     end: new Int32Array(capacity),
     process: new Int32Array(capacity),
+    sample: new Int32Array(capacity),
     value: new Float64Array(capacity),
     base: new Float64Array(capacity),
-    total: 0,
-    baseTotal: 0,
+    total: shown.total,
+    baseTotal: base?.total ?? 0,
     unfilteredTotal: valuesOfType(side.profile, type.name).reduce(
       (sum, value) => sum + Math.abs(value),
       0,
     ),
-    hasBase: baseSide !== null,
+    comparison: null,
+    baseProblem: typeof found === "string" ? found : "",
     hasNegatives: false,
-    labelTotals: new Map(),
+    labelTotals: sumLabels(shown),
   };
-  const typed = { ...filter, type: type.name };
-  rows.total = appendRows(rows, side, typed, rows.value);
-  rows.hasNegatives = rows.value.some((value) => value < 0);
-  if (baseSide) rows.baseTotal = appendRows(rows, baseSide, typed, rows.base);
-  if (rows.baseTotal && !filter.isRaw)
-    rows.base = rows.base.map((value) => (value * rows.total) / rows.baseTotal);
+  appendRows(rows, shown, rows.value);
+  if (!base) return rows;
+  appendRows(rows, base, rows.base);
+  rows.comparison = new Comparison(rows, [base, shown], filter.isRaw);
   return rows;
 }

@@ -1,6 +1,7 @@
 // A function's lines with their shares, and their text where the server has it.
 
 import { fetchSourceText } from "./api.js";
+import { cutText, showShare } from "./display.js";
 import { plotElement } from "./plot.js";
 
 /** @typedef {Map<number, {self: number, total: number}>} SourceLines */
@@ -54,16 +55,11 @@ function sourceAddTable(section, { total, formatValue }, lines, text) {
     const row = plotElement(table, "tr");
     const line = lines.get(number) ?? { self: 0, total: 0 };
     for (const value of [line.self, line.total]) {
-      const cell = plotElement(
-        row,
-        "td",
-        "",
-        value && total ? `${((100 * value) / total).toFixed(2)}%` : "",
-      );
+      const cell = plotElement(row, "td", "", value && total ? showShare(value, total) : "");
       if (value) cell.title = formatValue(value);
     }
     plotElement(row, "td", "source-number", number ? String(number) : "?");
-    plotElement(row, "td", "source-text", text[number - 1]?.slice(0, SOURCE_MAX_COLUMNS));
+    plotElement(row, "td", "source-text", cutText(text[number - 1] ?? "", SOURCE_MAX_COLUMNS));
     if (Math.abs(line.total) === peak) row.className = "source-hottest";
     if (line.total) {
       row.style.background = `rgb(var(--source-heat) / ${0.06 + (0.34 * Math.abs(line.total)) / peak})`;

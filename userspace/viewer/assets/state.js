@@ -38,16 +38,16 @@ export class UrlState {
   }
 
   /**
-   * "FROM-TO", which may go on with "-TID".
+   * "FROM-TO", which may go on with "-" and a thread's id.
    * @param {string} key
    */
   range(key) {
-    const match = /^(\d+(?:\.\d+)?)-(\d+(?:\.\d+)?)(?:-(\d+))?$/.exec(this.text(key));
+    const match = /^(\d+(?:\.\d+)?)-(\d+(?:\.\d+)?)(?:-(\d+(?:\.\d+)?))?$/.exec(this.text(key));
     if (!match || Number(match[1]) >= Number(match[2])) return null;
     return {
       from: Number(match[1]),
       to: Number(match[2]),
-      tid: match[3] ? Number(match[3]) : null,
+      thread: match[3] ?? null,
     };
   }
 
@@ -91,9 +91,9 @@ export class UrlState {
   }
 }
 
-/** @param {{from: number, to: number, tid?: number | null} | null} range */
+/** @param {{from: number, to: number, thread?: string | null} | null} range */
 export function rangeParameter(range) {
   if (!range) return null;
   const bounds = [range.from, range.to].map((ms) => Number(Math.max(0, ms).toFixed(3)));
-  return [...bounds, range.tid ?? []].flat().join("-");
+  return [...bounds, range.thread ?? []].flat().join("-");
 }

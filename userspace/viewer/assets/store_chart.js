@@ -146,9 +146,10 @@ function storeDrawLoad({ pen, width, height, color }, load, xOf) {
  * @param {(range: StoreRange) => void} handlers.onRange
  * @param {(range: StoreRange | null) => void} handlers.onBase
  * @param {(range: StoreRange) => void} handlers.onWindow
+ * @param {(range: StoreRange) => void} handlers.onNewest As `onWindow`, and the range is to follow.
  * @param {(comm: string) => void} handlers.onProcess
  */
-export function createStoreChart(container, { onRange, onBase, onWindow, onProcess }) {
+export function createStoreChart(container, { onRange, onBase, onWindow, onNewest, onProcess }) {
   /** @type {StoreRange} */
   let span = { from: 0, to: 0 };
   /** @type {{range: StoreRange | null, base: StoreRange | null}} */
@@ -162,11 +163,12 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   let request = new AbortController();
   let picksBase = false;
   let problem = "";
+  let sampleType = "";
 
   const root = plotElement(container, "div", "plot store-chart");
   const bar = plotElement(root, "div", "plot-bar");
   for (const [text, minutes] of Object.entries(STORE_PRESETS)) {
-    plotButton(bar, text, "Chart the newest history", () => showNewest(minutes * STORE_MINUTE));
+    plotButton(bar, text, "Show the newest history", () => showNewest(minutes * STORE_MINUTE));
   }
   plotButton(bar, "←", "Earlier", () => moveWindow(-0.5, 1));
   plotButton(bar, "→", "Later", () => moveWindow(0.5, 1));
@@ -236,9 +238,14 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   /** Shows the averages of the window, or the bucket under the pointer. @param {number} [ms] */
   function describe(ms) {
     const { range, base } = { ...chosen, ...preview };
-    const texts = [range && storeRangeText(range), base && `against ${storeRangeText(base)}`];
+    const texts = [
+      range ? storeRangeText(range) : "The graph shows a recording",
+      base && `against ${storeRangeText(base)}`,
+    ];
     const hint = picksBase && !base ? "Drag over the range to compare with" : "";
-    status.textContent = problem || hint || texts.filter(Boolean).join(" ");
+    status.textContent = [hint || texts.filter(Boolean).join(" "), problem]
+      .filter(Boolean)
+      .join(" · ");
     compare.textContent = chosen.base ? "Stop comparing" : "Compare";
     compare.setAttribute("aria-pressed", String(picksBase));
     if (!load) return;
@@ -279,12 +286,14 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
     const buckets = plotClamp(Math.round(canvas.clientWidth / 3), 200, 1000);
     root.setAttribute("aria-busy", "true");
     try {
-      const data = await fetchChart({ ...asked, buckets }, signal);
+      const data = await fetchChart({ ...asked, buckets, sample_type: sampleType || null }, signal);
       load = { ...data, span: asked, colors: storeChooseColors(data, load) };
       problem = storeSum(data.coveredMs) ? "" : "The store has nothing at these times.";
       fillLegend(load);
     } catch (error) {
       if (signal.aborted) return;
+      load = null;
+      legend.replaceChildren();
       problem = /** @type {Error} */ (error).message;
     }
     root.setAttribute("aria-busy", "false");
@@ -295,7 +304,7 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   async function showNewest(length) {
     try {
       const { store } = await fetchSources();
-      if (store) onWindow({ from: Math.max(store.from, store.to - length), to: store.to });
+      if (store) onNewest({ from: Math.max(store.from, store.to - length), to: store.to });
     } catch (error) {
       problem = /** @type {Error} */ (error).message;
       describe();
@@ -364,10 +373,18 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onProce
   });
 
   return {
-    /** @param {{window: StoreRange, range: StoreRange | null, base?: StoreRange | null}} state */
-    update({ window: next, range, base = null }) {
-      const hasMoved = next.from !== span.from || next.to !== span.to;
+    /**
+     * @param {object} state
+     * @param {StoreRange} state.window
+     * @param {StoreRange | null} state.range Null while a recording is shown.
+     * @param {StoreRange | null} state.base
+     * @param {string} state.mode The sample type to chart, or empty.
+     */
+    update({ window: next, range, base, mode }) {
+      const hasMoved = next.from !== span.from || next.to !== span.to || mode !== sampleType;
+      if (!hasMoved && JSON.stringify(chosen) === JSON.stringify({ range, base })) return;
       span = { from: next.from, to: next.to };
+      sampleType = mode;
       chosen = { range, base };
       if (hasMoved) fetchLoad();
       refresh();

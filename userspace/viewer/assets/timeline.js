@@ -12,16 +12,17 @@ import {
   plotNudge,
   plotRoundStep,
 } from "./plot.js";
+import { isThreadChosen, threadTitle } from "./threads.js";
 
 /**
  * @typedef {object} TimelineData
  * @property {Float64Array} timesMs Of each sample, since the profile's start.
  * @property {Uint32Array} threadOf Each sample's index in `threads`.
- * @property {{tid: number, name: string}[]} threads
+ * @property {import("./threads.js").Thread[]} threads
  * @property {number} durationMs
  */
 
-/** @typedef {{fromMs: number, toMs: number, tid: number | null}} TimelineSelection */
+/** @typedef {{fromMs: number, toMs: number, thread: string | null}} TimelineSelection */
 /** @typedef {import("./plot.js").PlotFrame} TimelineFrame */
 /** @typedef {import("./plot.js").PlotPoint} TimelinePoint */
 /** @typedef {ReturnType<typeof timelineLayOut>} TimelineLayout */
@@ -66,13 +67,13 @@ function timelineLayOut(data) {
 
 /**
  * @param {TimelineLayout} layout
- * @param {number | null} tid
+ * @param {string | null} chosen
  */
-function timelineCountCells({ data, columns, cellMs }, tid) {
+function timelineCountCells({ data, columns, cellMs }, chosen) {
+  const isChosen = data.threads.map((thread) => isThreadChosen(thread, chosen));
   const cells = new Uint32Array(columns * TIMELINE_ROWS);
   data.timesMs.forEach((ms, i) => {
-    if (tid === null || data.threads[data.threadOf[i]]?.tid === tid)
-      cells[Math.floor(ms / cellMs)]++;
+    if (isChosen[data.threadOf[i]]) cells[Math.floor(ms / cellMs)]++;
   });
   return cells;
 }
@@ -173,7 +174,7 @@ function timelineDrawLanes(frame, { lanes, spanMs }, rows, selection) {
   const peak = Math.max(...rows.map(timelinePeak));
   const [background, heat] = [color("--panel"), color("--timeline-heat")];
   const tallest = TIMELINE_LANE_HEIGHT - 2;
-  const tid = selection?.tid ?? null;
+  const chosen = selection?.thread ?? null;
 
   rows.forEach((row, lane) => {
     const bottom = (lane + 1) * TIMELINE_LANE_HEIGHT - 1;
@@ -181,7 +182,7 @@ function timelineDrawLanes(frame, { lanes, spanMs }, rows, selection) {
     pen.fillStyle = background;
     pen.fillRect(0, bottom - tallest, width, tallest);
     pen.fillStyle = heat;
-    pen.globalAlpha = tid === null || tid === lanes[lane].tid ? 0.85 : 0.3;
+    pen.globalAlpha = isThreadChosen(lanes[lane], chosen) ? 0.85 : 0.3;
     row.forEach((count, bin) => {
       const height = Math.max(2, Math.round((tallest * count) / peak));
       if (count) pen.fillRect(edge(bin), bottom - height, edge(bin + 1) - edge(bin), height);
@@ -189,10 +190,13 @@ function timelineDrawLanes(frame, { lanes, spanMs }, rows, selection) {
     pen.globalAlpha = 1;
   });
   if (!selection) return;
-  const top = tid === null ? 0 : lanes.findIndex((lane) => lane.tid === tid) * TIMELINE_LANE_HEIGHT;
   const [left, right] = [selection.fromMs, selection.toMs].map((ms) => (ms / spanMs) * width);
-  const height = tid === null ? frame.height : TIMELINE_LANE_HEIGHT;
-  plotHighlight(frame, "--accent", [left, top, Math.min(right, width) - left, height]);
+  const highlight = (/** @type {number} */ top, /** @type {number} */ height) =>
+    plotHighlight(frame, "--accent", [left, top, Math.min(right, width) - left, height]);
+  if (chosen === null) return highlight(0, frame.height);
+  lanes.forEach((lane, i) => {
+    if (isThreadChosen(lane, chosen)) highlight(i * TIMELINE_LANE_HEIGHT, TIMELINE_LANE_HEIGHT);
+  });
 }
 
 /**
@@ -242,29 +246,31 @@ export function createTimeline(container, { onSelect }) {
 
   function describe(detail = "") {
     const shown = preview ?? selection;
-    const thread = shown && shown.tid !== null ? `, thread ${shown.tid}` : "";
+    const id = shown?.thread;
+    const thread = id ? `, ${threadTitle(layout.data.threads, id)}` : "";
     const text = shown
       ? `${timelineText(shown.fromMs)} – ${timelineText(shown.toMs)}${thread}`
-      : "Drag over the heat map or a lane to select a time. Click a name to select its thread.";
+      : "Drag to select a time. Click a name to select its thread.";
     const hidden = layout.hiddenLanes ? `${layout.hiddenLanes} quieter threads have no lane` : "";
     status.textContent = [text, hidden, detail].filter(Boolean).join(" · ");
   }
 
   function refresh() {
     clear.disabled = !selection;
-    layout.lanes.forEach(({ tid }, i) => {
-      names.children[i].setAttribute("aria-pressed", String(tid === selection?.tid));
+    layout.lanes.forEach((lane, i) => {
+      const isPressed = selection?.thread && isThreadChosen(lane, selection.thread);
+      names.children[i].setAttribute("aria-pressed", String(Boolean(isPressed)));
     });
     redrawHeat();
     redrawLanes();
     describe();
   }
 
-  /** @param {number} tid */
-  function toggleThread(tid) {
+  /** @param {string} thread */
+  function toggleThread(thread) {
     const { fromMs, toMs } = selection ?? { fromMs: 0, toMs: layout.spanMs };
-    if (tid !== selection?.tid) onSelect({ fromMs, toMs, tid });
-    else onSelect(fromMs <= 0 && toMs >= layout.spanMs ? null : { fromMs, toMs, tid: null });
+    if (thread !== selection?.thread) onSelect({ fromMs, toMs, thread });
+    else onSelect(fromMs <= 0 && toMs >= layout.spanMs ? null : { fromMs, toMs, thread: null });
   }
 
   function fillLabels() {
@@ -273,12 +279,13 @@ export function createTimeline(container, { onSelect }) {
       plotElement(scale, "span", "", text);
     }
     names.replaceChildren();
-    for (const { tid, name, count } of layout.lanes) {
-      const button = plotButton(names, "", `${name} ${tid}: ${count} samples`, () =>
-        toggleThread(tid),
+    for (const { id, title, count } of layout.lanes) {
+      const all = layout.data.timesMs.length;
+      const share = (100 * count) / all;
+      const button = plotButton(names, "", `${title}: ${count} of all ${all} samples`, () =>
+        toggleThread(id),
       );
-      const share = (100 * count) / layout.data.timesMs.length;
-      plotElement(button, "span", "timeline-name", `${name} ${tid}`);
+      plotElement(button, "span", "timeline-name", title);
       plotElement(button, "span", "timeline-share", `${share.toFixed(1)}%`);
     }
     lanes.style.height = `${layout.lanes.length * TIMELINE_LANE_HEIGHT}px`;
@@ -296,7 +303,7 @@ export function createTimeline(container, { onSelect }) {
   function heatSelection({ start, end }) {
     const [a, b] = [cellAt(start), cellAt(end)];
     const [fromMs, toMs] = [Math.min(a, b) * layout.cellMs, (Math.max(a, b) + 1) * layout.cellMs];
-    return { fromMs, toMs, tid: selection?.tid ?? null };
+    return { fromMs, toMs, thread: selection?.thread ?? null };
   }
 
   /** @param {TimelinePoint} point */
@@ -315,7 +322,7 @@ export function createTimeline(container, { onSelect }) {
   function laneSelection({ start, end }) {
     const fromMs = timeAt(Math.min(start.x, end.x));
     const toMs = Math.max(timeAt(Math.max(start.x, end.x)), fromMs + 1);
-    return { fromMs, toMs, tid: laneAt(start) === laneAt(end) ? laneAt(start).tid : null };
+    return { fromMs, toMs, thread: laneAt(start) === laneAt(end) ? laneAt(start).id : null };
   }
 
   plotGestures(heat, {
@@ -332,13 +339,13 @@ export function createTimeline(container, { onSelect }) {
 
   plotGestures(lanes, {
     onHover: (point) =>
-      describe(point ? `${laneAt(point).name} at ${timelineText(timeAt(point.x))}` : ""),
+      describe(point ? `${laneAt(point).title} at ${timelineText(timeAt(point.x))}` : ""),
     onDrag(gesture) {
       preview = gesture && laneSelection(gesture);
       refresh();
     },
     onDrop(gesture) {
-      if (gesture.isClick) toggleThread(laneAt(gesture.start).tid);
+      if (gesture.isClick) toggleThread(laneAt(gesture.start).id);
       else onSelect(laneSelection(gesture));
     },
   });
@@ -364,7 +371,7 @@ export function createTimeline(container, { onSelect }) {
             to: spanMs,
           })
         : { from: 0, to: columnMs };
-    onSelect({ fromMs: from, toMs: to, tid: selection?.tid ?? null });
+    onSelect({ fromMs: from, toMs: to, thread: selection?.thread ?? null });
     return true;
   });
 
@@ -372,13 +379,14 @@ export function createTimeline(container, { onSelect }) {
     /** @type {(data: TimelineData, selection: TimelineSelection | null) => void} */
     update(data, next) {
       const isNew = data.timesMs !== layout.data.timesMs;
-      const tid = next?.tid ?? null;
+      const thread = next?.thread ?? null;
       if (isNew) {
         layout = timelineLayOut(data);
         laneCounts = null;
         fillLabels();
       }
-      if (isNew || tid !== (selection?.tid ?? null)) cells = timelineCountCells(layout, tid);
+      if (isNew || thread !== (selection?.thread ?? null))
+        cells = timelineCountCells(layout, thread);
       selection = next;
       refresh();
     },

@@ -1,33 +1,18 @@
 // Joins the timeline to a profile's moments and to the URL.
 
 import { pagePart } from "./display.js";
-import { labelValue } from "./rows.js";
 import { rangeParameter } from "./state.js";
+import { threadsOf } from "./threads.js";
 import { createTimeline } from "./timeline.js";
 
 /** @param {import("./decode.js").Profile} profile */
-function momentsByThread({ labelSets, labels, momentMs, momentSample, durationMs }) {
-  /** @type {{tid: number, name: string}[]} */
-  const threads = [];
-  /** @type {Map<number, number>} */
-  const indexOfTid = new Map();
-  const momentsOfSet = new Uint32Array(labelSets.length);
-  for (const sample of momentSample) momentsOfSet[labels[sample]]++;
-  /** @type {number[]} A thread that was renamed goes by the name that it was most seen under. */
-  const momentsOfName = [];
-  const threadOfSet = labelSets.map((set, setIndex) => {
-    const tid = Number(labelValue(set, "tid") ?? 0) || 0;
-    const index = indexOfTid.get(tid) ?? threads.length;
-    indexOfTid.set(tid, index);
-    if (momentsOfSet[setIndex] < (momentsOfName[index] ?? 0)) return index;
-    momentsOfName[index] = momentsOfSet[setIndex];
-    threads[index] = { tid, name: labelValue(set, "thread_comm") ?? labelValue(set, "comm") ?? "" };
-    return index;
-  });
+function momentsByThread(profile) {
+  const { labels, momentMs, momentSample, durationMs } = profile;
+  const { list, ofLabelSet } = threadsOf(profile);
   return {
     timesMs: momentMs,
-    threadOf: momentSample.map((sample) => threadOfSet[labels[sample]]),
-    threads,
+    threadOf: momentSample.map((sample) => ofLabelSet[labels[sample]]),
+    threads: list,
     durationMs: momentMs.reduce((last, timeMs) => Math.max(last, timeMs), durationMs),
   };
 }
@@ -45,6 +30,7 @@ export class TimelinePane {
   /** @param {import("./decode.js").Profile | null} profile */
   load(profile) {
     this.moments = profile?.momentMs.length ? momentsByThread(profile) : null;
+    if (!this.moments) this.show();
   }
 
   show() {
@@ -55,10 +41,15 @@ export class TimelinePane {
     this.timeline ??= createTimeline(pagePart("timeline"), {
       onSelect: (picked) =>
         state.push({
-          span: rangeParameter(picked && { from: picked.fromMs, to: picked.toMs, tid: picked.tid }),
+          span: rangeParameter(
+            picked && { from: picked.fromMs, to: picked.toMs, thread: picked.thread },
+          ),
         }),
     });
     const span = state.range("span");
-    this.timeline.update(moments, span && { fromMs: span.from, toMs: span.to, tid: span.tid });
+    this.timeline.update(
+      moments,
+      span && { fromMs: span.from, toMs: span.to, thread: span.thread },
+    );
   }
 }

@@ -1,19 +1,17 @@
-// The controls above the graph: switches, the search box, the summary and the active filters.
+// The controls above the graph: switches, the search box, the sample type and the summary.
 
-import { build, pagePart, refill, showAmount, showShare } from "./display.js";
+import { build, pagePart, showAmount, showShare } from "./display.js";
 
 export const VIEW_LAYOUTS = ["both", "graph", "table"];
 const VIEW_SWITCHES = ["icicle", "inverted", "processes", "timeline"];
 const WARNING_PREFIX = "warning: ";
 
-/** @param {import("./rows.js").Span} span */
-function describeSpan({ from, to, tid }) {
-  return `${(from / 1000).toFixed(3)} to ${(to / 1000).toFixed(3)} s${tid === null ? "" : `, thread ${tid}`}`;
-}
-
 export class Toolbar {
-  /** @param {import("./state.js").UrlState} state */
-  constructor(state) {
+  /**
+   * @param {import("./state.js").UrlState} state
+   * @param {(type: string) => void} onType
+   */
+  constructor(state, onType) {
     this.state = state;
     this.search = /** @type {HTMLInputElement} */ (pagePart("search"));
     this.types = /** @type {HTMLSelectElement} */ (pagePart("type"));
@@ -23,7 +21,7 @@ export class Toolbar {
     for (const view of VIEW_LAYOUTS) pagePart(`view-${view}`).onclick = () => state.push({ view });
     pagePart("theme").onclick = () => this.toggleTheme();
     pagePart("open-help").onclick = () => this.showHelp();
-    this.types.onchange = () => state.push({ type: this.types.value });
+    this.types.onchange = () => onType(this.types.value);
     // A whole search is one step of the history.
     this.search.oninput = () =>
       state[state.text("search") ? "replace" : "push"]({ search: this.search.value });
@@ -67,20 +65,29 @@ export class Toolbar {
     const lines = profiles.flatMap(({ comments }, isBase) =>
       comments
         .filter((comment) => comment.startsWith(WARNING_PREFIX))
-        .map((comment) => `Warning${isBase ? " (base)" : ""}: ${comment.slice(WARNING_PREFIX.length)}`),
+        .map(
+          (comment) => `Warning${isBase ? " (base)" : ""}: ${comment.slice(WARNING_PREFIX.length)}`,
+        ),
     );
     pagePart("warnings").replaceChildren(...lines.map((line) => build("div", "", line)));
   }
 
+  /**
+   * @param {string[]} names
+   * @param {string | undefined} shown
+   */
+  showTypes(names, shown) {
+    const options = [...new Set(names)].map((name) =>
+      build("option", { value: name, selected: name === shown }, name),
+    );
+    if (!shown) options.unshift(build("option", { disabled: true, selected: true }, "Sample type"));
+    this.types.replaceChildren(...options);
+    this.types.hidden = options.length < 2;
+  }
+
   /** @param {import("./rows.js").Rows} rows */
   showSummary({ corpus, type, total, unfilteredTotal, hasNegatives }) {
-    const { types, durationMs, startMs, comments, labelSets } = corpus.profiles[0];
-    this.types.replaceChildren(
-      ...types.map(({ name }) =>
-        build("option", { value: name, selected: name === type.name }, name),
-      ),
-    );
-    this.types.hidden = types.length < 2;
+    const { durationMs, startMs, comments, labelSets } = corpus.profiles[0];
     pagePart("toggle-processes").hidden = !labelSets.some(({ process }) => process >= 0);
     const facts = [
       `${showAmount(total, type.unit)} ${type.name}`,
@@ -94,56 +101,5 @@ export class Toolbar {
       textContent: facts.filter(Boolean).join(" · "),
       title: comments.join("\n"),
     });
-  }
-
-  /**
-   * @param {import("./rows.js").Rows | null} rows
-   * @param {import("./state.js").StateChanges | null} swapped
-   */
-  showFilters(rows, swapped) {
-    const { state } = this;
-    /** @type {(text: string, changes: import("./state.js").StateChanges, className?: string) => HTMLElement} */
-    const action = (text, changes, className = "") =>
-      build(
-        "button",
-        { className, title: className && `Remove: ${text}`, onclick: () => state.push(changes) },
-        build("span", "", text),
-      );
-    const items = [];
-    for (const key of ["label", "hide"]) {
-      for (const pair of state.list(key))
-        items.push(
-          action(
-            key === "hide" ? `not ${pair}` : pair,
-            { [key]: state.list(key).filter((item) => item !== pair) },
-            "chip",
-          ),
-        );
-    }
-    const focus = state.text("focus");
-    if (focus)
-      items.push(
-        action(
-          `${state.flag("inverted") ? "callers" : "callees"} of ${focus}`,
-          { focus: null, zoom: null },
-          "chip",
-        ),
-      );
-    const [span, baseSpan] = [state.range("span"), state.range("basespan")];
-    if (span) items.push(action(describeSpan(span), { span: null }, "chip"));
-    if (span && !rows?.hasBase)
-      items.push(action("Use as base", { basespan: state.text("span"), span: null }));
-    if (baseSpan) items.push(action(`base: ${describeSpan(baseSpan)}`, { basespan: null }, "chip"));
-    if (rows?.hasBase) {
-      const amount = `${showAmount(rows.baseTotal, rows.type.unit)} ${rows.type.name}`;
-      const normalize = action("Normalize", { raw: state.toggle("raw") });
-      normalize.setAttribute("aria-pressed", String(!state.flag("raw")));
-      items.push(build("span", "muted", `Compared with a base of ${amount}`), normalize);
-      const exchange = baseSpan
-        ? span && { span: state.text("basespan"), basespan: state.text("span") }
-        : swapped;
-      if (exchange) items.push(action("Swap", exchange));
-    }
-    refill(pagePart("filters"), items);
   }
 }

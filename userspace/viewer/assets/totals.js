@@ -1,5 +1,7 @@
 // Sums by function and by line. A stack counts once towards a total, however it recurses.
 
+import { newTallies } from "./comparison.js";
+
 /**
  * @typedef {object} FunctionTotal
  * @property {number} fn
@@ -52,7 +54,14 @@ function forEachCall(rows, fn, visit) {
       if (functionOfFrame[stacks[at]] === fn) visit(row, at);
 }
 
-/** @typedef {{fn: number, value: number, base: number, lastRow: number}} CallTotal */
+/**
+ * @typedef {object} CallTotal
+ * @property {number} fn
+ * @property {number} value
+ * @property {number} base
+ * @property {import("./comparison.js").Tallies} tallies Filled in a comparison.
+ * @property {number} lastRow
+ */
 
 /**
  * The direct callers and callees of `fn`, the largest first.
@@ -67,11 +76,16 @@ export function sumCalls(rows, fn) {
   const add = (calls, row, at) => {
     const other = functionOfFrame[stacks[at]];
     let call = calls.get(other);
-    if (!call) calls.set(other, (call = { fn: other, value: 0, base: 0, lastRow: -1 }));
+    if (!call)
+      calls.set(
+        other,
+        (call = { fn: other, value: 0, base: 0, tallies: newTallies(), lastRow: -1 }),
+      );
     if (call.lastRow === row) return;
     call.lastRow = row;
     call.value += rows.value[row];
     call.base += rows.base[row];
+    rows.comparison?.add(call.tallies, rows, row);
   };
   forEachCall(rows, fn, (row, at) => {
     if (at > rows.start[row]) add(callers, row, at - 1);
@@ -101,23 +115,4 @@ export function sumLines(rows, fn) {
     files.set(file, lines.set(line, sums));
   });
   return [...files].map(([path, lines]) => ({ path, lines }));
-}
-
-/**
- * Which names hold `query`, as text or as a regular expression. Case counts once it has a capital.
- * @param {string[]} names
- * @param {string} query
- */
-export function matchNames(names, query) {
-  const flags = query === query.toLowerCase() ? "i" : "";
-  const patterns = [new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags)];
-  // As an expression, a pasted "[lost]" would match nearly every name.
-  if (!names.includes(query)) {
-    try {
-      patterns.push(new RegExp(query, flags));
-    } catch {
-      // It is still good as text.
-    }
-  }
-  return Uint8Array.from(names, (name) => Number(patterns.some((pattern) => pattern.test(name))));
 }

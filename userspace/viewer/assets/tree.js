@@ -46,6 +46,7 @@ export class CallTree {
     this.rows = rows;
     this.corpus = rows.corpus;
     this.isInverted = shape.isInverted;
+    this.isFocused = shape.focus !== null;
     this.hasProcesses = shape.hasProcesses && (shape.focus === null || shape.isInverted);
     this.start = rows.start.slice();
     this.end = rows.end.slice();
@@ -190,6 +191,14 @@ export class CallTree {
   }
 
   /**
+   * The rows that pass through a node.
+   * @param {TreeNode} node
+   */
+  rowNumbers({ first, count }) {
+    return this.order.subarray(first, first + count);
+  }
+
+  /**
    * The whole stacks that pass through a node.
    * @param {TreeNode} node
    * @returns {import("./rows.js").Rows}
@@ -198,17 +207,18 @@ export class CallTree {
     const { rows } = this;
     if (count === rows.count) return rows;
     const picked = this.order.slice(first, first + count).sort();
-    const [start, end, process] = [0, 1, 2].map(() => new Int32Array(count));
+    const [start, end, process, sample] = [0, 1, 2, 3].map(() => new Int32Array(count));
     const [value, base] = [0, 1].map(() => new Float64Array(count));
     for (let i = 0; i < count; i++) {
       const row = picked[i];
       start[i] = rows.start[row];
       end[i] = rows.end[row];
       process[i] = rows.process[row];
+      sample[i] = rows.sample[row];
       value[i] = rows.value[row];
       base[i] = rows.base[row];
     }
-    return { ...rows, count, start, end, process, value, base };
+    return { ...rows, count, start, end, process, sample, value, base };
   }
 
   /**
@@ -219,7 +229,7 @@ export class CallTree {
   matchedWidth(node, matches) {
     const { stacks, functionOfFrame } = this.corpus;
     let width = 0;
-    for (const row of this.order.subarray(node.first, node.first + node.count)) {
+    for (const row of this.rowNumbers(node)) {
       const process = this.hasProcesses ? this.rows.process[row] : -1;
       let found = process < 0 ? 0 : matches[functionOfFrame[process]];
       for (let at = this.start[row]; !found && at < this.end[row]; at++)

@@ -1,0 +1,46 @@
+// Which sample type the page shows, and whether a base has the like of it.
+
+/** @typedef {import("./decode.js").Profile} TypedProfile */
+
+/**
+ * Why `base` has nothing to set beside a type of `profile`. Empty if it has.
+ * @param {TypedProfile} profile
+ * @param {TypedProfile} base
+ * @param {import("./decode.js").SampleType} type
+ */
+export function typeMismatch(profile, base, { name, unit }) {
+  const theirs = base.types.find((type) => type.name === name);
+  if (!base.types.length) return "the base has no samples";
+  if (!theirs)
+    return `the base has no sample type "${name}". It has ${base.types.map((type) => type.name).join(", ")}`;
+  if (theirs.unit !== unit) return `the base measures ${name} in ${theirs.unit}, not in ${unit}`;
+  const [ours, other] = [profile, base].map(({ periodType }) => periodType.name);
+  if (name === "samples" && ours && other && ours !== other)
+    return `these are samples of ${ours}, and the base's are of ${other}`;
+  return "";
+}
+
+/**
+ * The type called `asked`; else the profile's own choice, or one that the base has too.
+ * @param {TypedProfile} profile
+ * @param {TypedProfile | undefined} base
+ * @param {string} asked
+ * @param {boolean} isRaw
+ * @returns {import("./decode.js").SampleType | undefined}
+ */
+export function chooseType(profile, base, asked, isRaw) {
+  const named = (/** @type {string} */ wanted) => profile.types.find(({ name }) => name === wanted);
+  const own = profile.types[profile.shownType];
+  if (named(asked) || !base || !own) return named(asked) ?? own;
+
+  // Counts of samples that were taken at two rates say nothing. A sum of rates shows time itself.
+  const sampled = named(profile.periodType.name);
+  const hasTwoRates =
+    (isRaw && profile.period !== base.period) || base.types[base.shownType]?.name === sampled?.name;
+  const choices = [
+    own.name === "samples" && hasTwoRates ? sampled : undefined,
+    own,
+    ...profile.types,
+  ];
+  return choices.find((type) => type && !typeMismatch(profile, base, type)) ?? own;
+}
