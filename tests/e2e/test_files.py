@@ -72,7 +72,10 @@ def test_children_of_a_deleted_server_that_end_unseen_have_its_names(
         server.at_gate()
         run.process.send_signal(signal.SIGCONT)
 
-    assert run.samples.under("own_work", "main").total > 50
+    # The ring of a stopped profiler holds only so many stack copies, and slow forks take them up.
+    own = run.samples.under("own_work")
+    assert own.total > 50 and own.under("main")
+    assert own.under("[truncated]").total <= run.stats["truncated"]["copy_budget"]
 
 
 def test_a_library_loaded_after_the_leader_exited_is_found_in_its_mount_namespace(

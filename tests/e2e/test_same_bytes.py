@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness.processes import wait_until
+from harness.processes import SLOWNESS, wait_until
 from harness.stacks import MAIN, TRUNCATED, shape
 from harness.workloads import NO_FRAME_POINTERS
 
@@ -78,7 +78,7 @@ def test_a_plugin_that_is_written_over_has_its_own_names_or_none(cbpfprof, workl
         libraries = [shutil.copy(p, cbpfprof.folder / str(i)) for i, p in enumerate(libraries)]
         for library in libraries:
             os.truncate(library, 1 << 20)
-    command = [workload("reloader"), 800, ms, "./p.so", *libraries]
+    command = [workload("reloader"), 800 * SLOWNESS, ms, "./p.so", *libraries]
     command += [variant] * (variant == "keep-times")
 
     run = cbpfprof.record("--", *command)
@@ -209,13 +209,13 @@ def overlay(workload, tmp_path):
 @pytest.mark.parametrize("started", ["before", "during", "and ended unseen"])
 def test_a_copied_up_overlay_file_has_its_names(cbpfprof, overlay, spawn, started):
     (overlay / "app").chmod(0o775)
-    early = spawn(overlay / "app", 150).at_gate() if started == "before" else None
+    early = spawn(overlay / "app", 150 * SLOWNESS).at_gate() if started == "before" else None
     with cbpfprof.recording("-a") as run:
         if started == "and ended unseen":
             with stopped(run):
-                spawn(overlay / "app", 150).finish()
+                spawn(overlay / "app", 150 * SLOWNESS).finish()
         else:
-            (early or spawn(overlay / "app", 150).at_gate()).finish()
+            (early or spawn(overlay / "app", 150 * SLOWNESS).at_gate()).finish()
 
     assert run.samples.under("hot").total > 25
 
@@ -225,7 +225,7 @@ def test_a_file_that_is_copied_up_under_a_process_gives_it_no_other_names(
     cbpfprof, workload, overlay, spawn, change
 ):
     other = workload("plugin", "-shared", "-fPIC", "-DHOT=lib_b", "-DFRAME_WORDS=2")
-    target = spawn(workload("plugin_user"), overlay / "p.so", 150).at_gate()
+    target = spawn(workload("plugin_user"), overlay / "p.so", 150 * SLOWNESS).at_gate()
     if change == "chmod":
         (overlay / "p.so").chmod(0o775)
     else:
