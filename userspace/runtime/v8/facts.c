@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/symbols.h"
-#include "runtime/v8/frames.h"
+#include "runtime/v8/heap.h"
 
 #define PREFIX "v8dbg_"
 #define ROOT_REGISTER_BIAS 128
@@ -13,14 +13,34 @@
 /* For an instance type that a version does not have. */
 #define NO_TYPE UINT16_MAX
 
-#define BEFORE_TRUSTED_SPACE                                                                       \
-    .code_data = 16, .code_positions = 24, .bytecode_positions = 32,                               \
-    .trusted_bytes_type = NO_TYPE, .shared_wrapper_type = NO_TYPE
+#define IN_ALL                                                                                     \
+    .map_type = 12, .array_length = 8, .array_data = 16, .string_length = 12, .string_chars = 16,  \
+    .cons_first = 16, .cons_second = 24, .sliced_parent = 16, .sliced_offset = 24,                 \
+    .thin_actual = 16, .external_resource = 16, .shared_data = 8, .scope_local_count_index = 2,    \
+    .script_source = 8, .script_name = 16, .script_line_ends = 56, .code_kind_mask = 15,           \
+    .first_nonstring_type = 128
 
-#define SINCE_TRUSTED_SPACE                                                                        \
-    .shared_data = 8, .code_data = 8, .code_positions = 16, .bytecode_positions = 24
+#define BEFORE_12                                                                                  \
+    .function_shared = 24, .function_context = 32, .code_data = 16, .code_positions = 24,          \
+    .bytecode_positions = 32, .code_flags = 48, .baseline_kind = 11, .trusted_bytes_type = NO_TYPE
 
-/* What each version's symbols leave out, from its src/objects/. */
+#define SINCE_12                                                                                   \
+    .function_shared = 32, .function_context = 40, .code_data = 8, .code_positions = 16,           \
+    .bytecode_positions = 24, .bytecode_data = 64, .stream_header = 32, .functions_have_ids = true
+
+#define BEFORE_13                                                                                  \
+    .shared_scope = 16, .shared_script = 32, .shared_flags = 48, .scope_locals_index = 3,          \
+    .deopt_literals_index = 2, .deopt_shared_index = 6, .deopt_inlinings_index = 7,                \
+    .shared_wrapper_type = NO_TYPE, .position_flag_bits = 1
+
+#define SINCE_13                                                                                   \
+    .shared_scope = 24, .shared_script = 40, .shared_flags = 56, .scope_locals_index = 5,          \
+    .deopt_literals_index = 3, .deopt_shared_index = 7, .deopt_inlinings_index = 8,                \
+    .code_flags = 52, .code_size = 56
+
+/* Each version's layout. No symbol gives some of it, such as where a Code has its positions. That
+ * part holds only while the members around it stay, so a file's symbols have to agree with all that
+ * is listed here. Only instance types are free: they shift with the options of a build. */
 static const struct release {
     int32_t major;
     int32_t minor;
@@ -28,12 +48,17 @@ static const struct release {
 } releases[] = {
     {10,
      2,
-     {BEFORE_TRUSTED_SPACE, .stream_type = NO_TYPE, .deopt_literals_index = 2,
-      .deopt_shared_index = 6, .deopt_inlinings_index = 7, .position_flag_bits = 1}},
-    {11, 3, {BEFORE_TRUSTED_SPACE, .code_flags = 48, .code_size = 56, .position_flag_bits = 1}},
-    {12, 4, {SINCE_TRUSTED_SPACE, .shared_wrapper_type = NO_TYPE, .position_flag_bits = 1}},
-    {13, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 1, .maglev_lacks_positions = true}},
-    {14, 6, {SINCE_TRUSTED_SPACE, .position_flag_bits = 2}},
+     {IN_ALL, BEFORE_12, BEFORE_13, .bytecode_data = 56, .stream_header = 128, .code_size = 40,
+      .stream_type = NO_TYPE}},
+    {11,
+     3,
+     {IN_ALL, BEFORE_12, BEFORE_13, .bytecode_data = 54, .stream_header = 16, .code_size = 56}},
+    {12, 4, {IN_ALL, SINCE_12, BEFORE_13, .code_flags = 48, .code_size = 52, .baseline_kind = 10}},
+    {13,
+     6,
+     {IN_ALL, SINCE_12, SINCE_13, .baseline_kind = 10, .position_flag_bits = 1,
+      .maglev_lacks_positions = true}},
+    {14, 6, {IN_ALL, SINCE_12, SINCE_13, .baseline_kind = 11, .position_flag_bits = 2}},
 };
 
 static const struct {
@@ -54,6 +79,18 @@ static const struct {
     {"TaggedSize", sizeof(uint64_t)}, /* 4 with pointer compression */
     {"HeapObjectTag", V8_TAG},
     {"SmiShiftSize", V8_SMI_SHIFT - 1},
+    {"StringRepresentationMask", V8_STRING_REPRESENTATION},
+    {"OneByteStringTag", V8_STRING_IS_ONE_BYTE},
+    {"SeqStringTag", V8_STRING_SEQUENTIAL},
+    {"ConsStringTag", V8_STRING_CONS},
+    {"ExternalStringTag", V8_STRING_EXTERNAL},
+    {"SlicedStringTag", V8_STRING_SLICED},
+    {"ThinStringTag", V8_STRING_THIN},
+    {"CodeKindFieldShift", 0},
+    {"ContextRegister", 6}, /* rsi, as instructions number it */
+    {"JSFunctionRegister", 7},
+    {"InterpreterBytecodeOffsetRegister", 9},
+    {"InterpreterBytecodeArrayRegister", 12},
     {"off_fp_context", V8_FP_CONTEXT},
     {"off_fp_function", V8_FP_FUNCTION},
     {"off_fp_bytecode_array", V8_FP_BYTECODE},
@@ -111,6 +148,7 @@ static void read_constant(void *context, const char *name, const GElf_Sym *symbo
 static struct error *read_constants(const struct elf_file *file, struct v8_facts *facts)
 {
     struct reading reading = {.file = file, .facts = facts};
+    struct v8_facts known = *facts;
 
     runtime_each_symbol(file, PREFIX, read_constant, &reading);
     if (!reading.count)
@@ -121,8 +159,14 @@ static struct error *read_constants(const struct elf_file *file, struct v8_facts
                              assumptions[i].value);
     }
     for (size_t i = 0; i < ARRAY_LEN(members); i++) {
-        if (!*member_of(facts, i))
+        uint16_t found = *member_of(facts, i);
+        uint16_t expected = *member_of(&known, i);
+
+        if (!found)
             return error_new("its " PREFIX " symbols do not give %s", members[i].member);
+        if (expected && found != expected)
+            return error_new("its layout is not that of its version: %s is %u, not %u",
+                             members[i].member, found, expected);
     }
     return NULL;
 }

@@ -7,7 +7,7 @@
 #define V8_OPERAND_SCALES 3
 
 /* Each member, with the v8dbg_ symbols that may give it. A name that ends in "__" stands for any
- * spelling of the field's type. Where a version has none of them, facts.c knows the value. */
+ * spelling of the field's type. facts.c has the values that they may have. */
 #define V8_FACTS(X)                                                                                \
     X(map_type, "class_Map__instance_type__")                                                      \
     X(array_length, "class_FixedArrayBase__length__")                                              \
@@ -65,6 +65,7 @@ struct v8_facts {
 #undef X
     uint16_t position_flag_bits; /* below the code offset in a table of source positions */
     uint8_t maglev_lacks_positions;
+    uint8_t functions_have_ids;
 
     /* All zero where the file does not tell them. */
     uint8_t bytecode_sizes[V8_OPERAND_SCALES][V8_MAX_BYTECODES];
@@ -79,6 +80,18 @@ _Static_assert(sizeof(struct v8_facts) <= sizeof(((struct runtime_file *)0)->fac
 static inline uint32_t v8_shared_number(const struct v8_facts *facts)
 {
     return facts->shared_flags + sizeof(uint32_t);
+}
+
+/* The word for v8_identity: the one after the flags and the number, or else theirs. */
+static inline uint32_t v8_shared_identity(const struct v8_facts *facts)
+{
+    return facts->shared_flags + (facts->functions_have_ids ? sizeof(uint64_t) : 0);
+}
+
+/* A Script's ID follows the ends of its lines. */
+static inline uint32_t v8_script_id(const struct v8_facts *facts)
+{
+    return facts->script_line_ends + sizeof(uint64_t);
 }
 
 struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out);

@@ -7,18 +7,6 @@
 #define MAX_ARRAY_BYTES (1 << 20)
 #define MAX_STRING_DEPTH 64
 
-/* The bits of a string's instance type. */
-#define STRING_REPRESENTATION 7
-#define STRING_IS_ONE_BYTE 8
-#define STRING_IS_UNCACHED 16
-enum {
-    STRING_SEQUENTIAL,
-    STRING_CONS,
-    STRING_EXTERNAL,
-    STRING_SLICED,
-    STRING_THIN = 5
-};
-
 /* Characters that lie side by side. */
 struct run {
     uint64_t address;
@@ -103,7 +91,7 @@ static uint64_t external_chars(const struct v8_heap *heap, uint64_t string, uint
 {
     uint32_t resource = heap->facts->external_resource;
 
-    if (type & STRING_IS_UNCACHED)
+    if (type & V8_STRING_IS_UNCACHED)
         return target_u64(heap->memory, v8_field(heap, string, resource) + sizeof(uint64_t));
     return v8_field(heap, string, resource + sizeof(uint64_t));
 }
@@ -120,18 +108,18 @@ static bool find_run(const struct v8_heap *heap, uint64_t string, uint64_t start
         if (start >= len)
             return false;
         run->count = (uint32_t)MIN(run->count, len - start);
-        run->width = type & STRING_IS_ONE_BYTE ? 1 : 2;
-        switch (type & STRING_REPRESENTATION) {
-        case STRING_SEQUENTIAL:
+        run->width = type & V8_STRING_IS_ONE_BYTE ? 1 : 2;
+        switch (type & V8_STRING_REPRESENTATION) {
+        case V8_STRING_SEQUENTIAL:
             run->address = string - V8_TAG + facts->string_chars + start * run->width;
             return true;
-        case STRING_EXTERNAL:
+        case V8_STRING_EXTERNAL:
             run->address = external_chars(heap, string, type);
             if (!run->address)
                 return false;
             run->address += start * run->width;
             return true;
-        case STRING_CONS: {
+        case V8_STRING_CONS: {
             uint64_t first = v8_field(heap, string, facts->cons_first);
             uint32_t first_len = length_of(heap, first);
 
@@ -139,11 +127,11 @@ static bool find_run(const struct v8_heap *heap, uint64_t string, uint64_t start
             start -= start < first_len ? 0 : first_len;
             break;
         }
-        case STRING_SLICED:
+        case V8_STRING_SLICED:
             start += (uint32_t)v8_smi(v8_field(heap, string, facts->sliced_offset));
             string = v8_field(heap, string, facts->sliced_parent);
             break;
-        case STRING_THIN:
+        case V8_STRING_THIN:
             string = v8_field(heap, string, facts->thin_actual);
             break;
         default:

@@ -6,6 +6,18 @@
 
 #define V8_NOT_AN_OBJECT UINT32_MAX
 
+/* The bits of a string's instance type. */
+#define V8_STRING_REPRESENTATION 7
+#define V8_STRING_IS_ONE_BYTE 8
+#define V8_STRING_IS_UNCACHED 16
+enum {
+    V8_STRING_SEQUENTIAL,
+    V8_STRING_CONS,
+    V8_STRING_EXTERNAL,
+    V8_STRING_SLICED,
+    V8_STRING_THIN = 5
+};
+
 struct v8_heap {
     const struct v8_facts *facts;
     struct target_memory *memory;
