@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import struct
 import subprocess
 from collections import Counter
@@ -97,7 +98,14 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, node, tier):
 
     mixing = chain.under("mix")
     lines = [("mix", line_of("mix")), (LEAF, line_of("leaf"))]
-    assert mixing.where(lambda s: in_script(s, "chain.js")[:2] == lines).total > 0.6 * mixing.total
+    # In V8 13.6, Maglev's code has positions only at calls and checks.
+    lacks_positions = output(node, "-p", "process.versions.v8").startswith("13.6.")
+    unplaced = [("mix", 0), lines[1]] if lacks_positions and tier in ("default", "maglev") else None
+    on_lines = mixing.where(lambda s: in_script(s, "chain.js")[:2] in (lines, unplaced))
+    assert on_lines.total > 0.6 * mixing.total
+    if lacks_positions and tier == "maglev":
+        unsure = chain.where(lambda s: in_script(s, "chain.js")[0] == (LEAF, 0))
+        assert unsure.where(lambda s: "[unknown]" in s.names).total > 0.5 * unsure.total > 0
     assert mixing.total > 0.3 * chain.total
     assert share(lambda s: "Builtins_ArrayTimSort" in between(s, CALLBACK, "sort")) > 0.99
 
@@ -182,10 +190,38 @@ def test_objects_that_move_are_never_misnamed(cbpfprof, node):
         numbers = {int(frame.name[5:]) for frame in frames}
         assert len(numbers) <= 1, sample
         for number in numbers:
-            assert {(f.file, f.line) for f in frames} == {(f"script{number}.js", number + 1)}
+            assert {f.file for f in frames} == {f"script{number}.js"}
+            assert {f.line for f in frames} <= {number + 1, 0}
             named[number] += sample.count
     print(f"share unnamed {run.stats['runtime_frames_unnamed']} of {run.stats['runtime_frames']}")
     assert len(named) > 3 and named.total() > 50
+
+
+def test_a_function_does_not_take_the_name_of_one_that_had_its_memory(cbpfprof, node):
+    flags = ["--expose-gc", "--no-compilation-cache", "--max-lazy", "--no-opt", "--no-sparkplug"]
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "reuse.js", 50)
+    pairs = Counter()
+    for sample in run.samples:
+        if pair := re.search(r"made(\d) via(\d)", " ".join(sample.names)):
+            pairs[pair.groups()] += sample.count
+    assert all(made == via for made, via in pairs), pairs
+    assert pairs.total() > 20
+
+
+def test_calls_through_webassembly_skip_no_caller(cbpfprof, node):
+    inlining = re.search(r"--(experimental-)?wasm-inlining ", output(node, "--v8-options"))
+    flags = ["--perf-basic-prof", f"--no-{inlining[1] or ''}wasm-inlining"]
+    then_tidy = ["sh", "-c", '"$@" & wait $!; rm /tmp/perf-$!.map', "sh"]
+    run = cbpfprof.record("--", *then_tidy, node, *flags, SCRIPTS / "wasm.js", 0.2)
+    ways = ["drive enter 1 2 3", "drive enter 1 wasm-to-js imported"]
+    known = r"drive$|enter$|imported$|wasm-to-js|(?<=^wasm-function\[)\d"
+    outlines = Counter()
+    for sample in run.samples.where(lambda s: "[truncated]" not in s.names):
+        found = [re.search(known, name) for name in reversed(sample.names) if "::" not in name]
+        outlines[" ".join(match[0] for match in found if match)] += sample.count
+    inside = {line: n for line, n in outlines.items() if re.search(r"\d|wasm|imported", line)}
+    assert all(any(way.startswith(line) for way in ways) for line in inside), outlines
+    assert sum(inside.values()) > 100
 
 
 def test_a_running_server_shows_its_handler(cbpfprof, privileged, node, tool, tmp_path):
@@ -217,33 +253,69 @@ def test_shares_agree_with_nodes_own_profiler(cbpfprof, node, tmp_path):
         assert own == pytest.approx(peer, abs=0.1)
 
 
-@pytest.mark.parametrize(
-    ("symbol", "other", "cause"),
-    [
-        ("Version6minor_E", "Version6build_E", "only the versions in Node"),
-        ("v8dbg_TaggedSize", "v8dbg_TaggedSizeLog2", "v8dbg_TaggedSize is not 8"),
-    ],
-    ids=["version", "compressed_pointers"],
-)
-def test_another_build_gets_native_frames_and_one_notice(
-    cbpfprof, tool, tmp_path, symbol, other, cause
-):
-    """A symbol is pointed at another number. Node itself does not go by its symbols."""
-    if "libnode" in output("ldd", tool("node")):
-        pytest.skip("this Node keeps V8 in a library")
-    listing = output("nm", "-D", tool("node"))
+def v8_file(node: str) -> Path:
+    library = re.search(r"libnode\S* => (\S+)", output("ldd", node))
+    return Path(library[1] if library else node)
 
-    def entry(name: str) -> bytes:
-        return struct.pack("<QQ", int(re.search(rf"^(\w+) .*{name}$", listing, re.M)[1], 16), 4)
 
-    program = tmp_path / "node"
-    program.write_bytes(Path(tool("node")).read_bytes().replace(entry(symbol), entry(other)))
+def copy_with(node: str, folder: Path, values: dict[str, int]) -> list[object]:
+    """The command for a copy of Node whose symbols, by the starts of their names, have these values.
+    Each is pointed at such a number elsewhere in the file: Node does not go by its symbols."""
+    source = v8_file(node)
+    library = source != Path(node)
+    contents = source.read_bytes()
+    listing = output("nm", "-D", source)
+    segments = re.findall(r"LOAD +(\w+) (\w+) \w+ (\w+)", output("readelf", "-lW", source))
+    offset, address, size = (int(number, 16) for number in segments[0])
+
+    for name, value in values.items():
+        old = int(re.search(rf"^(\w+) \w {name}", listing, re.M)[1], 16)
+        new = contents.index(struct.pack("<i", value), offset, offset + size) - offset + address
+        contents = contents.replace(struct.pack("<QQ", old, 4), struct.pack("<QQ", new, 4))
+    for part in ("bin", "lib"):
+        (folder / part).mkdir(parents=True)
+    program = Path(shutil.copy(node, folder / "bin")) if library else folder / "bin/node"
+    (folder / "lib" / source.name if library else program).write_bytes(contents)
     program.chmod(0o755)
-    run = cbpfprof.record("--", "sh", "-c", '"$@"; "$@"', "sh", program, SCRIPTS / "chain.js", 0.2)
-    program.unlink()
+    return ["env", f"LD_LIBRARY_PATH={folder / 'lib'}:{source.parent}", program]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"_ZN2v88internal7Version6minor_E": 77}, "only the versions in Node"),
+        ({"v8dbg_TaggedSize$": 4}, "v8dbg_TaggedSize is not 8"),
+        ({"v8dbg_OneByteStringTag": 4}, "v8dbg_OneByteStringTag is not 8"),
+        ({"v8dbg_class_Script__line_ends__": 64}, "script_line_ends is 64, not 56"),
+        ({"v8dbg_class_BytecodeArray__data__": 72}, "bytecode_data is 72"),
+    ],
+    ids=["version", "compressed_pointers", "strings", "scripts", "bytecode"],
+)
+def test_another_build_gets_native_frames_and_one_notice(cbpfprof, node, tmp_path, values, cause):
+    if "versions" in cause and v8_file(node) != Path(node):
+        pytest.skip("V8 in a library reads its own version through that symbol")
+    words = copy_with(node, tmp_path / "copy", values)
+    twice = ["sh", "-c", '"$@"; "$@"', "sh"]
+    run = cbpfprof.record("--", *twice, *words, SCRIPTS / "chain.js", 0.15)
+    shutil.rmtree(tmp_path / "copy")
     assert run.stderr.count(cause) == 1, run.stderr
     assert run.samples.under("Builtins_JSEntry").total > 0
     assert run.stats["runtime_frames"] == 0
+
+
+@pytest.mark.parametrize("kind", ["ByteArray", "ScopeInfo"])
+def test_a_type_that_is_misnumbered_costs_names_and_is_counted(cbpfprof, tool, tmp_path, kind):
+    """Types differ between builds, so no file is refused for them."""
+    listing = output("nm", "-D", v8_file(tool("node")))
+    trusted = "Trusted" * (f"v8dbg_type_Trusted{kind}__" in listing)
+    words = copy_with(tool("node"), tmp_path / "copy", {f"v8dbg_type_{trusted}{kind}__": 999})
+    run = cbpfprof.record("--", *words, SCRIPTS / "chain.js", 0.3)
+    shutil.rmtree(tmp_path / "copy")
+    truth = {*CALLERS, ("mix", line_of("mix")), (LEAF, line_of("leaf"))}
+    sorting = LocatedProfile(run.path).samples.under("Builtins_ArrayTimSort")
+    for sample in sorting:
+        assert {name for name, _ in in_script(sample, "chain.js")} <= dict(truth).keys(), sample
+    assert run.stats["runtime_frames_unnamed"] > 0.5 * sorting.total > 50
 
 
 def test_a_walk_by_frame_pointers_alone_has_the_chain(cbpfprof, tool):

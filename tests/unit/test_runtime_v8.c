@@ -80,6 +80,7 @@ static const struct v8_facts facts = {
     .bytes_type = BYTES,
     .position_flag_bits = 1,
     .maglev_lacks_positions = true,
+    .functions_have_ids = true,
     .bytecode_sizes = {{1, 1, 2}},
     .isolate_builtins = 64,
     .text_start = BASE,
@@ -198,6 +199,7 @@ static uint64_t add_function(struct heap *heap, uint64_t script, const char *nam
 
     put(heap, bytecode, facts.bytecode_data, "\2\0\2", 4);
     set(heap, scope, 32, smi(start));
+    set(heap, scope, 40, smi(16));
     set(heap, scope, 48, add_string(heap, name));
     set(heap, shared, facts.shared_data, bytecode);
     set(heap, shared, facts.shared_scope, scope);
@@ -220,7 +222,7 @@ static struct runtime_frame add_code(struct heap *heap, uint64_t shared, uint32_
     set(heap, code, facts.code_positions, positions);
     set(heap, code, facts.code_flags, kind | 64ULL << 32);
     return (struct runtime_frame){shared, stream - V8_TAG + facts.stream_header + 40,
-                                  v8_check(0, 0), .kind = V8_RUNNING};
+                                  v8_check(v8_check(0, 0), 0), .kind = V8_RUNNING};
 }
 
 enum {
@@ -310,6 +312,51 @@ TEST(a_function_that_moved_or_was_replaced_has_no_name)
     set(heap, place, 0, other - V8_TAG); /* a forwarding address */
     for (size_t i = 0; i < FRAME_COUNT; i++)
         assert_false(name(heap, &frames[i]));
+    heap_free(heap);
+}
+
+TEST(a_later_function_at_the_same_addresses_has_no_name)
+{
+    struct heap *heap = heap_new();
+    struct runtime_frame frames[FRAME_COUNT];
+
+    add_frames(heap, frames);
+    frames[BASELINE_FRAME].kind = V8_CALLING;
+    frames[BASELINE_FRAME].check = v8_check(0, 0);
+    assert_true(name(heap, &frames[BASELINE_FRAME]));
+    set(heap, frames[0].object, v8_shared_identity(&facts), 1);
+    for (size_t i = 0; i < FRAME_COUNT; i++)
+        assert_false(name(heap, &frames[i]));
+    heap_free(heap);
+}
+
+TEST(a_position_outside_its_function_gives_no_name)
+{
+    struct heap *heap = heap_new();
+    struct runtime_frame frames[FRAME_COUNT];
+    struct v8_heap seen = view(heap);
+
+    add_frames(heap, frames);
+    set(heap, v8_field(&seen, frames[0].object, facts.shared_scope), 40, smi(3));
+    for (size_t i = 0; i < FRAME_COUNT; i++)
+        assert_false(name(heap, &frames[i]));
+    heap_free(heap);
+}
+
+TEST(code_between_known_places_has_no_line_and_may_hide_callees)
+{
+    struct heap *heap = heap_new();
+    struct runtime_frame frames[FRAME_COUNT];
+
+    add_frames(heap, frames);
+    assert_true(name(heap, &frames[MAGLEV_FRAME]));
+    assert_false(heap->names.may_hide_callees);
+    frames[MAGLEV_FRAME].detail += 4;
+    assert_true(name(heap, &frames[MAGLEV_FRAME]));
+    assert_true(heap->names.may_hide_callees);
+    assert_int_equal(heap->names.count, 1);
+    assert_string_equal(heap->names.lines[0].function, "outer");
+    assert_int_equal(heap->names.lines[0].line, 0);
     heap_free(heap);
 }
 
@@ -466,6 +513,9 @@ int main(void)
         cmocka_unit_test(a_shift_that_no_version_has_is_refused),
         cmocka_unit_test(each_tier_has_names_and_lines),
         cmocka_unit_test(a_function_that_moved_or_was_replaced_has_no_name),
+        cmocka_unit_test(a_later_function_at_the_same_addresses_has_no_name),
+        cmocka_unit_test(a_position_outside_its_function_gives_no_name),
+        cmocka_unit_test(code_between_known_places_has_no_line_and_may_hide_callees),
         cmocka_unit_test(strings_of_every_representation_are_read),
         cmocka_unit_test(a_line_end_is_counted_once_wherever_it_falls),
         cmocka_unit_test(garbage_is_read_within_bounds),

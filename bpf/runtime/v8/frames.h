@@ -4,28 +4,26 @@
 
 #include "abi/runtime.h"
 
-/* Each check is of something that the namer can read again, and that a collection of garbage
- * changes if it moves the object or gives its place to another. */
+/* A frame's `object` is a SharedFunctionInfo. A collection of garbage may move it, or give its
+ * address to another, so `check` is v8_check of two things that the namer can read again: the
+ * evidence that each kind names below, and the function's identity, which V8 never gives out twice.
+ */
 enum v8_frame_kind {
-    /* `object` is a SharedFunctionInfo, `detail` the interpreter's offset from its tagged
-     * BytecodeArray, and `check` is of that array's address. */
+    /* `detail` is the interpreter's offset from the tagged BytecodeArray, whose address is the
+     * evidence. */
     V8_INTERPRETED,
 
-    /* `object` is a SharedFunctionInfo, `detail` an address in its code, and `check` is of the
-     * instructions there. */
+    /* `detail` is an address in the function's code. The instructions there are the evidence. */
     V8_RUNNING,
 
-    /* The same at a call, with no check, which would cost a read for each frame. Code would have to
-     * be made again, for a function at the same address and with a call at the same address. */
+    /* The same at a call, with 0 for evidence, which would cost a read for each frame. */
     V8_CALLING,
 
-    /* As V8_RUNNING, in an epilogue, where nothing tells the function. `object` is the
-     * return address, which only makes the frame more distinct. */
-    V8_EPILOGUE,
-
-    /* `object` is a SharedFunctionInfo whose place is not known, and `check` is of its script and
-     * its number in that. */
+    /* The place in the function is not known, and the evidence is 0. */
     V8_FUNCTION,
+
+    /* Nothing proves which function it was, so it gets no name. */
+    V8_UNPROVEN,
 };
 
 /* Offsets are from tagged pointers. */
@@ -37,7 +35,8 @@ struct v8_walk_layout {
     uint32_t function_context;
     uint32_t shared_data;
     uint32_t shared_script;
-    uint32_t shared_number;
+    uint32_t shared_identity; /* the word that v8_identity takes */
+    uint32_t script_id;       /* 0 where functions have IDs of their own */
 };
 _Static_assert(sizeof(struct v8_walk_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
 
@@ -71,4 +70,11 @@ INLINE uint32_t v8_check(uint64_t first, uint64_t second)
     uint64_t mixed = first * 0x9e3779b97f4a7c15;
 
     return (uint32_t)((mixed ^ mixed >> 32 ^ second) * 0xd6e8feb86659fd93 >> 32);
+}
+
+/* Since V8 12 the word starts with a unique ID. Before, it ends with the function's number in its
+ * script, and the script has the ID. */
+INLINE uint32_t v8_identity(uint64_t word, bool has_own_id, uint64_t script_id)
+{
+    return has_own_id ? (uint32_t)word : v8_check(script_id, word >> 32);
 }

@@ -11,6 +11,13 @@
 
 #define WALKER_LAYOUT struct v8_walk_layout
 
+/* A walk that userspace finishes from a copy of the stack finds a heap that has moved on. */
+#ifdef __bpf__
+#define V8_IS_LATE false
+#else
+#define V8_IS_LATE true
+#endif
+
 /* DWARF numbers. */
 #define V8_ARGUMENT_COUNT_REGISTER 0 /* rax */
 #define V8_CONTEXT_REGISTER 4        /* rsi */
@@ -29,6 +36,13 @@
  * mov r12, [rbp - 32]; mov r9d, [rbp - 36] */
 #define V8_INTERPRETER_RESUMES 0xdc4d8b44e0658b4c
 
+enum v8_window_kind {
+    V8_FUNCTIONS,
+    V8_SHAREDS,
+    V8_SCRIPTS,
+    V8_WINDOW_COUNT
+};
+
 struct v8_walk {
     /* An isolate may run its own copy of the builtins, placed in reach of short calls. */
     struct {
@@ -40,6 +54,8 @@ struct v8_walk {
     uint64_t live_offset; /* for the next frame: handlers store it only before they call */
     uint64_t word;
     struct v8_site site;
+    uint32_t identity; /* these two are from v8_read_shared */
+    bool has_bytecode; /* a builtin has a number in its place, and its symbol names it */
 };
 _Static_assert(sizeof(struct v8_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
 
@@ -57,17 +73,43 @@ INLINE uint64_t v8_heap_word(struct walk_home *home, uint64_t address)
     return walk->word;
 }
 
-/* 0 where it cannot be read. A walk that userspace finishes has no window that it could trust. */
+INLINE uint64_t v8_word_at(const uint64_t *words, uint64_t offset)
+{
+    return words[walker_opaque(offset) % HEAP_OBJECT_MAX_BYTES / sizeof(*words)];
+}
+
+/* Returns whether it could be read. */
+WALKER_ROUTINE(v8_read_shared, uint64_t shared)
+{
+    WALKER_ENTER(false);
+
+    const struct v8_walk_layout *layout = walker_layout(home);
+    uint64_t size = (layout->shared_identity + V8_TAG + sizeof(uint64_t)) % HEAP_OBJECT_MAX_BYTES;
+    const uint64_t *words = heap_view(home, V8_SHAREDS, shared - V8_TAG, size);
+    const uint64_t *script_id = 0;
+
+    if (!words)
+        return false;
+    if (layout->script_id) {
+        uint64_t script = v8_word_at(words, layout->shared_script + V8_TAG);
+
+        script_id = heap_view(home, V8_SCRIPTS, script + layout->script_id, sizeof(*script_id));
+    }
+    v8_walk(home)->has_bytecode = v8_is_object(v8_word_at(words, layout->shared_data + V8_TAG));
+    v8_walk(home)->identity = v8_identity(v8_word_at(words, layout->shared_identity + V8_TAG),
+                                          !layout->script_id, script_id ? *script_id : 0);
+    return true;
+}
+
+/* The function's SharedFunctionInfo, which has then been read; or 0. */
 INLINE uint64_t v8_shared_of(struct walk_home *home, uint64_t function)
 {
     const struct v8_walk_layout *layout = walker_layout(home);
-#ifdef __bpf__
-    const uint64_t *word = heap_view(home, 0, function + layout->function_shared, sizeof(*word));
+    const uint64_t *word =
+        heap_view(home, V8_FUNCTIONS, function + layout->function_shared, sizeof(*word));
+    uint64_t shared = word ? *word : 0;
 
-    return word ? *word : 0;
-#else
-    return v8_heap_word(home, function + layout->function_shared);
-#endif
+    return v8_is_object(shared) && WALKER_CALL(v8_read_shared, shared) ? shared : 0;
 }
 
 INLINE uint64_t v8_stack_word(struct walk_home *home, uint64_t address)
@@ -110,30 +152,22 @@ INLINE uint64_t v8_frame_function(struct walk_home *home, const struct frame_reg
     return v8_is_object(function) && v8_is_object(context) ? function : 0;
 }
 
-/* A function that is a builtin has a number in place of bytecode. Its symbol names it. */
-INLINE bool v8_has_bytecode(struct walk_home *home, uint64_t shared)
+/* `shared` is the last that was read. */
+INLINE void v8_push(struct walk_home *home, enum v8_frame_kind kind, uint64_t shared,
+                    uint64_t detail, uint64_t evidence)
 {
-    const struct v8_walk_layout *layout = walker_layout(home);
-
-    return v8_is_object(v8_heap_word(home, shared + layout->shared_data));
-}
-
-INLINE void v8_push(struct walk_home *home, enum v8_frame_kind kind, uint64_t object,
-                    uint64_t detail, uint32_t check)
-{
-    walker_push(home, (struct runtime_frame){.object = object,
+    walker_push(home, (struct runtime_frame){.object = shared,
                                              .detail = detail,
-                                             .check = check,
+                                             .check = v8_check(evidence, v8_walk(home)->identity),
                                              .kind = (uint8_t)kind,
                                              .flags = RUNTIME_FRAME_REPLACES});
 }
 
-INLINE void v8_push_running(struct walk_home *home, enum v8_frame_kind kind, uint64_t object,
-                            uint64_t address)
+INLINE void v8_push_running(struct walk_home *home, uint64_t shared, uint64_t address)
 {
     const struct v8_site *site = v8_read_site(home, address);
 
-    v8_push(home, kind, object, address, v8_check(site->before, site->after));
+    v8_push(home, V8_RUNNING, shared, address, v8_check(site->before, site->after));
 }
 
 INLINE bool v8_follows_call(struct walk_home *home, uint64_t address)
@@ -145,6 +179,8 @@ INLINE bool v8_follows_call(struct walk_home *home, uint64_t address)
 
     return (before >> 24 & 0xff) == 0xe8 ||     /* call rel32 */
            (before >> 48 & 0xf8ff) == 0xd0ff || /* call reg */
+           (before >> 48 & 0xf8ff) == 0x10ff || /* call [reg] */
+           (before >> 40 & 0xffff) == 0x14ff || /* call [reg + reg] */
            (before >> 40 & 0xf8ff) == 0x50ff || /* call [reg + disp8] */
            (before >> 16 & 0xf8ff) == 0x90ff;   /* call [reg + disp32] */
 }
@@ -164,6 +200,15 @@ INLINE bool v8_has_pushed_fp(uint64_t past, uint64_t code)
     return past >> 56 == 0x55 && (code & 0xffffff) == 0xe58948; /* push rbp | mov rbp, rsp */
 }
 
+/* Whether the leaf is about to make a frame, or to jump to code that is, as a slot of WebAssembly's
+ * jump table does. */
+INLINE bool v8_is_at_entry(struct walk_home *home, uint64_t ip, uint64_t code)
+{
+    if ((code & 0xff) == 0xe9) /* jmp rel32 */
+        code = v8_heap_word(home, ip + 5 + (uint64_t)(int64_t)(int32_t)(code >> 8));
+    return (uint32_t)code == 0xe5894855; /* push rbp; mov rbp, rsp */
+}
+
 /* Whether the registers are as a call of another function than the frame's has left them. */
 INLINE bool v8_is_entering(struct walk_home *home, const struct walk_state *state,
                            uint64_t frame_function)
@@ -181,29 +226,32 @@ INLINE bool v8_is_entering(struct walk_home *home, const struct walk_state *stat
 INLINE uint32_t v8_builtin_leaf(struct walk_home *home, struct walk_state *state, uint64_t function,
                                 uint64_t top)
 {
-    const struct v8_walk_layout *layout = walker_layout(home);
+    bool is_in_javascript = function && v8_shared_of(home, function) && v8_walk(home)->has_bytecode;
+    bool is_entering = v8_is_entering(home, state, function);
 
-    if (!function)
+    /* A frame that is not JavaScript's may be the builtin's own, unless a call is passing through.
+     */
+    if (!is_in_javascript && !is_entering)
         return WALKER_STEP_NATIVE;
-
-    uint64_t shared = v8_heap_word(home, function + layout->function_shared);
-
-    if (!v8_is_object(shared) || !v8_has_bytecode(home, shared))
-        return WALKER_STEP_NATIVE;
-    if (state->all_registers == REGISTERS_SAMPLED &&
+    if (is_in_javascript && state->all_registers == REGISTERS_SAMPLED &&
         walk_sampled_register(home, V8_BYTECODE_REGISTER) ==
             v8_stack_word(home, state->registers.fp + V8_FP_BYTECODE))
         v8_walk(home)->live_offset = walk_sampled_register(home, V8_OFFSET_REGISTER);
 
     /* Where the return address is elsewhere, the leaf's own stands in until it is replaced. */
     if (!v8_follows_call(home, top))
-        return v8_return_to(state, state->registers.ip + 1);
+        return is_in_javascript ? v8_return_to(state, state->registers.ip + 1) : WALKER_STEP_NATIVE;
 
     /* Baseline code calls a builtin to make its frame, so two calls may be without one. */
     uint64_t second = v8_stack_word(home, state->registers.sp + 8);
-    bool is_in_prologue = v8_is_entering(home, state, function) && v8_follows_call(home, second);
+    bool is_in_prologue = is_entering && v8_follows_call(home, second);
 
     return v8_return_to(state, is_in_prologue ? second : top);
+}
+
+INLINE bool v8_is_at_return(uint64_t code)
+{
+    return (code & 0xfe) == 0xc2;
 }
 
 /* An epilogue is: mov rsp, rbp; pop rbp; cmp; jg; ret N. With more arguments than parameters it
@@ -211,7 +259,7 @@ INLINE uint32_t v8_builtin_leaf(struct walk_home *home, struct walk_state *state
 INLINE bool v8_is_leaving(uint64_t past, uint64_t code)
 {
     return (past >> 48 == 0xe58b && (code & 0xff) == 0x5d) || past >> 40 == 0x5de58b ||
-           (past & 0xff00ffffff00) == 0x83005de58b00 || (code & 0xfe) == 0xc2 ||
+           (past & 0xff00ffffff00) == 0x83005de58b00 || v8_is_at_return(code) ||
            (code & 0xff00ffff) == 0x8d005a41;
 }
 
@@ -236,33 +284,55 @@ INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64
     const struct v8_site *site = v8_read_site(home, ip - 1);
     uint64_t past = site->before;
     uint64_t code = site->after;
-    bool has_pushed_fp = v8_has_pushed_fp(past, code);
-    uint64_t top = v8_stack_word(home, state->registers.sp + (has_pushed_fp ? 8 : 0));
+    uint64_t in_page = ip % ARCH_PAGE_BYTES;
 
-    if (v8_is_builtin(home, ip))
-        return v8_builtin_leaf(home, state, function, top);
+    /* Code can start a mapping, and then what lies before it cannot be read. */
+    if (!code && in_page < sizeof(past)) {
+        code = v8_heap_word(home, ip);
+        past = v8_heap_word(home, ip - in_page) << 8 << (56 - 8 * in_page);
+    }
+
+    bool has_pushed_fp = v8_has_pushed_fp(past, code);
+    bool is_at_entry = has_pushed_fp || v8_is_at_entry(home, ip, code);
+    uint64_t top_address = state->registers.sp + (has_pushed_fp ? 8 : 0);
+    uint64_t top = v8_stack_word(home, top_address);
+
+    if (v8_is_builtin(home, ip)) {
+        if (!(is_at_entry || v8_is_at_return(code)) || !v8_follows_call(home, top))
+            return v8_builtin_leaf(home, state, function, top);
+        state->registers.sp = top_address + 8;
+        return v8_return_to(state, top);
+    }
 
     bool is_half_made = state->registers.fp - state->registers.sp < -V8_FP_FUNCTION;
     bool is_leaving = v8_is_leaving(past, code);
 
     if (v8_holds_return_address(past, code)) {
         top = walk_sampled_register(home, V8_SCRATCH_REGISTER);
+        top_address -= 8;
         is_leaving = true;
     }
-    if (is_half_made)
-        top = v8_stack_word(home, state->registers.fp + 8);
-    else if (!is_leaving && !has_pushed_fp && !v8_is_entering(home, state, function))
+    if (is_half_made) {
+        top_address = state->registers.fp + 8;
+        top = v8_stack_word(home, top_address);
+    } else if (!is_leaving && !is_at_entry && !v8_is_entering(home, state, function)) {
         return WALKER_STEP_NATIVE;
+    }
     if (!v8_follows_call(home, top))
         return WALKER_STEP_NATIVE;
 
-    uint64_t callee = walk_sampled_register(home, V8_FUNCTION_REGISTER);
-    uint64_t shared =
-        v8_is_object(callee) ? v8_heap_word(home, callee + layout->function_shared) : 0;
+    /* A frame that was just left still lies below the stack pointer. The namer checks that the
+     * code is this function's. */
+    uint64_t callee = is_leaving ? v8_heap_word(home, top_address - 8 + V8_FP_FUNCTION)
+                                 : walk_sampled_register(home, V8_FUNCTION_REGISTER);
+    uint64_t shared = v8_is_object(callee) ? v8_shared_of(home, callee) : 0;
 
-    if (is_leaving || v8_is_object(shared))
-        v8_push_running(home, is_leaving ? V8_EPILOGUE : V8_RUNNING, is_leaving ? top : shared, ip);
-    return is_half_made ? WALKER_STEP_NATIVE : v8_return_to(state, top);
+    if (shared)
+        v8_push_running(home, shared, ip);
+    if (is_half_made)
+        return WALKER_STEP_NATIVE;
+    state->registers.sp = top_address + 8;
+    return v8_return_to(state, top);
 }
 
 /* Returns false if the frame is not the interpreter's. */
@@ -288,42 +358,29 @@ INLINE bool v8_push_interpreted(struct walk_home *home, const struct walk_state 
     walk->interpreter_return = address;
     if (walk->live_offset - 1 < V8_MAX_BYTECODE_OFFSET)
         offset = walk->live_offset;
-    v8_push(home, V8_INTERPRETED, shared, offset, v8_check(bytecode, 0));
+    v8_push(home, V8_INTERPRETED, shared, offset, bytecode);
     return true;
 }
 
 INLINE void v8_push_function(struct walk_home *home, const struct walk_state *state,
                              uint64_t function)
 {
-    const struct v8_walk_layout *layout = walker_layout(home);
     uint64_t address = walk_frame_address(state);
     uint64_t shared = v8_shared_of(home, function);
 
-    if (!v8_is_object(shared) || v8_push_interpreted(home, state, shared))
+    if (!shared || v8_push_interpreted(home, state, shared) || !v8_walk(home)->has_bytecode)
         return;
-
-    bool is_builtin = v8_is_builtin(home, address);
-
-    if ((is_builtin || !v8_walk(home)->builtins.bytes) && !v8_has_bytecode(home, shared))
-        return;
-    if (!is_builtin && state->was_interrupted) {
-        v8_push_running(home, V8_RUNNING, shared, address);
-        return;
-    }
-    if (!is_builtin) {
+    if (v8_is_builtin(home, address))
+        v8_push(home, V8_IS_LATE ? V8_UNPROVEN : V8_FUNCTION, shared, 0, 0);
+    else if (state->was_interrupted)
+        v8_push_running(home, shared, address);
+    else
         v8_push(home, V8_CALLING, shared, address, 0);
-        return;
-    }
-
-    uint64_t script = v8_heap_word(home, shared + layout->shared_script);
-    uint32_t number = (uint32_t)v8_heap_word(home, shared + layout->shared_number);
-
-    v8_push(home, V8_FUNCTION, shared, 0, v8_check(script, number));
 }
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    heap_windows_begin(home, 1);
+    heap_windows_begin(home, V8_WINDOW_COUNT);
     return false;
 }
 
@@ -339,6 +396,9 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     /* A walk by frame pointers alone gives the second for every frame. */
     if (rule->kind != RULE_NONE && rule->kind != RULE_UNSUPPORTED)
         return WALKER_STEP_NATIVE;
+
+    if (V8_IS_LATE)
+        heap_windows_begin(home, V8_WINDOW_COUNT);
 
     uint64_t function = v8_frame_function(home, &state->registers);
 
@@ -356,6 +416,9 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
 
     /* Taking the step here spares a second search for the rule. */
     struct unwind_rule no_rule = {.kind = RULE_NONE};
+    bool is_builtin = v8_is_builtin(home, state->registers.ip);
+    uint32_t end = walk_step(home, state, &no_rule, &function);
 
-    return walk_step(home, state, &no_rule, &function);
+    /* No thread starts in a builtin: this is the root of a stack that WebAssembly switched to. */
+    return end == STACK_WHOLE && is_builtin ? TRUNCATED_RUNTIME_PLACE : end;
 }

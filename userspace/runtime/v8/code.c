@@ -29,8 +29,10 @@ struct inlining {
     uint32_t padding;
 };
 
-/* The SourcePosition of the last entry at or before `offset`, or 0. */
-static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_t offset)
+/* The SourcePosition of the last entry at or before `offset`; or 0, also where the table does not
+ * read as one for `size` bytes of code. */
+static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_t offset,
+                              int64_t size)
 {
     size_t len = 0;
     AUTO_FREE uint8_t *bytes = v8_read_bytes(heap, table, &len);
@@ -40,17 +42,20 @@ static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_
 
     struct cursor cursor = cursor_over((struct span){bytes, len});
     uint64_t position = 0;
+    uint64_t found = 0;
 
     for (int64_t at = ENTRY_OFFSET; cursor_left(&cursor);) {
         at += (uint32_t)cursor_uleb128(&cursor) >> heap->facts->position_flag_bits;
 
         uint64_t zigzag = cursor_uleb128(&cursor);
 
-        if (cursor.failed || at > offset)
-            break;
+        if (cursor.failed || at > size)
+            return 0;
         position += zigzag >> 1 ^ -(zigzag & 1);
+        if (at <= offset)
+            found = position;
     }
-    return position;
+    return found;
 }
 
 /* Baseline code, and the data of an interpreter's own entry, each stand in front of the bytecode.
@@ -96,8 +101,24 @@ static bool add_call(const struct v8_heap *heap, uint64_t shared, int32_t positi
 static int32_t bytecode_position(const struct v8_heap *heap, uint64_t bytecode, int64_t offset)
 {
     uint64_t table = v8_field(heap, bytecode, heap->facts->bytecode_positions);
+    int32_t size = v8_smi(v8_field(heap, bytecode, heap->facts->array_length));
 
-    return v8_position_in_script(find_position(heap, table, offset));
+    return offset < size ? v8_position_in_script(find_position(heap, table, offset, size))
+                         : V8_NO_POSITION;
+}
+
+/* Whether the frame's function is still the one that the walker saw with this evidence. */
+static bool is_same(const struct v8_heap *heap, const struct runtime_frame *frame,
+                    uint64_t evidence)
+{
+    const struct v8_facts *facts = heap->facts;
+    uint64_t word = v8_field(heap, frame->object, v8_shared_identity(facts));
+    uint64_t script =
+        facts->functions_have_ids ? 0 : v8_field(heap, frame->object, facts->shared_script);
+    uint64_t script_id = v8_field(heap, script, v8_script_id(facts));
+
+    return frame->check ==
+           v8_check(evidence, v8_identity(word, facts->functions_have_ids, script_id));
 }
 
 static bool interpreted_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
@@ -106,13 +127,8 @@ static bool interpreted_calls(const struct v8_heap *heap, const struct runtime_f
     uint64_t bytecode = shared_bytecode(heap, frame->object);
     int64_t offset = (int64_t)(uint32_t)frame->detail + V8_TAG - heap->facts->bytecode_data;
 
-    if (!bytecode || v8_check(bytecode, 0) != frame->check)
-        return false;
-
-    bool is_inside = offset < v8_smi(v8_field(heap, bytecode, heap->facts->array_length));
-
-    return add_call(heap, frame->object,
-                    is_inside ? bytecode_position(heap, bytecode, offset) : V8_NO_POSITION, out);
+    return bytecode && is_same(heap, frame, bytecode) &&
+           add_call(heap, frame->object, bytecode_position(heap, bytecode, offset), out);
 }
 
 /* The Code whose instructions follow the header at `object`, or 0. */
@@ -209,9 +225,12 @@ static bool find_inlining(struct span inlinings, uint64_t position, struct inlin
     return v8_position_inlining(out->call_position) < (int32_t)index;
 }
 
-/* What lies between two places is taken to be in the innermost call that holds both. */
+/* Maglev lays each inlined call out in one piece. So what lies between two places is in the
+ * innermost call that holds both, on a line that is not known. */
 static uint64_t position_between(struct span inlinings, struct v8_neighbours places)
 {
+    if (places.is_exact)
+        return places.before;
     while (v8_position_inlining(places.before) != v8_position_inlining(places.after)) {
         uint64_t *deeper = v8_position_inlining(places.before) > v8_position_inlining(places.after)
                                ? &places.before
@@ -222,10 +241,22 @@ static uint64_t position_between(struct span inlinings, struct v8_neighbours pla
             return 0;
         *deeper = inlining.call_position;
     }
-    return places.before;
+    return v8_position(V8_NO_POSITION, v8_position_inlining(places.before));
 }
 
-/* `expected` is 0 where the walker did not know the function. */
+/* Whether a call was inlined into the one with this index, or with -1 into the outermost. */
+static bool has_inlined_callee(struct span inlinings, int32_t index)
+{
+    struct inlining inlining;
+
+    for (size_t at = 0; at + sizeof(inlining) <= inlinings.len; at += sizeof(inlining)) {
+        memcpy(&inlining, inlinings.data + at, sizeof(inlining));
+        if (v8_position_inlining(inlining.call_position) == index)
+            return true;
+    }
+    return false;
+}
+
 static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *code,
                             uint64_t expected, struct v8_calls *out)
 {
@@ -235,20 +266,26 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
 
     if (v8_type(heap, outermost) == facts->shared_wrapper_type)
         outermost = v8_field(heap, outermost, FIRST_MEMBER);
-    if (expected && outermost != expected)
+    if (outermost != expected)
         return false;
 
     size_t len = 0;
     AUTO_FREE uint8_t *bytes =
         v8_read_bytes(heap, v8_element(heap, data, facts->deopt_inlinings_index), &len);
-    struct span inlinings = {bytes, bytes ? len : 0};
+
+    if (!bytes || len % sizeof(struct inlining))
+        return false;
+
+    struct span inlinings = {bytes, len};
     uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
     uint64_t position =
         facts->maglev_lacks_positions && code->kind == facts->baseline_kind + 1u
             ? position_between(inlinings, v8_exits_around(heap, code))
             : find_position(heap, v8_field(heap, code->object, facts->code_positions),
-                            (int64_t)code->offset);
+                            (int64_t)code->offset, code->size);
 
+    out->may_hide_callees = v8_position_in_script(position) == V8_NO_POSITION &&
+                            has_inlined_callee(inlinings, v8_position_inlining(position));
     while (v8_position_inlining(position) >= 0) {
         struct inlining inlining;
         uint64_t shared = outermost;
@@ -269,7 +306,7 @@ static bool has_same_site(const struct v8_heap *heap, const struct runtime_frame
     struct v8_site site;
 
     return target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) &&
-           v8_check(site.before, site.after) == frame->check;
+           is_same(heap, frame, v8_check(site.before, site.after));
 }
 
 static bool compiled_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
@@ -278,38 +315,29 @@ static bool compiled_calls(const struct v8_heap *heap, const struct runtime_fram
     const struct v8_facts *facts = heap->facts;
     struct v8_code code;
 
-    if ((frame->kind != V8_CALLING && !has_same_site(heap, frame)) ||
+    if (!(frame->kind == V8_CALLING ? is_same(heap, frame, 0) : has_same_site(heap, frame)) ||
         !find_code(heap, frame->detail, &code))
         return false;
     out->is_compiled = true;
     code.kind =
         target_u32(heap->memory, code.object - V8_TAG + facts->code_flags) & facts->code_kind_mask;
-
-    uint64_t shared = frame->kind == V8_EPILOGUE ? 0 : frame->object;
-
     if (code.kind == facts->baseline_kind)
-        return baseline_calls(heap, &code, shared, out);
-    return code.kind > facts->baseline_kind && optimized_calls(heap, &code, shared, out);
+        return baseline_calls(heap, &code, frame->object, out);
+    return code.kind > facts->baseline_kind && optimized_calls(heap, &code, frame->object, out);
 }
 
 bool v8_frame_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
                     struct v8_calls *out)
 {
-    const struct v8_facts *facts = heap->facts;
-
     *out = (struct v8_calls){0};
     switch (frame->kind) {
     case V8_INTERPRETED:
         return interpreted_calls(heap, frame, out);
     case V8_RUNNING:
     case V8_CALLING:
-    case V8_EPILOGUE:
         return compiled_calls(heap, frame, out);
     case V8_FUNCTION:
-        return v8_check(v8_field(heap, frame->object, facts->shared_script),
-                        (uint32_t)v8_field(heap, frame->object, v8_shared_number(facts))) ==
-                   frame->check &&
-               add_call(heap, frame->object, V8_NO_POSITION, out);
+        return is_same(heap, frame, 0) && add_call(heap, frame->object, V8_NO_POSITION, out);
     default:
         return false;
     }

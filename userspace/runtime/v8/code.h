@@ -33,6 +33,7 @@ struct v8_code {
 
 struct v8_calls {
     bool is_compiled;
+    bool may_hide_callees; /* the instruction may be that of a call inlined into the first */
     size_t count;
     struct v8_call {
         uint64_t shared; /* a SharedFunctionInfo */

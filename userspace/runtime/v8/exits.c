@@ -187,5 +187,6 @@ struct v8_neighbours v8_exits_around(const struct v8_heap *heap, const struct v8
             note_checks(heap, code, &search);
     }
     free(search.exits.items);
+    search.found.is_exact = !search.before_distance;
     return search.found;
 }

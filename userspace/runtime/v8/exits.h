@@ -6,10 +6,11 @@
 
 #include "runtime/v8/code.h"
 
-/* The SourcePositions of the known places on both sides, or 0. At such a place both are its own. */
+/* The SourcePositions of the known places on both sides, or 0. */
 struct v8_neighbours {
     uint64_t before;
     uint64_t after;
+    bool is_exact; /* it is such a place, and both are its own */
 };
 
 struct v8_neighbours v8_exits_around(const struct v8_heap *heap, const struct v8_code *code);

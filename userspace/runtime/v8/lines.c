@@ -10,7 +10,6 @@
 /* Members of a Script that no symbol gives, in words after one that a symbol does. */
 #define LINE_OFFSET_AFTER_NAME 1
 #define COLUMN_OFFSET_AFTER_NAME 2
-#define ID_AFTER_LINE_ENDS 1
 
 struct v8_mark {
     uint32_t lines_before;
@@ -47,7 +46,7 @@ static uint64_t word_after(const struct v8_heap *heap, uint64_t script, uint32_t
 static struct v8_script_marks *marks_of(struct v8_lines *lines, const struct v8_heap *heap,
                                         uint64_t script, uint32_t length)
 {
-    uint64_t id = word_after(heap, script, heap->facts->script_line_ends, ID_AFTER_LINE_ENDS);
+    uint64_t id = v8_field(heap, script, v8_script_id(heap->facts));
     struct v8_script_marks *kept = &lines->scripts[v8_check(script, id) % V8_KEPT_SCRIPTS];
 
     if (kept->script != script || kept->id != id || kept->length != length) {

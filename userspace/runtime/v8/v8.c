@@ -13,7 +13,8 @@
 /* A ScopeInfo's members start after its map. */
 #define SCOPE_MEMBERS 8
 
-/* After its variables a function's ScopeInfo has these. Newer versions put the start before. */
+/* After its variables a function's ScopeInfo has these. Newer versions put the start, and the
+ * end that follows it, before. */
 enum {
     SCOPE_NAME,
     SCOPE_NAME_SLOT,
@@ -50,7 +51,8 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         .function_context = facts->function_context - V8_TAG,
         .shared_data = facts->shared_data - V8_TAG,
         .shared_script = facts->shared_script - V8_TAG,
-        .shared_number = v8_shared_number(facts) - V8_TAG,
+        .shared_identity = v8_shared_identity(facts) - V8_TAG,
+        .script_id = facts->functions_have_ids ? 0 : v8_script_id(facts) - V8_TAG,
     };
 
     memcpy(out->layout, &layout, sizeof(layout));
@@ -74,8 +76,14 @@ static bool read_name(const struct v8_heap *heap, uint64_t name, char out[RUNTIM
     return type != V8_NOT_AN_OBJECT || !(uint32_t)name;
 }
 
+/* A function's part of its script. */
+struct extent {
+    int32_t start;
+    int32_t end;
+};
+
 static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RUNTIME_TEXT_BYTES],
-                       int32_t *start)
+                       struct extent *extent)
 {
     const struct v8_facts *facts = heap->facts;
     uint64_t scope = v8_typed_field(heap, shared, facts->shared_scope, facts->scope_type);
@@ -86,7 +94,7 @@ static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RU
 
     /* The top level of a script or a module has no name, and other members in those places. */
     *name = '\0';
-    *start = 0;
+    *extent = (struct extent){0, INT32_MAX};
     if (!(uint32_t)v8_field(heap, shared, v8_shared_number(facts)))
         return true;
 
@@ -97,8 +105,13 @@ static bool read_scope(const struct v8_heap *heap, uint64_t shared, char name[RU
 
     if (start_index == facts->scope_locals_index)
         start_index = rest + SCOPE_START;
-    *start = v8_smi(scope_member(heap, scope, start_index));
-    return read_name(heap, scope_member(heap, scope, rest + SCOPE_NAME), name) &&
+    *extent = (struct extent){v8_smi(scope_member(heap, scope, start_index)),
+                              v8_smi(scope_member(heap, scope, start_index + 1))};
+
+    /* No symbol gives these places, but they are the only ones with numbers and names in turn. */
+    return extent->end >= 0 && extent->start <= extent->end &&
+           !(uint32_t)scope_member(heap, scope, rest + SCOPE_NAME_SLOT) &&
+           read_name(heap, scope_member(heap, scope, rest + SCOPE_NAME), name) &&
            (*name || read_name(heap, inferred, name));
 }
 
@@ -120,19 +133,23 @@ static bool name_call(struct v8_process *process, const struct v8_heap *heap,
 {
     uint64_t script = v8_shared_script(heap, call->shared);
     char url[RUNTIME_TEXT_BYTES];
-    int32_t start;
+    struct extent extent;
 
-    if (!script || !read_scope(heap, call->shared, out->function, &start) ||
+    if (!script || !read_scope(heap, call->shared, out->function, &extent) ||
         !read_name(heap, v8_field(heap, script, heap->facts->script_name), url))
         return false;
     snprintf(out->file, sizeof(out->file), "%s", jit_name_script_path(url));
 
-    int32_t position = call->position == V8_NO_POSITION ? start : call->position;
+    /* A position outside the function shows that its table was misread. */
+    if (call->position != V8_NO_POSITION &&
+        (call->position < extent.start || call->position > extent.end))
+        return false;
+
     struct v8_place first;
     struct v8_place now;
 
-    if (!v8_lines_find(&process->lines, heap, script, start, &first) ||
-        !v8_lines_find(&process->lines, heap, script, position, &now))
+    if (!v8_lines_find(&process->lines, heap, script, extent.start, &first) ||
+        !v8_lines_find(&process->lines, heap, script, call->position, &now))
         return false;
     out->start_line = first.line;
     out->line = now.line;
@@ -155,6 +172,7 @@ static bool name_frame(void *state, const struct runtime_target *target,
             return false;
     }
     out->is_compiled = calls.is_compiled;
+    out->may_hide_callees = calls.may_hide_callees;
     out->count = calls.count;
     return true;
 }
