@@ -180,7 +180,9 @@ TEST(a_contradicted_range_ends_when_events_were_lost)
     map(&space, region_of(7, 1, 2), 10);
     address_space_reconcile(&space, &region, 1, 50, 100);
     assert_int_equal(inode_at(&space, 1, 49), 7);
-    assert_int_equal(inode_at(&space, 1, 50), 8);
+    assert_int_equal(inode_at(&space, 1, 50), 0);
+    assert_int_equal(inode_at(&space, 1, 99), 0);
+    assert_int_equal(inode_at(&space, 1, 100), 8);
 }
 
 TEST(a_late_event_dates_what_a_snapshot_already_showed)

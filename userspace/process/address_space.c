@@ -240,25 +240,32 @@ void address_space_add_past(struct address_space *space, const struct code_regio
                                .mapping = mapping_new(region, 0)});
 }
 
-/* When a region that only /proc knows of came to be. Where nothing else was ever seen, any sample
- * at its addresses must be its own. */
-static uint64_t guess_birth(const struct address_space *space, const struct code_region *region,
-                            uint64_t doubt_since_ns, uint64_t now_ns)
+/* Places a region that only /proc knows of. Where nothing else was ever seen, any sample at its
+ * addresses must be its own. Where events may have been lost, those that fall between the old code
+ * and the new belong to neither. */
+static void place_snapshot(struct address_space *space, const struct code_region *region,
+                           uint64_t doubt_since_ns, uint64_t now_ns)
 {
     const struct mapped_ranges *ranges = &space->current;
+    size_t history_len = space->history.len;
     uint64_t born_ns = 0;
 
-    for (size_t i = first_ending_after(ranges, region->start);
-         i < ranges->len && ranges->items[i].start < region->end; i++) {
-        bool is_in_doubt = ranges->items[i].born_ns < doubt_since_ns;
-
-        born_ns = MAX(born_ns, is_in_doubt ? MIN(doubt_since_ns, now_ns) : now_ns);
-    }
     VEC_FOR_EACH(range, &space->history) {
         if (range->start < region->end && region->start < range->end)
             born_ns = MAX(born_ns, range->died_ns);
     }
-    return born_ns;
+
+    size_t first = first_ending_after(ranges, region->start);
+
+    if (first < ranges->len && ranges->items[first].start < region->end)
+        born_ns = now_ns;
+    place(space, region, born_ns, now_ns);
+    for (size_t i = history_len; i < space->history.len; i++) {
+        struct mapped_range *replaced = &space->history.items[i];
+
+        if (replaced->born_ns < doubt_since_ns)
+            replaced->died_ns = MIN(doubt_since_ns, now_ns);
+    }
 }
 
 void address_space_reconcile(struct address_space *space, const struct code_region *regions,
@@ -270,7 +277,7 @@ void address_space_reconcile(struct address_space *space, const struct code_regi
         if (region->start < gap_start || region->start >= region->end)
             continue; /* the process changed its mappings while we read them */
         if (!is_mapped_so(space, region))
-            place(space, region, guess_birth(space, region, doubt_since_ns, now_ns), now_ns);
+            place_snapshot(space, region, doubt_since_ns, now_ns);
         retire(space, gap_start, region->start, now_ns, false);
         gap_start = region->end;
     }

@@ -84,8 +84,8 @@ void address_space_unmap(struct address_space *space, uint64_t start, uint64_t e
 void address_space_add_past(struct address_space *space, const struct code_region *region,
                             uint64_t time_ns);
 
-/* Makes `space` agree with sorted `regions` that /proc showed at `now_ns`. A region that
- * contradicts an older range is taken to have replaced it at `doubt_since_ns`. */
+/* Makes `space` agree with sorted `regions` that /proc showed at `now_ns`. Where a region
+ * contradicts an older range, nothing is known from `doubt_since_ns` until now. */
 void address_space_reconcile(struct address_space *space, const struct code_region *regions,
                              size_t count, uint64_t doubt_since_ns, uint64_t now_ns);
 
