@@ -89,7 +89,8 @@ static void print_advice(struct console *console, const struct unnamed_report *r
     }
     if (lacks_build_id && occasion == MISSING_AFTER_RECORD)
         console_tell(console,
-                     "  - with no build ID: keep the symbols, or link with -Wl,--build-id");
+                     "  - with no build ID: keep the symbols, or link with -Wl,--build-id; a file "
+                     "that was gone or written over before it was read shows none either");
     else if (lacks_build_id)
         console_tell(console, "  - with no build ID, nothing can be checked to match: put the same "
                               "build at its path, and pass --trust-paths");
