@@ -19,10 +19,11 @@ struct writer {
     const struct profile *profile;
     struct output_file *file;
     size_t value;
-    bool has_several_events;
-    char **locations; /* their lines, once written */
-    char **tasks;     /* the start of a header, by label set */
-    char **events;    /* by sample type */
+    bool has_several_events; /* each with a sample type */
+    bool has_shared_types;   /* only the label tells the events apart */
+    char **locations;        /* their lines, once written */
+    char **tasks;            /* the start of a header, by label set */
+    char **events;           /* by sample type */
 };
 
 static char *one_word(const char *text, const char *banned)
@@ -108,6 +109,16 @@ static void put(struct writer *writer, const char *text)
     output_file_write(writer->file, text, strlen(text));
 }
 
+static void put_event(struct writer *writer, uint32_t labels, size_t value)
+{
+    const struct profile_label *label =
+        writer->has_shared_types ? profile_find_label(writer->profile, labels, "event") : NULL;
+    AUTO_FREE char *event =
+        label ? one_word(profile_string(writer->profile, label->text), " ") : NULL;
+
+    put(writer, event ? event : writer->events[value]);
+}
+
 static void write_record(struct writer *writer, struct profile_moment moment, int64_t part,
                          int64_t parts)
 {
@@ -128,7 +139,7 @@ static void write_record(struct writer *writer, struct profile_moment moment, in
              (uint64_t)(time_ns % NS_PER_SECOND / 1000), period);
     put(writer, writer->tasks[sample.labels]);
     put(writer, numbers);
-    put(writer, writer->events[value]);
+    put_event(writer, sample.labels, value);
     put(writer, stack.len ? ":\n" : ":\n\t0 " FRAME_NAME_UNKNOWN " (" FRAME_NAME_UNKNOWN ")\n");
     for (size_t i = 0; i < stack.len; i++) {
         char **text = &writer->locations[stack.locations[i]];
@@ -198,13 +209,17 @@ struct error *perf_script_write(const struct profile *profile, const struct form
     }
     for (size_t i = 0; !options->sample_type && i < type_count; i++) {
         if (!strcmp(type_name(profile, writer.value), "samples") &&
-            !strcmp(type_name(profile, i), "cpu"))
+            (!strcmp(type_name(profile, i), "cpu") ||
+             !strcmp(type_name(profile, i), PERF_SCRIPT_PERIODS)))
             writer.value = i;
     }
     writer.has_several_events =
         !options->sample_type && profile_sample_count(profile) &&
         strcmp(type_name(profile, 0), "samples") != 0 &&
         profile_find_label(profile, profile_sample(profile, 0).labels, "event");
+    writer.has_shared_types =
+        !strcmp(type_name(profile, 0), "samples") &&
+        (type_count == 1 || !strcmp(type_name(profile, 1), PERF_SCRIPT_PERIODS));
     writer.locations = (char **)xcalloc(profile->locations.len, sizeof(char *));
     writer.tasks = (char **)xcalloc(intern_count(&profile->label_sets), sizeof(char *));
     writer.events = (char **)xcalloc(type_count, sizeof(char *));

@@ -1,18 +1,22 @@
 /* The sample types are known only at the end, so samples wait as records until then. */
 #include "format/perf_script_reader.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 
-#include "format/perf_line.h"
+#include "format/perf_scan.h"
 #include "format/perf_script.h"
 #include "profile/frames.h"
 
-#define LINES_TO_RECOGNIZE 2
+/* Each sample has a value of every type, so many types cost much memory. */
+#define MAX_EVENT_TYPES 32
+#define EVENTS_TO_LIST 4
 
 struct task {
     int64_t pid, tid;
     uint32_t comm; /* string */
     uint32_t event;
+    uint64_t has_ids; /* so wide that there is no padding */
 };
 
 struct record {
@@ -28,10 +32,10 @@ struct reader {
     struct intern tasks;
     struct intern events; /* strings */
     VEC(struct record) records;
-    bool lacks_time, lacks_period, has_modules;
+    bool lacks_time, lacks_period, has_weights, has_call_graphs;
 
     /* Of the sample that is being read. */
-    bool is_open, is_skipped;
+    bool is_open;
     struct span rest_of_header;
     VEC(uint32_t) stack;
     VEC(struct perf_frame) frames; /* of one location */
@@ -126,16 +130,29 @@ static struct error *end_location(struct reader *reader)
     return NULL;
 }
 
-static struct error *add_frame(struct reader *reader, struct span line, struct perf_frame frame)
+static struct error *add_frame(struct reader *reader, struct perf_frame frame)
 {
-    if (reader->frames.len && reader->frames.items[0].address != frame.address)
+    const struct perf_frame *last =
+        reader->frames.len ? &reader->frames.items[reader->frames.len - 1] : NULL;
+
+    if (last && (!is_inlined(last) || last->address != frame.address))
         TRY(end_location(reader));
     if (reader->stack.len + reader->frames.len == TEXT_MAX_FRAMES)
         return error_new("more than the limit of %d frames", TEXT_MAX_FRAMES);
-    reader->text =
-        span_between(reader->frames.len ? reader->text.data : line.data, line.data + line.len);
+    reader->text = span_between(reader->frames.len ? reader->text.data : frame.text.data,
+                                frame.text.data + frame.text.len);
     VEC_PUSH(&reader->frames, frame);
-    return is_inlined(&frame) ? NULL : end_location(reader);
+    return NULL;
+}
+
+/* The one frame of a sample that has no call graph. Other programs than perf do not pad it. */
+static bool find_own_frame(const struct reader *reader, struct perf_frame *out)
+{
+    struct span fields = reader->rest_of_header;
+
+    return perf_frame_find(fields, out) ||
+           (perf_frame_parse(fields, out) && out->symbol.len &&
+            (out->module.len || memmem(fields.data, fields.len, "+0x", strlen("+0x"))));
 }
 
 static struct error *end_sample(struct reader *reader)
@@ -145,8 +162,8 @@ static struct error *end_sample(struct reader *reader)
     if (!reader->is_open)
         return NULL;
     TRY(end_location(reader));
-    if (!reader->stack.len && perf_frame_parse(reader->rest_of_header, &frame)) {
-        TRY(add_frame(reader, reader->rest_of_header, frame));
+    if (!reader->stack.len && reader->rest_of_header.len && find_own_frame(reader, &frame)) {
+        TRY(add_frame(reader, frame));
         TRY(end_location(reader));
     }
     reader->records.items[reader->records.len - 1].stack =
@@ -156,74 +173,64 @@ static struct error *end_sample(struct reader *reader)
     return NULL;
 }
 
-static struct error *start_sample(struct reader *reader, struct perf_header header)
+static struct error *start_sample(struct reader *reader, struct perf_header header, bool is_padded)
 {
-    struct task task = {.pid = header.pid, .tid = header.tid};
+    struct task task = {.has_ids = header.has_ids};
     uint32_t event = 0;
 
     TRY(end_sample(reader));
-    reader->is_skipped = span_cut_prefix(&header.rest, "PERF_RECORD_") ||
-                         span_cut_prefix(&header.event, "PERF_RECORD_");
-    if (reader->is_skipped)
-        return NULL;
-    TRY(text_input_add_name(reader->profile, header.comm, &task.comm));
-    TRY(text_input_add_name(reader->profile, header.event, &event));
+    if (header.has_ids) {
+        task.pid = header.pid;
+        task.tid = header.tid;
+    }
+    if (header.comm.len)
+        TRY(text_input_add_name(reader->profile, header.comm, &task.comm));
+    if (header.event.len)
+        TRY(text_input_add_name(reader->profile, header.event, &event));
     task.event = intern_add(&reader->events, &event, sizeof(event));
-    if (task.event == PERF_SCRIPT_MAX_EVENTS)
-        return error_new("more than the limit of %d events", PERF_SCRIPT_MAX_EVENTS);
     VEC_PUSH(&reader->records, {.time_ns = header.time_ns,
                                 .period = header.has_period ? header.period : 1,
                                 .task = intern_add(&reader->tasks, &task, sizeof(task)),
                                 .cpu = header.cpu});
     reader->lacks_time |= !header.has_time;
     reader->lacks_period |= !header.has_period;
-    reader->rest_of_header = header.rest;
+    reader->has_weights |= header.has_period && header.period != 1;
+    /* perf pads the command only where no call graph follows. Where an empty one does, an address
+     * in the header is that of some data. */
+    reader->rest_of_header = reader->has_call_graphs && !is_padded ? (struct span){0} : header.rest;
     reader->is_open = true;
     return NULL;
 }
 
-/* What `-F +srcline` puts under a frame: "file.c:12", or "module[address]". */
-static bool is_source_line(struct span line)
+static struct error *read_items(struct reader *reader, struct perf_scan *scan)
 {
-    struct span word = span_cut_first_word(&line);
-
-    return memchr(word.data, ':', word.len) || span_cut_suffix(&word, "]");
-}
-
-static struct error *read_line(struct reader *reader, const struct text_lines *lines,
-                               struct span line)
-{
-    bool is_last = !lines->rest.len && lines->rest.data[-1] != '\n';
-    struct perf_header header;
-    struct perf_frame frame;
-
-    /* With no call graph, perf pads the command, and one called "dd" passes for an address. */
-    if (line.data[line.len - 1] == ':' || !lines->is_indented ||
-        memmem(line.data, line.len, ": ", 2)) {
-        if (perf_header_parse(line, &header) && (header.has_time || !lines->is_indented)) {
-            if (is_last && !header.rest.len)
-                return error_new("the file ends before this sample's frames, so it is cut short");
-            return start_sample(reader, header);
+    for (struct perf_item item;;) {
+        TRY(perf_scan_next(scan, &item));
+        switch (item.kind) {
+        case PERF_ITEM_END:
+            return end_sample(reader);
+        case PERF_ITEM_HEADER:
+            TRY(start_sample(reader, item.header, scan->lines.is_indented));
+            break;
+        case PERF_ITEM_FRAME:
+            reader->has_call_graphs = true;
+            TRY(add_frame(reader, item.frame));
+            break;
+        case PERF_ITEM_INLINED:
+            reader->frames.items[reader->frames.len - 1].module = span_of_text("inlined");
+            break;
         }
     }
-    if (reader->is_skipped && lines->is_indented)
-        return NULL;
-    if (reader->is_open && perf_frame_parse(line, &frame) &&
-        (lines->is_indented || frame.module.len)) {
-        if (is_last && reader->has_modules && !frame.module.len)
-            return error_new("the file ends inside this frame, so it is cut short");
-        reader->has_modules = frame.module.len != 0;
-        return add_frame(reader, line, frame);
-    }
-    if (reader->is_open && lines->is_indented && is_source_line(line))
-        return NULL;
-    return error_new("it is neither a sample's header (command, thread, time, event) nor a frame%s",
-                     is_last ? "; the file may be cut short" : "");
 }
 
 static uint32_t event_name(const struct reader *reader, uint32_t event)
 {
     return *(const uint32_t *)(const void *)intern_get(&reader->events, event).data;
+}
+
+static const struct task *task_of(const struct reader *reader, const struct record *record)
+{
+    return (const void *)intern_get(&reader->tasks, record->task).data;
 }
 
 static bool is_clock(const char *event)
@@ -233,27 +240,36 @@ static bool is_clock(const char *event)
     return span_is(name, "cpu-clock") || span_is(name, "task-clock");
 }
 
-/* Returns the index of the first event's type. */
-static size_t add_types(const struct reader *reader)
+/* Returns whether each event has a type of its own. If not, they are `samples`, and perhaps the sum
+ * of the periods. */
+static bool add_types(const struct reader *reader)
 {
     struct profile *profile = reader->profile;
     uint32_t count = intern_count(&reader->events);
 
+    if (count > MAX_EVENT_TYPES) {
+        profile_add_sample_type(profile, "samples", "count");
+        if (reader->has_weights)
+            profile_add_sample_type(profile, PERF_SCRIPT_PERIODS, "count");
+        profile->default_sample_type = profile->sample_types.items[0].type;
+        return false;
+    }
     for (uint32_t i = 0; i < count; i++) {
         const char *event = profile_string(profile, event_name(reader, i));
         bool is_time = is_clock(event) || !strcmp(event, "wall") || !strcmp(event, "off_cpu");
 
         if (count == 1) {
             profile_add_sample_type(profile, "samples", "count");
-            if (!*event || !strcmp(event, "samples") || (is_time && reader->lacks_period))
-                return 0;
+            if (!strcmp(event, "samples") || ((is_time || !*event) && reader->lacks_period))
+                return false;
+            event = *event ? event : PERF_SCRIPT_PERIODS;
         }
         profile_add_sample_type(profile, count == 1 && is_clock(event) ? "cpu" : event,
                                 is_time && !reader->lacks_period ? "nanoseconds" : "count");
     }
     profile->period_type = profile->sample_types.items[count == 1];
     profile->default_sample_type = profile->period_type.type;
-    return count == 1;
+    return count > 1;
 }
 
 static uint32_t add_labels(const struct reader *reader, const struct task *task)
@@ -262,10 +278,12 @@ static uint32_t add_labels(const struct reader *reader, const struct task *task)
     struct profile_label labels[5];
     size_t count = 0;
 
-    labels[count++] =
-        (struct profile_label){.key = profile_add_string(profile, "pid"), .number = task->pid};
-    labels[count++] =
-        (struct profile_label){.key = profile_add_string(profile, "tid"), .number = task->tid};
+    if (task->has_ids) {
+        labels[count++] =
+            (struct profile_label){.key = profile_add_string(profile, "pid"), .number = task->pid};
+        labels[count++] =
+            (struct profile_label){.key = profile_add_string(profile, "tid"), .number = task->tid};
+    }
     for (int i = 0; task->comm && i < 2; i++) {
         labels[count++] = (struct profile_label){
             .key = profile_add_string(profile, i ? "thread_comm" : "comm"), .text = task->comm};
@@ -277,11 +295,28 @@ static uint32_t add_labels(const struct reader *reader, const struct task *task)
     return profile_add_labels(profile, labels, count);
 }
 
+/* Recordings at several rates may have been joined. As in a sum of profiles, the period is then the
+ * longest. A period that perf adjusts as it goes is given by its last value. */
+static int64_t find_period(const struct reader *reader)
+{
+    AUTO_FREE int64_t *periods = xcalloc(intern_count(&reader->tasks), sizeof(*periods));
+    int64_t longest = 0;
+
+    VEC_FOR_EACH(record, &reader->records) {
+        if (periods[record->task] && periods[record->task] != record->period)
+            return reader->records.items[reader->records.len - 1].period;
+        periods[record->task] = record->period;
+        longest = MAX(longest, record->period);
+    }
+    return longest;
+}
+
 static void add_samples(const struct reader *reader)
 {
     struct profile *profile = reader->profile;
-    size_t first_event = add_types(reader);
+    bool has_event_types = add_types(reader);
     AUTO_FREE uint32_t *labels = xcalloc(intern_count(&reader->tasks), sizeof(*labels));
+    bool is_period_a_count = profile->sample_types.len == 1;
     uint64_t start_ns = UINT64_MAX, end_ns = 0;
 
     VEC_FOR_EACH(record, &reader->records) {
@@ -290,15 +325,20 @@ static void add_samples(const struct reader *reader)
     }
     if (!reader->lacks_time)
         profile->duration_ns = (int64_t)(end_ns - start_ns);
-    if (first_event && !reader->lacks_period)
-        profile->period = reader->records.items[reader->records.len - 1].period;
+    if (!has_event_types && profile->period_type.type && !reader->lacks_period)
+        profile->period = find_period(reader);
     VEC_FOR_EACH(record, &reader->records) {
-        const struct task *task = (const void *)intern_get(&reader->tasks, record->task).data;
-        int64_t values[PERF_SCRIPT_MAX_EVENTS] = {[0] = (int64_t)first_event};
+        const struct task *task = task_of(reader, record);
+        int64_t values[MAX_EVENT_TYPES] = {0};
 
         if (!labels[record->task])
             labels[record->task] = add_labels(reader, task);
-        values[first_event + task->event] = record->period;
+        if (has_event_types) {
+            values[task->event] = record->period;
+        } else {
+            values[0] = is_period_a_count ? record->period : 1;
+            values[1] = record->period;
+        }
 
         uint32_t sample = profile_add_sample(
             profile, (struct profile_sample){record->stack, labels[record->task]}, values);
@@ -320,32 +360,63 @@ static void reader_free(struct reader *reader)
     VEC_FREE(&reader->lines);
 }
 
+/* A report shows one sample type, so it would look whole without the others. */
+static char *events_caveat(const struct reader *reader)
+{
+    const struct profile *profile = reader->profile;
+    uint32_t event_count = intern_count(&reader->events);
+    size_t counts[MAX_EVENT_TYPES] = {0};
+    AUTO_FREE char *others = xstrdup("");
+
+    if (event_count > MAX_EVENT_TYPES)
+        return xasprintf("the samples of its %" PRIu32 " events are counted together: "
+                         "`report --sort event` lists them, and --label event=NAME keeps one",
+                         event_count);
+    VEC_FOR_EACH(record, &reader->records)
+        counts[task_of(reader, record)->event]++;
+    for (uint32_t i = 1; i < MIN(event_count, 1 + EVENTS_TO_LIST); i++) {
+        AUTO_FREE char *before = others;
+
+        others = xasprintf("%s%s%.100s (%zu)", before, *before ? ", " : "",
+                           profile_string(profile, event_name(reader, i)), counts[i]);
+    }
+    return xasprintf("it has %" PRIu32
+                     " events, and the default, %.100s, leaves out %zu of its %zu "
+                     "samples: --sample-type picks %s%s",
+                     event_count, profile_string(profile, event_name(reader, 0)),
+                     reader->records.len - counts[0], reader->records.len, others,
+                     event_count > 1 + EVENTS_TO_LIST ? " or another" : "");
+}
+
+static void add_caveat(const struct reader *reader, int64_t lost_count)
+{
+    AUTO_FREE char *events =
+        intern_count(&reader->events) > 1 ? events_caveat(reader) : xstrdup("");
+    AUTO_FREE char *all = lost_count
+                              ? xasprintf("perf lost %" PRId64 " records while it recorded%s%s",
+                                          lost_count, *events ? "; " : "", events)
+                              : TAKE(events);
+
+    reader->profile->caveat = profile_add_string(reader->profile, all);
+}
+
 struct error *perf_script_read(struct span content, struct profile *profile)
 {
     AUTO(reader_free) struct reader reader = {.profile = profile};
-    struct text_lines lines = {.rest = content};
+    struct perf_scan scan = perf_scan_start(content);
 
     intern_add(&reader.modules, "", 0);
-    for (struct span line; text_lines_next(&lines, &line);)
-        TRY_CONTEXT(read_line(&reader, &lines, line), "line %zu", lines.number);
-    TRY_CONTEXT(end_sample(&reader), "line %zu", lines.number);
+    TRY_CONTEXT(read_items(&reader, &scan), "line %zu", scan.lines.number);
     reader.lacks_time |= span_cut_suffix(&content, "\n" PERF_SCRIPT_MADE_UP_TIMES);
     if (reader.records.len)
         add_samples(&reader);
     else
         profile_add_sample_type(profile, "samples", "count");
+    add_caveat(&reader, scan.lost_count);
     return NULL;
 }
 
 bool perf_script_recognizes(struct span content)
 {
-    struct text_lines lines = {.rest = content};
-    struct perf_header header;
-    struct span line;
-
-    for (int i = 0; i < LINES_TO_RECOGNIZE && text_lines_next(&lines, &line); i++) {
-        if (perf_header_parse(line, &header) && !memchr(header.comm.data, ';', header.comm.len))
-            return true;
-    }
-    return false;
+    return perf_scan_start(content).style != PERF_STYLE_NONE;
 }

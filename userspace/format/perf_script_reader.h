@@ -1,13 +1,12 @@
 /* Reads `perf script` text, with each sample's labels, period and time.
  *
  * One event gives samples/count and the sum of its periods. Several give one type each and the
- * label `event`, so that they are never added up. */
+ * label `event`, so that they are never added up. Dozens of events, as `syscalls:*` gives, share
+ * samples/count and are told apart by the label. */
 #pragma once
 
 #include "base/bytes.h"
 #include "profile/profile.h"
-
-#define PERF_SCRIPT_MAX_EVENTS 32
 
 bool perf_script_recognizes(struct span content);
 

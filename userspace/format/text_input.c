@@ -83,9 +83,11 @@ bool text_lines_next(struct text_lines *lines, struct span *out)
         }
         if (!newline)
             span_cut_suffix(&line, "\x1a"); /* how DOS tools end a file */
+        span_cut_suffix(&line, "\r");
         *out = span_trimmed(line);
+        lines->whole = line;
         lines->is_indented = out->data != line.data;
-        if (out->len && out->data[0] != '#')
+        if (out->len && (out->data[0] != '#' || lines->keeps_comments))
             return true;
     }
     return false;

@@ -15,8 +15,12 @@ MUST_USE struct error *text_input_normalize(struct bytes *content);
 
 struct text_lines {
     struct span rest;
-    size_t number;    /* of the latest line, from 1 */
-    bool is_indented; /* the latest line */
+    bool keeps_comments;
+
+    /* Of the latest line. */
+    size_t number;     /* from 1 */
+    struct span whole; /* with the white space around it */
+    bool is_indented;
 };
 
 /* The next line that is neither blank nor a comment, with no BOM and no white space around it. */
