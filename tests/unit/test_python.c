@@ -16,7 +16,7 @@ static const struct python_release releases[] = {
 };
 
 struct world {
-    uint8_t bytes[24 * KIB];
+    uint8_t bytes[28 * KIB];
     size_t used;
     struct runtime_file file;
     struct target_memory memory;
@@ -98,6 +98,55 @@ static uint64_t new_code(struct world *world, char name)
     return code;
 }
 
+struct member {
+    const char *name;
+    uint64_t offset;
+};
+
+static uint64_t new_text(struct world *world, const char *text)
+{
+    uint64_t address = allocate(world, 32);
+
+    memcpy(world->bytes + (address - BASE), text, strlen(text) + 1);
+    return address;
+}
+
+/* Returns its address in the file. */
+static uint64_t new_type(struct world *world, const char *name, uint64_t bytes,
+                         const struct member *members, size_t count)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t type = allocate(world, at->type_members + 8U);
+    uint64_t table = allocate(world, (count + 1) * 40);
+
+    put(world, type + at->type_name, new_text(world, name), 8);
+    put(world, type + at->type_bytes, bytes, 8);
+    put(world, type + at->type_members, table, 8);
+    for (size_t i = 0; i < count; i++) {
+        put(world, table + i * 40, new_text(world, members[i].name), 8);
+        put(world, table + i * 40 + 16, members[i].offset, 8);
+    }
+    return type - BASE;
+}
+
+static struct python_type_addresses new_types(struct world *world)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    const struct member code[] = {
+        {"co_name", at->code_name},     {"co_qualname", at->code_name},
+        {"co_lnotab", at->code_lines},  {"co_linetable", at->code_lines},
+        {"co_filename", at->code_file}, {"co_firstlineno", at->code_first_line}};
+    const struct member frame[] = {{"f_back", at->frame_previous},
+                                   {"f_code", at->frame_code},
+                                   {"f_lasti", at->frame_instruction}};
+
+    return (struct python_type_addresses){
+        new_type(world, "code", at->code_instructions, code, ARRAY_LEN(code)),
+        new_type(world, "frame", 0, frame, ARRAY_LEN(frame)),
+        new_type(world, "str", at->string_wide_data + 8U, NULL, 0),
+        new_type(world, "bytes", at->bytes_data + 1U, NULL, 0)};
+}
+
 static uint64_t new_frame(struct world *world, uint64_t previous, uint64_t code, uint8_t mark)
 {
     const struct python_offsets *at = &release_of(world)->offsets;
@@ -129,7 +178,7 @@ static uint64_t new_thread(struct world *world, uint64_t interpreter, uint64_t i
 static void renew_limits(struct world *world)
 {
     world->memory.bytes_left = MIB;
-    world->memory.reads_left = 100;
+    world->memory.reads_left = 200;
 }
 
 /* Every fourth frame starts a call of the loop. The sampled thread is the second in the list. */
@@ -143,6 +192,7 @@ static struct world *new_world(const struct python_release *release, bool has_sl
     world->memory = (struct target_memory){.read = read_world, .context = world};
     world->target = (struct runtime_target){&world->file, BASE, &world->memory};
     ((struct python_build *)world->file.facts)->release = *release;
+    ((struct python_build *)world->file.facts)->types = new_types(world);
     for (int i = 0; i < DEPTH; i++)
         world->codes[i] = new_code(world, (char)('a' + i));
     for (int i = 0; i < DEPTH; i++) {
@@ -327,6 +377,33 @@ TEST(a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread)
     assert_fails(python_runtime.attach(&world->target, &world->attachment), "not laid out");
 }
 
+TEST(a_member_that_has_moved_is_refused_by_name)
+{
+    static const struct {
+        size_t at;
+        const char *words;
+    } moves[] = {
+#define MOVE(name, words) {offsetof(struct python_offsets, name), words}
+        MOVE(code_file, "co_filename"),      MOVE(code_name, "name`"),
+        MOVE(code_lines, "`co_l"),           MOVE(code_first_line, "co_firstlineno"),
+        MOVE(type_name, "was not found"),    MOVE(string_wide_data, "`str` objects"),
+        MOVE(bytes_data, "`bytes` objects"),
+#undef MOVE
+    };
+
+    FOR_EACH_RELEASE(release)
+    {
+        for (size_t i = 0; i < ARRAY_LEN(moves); i++) {
+            AUTO_FREE struct world *world = new_world(release, false);
+            struct python_build *build = (struct python_build *)world->file.facts;
+
+            ((uint16_t *)&build->release.offsets)[moves[i].at / sizeof(uint16_t)] += 8;
+            renew_limits(world);
+            assert_fails(python_runtime.attach(&world->target, &world->attachment), moves[i].words);
+        }
+    }
+}
+
 TEST(any_byte_of_the_workers_reply_is_a_flag)
 {
     struct python_build build = {.release = releases[0]};
@@ -340,6 +417,7 @@ TEST(any_byte_of_the_workers_reply_is_a_flag)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
         cmocka_unit_test(any_byte_of_the_workers_reply_is_a_flag),
         cmocka_unit_test(finds_the_sampled_thread_by_its_slot_or_in_the_list),
         cmocka_unit_test(freed_and_replaced_code_has_no_name),

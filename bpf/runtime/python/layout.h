@@ -13,18 +13,22 @@
     X(thread_interpreter)                                                                          \
     X(thread_id)                                                                                   \
     X(thread_frame)                                                                                \
+    X(cframe_previous)                                                                             \
     X(cframe_frame)                                                                                \
     X(frame_previous)                                                                              \
     X(frame_code)                                                                                  \
     X(frame_instruction)                                                                           \
     X(frame_entry_mark)                                                                            \
     X(code_first_line)                                                                             \
+    X(code_version)                                                                                \
     X(code_file)                                                                                   \
     X(code_name)                                                                                   \
     X(code_lines)                                                                                  \
     X(code_instructions)                                                                           \
     X(object_type)                                                                                 \
     X(type_name)                                                                                   \
+    X(type_bytes)                                                                                  \
+    X(type_members)                                                                                \
     X(bytes_len)                                                                                   \
     X(bytes_data)                                                                                  \
     X(string_len)                                                                                  \
@@ -39,10 +43,11 @@ struct python_offsets {
 #undef X
 };
 
-/* One read takes in a thread, a frame, or a code object from its first line on. */
+/* One read takes in a thread, a frame, a code object from its first line on, or a string's head. */
 #define PYTHON_THREAD_MAX_BYTES 256
 #define PYTHON_FRAME_MAX_BYTES 128
 #define PYTHON_CODE_BYTES 96
+#define PYTHON_STRING_MAX_BYTES 64
 
 enum python_frames {
     PYTHON_FRAMES_OBJECTS, /* to 3.10: each is an object, and has its own call of the loop */

@@ -20,6 +20,10 @@ static const struct python_release releases[] = {
     X(INITIALIZE, "Py_Initialize")                                                                 \
     X(LOOP, LOOP_NAME)                                                                             \
     X(RUNTIME, "_PyRuntime")                                                                       \
+    X(CODE_TYPE, "PyCode_Type")                                                                    \
+    X(FRAME_TYPE, "PyFrame_Type")                                                                  \
+    X(STRING_TYPE, "PyUnicode_Type")                                                               \
+    X(BYTES_TYPE, "PyBytes_Type")                                                                  \
     X(VERSION, "Py_Version")                                                                       \
     X(SINCE_3_11, "PyFrame_GetLasti")                                                              \
     X(SINCE_3_10, "Py_NewRef")                                                                     \
@@ -112,6 +116,11 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
 
     if (thread_bytes > PYTHON_THREAD_MAX_BYTES || frame_bytes > PYTHON_FRAME_MAX_BYTES ||
         code_start <= at->code_first_line ||
+        (at->code_version &&
+         (at->code_version <= at->code_first_line || at->code_version >= code_start)) ||
+        at->string_ascii_data > PYTHON_STRING_MAX_BYTES ||
+        at->string_hash + word > at->string_ascii_data ||
+        at->string_len + word > at->string_ascii_data ||
         code_end > at->code_first_line / word * word + PYTHON_CODE_BYTES)
         return error_new("its structures are not laid out as those of 3.%u", release->minor);
     *out = (struct python_layout){
@@ -153,6 +162,9 @@ struct error *python_inspect(const struct elf_file *file, struct runtime_file *o
     if (!symbols[SYMBOL_RUNTIME].is_found || !symbols[SYMBOL_LOOP].is_found)
         return error_new("it has no symbol for _PyRuntime or for " LOOP_NAME);
     build->runtime_address = symbols[SYMBOL_RUNTIME].address;
+    build->types = (struct python_type_addresses){
+        symbols[SYMBOL_CODE_TYPE].address, symbols[SYMBOL_FRAME_TYPE].address,
+        symbols[SYMBOL_STRING_TYPE].address, symbols[SYMBOL_BYTES_TYPE].address};
     if (build->release.published.thread_id)
         TRY(read_published(file, version, build));
     loop_code_find(file, LOOP_NAME, &build->loop);

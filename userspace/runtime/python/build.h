@@ -17,10 +17,19 @@ struct python_release {
     struct python_offsets published; /* where _Py_DebugOffsets has the offset, or 0 */
 };
 
+/* Of built-in type objects, in the file. */
+struct python_type_addresses {
+    uint64_t code;
+    uint64_t frame;
+    uint64_t string;
+    uint64_t bytes;
+};
+
 /* A file's facts. */
 struct __attribute__((may_alias)) python_build {
     struct python_release release; /* with the published offsets filled in */
     uint64_t runtime_address;
+    struct python_type_addresses types;
     struct loop_code loop;
 };
 _Static_assert(sizeof(struct python_build) <= 8 * RUNTIME_FACTS_WORDS, "the facts fit");
@@ -32,6 +41,6 @@ static inline const struct python_build *python_build_of(const struct runtime_ta
 
 MUST_USE struct error *python_inspect(const struct elf_file *file, struct runtime_file *out);
 
-/* Fills in all but the state's slot. Fails where the offsets do not suit the walker. */
+/* Fills in what needs no process. Fails where the offsets do not suit the walker. */
 MUST_USE struct error *python_build_layout(const struct python_build *build, uint64_t load_bias,
                                            struct python_layout *out);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtime/python/build.h"
 #include "runtime/python/code.h"
+#include "runtime/python/types.h"
 
 /* A state that was made for a new thread bears its maker's id until that thread runs. */
 #define THREADS_TRIED 4
@@ -80,6 +81,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         return error_new("its threads are not laid out as those of its version");
     out->is_early = !owner || owner != interpreter;
     if (!out->is_early) {
+        TRY(python_check_types(target));
         layout.state_slot = learn_state_slot(memory, at, thread);
         out->state = xcalloc(1, sizeof(struct python_types));
     }
