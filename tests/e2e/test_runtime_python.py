@@ -7,90 +7,37 @@ from pathlib import Path
 import pytest
 
 from harness.located import LocatedProfile
-from harness.processes import Child
 from harness.profiler import Profiler
-from harness.runtimes import versions
+from harness.python import (
+    CHAINS,
+    LOOP,
+    PYTHONS,
+    SYSTEM,
+    ask,
+    calls,
+    is_python,
+    minor_of,
+    pyenv_builds,
+    record_scenes,
+    runs,
+    share,
+)
 from harness.server_python import serve
 from harness.stacks import whole_share
 from harness.workloads import ROOT, SOURCES
 
-LOOP = "_PyEval_EvalFrameDefault"
-CHAINS = SOURCES / "chains.py"
-SCENES = "callback generators coroutines constructors names threads forked far_lines recycled"
+SCENES = (
+    "callback generators coroutines constructors names threads forked far_lines recycled refiled"
+)
 LINES = {
     found[1]: number
     for number, text in enumerate(CHAINS.read_text().splitlines(), 1)
     if (found := re.search(r"# at (\w+)$", text))
 }
-SYSTEM = versions("python")["system"]
-
-
-def pyenv_builds() -> dict[str, str]:
-    """Unlike the others, these keep the interpreter in libpython."""
-    programs = sorted(Path.home().glob(".pyenv/versions/3.*/bin/python3"))
-    return {f"pyenv-{program.parts[-3]}": str(program) for program in programs}
-
-
-def ask(python, expression):
-    script = f"import sys, sysconfig; print({expression})"
-    return subprocess.check_output([python, "-c", script], text=True).strip()
-
-
-def minor_of(python):
-    return int(ask(python, "sys.version_info[1]"))
-
-
-def supported() -> dict[str, str]:
-    found = versions("python")
-    if len(found) > 1:
-        found |= {name: path for name, path in pyenv_builds().items() if minor_of(path) >= 9}
-    return found
-
-
-PYTHONS = supported()
-
-
-def is_python(frame):
-    return frame.mapping is not None and frame.mapping.path == "[interpreted]"
-
-
-def calls(sample):
-    """Python's functions, the outermost first."""
-    return [frame.name for frame in reversed(sample.frames) if is_python(frame)]
-
-
-def runs(sample):
-    """Those of each call of the loop, from the outermost."""
-    found = []
-    for frame in reversed(sample.frames):
-        if frame.name.startswith(LOOP):
-            found.append([])
-        elif is_python(frame) and found:
-            found[-1].append(frame.name)
-    return found
-
-
-def share(samples, test):
-    assert samples.total > 50, samples
-    return samples.where(test).total / samples.total
 
 
 def places(sample):
     return [f"{frame.file}:{frame.line}" for frame in reversed(sample.frames) if is_python(frame)]
-
-
-def record_scenes(cbpfprof, python, seconds, scenes, *flags):
-    """The interpreter has started before sampling does, so only the scenes are sampled."""
-    child = Child(python, *flags, CHAINS, seconds, *scenes.split())
-    try:
-        child.at_gate()
-        with cbpfprof.recording("-p", child.pid) as run:
-            child.finish()
-    finally:
-        child.stop()
-        if "perf" in flags:
-            Path(f"/tmp/perf-{child.pid}.map").unlink(missing_ok=True)
-    return run
 
 
 @pytest.fixture(params=PYTHONS.values(), ids=PYTHONS, scope="module")
@@ -223,6 +170,14 @@ def test_code_at_a_reused_address_never_gets_the_old_name(scenes):
     made = scenes.where(lambda sample: any(n.startswith("made_") for n in calls(sample)))
     assert len({calls(sample)[2] for sample in made}) > 2
     assert share(made, lambda sample: calls(sample)[2] == sample.labels["thread_comm"]) == 1
+
+
+def test_code_that_differs_only_in_its_file_never_gets_the_old_file(scenes):
+    made = scenes.under("refiled", "template")
+    assert len({places(sample)[2] for sample in made}) > 2
+    assert (
+        share(made, lambda sample: places(sample)[2] == f"{sample.labels['thread_comm']}:22") == 1
+    )
 
 
 def test_the_table_of_layouts_is_what_the_headers_give(python):

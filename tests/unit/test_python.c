@@ -279,7 +279,10 @@ TEST(freed_and_replaced_code_has_no_name)
         uint64_t text = target_u64(&world->memory, frames[1].object + release->offsets.code_name);
 
         put(world, frames[0].object, BASE, 8);
-        put(world, text + release->offsets.string_hash, 'z', 8);
+        if (release->offsets.code_version)
+            put(world, frames[1].object + release->offsets.code_version, 1, 4);
+        else
+            put(world, text + release->offsets.string_hash, 'z', 8);
         assert_int_equal(name(world, &frames[0]), 0);
         assert_int_equal(name(world, &frames[1]), 0);
         assert_int_equal(name(world, &frames[2]), 'a' + DEPTH - 3);

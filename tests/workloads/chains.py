@@ -141,10 +141,21 @@ def recycled():
     """Each function is freed before the next is made, and its number is also its thread's name."""
     for number, _ in enumerate(turns()):
         space = {"burn": burn}
-        exec(f"def made_{number}():\n    burn(300_000)", space)
+        exec("\n" * 20 + f"def made_{number}():\n    burn(300_000)", space)
         with open("/proc/thread-self/comm", "w") as name:
             name.write(f"made_{number}")
         space.pop(f"made_{number}")()
+
+
+def refiled():
+    """Likewise, but it is the file that has the number."""
+    for number, _ in enumerate(turns()):
+        space = {"burn": burn}
+        source = "\n" * 20 + "def template():\n    burn(300_000)"
+        exec(compile(source, f"page_{number}", "exec"), space)
+        with open("/proc/thread-self/comm", "w") as name:
+            name.write(f"page_{number}")
+        space.pop("template")()
 
 
 def heavy():

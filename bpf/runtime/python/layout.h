@@ -75,29 +75,45 @@ struct python_layout {
 };
 _Static_assert(sizeof(struct python_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
 
-/* What tells a code object from the next one at its address. */
+/* What tells a code object from the next one at its address. The allocator tends to give that one's
+ * members the same addresses too. */
 struct python_code_identity {
     uint64_t file;
     uint64_t name;
     uint64_t lines;
-    uint64_t name_hash;
     uint32_t first_line;
+
+    /* From 3.12 each code object has a number of its own. Before, this is python_code_texts. */
+    uint64_t version;
 };
 
-/* Snippets that are compiled one after another start on the same line, and the allocator tends to
- * give their members the same addresses too. Only the name's text differs, which costs a read. */
-#define PYTHON_SNIPPET_LINES 10
-
-INLINE bool python_code_may_be_snippet(const struct python_code_identity *code)
-{
-    return code->first_line <= PYTHON_SNIPPET_LINES;
-}
+#define PYTHON_ODD 0x9e3779b97f4a7c15ULL
 
 INLINE uint32_t python_code_check(const struct python_code_identity *code)
 {
-    const uint64_t odd = 0x9e3779b97f4a7c15;
-    uint64_t mixed = (code->file * odd + code->name) * odd + code->lines;
-    uint64_t text = python_code_may_be_snippet(code) ? code->name_hash : 0;
+    uint64_t mixed = (code->file * PYTHON_ODD + code->name) * PYTHON_ODD + code->lines;
 
-    return (uint32_t)((((mixed * odd + code->first_line) ^ text) * odd) >> 32);
+    return (uint32_t)((((mixed * PYTHON_ODD + code->first_line) ^ code->version) * PYTHON_ODD) >>
+                      32);
+}
+
+/* A string's print is its hash, or where it has none yet, a mix of its length and its end. */
+#define PYTHON_NO_HASH (~0ULL)
+#define PYTHON_TAIL_WORDS 4
+
+INLINE uint64_t python_tail_bytes(uint64_t len)
+{
+    return len < 8 * PYTHON_TAIL_WORDS ? len : 8 * PYTHON_TAIL_WORDS;
+}
+
+INLINE uint64_t python_tail_print(uint64_t len, const uint64_t tail[PYTHON_TAIL_WORDS])
+{
+    for (int i = 0; i < PYTHON_TAIL_WORDS; i++)
+        len = (len ^ len >> 32 ^ tail[i]) * PYTHON_ODD;
+    return len;
+}
+
+INLINE uint64_t python_code_texts(uint64_t name_print, uint64_t file_print)
+{
+    return name_print * PYTHON_ODD + file_print;
 }

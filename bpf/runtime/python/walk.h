@@ -15,6 +15,7 @@
 enum python_window_kind {
     PYTHON_FRAME_WINDOW,
     PYTHON_CODE_WINDOW,
+    PYTHON_STRING_WINDOW,
     PYTHON_WINDOW_COUNT
 };
 
@@ -117,23 +118,90 @@ INLINE const uint8_t *python_view_frame(struct walk_home *home, uint64_t address
     return heap_view(home, PYTHON_FRAME_WINDOW, address, layout->frame_bytes);
 }
 
+/* What this sample has read already. Its frames keep these objects alive, so they cannot change. */
+#define PYTHON_MEMO_SLOTS 32
+
+struct __attribute__((may_alias)) python_memo {
+    struct python_memo_slot {
+        uint64_t address; /* of a code object or a file's name */
+        uint64_t value;   /* the one's check, or the other's print */
+    } slots[PYTHON_MEMO_SLOTS];
+
+    uint64_t tail_print; /* the result of python_print_tail */
+};
+
+INLINE struct python_memo *python_memo(struct walk_home *home)
+{
+    return (void *)&walker_memory(home)->buffer[PYTHON_OBJECT_AT + PYTHON_THREAD_MAX_BYTES];
+}
+
+INLINE struct python_memo_slot *python_memo_slot(struct walk_home *home, uint64_t address)
+{
+    return &python_memo(home)->slots[walker_opaque(address * PYTHON_ODD >> 40) % PYTHON_MEMO_SLOTS];
+}
+
+WALKER_ROUTINE(python_print_tail, uint64_t text, uint64_t len)
+{
+    WALKER_ENTER(0);
+
+    uint64_t bytes = python_tail_bytes(len);
+    uint64_t tail[PYTHON_TAIL_WORDS] = {0};
+
+    if (bytes)
+        walker_read(home, text + len - bytes, tail,
+                    ((walker_opaque(bytes) - 1) & (sizeof(tail) - 1)) + 1);
+    python_memo(home)->tail_print = python_tail_print(len, tail);
+    return 0;
+}
+
+INLINE uint64_t python_print_string(struct walk_home *home, uint64_t address)
+{
+    const struct python_offsets *offsets =
+        &((const struct python_layout *)walker_layout(home))->offsets;
+    const uint8_t *string =
+        heap_view(home, PYTHON_STRING_WINDOW, address, offsets->string_ascii_data);
+
+    if (!string)
+        return 0;
+
+    uint64_t hash = python_word_in(string, offsets->string_hash);
+
+    if (hash != PYTHON_NO_HASH)
+        return hash;
+    WALKER_CALL(python_print_tail, address + offsets->string_ascii_data,
+                python_word_in(string, offsets->string_len));
+    return python_memo(home)->tail_print;
+}
+
+INLINE uint64_t python_read_texts(struct walk_home *home, const struct python_code_identity *code)
+{
+    struct python_memo_slot *file = python_memo_slot(home, code->file);
+
+    if (file->address != code->file)
+        *file = (struct python_memo_slot){code->file, python_print_string(home, code->file)};
+    return python_code_texts(python_print_string(home, code->name), file->value);
+}
+
 /* Fills in the held frame's object and check. Returns false for code that is not to be shown. */
 INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
 {
     const struct python_offsets *offsets =
         &((const struct python_layout *)walker_layout(home))->offsets;
     struct runtime_frame *held = &python_walk(home)->held;
+    struct python_memo_slot *known = python_memo_slot(home, address);
     uint64_t from = offsets->code_first_line & ~7ULL;
 
-    if (address == held->object)
-        return true;
     held->object = address;
-    held->check = 0;
+    held->check = (uint32_t)known->value;
+    if (address == known->address)
+        return true;
 
     const uint8_t *part = heap_view(home, PYTHON_CODE_WINDOW, address + from, PYTHON_CODE_BYTES);
 
-    if (!part)
+    if (!part) {
+        held->check = 0;
         return true;
+    }
 
     struct python_code_identity code = {
         .file = python_word_in(part, offsets->code_file - from),
@@ -145,9 +213,10 @@ INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
     /* From 3.13 such a shim lies below an inlined call of __init__. */
     if (code.file == code.name && !code.first_line)
         return false;
-    if (python_code_may_be_snippet(&code))
-        code.name_hash = python_read_word(home, code.name + offsets->string_hash);
+    code.version = offsets->code_version ? python_int_in(part, offsets->code_version - from)
+                                         : python_read_texts(home, &code);
     held->check = python_code_check(&code);
+    *known = (struct python_memo_slot){address, held->check};
     return true;
 }
 
@@ -165,6 +234,7 @@ INLINE bool walker_begin(struct walk_home *home)
     uint64_t slot = walker_thread_pointer(home) + (uint64_t)layout->state_slot;
 
     heap_windows_begin(home, PYTHON_WINDOW_COUNT);
+    __builtin_memset(python_memo(home)->slots, 0, sizeof(python_memo(home)->slots));
     if (layout->state_slot)
         python_try_thread(home, python_read_word(home, slot));
     if (!walk->frame)

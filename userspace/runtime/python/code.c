@@ -70,8 +70,26 @@ static bool read_object(const struct reader *reader, uint64_t address, size_t le
            is_type(reader, member(out, at->object_type, 8), type);
 }
 
+/* As the walker's python_print_string. */
+static uint64_t print_string(const struct reader *reader, uint64_t address,
+                             const struct object *string)
+{
+    const struct python_offsets *at = &python_build_of(reader->target)->release.offsets;
+    uint64_t hash = member(string, at->string_hash, 8);
+    uint64_t len = member(string, at->string_len, 8);
+    uint64_t bytes = python_tail_bytes(len);
+    uint64_t tail[PYTHON_TAIL_WORDS] = {0};
+
+    if (hash != PYTHON_NO_HASH || at->code_version)
+        return hash;
+    if (bytes)
+        target_read(reader->target->memory, address + at->string_ascii_data + len - bytes, tail,
+                    bytes);
+    return python_tail_print(len, tail);
+}
+
 static bool read_string(const struct reader *reader, uint64_t address, char out[RUNTIME_TEXT_BYTES],
-                        uint64_t *hash)
+                        uint64_t *print)
 {
     const struct runtime_target *target = reader->target;
     const struct python_release *release = &python_build_of(target)->release;
@@ -87,7 +105,7 @@ static bool read_string(const struct reader *reader, uint64_t address, char out[
     bool is_compact = state >> (release->string_compact_bit & 7) & 1;
     bool is_ascii = state >> (release->string_ascii_bit & 7) & 1;
 
-    *hash = member(&string, at->string_hash, 8);
+    *print = print_string(reader, address, &string);
     return is_compact && len <= STRING_MAX_CHARACTERS && (width == 1 || width == 2 || width == 4) &&
            target_text(target->memory,
                        address + (is_ascii ? at->string_ascii_data : at->string_wide_data), len,
@@ -128,9 +146,11 @@ bool python_name_frame(void *state, const struct runtime_target *target,
     struct runtime_line *line = &out->lines[0];
     const struct reader *reader = &(struct reader){target, state};
     struct object object;
-    uint64_t file_hash;
+    uint64_t name_print;
+    uint64_t file_print;
 
-    if (!read_object(reader, frame->object, (at->code_first_line & ~7U) + PYTHON_CODE_BYTES,
+    if (frame->kind != PYTHON_KIND_CODE ||
+        !read_object(reader, frame->object, (at->code_first_line & ~7U) + PYTHON_CODE_BYTES,
                      PYTHON_TYPE_CODE, &object))
         return false;
 
@@ -141,9 +161,12 @@ bool python_name_frame(void *state, const struct runtime_target *target,
         .first_line = (uint32_t)member(&object, at->code_first_line, 4),
     };
 
-    if (!read_string(reader, code.name, line->function, &code.name_hash) || !*line->function ||
-        python_code_check(&code) != frame->check ||
-        !read_string(reader, code.file, line->file, &file_hash))
+    if (!read_string(reader, code.name, line->function, &name_print) || !*line->function ||
+        !read_string(reader, code.file, line->file, &file_print))
+        return false;
+    code.version = at->code_version ? member(&object, at->code_version, 4)
+                                    : python_code_texts(name_print, file_print);
+    if (python_code_check(&code) != frame->check)
         return false;
     line->start_line = code.first_line;
     line->line = find_line(reader, &code, frame->detail);
