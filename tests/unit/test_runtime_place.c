@@ -5,53 +5,6 @@
 #include "runtime/place.h"
 #include "runtime/symbols.h"
 
-#define BIAS 0x7000
-
-/* From the leaf: in `native`, L is the loop, C its cold part and a dot other code. In `frames`, E
- * ends a run. `depths` has a digit for each frame. */
-static void assert_places(const char *native, bool is_whole, const char *frames, const char *depths)
-{
-    const struct loop_code loop = {{{0x100, 0x200}, {0x10, 0x20}}};
-    uint64_t addresses[10];
-    struct runtime_frame placed[10] = {0};
-    struct runtime_stack stack = {addresses, NULL,           strlen(native), is_whole,
-                                  placed,    strlen(frames), NULL,           NULL};
-    char got[10] = "";
-
-    for (size_t i = 0; native[i]; i++)
-        addresses[i] = BIAS + (native[i] == 'L' ? 0x100 : native[i] == 'C' ? 0x1f : 0x200);
-    for (size_t i = 0; frames[i]; i++)
-        placed[i].flags = frames[i] == 'E' ? RUNTIME_FRAME_IS_ENTRY : 0;
-    place_by_loop(&loop, BIAS, &stack);
-    for (size_t i = 0; frames[i]; i++)
-        got[i] = (char)('0' + placed[i].native_depth);
-    assert_string_equal(got, depths);
-}
-
-TEST(each_run_goes_to_its_call)
-{
-    assert_places(".C..L.", true, "fEffE", "11444");
-    assert_places("L.L.", true, "Eff", "022");
-}
-
-TEST(only_the_innermost_call_can_be_half_made)
-{
-    assert_places("L.L.L.", true, "EfE", "244");
-    assert_places("..L.L.", true, "EfEE", "2224");
-}
-
-TEST(a_truncated_stack_is_matched_from_its_leaf)
-{
-    assert_places(".L.", false, "fEEE", "1133");
-    assert_places(".L.L.L", false, "Ef", "13");
-    assert_places("..", false, "fE", "22");
-}
-
-TEST(without_a_call_no_frame_has_a_place)
-{
-    assert_places("....", true, "EE", "44");
-}
-
 static const char cold_program[] =
     "#include <stdio.h>\n"
     "__attribute__((cold, noinline)) void rare(int x) { printf(\"%d\", x); }\n"
@@ -95,6 +48,32 @@ TEST(a_stripped_file_gives_the_same_cold_part)
     assert_memory_equal(&named, &found, sizeof(named));
 }
 
+/* As BOLT leaves it: the cold part is reached only from the warm one. The last is a function. */
+static const char split_program[] =
+    ".macro part name; .type \\name,@function; \\name: .cfi_startproc; .endm\n"
+    ".macro done name; .cfi_endproc; .size \\name,.-\\name; .skip 300; .endm\n"
+    ".globl loop\n"
+    "part loop; push %rbx; .cfi_def_cfa_offset 16; 1: jz 2f; jc 4f; pop %rbx; ret; done loop\n"
+    "part loop.warm; .cfi_def_cfa_offset 16; 2: jz 3f; call 4f; jmp 1b; done loop.warm\n"
+    "part loop.cold.0; .cfi_def_cfa_offset 16; 3: nop; jmp 2b; done loop.cold.0\n"
+    "part loop.cold.1; 4: push %rbx; .cfi_def_cfa_offset 16; pop %rbx; ret; done loop.cold.1\n";
+
+TEST(warm_and_cold_parts_are_found_with_or_without_names_and_functions_are_not)
+{
+    AUTO_FD int fd = creat("split.s", 0600);
+    struct loop_code named, found;
+
+    assert_ok(fd_write_all(fd, split_program, strlen(split_program)));
+    // NOLINTNEXTLINE(cert-env33-c)
+    if (system("gcc -shared -nostdlib split.s -o full.so && strip full.so -o stripped.so"))
+        skip();
+    find_loop("full.so", &named);
+    find_loop("stripped.so", &found);
+    assert_true(named.ranges[2].end);
+    assert_false(named.ranges[3].end);
+    assert_memory_equal(&named, &found, sizeof(named));
+}
+
 static void count_symbol(void *count, const char *name, const GElf_Sym *symbol)
 {
     *(int *)count += !strcmp(name, "loop.cold") && symbol->st_size;
@@ -125,11 +104,8 @@ TEST(symbols_lead_to_the_bytes_of_data)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_run_goes_to_its_call),
-        cmocka_unit_test(only_the_innermost_call_can_be_half_made),
-        cmocka_unit_test(a_truncated_stack_is_matched_from_its_leaf),
-        cmocka_unit_test(without_a_call_no_frame_has_a_place),
         IN_SCRATCH(a_stripped_file_gives_the_same_cold_part),
+        IN_SCRATCH(warm_and_cold_parts_are_found_with_or_without_names_and_functions_are_not),
         IN_SCRATCH(symbols_lead_to_the_bytes_of_data),
     };
 

@@ -1,4 +1,4 @@
-/* Interleaves an interpreter's frames with the native calls of its loop. */
+/* Finds the code of an interpreter's loop, among whose native calls a runtime places its frames. */
 #pragma once
 
 #include "runtime/runtime.h"
@@ -17,7 +17,3 @@ struct loop_code {
 void loop_code_find(const struct elf_file *file, const char *name, struct loop_code *out);
 
 bool loop_code_holds(const struct loop_code *loop, uint64_t address);
-
-/* Gives each run of frames that ends in RUNTIME_FRAME_IS_ENTRY to one native frame of the loop. A
- * whole stack is matched from its root, since only the innermost call can be half made. */
-void place_by_loop(const struct loop_code *loop, uint64_t load_bias, struct runtime_stack *stack);

@@ -57,11 +57,21 @@ enum python_frames {
 
 enum python_kind {
     PYTHON_KIND_CODE,
-    PYTHON_KIND_TRAMPOLINE, /* marks a native frame; these follow all those of code */
+
+    /* Follows the frames of one call of the loop, where it has none or where the process has
+     * several interpreters. In that case `object` is the call's anchor: the address of a variable
+     * in its native frame. Before 3.11 there are no anchors, and it follows all frames of a thread
+     * state. */
+    PYTHON_KIND_CALL,
+
+    /* These two mark native frames, and follow all the others. */
+    PYTHON_KIND_TRAMPOLINE,
+    PYTHON_KIND_PAST_ANCHOR, /* the caller of the frame that holds the innermost anchor */
 };
 
 struct python_layout {
-    uint64_t interpreters; /* the address of the list's head */
+    uint64_t interpreters; /* the address of the list's head, which is the newest */
+    uint64_t main_interpreter;
 
     /* From a thread's own block to a word that likely points to its state, or 0. */
     int64_t state_slot;

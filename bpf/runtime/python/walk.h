@@ -3,7 +3,8 @@
  *
  * A state is the sampled thread's if it bears that thread's pthread_t, whoever holds the GIL. A
  * thread-local word usually leads straight to it. Failing that, the interpreters' lists are
- * searched, which works with any C library. */
+ * searched, which works with any C library. A thread has a state in each interpreter that it has
+ * entered, so where there are several, all lists are searched and all its states are walked. */
 #pragma once
 
 #include "runtime/heap_window.h"
@@ -11,6 +12,7 @@
 
 #define WALKER_LAYOUT struct python_layout
 #define WALKER_STEPS_RARELY
+#define WALKER_WATCHES_FRAMES
 
 enum python_window_kind {
     PYTHON_FRAME_WINDOW,
@@ -22,6 +24,9 @@ enum python_window_kind {
 /* Where the buffer holds a thread's state, past the windows. */
 #define PYTHON_OBJECT_AT (PYTHON_WINDOW_COUNT * sizeof(struct heap_window))
 
+/* No call of the loop has a larger native frame. */
+#define PYTHON_CALL_MAX_BYTES 65536
+
 /* From 3.14 a frame's references carry tags. */
 #define PYTHON_TAG_BITS 3ULL
 
@@ -32,6 +37,12 @@ struct __attribute__((may_alias)) python_walk {
     uint64_t frame; /* the next to read, or 0 during the search */
     uint64_t thread;
     uint64_t interpreter; /* the next to search */
+
+    /* The lowest anchor so far (see PYTHON_KIND_CALL), until the native walk has passed it. */
+    uint64_t anchor;
+
+    /* 0 with one interpreter. Otherwise the next PYTHON_KIND_CALL's object, or just not 0. */
+    uint64_t call;
 
     /* Whether it is an entry may show only in the frame after it. */
     struct runtime_frame held;
@@ -74,6 +85,12 @@ INLINE uint64_t python_read_word(struct walk_home *home, uint64_t address)
                : 0;
 }
 
+INLINE void python_note_anchor(struct python_walk *walk, uint64_t anchor)
+{
+    if (anchor - 1 < walk->anchor - 1)
+        walk->anchor = anchor;
+}
+
 /* Starts the walk if the state is this thread's and runs code. Returns the next state in its list.
  */
 INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
@@ -85,11 +102,15 @@ INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
         return 0;
     if (python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_id) ==
         walker_thread_pointer(home)) {
-        uint64_t frame = python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_frame);
+        struct python_walk *walk = python_walk(home);
+        uint64_t link = python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_frame);
 
-        if (layout->has_cframe)
-            frame = python_read_word(home, frame + offsets->cframe_frame);
-        python_walk(home)->frame = frame;
+        walk->frame =
+            layout->has_cframe ? python_read_word(home, link + offsets->cframe_frame) : link;
+        if (walk->frame && layout->frames == PYTHON_FRAMES_FLAGGED) {
+            python_note_anchor(walk, link);
+            walk->call = walk->call ? link : 0;
+        }
     }
     return python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_next);
 }
@@ -227,6 +248,36 @@ INLINE bool python_push_held(struct walk_home *home)
     return !walk->held.object || walker_push(home, walk->held);
 }
 
+INLINE bool python_push_call(struct walk_home *home, uint64_t anchor)
+{
+    return walker_push(home, (struct runtime_frame){.object = anchor, .kind = PYTHON_KIND_CALL});
+}
+
+/* Follows the push of the held frame. `fence` is the address of the frame after that one, where it
+ * is a fence, or else 0. */
+WALKER_ROUTINE(python_end_call, uint64_t fence, uint64_t is_last)
+{
+    WALKER_ENTER(false);
+
+    const struct python_layout *layout = walker_layout(home);
+    struct python_walk *walk = python_walk(home);
+    uint64_t anchor = walk->call;
+
+    if (fence) {
+        /* From 3.15 a thread state holds a last fence, which stands for no call. */
+        if (is_last && !walk->held.object)
+            return true;
+        python_note_anchor(walk, fence);
+        return (!anchor && walk->held.object) || python_push_call(home, anchor ? fence : 0);
+    }
+    if (!walk->held.object || !walk->held.flags)
+        return true;
+    if (layout->frames == PYTHON_FRAMES_OBJECTS)
+        return !is_last || python_push_call(home, anchor);
+    walk->call = python_read_word(home, anchor + layout->offsets.cframe_previous) ?: anchor;
+    return python_push_call(home, anchor);
+}
+
 INLINE bool walker_begin(struct walk_home *home)
 {
     const struct python_layout *layout = walker_layout(home);
@@ -235,15 +286,37 @@ INLINE bool walker_begin(struct walk_home *home)
 
     heap_windows_begin(home, PYTHON_WINDOW_COUNT);
     __builtin_memset(python_memo(home)->slots, 0, sizeof(python_memo(home)->slots));
-    if (layout->state_slot)
+
+    uint64_t newest = python_read_word(home, layout->interpreters);
+
+    if (newest != layout->main_interpreter)
+        walk->call = newest;
+    else if (layout->state_slot)
         python_try_thread(home, python_read_word(home, slot));
     if (!walk->frame)
-        walk->interpreter = python_read_word(home, layout->interpreters);
+        walk->interpreter = newest;
     return walk->frame | walk->interpreter;
 }
 
 /* The turn after the outermost frame, which pushes that one. No frame has this address. */
 #define PYTHON_FRAME_END 1
+
+/* Returns whether the search goes on for further states of this thread. */
+INLINE bool python_end_state(struct walk_home *home)
+{
+    struct python_walk *walk = python_walk(home);
+
+    if (!python_push_held(home))
+        return false;
+    if (walk->frame != PYTHON_FRAME_END) {
+        walker_note_broken(home);
+        return false;
+    }
+    if (!walk->call || !WALKER_CALL(python_end_call, 0, true))
+        return false;
+    walk->frame = walk->held.object = 0;
+    return walk->thread | walk->interpreter;
+}
 
 INLINE bool walker_next(struct walk_home *home)
 {
@@ -256,19 +329,20 @@ INLINE bool walker_next(struct walk_home *home)
 
     const uint8_t *frame = python_view_frame(home, walk->frame);
 
-    if (!frame) {
-        if (python_push_held(home) && walk->frame != PYTHON_FRAME_END)
-            walker_note_broken(home);
-        return false;
-    }
+    if (!frame)
+        return python_end_state(home);
 
     uint8_t mark = frame[walker_opaque(offsets->frame_entry_mark) % HEAP_OBJECT_MAX_BYTES];
     bool is_fence = layout->frames == PYTHON_FRAMES_FENCED && mark >= layout->fence_owner;
+    uint64_t fence = is_fence ? walk->frame : 0;
 
     walk->frame = python_word_in(frame, offsets->frame_previous) ?: PYTHON_FRAME_END;
     if (is_fence)
         walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
     if (!python_push_held(home))
+        return false;
+    if ((fence | walk->call) &&
+        !WALKER_CALL(python_end_call, fence, fence && walk->frame == PYTHON_FRAME_END))
         return false;
 
     uint64_t code = python_word_in(frame, offsets->frame_code) & ~PYTHON_TAG_BITS;
@@ -287,6 +361,22 @@ INLINE bool walker_next(struct walk_home *home)
     return true;
 }
 
+WALKER_ROUTINE(python_push_mark, uint64_t kind)
+{
+    WALKER_ENTER(false);
+    return walker_push(home, (struct runtime_frame){.kind = (uint8_t)kind});
+}
+
+INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
+{
+    struct python_walk *walk = python_walk(home);
+
+    if (state->registers.sp - walk->anchor - 1 >= PYTHON_CALL_MAX_BYTES)
+        return;
+    walk->anchor = 0;
+    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR);
+}
+
 /* A trampoline of `-X perf` from its call on: call *%rcx, then add $8,%rsp or pop %rbp, and ret. */
 #define PYTHON_CALL_BYTES 2
 #define PYTHON_BARE_TRAMPOLINE 0xc308c48348d1ffULL
@@ -299,6 +389,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     const struct python_layout *layout = walker_layout(home);
     struct frame_registers *registers = &state->registers;
 
+    walker_watch(home, state);
     if (rule->kind != RULE_NONE || state->was_interrupted || layout->frames != PYTHON_FRAMES_FENCED)
         return WALKER_STEP_NATIVE;
 
@@ -306,7 +397,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     bool is_bare = code << 8 == PYTHON_BARE_TRAMPOLINE << 8;
 
     if (is_bare || (uint32_t)code == PYTHON_FRAMED_TRAMPOLINE)
-        walker_push(home, (struct runtime_frame){.kind = PYTHON_KIND_TRAMPOLINE});
+        WALKER_CALL(python_push_mark, PYTHON_KIND_TRAMPOLINE);
     if (!is_bare)
         return WALKER_STEP_NATIVE;
     if (!walk_read_word(home, registers->sp + sizeof(uint64_t), &registers->ip))

@@ -4,11 +4,14 @@
 
 #include "base/text.h"
 #include "runtime/python/build.h"
+#include "runtime/python/calls.h"
 #include "runtime/python/code.h"
 #include "runtime/python/types.h"
 
 /* A state that was made for a new thread bears its maker's id until that thread runs. */
 #define THREADS_TRIED 4
+
+#define INTERPRETERS_FOLLOWED 1024
 
 /* The C library's first keys lie above a thread's block, and thread-local variables below. */
 #define SLOTS_ABOVE 192
@@ -63,6 +66,22 @@ static int64_t learn_state_slot(struct target_memory *memory, const struct pytho
     return 0;
 }
 
+/* The oldest, which ends the list. */
+static uint64_t find_main_interpreter(struct target_memory *memory, const struct python_offsets *at,
+                                      uint64_t interpreter)
+{
+    for (int seen = 0; seen < INTERPRETERS_FOLLOWED; seen++) {
+        uint64_t next = UINT64_MAX;
+
+        if (!target_read(memory, interpreter + at->interpreter_next, &next, sizeof(next)))
+            break;
+        if (!next)
+            return interpreter;
+        interpreter = next;
+    }
+    return 0;
+}
+
 static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
 {
     struct target_memory *memory = target->memory;
@@ -71,7 +90,8 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     TRY(python_build_layout(python_build_of(target), target->load_bias, &layout));
 
     const struct python_offsets *at = &layout.offsets;
-    uint64_t interpreter = target_u64(memory, layout.interpreters);
+    uint64_t interpreter =
+        find_main_interpreter(memory, at, target_u64(memory, layout.interpreters));
     uint64_t thread = interpreter ? target_u64(memory, interpreter + at->interpreter_threads) : 0;
     uint64_t owner = thread ? target_u64(memory, thread + at->thread_interpreter) : 0;
 
@@ -82,6 +102,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     out->is_early = !owner || owner != interpreter;
     if (!out->is_early) {
         TRY(python_check_types(target));
+        layout.main_interpreter = interpreter;
         layout.state_slot = learn_state_slot(memory, at, thread);
         out->state = xcalloc(1, sizeof(struct python_types));
     }
@@ -89,25 +110,12 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     return NULL;
 }
 
-/* A perf map gives a trampoline the name of the function that it runs, which would show twice. */
-static void hide_trampolines(struct runtime_stack *stack)
-{
-    size_t end = stack->frame_count;
-
-    while (stack->frame_count &&
-           stack->frames[stack->frame_count - 1].kind == PYTHON_KIND_TRAMPOLINE)
-        stack->frame_count--;
-    for (size_t i = stack->frame_count; stack->frame_count && i < end; i++) {
-        if (stack->frames[i].native_depth < stack->native_count)
-            stack->is_hidden[stack->frames[i].native_depth] = true;
-    }
-}
-
 static void place(void *state, const struct runtime_target *target, struct runtime_stack *stack)
 {
+    const struct python_build *build = python_build_of(target);
+
     (void)state;
-    hide_trampolines(stack);
-    place_by_loop(&python_build_of(target)->loop, target->load_bias, stack);
+    python_place(&build->loop, target->load_bias, build->release.offsets.frame_entry_mark, stack);
 }
 
 const struct runtime_ops python_runtime = {

@@ -1,0 +1,252 @@
+/* A run is the frames that one call of the loop runs. Runs and calls come in the same order, so it
+ * is enough to know the call of the innermost run. That is not always the innermost call, which may
+ * be half made: entered before its frame is linked, or left after it is unlinked. The walker tells
+ * by the anchor where it can; otherwise the two are counted. Where they do not tally, no frame gets
+ * a place.
+ *
+ * A greenlet has Python frames of its own, but borrows the native stack from the point at which it
+ * was started. What lies beyond belongs to others and changes under it, so the stack ends there. */
+#include "runtime/python/calls.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "abi/sample.h"
+#include "base/text.h"
+#include "runtime/python/layout.h"
+
+#define NONE SIZE_MAX
+
+/* A half-made call is the leaf, or has called a function that calls no other. */
+#define HALF_MADE_MAX_DEPTH 1
+
+/* The switch that started a greenlet, and the two functions by which it calls the greenlet's own.
+ */
+#define GREENLET_ROOT_FRAMES 3
+
+/* 3.11 shows a new call's frame a few instructions before it flags that one as an entry. This much
+ * of the loop's start has those instructions, and none that runs bytecode. */
+#define LINKING_BYTES 128
+
+struct run {
+    uint64_t anchor; /* or 0 */
+    uint16_t first;
+    uint16_t count;
+};
+
+struct match {
+    struct runtime_stack *stack;
+    struct run runs[RUNTIME_MAX_FRAMES];
+    size_t run_count;
+    bool is_last_run_cut;
+    size_t anchor_depth;                 /* or NONE */
+    uint16_t calls[USER_MAX_FRAMES + 1]; /* their depths */
+    size_t call_count;
+};
+
+static bool marks_native_frame(const struct runtime_frame *frame)
+{
+    return frame->kind == PYTHON_KIND_TRAMPOLINE || frame->kind == PYTHON_KIND_PAST_ANCHOR;
+}
+
+/* A perf map gives a trampoline the name of the function that it runs, which would show twice. */
+static void take_native_marks(struct match *match)
+{
+    struct runtime_stack *stack = match->stack;
+    size_t end = stack->frame_count;
+
+    while (stack->frame_count && marks_native_frame(&stack->frames[stack->frame_count - 1]))
+        stack->frame_count--;
+    for (size_t i = stack->frame_count; stack->frame_count && i < end; i++) {
+        size_t depth = stack->frames[i].native_depth;
+
+        if (stack->frames[i].kind == PYTHON_KIND_PAST_ANCHOR)
+            match->anchor_depth = depth ? depth - 1 : stack->native_count;
+        else if (depth < stack->native_count)
+            stack->is_hidden[depth] = true;
+    }
+}
+
+static void take_runs(struct match *match)
+{
+    struct runtime_stack *stack = match->stack;
+    size_t kept = 0;
+    size_t first = 0;
+
+    for (size_t i = 0; i < stack->frame_count; i++) {
+        struct runtime_frame frame = stack->frames[i];
+        bool is_last = i + 1 == stack->frame_count;
+        bool is_mark = frame.kind != PYTHON_KIND_CODE;
+        bool is_entry = frame.flags & RUNTIME_FRAME_IS_ENTRY;
+        bool awaits_mark = !is_last && stack->frames[i + 1].kind == PYTHON_KIND_CALL &&
+                           stack->frames[i + 1].object;
+
+        if (!is_mark)
+            stack->frames[kept++] = frame;
+        if (!is_mark && !is_last && (!is_entry || awaits_mark))
+            continue;
+        match->runs[match->run_count++] =
+            (struct run){is_mark ? frame.object : 0, (uint16_t)first, (uint16_t)(kept - first)};
+        match->is_last_run_cut = !is_mark && !is_entry;
+        first = kept;
+    }
+    stack->frame_count = kept;
+}
+
+static int compare_runs(const void *left, const void *right)
+{
+    const struct run *a = left, *b = right;
+
+    if (a->anchor != b->anchor)
+        return a->anchor < b->anchor ? -1 : 1;
+    return a->first - b->first;
+}
+
+/* The native stack grows down, so an inner call has a lower anchor. */
+static void sort_runs(struct match *match)
+{
+    struct runtime_stack *stack = match->stack;
+    AUTO_FREE struct runtime_frame *walked =
+        xreallocarray(NULL, stack->frame_count + 1, sizeof(*walked));
+    uint16_t done = 0;
+
+    memcpy(walked, stack->frames, stack->frame_count * sizeof(*walked));
+    qsort(match->runs, match->run_count, sizeof(*match->runs), compare_runs);
+    for (struct run *run = match->runs; run < match->runs + match->run_count; run++) {
+        memcpy(stack->frames + done, walked + run->first, run->count * sizeof(*walked));
+        run->first = done;
+        done += run->count;
+    }
+}
+
+/* Puts the runs of a thread's states in several interpreters in order. Returns false where that is
+ * not known, and then keeps them apart. */
+static bool order_runs(struct match *match, bool has_anchors)
+{
+    const struct run *last = &match->runs[match->run_count - 1];
+    bool has_inner_mark = false;
+
+    for (const struct run *run = match->runs; run < last; run++)
+        has_inner_mark |= run->anchor != 0;
+    if (!has_inner_mark)
+        return true;
+    if (has_anchors && last->anchor) {
+        sort_runs(match);
+        return true;
+    }
+    for (const struct run *run = match->runs; run < last; run++) {
+        if (run->anchor && run->count)
+            match->stack->frames[run->first + run->count - 1].flags |= RUNTIME_FRAME_LACKS_CALLER;
+    }
+    return false;
+}
+
+static void find_calls(struct match *match, const struct loop_code *loop, uint64_t load_bias)
+{
+    const struct runtime_stack *stack = match->stack;
+
+    for (size_t depth = 0; depth < stack->native_count && depth < ARRAY_LEN(match->calls);
+         depth++) {
+        if (loop_code_holds(loop, stack->native[depth] - load_bias))
+            match->calls[match->call_count++] = (uint16_t)depth;
+    }
+}
+
+static bool is_in_greenlet(const struct runtime_stack *stack, size_t depth)
+{
+    const char *path = stack->path_at(stack->context, stack->native[depth]);
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+
+    return text_starts_with(name, "_greenlet.") || text_starts_with(name, "greenlet.");
+}
+
+/* Drops the calls of other greenlets. Returns the number of native frames that are this one's, or
+ * NONE where it is no greenlet. */
+static size_t find_greenlet_root(struct match *match)
+{
+    const struct runtime_stack *stack = match->stack;
+
+    if (!stack->path_at || !match->call_count || match->is_last_run_cut ||
+        (stack->is_whole && match->call_count == match->run_count))
+        return NONE;
+
+    size_t root = match->calls[0] + 1U;
+
+    while (root < stack->native_count && !is_in_greenlet(stack, root))
+        root++;
+    if (root == stack->native_count)
+        return NONE;
+    while (match->calls[match->call_count - 1] > root)
+        match->call_count--;
+
+    size_t end = root + 1;
+
+    while (end < stack->native_count && end < root + GREENLET_ROOT_FRAMES &&
+           is_in_greenlet(stack, end))
+        end++;
+    return end;
+}
+
+/* The index of the innermost run's call, or NONE. With `has_root`, no call is out of sight. */
+static size_t find_first_call(const struct match *match, bool has_root)
+{
+    if (match->anchor_depth != NONE) {
+        for (size_t i = 0; i < match->call_count; i++) {
+            if (match->calls[i] == match->anchor_depth)
+                return i;
+        }
+        return NONE;
+    }
+
+    bool may_be_half_made = match->call_count && match->calls[0] <= HALF_MADE_MAX_DEPTH;
+
+    if (!has_root)
+        return may_be_half_made ? NONE : 0;
+    return may_be_half_made && match->call_count > match->run_count ? 1 : 0;
+}
+
+static void set_depths(const struct match *match, size_t first_call)
+{
+    for (size_t i = 0; i < match->run_count && first_call + i < match->call_count; i++) {
+        const struct run *run = &match->runs[i];
+
+        for (size_t at = run->first; at < run->first + run->count; at++)
+            match->stack->frames[at].native_depth = match->calls[first_call + i];
+    }
+}
+
+void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anchors,
+                  struct runtime_stack *stack)
+{
+    struct match match;
+
+    match.stack = stack;
+    match.run_count = match.call_count = 0;
+    match.anchor_depth = NONE;
+    take_native_marks(&match);
+    if (stack->frame_count && match.anchor_depth == 0 && stack->native_count &&
+        stack->native[0] - load_bias - loop->ranges[0].start < LINKING_BYTES &&
+        stack->frames[0].kind == PYTHON_KIND_CODE)
+        stack->frames[0].flags |= RUNTIME_FRAME_IS_ENTRY;
+    take_runs(&match);
+    for (size_t i = 0; i < stack->frame_count; i++)
+        stack->frames[i].native_depth = RUNTIME_DEPTH_UNKNOWN;
+    if (!stack->frame_count || !order_runs(&match, has_anchors))
+        return;
+    find_calls(&match, loop, load_bias);
+
+    size_t greenlet_end = find_greenlet_root(&match);
+    bool has_root = stack->is_whole || greenlet_end != NONE;
+    size_t first_call = find_first_call(&match, has_root);
+
+    /* A run without a call, or the reverse, may be anywhere. `throw` makes one: it links a
+     * generator's frame and does not run it. */
+    if (first_call == NONE || (has_root && first_call + match.run_count != match.call_count))
+        return;
+    set_depths(&match, first_call);
+    if (greenlet_end != NONE) {
+        stack->native_count = greenlet_end;
+        stack->is_whole = true;
+    }
+}
