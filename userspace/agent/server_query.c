@@ -19,7 +19,8 @@ struct parser {
     struct server_query *query;
     int64_t now_unix_ns;
     bool has_from;
-    char to_text[32]; /* its start, which tells its form */
+    struct pairs *given; /* the parameters that take one value */
+    char to_text[32];    /* its start, which tells its form */
 };
 
 static struct error *take_format(struct server_query *query, const char *name)
@@ -40,10 +41,18 @@ static struct error *take_format(struct server_query *query, const char *name)
 static struct error *take_value(struct parser *parser, const char *name, const char *value)
 {
     static const char *const filters[] = {"focus", "ignore", "comm", "pid", "label"};
+    static const char *const singles[] = {"format", "sample_type", "seconds", "from", "to"};
     struct server_query *query = parser->query;
 
     if (strlen(value) > QUERY_MAX_VALUE_BYTES)
         return error_new("longer than %d bytes", QUERY_MAX_VALUE_BYTES);
+    for (size_t i = 0; i < ARRAY_LEN(singles); i++) {
+        if (strcmp(name, singles[i]) != 0)
+            continue;
+        if (strcmp(pairs_get(parser->given, name) ?: value, value) != 0)
+            return error_new("it takes one value, but was given two");
+        pairs_set(parser->given, name, value);
+    }
     if (!strcmp(name, "format"))
         return take_format(query, value);
     if (!strcmp(name, "sample_type")) {
@@ -83,7 +92,9 @@ static struct error *take_parameter(void *context, const char *name, const char 
 struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
                                  const struct format *format, struct server_query *out)
 {
-    struct parser parser = {.query = out, .now_unix_ns = (int64_t)clock_ns(CLOCK_REALTIME)};
+    AUTO(pairs_free) struct pairs given = {0};
+    struct parser parser = {
+        .query = out, .now_unix_ns = (int64_t)clock_ns(CLOCK_REALTIME), .given = &given};
 
     *out = (struct server_query){
         .store_folder = store_folder ? xstrdup(store_folder) : NULL,

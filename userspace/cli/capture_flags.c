@@ -94,14 +94,15 @@ static const struct flag targets[] = {
     {"all", 'a', NULL, "every process (the default without a COMMAND)",
      FLAG_SWITCH(struct capture_options, all)},
     {"pid", 'p', "LIST", "these processes and their future children", .set = set_pids,
-     .hint.kind = VALUE_PIDS},
-    {"tid", 't', "LIST", "these threads", .set = set_tids},
-    {"comm", 0, "REGEX", "only processes whose name matches", .set = set_comm},
+     .hint.kind = VALUE_PIDS, .is_repeatable = true},
+    {"tid", 't', "LIST", "these threads", .set = set_tids, .is_repeatable = true},
+    {"comm", 0, "REGEX", "only processes whose name matches", .set = set_comm,
+     .is_repeatable = true},
     {"cgroup", 0, "PATH", "only this cgroup v2 folder and those below it", .set = set_cgroup,
-     .hint.kind = VALUE_FOLDER},
+     .hint.kind = VALUE_FOLDER, .is_repeatable = true},
     {"container", 0, "ID", "only this container: its ID, or the first 12 digits",
-     .set = set_container},
-    {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", .set = set_cpus},
+     .set = set_container, .is_repeatable = true},
+    {"cpu", 'C', "LIST", "only these CPUs, as in 0-3,8", .set = set_cpus, .is_repeatable = true},
 };
 
 const struct flag_group target_flags = {"Target", targets, ARRAY_LEN(targets), NULL};
@@ -195,7 +196,7 @@ static const struct flag sampling[] = {
      FLAG_SWITCH(struct capture_options, config.include_idle)},
     {NULL, 'g', NULL, "as in perf; stacks are always recorded", .set = flag_set_nothing},
     {"call-graph", 0, "MODE", "as in perf: fp, or dwarf for --unwind auto", .set = set_call_graph,
-     .hint.choices = "fp dwarf"},
+     .hint.choices = "fp dwarf", .same_as = "unwind"},
 };
 
 static const struct source_flags *const sources[] = {&event_flags, &off_cpu_flags, &probe_flags};

@@ -64,7 +64,7 @@ static void release(struct capture_options *options)
 
 static const struct flag flags[] = {
     {"event", 'e', "EVENT", "sample these in place of CPU time, as in page-faults,cycles:u",
-     .set = add_events, .hint.kind = VALUE_EVENTS},
+     .set = add_events, .hint.kind = VALUE_EVENTS, .is_repeatable = true},
     {"count", 'c', "N", "a sample on every Nth event, in place of --freq", .set = set_period},
 };
 

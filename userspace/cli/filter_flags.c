@@ -10,11 +10,16 @@ static struct error *set_filter(void *settings, const struct flag *flag, const c
 }
 
 static const struct flag flags[] = {
-    {"focus", 0, "REGEX", "keep stacks with a function that matches", .set = set_filter},
-    {"ignore", 0, "REGEX", "drop stacks with a function that matches", .set = set_filter},
-    {"comm", 0, "REGEX", "keep processes whose name matches", .set = set_filter},
-    {"pid", 'p', "LIST", "keep these processes", .set = set_filter, .hint.kind = VALUE_PIDS},
-    {"label", 0, "KEY=VALUE", "keep samples with this label", .set = set_filter},
+    {"focus", 0, "REGEX", "keep stacks with a function that matches", .set = set_filter,
+     .is_repeatable = true},
+    {"ignore", 0, "REGEX", "drop stacks with a function that matches", .set = set_filter,
+     .is_repeatable = true},
+    {"comm", 0, "REGEX", "keep processes whose name matches", .set = set_filter,
+     .is_repeatable = true},
+    {"pid", 'p', "LIST", "keep these processes", .set = set_filter, .hint.kind = VALUE_PIDS,
+     .is_repeatable = true},
+    {"label", 0, "KEY=VALUE", "keep samples with this label", .set = set_filter,
+     .is_repeatable = true},
 };
 
 const struct flag_group filter_flags = {"Filters", flags, ARRAY_LEN(flags), NULL};

@@ -6,11 +6,13 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/nearest.h"
+#include "base/pairs.h"
 
 struct parser {
     const struct flag_use *uses;
     void *options;
     char **next;
+    struct pairs *given; /* the value of each flag that takes only one */
 };
 
 struct match {
@@ -97,6 +99,21 @@ static bool looks_like_flag(const char *word)
     return word[0] == '-' && (word[1] == '-' || isalpha((unsigned char)word[1]));
 }
 
+/* A value may be a secret, so none is shown. */
+static struct error *check_once(struct parser *parser, const struct flag *flag,
+                                const char *spelling, const char *value)
+{
+    const char *name = flag->same_as ?: flag->name ?: spelling;
+    const char *earlier = pairs_get(parser->given, name);
+
+    if (flag->is_repeatable)
+        return NULL;
+    if (earlier && strcmp(earlier, value) != 0)
+        return error_new("%s takes one value, but was given two", spelling);
+    pairs_set(parser->given, name, value);
+    return NULL;
+}
+
 /* `value` is what was joined to the flag, or NULL. */
 static struct error *apply(struct parser *parser, const struct match *match, const char *spelling,
                            const char *value)
@@ -111,6 +128,7 @@ static struct error *apply(struct parser *parser, const struct match *match, con
         value = *parser->next++;
     if (!value || !*value)
         return error_new("%s needs a value: %s %s", spelling, spelling, flag->value_name);
+    TRY(check_once(parser, flag, spelling, value));
     if (match->settings)
         TRY_CONTEXT(flag->set(match->settings, flag, value), "%s %.200s", spelling, value);
     return NULL;
@@ -150,7 +168,8 @@ static struct error *parse_short(struct parser *parser, const char *word)
 struct error *flags_parse(const struct flag_use *uses, void *options, char **argv,
                           struct arguments *out)
 {
-    struct parser parser = {uses, options, argv};
+    AUTO(pairs_free) struct pairs given = {0};
+    struct parser parser = {uses, options, argv, &given};
 
     while (*parser.next && !out->rest && !out->wants_help) {
         const char *word = *parser.next++;

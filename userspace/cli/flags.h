@@ -34,6 +34,11 @@ struct flag {
     struct error *(*set)(void *settings, const struct flag *flag, const char *value);
     size_t field;           /* an offset in `settings`, for the setters below */
     struct value_hint hint; /* a value that is named FILE, PATH or DIR needs none */
+
+    /* Two different values for one flag are wrong usage, unless `set` adds them up or judges them.
+     */
+    bool is_repeatable;
+    const char *same_as; /* the name of the flag that this is another spelling of; or NULL */
 };
 
 /* These end the row of a flag that only fills one field. A field of another type does not compile.

@@ -34,7 +34,8 @@ static bool derive_format_flag(size_t index, struct flag *out)
 {
     if (index >= format_count)
         return false;
-    *out = (struct flag){formats[index].name, 0, "PATH", formats[index].help, .set = set_format};
+    *out = (struct flag){formats[index].name,  0, "PATH", formats[index].help, .set = set_format,
+                         .is_repeatable = true};
     return true;
 }
 
@@ -65,8 +66,8 @@ static const struct flag flags[] = {
      FLAG_SWITCH(struct outputs, options.is_icicle)},
     {"reverse", 0, NULL, "merge the flame graph's stacks from their leaves",
      FLAG_SWITCH(struct outputs, options.is_reversed)},
-    {"output", 'o', "PATH", "write the format that PATH's extension names",
-     .set = set_by_extension},
+    {"output", 'o', "PATH", "write the format that PATH's extension names", .set = set_by_extension,
+     .is_repeatable = true},
 };
 
 const struct flag_group output_flags = {"Output (several at once; - is stdout)", flags,

@@ -124,8 +124,9 @@ static void release(struct capture_options *options)
 
 static const struct flag flags[] = {
     {"probe", 0, "FILE:SYMBOL", "record every call of this function; see `funcs`", .set = set_probe,
-     .hint.kind = VALUE_FILE},
-    {"arg", 0, "N", "with --probe: sum the Nth argument, and keep its values", .set = set_argument},
+     .hint.kind = VALUE_FILE, .is_repeatable = true},
+    {"arg", 0, "N", "with --probe: sum the Nth argument, and keep its values", .set = set_argument,
+     .is_repeatable = true},
 };
 
 const struct source_flags probe_flags = {flags, ARRAY_LEN(flags), check, resolve, release};

@@ -31,7 +31,7 @@ static struct error *set_relative(void *settings, const struct flag *flag, const
 
 static const struct flag flags[] = {
     {"debug-dir", 0, "DIR", "also look for debug files in DIR; may be repeated",
-     .set = set_debug_dir},
+     .set = set_debug_dir, .is_repeatable = true},
     {"no-inline", 0, NULL, "count inlined functions as their callers",
      FLAG_SWITCH(struct symbol_options, rewrite.no_inline)},
     {"no-demangle", 0, NULL, "show names as the linker has them",

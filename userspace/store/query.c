@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -16,12 +17,15 @@
 #define SECOND_NS ((int64_t)NS_PER_SECOND)
 #define SEGMENT_MAX_BYTES (256 * MIB)
 
-struct reader {
+struct source_file {
     const char *folder;
+    struct segment_file segment;
+};
+
+struct reader {
     const struct store_query *query;
     const struct notice_sink *notices;
-    int folder_fd;
-    struct segment_files files;
+    VEC(struct source_file) files; /* in the order of writing */
     struct error *(*read_records)(struct reader *reader, const char *path,
                                   const struct record *records, size_t count);
     struct error *(*take_segment)(void *context, struct profile *segment);
@@ -35,19 +39,47 @@ struct reader {
 
 static void reader_free(struct reader *reader)
 {
-    fd_close(&reader->folder_fd);
     VEC_FREE(&reader->files);
     error_release(&reader->refusal);
     selection_free(&reader->selection);
 }
 
-static struct error *reader_open(struct reader *reader, const char *folder)
+/* Each store keeps its own order, whatever its clock did. Between stores, the times decide. */
+static void add_files(struct reader *reader, const char *folder, const struct segment_files *added)
 {
-    reader->folder = folder;
-    reader->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (reader->folder_fd < 0)
-        return error_errno(errno, "cannot read the store %s", folder);
-    TRY_CONTEXT(segment_files_list(reader->folder_fd, &reader->files), "store %s", folder);
+    AUTO_FREE struct source_file *earlier = TAKE(reader->files.items);
+    size_t earlier_count = reader->files.len, taken = 0;
+
+    VEC_FREE(&reader->files);
+    VEC_FOR_EACH(segment, added) {
+        while (taken < earlier_count && earlier[taken].segment.from_unix_s <= segment->from_unix_s)
+            VEC_PUSH(&reader->files, earlier[taken++]);
+        VEC_PUSH(&reader->files, {folder, *segment});
+    }
+    while (taken < earlier_count)
+        VEC_PUSH(&reader->files, earlier[taken++]);
+}
+
+static struct error *reader_open(struct reader *reader, const char *const *folders, size_t count)
+{
+    AUTO(intern_free) struct intern seen = {0};
+    AUTO_VEC struct segment_files segments = {0};
+
+    for (const char *const *folder = folders; folder < folders + count; folder++) {
+        AUTO_FD int fd = open(*folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        uint32_t known = intern_count(&seen);
+        struct stat status;
+
+        if (fd < 0 || fstat(fd, &status))
+            return error_errno(errno, "cannot read the store %s", *folder);
+
+        const uint64_t identity[] = {status.st_dev, status.st_ino};
+
+        if (intern_add(&seen, identity, sizeof(identity)) < known)
+            continue;
+        TRY_CONTEXT(segment_files_list(fd, &segments), "store %s", *folder);
+        add_files(reader, *folder, &segments);
+    }
     return NULL;
 }
 
@@ -163,10 +195,10 @@ static struct error *read_samples(struct reader *reader, const char *path,
     return NULL;
 }
 
-static struct error *read_segment(struct reader *reader, const struct segment_file *file)
+static struct error *read_segment(struct reader *reader, const struct source_file *file)
 {
-    struct segment_name name = segment_file_name(file);
-    AUTO_FREE char *path = xasprintf("%s/%s", reader->folder, name.text);
+    struct segment_name name = segment_file_name(&file->segment);
+    AUTO_FREE char *path = xasprintf("%s/%s", file->folder, name.text);
     AUTO_FD int fd = file_open_regular(AT_FDCWD, path);
     AUTO_BYTES struct bytes content = {0};
     struct record_scan scan = {0};
@@ -198,9 +230,10 @@ static struct error *read_segment(struct reader *reader, const struct segment_fi
     return error;
 }
 
-static bool may_overlap(const struct store_query *query, const struct segment_file *file)
+static bool may_overlap(const struct store_query *query, const struct source_file *file)
 {
-    return overlaps(query, file->from_unix_s * SECOND_NS, file->to_unix_s * SECOND_NS);
+    return overlaps(query, file->segment.from_unix_s * SECOND_NS,
+                    file->segment.to_unix_s * SECOND_NS);
 }
 
 /* Any interval tells the types of its segment. The last is wanted, and smaller than the first. */
@@ -226,10 +259,8 @@ static struct error *choose_types(struct reader *reader)
     const struct notice_sink silence = {0};
     AUTO(reader_free)
     struct reader scout = {
-        .folder = reader->folder,
         .query = reader->query,
         .notices = &silence,
-        .folder_fd = -1,
         .read_records = offer_types,
         .context = &reader->selection,
     };
@@ -242,9 +273,9 @@ static struct error *choose_types(struct reader *reader)
     return selection_check(&reader->selection);
 }
 
-static struct error *read_range(struct reader *reader, const char *folder)
+static struct error *read_range(struct reader *reader, const char *const *folders, size_t count)
 {
-    TRY(reader_open(reader, folder));
+    TRY(reader_open(reader, folders, count));
     TRY(choose_types(reader));
     VEC_FOR_EACH(file, &reader->files) {
         if (may_overlap(reader->query, file))
@@ -271,7 +302,7 @@ struct error *store_visit_segments(const char *folder, const struct store_query 
         .context = context,
     };
 
-    return read_range(&reader, folder);
+    return read_range(&reader, &folder, 1);
 }
 
 struct error *store_visit_costs(const char *folder, const struct store_query *query,
@@ -288,7 +319,7 @@ struct error *store_visit_costs(const char *folder, const struct store_query *qu
         .context = context,
     };
 
-    return read_range(&reader, folder);
+    return read_range(&reader, &folder, 1);
 }
 
 static struct error *hand_over_types(struct reader *reader, const char *path,
@@ -319,7 +350,7 @@ struct error *store_visit_types(const char *folder, const struct store_query *qu
         .context = context,
     };
 
-    TRY(reader_open(&reader, folder));
+    TRY(reader_open(&reader, &folder, 1));
     VEC_FOR_EACH(file, &reader.files) {
         if (may_overlap(query, file))
             TRY(read_segment(&reader, file));
@@ -332,11 +363,20 @@ static struct error *merge(void *merger, struct profile *segment)
     return profile_merger_add(merger, segment);
 }
 
-struct error *store_query(const char *folder, const struct store_query *query,
-                          const struct notice_sink *notices, struct profile **out)
+struct error *store_query_all(const char *const *folders, size_t count,
+                              const struct store_query *query, const struct notice_sink *notices,
+                              struct profile **out)
 {
     struct profile_merger *merger = profile_merger_new(query->filter);
-    struct error *error = store_visit_segments(folder, query, notices, merge, merger);
+    AUTO(reader_free)
+    struct reader reader = {
+        .query = query,
+        .notices = notices,
+        .read_records = read_samples,
+        .take_segment = merge,
+        .context = merger,
+    };
+    struct error *error = read_range(&reader, folders, count);
 
     if (!error) {
         *out = profile_merger_take(merger);
@@ -345,6 +385,12 @@ struct error *store_query(const char *folder, const struct store_query *query,
     }
     profile_merger_free(merger);
     return error;
+}
+
+struct error *store_query(const char *folder, const struct store_query *query,
+                          const struct notice_sink *notices, struct profile **out)
+{
+    return store_query_all(&folder, 1, query, notices, out);
 }
 
 static struct error *find_end(struct reader *reader, const char *path, const struct record *records,
@@ -371,15 +417,15 @@ struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t
     };
 
     *from_unix_ns = *to_unix_ns = 0;
-    TRY(reader_open(&reader, folder));
+    TRY(reader_open(&reader, &folder, 1));
     /* A name tells only the latest time that its segment could hold. */
     for (size_t i = reader.files.len; i-- > 0;) {
-        const struct segment_file *file = &reader.files.items[i];
+        const struct segment_file *file = &reader.files.items[i].segment;
 
         if (i + 1 == reader.files.len || file->from_unix_s * SECOND_NS < *from_unix_ns)
             *from_unix_ns = file->from_unix_s * SECOND_NS;
         if (file->to_unix_s * SECOND_NS > *to_unix_ns)
-            TRY(read_segment(&reader, file));
+            TRY(read_segment(&reader, &reader.files.items[i]));
     }
     *to_unix_ns = MAX(*to_unix_ns, *from_unix_ns);
     return NULL;

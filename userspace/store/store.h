@@ -49,6 +49,11 @@ struct store_query {
 MUST_USE struct error *store_query(const char *folder, const struct store_query *query,
                                    const struct notice_sink *notices, struct profile **out);
 
+/* As store_query, for the sum of several stores. One that is named twice counts once. */
+MUST_USE struct error *store_query_all(const char *const *folders, size_t count,
+                                       const struct store_query *query,
+                                       const struct notice_sink *notices, struct profile **out);
+
 /* As store_query, but hands over the wanted part of each segment in turn, and does not filter it.
  * `take` may change the profile, which it borrows. */
 MUST_USE struct error *

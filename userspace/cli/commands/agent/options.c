@@ -70,6 +70,10 @@ static struct error *set_store_size(void *settings, const struct flag *flag, con
 
 static struct error *add_pair(struct pairs *pairs, const char *key, const char *value)
 {
+    const char *earlier = pairs_get(pairs, key);
+
+    if (earlier && strcmp(earlier, value) != 0)
+        return error_new("%.100s has another value already", key);
     pairs_set(pairs, key, value);
     return pairs->len > MAX_PAIRS ? error_new("at most %d can be given", MAX_PAIRS) : NULL;
 }
@@ -108,7 +112,8 @@ static struct error *set_label(void *settings, const struct flag *flag, const ch
 
 static const struct flag profiles[] = {
     {"interval", 0, "TIME", "close a profile each TIME (default 10s)", .set = set_interval},
-    {"label", 0, "KEY=VALUE", "give every sample this label; may be repeated", .set = set_label},
+    {"label", 0, "KEY=VALUE", "give every sample this label; may be repeated", .set = set_label,
+     .is_repeatable = true},
     {"dwarf", 0, NULL, "read DWARF for lines and inlined calls, at more CPU",
      FLAG_SWITCH(struct agent_settings, reads_dwarf)},
 };
@@ -125,7 +130,8 @@ static const struct flag pushes[] = {
      FLAG_TEXT(struct agent_settings, push_urls[PUSH_PYROSCOPE])},
     {"push-otlp", 0, "URL", "send each profile as OTLP over HTTP",
      FLAG_TEXT(struct agent_settings, push_urls[PUSH_OTLP])},
-    {"header", 0, "'NAME: VALUE'", "add this to each push; may be repeated", .set = set_header},
+    {"header", 0, "'NAME: VALUE'", "add this to each push; may be repeated", .set = set_header,
+     .is_repeatable = true},
     {"ca-file", 0, "FILE", "trust these certificates in place of the system's",
      FLAG_TEXT(struct agent_settings, ca_file)},
 };

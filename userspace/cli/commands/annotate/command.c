@@ -56,8 +56,10 @@ static struct error *add_folder(void *settings, const struct flag *flag, const c
 
 static const struct flag own[] = {
     {"binary", 0, "PATH", "the function's program or library", FLAG_TEXT(struct options, binary)},
-    {"source-dir", 0, "DIR", "read source from this folder; repeatable", .set = add_folder},
-    {"debug-dir", 0, "DIR", "also look here for binaries and debug files", .set = add_folder},
+    {"source-dir", 0, "DIR", "read source from this folder; repeatable", .set = add_folder,
+     .is_repeatable = true},
+    {"debug-dir", 0, "DIR", "also look here for binaries and debug files", .set = add_folder,
+     .is_repeatable = true},
     {"pick", 0, "N", "of several functions with the name, the Nth hottest", .set = set_pick},
     {"sample-type", 0, "NAME", "the value to show, such as cpu or alloc_space",
      FLAG_TEXT(struct options, sample_type)},

@@ -31,8 +31,9 @@ static const struct flag own[] = {
     {"mangled", 'm', NULL, "show every copy, with its offset in the file and its symbol",
      FLAG_SWITCH(struct options, shows_symbols)},
     {"pid", 'p', "PID", "look for FILE as this process sees it", .set = set_option,
-     .hint.kind = VALUE_PIDS},
-    {"debug-dir", 0, "DIR", "also look here for debug files", .set = set_option},
+     .hint.kind = VALUE_PIDS, .is_repeatable = true},
+    {"debug-dir", 0, "DIR", "also look here for debug files", .set = set_option,
+     .is_repeatable = true},
 };
 
 static const struct flag_group own_flags = {"Functions", own, ARRAY_LEN(own), NULL};

@@ -15,7 +15,7 @@
 #define DEFAULT_STORE "/var/lib/cbpfprof"
 
 struct range_options {
-    const char *folder;
+    VEC(const char *) folders;
     int64_t now_unix_ns;
     int64_t from_unix_ns; /* INT64_MIN where it is open */
     int64_t to_unix_ns;   /* INT64_MAX where it is open */
@@ -39,9 +39,16 @@ static struct error *set_time(void *settings, const struct flag *flag, const cha
     return time_text_parse(value, range->now_unix_ns, &range->to_unix_ns);
 }
 
+static struct error *add_store(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    VEC_PUSH(&((struct range_options *)settings)->folders, value);
+    return NULL;
+}
+
 static const struct flag range[] = {
-    {"store", 0, "DIR", "the agent's store ($CBPFPROF_STORE, or " DEFAULT_STORE ")",
-     FLAG_TEXT(struct range_options, folder)},
+    {"store", 0, "DIR", "a store ($CBPFPROF_STORE, or " DEFAULT_STORE "); repeatable",
+     .set = add_store, .is_repeatable = true},
     {"from", 0, "TIME", "-15m, 03:12, RFC 3339 or Unix seconds (the oldest interval)",
      .set = set_time},
     {"to", 0, "TIME", "the same, or now (the newest interval)", .set = set_time},
@@ -60,18 +67,20 @@ static const struct flag_use flags[] = {
 static void set_defaults(void *context)
 {
     struct options *out = context;
-    const char *folder = getenv("CBPFPROF_STORE");
 
-    out->range =
-        (struct range_options){folder && *folder ? folder : DEFAULT_STORE,
-                               (int64_t)clock_ns(CLOCK_REALTIME), INT64_MIN, INT64_MAX, NULL};
+    out->range = (struct range_options){.now_unix_ns = (int64_t)clock_ns(CLOCK_REALTIME),
+                                        .from_unix_ns = INT64_MIN,
+                                        .to_unix_ns = INT64_MAX};
 }
 
 static struct error *check(void *context)
 {
     struct options *out = context;
     const struct arguments *arguments = &out->call.arguments;
+    const char *usual_folder = getenv("CBPFPROF_STORE");
 
+    if (!out->range.folders.len)
+        VEC_PUSH(&out->range.folders, usual_folder && *usual_folder ? usual_folder : DEFAULT_STORE);
     if (arguments->words.len || (arguments->rest && *arguments->rest))
         return error_new("query takes only flags, but got '%s': put --store before a store",
                          arguments->words.len ? arguments->words.items[0] : *arguments->rest);
@@ -88,16 +97,10 @@ static struct error *check(void *context)
     return outputs_check_usage(&out->outputs, NULL);
 }
 
-static struct error *explain_empty(struct options *options, const struct profile *profile)
+static struct error *explain_gap(struct options *options, const char *folder)
 {
-    const char *folder = options->range.folder;
     int64_t from_ns, to_ns;
 
-    if (profile->duration_ns) {
-        console_warn(&options->call.console, "no samples in that range%s",
-                     options->filters.filter ? " match the filters" : ": the host was idle");
-        return NULL;
-    }
     TRY(store_read_span(folder, &from_ns, &to_ns));
 
     AUTO_FREE char *from = time_text_format(from_ns);
@@ -110,6 +113,18 @@ static struct error *explain_empty(struct options *options, const struct profile
     return NULL;
 }
 
+static struct error *explain_empty(struct options *options, const struct profile *profile)
+{
+    if (profile->duration_ns) {
+        console_warn(&options->call.console, "no samples in that range%s",
+                     options->filters.filter ? " match the filters" : ": the host was idle");
+        return NULL;
+    }
+    VEC_FOR_EACH(folder, &options->range.folders)
+        TRY(explain_gap(options, *folder));
+    return NULL;
+}
+
 static struct error *read_range(struct options *options, struct profile **out)
 {
     struct notice_sink notices = console_sink(&options->call.console);
@@ -117,7 +132,8 @@ static struct error *read_range(struct options *options, struct profile **out)
                                 options->filters.filter, options->outputs.options.sample_type};
 
     TRY(outputs_check_paths(&options->outputs));
-    TRY(store_query(options->range.folder, &query, &notices, out));
+    TRY(store_query_all(options->range.folders.items, options->range.folders.len, &query, &notices,
+                        out));
 
     const struct profile *profile = *out;
 
@@ -140,6 +156,7 @@ static void release(void *context)
 {
     struct options *options = context;
 
+    VEC_FREE(&options->range.folders);
     filter_options_free(&options->filters);
     outputs_free(&options->outputs);
 }

@@ -109,10 +109,11 @@ static const struct flag tree_flags[] = {
 };
 
 static const struct flag perf_flags[] = {
-    {"input", 'i', "FILE", "the same as FILE", .set = add_input},
+    {"input", 'i', "FILE", "the same as FILE", .set = add_input, .is_repeatable = true},
     {"children", 0, NULL, "the same as --order total", .set = set_from_perf},
     {"no-children", 0, NULL, "the same as --order self", .set = set_from_perf},
-    {"percent-limit", 0, "PERCENT", "the same as --threshold", .set = set_from_perf},
+    {"percent-limit", 0, "PERCENT", "the same as --threshold", .set = set_from_perf,
+     .same_as = "threshold"},
     {"stdio", 0, NULL, "changes nothing", .set = flag_set_nothing},
 };
 

@@ -49,13 +49,13 @@ static struct error *set_interval(void *settings, const struct flag *flag, const
 
 static const struct flag counting[] = {
     {"event", 'e', "LIST", "count these events; `cbpfprof list` shows them", .set = set_events,
-     .hint.kind = VALUE_EVENTS},
+     .hint.kind = VALUE_EVENTS, .is_repeatable = true},
     {"repeat", 'r', "N", "run N times, and show the means and their spread", .set = set_repeats},
     {"duration", 'd', "TIME", "stop after TIME: 30, 0.5, 500ms, 5m",
      FLAG_DURATION(struct stat_options, duration_ns)},
     {"interval", 0, "TIME", "also show the counts of each TIME", .set = set_interval},
     {NULL, 'I', "MS", "as in perf: --interval, where a bare number is milliseconds",
-     .set = set_interval},
+     .set = set_interval, .same_as = "interval"},
     {"json", 'j', NULL, "write JSON: one object a line", FLAG_SWITCH(struct stat_options, is_json)},
     {"output", 'o', "PATH", "write there, not to stdout", FLAG_TEXT(struct stat_options, path)},
 };

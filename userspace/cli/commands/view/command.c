@@ -50,7 +50,7 @@ static const struct flag own[] = {
     {"sample-type", 0, "NAME", "of a store: the intervals that have it, such as wall",
      FLAG_TEXT(struct view_options, sample_type)},
     {"source-dir", 0, "DIR", "show source from this folder; may be repeated",
-     .set = add_source_folder},
+     .set = add_source_folder, .is_repeatable = true},
     {"listen", 0, "ADDR:PORT", "where to listen (a free port of 127.0.0.1)",
      FLAG_TEXT(struct view_options, listen)},
     {"token-file", 0, "FILE", "ask for this token as the password",
