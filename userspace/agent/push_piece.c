@@ -148,7 +148,10 @@ static struct profile *copy_samples(const struct cutter *cutter, const struct me
             label_sets[sample.labels] = add_labels(to, &cutter->labels[sample.labels]) + 1;
         sample.labels = label_sets[sample.labels] - 1;
         sample.stack = copy_stack(&copier, profile_stack(from, sample.stack));
-        profile_add_sample(to, sample, profile_values(from, members[i].sample));
+
+        uint32_t index = profile_add_sample(to, sample, profile_values(from, members[i].sample));
+
+        profile_add_taken(to, index, profile_taken(from, members[i].sample));
     }
     return to;
 }
@@ -180,6 +183,8 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
     piece->measure = xstrdup(profile_string(profile, profile->default_sample_type));
     piece->time_ns = profile->time_ns;
     piece->samples = profile_samples_taken(profile);
+    piece->taken_count = profile->taken.len;
+    piece->taken = TAKE(profile->taken.items);
     piece->len = packed.len;
     memcpy(piece->pprof, packed.items, packed.len);
     TAILQ_INSERT_TAIL(cutter->out, piece, link);
@@ -261,18 +266,22 @@ struct error *push_piece_halve(const struct push_piece *piece, struct push_piece
     TRY(push_piece_read(piece, profile));
     if (profile_sample_count(profile) < 2)
         return error_new("a single stack is too large");
+    for (uint32_t i = 0; i < piece->taken_count && i < profile_sample_count(profile); i++)
+        profile_add_taken(profile, i, piece->taken[i]);
     return cut(profile, false, (profile_sample_count(profile) + 1) / 2, out);
 }
 
 size_t push_piece_memory_bytes(const struct push_piece *piece)
 {
-    return sizeof(*piece) + piece->len + strlen(piece->service) + strlen(piece->measure) + 2;
+    return sizeof(*piece) + piece->len + piece->taken_count * sizeof(*piece->taken) +
+           strlen(piece->service) + strlen(piece->measure) + 2;
 }
 
 void push_piece_free(struct push_piece *piece)
 {
     free(piece->service);
     free(piece->measure);
+    free(piece->taken);
     free(piece);
 }
 

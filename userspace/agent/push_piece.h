@@ -18,7 +18,9 @@ struct push_piece {
     char *service;
     char *measure; /* its default sample type */
     int64_t time_ns;
-    uint64_t samples; /* or its stacks, where no sample type counts them */
+    uint64_t samples;
+    int64_t *taken; /* see profile_taken; by stack, or NULL */
+    size_t taken_count;
     size_t len;
     uint8_t pprof[]; /* gzipped */
 };

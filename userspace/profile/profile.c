@@ -32,6 +32,7 @@ void profile_free(struct profile *profile)
     VEC_FREE(&profile->lines);
     VEC_FREE(&profile->moments);
     VEC_FREE(&profile->values);
+    VEC_FREE(&profile->taken);
     intern_free(&profile->strings);
     intern_free(&profile->functions);
     intern_free(&profile->stacks);
@@ -150,6 +151,20 @@ uint32_t profile_add_sample(struct profile *profile, struct profile_sample sampl
     return index;
 }
 
+void profile_add_taken(struct profile *profile, uint32_t sample, int64_t count)
+{
+    if (!count)
+        return;
+    while (profile->taken.len <= sample)
+        VEC_PUSH(&profile->taken, 0);
+    profile->taken.items[sample] = profile_value_add(profile->taken.items[sample], count);
+}
+
+int64_t profile_taken(const struct profile *profile, uint32_t sample)
+{
+    return sample < profile->taken.len ? profile->taken.items[sample] : 0;
+}
+
 const char *profile_string(const struct profile *profile, uint32_t string)
 {
     return (const char *)intern_get(&profile->strings, string).data;
@@ -216,7 +231,7 @@ size_t profile_memory_bytes(const struct profile *profile)
     return sizeof(*profile) + VEC_BYTES(&profile->sample_types) + VEC_BYTES(&profile->comments) +
            VEC_BYTES(&profile->mappings) + VEC_BYTES(&profile->locations) +
            VEC_BYTES(&profile->lines) + VEC_BYTES(&profile->moments) + VEC_BYTES(&profile->values) +
-           intern_memory_bytes(&profile->strings) + intern_memory_bytes(&profile->functions) +
-           intern_memory_bytes(&profile->stacks) + intern_memory_bytes(&profile->label_sets) +
-           intern_memory_bytes(&profile->samples);
+           VEC_BYTES(&profile->taken) + intern_memory_bytes(&profile->strings) +
+           intern_memory_bytes(&profile->functions) + intern_memory_bytes(&profile->stacks) +
+           intern_memory_bytes(&profile->label_sets) + intern_memory_bytes(&profile->samples);
 }

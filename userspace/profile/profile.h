@@ -126,6 +126,7 @@ struct profile {
     struct intern label_sets;
     struct intern samples;
     VEC(int64_t) values;
+    VEC(int64_t) taken;
 };
 
 #define AUTO_PROFILE AUTO(profile_release)
@@ -161,6 +162,12 @@ uint32_t profile_add_labels(struct profile *profile, const struct profile_label 
 /* Adds `values`, one for each sample type, to the sample with this stack and these labels. */
 uint32_t profile_add_sample(struct profile *profile, struct profile_sample sample,
                             const int64_t *values);
+
+/* A profile of events has only their weights as values. While it is in memory, these two keep how
+ * many of the kernel's samples stand behind each of its own. No file holds that, so it is then 0.
+ */
+void profile_add_taken(struct profile *profile, uint32_t sample, int64_t count);
+int64_t profile_taken(const struct profile *profile, uint32_t sample);
 
 const char *profile_string(const struct profile *profile, uint32_t string);
 const struct profile_function *profile_function(const struct profile *profile, uint32_t function);

@@ -1,5 +1,7 @@
 #include "profile/relabel.h"
 
+#include <string.h>
+
 static uint32_t extend_set(struct profile *profile, uint32_t labels, const struct pairs *added)
 {
     struct profile_labels old = profile_labels(profile, labels);
@@ -19,26 +21,26 @@ static uint32_t extend_set(struct profile *profile, uint32_t labels, const struc
     return all.len == old.len ? labels : profile_add_labels(profile, all.items, all.len);
 }
 
-/* Samples that now have the same stack and labels become one. */
+/* `new_sets` is by sample. Samples that now have the same stack and labels become one. */
 static void replace_sets(struct profile *profile, const uint32_t *new_sets)
 {
-    struct intern old_samples = profile->samples;
-    AUTO_FREE int64_t *old_values = TAKE(profile->values.items);
-    AUTO_FREE uint32_t *new_samples = xcalloc(intern_count(&old_samples), sizeof(*new_samples));
+    struct profile old = *profile;
+    AUTO_FREE uint32_t *new_samples = xcalloc(profile_sample_count(&old), sizeof(*new_samples));
 
     profile->samples = (struct intern){0};
-    profile->values.len = profile->values.capacity = 0;
-    for (uint32_t i = 0; i < intern_count(&old_samples); i++) {
-        struct profile_sample sample =
-            *(const struct profile_sample *)intern_get(&old_samples, i).data;
+    memset(&profile->values, 0, sizeof(profile->values));
+    memset(&profile->taken, 0, sizeof(profile->taken));
+    for (uint32_t i = 0; i < profile_sample_count(&old); i++) {
+        struct profile_sample sample = {profile_sample(&old, i).stack, new_sets[i]};
 
-        sample.labels = new_sets[sample.labels];
-        new_samples[i] =
-            profile_add_sample(profile, sample, old_values + i * profile->sample_types.len);
+        new_samples[i] = profile_add_sample(profile, sample, profile_values(&old, i));
+        profile_add_taken(profile, new_samples[i], profile_taken(&old, i));
     }
     VEC_FOR_EACH(moment, &profile->moments)
         moment->sample = new_samples[moment->sample];
-    intern_free(&old_samples);
+    intern_free(&old.samples);
+    VEC_FREE(&old.values);
+    VEC_FREE(&old.taken);
 }
 
 void profile_relabel(struct profile *profile,
@@ -63,8 +65,14 @@ void profile_relabel(struct profile *profile,
         has_changed |= new_sets[labels] != labels;
         pairs_free(&added);
     }
-    if (has_changed)
-        replace_sets(profile, new_sets);
+    if (!has_changed)
+        return;
+
+    AUTO_FREE uint32_t *of_samples = xcalloc(profile_sample_count(profile), sizeof(*of_samples));
+
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+        of_samples[i] = new_sets[profile_sample(profile, i).labels];
+    replace_sets(profile, of_samples);
 }
 
 static void choose_all(void *context, const struct profile *profile, uint32_t labels,
@@ -77,4 +85,16 @@ static void choose_all(void *context, const struct profile *profile, uint32_t la
 void profile_label_all(struct profile *profile, const struct pairs *labels)
 {
     profile_relabel(profile, choose_all, (void *)labels);
+}
+
+void profile_label_each(struct profile *profile, const char *key, const char *const *texts)
+{
+    AUTO_FREE uint32_t *new_sets = xcalloc(profile_sample_count(profile), sizeof(*new_sets));
+    AUTO(pairs_free) struct pairs added = {0};
+
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
+        pairs_set(&added, key, texts[i] ?: "");
+        new_sets[i] = extend_set(profile, profile_sample(profile, i).labels, &added);
+    }
+    replace_sets(profile, new_sets);
 }

@@ -13,3 +13,6 @@ void profile_relabel(struct profile *profile,
 
 /* Gives every sample these labels. */
 void profile_label_all(struct profile *profile, const struct pairs *labels);
+
+/* Gives each sample the label `key`, with its entry of `texts`; or none for NULL. */
+void profile_label_each(struct profile *profile, const char *key, const char *const *texts);

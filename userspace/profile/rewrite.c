@@ -184,6 +184,7 @@ static void replace_locations(struct profile *profile, const uint32_t *replaceme
 
     profile->stacks = profile->samples = (struct intern){0};
     memset(&profile->values, 0, sizeof(profile->values));
+    memset(&profile->taken, 0, sizeof(profile->taken));
     for (uint32_t index = 0; index < profile_sample_count(&old); index++) {
         struct profile_sample sample = profile_sample(&old, index);
         struct profile_stack stack = profile_stack(&old, sample.stack);
@@ -193,12 +194,14 @@ static void replace_locations(struct profile *profile, const uint32_t *replaceme
             VEC_PUSH(&locations, replacements[stack.locations[i]]);
         sample.stack = profile_add_stack(profile, locations.items, locations.len);
         samples[index] = profile_add_sample(profile, sample, profile_values(&old, index));
+        profile_add_taken(profile, samples[index], profile_taken(&old, index));
     }
     VEC_FOR_EACH(moment, &profile->moments)
         moment->sample = samples[moment->sample];
     intern_free(&old.stacks);
     intern_free(&old.samples);
     VEC_FREE(&old.values);
+    VEC_FREE(&old.taken);
 }
 
 void rewrite_profile(struct profile *profile, const struct rewrite *rewrite)

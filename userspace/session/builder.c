@@ -301,16 +301,22 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
 {
     struct profile *profile = builder->profile;
     int64_t values[MAX_MEASURES];
+    bool has_count = false;
 
-    for (size_t i = 0; i < builder->measures->len; i++)
+    for (size_t i = 0; i < builder->measures->len; i++) {
         values[i] = value_of(&builder->measures->items[i], head);
+        has_count |= !builder->measures->items[i].is_weight;
+    }
 
     struct profile_sample sample = {
         .stack = profile_add_stack(profile, locations, count),
         .labels = labeller_label(&builder->labeller, head),
     };
+    uint32_t index = profile_add_sample(profile, sample, values);
 
-    return profile_add_sample(profile, sample, values);
+    if (!has_count)
+        profile_add_taken(profile, index, (int64_t)head->count);
+    return index;
 }
 
 bool builder_add_moment(struct builder *builder, struct profile_moment moment)
