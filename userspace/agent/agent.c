@@ -14,6 +14,7 @@
 #include "capture/capture.h"
 #include "capture/mode.h"
 #include "profile/merge.h"
+#include "profile/probes.h"
 #include "profile/relabel.h"
 
 #define STALL_INTERVALS 3
@@ -152,6 +153,8 @@ static void on_piece(void *context, struct piece piece)
         pods_label(agent->pods, profile);
     if (agent->settings->labels.len)
         profile_label_all(profile, &agent->settings->labels);
+    probes_label(profile, agent->settings->capture->probe.text,
+                 agent->settings->capture->probe.argument);
     rewrite_profile(profile, agent->settings->rewrite);
     if (agent->server)
         server_note_piece(agent->server, piece.number, profile);

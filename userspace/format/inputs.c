@@ -1,6 +1,7 @@
 #include "format/inputs.h"
 
 #include "format/input.h"
+#include "profile/probes.h"
 #include "profile/sum.h"
 #include "profile/values.h"
 
@@ -65,6 +66,7 @@ struct error *inputs_read(const char *const *paths, size_t count,
         return error_new("%s has no samples%s", count == 1 ? input_name(paths[0]) : "the input",
                          filter ? " that match the filters" : "");
     }
+    probes_label_by_leaf(profile, true);
     warn_of_overflow(profile, notices);
     *out = TAKE(profile);
     return NULL;

@@ -14,7 +14,9 @@ struct histogram_bucket {
 
 struct histogram {
     const char *label;
-    size_t value; /* the sample type that the counts are of */
+    const char *probe;    /* the profile's own; NULL unless it has several probes */
+    const char *position; /* likewise, of the argument; NULL also for the first */
+    size_t value;         /* the sample type that the counts are of */
     int64_t count;
     int64_t sum;
     int64_t unlabelled; /* the count of the other samples */
@@ -23,8 +25,13 @@ struct histogram {
     VEC(struct histogram_bucket) buckets; /* rising; the empty ones are left out */
 };
 
-/* There are no buckets where no sample has a number as `label`, which is borrowed. A sample type of
- * that name holds the true sums, even where the label was rounded. */
-void histogram_build(const struct profile *profile, const char *label, size_t value,
-                     struct histogram *out);
-void histogram_free(struct histogram *histogram);
+/* A zeroed one is empty. */
+struct histograms {
+    VEC(struct histogram) list;
+};
+
+/* Builds one for each probe, or one in all, that has samples with a number as `label`, which is
+ * borrowed. A sample type of that name holds the true sums, even where the label was rounded. */
+void histograms_build(const struct profile *profile, const char *label, size_t value,
+                      struct histograms *out);
+void histograms_free(struct histograms *histograms);

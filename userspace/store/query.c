@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/time_text.h"
 #include "profile/merge.h"
+#include "profile/probes.h"
 #include "store/decoder.h"
 #include "store/folder.h"
 #include "store/selection.h"
@@ -190,6 +191,7 @@ static struct error *read_samples(struct reader *reader, const char *path,
 
     if (!profile->sample_types.len || !selection_admit(&reader->selection, profile))
         return NULL;
+    probes_label_by_leaf(profile, false);
     TRY(reader->take_segment(reader->context, profile));
     reader->has_intervals = true;
     return NULL;

@@ -19,6 +19,7 @@
 #include "cli/run_watch.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
+#include "profile/probes.h"
 #include "session/session.h"
 
 #define PROGRESS_PERIOD_NS (250 * NS_PER_MS)
@@ -73,7 +74,9 @@ static void on_work_done(void *context)
 static void on_profile(void *context, struct profile *profile)
 {
     struct run *run = context;
+    const struct probe_config *probe = &run->options->capture.config.probe;
 
+    probes_label(profile, probe->text, probe->argument);
     rewrite_profile(profile, &run->options->symbols.rewrite);
     run->write_failed |=
         !outputs_write(&run->options->outputs, profile, &run->options->call.console);

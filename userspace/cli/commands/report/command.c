@@ -13,12 +13,12 @@
 #include "format/input.h"
 #include "format/inputs.h"
 #include "profile/namesakes.h"
+#include "profile/probes.h"
 #include "profile/values.h"
 #include "report/amount.h"
 
 #define DEFAULT_INPUT "cbpfprof.pb.gz"
-#define PROBE_LABEL "arg"
-#define PROBE_SAMPLE_TYPE "hits"
+#define ARGUMENT_LABEL "arg"
 #define TREE_MIN_PERCENT 0.5
 
 struct options {
@@ -40,7 +40,7 @@ struct subject {
     struct profile *profile;
     size_t value;
     struct table functions; /* only where a function is asked for */
-    struct histogram histogram;
+    struct histograms histograms;
 };
 
 static const char *unit_of(const struct subject *subject)
@@ -54,7 +54,7 @@ static void subject_free(struct subject *subject)
 {
     profile_release(&subject->profile);
     table_free(&subject->functions);
-    histogram_free(&subject->histogram);
+    histograms_free(&subject->histograms);
 }
 
 static struct error *add_input(void *settings, const struct flag *flag, const char *value)
@@ -257,8 +257,7 @@ static void print_report(const struct options *options, const struct subject *su
     } else {
         overview_print(&overview, title);
     }
-    if (subject->histogram.buckets.len)
-        report_print_histogram(subject->profile, &subject->histogram, options->table.is_json);
+    report_print_histograms(subject->profile, &subject->histograms, options->table.is_json);
     print_body(options, subject);
     if (options->table.is_json)
         puts("}");
@@ -269,13 +268,13 @@ static struct error *build_histogram(const struct options *options, struct subje
 {
     size_t hits;
     AUTO_ERROR struct error *no_hits =
-        profile_value_index(subject->profile, PROBE_SAMPLE_TYPE, &hits);
+        profile_value_index(subject->profile, PROBE_HITS_TYPE, &hits);
 
     if (!options->histogram_of && shows_trees(options))
         return NULL;
-    histogram_build(subject->profile, options->histogram_of ?: PROBE_LABEL,
-                    no_hits ? subject->value : hits, &subject->histogram);
-    if (options->histogram_of && !subject->histogram.buckets.len)
+    histograms_build(subject->profile, options->histogram_of ?: ARGUMENT_LABEL,
+                     no_hits ? subject->value : hits, &subject->histograms);
+    if (options->histogram_of && !subject->histograms.list.len)
         return error_new("--histogram %s: no sample has a number as this label",
                          options->histogram_of);
     return NULL;

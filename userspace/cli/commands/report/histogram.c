@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "cli/report_print.h"
+#include "profile/probes.h"
 #include "report/amount.h"
 #include "report/columns.h"
 
@@ -46,7 +47,11 @@ static void print_text(const struct histogram *histogram, const char *type, cons
         sum_width = amount_widen(sum_width, bucket->sum, "count");
         highest = MAX(highest, bucket->count);
     }
-    printf("\n%s: %s %s", label, amount_text(histogram->count, unit).text,
+    putchar('\n');
+    if (histogram->probe)
+        print_safe_line("probe %s%s%s", histogram->probe, histogram->position ? ", argument " : "",
+                        histogram->position ?: "");
+    printf("%s: %s %s", label, amount_text(histogram->count, unit).text,
            amount_noun(histogram->count, title));
     if (histogram->has_sums && histogram->count)
         printf(", sum %" PRId64 ", mean %.1f", histogram->sum,
@@ -78,8 +83,16 @@ static void print_json_figures(const struct histogram *histogram, int64_t count,
 
 static void print_json(const struct histogram *histogram, const char *type)
 {
-    printf(",\n \"histogram\": {\"label\": ");
+    printf("{\"label\": ");
     print_json_string(histogram->label);
+    if (histogram->probe) {
+        printf(", \"" PROBE_LABEL "\": ");
+        print_json_string(histogram->probe);
+    }
+    if (histogram->position) {
+        printf(", \"" PROBE_POSITION_LABEL "\": ");
+        print_json_string(histogram->position);
+    }
     printf(", \"sample_type\": ");
     print_json_string(type);
     printf(", \"exact\": %s, \"unlabelled\": %" PRId64 ", ", histogram->is_exact ? "true" : "false",
@@ -95,14 +108,24 @@ static void print_json(const struct histogram *histogram, const char *type)
     printf("\n ]}");
 }
 
-void report_print_histogram(const struct profile *profile, const struct histogram *histogram,
-                            bool is_json)
+void report_print_histograms(const struct profile *profile, const struct histograms *histograms,
+                             bool is_json)
 {
-    struct value_type counted = profile->sample_types.items[histogram->value];
+    bool is_list = histograms->list.len > 1;
 
-    if (is_json)
-        print_json(histogram, profile_string(profile, counted.type));
-    else
-        print_text(histogram, profile_string(profile, counted.type),
-                   profile_string(profile, counted.unit));
+    if (is_json && histograms->list.len)
+        printf(",\n \"%s", is_list ? "histograms\": [" : "histogram\": ");
+    VEC_FOR_EACH(histogram, &histograms->list) {
+        struct value_type counted = profile->sample_types.items[histogram->value];
+
+        if (is_json && histogram > histograms->list.items)
+            printf(", ");
+        if (is_json)
+            print_json(histogram, profile_string(profile, counted.type));
+        else
+            print_text(histogram, profile_string(profile, counted.type),
+                       profile_string(profile, counted.unit));
+    }
+    if (is_json && is_list)
+        putchar(']');
 }

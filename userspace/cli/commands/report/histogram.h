@@ -3,5 +3,5 @@
 
 #include "report/histogram.h"
 
-void report_print_histogram(const struct profile *profile, const struct histogram *histogram,
-                            bool is_json);
+void report_print_histograms(const struct profile *profile, const struct histograms *histograms,
+                             bool is_json);
