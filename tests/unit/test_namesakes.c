@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "checks.h"
+#include "cli/commands/top/history.h"
 #include "profile/frames.h"
 #include "profile/namesakes.h"
 #include "profile_builder.h"
@@ -95,9 +96,8 @@ static void check_diff(const struct code *old, const struct code *new, const cha
     assert_names(after, new_names);
 }
 
-static void scripts_are_told_apart_by_the_shortest_end_of_their_paths(void **state)
+TEST(scripts_are_told_apart_by_the_shortest_end_of_their_paths)
 {
-    (void)state;
     check(CODE({"handler", "/app/users.py", 3}, {"handler", "/app/orders.py", 3},
                {"other", "/app/users.py", 9}),
           "handler [users.py], handler [orders.py], other");
@@ -110,9 +110,8 @@ static void scripts_are_told_apart_by_the_shortest_end_of_their_paths(void **sta
           "parse [a.py], parse [libxml.so]");
 }
 
-static void native_code_is_told_apart_by_binary_file_and_symbol(void **state)
+TEST(native_code_is_told_apart_by_binary_file_and_symbol)
 {
-    (void)state;
     check(CODE({"run", "/p.c", 3, "/liba.so"}, {"run", "/p.c", 3, "/libb.so"}),
           "run [liba.so], run [libb.so]");
     check(CODE({"step", "/a.c", 3, "/app"}, {"step", "/b.c", 3, "/app"}), "step [a.c], step [b.c]");
@@ -125,9 +124,8 @@ static void native_code_is_told_apart_by_binary_file_and_symbol(void **state)
           "put [m.cc:3], put [m.cc:7]");
 }
 
-static void one_function_stays_one(void **state)
+TEST(one_function_stays_one)
 {
-    (void)state;
     check(CODE({"eval", "/eval.c", 600, "/app"}, {"eval", "/cases.h", 600, "/app", .line = 900},
                {"eval", "/bytecodes.c", 600, "/app", .line = 40}),
           "eval, eval, eval");
@@ -150,9 +148,8 @@ static void one_function_stays_one(void **state)
           "f, f");
 }
 
-static void a_stray_sample_does_not_rename_the_program(void **state)
+TEST(a_stray_sample_does_not_rename_the_program)
 {
-    (void)state;
     check(CODE({"_start", .binary = "/app"}, {"_start", .binary = "/lib/ld-linux-x86-64.so.2"}),
           "_start, _start [ld-linux-x86-64.so.2]");
     check(CODE({"memset", .binary = "/libc.so.6"}, {"memset", .binary = KERNEL_MAPPING_NAME}),
@@ -162,10 +159,8 @@ static void a_stray_sample_does_not_rename_the_program(void **state)
     check(CODE({"main", .binary = "/a"}, {"main", .binary = "/b"}), "main [a], main [b]");
 }
 
-static void what_is_shown_beside_the_name_may_do(void **state)
+TEST(what_is_shown_beside_the_name_may_do)
 {
-    (void)state;
-
     const struct code *two = CODE({"f", "/a.c", 1, "/a", .comm = "a"}, {"f", "/b.c", 1, "/b"});
     const struct code *one = CODE({"f", "/a.c", 1, "/a"}, {"f", "/b.c", 1, "/a"});
 
@@ -175,9 +170,8 @@ static void what_is_shown_beside_the_name_may_do(void **state)
     check_shown(one, NAMESAKES_SHOW_PROCESS | NAMESAKES_SHOW_DSO, "f [a.c], f [b.c]");
 }
 
-static void time_that_moves_between_namesakes_is_seen(void **state)
+TEST(time_that_moves_between_namesakes_is_seen)
 {
-    (void)state;
     check_diff(CODE({"handler", "/app/users.py", 3}), CODE({"handler", "/app/orders.py", 3}),
                "handler [users.py]", "handler [orders.py]");
     check_diff(CODE({"<module>", "/app/main.py", 1}, {"get", "/app/users/views.py", 3}),
@@ -189,9 +183,8 @@ static void time_that_moves_between_namesakes_is_seen(void **state)
                CODE({"put", "/m.cc", 7, "/app", "_Z3putd"}), "put [m.cc:3]", "put [m.cc:7]");
 }
 
-static void a_function_matches_itself_in_another_build(void **state)
+TEST(a_function_matches_itself_in_another_build)
 {
-    (void)state;
     check_diff(CODE({"step", "/v1/a.c", 3, "/v1/app-old"}, {"step", "/v1/b.c", 3, "/v1/app-old"}),
                CODE({"step", "/v2/b.c", 9, "/v2/app-new"}), "step [a.c], step [b.c]", "step [b.c]");
     check_diff(CODE({"f", .binary = "/lib/libz.so.1.2"}), CODE({"f", .binary = "/opt/libz.so.1.3"}),
@@ -214,26 +207,35 @@ static void a_function_matches_itself_in_another_build(void **state)
                "put [_Z3putd]");
 }
 
-static void a_side_that_cannot_tell_them_apart_is_compared_with_their_sum(void **state)
+TEST(a_side_that_cannot_tell_them_apart_is_compared_with_their_sum)
 {
-    (void)state;
     check_diff(CODE({"f", .binary = "/app"}),
                CODE({"f", "/a.c", 3, "/app"}, {"f", "/b.c", 3, "/app"}), "f", "f, f");
     check_diff(CODE({"f", .binary = ""}),
                CODE({"f [a.c]", .binary = ""}, {"f [b.c]", .binary = ""}), "f", "f, f");
 }
 
-static uint32_t pick(uint64_t *seed, uint32_t count)
+/* Only the older period has the function of users.py, and the newer one that of orders.py. */
+TEST(top_names_a_function_alike_in_every_period)
 {
-    *seed = *seed * 6364136223846793005 + 1442695040888963407;
-    return (uint32_t)(*seed >> 33) % count;
+    struct top_history history = {0};
+    AUTO(top_rows_free) struct top_rows rows = {0};
+    const struct top_query query = {.kind = TOP_FUNCTIONS};
+
+    top_history_add(&history, profile_of(CODE({"handler", "/users.py", 3})));
+    top_history_sum(&history, &query, &rows);
+    assert_string_equal(rows.list.items[0].name, "handler");
+    top_history_add(&history, profile_of(CODE({"handler", "/orders.py", 3})));
+    top_history_sum(&history, &query, &rows);
+    assert_int_equal(rows.list.len, 2);
+    assert_string_equal(rows.list.items[0].name, "handler [orders.py]");
+    assert_string_equal(rows.list.items[1].name, "handler [users.py]");
+    top_history_free(&history);
 }
 
 /* Two builds in different folders, with every function moved down by an edit. */
-static void names_agree_exactly_where_functions_do(void **state)
+TEST(names_agree_exactly_where_functions_do)
 {
-    (void)state;
-
     enum {
         FRAMES = 12
     };
@@ -247,7 +249,7 @@ static void names_agree_exactly_where_functions_do(void **state)
         uint32_t kinds[FRAMES];
 
         for (size_t i = 0; i < FRAMES; i++) {
-            uint32_t kind = kinds[i] = pick(&seed, 24);
+            uint32_t kind = kinds[i] = (uint32_t)(random_next(&seed) % 24);
 
             for (uint32_t side = 0; side < 2; side++)
                 code[side][i] =
@@ -281,6 +283,7 @@ int main(void)
         cmocka_unit_test(time_that_moves_between_namesakes_is_seen),
         cmocka_unit_test(a_function_matches_itself_in_another_build),
         cmocka_unit_test(a_side_that_cannot_tell_them_apart_is_compared_with_their_sum),
+        cmocka_unit_test(top_names_a_function_alike_in_every_period),
         cmocka_unit_test(names_agree_exactly_where_functions_do),
     };
 

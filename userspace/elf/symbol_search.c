@@ -213,7 +213,10 @@ static bool search_tables(const struct elf_file *file, const struct u64_list *ad
         if (slots[i].label.name_offset)
             label = slots[i].label;
         fence = MAX(fence, slots[i].fence);
-        matches[i] = (struct symbol_match){.name_offset = slots[i].covering.name_offset};
+        matches[i] =
+            (struct symbol_match){.name_offset = slots[i].covering.name_offset,
+                                  .is_local = slots[i].covering.name_offset &&
+                                              GELF_ST_BIND(slots[i].covering.info) == STB_LOCAL};
         if (!matches[i].name_offset && label.start >= fence &&
             label_names(&label, address, function_starts ? function_starts[i] : 0, labels_reach))
             matches[i].name_offset = label.name_offset;
@@ -229,7 +232,8 @@ static void name_stubs(const struct elf_file *file, const struct plt_stubs *stub
 
     VEC_FOR_EACH(stub, stubs) {
         if (stub->name_offset)
-            matches[stub->index] = (struct symbol_match){stub->name_offset, true};
+            matches[stub->index] =
+                (struct symbol_match){.name_offset = stub->name_offset, .is_plt_stub = true};
         else if (stub->resolver)
             VEC_PUSH(&resolvers, stub->resolver);
     }
@@ -243,7 +247,9 @@ static void name_stubs(const struct elf_file *file, const struct plt_stubs *stub
     VEC_FOR_EACH(stub, stubs) {
         if (!stub->name_offset && stub->resolver)
             matches[stub->index] = (struct symbol_match){
-                targets[u64_list_lower_bound(&resolvers, stub->resolver)].name_offset, true};
+                .name_offset =
+                    targets[u64_list_lower_bound(&resolvers, stub->resolver)].name_offset,
+                .is_plt_stub = true};
     }
 }
 

@@ -8,6 +8,8 @@
 struct symbol_match {
     uint64_t name_offset; /* in the file; 0 where no symbol covers the address */
     bool is_plt_stub;     /* the name is that of the stub's target */
+    bool is_local;
+    uint64_t unit_offset; /* of its source file's name, or 0: see elf/symbol_units.h */
 };
 
 /* Fills in one match for each of `addresses`, which are sorted ELF virtual addresses.

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/text.h"
 #include "profile/frames.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 
 #define MAX_INLINE_DEPTH 255
@@ -21,7 +23,7 @@ enum node_kind {
 struct node_key {
     uint32_t parent; /* 0 is the root */
     uint32_t offset;
-    uint32_t discriminator;
+    uint32_t discriminator; /* of an outermost function: what tells it from its namesakes */
     uint32_t kind;
     uint32_t name; /* in `names` */
 };
@@ -33,11 +35,13 @@ struct node {
     int64_t count;
     int64_t head_count;
     size_t first_child; /* once sorted; or 0 */
+    bool is_left_out;
 };
 
 struct tree {
     const struct profile *profile;
     struct intern names; /* 0 is "" */
+    struct intern qualifiers;
     struct intern keys;
     VEC(struct node) nodes; /* numbered as their keys are, until they are sorted */
     struct intern instructions;
@@ -48,6 +52,7 @@ struct tree {
 static void tree_free(struct tree *tree)
 {
     intern_free(&tree->names);
+    intern_free(&tree->qualifiers);
     intern_free(&tree->keys);
     VEC_FREE(&tree->nodes);
     intern_free(&tree->instructions);
@@ -85,6 +90,16 @@ static uint32_t add_name(struct tree *tree, uint32_t index)
     return !len || strchr("0123456789#![", name[0]) ? 0 : intern_add(&tree->names, name, len);
 }
 
+static uint32_t add_qualifier(struct tree *tree, uint32_t function)
+{
+    const char *name =
+        profile_string(tree->profile, profile_function(tree->profile, function)->name);
+    const char *qualifier = name + namesakes_bare_length(name);
+    bool is_address = text_starts_with(qualifier, " [0x"); /* from --keep-addr */
+
+    return intern_add(&tree->qualifiers, qualifier, is_address ? 0 : strlen(qualifier));
+}
+
 /* Clang packs a duplication factor and a copy's number above the base. */
 static uint32_t base_discriminator(uint32_t packed)
 {
@@ -112,6 +127,8 @@ static uint32_t place_location(struct tree *tree, const struct profile_location 
             break;
         key.kind = NODE_FUNCTION;
         key.name = name;
+        if (!depth)
+            key.discriminator = add_qualifier(tree, line->function);
         key = (struct node_key){add_node(tree, key), (line->line - start_line) & OFFSET_MASK,
                                 base_discriminator(line->discriminator), NODE_LINE, 0};
         line_number = line->line;
@@ -225,6 +242,8 @@ static int compare_nodes(const void *left, const void *right)
 {
     const struct node *a = left, *b = right;
 
+    if (!a->key.parent && !b->key.parent)
+        return COMPARE(b->count, a->count) ?: COMPARE(a->number, b->number);
     return COMPARE(a->key.parent, b->key.parent)                 ?:
            COMPARE(a->key.offset, b->key.offset)                 ?:
            COMPARE(a->key.discriminator, b->key.discriminator)   ?:
@@ -258,6 +277,8 @@ static void put_children(const struct tree *tree, const struct node *parent, siz
         const struct node *node = &tree->nodes.items[i];
         struct span name = intern_get(&tree->names, node->key.name);
 
+        if (node->is_left_out)
+            continue;
         if (node->key.kind == NODE_TARGET) {
             output_file_write(file, " ", 1);
         } else if (depth) {
@@ -281,6 +302,33 @@ static void put_children(const struct tree *tree, const struct node *parent, siz
     }
 }
 
+/* The format knows a function by its symbol alone, so it can hold one of several namesakes. The
+ * lines of one mean nothing in another, and only the hottest is kept. */
+static void leave_out_namesakes(struct tree *tree, struct output_file *file)
+{
+    AUTO_FREE bool *is_taken = xcalloc(intern_count(&tree->names), sizeof(*is_taken));
+
+    for (size_t i = 1; i < tree->nodes.len && !tree->nodes.items[i].key.parent; i++) {
+        struct node *node = &tree->nodes.items[i];
+        struct span name = intern_get(&tree->names, node->key.name);
+        struct span qualifier = intern_get(&tree->qualifiers, node->key.discriminator);
+
+        node->is_left_out = is_taken[node->key.name];
+        is_taken[node->key.name] = true;
+        if (!node->is_left_out)
+            continue;
+
+        AUTO_FREE char *line = xasprintf("# left out for a hotter namesake: %.*s%.*s",
+                                         (int)name.len, (const char *)name.data, (int)qualifier.len,
+                                         qualifier.len ? (const char *)qualifier.data : "");
+        AUTO_FREE char *safe = text_for_terminal(line);
+
+        output_file_write(file, safe, strlen(safe));
+        put_number(file, ", ", node->count);
+        output_file_write(file, "\n", 1);
+    }
+}
+
 struct error *llvm_profile_write(const struct profile *profile,
                                  const struct format_options *options, struct output_file *file)
 {
@@ -293,6 +341,7 @@ struct error *llvm_profile_write(const struct profile *profile,
                          "its functions, and no sample has them: build the program with -g, or "
                          "-gline-tables-only -fdebug-info-for-profiling");
     sort_nodes(&tree);
+    leave_out_namesakes(&tree, file);
     put_children(&tree, &tree.nodes.items[0], 0, file);
     return NULL;
 }

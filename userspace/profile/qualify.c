@@ -173,6 +173,25 @@ static bool splits(struct group group, variant_key key)
     return differs && !memcmp(is_present, is_known, sizeof(is_known));
 }
 
+/* A file with no line is how a symbol table marks a static function that has a namesake. In the
+ * same build, one without a file is then another function. */
+static bool files_split(struct group group)
+{
+    uint32_t marked_build = 0;
+
+    for (size_t i = 0; i < group.len; i++) {
+        const struct variant *variant = group.items[i];
+
+        if (by_file(variant) && !by_line(variant) && variant->lowest_line == UINT32_MAX)
+            marked_build = variant->build_id;
+    }
+    for (size_t i = 0; marked_build && i < group.len; i++) {
+        if (!by_file(group.items[i]) && group.items[i]->build_id == marked_build)
+            return true;
+    }
+    return splits(group, by_file);
+}
+
 static bool signatures_split(struct group group)
 {
     const struct variant *first[2] = {0};
@@ -358,7 +377,7 @@ static const char **short_paths(const struct origins *origins, struct group grou
 
 static void split_by_file(const struct variants *variants, struct group group, struct words words)
 {
-    if (!splits(group, by_file)) {
+    if (!files_split(group)) {
         split_by_signature(variants, group, words);
         return;
     }

@@ -5,7 +5,7 @@
 #include <malloc.h>
 #include <sys/param.h>
 
-#include "elf/symbol_search.h"
+#include "elf/symbol_units.h"
 #include "symbolize/demangle.h"
 #include "symbolize/dwarf/debug_file.h"
 #include "symbolize/dwarf/source.h"
@@ -124,6 +124,19 @@ static void search_debug_information(struct job *job)
                                           &files[job->matches[DEBUG_FILE] ? DEBUG_FILE : BINARY]));
 }
 
+/* DWARF tells static namesakes apart by their files. Where it is not read, the symbols must. */
+static void search_units(struct job *job)
+{
+    bool lacks_file = !job->reads_dwarf && job->native.len;
+
+    for (size_t i = 0; job->reads_dwarf && i < job->native.len; i++)
+        lacks_file |= !job->source.places[i].position.file;
+    for (size_t file = 0; lacks_file && file < FILE_COUNT; file++) {
+        if (job->matches[file])
+            symbol_units_find(&job->files[file], &job->addresses, job->matches[file]);
+    }
+}
+
 static struct named_frame make_frame(struct job *job, const char *symbol,
                                      struct source_position position, uint32_t start_line)
 {
@@ -169,21 +182,36 @@ static void put_frames(struct job *job, size_t index, struct bytes *out)
     bool is_native = native < job->native.len && job->native.items[native] == address;
     struct named_frame frames[NAMED_FRAMES_MAX];
     size_t count = job->go && !is_native ? go_names_find(job->go, address, frames) : 0;
-    char symbol[ELF_NAME_MAX_BYTES];
+    char symbol[ELF_NAME_MAX_BYTES], unit[ELF_NAME_MAX_BYTES];
 
     if (count) {
         named_frames_put(out, frames, count);
         return;
     }
-    symbol[0] = '\0';
+    symbol[0] = unit[0] = '\0';
     for (size_t file = 0; file < FILE_COUNT && !symbol[0]; file++) {
-        if (job->matches[file])
-            symbol_match_name(&job->files[file], job->matches[file][index], symbol);
+        if (!job->matches[file])
+            continue;
+
+        struct symbol_match match = job->matches[file][index];
+
+        symbol_match_name(&job->files[file], match, symbol);
+        if (match.unit_offset)
+            symbol_match_name(&job->files[file],
+                              (struct symbol_match){.name_offset = match.unit_offset}, unit);
     }
-    if (is_native && job->reads_dwarf)
-        put_native_frames(job, &job->source.places[native], symbol, out);
-    else
+
+    const struct source_place *place =
+        is_native && job->reads_dwarf ? &job->source.places[native] : NULL;
+
+    if (place && (!unit[0] || place->scope || place->position.file)) {
+        put_native_frames(job, place, symbol, out);
+    } else if (unit[0]) {
+        frames[0] = make_frame(job, symbol, (struct source_position){.file = unit}, 0);
+        named_frames_put(out, frames, 1);
+    } else {
         named_frames_put_symbol(out, symbol, is_native ? "" : "@plt");
+    }
 }
 
 static void put_answers(struct job *job, struct span input, struct bytes *reply)
@@ -239,6 +267,7 @@ static struct error *run(int fd, struct span input, bool reads_dwarf, struct byt
     find_function_starts(&job);
     search_symbols(&job, BINARY);
     search_debug_information(&job);
+    search_units(&job);
 
     elf_file_build_id(binary, build_id);
     wire_put_string(reply, build_id);
