@@ -14,6 +14,7 @@
 #include "format/pprof_reader.h"
 #include "format/speedscope.h"
 #include "format/svg.h"
+#include "profile/even_rate.h"
 #include "profile/namesakes.h"
 
 const struct format formats[] = {
@@ -71,6 +72,7 @@ const struct format formats[] = {
         .name = "perf-script",
         .help = "perf script text, for Firefox Profiler and FlameScope",
         .extensions = {".linux-perf.txt", ".perf"},
+        .needs_one_rate = true,
         .names = FORMAT_NAMES_APART_BY_COMM,
         .write = perf_script_write,
         .recognizes = perf_script_recognizes,
@@ -80,6 +82,7 @@ const struct format formats[] = {
         .name = "llvm-prof",
         .help = "a sample profile for clang -fprofile-sample-use",
         .extensions = {".llvm-prof", ".afdo"},
+        .names = FORMAT_NAMES_APART,
         .write = llvm_profile_write,
     },
 };
@@ -128,13 +131,16 @@ struct error *format_check_path(const struct format *format, const char *path)
     return check_terminal(format, path);
 }
 
-static struct error *write_named(const struct format *format, const struct profile *profile,
-                                 const struct format_options *given, struct output_file *file)
+static struct error *write_prepared(const struct format *format, const struct profile *profile,
+                                    const struct format_options *given, struct output_file *file)
 {
     struct format_options options = given ? *given : (struct format_options){0};
     bool starts_with_comm = format->names == FORMAT_NAMES_APART_BY_COMM && !options.is_reversed;
+    AUTO_EVEN_RATE struct profile *even =
+        format->needs_one_rate && !options.sample_type ? even_rate_new(profile) : NULL;
     AUTO_NAMESAKES struct namesakes renamed = {0};
 
+    profile = even ?: profile;
     if (format->names == FORMAT_NAMES_AS_THEY_ARE)
         return format->write(profile, &options, file);
     namesakes_find(&profile, 1, options.base, starts_with_comm ? NAMESAKES_SHOW_PROCESS : 0,
@@ -151,7 +157,7 @@ struct error *format_write_file(const struct format *format, const struct profil
 
     TRY(check_terminal(format, path));
     TRY(output_file_open(path, &file));
-    TRY(write_named(format, profile, options, file));
+    TRY(write_prepared(format, profile, options, file));
     return output_file_commit(file);
 }
 
@@ -160,5 +166,5 @@ struct error *format_write_bytes(const struct format *format, const struct profi
 {
     AUTO_OUTPUT_FILE struct output_file *file = output_file_in_memory(out);
 
-    return write_named(format, profile, options, file);
+    return write_prepared(format, profile, options, file);
 }

@@ -21,7 +21,8 @@ struct format {
     const char *extensions[FORMAT_MAX_EXTENSIONS + 1]; /* with the dot; NULL ends the list */
     bool is_binary;
     enum format_names names;
-    bool can_compare; /* it writes a difference, given `base` in its options */
+    bool needs_one_rate; /* some of its readers count the samples and ignore their weights */
+    bool can_compare;    /* it writes a difference, given `base` in its options */
     struct error *(*write)(const struct profile *profile, const struct format_options *options,
                            struct output_file *file);
 

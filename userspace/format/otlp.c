@@ -334,9 +334,10 @@ static void put_profile(struct writer *writer, struct bytes *out, size_t type,
     protobuf_put_inner(out, SCOPE_PROFILES_PROFILES, &message);
 }
 
-/* The CPU time that only repeats count times period, or SIZE_MAX. Receivers work that product out
- * themselves, and would add the two up. They do so for no other type. */
-static size_t find_derived_type(const struct profile *profile)
+/* Receivers multiply the count of a CPU profile by its period, and would add that to its CPU time.
+ * So one of the two is left out: the time where it only repeats the product, and otherwise, as with
+ * mixed rates, the count. Any other profile gives SIZE_MAX. */
+static size_t find_redundant_type(const struct profile *profile)
 {
     size_t count = profile_count_index(profile), type = 0;
 
@@ -350,7 +351,7 @@ static size_t find_derived_type(const struct profile *profile)
         const int64_t *values = profile_values(profile, i);
 
         if ((__int128)values[count] * profile->period != values[type])
-            return SIZE_MAX;
+            return count;
     }
     return type;
 }
@@ -400,7 +401,7 @@ static void write_resources(struct writer *writer, struct output_file *file)
     uint32_t set_count = intern_count(&profile->label_sets);
     AUTO_FREE struct placed_sample *samples = xcalloc(count, sizeof(*samples));
     AUTO_FREE const struct placed_sample **firsts = xcalloc(set_count, sizeof(void *));
-    size_t skipped_type = count ? find_derived_type(profile) : SIZE_MAX;
+    size_t skipped_type = count ? find_redundant_type(profile) : SIZE_MAX;
 
     for (uint32_t i = 0; i < count; i++) {
         uint32_t labels = profile_sample(profile, i).labels;

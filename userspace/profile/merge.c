@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "profile/values.h"
+
 #define FILTERED_OUT UINT32_MAX
 
 struct mapping_key {
@@ -86,6 +88,9 @@ struct profile *profile_merger_take(struct profile_merger *merger)
 
     if (!sum->sample_types.len)
         profile_add_sample_type(sum, "samples", "count");
+    /* A filter may have left out all that was sampled at the longest period. */
+    if (merger->filter)
+        sum->period = profile_tick_ns(sum) ?: sum->period;
     free_tables(merger);
     start(merger, merger->filter);
     return sum;
@@ -267,6 +272,8 @@ static void take_sample(struct source *source, uint32_t index)
     sample = (struct profile_sample){*stack - 1, *labels - 1};
     source->samples[index] =
         1 + profile_add_sample(source->merger->sum, sample, profile_values(source->profile, index));
+    profile_add_taken(source->merger->sum, source->samples[index] - 1,
+                      profile_taken(source->profile, index));
 }
 
 static struct value_type take_type(struct source *source, struct value_type type)

@@ -63,6 +63,24 @@ void sample_types_keep(struct profile *profile, const struct profile *other)
     profile->default_sample_type = default_type;
 }
 
+void sample_types_derive(struct profile *profile, struct value_type type, size_t index,
+                         int64_t factor)
+{
+    size_t width = profile->sample_types.len;
+    AUTO_FREE int64_t *old = TAKE(profile->values.items);
+
+    VEC_FREE(&profile->values);
+    VEC_PUSH(&profile->sample_types, type);
+    for (size_t sample = 0; sample < profile_sample_count(profile); sample++) {
+        int64_t value = old[sample * width + index], product;
+
+        if (__builtin_mul_overflow(value, factor, &product))
+            product = (value < 0) != (factor < 0) ? INT64_MIN : INT64_MAX;
+        VEC_APPEND(&profile->values, old + sample * width, width);
+        VEC_PUSH(&profile->values, product);
+    }
+}
+
 char *sample_types_text(const struct profile *profile)
 {
     char *text = xstrdup("");

@@ -8,6 +8,10 @@
 struct profile_sum {
     struct profile_merger *merger;
     struct profile *widest, *common; /* each holds only sample types */
+    bool has_given_time;             /* some file had more than a count and a period */
+    bool has_several_modes;          /* `samples` counts different things in two files */
+    int64_t tick_ns;                 /* of the files whose CPU time the sum has lost */
+    char *mode;                      /* the first period's type that a file names */
     const char *timed, *untimed;     /* a file with a timeline, and one without */
 };
 

@@ -49,15 +49,71 @@ size_t profile_count_index(const struct profile *profile)
     return find_type(profile, "samples", &index) ? index : declared_index(profile);
 }
 
+/* A wall profile's samples count waits too. */
+static bool find_ticks(const struct profile *profile, size_t *samples, size_t *cpu)
+{
+    return find_type(profile, "samples", samples) && find_type(profile, "cpu", cpu) &&
+           strcmp(profile_string(profile, profile->period_type.type), "wall") != 0;
+}
+
+/* The time of one sample, rounded down, or 0 without samples. Returns false where it varies. */
+static bool find_one_rate(const struct profile *profile, size_t samples, size_t cpu, int64_t *tick)
+{
+    *tick = 0;
+    for (uint32_t i = 0; i < profile_sample_count(profile) && !*tick; i++) {
+        const int64_t *values = profile_values(profile, i);
+
+        *tick = values[samples] > 0 && values[cpu] > 0 ? values[cpu] / values[samples] : 0;
+    }
+    for (uint32_t i = 0; i < profile_sample_count(profile) && *tick; i++) {
+        const int64_t *values = profile_values(profile, i);
+        __int128 count = values[samples], excess = values[cpu] - count * *tick;
+        /* A difference's base was scaled, and each of its values rounded on its own. */
+        __int128 slack = values[cpu] < 0 ? *tick - count : count;
+
+        if (excess > slack || -excess > slack)
+            return false;
+    }
+    return true;
+}
+
+int64_t profile_tick_ns(const struct profile *profile)
+{
+    size_t samples, cpu;
+    int64_t tick;
+
+    return find_ticks(profile, &samples, &cpu) &&
+                   profile->period_type.type == profile->sample_types.items[cpu].type &&
+                   find_one_rate(profile, samples, cpu, &tick)
+               ? tick
+               : 0;
+}
+
+bool profile_has_mixed_rates(const struct profile *profile)
+{
+    size_t samples, cpu;
+    int64_t tick;
+
+    if (!find_ticks(profile, &samples, &cpu) || find_one_rate(profile, samples, cpu, &tick))
+        return false;
+    /* A sum's period is the longest of its parts'. Where a sample exceeds the period, the periods
+     * vary within one recording, and that counts its samples as perf's own tools do. */
+    for (uint32_t i = 0; profile->period > 0 && i < profile_sample_count(profile); i++) {
+        const int64_t *values = profile_values(profile, i);
+
+        if (values[samples] > 0 && values[cpu] / values[samples] > profile->period)
+            return false;
+    }
+    return true;
+}
+
 size_t profile_default_index(const struct profile *profile)
 {
-    size_t index = declared_index(profile);
+    size_t index = declared_index(profile), samples, cpu;
 
-    /* A wall profile's samples count waits too. */
-    if (!strcmp(type_name(profile, index), "cpu") &&
-        strcmp(profile_string(profile, profile->period_type.type), "wall") != 0)
-        find_type(profile, "samples", &index);
-    return index;
+    if (!find_ticks(profile, &samples, &cpu) || (index != samples && index != cpu))
+        return index;
+    return profile_has_mixed_rates(profile) ? cpu : samples;
 }
 
 struct error *profile_value_index(const struct profile *profile, const char *name, size_t *out)
@@ -93,7 +149,12 @@ uint64_t profile_samples_taken(const struct profile *profile)
 {
     size_t index = profile_count_index(profile);
     const char *type = profile_string(profile, profile->sample_types.items[index].type);
+    uint64_t taken = 0;
 
+    VEC_FOR_EACH(count, &profile->taken)
+        taken += (uint64_t)*count;
+    if (taken)
+        return taken;
     if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
         return profile_sample_count(profile);
     return (uint64_t)profile_value_total(profile, index);
