@@ -277,10 +277,21 @@ uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const c
 
         builder->kernel_mapping = add_mapping(builder, key, KERNEL_START, KERNEL_MAPPING_NAME);
     }
-    if (add_location(builder, builder->kernel_mapping, address, FRAME_KERNEL, name, &location) &&
-        !name)
-        namer_add(builder->namer, NULL, location);
-    return location;
+    if (name)
+        return add_named_location(builder, builder->kernel_mapping, address, FRAME_KERNEL, name);
+
+    /* A location that has a name already is that of code which has gone from there. */
+    for (struct location_key key = {address, builder->kernel_mapping, UINT32_MAX};; key.name--) {
+        if (add_keyed_location(builder, key, FRAME_KERNEL, &location))
+            namer_add(builder->namer, NULL, location);
+        if (!builder->profile->locations.items[location].line_count)
+            return location;
+    }
+}
+
+void builder_name_kernel_code(struct builder *builder, const struct code_region *region)
+{
+    namer_name_kernel_code(builder->namer, region);
 }
 
 void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names)

@@ -47,6 +47,9 @@ uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name 
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
 
+/* Names the frames so far in kernel code that has gone. Later ones there are other locations. */
+void builder_name_kernel_code(struct builder *builder, const struct code_region *region);
+
 /* Says what a hash in `cgroup` of later samples stands for. `names` may be empty. */
 void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names);
 

@@ -177,6 +177,7 @@ static struct error *annotate(void *context)
                     options->filter.filter, &notices, &profile));
     TRY(profile_value_index(profile, options->sample_type, &value));
     TRY(find(options, profile, value, &annotation));
+    source_texts_date(&sources, profile, annotation.function.mapping);
 
     struct code_config config = {{.debug = options->symbols.debug, .notices = notices},
                                  options->binary};
