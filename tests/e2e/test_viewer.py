@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.browser import open_page
+from harness.made_profile import Frame, Line, write_profile
 from harness.pprof import Profile
 from harness.viewer import each_browser, perf_sample, resize, viewing
 from harness.workloads import ROOT
@@ -444,3 +445,21 @@ def test_the_table_alone_shows_its_zoom(page_of, browser):
         assert viewer.texts(".chip") == ["zoom: parse"]
         viewer.click(".chip")
         assert "fill" in viewer.table()
+
+
+@each_browser
+def test_a_new_span_drops_the_zoom(page_of, browser):
+    with viewing(page_of(perf_script()), browser, zoom=["web", "main"]) as viewer:
+        viewer.click(".timeline-names button:nth-child(2)")
+        assert (viewer.texts(".crumb"), list(viewer.table())) == (["all"], ["scan", "main"])
+
+
+@each_browser
+def test_samples_whose_times_were_lost_are_in_no_span(page_of, tmp_path, browser):
+    path = write_profile(tmp_path / "a.pb", [(90, [Frame([Line("work")])])])
+    # One more Sample of location 3, with a count of 2, and field 2047 with two times on CPU 0.
+    sample = bytes([0x08, 3, 0x10, 2, 0xFA, 0x7F, 4, 1, 0, 1, 0])
+    path.write_bytes(path.read_bytes() + bytes([0x12, len(sample)]) + sample)
+    with viewing(page_of(path), browser, span="0-1") as viewer:
+        assert viewer.table() == {"work": ("2", "2")}
+        assert "2.17% of the profile" in viewer.text("#summary")

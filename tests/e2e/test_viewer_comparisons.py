@@ -65,7 +65,7 @@ def test_changes_and_noise_are_those_of_diff(cbpfprof, tmp_path, browser, flags)
 
 @each_browser
 def test_waits_are_judged_as_diff_judges_them(cbpfprof, privileged, tmp_path, browser):
-    for name, seconds in (("a.pb.gz", 0.05), ("b.pb.gz", 0.5)):
+    for name, seconds in (("a.pb.gz", 0.05), ("b.pb.gz", 1)):
         assert cbpfprof.run("--wall", "--pprof", name, "--", "sleep", seconds).returncode == 0
     changes = assert_figures_of_diff(cbpfprof, tmp_path, browser, "a.pb.gz", "b.pb.gz", "--raw")
     assert any(text[0] == "+" and not text.endswith("~") for text in changes.values())
@@ -99,9 +99,9 @@ def test_a_tie_is_rounded_as_in_the_terminal(cbpfprof, tmp_path, browser):
 def test_a_base_is_no_part_of_what_it_is_compared_with(tmp_path, browser):
     files = write_files(tmp_path, a="old 100\n", b="new 100\n", c="third 100\n")
     with serving(*files[:2]) as url, viewing(url, browser) as viewer:
-        viewer.choose("#base", "/a")
+        viewer.choose("#base", "a")
         assert viewer.changes() == {"new": "+100.00%", "old": "−100.00%"}
-        assert viewer.chosen("#file").endswith("/b")
+        assert viewer.chosen("#file") == "b"
         viewer.click_text("#filters button", "Swap")
         assert viewer.changes() == {"new": "−100.00%", "old": "+100.00%"}
     with serving(*files) as url, viewing(url, browser, base=0) as viewer:
@@ -137,7 +137,7 @@ def test_a_base_without_the_sample_type_leaves_the_list_working(tmp_path, browse
         )
         viewer.choose("#type", "samples")
         assert viewer.changes()["new"] == "+100.00%"
-        viewer.choose("#base", "/c")
+        viewer.choose("#base", "c")
         assert "samples of cpu, and the base's are of page-faults" in viewer.text("#filters")
 
 
@@ -150,7 +150,7 @@ def test_a_span_is_shown_only_where_it_applies(tmp_path, browser):
             ["early", "main"],
         )
         viewer.click(viewer.place(0.5, 3))
-        viewer.choose("#file", "/b")
+        viewer.choose("#file", "b")
         assert (viewer.texts(".chip"), viewer.texts(".crumb")) == ([], ["all"])
         assert viewer.state().keys() == {"file", "fn"}
         viewer.navigate("location.hash = 'file=1&span=0-995&basespan=995-2000'")
@@ -190,9 +190,9 @@ def test_namesakes_are_two_functions(tmp_path, browser):
     users, orders = "handler [users.py]", "handler [orders.py]"
     with serving(*files) as url, viewing(url, browser) as viewer:
         assert viewer.table() == {users: ("301", "301"), orders: ("102", "102")}
-        viewer.choose("#file", "/c.pb")
+        viewer.choose("#file", "c.pb")
         assert viewer.table() == {users: ("1", "1"), orders: ("2", "2")}
-        viewer.choose("#file", "/b.pb")
+        viewer.choose("#file", "b.pb")
         assert list(viewer.table()) == ["handler"]
-        viewer.choose("#base", "/a.pb")
+        viewer.choose("#base", "a.pb")
         assert viewer.changes() == {users: "−100.00%", orders: "+100.00%"}

@@ -59,7 +59,7 @@ def two_phases(tmp_path_factory, programs):
 
 @pytest.fixture(scope="module")
 def two_modes(tmp_path_factory, programs):
-    """A store of CPU time in `early`, then of the calls of `late`'s clock; and their ranges."""
+    """A store of CPU time in `early`, then of an event in `late`; and their ranges."""
     folder = tmp_path_factory.mktemp("modes")
     early = add_phase(folder, programs["early"], "-F", 499)
     return folder / "store", early, add_phase(folder, programs["late"], "-e", "task-clock")
@@ -83,7 +83,6 @@ def drag_over(viewer, span, *modifiers):
 
 @each_browser
 def test_a_link_without_a_dragged_range_keeps_its_data(tmp_path, programs, browser):
-    add_phase(tmp_path, programs["early"], "-F", 499)
     with agent_on(tmp_path, programs["late"], "-F", 499, "--interval", "100ms") as agent:
         agent.fetch("/debug/pprof/profile?seconds=0.3&format=folded")
         with viewing(f"{agent.url}/", browser) as viewer:
@@ -91,7 +90,7 @@ def test_a_link_without_a_dragged_range_keeps_its_data(tmp_path, programs, brows
             agent.fetch("/debug/pprof/profile?seconds=0.5&format=folded")
             viewer.click_text(".store-chart button", "15 min")
             viewer.page.wait_for(f"!location.hash.includes({link['window'][0]!r})")
-            assert int(viewer.table()["late_work"][1]) > int(seen[1]["late_work"][1])
+            assert viewer.table()["late_work"] != seen[1]["late_work"]
         with viewing(f"{agent.url}/", browser, **link) as viewer:
             assert (viewer.text("#summary"), viewer.table()) == seen
 

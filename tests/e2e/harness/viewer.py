@@ -78,11 +78,11 @@ class Viewer:
         return dict(zip(self.column(".name"), changes, strict=True))
 
     def choose(self, selector: str, text: str) -> None:
-        """Picks the entry of a list that ends with `text`. A headless browser opens no list."""
+        """Picks the entry `text` of a list. A headless browser opens no list."""
         self.read(f"""{{
             const list = document.querySelector({json.dumps(selector)});
             if (!list.checkVisibility()) throw new Error("the list is hidden");
-            [...list.options].find((o) => o.text.endsWith({json.dumps(text)})).selected = true;
+            [...list.options].find((o) => o.text === {json.dumps(text)}).selected = true;
             list.dispatchEvent(new Event("change"));
         }}""")
 

@@ -47,8 +47,8 @@ export class Comparison {
     for (let row = 0; row < rows.count; row++) this.add(this.wholes, rows, row);
     /** How many functions' totals were tested. A part of the graph is judged as one of as many. */
     this.testedRows = 0;
-    /** @type {Map<number, FunctionChange> | null} */
-    this.ofAllRows = null;
+    /** @type {WeakMap<import("./rows.js").Rows, Map<number, FunctionChange>>} */
+    this.judged = new WeakMap();
   }
 
   /**
@@ -89,8 +89,11 @@ export class Comparison {
    * @returns {Map<number, FunctionChange>}
    */
   ofFunctions(rows) {
-    if (!this.ofAllRows) this.ofAllRows = this.judgeFunctions(this.rows);
-    return rows === this.rows ? this.ofAllRows : this.judgeFunctions(rows);
+    // All rows come first, since they give `testedRows`.
+    if (rows !== this.rows) this.ofFunctions(this.rows);
+    const changes = this.judged.get(rows) ?? this.judgeFunctions(rows);
+    this.judged.set(rows, changes);
+    return changes;
   }
 
   /** @param {import("./rows.js").Rows} rows */

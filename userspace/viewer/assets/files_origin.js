@@ -9,6 +9,16 @@ import { FRESH_VIEW } from "./origin.js";
 /** @param {string} id */
 const filePicker = (id) => /** @type {HTMLSelectElement} */ (pagePart(id));
 
+/**
+ * Without the folders that all share, which would fill a picker.
+ * @param {string[]} paths
+ */
+function shortenPaths(paths) {
+  let folder = paths[0].replace(/[^/]*$/, "");
+  while (!paths.every((path) => path.startsWith(folder))) folder = folder.replace(/[^/]*\/$/, "");
+  return paths.map((path) => path.slice(folder.length));
+}
+
 /** @implements {FilesOriginBase} */
 export class FilesOrigin {
   /**
@@ -21,10 +31,11 @@ export class FilesOrigin {
     this.fileCount = files.length;
     if (files.length === 1) pagePart("title").textContent = files[0].name;
     pagePart("files").hidden = files.length === 1;
+    const names = shortenPaths(files.map(({ name }) => name));
     for (const key of ["file", "base"]) {
       filePicker(key).append(
         build("option", { value: "" }, "nothing"),
-        ...files.map(({ name }, i) => build("option", { value: String(i) }, name)),
+        ...files.map(({ name }, i) => build("option", { value: String(i), title: name }, names[i])),
       );
       filePicker(key).onchange = () => state.push({ ...FRESH_VIEW, [key]: filePicker(key).value });
     }

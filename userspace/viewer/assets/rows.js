@@ -65,7 +65,8 @@ function valuesOfType(profile, type) {
 }
 
 /**
- * Each sample's value, cut to the share of its moments that lie in the span.
+ * Each sample's value, cut to the share of its moments that lie in the span. Samples whose times
+ * were lost are in no span.
  * @param {Side} side
  * @param {string} type
  */
@@ -83,7 +84,10 @@ function valuesInSpan({ profile, span, isOutside = false }, type) {
     all[sample]++;
     if (isInside !== isOutside) taken[sample]++;
   });
-  return values.map((value, sample) => (taken[sample] ? (value * taken[sample]) / all[sample] : 0));
+  const counts = valuesOfType(profile, "samples") ?? all;
+  return values.map((value, sample) =>
+    taken[sample] ? (value * taken[sample]) / Math.max(all[sample], counts[sample]) : 0,
+  );
 }
 
 /**

@@ -159,7 +159,8 @@ function timelineDrawHeat(frame, { columns, cellMs, spanMs }, cells, selection) 
   for (let ms = 0; ms < spanMs; ms += step) {
     const x = Math.round((ms / spanMs) * width);
     pen.fillRect(x, bottom, 1, 12);
-    pen.fillText(timelineText(ms), x + 4, bottom + 9);
+    const text = timelineText(ms);
+    if (x + 4 + pen.measureText(text).width <= width) pen.fillText(text, x + 4, bottom + 9);
   }
 }
 

@@ -41,6 +41,7 @@ export class TimelinePane {
     this.timeline ??= createTimeline(pagePart("timeline"), {
       onSelect: (picked) =>
         state.push({
+          ...(picked && { zoom: null }),
           span: rangeParameter(
             picked && { from: picked.fromMs, to: picked.toMs, thread: picked.thread },
           ),
