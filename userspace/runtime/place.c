@@ -119,7 +119,7 @@ static void add_named_part(void *context, const char *name, const GElf_Sym *symb
         return;
     search->start = symbol->st_value;
     search->is_function = false;
-    if (search->cfi.section_count)
+    if (search->cfi.section_count && strstr(name, ".cold."))
         cfi_search(&search->cfi.sections[0], &query);
     if (!search->is_function)
         add_range(search->loop, symbol->st_value, symbol->st_value + symbol->st_size);
