@@ -16,6 +16,7 @@ from harness.python import (
     calls,
     is_python,
     minor_of,
+    pyenv_builds,
     record_scenes,
     runs,
     share,
@@ -139,6 +140,36 @@ def test_a_subinterpreter_stands_below_the_frames_that_entered_it(cbpfprof, pyth
         # Nothing says which of two thread states is the inner one.
         assert share(guests, lambda sample: [f.name for f in sample.frames].count(GAP) == 3) == 1
         assert stats["truncated"]["runtime_place"] >= 0.95 * guests.total
+
+
+def test_a_second_cpython_in_the_process_moves_no_frame_of_the_first(cbpfprof, monkeypatch):
+    others = [path for path in pyenv_builds().values() if minor_of(path) > minor_of(SYSTEM)]
+    if not others:
+        pytest.skip("pyenv has no CPython that is newer than the system's")
+    (library,) = Path(others[0]).parent.parent.glob("lib/libpython3.*.so.1.0")
+    monkeypatch.setenv("SECOND_LIBPYTHON", str(library))
+    samples, _ = record(cbpfprof, SYSTEM, "second", 0.4)
+
+    def is_above_the_second(sample):
+        files = [file_of(frame) for frame in sample.frames]
+        return calls(sample) == ["<module>", "second"] and (
+            files.index(library.name) < files.index("[interpreted]") and is_placed(sample)
+        )
+
+    assert share(samples.under("PyRun_SimpleStringFlags").where(calls), is_above_the_second) == 1
+
+
+def test_code_from_the_jit_implies_no_call_that_was_not_made(cbpfprof, python, monkeypatch):
+    monkeypatch.setenv("PYTHON_JIT", "1")
+    if ask(python, "hasattr(sys, '_jit') and sys._jit.is_enabled()") != "True":
+        pytest.skip("it has no JIT")
+    samples = LocatedProfile(record_scenes(cbpfprof, python, 0.7, "callback").path).samples
+
+    def has_sorted_between(sample):
+        names = [name for name in sample.names if name in ("burn", "builtin_sorted", "callback")]
+        return names == ["burn", "builtin_sorted", "callback"] or GAP in sample.names
+
+    assert share(samples.under("burn"), has_sorted_between) == 1
 
 
 def relabel_as_split(python, copy):

@@ -2,11 +2,13 @@
 
 It prints "ready" and waits for a line first."""
 
+import ctypes
 import importlib
 import json
 import os
 import sys
 import time
+from pathlib import Path
 
 SECONDS = float(sys.argv[1])
 NUMBERS = json.dumps([1] * 20_000)
@@ -73,6 +75,16 @@ def host():
     interpreters.run_string(other, GUEST)
 
 
+def second():
+    """Runs the guest in the other CPython that SECOND_LIBPYTHON names."""
+    library.PyRun_SimpleString(GUEST.encode())
+
+
+if "second" in sys.argv:
+    path = Path(os.environ["SECOND_LIBPYTHON"])
+    os.environ["PYTHONHOME"] = str(path.parent.parent)
+    library = ctypes.PyDLL(path, os.RTLD_DEEPBIND)
+    library.Py_Initialize()
 if "greenlets" in sys.argv:
     import gevent.socket
 if "host" in sys.argv:
