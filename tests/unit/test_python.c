@@ -142,7 +142,7 @@ static struct python_type_addresses new_types(struct world *world)
 
     return (struct python_type_addresses){
         new_type(world, "code", at->code_instructions, code, ARRAY_LEN(code)),
-        new_type(world, "frame", 0, frame, ARRAY_LEN(frame)),
+        new_type(world, "frame", release_of(world)->frame_object_bytes, frame, ARRAY_LEN(frame)),
         new_type(world, "str", at->string_wide_data + 8U, NULL, 0),
         new_type(world, "bytes", at->bytes_data + 1U, NULL, 0)};
 }
@@ -407,6 +407,30 @@ TEST(a_member_that_has_moved_is_refused_by_name)
     }
 }
 
+TEST(a_frame_of_another_size_is_refused)
+{
+    FOR_EACH_RELEASE(release)
+    {
+        AUTO_FREE struct world *world = new_world(release, false);
+
+        ((struct python_build *)world->file.facts)->release.frame_object_bytes += 8;
+        renew_limits(world);
+        assert_fails(python_runtime.attach(&world->target, &world->attachment), "`frame` objects");
+    }
+}
+
+TEST(a_text_that_belies_its_head_is_no_name)
+{
+    AUTO_FREE struct world *world = new_world(releases, true);
+    struct replay_progress progress = walk(world);
+    const struct runtime_frame *frame = progress.frames.items;
+    uint64_t text = target_u64(&world->memory, frame->object + releases->offsets.code_name);
+
+    put(world, text + releases->offsets.string_len, 3, 8);
+    assert_int_equal(name(world, frame), 0);
+    free(progress.frames.items);
+}
+
 TEST(any_byte_of_the_workers_reply_is_a_flag)
 {
     struct python_build build = {.release = releases[0]};
@@ -421,6 +445,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
+        cmocka_unit_test(a_frame_of_another_size_is_refused),
+        cmocka_unit_test(a_text_that_belies_its_head_is_no_name),
         cmocka_unit_test(any_byte_of_the_workers_reply_is_a_flag),
         cmocka_unit_test(finds_the_sampled_thread_by_its_slot_or_in_the_list),
         cmocka_unit_test(freed_and_replaced_code_has_no_name),

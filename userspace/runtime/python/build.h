@@ -13,6 +13,7 @@ struct python_release {
     uint8_t string_kind_bit;
     uint8_t string_compact_bit;
     uint8_t string_ascii_bit;
+    uint16_t frame_object_bytes; /* or 0, where a frame's offsets are published */
     struct python_offsets offsets;
     struct python_offsets published; /* where _Py_DebugOffsets has the offset, or 0 */
 };

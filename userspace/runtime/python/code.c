@@ -1,6 +1,7 @@
 #include "runtime/python/code.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "runtime/python/build.h"
 #include "runtime/python/lines.h"
@@ -109,7 +110,9 @@ static bool read_string(const struct reader *reader, uint64_t address, char out[
     return is_compact && len <= STRING_MAX_CHARACTERS && (width == 1 || width == 2 || width == 4) &&
            target_text(target->memory,
                        address + (is_ascii ? at->string_ascii_data : at->string_wide_data), len,
-                       width, out, RUNTIME_TEXT_BYTES);
+                       width, out, RUNTIME_TEXT_BYTES) &&
+           /* Nothing states where these flags are, so the text has to bear them out. */
+           (!is_ascii || (width == 1 && strlen(out) == MIN(len, RUNTIME_TEXT_BYTES - 1)));
 }
 
 static uint32_t find_line(const struct reader *reader, const struct python_code_identity *code,

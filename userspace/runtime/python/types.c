@@ -1,7 +1,7 @@
 /* A type object states its name, the size of its instances, and the offset of each member that
- * Python code can read. That covers all that goes into a name. Thread states and, from 3.11, frames
- * have no type object: `attach` checks the first by their links, and a frame that is misread leads
- * to no code object, or to no call of the loop. */
+ * Python code can read. That covers all that goes into a name. Thread states have no type object,
+ * so `attach` checks them by their links. Of a frame from 3.11 only the size is stated, but one
+ * that is misread leads to no code object, or to no call of the loop. */
 #include "runtime/python/types.h"
 
 #include <string.h>
@@ -94,7 +94,7 @@ struct error *python_check_types(const struct runtime_target *target)
           {minor < 10 ? "co_lnotab" : "co_linetable", at->code_lines}}},
         {"frame",
          build->types.frame,
-         0,
+         build->release.frame_object_bytes,
          {{minor < 11 ? "f_back" : NULL, at->frame_previous},
           {minor < 11 ? "f_code" : NULL, at->frame_code},
           {minor < 10 ? "f_lasti" : NULL, at->frame_instruction}}},
