@@ -12,6 +12,7 @@
 #include "cli/symbol_flags.h"
 #include "format/input.h"
 #include "format/inputs.h"
+#include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/comparable.h"
 
@@ -165,7 +166,9 @@ static struct error *read_inputs(struct options *options, struct profile **befor
     TRY(inputs_read(&paths[SIDE_AFTER], 1, options->filter.filter, &notices, after));
     rewrite_profile(*before, &options->symbols.rewrite);
     rewrite_profile(*after, &options->symbols.rewrite);
-    if (!options->keeps_names)
+    if (options->keeps_names)
+        namesakes_tell_apart(*after, *before, 0);
+    else
         comparable_rename(*before, *after);
     return NULL;
 }
