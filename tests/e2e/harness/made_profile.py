@@ -63,3 +63,37 @@ def write_profile(
         fields.append((2, _message(*stack, (2, count))))
     path.write_bytes(_message(*fields, *((6, string.encode()) for string in strings)))
     return path
+
+
+class Span(NamedTuple):
+    """Time that a thread spent in one function, in one state."""
+
+    function: str
+    tid: int
+    state: str
+    count: int
+    ns: int
+
+
+def write_wall_profile(path: Path, spans: list[Span], duration_ns: int) -> Path:
+    """As `--wall -F 1000` writes it."""
+    strings = {"": 0}
+
+    def text(value: str) -> int:
+        return strings.setdefault(value, len(strings))
+
+    times = [
+        _message((1, text(name)), (2, text("nanoseconds"))) for name in ("cpu", "off_cpu", "wall")
+    ]
+    fields = [(1, kind) for kind in (_message((1, text("samples")), (2, text("count"))), *times)]
+    fields += [(10, duration_ns), (11, times[-1]), (12, 1_000_000)]
+    for number, span in enumerate(spans, 1):
+        cpu_ns = span.ns if span.state == "running" else 0
+        values = [(2, value) for value in (span.count, cpu_ns, span.ns - cpu_ns, span.ns)]
+        state = _message((1, text("state")), (2, text(span.state)))
+        tid = _message((1, text("tid")), (3, span.tid))
+        fields.append((5, _message((1, number), (2, text(span.function)))))
+        fields.append((4, _message((1, number), (4, _message((1, number))))))
+        fields.append((2, _message((1, number), *values, (3, state), (3, tid))))
+    path.write_bytes(_message(*fields, *((6, string.encode()) for string in strings)))
+    return path
