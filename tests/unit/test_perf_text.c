@@ -140,6 +140,14 @@ TEST(a_damaged_line_is_not_passed_over)
     }
 }
 
+TEST(a_title_does_not_join_call_graphs_that_have_no_headers)
+{
+    AUTO_PROFILE struct profile *profile = NULL;
+
+    assert_stack(GRAPH, "main;leaf");
+    assert_fails(decode(span_of_text("Title\n" GRAPH GRAPH), &profile), "line 6: this call graph");
+}
+
 TEST(folded_stacks_are_not_taken_for_perfs_text)
 {
     static const char *const texts[] = {
@@ -153,6 +161,20 @@ TEST(folded_stacks_are_not_taken_for_perfs_text)
 
         assert_int_equal(profile_value_total(profile, 0), 3);
     }
+}
+
+/* Reading the name again for each word would take many minutes. */
+TEST(a_line_of_a_million_colons_is_refused)
+{
+    AUTO_PROFILE struct profile *profile = NULL;
+    AUTO_BYTES struct bytes text = {0};
+
+    for (int i = 0; i < 1000000; i++)
+        VEC_PUSH(&text, 'x');
+    for (int i = 0; i < 1000000; i++)
+        VEC_APPEND(&text, " 1.5:", strlen(" 1.5:"));
+    VEC_APPEND(&text, " x\n", strlen(" x\n"));
+    assert_fails(input_decode(&text, &profile), "does not start like a profile");
 }
 
 TEST(losses_that_perf_reports_are_passed_on)
@@ -216,7 +238,9 @@ int main(void)
         cmocka_unit_test(a_command_line_in_the_header_may_hold_line_breaks),
         cmocka_unit_test(a_data_address_is_no_frame_of_an_empty_call_graph),
         cmocka_unit_test(a_damaged_line_is_not_passed_over),
+        cmocka_unit_test(a_title_does_not_join_call_graphs_that_have_no_headers),
         cmocka_unit_test(folded_stacks_are_not_taken_for_perfs_text),
+        cmocka_unit_test(a_line_of_a_million_colons_is_refused),
         cmocka_unit_test(losses_that_perf_reports_are_passed_on),
         cmocka_unit_test(hundreds_of_events_keep_their_samples_names_and_periods),
         cmocka_unit_test(damaged_fields_are_refused_or_give_a_sound_profile),

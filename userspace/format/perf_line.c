@@ -15,6 +15,9 @@
 #define ADDRESS_WIDTH 17
 #define MISC_WIDTH 6 /* padded on the right */
 
+/* Each word that ends in a colon is tried as a time or an event. A name has room for few. */
+#define MAX_TRIES 8
+
 #define MISC_LETTERS "KUHGgMESp"
 #define MODIFIER_LETTERS "ukhpPGHSDIWebR"
 
@@ -265,8 +268,10 @@ static void parse_after_time(struct span text, struct perf_header *out)
 
 bool perf_header_parse_timed(struct span line, struct perf_header *out)
 {
+    int tries = 0;
+
     *out = (struct perf_header){0};
-    for (struct span rest = line; rest.len && !out->has_ids;) {
+    for (struct span rest = line; rest.len && !out->has_ids && tries < MAX_TRIES;) {
         struct span word = cut_first_column(&rest).word;
         struct perf_header header = {.has_time = true};
         struct text_decimal time;
@@ -274,9 +279,10 @@ bool perf_header_parse_timed(struct span line, struct perf_header *out)
         if (!span_cut_suffix(&word, ":") || !text_input_decimal(word, &time) ||
             !memchr(word.data, '.', word.len) || word.data[0] == '-' || time.whole > MAX_SECONDS)
             continue;
+        tries++;
         parse_task(span_between(line.data, word.data), &header);
-        /* What looks like a time may be in the name, so a later one that follows ids is better. */
-        if (out->has_time && !header.has_ids)
+        /* What looks like a time may be in the name. perf's own has microseconds at least. */
+        if (!header.has_ids && (out->has_time || word.len < strlen("0.000000")))
             continue;
         header.time_ns = (uint64_t)time.whole * NS_PER_SECOND + (uint64_t)time.billionths;
         parse_after_time(rest, &header);
@@ -309,7 +315,7 @@ struct perf_header perf_header_parse_untimed(struct span line)
 {
     struct span rest = line, task = line;
 
-    while (rest.len) {
+    for (int tries = 0; rest.len;) {
         struct span after = rest;
         struct column column = cut_first_column(&after), next = first_column(after);
         struct perf_header header = {.rest = rest};
@@ -318,7 +324,8 @@ struct perf_header perf_header_parse_untimed(struct span line)
             task = span_between(line.data, after.data - ADDRESS_WIDTH);
             break;
         }
-        if (cut_event(&header.rest, &header.event)) {
+        if (tries < MAX_TRIES && cut_event(&header.rest, &header.event)) {
+            tries++;
             parse_task_and_period(span_between(line.data, column.word.data), &header);
             /* A name may have a colon too: "tmux: server". */
             if (header.has_ids || header.has_period || perf_event_is_tracepoint(header.event) ||

@@ -42,15 +42,26 @@ static bool has_named_frame(struct span fields)
     return perf_frame_find(fields, &frame) && (frame.symbol.len || frame.module.len);
 }
 
-/* Comments are passed over, but a thread's name may start with '#' too. */
-static bool next_line(struct text_lines *lines)
+static struct perf_header parse_as_header(struct span line)
 {
     struct perf_header header;
 
+    return perf_header_parse_timed(line, &header) ? header : perf_header_parse_untimed(line);
+}
+
+/* Comments are passed over, but a thread's name may start with '#' too. */
+static bool next_line(struct text_lines *lines)
+{
     for (struct span line; text_lines_next(lines, &line);) {
-        if (line.data[0] != '#' ||
-            (!starts_with(line, "# ") && perf_header_parse_timed(lines->whole, &header) &&
-             header.has_ids && (lines->is_indented || is_before_frame(*lines))))
+        if (line.data[0] != '#')
+            return true;
+        if (starts_with(line, "# "))
+            continue;
+
+        struct perf_header header = parse_as_header(lines->whole);
+
+        if (header.has_ids && (is_before_frame(*lines) ||
+                               (lines->is_indented && (header.has_time || header.event.len))))
             return true;
     }
     return false;
@@ -86,12 +97,10 @@ static bool is_other_record(struct span line, const struct perf_header *header)
 static enum perf_style style_of(const struct text_lines *lines)
 {
     struct span line = lines->whole;
-    struct perf_header header;
+    struct perf_header header = parse_as_header(line);
 
     if (is_padded_frame(line))
         return PERF_STYLE_BARE;
-    if (!perf_header_parse_timed(line, &header))
-        header = perf_header_parse_untimed(line);
 
     /* Folded stacks must not pass. */
     bool is_plain = !memchr(header.comm.data, ';', header.comm.len);
@@ -109,15 +118,11 @@ static enum perf_style style_of(const struct text_lines *lines)
 
 static enum perf_style find_style(struct text_lines lines)
 {
-    struct perf_header header;
-
     for (int tries = LINES_TO_RECOGNIZE; tries && next_line(&lines); tries--) {
         struct span line = lines.whole;
-        bool is_timed = perf_header_parse_timed(line, &header);
+        struct perf_header header = parse_as_header(line);
 
-        if (!is_timed)
-            header = perf_header_parse_untimed(line);
-        if (!is_timed && !memchr(line.data, ';', line.len) &&
+        if (!header.has_time && !memchr(line.data, ';', line.len) &&
             (is_other_record(line, &header) || perf_line_is_notice(line))) {
             tries = MAX_LINES_OF_NOTICE;
             continue;
@@ -178,6 +183,12 @@ static struct error *take_frame(struct perf_scan *scan, struct perf_item *out)
 
     if (is_last_line_cut(scan) && scan->has_modules && !out->frame.module.len)
         return error_new("the file ends inside this frame, so it is cut short");
+    if (scan->style == PERF_STYLE_BARE && scan->place != PERF_AFTER_HEADER) {
+        /* One of the two must part the samples: headers or, where there are none, empty lines. */
+        if (follows_blank_line(scan) && scan->has_adjacent_frames)
+            return error_new("this call graph has no header, but an earlier one has");
+        scan->has_adjacent_frames |= !follows_blank_line(scan);
+    }
     scan->has_modules = out->frame.module.len != 0;
     scan->has_tabs = starts_with(line, "\t") && !starts_with(line, "\t\t");
     scan->place = PERF_AFTER_FRAME;
@@ -245,7 +256,8 @@ static bool is_untimed_header(const struct perf_scan *scan, struct perf_header *
         return true;
     if (perf_line_is_extra(line) || perf_line_is_notice(line))
         return false;
-    return is_before_frame(scan->lines) || (!scan->is_in_notice && !scan->has_ids) || out->has_ids;
+    return is_before_frame(scan->lines) || out->has_ids ||
+           (!scan->is_in_notice && !scan->has_ids && (is_indented || span_cut_suffix(&line, " ")));
 }
 
 /* Returns whether the line is one that adds no header and no frame. */

@@ -40,6 +40,7 @@ struct perf_scan {
     } place;
     size_t previous_line;
     bool is_in_notice, is_headless, is_in_tracepoint, has_ids, has_modules, has_tabs;
+    bool has_adjacent_frames;
 };
 
 struct perf_scan perf_scan_start(struct span content);
