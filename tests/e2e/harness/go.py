@@ -52,11 +52,10 @@ class Go:
         if self.release != INSTALLED and not _ASKED:
             pytest.skip("it compiles another runtime; `make test-go` runs it")
 
-    def run(self, *arguments: object, given: str = "") -> str:
+    def run(self, *arguments: object) -> str:
         command = [self.program, *map(str, arguments)]
         return subprocess.check_output(
             command,
-            input=given,
             cwd=SOURCES,
             env=self.environment,
             stderr=subprocess.STDOUT,
