@@ -23,6 +23,7 @@
  *
  * These may be defined too, and save time in BPF.
  *
+ *   WALKER_BEFORE_COPY()     adds to the walker's state what only a walk in userspace needs
  *   WALKER_LAYOUT            the type behind walker_layout, so that no more of it is copied
  *   WALKER_NEEDS_NO_RULE     walker_step does not look at the rule
  *   WALKER_STEPS_RARELY      walker_step acts only on RULE_NONE, which few frames have

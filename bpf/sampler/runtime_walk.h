@@ -149,6 +149,10 @@ INLINE uint32_t runtime_stack_end(const struct walk_home *home, uint32_t native_
 
 INLINE void runtime_save(const struct walk_home *home, struct walker_progress *out)
 {
+#ifdef WALKER_BEFORE_COPY
+    if (home->runtime.is_walking)
+        WALKER_BEFORE_COPY();
+#endif
     __builtin_memcpy(out->state, home->runtime.memory.state, sizeof(out->state));
     out->has_begun = home->runtime.is_walking;
     out->is_broken = home->runtime.is_broken;

@@ -117,7 +117,7 @@ struct target_memory *attached_memory(struct attached_runtime *runtime)
 static bool name_frame(struct attached_runtime *runtime, const struct runtime_frame *frame,
                        struct runtime_names *out)
 {
-    out->is_compiled = out->may_hide_callees = false;
+    out->is_compiled = out->may_hide_callees = out->has_guess = false;
     out->count = 0;
     for (struct runtime_line *line = out->lines; line < out->lines + RUNTIME_MAX_INLINED; line++) {
         line->function[0] = line->file[0] = '\0';

@@ -64,6 +64,7 @@ const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
 
     draft.name.is_compiled = names->is_compiled;
     draft.name.may_hide_callees = names->may_hide_callees;
+    draft.name.has_guess = names->has_guess;
     draft.name.count = (uint32_t)names->count;
     for (size_t i = 0; i < names->count; i++) {
         const struct runtime_line *line = &names->lines[i];

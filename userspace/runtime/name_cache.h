@@ -18,7 +18,8 @@ struct frame_line {
 
 struct frame_name {
     uint64_t digest; /* equal for equal names, for as long as we run */
-    uint16_t is_compiled;
+    uint8_t is_compiled;
+    uint8_t has_guess;
     uint16_t may_hide_callees;
     uint32_t count;
     struct frame_line lines[]; /* the most deeply inlined first */

@@ -49,6 +49,7 @@ struct runtime_line {
 struct runtime_names {
     bool is_compiled;
     bool may_hide_callees; /* the instruction may be that of a call inlined into the first line */
+    bool has_guess;        /* one of the lines says, in its name, that it is not certain */
     size_t count;
     struct runtime_line lines[RUNTIME_MAX_INLINED]; /* the most deeply inlined first */
 };
