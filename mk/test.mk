@@ -1,6 +1,6 @@
 # Unit tests, end-to-end tests and benchmarks.
 
-.PHONY: test unit e2e test-receivers test-runtimes bench
+.PHONY: test unit e2e test-browsers test-receivers test-runtimes bench
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -48,6 +48,10 @@ unit: $(UNIT_PROGRAMS) ## run the unit tests under ASan and UBSan; T=cursor runs
 
 e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by name
 	@$(RUN_E2E)
+
+test-browsers: K = firefox
+test-browsers: $(PROGRAM) ## run every test of a page in Firefox; make test runs a part of them
+	@CBPFPROF_ALL_BROWSERS=1 $(RUN_E2E)
 
 KUBERNETES := $(BUILD)/kubernetes
 KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-node kubernetes-client kubernetes-helm

@@ -13,7 +13,7 @@ import pytest
 from harness.browser import open_page
 from harness.inferno import find_inferno
 from harness.profiler import PROGRAM
-from harness.viewer import each_browser
+from harness.viewer import any_browser, each_browser
 from harness.workloads import ROOT
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -242,7 +242,7 @@ def test_hover_zoom_reset_and_resize(draw, browser):
         assert (page.errors, set(page.requests) - {path.as_uri()}) == ([], set())
 
 
-@each_browser
+@any_browser
 def test_search_counts_each_sample_once(draw, browser):
     with open_page(draw(STACKS), browser) as page:
         for query, share, count in [("^parse$", 40, 2), ("read|parse", 60, 5), ("a(", 0, 0)]:
@@ -294,7 +294,7 @@ def test_hostile_names_stay_text(draw, browser):
         assert page.errors == []
 
 
-@each_browser
+@any_browser
 def test_it_is_a_picture_without_its_script(draw, tmp_path, browser):
     path = draw(STACKS)
     labels = [text.text for text in ElementTree.parse(path).iterfind(f"*/*/{SVG}text")]

@@ -16,7 +16,7 @@ from harness.agent import Agent
 from harness.browser import open_page
 from harness.processes import Child
 from harness.profiler import PROGRAM
-from harness.viewer import each_browser, serving
+from harness.viewer import any_browser, each_browser, serving
 from harness.workloads import ROOT, SOURCES
 
 FIXTURE_STORE = ROOT / "tests/fixtures/store-v1"
@@ -115,7 +115,7 @@ def test_files_of_different_types_are_served_alone_but_not_added(cbpfprof, tmp_p
         assert get(f"{url}viewer/profile", file=1)[0] == 200
 
 
-@each_browser
+@any_browser
 def test_files_are_compared_by_the_names_that_diff_gives(tmp_path, browser):
     before, after = tmp_path / "before.folded", tmp_path / "after.folded"
     before.write_text("main;parse.isra.0 1\nmain;retired 3\n")
@@ -131,7 +131,7 @@ def test_files_are_compared_by_the_names_that_diff_gives(tmp_path, browser):
         assert get(f"{url}viewer/profile", file=1, base=2)[0] == 404
 
 
-@each_browser
+@any_browser
 def test_files_are_added_as_convert_adds_them(files, tmp_path, browser):
     (tmp_path / "timed.perf").write_text(ONE_EVENT.format("cpu-clock"))
     with serving(tmp_path / "timed.perf", files[0]) as url, open_page(url, browser) as page:
@@ -142,7 +142,7 @@ def test_files_are_added_as_convert_adds_them(files, tmp_path, browser):
 
 
 @pytest.mark.parametrize("kept_bytes", [-20, 60])
-@each_browser
+@any_browser
 def test_damage_to_a_store_is_in_plain_sight(tmp_path, kept_bytes, browser):
     (segment,) = shutil.copytree(FIXTURE_STORE, tmp_path / MARKUP).glob("*.seg")
     segment.write_bytes(segment.read_bytes()[:kept_bytes])
@@ -218,7 +218,7 @@ def test_the_chart_agrees_with_query(cbpfprof, history):
     assert (b"early_work" in profile, b"late_work" in profile) == (True, False)
 
 
-@each_browser
+@any_browser
 def test_dragging_on_the_chart_picks_the_range_and_its_base(history, browser):
     store, between_ms = history
     chart = ".store-chart canvas"
@@ -288,7 +288,7 @@ def test_the_timeline_selects_a_time_and_a_thread(tmp_path, browser):
         assert page.errors == []
 
 
-@each_browser
+@any_browser
 def test_source_comes_only_from_named_folders(cbpfprof, workload, tmp_path, browser):
     recording = cbpfprof.record("--", workload("spin", "-g"), 200)
     copy = tmp_path / "checkout"

@@ -11,7 +11,7 @@ import pytest
 from harness.browser import open_page
 from harness.made_profile import Frame, Line, write_profile
 from harness.pprof import Profile
-from harness.viewer import each_browser, perf_sample, resize, viewing
+from harness.viewer import any_browser, each_browser, perf_sample, resize, viewing
 from harness.workloads import ROOT
 
 STACKS = """\
@@ -89,7 +89,7 @@ def test_a_zoom_lives_in_the_url_and_in_the_history(page_of, browser):
             assert len(viewer.texts(".crumb")) == crumbs
 
 
-@each_browser
+@any_browser
 def test_a_search_counts_each_stack_once(page_of, browser):
     with viewing(page_of(STACKS), browser) as viewer:
         viewer.press("/", *"DRAW|fill|lex")
@@ -103,7 +103,7 @@ def test_a_search_counts_each_stack_once(page_of, browser):
         assert viewer.text("#no-functions") == "No function matches the search."
 
 
-@each_browser
+@any_browser
 def test_inverted_and_focused_graphs_merge_calls(page_of, browser):
     with viewing(page_of(STACKS, "--icicle", "--reverse"), browser) as viewer:
         assert viewer.tooltip(0.5, 1) == "lex native Total 35.00% 35"
@@ -114,7 +114,7 @@ def test_inverted_and_focused_graphs_merge_calls(page_of, browser):
         assert viewer.tooltip(0.99, 1).startswith("lex native Total 35.00%")
 
 
-@each_browser
+@any_browser
 def test_the_table_sorts_and_counts_recursion_once(page_of, browser):
     with viewing(page_of(STACKS), browser) as viewer:
         assert list(viewer.table())[:4] == ["lex", "fill", "sys_write", "parse"]
@@ -147,7 +147,7 @@ def test_the_keyboard_walks_and_zooms(page_of, browser):
         assert viewer.state() == {}
 
 
-@each_browser
+@any_browser
 def test_labels_filter_and_types_switch(page_of, browser):
     with viewing(page_of(perf_script()), browser, tab="labels") as viewer:
         assert viewer.tooltip(0.1, 1).startswith("db process Total 33.33%")
@@ -166,7 +166,7 @@ def test_labels_filter_and_types_switch(page_of, browser):
         assert viewer.table()["scan"] == ("1 s", "1 s")
 
 
-@each_browser
+@any_browser
 def test_spans_of_a_timeline_are_selected_and_compared(page_of, browser):
     with viewing(page_of(perf_script()), browser, span="0-995-10") as viewer:
         assert viewer.table() == {"early": ("100", "100"), "main": ("0", "100")}
@@ -183,7 +183,7 @@ def test_spans_of_a_timeline_are_selected_and_compared(page_of, browser):
         }
 
 
-@each_browser
+@any_browser
 def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path, browser):
     before, after, html = (tmp_path / name for name in ("a.folded", "b.folded", "diff.html"))
     before.write_text(BASE_STACKS)
@@ -205,7 +205,7 @@ def test_a_difference_is_normalized_and_coloured(cbpfprof, tmp_path, browser):
 
 
 @pytest.mark.parametrize("name", ["parca-profile-with-labels.pb.gz", "parca-no-python.pb.gz"])
-@each_browser
+@any_browser
 def test_totals_agree_with_the_folded_output(page_of, tmp_path, name, browser):
     source = ROOT.parent / "shared/data" / name
     if not source.exists():
@@ -223,7 +223,7 @@ def test_totals_agree_with_the_folded_output(page_of, tmp_path, name, browser):
             assert float(share[:-1]) == pytest.approx(100 * totals[function] / whole, abs=0.006)
 
 
-@each_browser
+@any_browser
 def test_a_recording_shows_its_lines(cbpfprof, privileged, workload, tmp_path, browser):
     pprof, html = tmp_path / "run.pb.gz", tmp_path / "run.html"
     flags = ["-F", 997, "--pprof", pprof, "--html", html]
@@ -267,7 +267,7 @@ def test_a_page_holds_nothing_that_was_filtered_out(page_of):
         ({"focus": "gone"}, "No sample holds gone."),
     ],
 )
-@each_browser
+@any_browser
 def test_an_empty_selection_says_so_and_can_be_undone(page_of, state, message, browser):
     with viewing(page_of(STACKS), browser, **state) as viewer:
         assert viewer.text("#message") == message
@@ -275,7 +275,7 @@ def test_an_empty_selection_says_so_and_can_be_undone(page_of, state, message, b
         assert viewer.table()["main"] == ("0", "100")
 
 
-@each_browser
+@any_browser
 def test_a_damaged_page_says_so(page_of, browser):
     html = page_of(STACKS)
     html.write_text(re.sub(r'(data-name="profile">.{40})[^<]*', r"\1", html.read_text()))
@@ -283,7 +283,7 @@ def test_a_damaged_page_says_so(page_of, browser):
         assert viewer.text("#message") == "The profile is cut short."
 
 
-@each_browser
+@any_browser
 def test_stale_and_senseless_state_is_passed_over(page_of, browser):
     state = {
         "zoom": ["main", "gone"],
@@ -298,7 +298,7 @@ def test_stale_and_senseless_state_is_passed_over(page_of, browser):
         assert viewer.text("#detail-name") == "lex"
 
 
-@each_browser
+@any_browser
 def test_a_very_deep_stack_scrolls(page_of, browser):
     with viewing(page_of(";".join(f"f{n}" for n in range(5000)) + " 1\n"), browser) as viewer:
         assert viewer.tooltip(0.5, 1).startswith("f0 ")
@@ -382,7 +382,7 @@ def test_a_search_for_an_absent_name_finds_nothing(page_of, tmp_path, browser):
             )
 
 
-@each_browser
+@any_browser
 def test_a_search_finds_markers_and_names_its_whole(page_of, browser):
     stacks = "[lost] 10\n[truncated];operator|| 30\nmain;list 50\nmain 10\n"
     with viewing(page_of(stacks), browser) as viewer:
@@ -393,7 +393,7 @@ def test_a_search_finds_markers_and_names_its_whole(page_of, browser):
         assert viewer.text("#matched") == "83.33% of the focus"
 
 
-@each_browser
+@any_browser
 def test_label_shares_have_the_whole_of_the_graph(page_of, browser):
     with viewing(page_of(perf_script()), browser, tab="labels", span="0-995") as viewer:
         assert viewer.tooltip(0.1, 1).startswith("db process Total 33.33%")
@@ -405,7 +405,7 @@ def test_label_shares_have_the_whole_of_the_graph(page_of, browser):
         )
 
 
-@each_browser
+@any_browser
 def test_labels_and_calls_past_the_50th_can_be_clicked(page_of, browser):
     samples = [perf_sample(f"p{n}", 100 + n, n, f"main;f{n}") * (61 - n) for n in range(60)]
     with viewing(page_of("".join(samples)), browser, tab="labels") as viewer:
@@ -439,7 +439,7 @@ def test_no_name_is_cut_inside_a_character(page_of, browser):
             assert viewer.read("document.querySelector('.tooltip-name').textContent.isWellFormed()")
 
 
-@each_browser
+@any_browser
 def test_the_table_alone_shows_its_zoom(page_of, browser):
     with viewing(page_of(STACKS), browser, view="table", zoom=["main", "parse"]) as viewer:
         assert viewer.texts(".chip") == ["zoom: parse"]
@@ -447,14 +447,14 @@ def test_the_table_alone_shows_its_zoom(page_of, browser):
         assert "fill" in viewer.table()
 
 
-@each_browser
+@any_browser
 def test_a_new_span_drops_the_zoom(page_of, browser):
     with viewing(page_of(perf_script()), browser, zoom=["web", "main"]) as viewer:
         viewer.click(".timeline-names button:nth-child(2)")
         assert (viewer.texts(".crumb"), list(viewer.table())) == (["all"], ["scan", "main"])
 
 
-@each_browser
+@any_browser
 def test_samples_whose_times_were_lost_are_in_no_span(page_of, tmp_path, browser):
     path = write_profile(tmp_path / "a.pb", [(90, [Frame([Line("work")])])])
     # One more Sample of location 3, with a count of 2, and field 2047 with two times on CPU 0.

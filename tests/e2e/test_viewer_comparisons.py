@@ -6,7 +6,7 @@ import random
 import pytest
 
 from harness.made_profile import Frame, Line, write_profile
-from harness.viewer import each_browser, perf_sample, serving, viewing
+from harness.viewer import any_browser, each_browser, perf_sample, serving, viewing
 
 
 def shown_change(change):
@@ -47,7 +47,7 @@ def timed(comm, tid, *stacks, event="cpu-clock"):
     return "".join(perf_sample(comm, tid, 10 * n, stacks[n // 100], event) for n in ticks)
 
 
-@each_browser
+@any_browser
 @pytest.mark.parametrize("flags", [[], ["--raw"]], ids=["shares", "raw"])
 def test_changes_and_noise_are_those_of_diff(cbpfprof, tmp_path, browser, flags):
     chance = random.Random(14)
@@ -63,7 +63,7 @@ def test_changes_and_noise_are_those_of_diff(cbpfprof, tmp_path, browser, flags)
     assert marks == sorted(marks) and 5 <= sum(marks) <= len(marks) - 5
 
 
-@each_browser
+@any_browser
 def test_waits_are_judged_as_diff_judges_them(cbpfprof, privileged, tmp_path, browser):
     for name, seconds in (("a.pb.gz", 0.05), ("b.pb.gz", 1)):
         assert cbpfprof.run("--wall", "--pprof", name, "--", "sleep", seconds).returncode == 0
@@ -84,7 +84,7 @@ def test_a_heap_that_shrank_has_the_figure_of_diff_and_its_amounts(cbpfprof, tmp
         assert "noise is not known" in viewer.text("#filters")
 
 
-@each_browser
+@any_browser
 def test_a_tie_is_rounded_as_in_the_terminal(cbpfprof, tmp_path, browser):
     files = write_files(tmp_path, a="main;f 1600\nmain;g 1600\n", b="main;f 1700\nmain;g 1600\n")
     printed = cbpfprof.run("diff", *files, "--raw", "--html", "diff.html").stdout
@@ -95,7 +95,7 @@ def test_a_tie_is_rounded_as_in_the_terminal(cbpfprof, tmp_path, browser):
         assert viewer.text("#calls [title=f]") == "51.52% +3.12% ~ f"
 
 
-@each_browser
+@any_browser
 def test_a_base_is_no_part_of_what_it_is_compared_with(tmp_path, browser):
     files = write_files(tmp_path, a="old 100\n", b="new 100\n", c="third 100\n")
     with serving(*files[:2]) as url, viewing(url, browser) as viewer:
@@ -109,7 +109,7 @@ def test_a_base_is_no_part_of_what_it_is_compared_with(tmp_path, browser):
         assert viewer.chosen("#file") == "The other files, merged"
 
 
-@each_browser
+@any_browser
 def test_an_emptied_base_is_nothing_to_compare_with(tmp_path, browser):
     web, db = timed("web", 10, "main;serve"), timed("db", 20, "main;scan")
     files = write_files(tmp_path, a=web, b=web + db)
@@ -123,7 +123,7 @@ def test_an_emptied_base_is_nothing_to_compare_with(tmp_path, browser):
         assert "nothing to compare with: the base has no samples" in viewer.text("#filters")
 
 
-@each_browser
+@any_browser
 def test_a_base_without_the_sample_type_leaves_the_list_working(tmp_path, browser):
     files = write_files(
         tmp_path,
@@ -141,7 +141,7 @@ def test_a_base_without_the_sample_type_leaves_the_list_working(tmp_path, browse
         assert "samples of cpu, and the base's are of page-faults" in viewer.text("#filters")
 
 
-@each_browser
+@any_browser
 def test_a_span_is_shown_only_where_it_applies(tmp_path, browser):
     files = write_files(tmp_path, a=timed("web", 10, "main;early", "main;late"), b="main;other 7\n")
     with serving(*files) as url, viewing(url, browser, file=0, span="0-995") as viewer:
@@ -159,7 +159,7 @@ def test_a_span_is_shown_only_where_it_applies(tmp_path, browser):
         assert (viewer.texts(".chip"), viewer.changes()["other"]) == ([], "−100.00%")
 
 
-@each_browser
+@any_browser
 def test_threads_with_one_tid_have_a_lane_each(cbpfprof, tmp_path, browser):
     files = write_files(
         tmp_path,
@@ -180,7 +180,7 @@ def test_threads_with_one_tid_have_a_lane_each(cbpfprof, tmp_path, browser):
         assert [name.split()[0] for name in viewer.texts(".timeline-name")] == ["web", "db"]
 
 
-@each_browser
+@any_browser
 def test_namesakes_are_two_functions(tmp_path, browser):
     def write(name, **counts):
         samples = [(n, [Frame([Line("handler", f"{file}.py", 1)])]) for file, n in counts.items()]

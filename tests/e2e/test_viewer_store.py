@@ -8,7 +8,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.processes import Child
-from harness.viewer import each_browser, serving, viewing
+from harness.viewer import any_browser, each_browser, serving, viewing
 
 CHART = ".store-chart canvas"
 AXIS_WIDTH = 48
@@ -81,7 +81,7 @@ def drag_over(viewer, span, *modifiers):
     viewer.page.drag(*((x, box["y"] + 50) for x in places), *modifiers)
 
 
-@each_browser
+@any_browser
 def test_a_link_without_a_dragged_range_keeps_its_data(tmp_path, programs, browser):
     with agent_on(tmp_path, programs["late"], "-F", 499, "--interval", "100ms") as agent:
         agent.fetch("/debug/pprof/profile?seconds=0.3&format=folded")
@@ -111,7 +111,7 @@ def test_the_graph_follows_the_chart_and_drops_its_zoom(two_phases, browser):
         assert work(viewer) == ["early_work"]
 
 
-@each_browser
+@any_browser
 def test_a_base_is_taken_out_of_a_range_that_nobody_picked(two_phases, browser):
     store, early, late = two_phases
     window = text_of((early[0], late[1]))
@@ -123,7 +123,7 @@ def test_a_base_is_taken_out_of_a_range_that_nobody_picked(two_phases, browser):
         assert "The range and its base overlap" in viewer.text("#filters")
 
 
-@each_browser
+@any_browser
 def test_ranges_at_two_rates_are_charted_and_compared_as_time(two_phases, browser):
     store, early, late = two_phases
     state = {"range": text_of(late), "baserange": text_of(early), "raw": 1}
@@ -135,7 +135,7 @@ def test_ranges_at_two_rates_are_charted_and_compared_as_time(two_phases, browse
         )
 
 
-@each_browser
+@any_browser
 def test_the_type_list_reaches_every_mode_of_a_store(two_modes, browser):
     store, early, late = two_modes
     with serving("--store", store) as url:
@@ -159,7 +159,7 @@ def test_the_type_list_reaches_every_mode_of_a_store(two_modes, browser):
             assert work(viewer) == ["early_work"]
 
 
-@each_browser
+@any_browser
 def test_a_recording_is_named_and_kept(two_phases, tmp_path, programs, browser):
     store, early, _ = two_phases
     shutil.copytree(store, tmp_path / "store")
@@ -186,7 +186,7 @@ def test_a_recording_is_named_and_kept(two_phases, tmp_path, programs, browser):
         assert viewer.text(status) == dates
 
 
-@each_browser
+@any_browser
 def test_a_page_opened_before_the_first_interval_comes_to_show_it(tmp_path, programs, browser):
     (tmp_path / "agent.yaml").write_text("interval: 10m\n")
     with (

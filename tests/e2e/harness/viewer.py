@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,12 @@ from .page import Page, Target
 from .processes import Child
 from .profiler import PROGRAM
 
+# For layout, drawing, input and history, which browsers do differently.
 each_browser = pytest.mark.parametrize("browser", BROWSERS)
+# For the rest. Firefox runs these only under `make test-browsers`.
+any_browser = pytest.mark.parametrize(
+    "browser", BROWSERS if os.environ.get("CBPFPROF_ALL_BROWSERS") else ["chromium"]
+)
 
 ROW_HEIGHT = 18
 SETTLED = "['ready', 'empty', 'failed'].includes(document.body.dataset.status)"
