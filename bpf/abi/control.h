@@ -14,9 +14,10 @@
 struct sampler_settings {
     uint64_t clock_period_ns;
     uint64_t signature_bits; /* of a signed return address */
-    uint64_t page_bytes;
-    uint32_t slots_per_cpu; /* in one generation of the count map; a power of two */
-    uint32_t seen_slots;    /* a power of two */
+    uint32_t page_bytes;
+    uint32_t max_kernel_frames; /* KERNEL_MAX_FRAMES, or fewer by kernel.perf_event_max_stack */
+    uint32_t slots_per_cpu;     /* in one generation of the count map; a power of two */
+    uint32_t seen_slots;        /* a power of two */
     uint32_t ring_bytes;
     uint8_t filter_pids;
     uint8_t filter_tids;

@@ -8,6 +8,7 @@
 #define COMM_BYTES 16
 #define USER_MAX_FRAMES 1024  /* the leaf included */
 #define KERNEL_MAX_FRAMES 127 /* the kernel's own default limit */
+#define KERNEL_FRAMES_CUT 0   /* the last frame of a kernel stack that has reached the limit */
 #define CGROUP_MAX_DEPTH 32
 #define CGROUP_PATH_MAX_BYTES 2048
 

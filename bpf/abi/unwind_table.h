@@ -23,6 +23,7 @@ enum rule_kind {
     RULE_SWITCH,    /* RULE_OFFSET, and the caller may be on any other stack */
     RULE_GOROUTINE, /* CFA = m.curg.sched.sp + cfa_addend, with curg at cfa_offset in Go's m */
     RULE_C_CALL,    /* CFA = the stack pointer that Go's asmcgocall has saved + cfa_addend */
+    RULE_EXECUTE,   /* RULE_OFFSET, where Go's scheduler gives its thread another goroutine */
     RULE_SIGNAL,    /* a signal trampoline: the stack pointer points to a ucontext */
     RULE_ENTRY,     /* a thread's outermost frame */
     RULE_UNKNOWN,   /* no call frame information, and its instructions prove no rule */
@@ -54,7 +55,7 @@ struct unwind_rule {
     int32_t cfa_offset;
     int16_t cfa_addend;
     int16_t saved[SAVED_REGISTER_COUNT];
-    uint8_t saved_how; /* two bits for each saved register, and RULE_FP_AT_FP */
+    uint8_t saved_how; /* two bits for each saved register, and the flags below */
     uint8_t kind;
     uint8_t base;
 
@@ -67,6 +68,9 @@ ASSERT_SIZE(struct unwind_rule, 16);
 /* The frame pointer's SAVED_AT_BASE counts from the frame pointer, not from the rule's base. gcc
  * has that while it realigns a stack. */
 #define RULE_FP_AT_FP 0x80
+
+/* The frame pointer points to the frame's own record, although the rule has another base. */
+#define RULE_HAS_FRAME 0x40
 
 #define RULE_SAVED_HOW(rule, which) ((rule)->saved_how >> 2 * (which)&3)
 

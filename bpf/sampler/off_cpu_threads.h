@@ -2,6 +2,7 @@
 /* Opens the first span of a thread that is new, or that was there before sampling began. */
 #pragma once
 
+#include "sampler/kernel_stack.h"
 #include "sampler/off_cpu_spans.h"
 
 /* The CPUs on which a wait must begin. */
@@ -218,7 +219,10 @@ int find_threads(struct bpf_iter__task *context)
 
     long bytes = bpf_get_task_stack(task, found->kernel, sizeof(found->kernel), 0);
 
-    found->kernel_len = bytes > 0 ? (uint32_t)((uint64_t)bytes / sizeof(uint64_t)) : 0;
+    found->kernel_len =
+        bytes > 0
+            ? (uint32_t)kernel_stack_mark_cut(found->kernel, (uint64_t)bytes / sizeof(uint64_t), 0)
+            : 0;
     note_user_registers(found, task);
     note_cgroup(found, task_cgroup(task));
     bpf_seq_write(context->meta->seq, found, sizeof(*found));

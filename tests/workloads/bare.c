@@ -1,6 +1,7 @@
 /* A program without libc, so that every frame up to its entry has a frame pointer. Build it with
  * -static -nostdlib. Its hot stack is _start, run, DEPTH times descend, bottom; each descend takes
  * FRAME_BYTES. With -DSAVED_FRAME=expression, bottom's link to its caller's frame is overwritten.
+ * With -DLEAF_HAS_NO_FRAME, bottom spins in no_frame.
  */
 #include <sys/syscall.h>
 
@@ -14,6 +15,11 @@
 #endif
 #define CPU_NS 200000000
 
+FRAME void no_frame(void)
+{
+    spin(500000);
+}
+
 FRAME void bottom(void)
 {
     void *volatile *frame = __builtin_frame_address(0);
@@ -24,7 +30,11 @@ FRAME void bottom(void)
 #endif
     (void)frame;
     while (used.tv_nsec < CPU_NS) {
+#ifdef LEAF_HAS_NO_FRAME
+        no_frame();
+#else
         spin(500000);
+#endif
         system_call(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, (long)&used, 0);
     }
     system_call(SYS_exit_group, 0, 0, 0);

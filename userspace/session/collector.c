@@ -2,14 +2,15 @@
 
 #include <sys/param.h>
 
-#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + USER_MAX_FRAMES + 2 * RUNTIME_MAX_FRAMES + 2)
+#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + 2 * USER_MAX_FRAMES + 3 * RUNTIME_MAX_FRAMES + 2)
 #define FRAME_NAME_NO_STACK "[no stack]"
 
 struct stack {
     struct builder *builder;
     uint32_t locations[STACK_MAX_FRAMES];
     size_t len;
-    size_t gap_end; /* the length after the last [truncated], or 0 */
+    size_t gap_end;      /* the length after the last [truncated], or 0 */
+    uint32_t gap_reason; /* of the first */
 };
 
 static void push(struct stack *stack, uint32_t location)
@@ -19,8 +20,10 @@ static void push(struct stack *stack, uint32_t location)
 }
 
 /* Says that the frame pushed next is not known to have called the one pushed last. */
-static void push_gap(struct stack *stack)
+static void push_gap(struct stack *stack, uint32_t reason)
 {
+    if (!stack->gap_end)
+        stack->gap_reason = reason;
     if (!stack->len || stack->gap_end != stack->len)
         push(stack, builder_marker_frame(stack->builder, FRAME_NAME_TRUNCATED));
     stack->gap_end = stack->len;
@@ -36,6 +39,12 @@ static void push_kernel_frames(struct collector *collector, const struct capture
 {
     for (size_t depth = 0; depth <= sample->kernel.len; depth++) {
         uint64_t address = frame_at(sample->head->kernel_leaf, sample->kernel, depth);
+
+        if (depth && address == KERNEL_FRAMES_CUT) {
+            push_gap(stack, TRUNCATED_TOO_DEEP);
+            break;
+        }
+
         const char *name =
             process_table_kernel_code(collector->processes, address, sample->head->time_ns);
 
@@ -142,7 +151,7 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
         if (name || !replaces || is_hidden)
             push(stack, builder_runtime_frame(stack->builder, name));
         if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
-            push_gap(stack);
+            push_gap(stack, TRUNCATED_RUNTIME_PLACE);
         is_hidden |= name && replaces;
     }
     return !is_hidden;
@@ -188,6 +197,8 @@ static uint32_t push_native_frames(struct collector *collector,
             return TRUNCATED_REMAPPED;
         if (depth + 1 == merge->root_end)
             return STACK_WHOLE;
+        if (caller_gaps_has(sample->gaps, depth))
+            push_gap(stack, TRUNCATED_NO_RULE);
     }
     return head->stack_end;
 }
@@ -204,10 +215,10 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
     /* Frames that are linked in the heap are true even where they have no place among the native
      * ones, but they did not call the outermost of those. */
     if (merge.outlives_native_stack && merge.next < merge.count) {
-        push_gap(stack);
+        push_gap(stack, TRUNCATED_RUNTIME_PLACE);
         push_runtime_frames(collector, sample->head, &merge, SIZE_MAX, stack);
     }
-    return stack->gap_end && end >= TRUNCATION_REASON_COUNT ? TRUNCATED_RUNTIME_PLACE : end;
+    return end;
 }
 
 static void add_moments(struct collector *collector, struct builder *builder,
@@ -263,10 +274,12 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
         end = push_user_frames(collector, sample, kernel_walked, &stack);
     if (!stack.len)
         end = TRUNCATED_NOT_CODE; /* a jump to address 0 */
+    if (stack.gap_end && end >= TRUNCATION_REASON_COUNT)
+        end = stack.gap_reason;
     collector->stats.samples_stored += head->count;
     if (end < TRUNCATION_REASON_COUNT) {
         collector->stats.truncated[end] += head->count;
-        push_gap(&stack);
+        push_gap(&stack, end);
     } else {
         collector->stats.whole_stacks += head->count;
     }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "session/frame_check.h"
 #include "session/runtime_frames.h"
 #include "unwind/replay.h"
 
@@ -40,6 +41,8 @@ struct finisher {
     struct collector *collector;
     struct table_cache *tables;
     struct hot_code *hot;
+    struct frame_check *check;
+    bool walks_frame_pointers;
     VEC(struct walk *) waiting;
     size_t waiting_bytes;
     size_t waiting_max_bytes;
@@ -47,12 +50,14 @@ struct finisher {
 };
 
 struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
-                              struct hot_code *hot, bool expects_bursts)
+                              struct hot_code *hot, bool expects_bursts, bool walks_frame_pointers)
 {
     struct finisher *finisher = xcalloc(1, sizeof(*finisher));
 
     *finisher = (struct finisher){.collector = collector, .tables = tables, .hot = hot};
     finisher->waiting_max_bytes = expects_bursts ? BURSTS_WAITING_MAX_BYTES : WAITING_MAX_BYTES;
+    finisher->check = frame_check_new(collector, tables, finisher->waiting_max_bytes);
+    finisher->walks_frame_pointers = walks_frame_pointers;
     return finisher;
 }
 
@@ -85,13 +90,12 @@ void finisher_free(struct finisher *finisher)
     VEC_FOR_EACH(walk, &finisher->waiting)
         free_waiting(*walk);
     VEC_FREE(&finisher->waiting);
+    frame_check_free(finisher->check);
     free(finisher);
 }
 
 static const struct unwind_rule *find_rule(void *context, uint64_t address, uint32_t *reason)
 {
-    static const struct unwind_rule without_table[] = {
-        [BIAS_JIT] = {.kind = RULE_NONE}, [BIAS_UNREAD] = {.kind = RULE_UNREAD}};
     struct walk *walk = context;
     const struct mapped_range *range =
         process_table_locate(walk->finisher->collector->processes, walk->process, address,
@@ -101,25 +105,8 @@ static const struct unwind_rule *find_rule(void *context, uint64_t address, uint
         *reason = TRUNCATED_NOT_CODE;
         return NULL;
     }
-
-    uint64_t bias = mapping_position_bias(range->mapping);
-
-    if (bias <= BIAS_UNREAD)
-        return &without_table[bias];
-
-    const struct cached_table *entry =
-        table_cache_get(walk->finisher->tables, range->mapping->file, address + bias);
-
-    if (!entry) {
-        *reason = TRUNCATED_NO_TABLE;
-        return NULL;
-    }
-    if (!entry->table) {
-        walk->awaited_chunk = entry->chunk;
-        *reason = STACK_NEEDS_TABLE;
-        return NULL;
-    }
-    return unwind_table_find(entry->table, (uint16_t)(address + bias));
+    return table_cache_find_rule(walk->finisher->tables, range->mapping, address, reason,
+                                 &walk->awaited_chunk);
 }
 
 /* For a runtime that has become known since the copy was taken. */
@@ -156,6 +143,19 @@ static uint32_t advance(struct walk *walk)
     return end;
 }
 
+static void add_finished(struct finisher *finisher, struct builder *builder,
+                         const struct captured_sample *sample, size_t kernel_walked)
+{
+    bool had_no_tables =
+        kernel_walked == SIZE_MAX &&
+        (finisher->walks_frame_pointers || sample->head->stack_end == TRUNCATED_KERNEL_WALK);
+
+    if (had_no_tables && sample->head->user_leaf && !sample->is_lost)
+        frame_check_add(finisher->check, builder, sample);
+    else
+        collector_add(finisher->collector, builder, sample, kernel_walked);
+}
+
 static void add_held(struct finisher *finisher, struct builder *builder, struct sample head,
                      const struct held_stack *held)
 {
@@ -163,7 +163,7 @@ static void add_held(struct finisher *finisher, struct builder *builder, struct 
         .head = &head, .kernel = held->kernel, .user = held->user, .runtime = held->runtime};
 
     head.stack_end = held->head.stack_end;
-    collector_add(finisher->collector, builder, &sample, held->kernel_walked);
+    add_finished(finisher, builder, &sample, held->kernel_walked);
 }
 
 static void complete_held(struct walk *walk, const struct captured_sample *sample)
@@ -251,7 +251,10 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
                   const struct captured_sample *sample)
 {
     if (!sample->copy) {
-        claim_held(finisher, builder, sample);
+        if (sample->held)
+            claim_held(finisher, builder, sample);
+        else
+            add_finished(finisher, builder, sample, SIZE_MAX);
         return;
     }
 
@@ -307,6 +310,7 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
 {
     size_t kept = 0;
 
+    frame_check_note_table(finisher->check, chunk);
     finisher->untrimmed_bytes = MAX(finisher->untrimmed_bytes, finisher->waiting_bytes);
     VEC_FOR_EACH(slot, &finisher->waiting) {
         uint32_t end = (*slot)->awaited_chunk == chunk ? resume(slot) : STACK_NEEDS_TABLE;
@@ -331,7 +335,7 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
 
 uint64_t finisher_oldest_ns(const struct finisher *finisher)
 {
-    uint64_t oldest_ns = UINT64_MAX;
+    uint64_t oldest_ns = frame_check_oldest_ns(finisher->check);
 
     VEC_FOR_EACH(walk, &finisher->waiting)
         oldest_ns = MIN(oldest_ns, (*walk)->head.time_ns);

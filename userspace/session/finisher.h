@@ -1,4 +1,4 @@
-/* Finishes the walks that the kernel could not, and hands those samples to the collector.
+/* Finishes the walks that the kernel could not, and hands all samples to the collector.
  *
  * A walk that meets code whose table has not been read yet keeps its copy of the stack and goes on
  * when the table is there. Sampling never waits for that. */
@@ -13,13 +13,12 @@
 struct finisher;
 
 struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
-                              struct hot_code *hot, bool expects_bursts);
+                              struct hot_code *hot, bool expects_bursts, bool walks_frame_pointers);
 
 /* Drops the walks that still wait. */
 void finisher_free(struct finisher *finisher);
 
-/* `sample` has a copy or a held stack. It reaches `builder` now or later; the builder waits for it.
- */
+/* `sample` reaches `builder` now or later; the builder waits for it. */
 void finisher_add(struct finisher *finisher, struct builder *builder,
                   const struct captured_sample *sample);
 

@@ -80,10 +80,7 @@ static void on_sample(void *context, const struct captured_sample *sample)
 
     process_table_note_sync(session->collector.processes, capture_synced_ns(session->capture));
     builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
-    if (sample->copy || sample->held)
-        finisher_add(session->finisher, session->builder, sample);
-    else
-        collector_add(&session->collector, session->builder, sample, SIZE_MAX);
+    finisher_add(session->finisher, session->builder, sample);
 }
 
 static void on_table(void *context, uint64_t chunk)
@@ -212,7 +209,8 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->hot_code =
         hot_code_new(session->capture, session->collector.processes, session->tables);
     session->finisher = finisher_new(&session->collector, session->tables, session->hot_code,
-                                     capture_expects_bursts(session->capture));
+                                     capture_expects_bursts(session->capture),
+                                     config->capture.unwind == UNWIND_FRAME_POINTERS);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, clock_ns(CLOCK_MONOTONIC));

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "abi/sample.h"
 #include "base/u64_map.h"
 #include "symbolize/table_reader.h"
 
@@ -162,6 +163,27 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
     }
     entry->last_used = ++cache->use_clock;
     return entry;
+}
+
+const struct unwind_rule *table_cache_find_rule(struct table_cache *cache,
+                                                const struct mapping *mapping, uint64_t address,
+                                                uint32_t *reason, uint64_t *awaited_chunk)
+{
+    static const struct unwind_rule without_table[] = {
+        [BIAS_JIT] = {.kind = RULE_NONE}, [BIAS_UNREAD] = {.kind = RULE_UNREAD}};
+    uint64_t bias = mapping_position_bias(mapping);
+
+    if (bias <= BIAS_UNREAD)
+        return &without_table[bias];
+
+    const struct cached_table *entry = table_cache_get(cache, mapping->file, address + bias);
+
+    if (entry && entry->table)
+        return unwind_table_find(entry->table, (uint16_t)(address + bias));
+    *reason = entry ? STACK_NEEDS_TABLE : TRUNCATED_NO_TABLE;
+    if (entry)
+        *awaited_chunk = entry->chunk;
+    return NULL;
 }
 
 void table_cache_forget(struct table_cache *cache, const struct forgotten_file *file)

@@ -45,6 +45,12 @@ void table_cache_free(struct table_cache *cache);
 struct cached_table *table_cache_get(struct table_cache *cache, struct object_file *file,
                                      uint64_t position);
 
+/* The rule at an address in `mapping`; or NULL, and in `*reason` a truncation or STACK_NEEDS_TABLE.
+ * With the latter, `*awaited_chunk` is being read. */
+const struct unwind_rule *table_cache_find_rule(struct table_cache *cache,
+                                                const struct mapping *mapping, uint64_t address,
+                                                uint32_t *reason, uint64_t *awaited_chunk);
+
 /* NULL where it is neither here nor being read. */
 struct cached_table *table_cache_peek(const struct table_cache *cache, uint64_t chunk);
 

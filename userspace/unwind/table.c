@@ -72,3 +72,22 @@ const struct unwind_rule *unwind_table_find(const struct unwind_table *table, ui
     }
     return &table->rules[rows[low].rule];
 }
+
+bool unwind_rule_keeps_frame(const struct unwind_rule *rule)
+{
+    uint32_t how = RULE_SAVED_HOW(rule, SAVED_FP);
+    int32_t record = rule->saved[SAVED_FP];
+
+    if (rule->kind == RULE_NONE || rule->saved_how & RULE_HAS_FRAME)
+        return true;
+    /* gcc puts a copy of the return address into the record of a frame that it has realigned. */
+    if (how == SAVED_AT_BASE)
+        return !record && rule->kind == RULE_DEREFERENCE && rule->base == ARCH_FP_REGISTER;
+    if (how != SAVED_AT_CFA || RULE_SAVED_HOW(rule, SAVED_RETURN_ADDRESS) != SAVED_AT_CFA ||
+        record + (int32_t)sizeof(uint64_t) != rule->saved[SAVED_RETURN_ADDRESS])
+        return false;
+    /* On arm64 compilers tell of a frame by the stack pointer, and store this pair for nothing
+     * else.
+     */
+    return rule->base == ARCH_FP_REGISTER ? rule->cfa_offset == -record : ARCH_HAS_LINK_REGISTER;
+}

@@ -32,3 +32,6 @@ struct unwind_table *unwind_table_uniform(enum rule_kind kind);
 struct unwind_table *unwind_table_decode(struct span bytes);
 
 const struct unwind_rule *unwind_table_find(const struct unwind_table *table, uint16_t offset);
+
+/* Whether the frame pointer points to this frame's own record, so that it leads to the caller. */
+bool unwind_rule_keeps_frame(const struct unwind_rule *rule);
