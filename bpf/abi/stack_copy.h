@@ -31,7 +31,9 @@ struct walk_state {
 
     /* The frame pointer came out of a frame record, not out of a register that the code may use
      * for anything. With a link register, the stack pointer is then only a lower bound. */
-    uint32_t fp_is_trusted;
+    uint16_t fp_is_trusted;
+
+    uint16_t has_new_goroutine; /* so the outer frames were not called by that one */
 };
 ASSERT_SIZE(struct walk_state, 48);
 
@@ -51,8 +53,9 @@ struct stack_copy {
     uint64_t start;
     uint64_t end;
     uint64_t present_pages; /* a bit for each, from the one that holds `start` */
-    uint32_t reaches_top;   /* the stack has nothing past `end` */
-    uint32_t is_packed;     /* at most a page long, and all present */
+    uint32_t code;          /* at the instruction pointer of `state`, or 0 */
+    uint16_t reaches_top;   /* the stack has nothing past `end` */
+    uint16_t is_packed;     /* at most a page long, and all present */
     uint8_t bytes[];        /* from `start` if packed, else from the beginning of its page */
 };
 ASSERT_SIZE(struct stack_copy, 96 + 8 * (WALKER_STATE_WORDS + ARCH_REGISTER_COUNT));

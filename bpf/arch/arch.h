@@ -21,6 +21,13 @@ struct frame_record {
     uint64_t return_address;
 };
 
+/* What an instruction shows of a function that is making its frame record, or has given it up. */
+enum frame_edge {
+    EDGE_NONE,
+    EDGE_BARE,     /* the stack is as the call left it */
+    EDGE_FP_SAVED, /* the record is at the stack pointer, but the frame pointer is the caller's */
+};
+
 #if defined(__TARGET_ARCH_x86) || (defined(__x86_64__) && !defined(__TARGET_ARCH_arm64))
 #include "arch/x86_64.h"
 #elif defined(__TARGET_ARCH_arm64) || defined(__aarch64__)

@@ -44,6 +44,15 @@ INLINE uint64_t arch_signal_register_offset(uint32_t number)
     return number % ARCH_REGISTER_COUNT * sizeof(uint64_t);
 }
 
+INLINE enum frame_edge arch_frame_edge(uint32_t code)
+{
+    /* stp x29, x30, [sp, #-N]!; paciasp, pacibsp, autiasp, autibsp; ret */
+    if ((code & 0xffe07fff) == 0xa9a07bfd || (code & 0xffffff3f) == 0xd503233f ||
+        code == 0xd65f03c0)
+        return EDGE_BARE;
+    return code == 0x910003fd ? EDGE_FP_SAVED : EDGE_NONE; /* mov x29, sp */
+}
+
 #define ARCH_SIGNS_RETURN_ADDRESSES 1
 #define ARCH_COUNTS_UNMAPS 0
 

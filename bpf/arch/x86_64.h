@@ -41,6 +41,14 @@ INLINE uint64_t arch_signal_register_offset(uint32_t number)
     return (0x76543210fa89becdULL >> 4 * (number % ARCH_REGISTER_COUNT) & 0xf) * sizeof(uint64_t);
 }
 
+INLINE enum frame_edge arch_frame_edge(uint32_t code)
+{
+    /* push %rbp, then either encoding of mov %rsp, %rbp; or ret */
+    if (code == 0xe5894855 || code == 0xec8b4855 || (code & 0xfe) == 0xc2)
+        return EDGE_BARE;
+    return code << 8 == 0xe5894800 || code << 8 == 0xec8b4800 ? EDGE_FP_SAVED : EDGE_NONE;
+}
+
 #define ARCH_SIGNS_RETURN_ADDRESSES 0
 #define ARCH_COUNTS_UNMAPS 1
 

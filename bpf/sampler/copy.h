@@ -156,6 +156,7 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     runtime_save(home, &copy->walker);
     __builtin_memcpy(copy->sampled, home->sampled, sizeof(copy->sampled));
     copy->entry_sp = home->entry_sp;
+    copy->code = walk_read_code(home, home->state.registers.ip);
     if (!copy_fill(copy, start, end, reaches_top, room)) {
         bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
         return false;

@@ -165,6 +165,14 @@ INLINE const struct unwind_rule *find_rule(const struct walk_home *home)
     return slot && (slot->tag == tag || rule_cache_fill(tag, address)) ? &slot->rule : 0;
 }
 
+/* Global, so that the verifier goes through it once. */
+__attribute__((noinline)) int walk_jit_edge(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    return home && walk_jit_edge_step(home, &home->state);
+}
+
 /* With `offers_frame`, one that has no rule is left to the walker: that gives WALKER_STEP_NATIVE.
  */
 INLINE int walk_by_rule(bool offers_frame)
@@ -177,6 +185,8 @@ INLINE int walk_by_rule(bool offers_frame)
     runtime_watch_frame(home);
     if (offers_frame && rule->kind == RULE_NONE)
         return WALKER_STEP_NATIVE;
+    if (rule->kind == RULE_NONE && home->state.was_interrupted && walk_jit_edge())
+        return add_caller(home, rule);
 
     /* At the leaf this is the last slot, which holds no caller. */
     uint64_t *frame = &home->callers[(home->caller_count - 1) % USER_MAX_FRAMES];

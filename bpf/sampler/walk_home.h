@@ -33,7 +33,7 @@ struct walk_home {
     uint64_t cache_salt; /* stands for the process and its layout */
     uint64_t layout_ns;
     uint32_t pid;
-    uint32_t padding;
+    uint32_t code;
     uint64_t sampled[ARCH_REGISTER_COUNT];
     struct window window;
 #ifdef WALKER_HEADER
@@ -84,6 +84,12 @@ INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t num
 
     OPAQUE(index);
     return home->sampled[index % ARCH_REGISTER_COUNT];
+}
+
+INLINE uint32_t walk_read_code(struct walk_home *home, uint64_t address)
+{
+    bpf_probe_read_user(&home->code, sizeof(home->code), (const void *)address);
+    return home->code;
 }
 
 INLINE uint64_t walk_signature_bits(void)

@@ -36,6 +36,9 @@ INLINE uint64_t walk_entry_sp(const struct walk_home *home);
 /* A user register at the time of the sample. */
 INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t number);
 
+/* The first bytes of an interrupted frame's next instruction, or 0. */
+INLINE uint32_t walk_read_code(struct walk_home *home, uint64_t address);
+
 INLINE uint64_t walk_signature_bits(void);
 
 /* A return address as the stack or a register holds it, without its signature. */
@@ -192,8 +195,10 @@ INLINE uint32_t walk_adjust_cfa(struct walk_home *home, const struct walk_state 
 {
     uint64_t value = 0;
 
-    if (rule->kind == RULE_INJECTED || rule->kind == RULE_SWITCH)
+    if (rule->kind == RULE_INJECTED || rule->kind == RULE_SWITCH || rule->kind == RULE_EXECUTE)
         return STACK_UNFINISHED;
+    if (rule->kind == RULE_GOROUTINE && state->has_new_goroutine)
+        return STACK_WHOLE;
     if (rule->kind == RULE_GOROUTINE || rule->kind == RULE_C_CALL) {
         uint32_t end = rule->kind == RULE_GOROUTINE ? walk_goroutine_sp(home, rule, base, cfa)
                                                     : walk_c_call_sp(home, cfa);
@@ -327,6 +332,35 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
     return STACK_UNFINISHED;
 }
 
+/* For a frame with RULE_NONE. JIT code keeps a frame, but not in its first and last instructions,
+ * where the frame pointer would skip its caller. Returns whether it has moved to that caller. */
+INLINE bool walk_jit_edge_step(struct walk_home *home, struct walk_state *state)
+{
+    if (!state->was_interrupted)
+        return false;
+
+    enum frame_edge edge = arch_frame_edge(walk_read_code(home, state->registers.ip));
+    uint64_t sp = state->registers.sp;
+    uint64_t word;
+
+    if (edge == EDGE_NONE)
+        return false;
+    if (edge == EDGE_FP_SAVED) {
+        if (!walk_read_word(home, sp, &word) || word != state->registers.fp)
+            return false;
+        sp += sizeof(uint64_t);
+    }
+    if (ARCH_HAS_LINK_REGISTER ? !walk_register(home, state, ARCH_LINK_REGISTER, &word)
+                               : !walk_read_word(home, sp, &word))
+        return false;
+    state->registers.ip = walk_unsigned(word);
+    state->registers.sp = sp + ARCH_CALL_PUSHES_BYTES;
+    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = false;
+    state->fp_is_trusted = ARCH_HAS_LINK_REGISTER && edge == EDGE_FP_SAVED;
+    return true;
+}
+
 /* A step by the current frame's rule. `*frame` is that frame's address: the kernel "returns" to
  * the very start of a signal trampoline, which no call precedes, so there it is set right. */
 INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
@@ -335,6 +369,9 @@ INLINE uint32_t walk_step(struct walk_home *home, struct walk_state *state,
     uint32_t end;
 
     switch (rule->kind) {
+    case RULE_EXECUTE:
+        state->has_new_goroutine = true;
+        __attribute__((fallthrough));
     case RULE_OFFSET:
     case RULE_DEREFERENCE:
     case RULE_PLT:

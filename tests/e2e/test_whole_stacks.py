@@ -84,3 +84,31 @@ def test_a_program_without_call_frame_information_is_whole(cbpfprof, workload, f
     run = cbpfprof.record("--", workload("frames", *NO_TABLES, flags), "calls_leaf", MS)
 
     assert {shape(s) for s in leaves_in(run, "tiny_leaf")} == {("tiny_leaf", "calls_leaf", *MAIN)}
+
+
+def test_jit_code_has_its_caller_while_it_makes_and_leaves_its_frame(cbpfprof, workload):
+    """Its calls are so short that most samples fall into a prologue or an epilogue."""
+    run = cbpfprof.record("-F", 2999, "--", workload("frameless"), "jit", MS, 1)
+
+    assert {shape(s) for s in leaves_in(run, "anonymous")} == {("anonymous", *CALLERS)}
+
+
+def test_frame_pointers_alone_mark_where_callers_may_be_missing(cbpfprof, workload):
+    run = cbpfprof.record("--unwind", "fp", "--", workload("frameless"), "plain", MS)
+
+    stacks = {shape(s)[:5] for s in leaves_in(run, "plain_leaf")}
+    assert stacks == {("plain_leaf", TRUNCATED, "middle", "outer", "main")}
+    assert run.stats["stack_copies"] == 0
+
+
+def test_frame_pointers_alone_are_not_whole_above_code_without_them(cbpfprof, workload):
+    """The chain reaches the entry, but skips `bottom`."""
+    flags = ["-static", "-nostdlib", "-fno-stack-protector", "-DDEPTH=1", "-DLEAF_HAS_NO_FRAME"]
+    flags.append("-momit-leaf-frame-pointer")
+    run = cbpfprof.record("--unwind", "fp", "--", workload("bare", *flags))
+
+    samples = run.samples.under("no_frame")
+    assert {shape(s) for s in samples} == {
+        ("no_frame", TRUNCATED, "descend", "run", "_start", TRUNCATED)
+    }
+    assert run.stats["truncated"]["no_rule"] >= samples.total > 100

@@ -69,7 +69,7 @@ ASSEMBLY(untold_leaf, ".cfi_startproc; lea 1+main(%rip), %rax; push %rax;" LOOP 
 ASSEMBLY(plain_leaf, LOOP);
 ASSEMBLY(framed_leaf, ENTER ";" LOOP ";" LEAVE);
 
-extern const char plain_leaf_end[], framed_leaf_end[];
+extern const char framed_leaf_end[];
 
 /* As a JIT compiler does it: in anonymous memory, or in shared memory that has an inode. */
 static leaf_function *copied(leaf_function *code, const char *end, int fd)
@@ -104,8 +104,6 @@ static leaf_function *leaf_of(const char *shape)
         return opaque_leaf;
     if (!strcmp(shape, "untold"))
         return untold_leaf;
-    if (!strcmp(shape, "jit_frameless"))
-        return copied(plain_leaf, plain_leaf_end, -1);
     if (!strcmp(shape, "jit"))
         return copied(framed_leaf, framed_leaf_end, -1);
     if (!strcmp(shape, "jit_shared"))

@@ -46,12 +46,13 @@ static bool on_fde(void *context, const struct fde *fde)
 
     painter->strokes.len = 0;
     if (cfi_program_run(fde, &(struct cfi_row_sink){on_row, painter})) {
-        VEC_FOR_EACH(stroke, &painter->strokes) {
-            if (painter->strokes.len > 1 || fde->start < region->address ||
-                fde->end - region->address > region->code.len ||
-                !machine_belies_rule(region, from, to, &stroke->rule))
-                region_fill(region, stroke->from, stroke->to, stroke->rule);
-        }
+        struct stroke *only = painter->strokes.len == 1 ? painter->strokes.items : NULL;
+
+        /* Not where the region cuts the function: its other rows may lie outside. */
+        if (only && only->to - only->from == fde->end - fde->start)
+            only->to = machine_rule_holds_until(region, only->from, only->to, &only->rule);
+        VEC_FOR_EACH(stroke, &painter->strokes)
+            region_fill(region, stroke->from, stroke->to, stroke->rule);
     } else {
         region_fill(region, from, to, corrupt);
     }

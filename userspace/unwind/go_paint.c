@@ -42,6 +42,11 @@ static enum go_role role_of(struct go_table *table, const struct go_function *fu
         {"runtime.sigreturn__sigaction", GO_ASSEMBLY, GO_SIGRETURN},
         {"runtime.asyncPreempt", GO_ASSEMBLY, GO_INJECTED},
         {"runtime.sigpanic", 0, GO_INJECTED},
+        {"runtime.sigpanic0", GO_ASSEMBLY, GO_INJECTED},
+        {"runtime.doSigPreempt", 0, GO_INJECTOR},
+        {"runtime.(*sigctxt).preparePanic", 0, GO_INJECTOR},
+        {"runtime.(*sigctxt).pushCall", 0, GO_INJECTOR},
+        {"runtime.execute", 0, GO_EXECUTE},
     };
     char name[ELF_NAME_MAX_BYTES];
 

@@ -356,6 +356,23 @@ static void paint_injected(const struct painter *painter)
     fill_frames(painter, RULE_INJECTED, painter->go.function.end);
 }
 
+/* It changes a signal's saved registers one by one, so a sample in its own code may find them half
+ * changed. A caller's rule is that of its call's last byte. */
+static void paint_injector(const struct painter *painter)
+{
+    const struct go_function *function = &painter->go.function;
+    uint64_t end = MIN(function->end, function->start + GO_ASSEMBLY_MAX_BYTES);
+
+    for (uint64_t at = function->start; at < end; at += INSTRUCTION_BYTES)
+        go_fill(&painter->go, at, at + 1, unsupported);
+    paint_plain(painter);
+}
+
+static void paint_execute(const struct painter *painter)
+{
+    fill_frames(painter, RULE_EXECUTE, painter->go.function.end);
+}
+
 void go_paint_function(const struct go_painter *go, enum go_role role)
 {
     static void (*const painters[GO_ROLE_COUNT])(const struct painter *painter) = {
@@ -363,7 +380,8 @@ void go_paint_function(const struct go_painter *go, enum go_role role)
         [GO_MORESTACK] = paint_morestack,   [GO_SYSTEMSTACK] = paint_systemstack,
         [GO_ASMCGOCALL] = paint_asmcgocall, [GO_CLONE] = paint_clone,
         [GO_SIGTRAMP] = paint_sigtramp,     [GO_SIGRETURN] = paint_plain,
-        [GO_INJECTED] = paint_injected,
+        [GO_INJECTED] = paint_injected,     [GO_INJECTOR] = paint_injector,
+        [GO_EXECUTE] = paint_execute,
     };
     struct painter painter = {.go = *go};
 

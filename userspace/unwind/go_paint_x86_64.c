@@ -3,6 +3,7 @@
 
 #include "arch/arch.h"
 #include "unwind/go_painter.h"
+#include "unwind/instruction_x86_64.h"
 
 #define WORD_BYTES 8
 #define PUSH_RBP 0x55
@@ -109,9 +110,15 @@ static void fill_frames(const struct painter *painter, enum rule_kind kind, uint
         if (size.value && function->flags & GO_WRITES_SP)
             go_fill(&painter->go, MAX(size.start, painter->fp_set_address), to,
                     frame_rule(RULE_SWITCH, ARCH_FP_REGISTER, 2 * WORD_BYTES, true));
-        if (size.value)
-            go_fill(&painter->go, MAX(size.start, painter->fp_saved_address), to,
-                    frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, true));
+        if (size.value) {
+            struct unwind_rule saved =
+                frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, true);
+            struct unwind_rule framed = saved;
+
+            framed.saved_how |= RULE_HAS_FRAME;
+            go_fill(&painter->go, MAX(size.start, painter->fp_set_address), to, framed);
+            go_fill(&painter->go, MAX(size.start, painter->fp_saved_address), to, saved);
+        }
         go_fill(&painter->go, size.start, to,
                 frame_rule(kind, ARCH_SP_REGISTER, size.value + WORD_BYTES, false));
     }
@@ -266,6 +273,7 @@ static void paint_asmcgocall(const struct painter *painter)
             frame_rule(RULE_C_CALL, ARCH_SP_REGISTER, calls[i].slot, has_frame(painter));
 
         rule.cfa_addend = has_frame(painter) ? 2 * WORD_BYTES : WORD_BYTES;
+        rule.saved_how |= has_frame(painter) ? RULE_HAS_FRAME : 0;
         go_fill_call(&painter->go, call, rule);
         is_known |= call != 0;
     }
@@ -304,6 +312,31 @@ static void paint_injected(const struct painter *painter)
     fill_frames(painter, RULE_INJECTED, painter->go.function.end);
 }
 
+/* It changes a signal's saved registers one by one, so a sample in its own code may find them half
+ * changed. A caller's rule is that of its call's last byte. */
+static void paint_injector(const struct painter *painter)
+{
+    const struct go_function *function = &painter->go.function;
+    uint8_t code[GO_ASSEMBLY_MAX_BYTES];
+    struct span span = {code, MIN(function->end - function->start, sizeof(code))};
+
+    go_table_read(painter->go.table, function->start, code, span.len);
+    for (size_t at = 0; at < span.len;) {
+        struct instruction instruction = instruction_decode(span, at);
+        uint64_t start = function->start + at;
+
+        go_fill(&painter->go, start, start + instruction.len - (instruction.effect == EFFECT_CALL),
+                unsupported);
+        at += instruction.len;
+    }
+    paint_plain(painter);
+}
+
+static void paint_execute(const struct painter *painter)
+{
+    fill_frames(painter, RULE_EXECUTE, painter->go.function.end);
+}
+
 void go_paint_function(const struct go_painter *go, enum go_role role)
 {
     static void (*const painters[GO_ROLE_COUNT])(const struct painter *painter) = {
@@ -311,7 +344,8 @@ void go_paint_function(const struct go_painter *go, enum go_role role)
         [GO_MORESTACK] = paint_morestack,   [GO_SYSTEMSTACK] = paint_systemstack,
         [GO_ASMCGOCALL] = paint_asmcgocall, [GO_CLONE] = paint_clone,
         [GO_SIGTRAMP] = paint_sigtramp,     [GO_SIGRETURN] = paint_sigreturn,
-        [GO_INJECTED] = paint_injected,
+        [GO_INJECTED] = paint_injected,     [GO_INJECTOR] = paint_injector,
+        [GO_EXECUTE] = paint_execute,
     };
     struct painter painter = {.go = *go};
 

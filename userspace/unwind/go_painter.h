@@ -21,6 +21,8 @@ enum go_role {
     GO_SIGTRAMP,
     GO_SIGRETURN,
     GO_INJECTED,
+    GO_INJECTOR,
+    GO_EXECUTE,
     GO_ROLE_COUNT,
 };
 

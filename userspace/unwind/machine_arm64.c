@@ -17,7 +17,7 @@
 #define PROOF_MAX_ROUNDS 16
 #define FRAME_MAX_BYTES INT16_MAX
 #define ENTRY_STUB_MAX_BYTES 128
-#define PROLOGUE_MAX_BYTES 64
+#define CHECKED_MAX_BYTES 512
 
 #define SYSTEM_CALL_SIGRETURN 139
 #define SYSTEM_CALL_CLONE 220
@@ -346,22 +346,22 @@ static void fill_entry_stub(const struct machine_code *region)
                 frame_shape_rule((struct frame_shape){0}));
 }
 
-bool machine_belies_rule(const struct machine_code *region, size_t from, size_t to,
-                         const struct unwind_rule *rule)
+size_t machine_rule_holds_until(const struct machine_code *region, size_t from, size_t to,
+                                const struct unwind_rule *rule)
 {
     struct unwind_rule bare = frame_shape_rule((struct frame_shape){0});
 
     if (memcmp(rule, &bare, sizeof(bare)) != 0)
-        return false;
-    for (size_t at = from; at < MIN(to, from + PROLOGUE_MAX_BYTES); at += INSTRUCTION_BYTES) {
+        return to;
+    for (size_t at = from; at < MIN(to, from + CHECKED_MAX_BYTES); at += INSTRUCTION_BYTES) {
         struct instruction instruction = instruction_decode(word_at(region, at));
 
-        if (instruction.sp_change < 0)
-            return true;
+        if (instruction.sp_change < 0 || instruction.written >> ARCH_LINK_REGISTER & 1)
+            return at;
         if (instruction.flow >= FLOW_JUMP)
             break;
     }
-    return false;
+    return to;
 }
 
 void machine_synthesize_rules(const struct machine_code *region)

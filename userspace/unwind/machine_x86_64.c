@@ -6,6 +6,7 @@
 #include "arch/arch.h"
 #include "unwind/canvas.h"
 #include "unwind/instruction_x86_64.h"
+#include "unwind/libgcc_x86_64.h"
 #include "unwind/machine.h"
 #include "unwind/trace_x86_64.h"
 
@@ -13,7 +14,7 @@
 #define ENTRY_STUB_MAX_BYTES 128
 #define PLT_ALIGNMENT 8
 #define PLT_STUB_BYTES 16
-#define PROLOGUE_MAX_BYTES 64
+#define CHECKED_MAX_BYTES 512
 #define V8_MIN_PROLOGUES 2
 
 /* In a pattern, '?' is any byte. */
@@ -186,27 +187,29 @@ static bool fill_v8_builtins(const struct machine_code *region, size_t from, siz
     return count == V8_MIN_PROLOGUES;
 }
 
-bool machine_belies_rule(const struct machine_code *region, size_t from, size_t to,
-                         const struct unwind_rule *rule)
+size_t machine_rule_holds_until(const struct machine_code *region, size_t from, size_t to,
+                                const struct unwind_rule *rule)
 {
     struct unwind_rule bare = trace_bare_rule(0);
 
     if (memcmp(rule, &bare, sizeof(bare)) != 0)
-        return false;
-    for (size_t at = from; at < MIN(to, from + PROLOGUE_MAX_BYTES);) {
+        return to;
+    for (size_t at = from; at < MIN(to, from + CHECKED_MAX_BYTES);) {
         struct instruction instruction = instruction_decode(region->code, at);
 
-        if (instruction.effect == EFFECT_PUSH || instruction.effect == EFFECT_GROW_STACK)
-            return true;
+        if (instruction.effect == EFFECT_PUSH || instruction.effect == EFFECT_GROW_STACK ||
+            instruction.written >> ENCODED_RSP & 1)
+            return at;
         if (instruction.effect == EFFECT_UNKNOWN || instruction.effect >= EFFECT_JUMP)
             break;
         at += instruction.len;
     }
-    return false;
+    return to;
 }
 
 void machine_synthesize_rules(const struct machine_code *region)
 {
+    libgcc_correct_rules(region);
     if (region->entry_address)
         fill_entry_stub(region);
     for (size_t from = 0, to; region_next_gap(region, &from, &to); from = to) {

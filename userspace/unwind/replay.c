@@ -30,6 +30,8 @@ static uint32_t step(struct walk_home *home, struct walk_state *state,
     if (end != WALKER_STEP_NATIVE)
         return end;
     home->has_left_copy = false;
+    if (rule->kind == RULE_NONE && walk_jit_edge_step(home, state))
+        return STACK_UNFINISHED;
     return walk_step(home, state, rule, frame);
 }
 

@@ -48,6 +48,11 @@ INLINE uint64_t walk_sampled_register(const struct walk_home *home, uint32_t num
     return home->copy->sampled[number % ARCH_REGISTER_COUNT];
 }
 
+INLINE uint32_t walk_read_code(struct walk_home *home, uint64_t address)
+{
+    return address == home->copy->state.registers.ip ? home->copy->code : 0;
+}
+
 INLINE uint64_t walk_signature_bits(void)
 {
     return arch_signature_bits();
