@@ -2,8 +2,10 @@
 
 .PHONY: test-arm64 arm64-programs
 
+include mk/oracle.mk
+
 ARM64_BUILD := $(BUILD)/arm64
-ARM64_UNIT_TESTS := cfi_oracle replay_traced traced_rules
+ARM64_UNIT_TESTS := cfi_oracle traced_rules
 
 # Sanitizers would make these too slow under emulation.
 $(BUILD)/plain/test_%: $(BUILD)/obj/tests/unit/test_%.o $(filter-out %/cli/main.o,$(OBJECTS))

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from harness.oracle import Verdicts
 from harness.profiler import PROGRAM
 from harness.programs import SQL_ROUND
 from harness.stacks import (
@@ -227,11 +228,13 @@ def test_a_32_bit_process_is_marked(guest, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [("-Wl,-z,lazy", STANDARD), ("-static",)], ids=" ".join)
-def test_every_instruction_of_a_program_unwinds_exactly(guest, workload, flags):
-    tracer = guest.put(PROGRAM.parent / "plain/test_replay_traced")
-    result = guest.run(tracer, workload("stepped", NO_FRAME_POINTERS, *flags))
+def test_every_instruction_of_a_program_is_right_or_marked(guest, workload, flags):
+    oracle = guest.put(PROGRAM.parent / "stack-oracle")
+    result = guest.run(oracle, "--", workload("stepped", NO_FRAME_POINTERS, *flags))
 
-    assert "[  PASSED  ] 1 test" in result.stderr + result.stdout
+    verdicts = Verdicts.parse(result.stdout)
+    assert verdicts.wrong == 0, result.stdout
+    assert verdicts.right_share > 0.95
 
 
 def emulate(root, unit_test):

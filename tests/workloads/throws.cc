@@ -31,6 +31,7 @@ extern "C" FRAME void catcher()
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
+    catcher(); // the only one, where MS is 0
     FOR_CPU_MS(number(argv[1])) {
         for (int i = 0; i < 100; i++)
             catcher();
