@@ -143,6 +143,7 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
 
         collector->stats.runtime_frames += head->count;
         collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
+        collector->stats.runtime_frames_guessed += name && name->has_guess ? head->count : 0;
         if (name && name->may_hide_callees) {
             push(stack, builder_runtime_frame(stack->builder, NULL));
             collector->stats.runtime_frames += head->count;
