@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness.made_profile import Frame, Line, write_profile
+from harness.workloads import SOURCES
 
 BUILD_ID = "0123456789abcdef"
 
@@ -118,6 +119,20 @@ def test_annotate_stays_in_step_after_instructions_that_capstone_lacks(cbpfprof,
     listed = [int(address, 16) for address in re.findall(r" ([0-9a-f]+):  ", output)]
     assert listed == [*sorted(start for start in starts if start <= bad), hot]
     assert output.count("imul") == len(NEW_INSTRUCTIONS) and "3 bytes are not decoded" in output
+
+
+def test_annotate_marks_source_that_is_newer_than_the_code(cbpfprof, tool, tmp_path):
+    for name in ("hot_lines.c", "workload.h"):
+        shutil.copy(SOURCES / name, tmp_path)
+    command = [tool("cc"), "-O2", "-g", "-D_GNU_SOURCE", "hot_lines.c", "-o", "hot_lines"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    path = cbpfprof.record("--", tmp_path / "hot_lines", 100).path
+    assert "is newer" not in annotate(cbpfprof, "work", path, "--no-asm").stdout
+
+    source = tmp_path / "hot_lines.c"
+    source.write_text("\n" + source.read_text())
+
+    assert "is newer than the code" in annotate(cbpfprof, "work", path, "--no-asm").stdout
 
 
 def test_annotate_shows_source_without_capstone(cbpfprof, arm64_profile, tmp_path):
