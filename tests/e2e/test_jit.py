@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.processes import SLOWNESS
 from harness.stacks import whole_share
 from harness.workloads import ROOT, SOURCES
 
@@ -70,7 +71,7 @@ def test_a_container_that_has_gone_keeps_its_names(cbpfprof, jit, form):
 
 @pytest.mark.parametrize("form", ["map", "dump", "dump-tsc"])
 def test_a_reused_address_has_the_name_that_it_had_then_or_a_mark(cbpfprof, jit, form):
-    turns = "load 0 old run 0 200 load 0 new rerun 0 200 " * 2
+    turns = "load 0 old run 0 200 load 0 new rerun 0 200 " * 2 * SLOWNESS
     run = cbpfprof.record("--", *jit(f"{form} {turns}"))
 
     first = generated(run.samples.where(lambda s: "rerun" not in s.names))
@@ -79,7 +80,7 @@ def test_a_reused_address_has_the_name_that_it_had_then_or_a_mark(cbpfprof, jit,
     assert first["old"] > 100 and second["new"] > 100
     assert run.samples.under(REUSED).total == run.stats["jit_frames_ambiguous"]
     if form == "dump":
-        assert run.stats["jit_frames_ambiguous"] < 10
+        assert run.stats["jit_frames_ambiguous"] < 10 * SLOWNESS
 
 
 @pytest.mark.parametrize("form", ["map", "dump"])
