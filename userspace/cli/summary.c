@@ -154,8 +154,8 @@ static void print_counts(struct console *console, const char *noun,
     if (stats->runtime_frames_guessed)
         console_say(console,
                     "  %" PRIu64 " of %" PRIu64
-                    " frames of language runtimes are marked [guess] or [inlined?]: the runtime "
-                    "keeps no certain record of them",
+                    " frames of language runtimes hold a [guess] or an [unknown]: the runtime "
+                    "keeps no certain record of their code",
                     stats->runtime_frames_guessed, stats->runtime_frames);
     if (stats->jit_frames_ambiguous)
         console_say(console,
