@@ -13,6 +13,7 @@
 #include "process/kernel_clock.h"
 #include "profile/timeline.h"
 #include "session/finisher.h"
+#include "session/kernel_code.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
 #define COLLECTOR_NICENESS (-10)
@@ -33,6 +34,7 @@ struct session {
     struct collector collector;
     struct table_cache *tables;
     struct hot_code *hot_code;
+    struct kernel_code *kernel_code;
     struct finisher *finisher;
     struct builder *builder; /* of the open profile */
     struct event *drain_timer;
@@ -49,6 +51,7 @@ static void on_event(void *context, const struct process_event *event)
 {
     struct session *session = context;
 
+    kernel_code_note_event(session->kernel_code, session->builder, event);
     process_table_apply(session->collector.processes, event);
     hot_code_note_event(session->hot_code, event);
     jit_frames_note_event(session->collector.jit, event);
@@ -131,6 +134,8 @@ static void deliver(evutil_socket_t fd, short what, void *context)
 
 static void drain(struct session *session, bool ends_profile)
 {
+    kernel_code_review_modules(session->kernel_code, session->builder);
+
     uint64_t drained_ns = capture_drain(session->capture, ends_profile);
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
@@ -197,6 +202,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->collector.runtimes = runtime_frames_new(
         loop, &(struct runtime_frames_config){session->capture, session->collector.processes,
                                               &config->notices, config->capture.ignored_runtimes});
+    session->kernel_code = kernel_code_new(session->collector.processes);
     session->collector.has_timeline = config->capture.has_timeline;
     prepare_targets(session);
     session->symbolizer =
@@ -246,6 +252,7 @@ void session_free(struct session *session)
     finisher_free(session->finisher);
     jit_frames_free(session->collector.jit);
     runtime_frames_free(session->collector.runtimes);
+    kernel_code_free(session->kernel_code);
     hot_code_free(session->hot_code);
     table_cache_free(session->tables);
     capture_free(session->capture);
