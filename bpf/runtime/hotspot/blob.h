@@ -26,12 +26,14 @@ struct hotspot_blob {
     uint32_t frame_bytes;
     uint32_t original_pc;
     uint32_t compile_id;
-    uint32_t is_nmethod;
+    uint16_t is_nmethod;
+    uint16_t is_late; /* as in HOTSPOT_LOOKED_UP_LATE */
 };
 
 struct __attribute__((may_alias)) hotspot_state {
     struct hotspot_blob blob; /* the last one found, so that a recursion finds it once */
     uint32_t unload_check;    /* at the time of the sample, or 0 */
+    uint32_t code_stamp;      /* likewise, for a stack that is copied */
 };
 _Static_assert(sizeof(struct hotspot_state) <= sizeof(uint64_t) * WALKER_STATE_WORDS,
                "the state fits");

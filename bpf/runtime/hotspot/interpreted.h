@@ -71,11 +71,8 @@ INLINE bool hotspot_step_interpreted(struct walk_home *home, struct walk_state *
     }
     if (fp - registers->sp >= HOTSPOT_MAX_FRAME_BYTES || fp % 8 ||
         !walk_read_word(home, fp - INTERPRETER_BCP, &frame->detail) ||
-        !walk_read_word(home, fp - INTERPRETER_MIRROR, &word) ||
         !walk_read_word(home, fp - INTERPRETER_METHOD, &frame->object))
         return false;
-    if (!frame->check)
-        frame->check = (uint32_t)(word >> 3) << 1;
     if (!walk_read_word(home, fp - INTERPRETER_CALLER_SP, &word) ||
         word - fp - 1 >= INTERPRETER_MAX_LOCALS_BYTES ||
         !hotspot_return(home, registers, fp + sizeof(struct frame_record), true))

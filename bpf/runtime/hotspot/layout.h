@@ -5,14 +5,20 @@
 #include "abi/runtime.h"
 
 #define HOTSPOT_MAX_HEAPS 3
+#define HOTSPOT_ALLOCATOR_WORDS 6
 
 /* For a heap block's header together with the nmethod's that follows it. */
 #define HOTSPOT_MAX_HEADER_BYTES 512
 
+/* Below the frame pointer, on x86-64. Attaching checks them against the generated code. */
+#define INTERPRETER_CALLER_SP 8
+#define INTERPRETER_METHOD 24
+#define INTERPRETER_BCP 64
+#define CALL_STUB_SAVED_RBX 56
+
 enum hotspot_frame_kind {
     /* `object` is a Method and `detail` the address of a bytecode. A later class may get the same
-     * addresses, so `check` is hotspot_unload_check(). Where the JVM keeps no count, it is even and
-     * made from the address of the class's mirror. */
+     * addresses, so `check` is hotspot_unload_check(), or 0 where that was not read in time. */
     HOTSPOT_INTERPRETED,
     HOTSPOT_INTERPRETED_LEAF, /* its `detail` came from a register, and may be anything */
 
@@ -22,11 +28,16 @@ enum hotspot_frame_kind {
     HOTSPOT_COMPILED_LEAF, /* not at a call */
 
     /* `object` is a code blob and `check` its size. `detail` is where it was entered, else an
-     * address in it, or 0 where the blob's name says all. */
+     * address in it, or 0 where the blob's name says all. With no `object` and no `detail`, it
+     * is a jump from a compiled method to the interpreter. */
     HOTSPOT_STUB,
 
     HOTSPOT_INTERPRETER, /* between two methods */
 };
+
+/* Added to the kind of a frame whose code was looked up after the sample, and may have replaced the
+ * code that ran. */
+#define HOTSPOT_LOOKED_UP_LATE 0x80
 
 struct hotspot_range {
     uint64_t start;
@@ -36,7 +47,7 @@ struct hotspot_range {
 struct hotspot_heap {
     struct hotspot_range code;
     uint64_t segment_map;
-    uint64_t allocator; /* the address of the fields that change with each block */
+    uint64_t allocator; /* the address of the fields that change with each block, or 0 */
 };
 
 struct hotspot_layout {
@@ -45,13 +56,19 @@ struct hotspot_layout {
     struct hotspot_range method_entries; /* within the interpreter, before the bytecodes */
     struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
     uint64_t call_stub_return;
-    uint64_t unloaded_classes; /* the address of their count, or 0 */
-    uint64_t compilations;     /* likewise */
-    uint64_t identity;         /* no other process has the same */
+
+    /* The addresses of three counts. */
+    uint64_t unloadings;   /* it changes before the memory of a class is used again */
+    uint64_t compilations; /* or 0 */
+    uint64_t collections;  /* or 0, where code is freed without one */
+
+    uint64_t identity; /* no other process has the same */
     uint32_t segment_shift;
     uint32_t block_bytes;
     uint32_t nmethod_bytes;
     uint32_t has_offsets; /* `code` and `verified_entry` are offsets, not addresses */
+    uint32_t is_untried;  /* a later release, whose epilogues may be new */
+    uint32_t padding;
 
     /* These count from the start of the heap block. */
     struct {
@@ -73,9 +90,9 @@ struct hotspot_layout {
 _Static_assert(sizeof(struct hotspot_layout) <= sizeof(uint64_t) * RUNTIME_LAYOUT_WORDS,
                "the layout fits");
 
-INLINE uint32_t hotspot_unload_check(uint32_t unloaded_classes)
+INLINE uint32_t hotspot_unload_check(uint32_t unloadings)
 {
-    return unloaded_classes << 1 | 1;
+    return unloadings << 1 | 1;
 }
 
 INLINE bool hotspot_holds(const struct hotspot_range *range, uint64_t address)

@@ -2,11 +2,10 @@
 /* Remembers, on each CPU, what the walk has learnt of a return address in compiled code.
  *
  * Finding a blob takes two reads, which cost several times the rest of a step. An entry holds for
- * as long as the code cache does not change: its tag covers the state of each heap's allocator and,
- * since that can come back to what it was, the counts of compilations and of unloaded classes. */
+ * as long as the code cache does not change. */
 #pragma once
 
-#include "runtime/hotspot/blob.h"
+#include "runtime/hotspot/code_state.h"
 
 struct hotspot_site {
     uint64_t tag;
@@ -18,7 +17,6 @@ struct hotspot_site {
 #ifdef __bpf__
 
 #define SITE_SLOTS 1024
-#define ALLOCATOR_WORDS 6
 
 struct hotspot_sites {
     uint64_t salt; /* for this sample; 0 until a frame needs it */
@@ -40,23 +38,12 @@ __attribute__((noinline)) int hotspot_sites_salt(void)
 {
     WALKER_ENTER(false);
 
-    const struct hotspot_layout *layout = walker_layout(home);
     struct hotspot_sites *sites = array_at(&hotspot_sites, 0);
-    uint64_t *words = (uint64_t *)walker_memory(home)->buffer;
 
-    if (!sites || !layout->compilations || !walker_read(home, layout->compilations, words, 8))
+    if (!sites)
         return false;
-
-    uint64_t salt = hash_mix(layout->identity, words[0] << 32 | hotspot_state(home)->unload_check);
-
-    for (int i = 0; i < HOTSPOT_MAX_HEAPS && layout->heaps[i].allocator; i++) {
-        if (!walker_read(home, layout->heaps[i].allocator, words, 8ULL * ALLOCATOR_WORDS))
-            return false;
-        for (int word = 0; word < ALLOCATOR_WORDS; word++)
-            salt = hash_mix(salt, words[word]);
-    }
-    sites->salt = salt;
-    return true;
+    sites->salt = hotspot_code_state(home);
+    return sites->salt != 0;
 }
 
 /* The slot for an address, or NULL. It is about that address if its tag is `*tag`. */

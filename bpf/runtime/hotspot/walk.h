@@ -24,9 +24,9 @@ INLINE bool walker_begin(struct walk_home *home)
     uint32_t count;
 
     hotspot_sites_begin();
-    if (layout->unloaded_classes &&
-        walker_read(home, layout->unloaded_classes, &count, sizeof(count)))
+    if (walker_read(home, layout->unloadings, &count, sizeof(count)))
         hotspot_state(home)->unload_check = hotspot_unload_check(count);
+    hotspot_code_begin(home);
     return false;
 }
 
@@ -38,10 +38,11 @@ INLINE bool walker_next(struct walk_home *home)
 
 INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip)
 {
+    const struct hotspot_layout *layout = walker_layout(home);
     const struct hotspot_blob *blob = hotspot_blob(home);
 
-    /* The check of the receiver's class, and the jumps that lead calls to the interpreter. */
-    if ((ip < blob->entry && ip < blob->frame_complete) || ip >= blob->stubs)
+    /* The check of the receiver's class. */
+    if (ip < blob->entry && ip < blob->frame_complete)
         return SHAPE_NONE;
     if (ip - blob->entry < PROLOGUE_MAX_BYTES) {
         uint32_t shape = (uint32_t)WALKER_CALL(hotspot_prologue_shape, ip);
@@ -49,16 +50,39 @@ INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip)
         if (shape != SHAPE_WHOLE)
             return shape;
     }
-    return (uint32_t)WALKER_CALL(hotspot_epilogue_shape, ip);
+
+    uint32_t shape = (uint32_t)WALKER_CALL(hotspot_epilogue_shape, ip);
+
+    return shape == SHAPE_WHOLE && layout->is_untried && WALKER_CALL(hotspot_follows_pop, ip)
+               ? SHAPE_UNKNOWN
+               : shape;
+}
+
+/* After its code an nmethod has the jumps that lead its own calls to the interpreter. Its handlers
+ * are there too, and have no such return address. */
+INLINE bool hotspot_step_trampoline(struct walk_home *home, struct frame_registers *registers,
+                                    struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    uint64_t word;
+
+    if (!walk_read_word(home, registers->sp, &word) || word < blob->extent.start ||
+        word > blob->stubs) {
+        frame->kind = HOTSPOT_COMPILED_LEAF;
+        frame->check = blob->compile_id;
+        return false;
+    }
+    *frame = (struct runtime_frame){.kind = HOTSPOT_STUB};
+    return hotspot_return(home, registers, registers->sp + 8, false);
 }
 
 INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *state,
-                                  struct runtime_frame *frame)
+                                  struct runtime_frame *frame, uint64_t frame_bytes)
 {
     const struct hotspot_blob *blob = hotspot_blob(home);
     struct frame_registers *registers = &state->registers;
     uint64_t address = walk_frame_address(state);
-    uint64_t top = registers->sp + blob->frame_bytes;
+    uint64_t top = registers->sp + frame_bytes;
     uint32_t shape = SHAPE_WHOLE;
 
     if (state->was_interrupted) {
@@ -73,8 +97,10 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
     }
     frame->kind = state->was_interrupted ? HOTSPOT_COMPILED_LEAF : HOTSPOT_COMPILED;
     frame->check = blob->compile_id;
-    if (shape == SHAPE_EXTRA_WORD)
-        top += 8;
+    if (shape == SHAPE_UNKNOWN)
+        return false;
+    if (shape > SHAPE_EXTRA_WORDS)
+        top += 8ULL * (shape - SHAPE_EXTRA_WORDS);
     if (shape == SHAPE_NONE)
         top = registers->sp + 8;
     else if (shape == SHAPE_PUSHED_FP)
@@ -168,29 +194,27 @@ INLINE bool hotspot_step_stub(struct walk_home *home, struct walk_state *state,
 }
 
 INLINE bool hotspot_step_blob(struct walk_home *home, struct walk_state *state,
-                              struct runtime_frame *frame)
+                              struct runtime_frame *frame, uint64_t frame_bytes)
 {
     const struct hotspot_blob *blob = hotspot_blob(home);
-    uint64_t from = state->registers.sp;
     uint32_t call = CALL_NONE;
 
+    /* No search here: a method's frame has slots that still hold earlier calls of that method. */
     if (blob->is_nmethod) {
-        if (hotspot_step_compiled(home, state, frame))
-            return true;
-        from += blob->frame_bytes;
-    } else if (hotspot_step_stub(home, state, frame)) {
-        return true;
+        return state->was_interrupted && state->registers.ip >= blob->stubs
+                   ? hotspot_step_trampoline(home, &state->registers, frame)
+                   : hotspot_step_compiled(home, state, frame, frame_bytes);
     }
+    if (hotspot_step_stub(home, state, frame))
+        return true;
 
-    uint64_t top = hotspot_search(home, from, &call);
+    uint64_t top = hotspot_search(home, state->registers.sp, &call);
 
     if (!top)
         return false;
-    if (!blob->is_nmethod)
-        frame->detail = *hotspot_call_target(home);
+    frame->detail = *hotspot_call_target(home);
     return hotspot_return(home, &state->registers, top,
-                          blob->is_nmethod ||
-                              (call == CALL_TO_FRAME_RECORD && top > state->registers.sp + 8));
+                          call == CALL_TO_FRAME_RECORD && top > state->registers.sp + 8);
 }
 
 /* The oldest frame that a virtual thread has on the stack returns to the start of a stub, which
@@ -226,23 +250,40 @@ INLINE bool hotspot_step_site(struct walk_home *home, struct walk_state *state,
 INLINE bool hotspot_step_generated(struct walk_home *home, struct walk_state *state,
                                    struct runtime_frame *frame)
 {
-    const struct hotspot_blob *blob = hotspot_blob(home);
+    struct hotspot_blob *blob = hotspot_blob(home);
     uint64_t address = walk_frame_address(state);
+    bool was_stub = !blob->is_nmethod; /* it is still the callee's */
     uint64_t tag = 0;
     struct hotspot_site *site = state->was_interrupted ? 0 : hotspot_site_slot(address, &tag);
 
     if (site && site->tag == tag && hotspot_step_site(home, state, site, frame))
         return true;
     *frame = (struct runtime_frame){.kind = HOTSPOT_STUB};
-    if (!hotspot_holds(&blob->extent, address) && !WALKER_CALL(hotspot_find_blob, address))
-        return false;
-    if (site && blob->is_nmethod && blob->frame_bytes && address < blob->stubs) {
-        *site = (struct hotspot_site){tag, (uint32_t)(address - blob->extent.start),
-                                      blob->compile_id, blob->frame_bytes};
+    if (!hotspot_holds(&blob->extent, address)) {
+        if (!WALKER_CALL(hotspot_find_blob, address))
+            return false;
+        blob->is_late = hotspot_may_be_replaced(home);
+    }
+
+    uint64_t frame_bytes = blob->frame_bytes;
+
+    if (!state->was_interrupted && blob->is_nmethod && frame_bytes && address < blob->stubs) {
+        if (was_stub)
+            frame_bytes +=
+                8ULL * (uint32_t)WALKER_CALL(hotspot_argument_words, state->registers.ip);
+        if (site)
+            *site = (struct hotspot_site){tag, (uint32_t)(address - blob->extent.start),
+                                          blob->compile_id, frame_bytes};
     }
     frame->object = blob->extent.start;
     frame->check = (uint32_t)blob->extent.bytes;
-    return !hotspot_is_return_barrier(home, state) && hotspot_step_blob(home, state, frame);
+
+    bool has_caller = !hotspot_is_return_barrier(home, state) &&
+                      hotspot_step_blob(home, state, frame, frame_bytes);
+
+    if (blob->is_late)
+        frame->kind |= HOTSPOT_LOOKED_UP_LATE;
+    return has_caller;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,

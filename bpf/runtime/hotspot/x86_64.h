@@ -8,16 +8,10 @@
 #define HOTSPOT_RETURN_REGISTER 0 /* rax, while the locals are pushed */
 #define HOTSPOT_BCP_REGISTER 13   /* also the caller's sp on entry, and its ip on exit */
 
-/* Below the frame pointer. */
-#define INTERPRETER_CALLER_SP 8
-#define INTERPRETER_METHOD 24
-#define INTERPRETER_MIRROR 32
-#define INTERPRETER_BCP 64
-#define CALL_STUB_SAVED_RBX 56
-
 #define PROLOGUE_MAX_BYTES 128
 #define ADAPTER_MAX_TAIL_BYTES 96
 #define CODE_LEAD_BYTES 16
+#define EPILOGUE_MAX_BYTES 48
 
 #define X86_PUSH_RBP 0x55
 #define X86_POP_RBP 0x5d
@@ -32,7 +26,8 @@ enum frame_shape {
     SHAPE_NONE,       /* only the return address */
     SHAPE_PUSHED_FP,  /* that and the caller's rbp */
     SHAPE_FP_UNSAVED, /* all the room, but rbp is not in it yet */
-    SHAPE_EXTRA_WORD, /* in the middle of a move between two slots */
+    SHAPE_UNKNOWN,
+    SHAPE_EXTRA_WORDS, /* the whole frame, and as many words as are added to this */
 };
 
 enum call_kind {
@@ -87,7 +82,58 @@ WALKER_ROUTINE(hotspot_prologue_shape, uint64_t ip)
                    ? SHAPE_PUSHED_FP
                    : SHAPE_NONE;
     }
-    return SHAPE_WHOLE;
+    return ip < blob->frame_complete ? SHAPE_UNKNOWN : SHAPE_WHOLE;
+}
+
+/* Whether "add rsp, N; pop rbp" comes shortly before, so that the frame may be gone. */
+WALKER_ROUTINE(hotspot_follows_pop, uint64_t ip)
+{
+    WALKER_ENTER(true);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+
+    if (!walker_read(home, ip - EPILOGUE_MAX_BYTES, bytes, EPILOGUE_MAX_BYTES))
+        return true;
+    for (uint64_t at = 7; at < EPILOGUE_MAX_BYTES; at++) {
+        const uint8_t *code = bytes + at;
+
+        if (code[0] == X86_POP_RBP &&
+            (x86_u24(code - 4) == 0x4883c4 || x86_u24(code - 7) == 0x4881c4))
+            return true;
+    }
+    return false;
+}
+
+/* C1 passes the arguments of a type check as "push; push; call; pop; pop". Returns how many words
+ * are on the stack at an instruction of such a run. It may read 16 bytes. */
+INLINE uint32_t hotspot_pushed_words(const uint8_t *code)
+{
+    int32_t words = 0;
+    uint64_t at = 0;
+
+    for (int i = 0; i < 4; i++) {
+        at += code[at % CODE_LEAD_BYTES] == 0x41; /* r8 to r15 */
+
+        uint8_t opcode = code[at % CODE_LEAD_BYTES];
+
+        if (opcode != X86_CALL && (opcode & 0xf0) != 0x50)
+            break;
+        words += opcode == X86_CALL ? 0 : opcode & 8 ? 1 : -1;
+        at = walker_opaque(at + (opcode == X86_CALL ? 5 : 1));
+    }
+    return words > 0 ? (uint32_t)words : 0;
+}
+
+/* For a frame that waits for a call. */
+WALKER_ROUTINE(hotspot_argument_words, uint64_t return_address)
+{
+    WALKER_ENTER(0);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+
+    return walker_read(home, return_address, bytes, CODE_LEAD_BYTES)
+               ? (int)hotspot_pushed_words(bytes)
+               : 0;
 }
 
 /* An epilogue is "add rsp, N; pop rbp" or "leave", then a poll or a check, and "ret" or a jump. */
@@ -108,7 +154,7 @@ WALKER_ROUTINE(hotspot_epilogue_shape, uint64_t ip)
     if (code[0] == X86_RET)
         return SHAPE_NONE;
     if ((next & 0xff3fff) == 0x8f0424) /* pop [rsp + N] */
-        return SHAPE_EXTRA_WORD;
+        return SHAPE_EXTRA_WORDS + 1;
     if (next == 0x493ba7 || next == 0x493b67) /* cmp rsp, [r15 + N] */
         return SHAPE_NONE;
     if ((next & 0xfffd00) == 0x0f8500 && code[6] == X86_RET) /* jne or ja */
@@ -119,7 +165,10 @@ WALKER_ROUTINE(hotspot_epilogue_shape, uint64_t ip)
         return SHAPE_NONE;
     if (code[-1] == X86_POP_RBP && (x86_u24(code - 5) == 0x4883c4 || x86_u24(code - 8) == 0x4881c4))
         return SHAPE_NONE;
-    return SHAPE_WHOLE;
+
+    uint32_t words = hotspot_pushed_words(code);
+
+    return words ? SHAPE_EXTRA_WORDS + words : SHAPE_WHOLE;
 }
 
 /* Where the last call that hotspot_call_before found to enter the blob goes. */

@@ -1,23 +1,19 @@
 #include "runtime/hotspot/attach.h"
 
 #include "base/clock.h"
-#include "runtime/hotspot/vm.h"
+#include "runtime/hotspot/evidence.h"
+#include "runtime/hotspot/method.h"
 
 #define OLDEST_VERSION 11
+#define NEWEST_TRIED_VERSION 25
+
+/* Before it, a thread of its own freed compiled code. */
+#define VERSION_WITHOUT_SWEEPER 20
+
 #define INTERPRETER_MAX_BYTES (2 * MIB)
 #define INTERPRETER_MAX_SLACK_BYTES 256
 #define COUNTERS_MAX_BYTES (2 * MIB)
 #define METHOD_ENTRY_MARK "method entry point"
-
-static uint64_t word_at(const struct vm_view *view, uint64_t object, enum vm_value field)
-{
-    return target_u64(view->memory, object + vm_value(view, field));
-}
-
-static uint32_t int_at(const struct vm_view *view, uint64_t object, enum vm_value field)
-{
-    return target_u32(view->memory, object + vm_value(view, field));
-}
 
 static uint32_t u32_in(struct cursor *cursor, uint64_t position)
 {
@@ -32,24 +28,25 @@ static struct hotspot_range range_between(uint64_t start, uint64_t end)
 
 static struct error *find_heaps(const struct vm_view *view, struct hotspot_layout *layout)
 {
-    uint64_t array = word_at(view, 0, VM_HEAPS);
-    uint64_t items = word_at(view, array, VM_ARRAY_DATA);
-    uint32_t count = int_at(view, array, VM_ARRAY_LENGTH);
+    uint64_t array = vm_word_at(view, 0, VM_HEAPS);
+    uint64_t items = vm_word_at(view, array, VM_ARRAY_DATA);
+    uint32_t count = vm_int_at(view, array, VM_ARRAY_LENGTH);
 
     if (!count || count > HOTSPOT_MAX_HEAPS)
         return error_new("it has %u code heaps, not 1 to %d", count, HOTSPOT_MAX_HEAPS);
     layout->code_cache =
-        range_between(word_at(view, 0, VM_CODE_LOW), word_at(view, 0, VM_CODE_HIGH));
+        range_between(vm_word_at(view, 0, VM_CODE_LOW), vm_word_at(view, 0, VM_CODE_HIGH));
     for (uint64_t i = 0; i < count; i++) {
         uint64_t heap = target_u64(view->memory, items + 8 * i);
         uint64_t space = heap + vm_value(view, VM_HEAP_MEMORY);
 
         layout->heaps[i] = (struct hotspot_heap){
-            range_between(word_at(view, space, VM_SPACE_LOW), word_at(view, space, VM_SPACE_HIGH)),
-            word_at(view, heap + vm_value(view, VM_HEAP_SEGMENT_MAP), VM_SPACE_LOW),
+            range_between(vm_word_at(view, space, VM_SPACE_LOW),
+                          vm_word_at(view, space, VM_SPACE_HIGH)),
+            vm_word_at(view, heap + vm_value(view, VM_HEAP_SEGMENT_MAP), VM_SPACE_LOW),
             heap + vm_value(view, VM_HEAP_SEGMENT_SHIFT),
         };
-        layout->segment_shift = int_at(view, heap, VM_HEAP_SEGMENT_SHIFT);
+        layout->segment_shift = vm_int_at(view, heap, VM_HEAP_SEGMENT_SHIFT);
         if (!hotspot_holds(&layout->code_cache, layout->heaps[i].code.start) ||
             !layout->heaps[i].segment_map || layout->segment_shift - 1 >= 16)
             return error_new("its code heaps cannot be read");
@@ -58,7 +55,7 @@ static struct error *find_heaps(const struct vm_view *view, struct hotspot_layou
 }
 
 /* The interpreter is a row of codelets, and those that enter methods lie together. */
-static struct error *find_method_entries(const struct vm_view *view, struct hotspot_layout *layout)
+static struct error *read_interpreter(const struct vm_view *view, struct hotspot_layout *layout)
 {
     struct hotspot_range code = layout->interpreter;
     uint64_t first = 0;
@@ -86,7 +83,9 @@ static struct error *find_method_entries(const struct vm_view *view, struct hots
         }
     }
     layout->method_entries = range_between(code.start + first, code.start + end);
-    return end ? NULL : error_new("its interpreter has no method entries");
+    if (!end)
+        return error_new("its interpreter has no method entries");
+    return evidence_of_interpreter((struct span){bytes, code.bytes});
 }
 
 static bool is_text_at(struct cursor cursor, uint64_t position, const char *text)
@@ -103,7 +102,7 @@ static bool is_text_at(struct cursor cursor, uint64_t position, const char *text
 static bool find_counters(const struct vm_view *view, struct hotspot_layout *layout)
 {
     struct hotspot_range counters =
-        range_between(word_at(view, 0, VM_COUNTERS_START), word_at(view, 0, VM_COUNTERS_TOP));
+        range_between(vm_word_at(view, 0, VM_COUNTERS_START), vm_word_at(view, 0, VM_COUNTERS_TOP));
 
     if (!counters.bytes || counters.bytes > COUNTERS_MAX_BYTES)
         return true;
@@ -124,7 +123,7 @@ static bool find_counters(const struct vm_view *view, struct hotspot_layout *lay
 
         size = u32_in(&cursor, at + vm_value(view, VM_COUNTER_LENGTH));
         if (is_text_at(cursor, name, "java.cls.unloadedClasses"))
-            layout->unloaded_classes = counters.start + data;
+            layout->unloadings = counters.start + data;
         if (is_text_at(cursor, name, "sun.ci.totalCompiles"))
             layout->compilations = counters.start + data;
     }
@@ -173,7 +172,7 @@ static struct error *place_fields(const struct vm_view *view, struct hotspot_lay
 /* "17.0.9+9-Debian-1" gives "17.0.9". */
 static void read_version(const struct vm_view *view, char out[RUNTIME_VERSION_BYTES])
 {
-    if (!target_string(view->memory, word_at(view, 0, VM_RELEASE), out, RUNTIME_VERSION_BYTES))
+    if (!target_string(view->memory, vm_word_at(view, 0, VM_RELEASE), out, RUNTIME_VERSION_BYTES))
         out[0] = '\0';
     out[strspn(out, "0123456789.")] = '\0';
 }
@@ -187,30 +186,45 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     vm_tables_read(target, &vm->tables);
 
     uint64_t queue =
-        vm_value(&view, VM_INTERPRETER) == VM_ABSENT ? 0 : word_at(&view, 0, VM_INTERPRETER);
+        vm_value(&view, VM_INTERPRETER) == VM_ABSENT ? 0 : vm_word_at(&view, 0, VM_INTERPRETER);
 
     out->is_early = !queue;
     if (out->is_early)
         return NULL;
     read_version(&view, out->version);
     TRY(vm_tables_check(&vm->tables));
-    vm->major_version = int_at(&view, 0, VM_MAJOR_VERSION);
+    vm->major_version = vm_int_at(&view, 0, VM_MAJOR_VERSION);
     if (vm->major_version < OLDEST_VERSION)
         return error_new("versions before %d are not supported", OLDEST_VERSION);
-    layout->interpreter.start = word_at(&view, queue, VM_QUEUE_BUFFER);
-    layout->interpreter.bytes = int_at(&view, queue, VM_QUEUE_END);
-    layout->call_stub_return = word_at(&view, 0, VM_CALL_STUB_RETURN);
+    if ((int32_t)vm_value(&view, VM_ENTRY_BCI) != METHOD_NO_BCI)
+        return error_new("its InvocationEntryBci is not %d", METHOD_NO_BCI);
+    layout->interpreter.start = vm_word_at(&view, queue, VM_QUEUE_BUFFER);
+    layout->interpreter.bytes = vm_int_at(&view, queue, VM_QUEUE_END);
+    layout->call_stub_return = vm_word_at(&view, 0, VM_CALL_STUB_RETURN);
 
     /* Once the interpreter is generated, its buffer is cut down to what it uses. */
     out->is_early = !layout->interpreter.bytes || !layout->call_stub_return ||
-                    int_at(&view, queue, VM_QUEUE_LIMIT) >
+                    vm_int_at(&view, queue, VM_QUEUE_LIMIT) >
                         layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES ||
                     !find_counters(&view, layout);
     if (out->is_early)
         return NULL;
     TRY(place_fields(&view, layout));
     TRY(find_heaps(&view, layout));
-    TRY(find_method_entries(&view, layout));
+    TRY(read_interpreter(&view, layout));
+    TRY(evidence_of_call_stub(&view));
+    TRY(evidence_of_code_heap(&view));
+    if (!evidence_of_allocators(&view))
+        layout->compilations = 0;
+
+    /* A class whose method runs can be unloaded only by a collection that begins later. */
+    uint64_t collections =
+        vm_word_at(&view, 0, VM_COLLECTED_HEAP) + vm_value(&view, VM_COLLECTIONS);
+
+    layout->unloadings = layout->unloadings ?: collections;
+    layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;
+    layout->is_untried = vm->major_version > NEWEST_TRIED_VERSION;
+    vm->records_all_code = vm_tables_flag(&vm->tables, target->memory, "DebugNonSafepoints");
     layout->identity = clock_ns(CLOCK_MONOTONIC);
     memcpy(out->layout, layout, sizeof(*layout));
     out->state = TAKE(vm);

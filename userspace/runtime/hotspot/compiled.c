@@ -1,7 +1,12 @@
 /* An nmethod has a sorted table of PcDescs, one for the end of each call and for each safepoint.
- * Each points into a stream of scopes, and a scope gives its caller's, a method and a bytecode. */
+ * Each points into a stream of scopes, and a scope gives its caller's, a method and a bytecode.
+ *
+ * Of any other instruction only the compiled method is certain, unless the JVM was told to record
+ * all code. The compilers mix the instructions of the methods that they inline. */
 #include "runtime/hotspot/compiled.h"
 
+#include "runtime/hotspot/evidence.h"
+#include "runtime/hotspot/marks.h"
 #include "runtime/hotspot/method.h"
 
 #define PCS_READ_BYTES 4096
@@ -140,9 +145,8 @@ static bool read_scopes(const struct vm_view *view, const struct debug_data *dat
     return true;
 }
 
-/* Keeps the outer scopes that `other` is in too. Returns whether the innermost of them is at the
- * same bytecode in both. */
-static bool keep_shared(struct scopes *scopes, const struct scopes *other)
+/* Keeps the outer scopes that `other` is in too. */
+static void keep_shared(struct scopes *scopes, const struct scopes *other)
 {
     size_t shared = 0;
     bool is_same_place = true;
@@ -158,15 +162,15 @@ static bool keep_shared(struct scopes *scopes, const struct scopes *other)
     }
     memmove(scopes->items, scopes->items + scopes->count - shared, shared * sizeof(*scopes->items));
     scopes->count = shared;
-    return is_same_place;
 }
 
-static bool add_line(const struct vm_view *view, uint64_t address, int64_t bci,
+static bool add_line(const struct vm_view *view, uint64_t address, int64_t bci, bool is_caller,
                      struct runtime_names *out)
 {
     struct method method;
 
     return method_read(view, address, &method) && bci <= (int64_t)method.bytecode_count &&
+           (!is_caller || method_calls_at(view, &method, bci)) &&
            method_name(view, &method, bci, &out->lines[out->count++]);
 }
 
@@ -176,19 +180,29 @@ static bool add_scopes(const struct vm_view *view, const struct debug_data *data
 {
     uint64_t method = 0;
 
-    out->count = 0;
     if (!scopes->count)
-        return add_line(view, outermost, METHOD_NO_BCI, out);
+        return add_line(view, outermost, METHOD_NO_BCI, false, out);
     for (size_t i = 0; i < scopes->count; i++) {
+        if (out->count == RUNTIME_MAX_INLINED - 2 && i + 2 < scopes->count) {
+            mark_unknown_inlined(out);
+            i = scopes->count - 1;
+        }
+
         const struct scope *scope = &scopes->items[i];
 
-        if (out->count == RUNTIME_MAX_INLINED - 1 && i + 1 < scopes->count)
-            continue;
         method = target_u64(view->memory, data->metadata + 8ULL * (scope->method - 1));
-        if (!add_line(view, method, scope->bci, out))
+        if (!add_line(view, method, scope->bci, i > 0, out))
             return false;
     }
     return method == outermost;
+}
+
+/* The stubs of native methods and of method handles have no scopes, and inline nothing. */
+static bool has_bytecode(const struct vm_view *view, uint64_t address)
+{
+    struct method method;
+
+    return method_read(view, address, &method) && method.bytecode_count;
 }
 
 static bool is_still_there(const struct vm_view *view, const struct runtime_frame *frame)
@@ -211,7 +225,8 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
 
     if (!vm_object_read(view, frame->object, view->vm->layout.nmethod_bytes, &code) ||
         vm_field(view, &code, VM_BLOB_HEADER_SIZE, 2) != code.len ||
-        vm_field(view, &code, VM_NMETHOD_COMPILE_ID, 4) != frame->check)
+        vm_field(view, &code, VM_NMETHOD_COMPILE_ID, 4) != frame->check ||
+        !evidence_of_frame_size(view, &code))
         return false;
 
     struct debug_data data = find_debug_data(view, &code);
@@ -223,20 +238,26 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
     if (!read_scopes(view, &data, near.after, &scopes))
         return false;
 
-    bool has_line = scopes.count || !frame->detail;
+    uint64_t method = vm_field(view, &code, VM_NMETHOD_METHOD, 8);
+    bool is_call = frame->kind == HOTSPOT_COMPILED;
+    bool is_recorded = scopes.count && ((is_call && near.is_exact) || view->vm->records_all_code);
 
+    out->count = 0;
     /* A call of an intrinsic has no PcDesc, and the next one may be in a method that calls none. */
-    if (frame->kind == HOTSPOT_COMPILED && !near.is_exact && scopes.count) {
+    if (is_call && !is_recorded && has_bytecode(view, method)) {
         struct scopes before;
 
         if (!read_scopes(view, &data, near.before, &before))
             return false;
-        has_line = keep_shared(&scopes, &before) && scopes.count;
+        keep_shared(&scopes, &before);
+        mark_unknown_inlined(out);
     }
-    if (!add_scopes(view, &data, &scopes, vm_field(view, &code, VM_NMETHOD_METHOD, 8), out))
+    if (!add_scopes(view, &data, &scopes, method, out))
         return false;
-    if (!has_line)
-        out->lines[0].line = 0;
+    for (size_t i = 0; !is_recorded && i + 1 < out->count; i++)
+        mark_as_guess(out, i);
+    if (!is_recorded)
+        out->lines[out->count - 1].line = 0;
     /* It may have been freed while it was being read. */
     return is_still_there(view, frame);
 }

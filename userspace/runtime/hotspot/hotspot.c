@@ -4,6 +4,7 @@
 
 #include "runtime/hotspot/attach.h"
 #include "runtime/hotspot/compiled.h"
+#include "runtime/hotspot/marks.h"
 #include "runtime/hotspot/method.h"
 #include "runtime/hotspot/stub.h"
 
@@ -37,19 +38,18 @@ static bool name_interpreted(const struct vm_view *view, const struct runtime_fr
            method_name(view, &method, METHOD_NO_BCI, out);
 }
 
-/* A class is counted as unloaded before its memory is used again. */
 static bool may_be_unloaded(const struct vm_view *view, const struct runtime_frame *frame)
 {
-    uint64_t counter = view->vm->layout.unloaded_classes;
+    uint32_t count;
 
-    return frame->check % 2 &&
-           frame->check != hotspot_unload_check(target_u32(view->memory, counter));
+    return frame->check &&
+           (!target_read(view->memory, view->vm->layout.unloadings, &count, sizeof(count)) ||
+            frame->check != hotspot_unload_check(count));
 }
 
-static bool name_frame(void *state, const struct runtime_target *target,
-                       const struct runtime_frame *frame, struct runtime_names *out)
+static bool name_by_kind(const struct vm_view *view, const struct runtime_frame *frame,
+                         struct runtime_names *out)
 {
-    const struct vm_view view = {state, target->memory};
     struct runtime_line *line = &out->lines[0];
 
     out->is_compiled = false;
@@ -58,20 +58,37 @@ static bool name_frame(void *state, const struct runtime_target *target,
     switch (frame->kind) {
     case HOTSPOT_INTERPRETED:
     case HOTSPOT_INTERPRETED_LEAF:
-        return name_interpreted(&view, frame, line) && !may_be_unloaded(&view, frame);
+        return name_interpreted(view, frame, line) && !may_be_unloaded(view, frame);
     case HOTSPOT_COMPILED:
     case HOTSPOT_COMPILED_LEAF:
         out->is_compiled = true;
-        return compiled_name(&view, frame, out);
+        return compiled_name(view, frame, out);
     case HOTSPOT_STUB:
         out->is_compiled = true;
-        return stub_name(&view, frame, line->function);
+        return stub_name(view, frame, line->function);
     case HOTSPOT_INTERPRETER:
         snprintf(line->function, sizeof(line->function), "Interpreter");
         return true;
     default:
         return false;
     }
+}
+
+static bool name_frame(void *state, const struct runtime_target *target,
+                       const struct runtime_frame *sampled, struct runtime_names *out)
+{
+    struct runtime_frame frame = *sampled;
+
+    frame.kind &= (uint8_t)~HOTSPOT_LOOKED_UP_LATE;
+    if (!name_by_kind(&(struct vm_view){state, target->memory}, &frame, out))
+        return false;
+
+    bool is_late =
+        frame.kind != sampled->kind || (frame.kind <= HOTSPOT_INTERPRETED_LEAF && !frame.check);
+
+    for (size_t i = 0; is_late && i < out->count; i++)
+        mark_as_guess(out, i);
+    return true;
 }
 
 const struct runtime_ops hotspot_runtime = {

@@ -9,6 +9,10 @@
 #define LINES_MAX_BYTES 32768
 #define LINES_LONG_STEP 0xff
 
+#define INVOKE_VIRTUAL 0xb6
+#define INVOKE_DYNAMIC 0xba
+#define FIRST_INTERNAL_OPCODE 0xca /* a breakpoint, or HotSpot's quicker form of any bytecode */
+
 /* A long one is cut. */
 static bool read_symbol(const struct vm_view *view, uint64_t address, char out[SYMBOL_MAX_BYTES])
 {
@@ -67,6 +71,9 @@ static void find_lines(const struct vm_view *view, const struct method *method, 
     for (uint8_t step; (step = cursor_u8(&stream));) {
         index += step == LINES_LONG_STEP ? signed_step(view->vm, &stream) : step >> 3U;
         line += step == LINES_LONG_STEP ? signed_step(view->vm, &stream) : step & 7U;
+        /* The class file's parser refuses such a row, so this is another encoding. */
+        if (index >= method->bytecode_count || line > UINT16_MAX)
+            cursor_fail(&stream);
         if (!out->start_line || line < out->start_line)
             out->start_line = line;
         if (index <= MAX(bci, 0) && index > best) {
@@ -87,6 +94,16 @@ bool method_read(const struct vm_view *view, uint64_t address, struct method *ou
     out->bytecodes = out->fixed.address + out->fixed.len;
     out->bytecode_count = vm_field(view, &out->fixed, VM_CONST_CODE_SIZE, 2);
     return true;
+}
+
+bool method_calls_at(const struct vm_view *view, const struct method *method, int64_t bci)
+{
+    uint8_t opcode;
+
+    return bci >= 0 && bci < (int64_t)method->bytecode_count &&
+           target_read(view->memory, method->bytecodes + (uint64_t)bci, &opcode, 1) &&
+           ((opcode >= INVOKE_VIRTUAL && opcode <= INVOKE_DYNAMIC) ||
+            opcode >= FIRST_INTERNAL_OPCODE);
 }
 
 /* A pool and its class point at each other, unless the class has been redefined with a new one. */

@@ -13,6 +13,9 @@ struct method {
 
 bool method_read(const struct vm_view *view, uint64_t address, struct method *out);
 
+/* Whether the bytecode at `bci` can be a call. */
+bool method_calls_at(const struct vm_view *view, const struct method *method, int64_t bci);
+
 /* Returns false where the method's class is not intact. */
 bool method_name(const struct vm_view *view, const struct method *method, int64_t bci,
                  struct runtime_line *out);

@@ -3,8 +3,10 @@
 #include <stdio.h>
 
 #define STUB_LIST_MAX_LENGTH 1024
+#define GROUP "StubRoutines"
 
-/* The start of a StubCodeDesc, which the tables do not describe. */
+/* The start of a StubCodeDesc, which the tables do not describe. So one is used only if its range
+ * lies in the blob, and its group is the expected one. */
 struct stub_description {
     uint64_t next;
     uint64_t group;
@@ -19,7 +21,7 @@ static bool routine_name(const struct vm_view *view, uint64_t address, char out[
 
     if (!target_string(view->memory, address, name, sizeof(name)) || !*name)
         return false;
-    snprintf(out, RUNTIME_TEXT_BYTES, "StubRoutines::%s", name + (*name == '_'));
+    snprintf(out, RUNTIME_TEXT_BYTES, GROUP "::%s", name + (*name == '_'));
     return true;
 }
 
@@ -50,13 +52,15 @@ static bool listed_name(const struct vm_view *view, const struct runtime_frame *
     uint64_t list = view->vm->tables.stub_list;
     struct stub_description stub = {.next = list ? target_u64(view->memory, list) : 0};
     struct hotspot_range blob = {frame->object, frame->check + 1ULL};
+    char group[sizeof(GROUP)];
 
     for (int i = 0; i < STUB_LIST_MAX_LENGTH && stub.next; i++) {
         if (!target_read(view->memory, stub.next, &stub, sizeof(stub)))
             return false;
         if (stub.start <= frame->detail && frame->detail < stub.end)
             return hotspot_holds(&blob, stub.start) && hotspot_holds(&blob, stub.end) &&
-                   routine_name(view, stub.name, out);
+                   target_string(view->memory, stub.group, group, sizeof(group)) &&
+                   !strcmp(group, GROUP) && routine_name(view, stub.name, out);
     }
     return false;
 }
@@ -69,6 +73,10 @@ bool stub_name(const struct vm_view *view, const struct runtime_frame *frame,
 
     if (frame->detail == layout->call_stub_return) {
         snprintf(out, RUNTIME_TEXT_BYTES, "StubRoutines::call_stub");
+        return true;
+    }
+    if (!frame->object && !frame->detail) {
+        snprintf(out, RUNTIME_TEXT_BYTES, "I2C/C2I adapters");
         return true;
     }
     if (!vm_object_read(view, frame->object, layout->nmethod_bytes, &blob) ||

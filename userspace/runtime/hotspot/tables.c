@@ -1,6 +1,7 @@
 #include "runtime/hotspot/tables.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "runtime/symbols.h"
 
@@ -24,6 +25,7 @@
     X(CONSTANT_STRIDE, "gHotSpotVMIntConstantEntryArrayStride")                                    \
     X(CONSTANT_NAME, "gHotSpotVMIntConstantEntryNameOffset")                                       \
     X(CONSTANT_VALUE, "gHotSpotVMIntConstantEntryValueOffset")                                     \
+    X(STRUCT_TYPE, "gHotSpotVMStructEntryTypeStringOffset")                                        \
     X(STUB_LIST, "_ZN12StubCodeDesc5_listE") /* only where the library is not stripped */
 
 enum table_symbol {
@@ -36,8 +38,9 @@ enum table_symbol {
 static const struct {
     const char *owners;
     const char *names;
+    uint8_t bytes;
 } wanted[VM_VALUE_COUNT] = {
-#define X(id, owner, name) {owner, name},
+#define X(id, owner, name, bytes) {owner, name, bytes},
     VM_VALUES(X)
 #undef X
 };
@@ -50,6 +53,7 @@ struct reader {
         uint64_t address;
         uint8_t bytes[ARCH_PAGE_BYTES];
     } pages[CACHED_PAGES];
+    char types[VM_SIZE_OF_BLOCK][VM_NAME_BYTES]; /* of the fields */
     size_t page_count;
     size_t last_page;
 };
@@ -164,8 +168,29 @@ static void read_fields(struct reader *reader, struct vm_tables *out)
             continue;
         read_name(reader, text, name);
         for (size_t id = 0; id < ARRAY_LEN(is_candidate); id++) {
-            if (is_candidate[id] && is_among(name, wanted[id].names))
+            if (is_candidate[id] && is_among(name, wanted[id].names)) {
                 out->values[id] = value;
+                read_name(reader, read_number(reader, row + at[STRUCT_TYPE], 8), reader->types[id]);
+            }
+        }
+    }
+}
+
+/* The table of types leaves out pointers. */
+static void read_widths(struct reader *reader, struct vm_tables *out)
+{
+    const uint64_t *at = reader->symbols;
+    uint64_t row;
+    char name[VM_NAME_BYTES];
+
+    for (size_t id = 0; id < VM_SIZE_OF_BLOCK; id++)
+        out->widths[id] = strcmp(strrchr(reader->types[id], '*') ?: "", "*") ? 0 : sizeof(uint64_t);
+    for (size_t i = 0; (row = row_at(reader, TYPES, TYPE_STRIDE, TYPE_NAME, i)); i++) {
+        read_name(reader, read_number(reader, row + at[TYPE_NAME], 8), name);
+        for (size_t id = 0; *name && id < VM_SIZE_OF_BLOCK; id++) {
+            if (!strcmp(name, reader->types[id]))
+                out->widths[id] =
+                    (uint8_t)MIN(read_number(reader, row + at[TYPE_SIZE], 8), UINT8_MAX);
         }
     }
 }
@@ -223,6 +248,7 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
     memset(out->values, 0xff, sizeof(out->values));
     out->stub_count = 0;
     read_fields(reader, out);
+    read_widths(reader, out);
     read_numbers(reader,
                  (struct number_table){TYPES, TYPE_STRIDE, TYPE_NAME, TYPE_SIZE, 8,
                                        VM_SIZE_OF_BLOCK, VM_HAS_LINES},
@@ -234,6 +260,26 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
     out->stub_list = facts[STUB_LIST] ? facts[STUB_LIST] + target->load_bias : 0;
 }
 
+bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory, const char *name)
+{
+    AUTO_FREE struct reader *reader = xcalloc(1, sizeof(*reader));
+    const uint64_t *values = tables->values;
+    char found[VM_NAME_BYTES];
+
+    reader->memory = memory;
+
+    uint64_t flag = read_number(reader, values[VM_FLAGS], 8);
+    uint64_t count = MIN(read_number(reader, values[VM_FLAG_COUNT], 8), TABLE_MAX_ROWS);
+
+    for (; count; count--, flag += values[VM_SIZE_OF_FLAG]) {
+        read_name(reader, read_number(reader, flag + values[VM_FLAG_NAME], 8), found);
+        if (!strcmp(found, name))
+            return read_number(reader, read_number(reader, flag + values[VM_FLAG_ADDRESS], 8), 1) ==
+                   1;
+    }
+    return false;
+}
+
 bool vm_has_outside_data(const struct vm_tables *tables)
 {
     return tables->values[VM_NMETHOD_IMMUTABLE_DATA] != VM_ABSENT;
@@ -243,10 +289,10 @@ struct error *vm_tables_check(const struct vm_tables *tables)
 {
     bool is_outside = vm_has_outside_data(tables);
     bool is_spare[VM_VALUE_COUNT] = {
-#define X(id, owner, name) [VM_##id] = is_outside,
+#define X(id, owner, name, bytes) [VM_##id] = is_outside,
         VM_INLINE_FIELDS(X)
 #undef X
-#define X(id, owner, name) [VM_##id] = !is_outside,
+#define X(id, owner, name, bytes) [VM_##id] = !is_outside,
             VM_OUTSIDE_FIELDS(X)
 #undef X
     };
@@ -259,6 +305,10 @@ struct error *vm_tables_check(const struct vm_tables *tables)
         if (tables->values[id] == VM_ABSENT && !is_spare[id])
             return error_new("its tables do not describe %.*s%s%.*s", (int)strcspn(owner, "|"),
                              owner, *name ? "::" : "", (int)strcspn(name, "|"), name);
+        if (tables->values[id] != VM_ABSENT && !is_spare[id] &&
+            tables->widths[id] < wanted[id].bytes)
+            return error_new("its %.*s::%.*s has %u bytes, not %u", (int)strcspn(owner, "|"), owner,
+                             (int)strcspn(name, "|"), name, tables->widths[id], wanted[id].bytes);
     }
     return NULL;
 }

@@ -9,6 +9,7 @@ struct vm {
     struct vm_tables tables;
     struct hotspot_layout layout;
     uint32_t major_version;
+    bool records_all_code; /* -XX:+DebugNonSafepoints: its PcDescs cover every instruction */
 };
 
 /* A copy of the start of one of the process's objects. */
@@ -27,6 +28,16 @@ struct vm_view {
 static inline uint64_t vm_value(const struct vm_view *view, enum vm_value id)
 {
     return view->vm->tables.values[id];
+}
+
+static inline uint64_t vm_word_at(const struct vm_view *view, uint64_t object, enum vm_value field)
+{
+    return target_u64(view->memory, object + vm_value(view, field));
+}
+
+static inline uint32_t vm_int_at(const struct vm_view *view, uint64_t object, enum vm_value field)
+{
+    return target_u32(view->memory, object + vm_value(view, field));
 }
 
 bool vm_object_read(const struct vm_view *view, uint64_t address, uint64_t len,
