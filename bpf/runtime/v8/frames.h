@@ -30,7 +30,8 @@ enum v8_frame_kind {
 struct v8_walk_layout {
     uint64_t text_start; /* of the file that holds the builtins */
     uint64_t text_bytes;
-    uint32_t isolate_builtins; /* from the root register; 0 if it is not known */
+    uint32_t isolate_builtins;    /* from the root register; 0 if it is not known */
+    uint32_t isolate_collections; /* the same, of the count of full collections */
     uint32_t function_shared;
     uint32_t function_context;
     uint32_t shared_data;
@@ -65,11 +66,16 @@ INLINE bool v8_is_object(uint64_t word)
     return (word & 0xffff800000000007) == V8_TAG;
 }
 
-INLINE uint32_t v8_check(uint64_t first, uint64_t second)
+INLINE uint64_t v8_mix(uint64_t first, uint64_t second)
 {
     uint64_t mixed = first * 0x9e3779b97f4a7c15;
 
-    return (uint32_t)((mixed ^ mixed >> 32 ^ second) * 0xd6e8feb86659fd93 >> 32);
+    return (mixed ^ mixed >> 32 ^ second) * 0xd6e8feb86659fd93;
+}
+
+INLINE uint32_t v8_check(uint64_t first, uint64_t second)
+{
+    return (uint32_t)(v8_mix(first, second) >> 32);
 }
 
 /* Since V8 12 the word starts with a unique ID. Before, it ends with the function's number in its

@@ -30,6 +30,7 @@
 #define V8_MAX_ARGUMENTS 0xffff
 #define V8_MIN_BYTECODE_OFFSET 32 /* it counts the array's header, which is longer */
 #define V8_MAX_BYTECODE_OFFSET (1 << 24)
+#define V8_MIN_BUILTINS_BYTES (256 << 10)
 #define V8_MAX_BUILTINS_BYTES (16 << 20)
 
 /* Where a handler returns to, in each copy of the interpreter's entry:
@@ -42,6 +43,21 @@ enum v8_window_kind {
     V8_SCRIPTS,
     V8_WINDOW_COUNT
 };
+
+#define V8_KNOWN_SHAREDS 1024
+
+/* Only a full collection frees or moves a SharedFunctionInfo. So what was read of one is kept from
+ * sample to sample, under a hash of its address, its isolate and that one's count of collections.
+ */
+struct __attribute__((may_alias)) v8_scratch {
+    struct heap_window windows[V8_WINDOW_COUNT];
+    uint64_t era; /* that hash without the address; 0 where the sample does not show the isolate */
+    struct v8_known_shared {
+        uint32_t tag;
+        uint32_t identity;
+    } known[V8_KNOWN_SHAREDS];
+};
+_Static_assert(sizeof(struct v8_scratch) <= WALKER_BUFFER_BYTES, "the scratch space fits");
 
 struct v8_walk {
     /* An isolate may run its own copy of the builtins, placed in reach of short calls. */
@@ -64,6 +80,11 @@ INLINE struct v8_walk *v8_walk(struct walk_home *home)
     return (struct v8_walk *)walker_memory(home)->state;
 }
 
+INLINE struct v8_scratch *v8_scratch(struct walk_home *home)
+{
+    return (struct v8_scratch *)walker_memory(home)->buffer;
+}
+
 /* 0 where it cannot be read. */
 INLINE uint64_t v8_heap_word(struct walk_home *home, uint64_t address)
 {
@@ -84,6 +105,7 @@ WALKER_ROUTINE(v8_read_shared, uint64_t shared)
     WALKER_ENTER(false);
 
     const struct v8_walk_layout *layout = walker_layout(home);
+    struct v8_walk *walk = v8_walk(home);
     uint64_t size = (layout->shared_identity + V8_TAG + sizeof(uint64_t)) % HEAP_OBJECT_MAX_BYTES;
     const uint64_t *words = heap_view(home, V8_SHAREDS, shared - V8_TAG, size);
     const uint64_t *script_id = 0;
@@ -95,9 +117,9 @@ WALKER_ROUTINE(v8_read_shared, uint64_t shared)
 
         script_id = heap_view(home, V8_SCRIPTS, script + layout->script_id, sizeof(*script_id));
     }
-    v8_walk(home)->has_bytecode = v8_is_object(v8_word_at(words, layout->shared_data + V8_TAG));
-    v8_walk(home)->identity = v8_identity(v8_word_at(words, layout->shared_identity + V8_TAG),
-                                          !layout->script_id, script_id ? *script_id : 0);
+    walk->has_bytecode = v8_is_object(v8_word_at(words, layout->shared_data + V8_TAG));
+    walk->identity = v8_identity(v8_word_at(words, layout->shared_identity + V8_TAG),
+                                 !layout->script_id, script_id ? *script_id : 0);
     return true;
 }
 
@@ -109,7 +131,26 @@ INLINE uint64_t v8_shared_of(struct walk_home *home, uint64_t function)
         heap_view(home, V8_FUNCTIONS, function + layout->function_shared, sizeof(*word));
     uint64_t shared = word ? *word : 0;
 
-    return v8_is_object(shared) && WALKER_CALL(v8_read_shared, shared) ? shared : 0;
+    if (!v8_is_object(shared))
+        return 0;
+
+    struct v8_walk *walk = v8_walk(home);
+    uint64_t era = V8_IS_LATE ? 0 : v8_scratch(home)->era;
+    uint64_t hash = v8_mix(era, shared);
+    struct v8_known_shared *known =
+        &v8_scratch(home)->known[walker_opaque(hash >> 22) % V8_KNOWN_SHAREDS];
+
+    if (era && known->tag == hash >> 32) {
+        walk->has_bytecode = true;
+        walk->identity = known->identity;
+        return shared;
+    }
+    if (!WALKER_CALL(v8_read_shared, shared))
+        return 0;
+    /* A function that has no bytecode may get some before the next collection. */
+    if (era && walk->has_bytecode)
+        *known = (struct v8_known_shared){(uint32_t)(hash >> 32), walk->identity};
+    return shared;
 }
 
 INLINE uint64_t v8_stack_word(struct walk_home *home, uint64_t address)
@@ -268,18 +309,36 @@ INLINE bool v8_holds_return_address(uint64_t past, uint64_t code)
     return (past >> 48 == 0x5a41 && (code & 0xff00) == 0x8d00) || (code & 0xffffff) == 0xc35241;
 }
 
-INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64_t function)
+/* Generated code keeps its isolate in a register. Other code can hold anything there, which is
+ * then unlikely to lead to the size of the builtins. It may also be in the middle of a collection.
+ */
+WALKER_ROUTINE(v8_read_isolate, uint64_t root, uint64_t is_generated)
 {
+    WALKER_ENTER(0);
+
     const struct v8_walk_layout *layout = walker_layout(home);
     struct v8_walk *walk = v8_walk(home);
+
+    walker_read(home, root + layout->isolate_builtins, &walk->builtins, sizeof(walk->builtins));
+    if (walk->builtins.bytes < V8_MIN_BUILTINS_BYTES ||
+        walk->builtins.bytes > V8_MAX_BUILTINS_BYTES) {
+        walk->builtins.bytes = 0;
+    } else if (layout->isolate_collections && is_generated && !V8_IS_LATE) {
+        uint32_t count = (uint32_t)v8_heap_word(home, root + layout->isolate_collections);
+
+        v8_scratch(home)->era = v8_mix(v8_mix(root, walk->builtins.start), count);
+    }
+    return 0;
+}
+
+INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64_t function,
+                        bool is_generated)
+{
+    const struct v8_walk_layout *layout = walker_layout(home);
     uint64_t ip = state->registers.ip;
 
-    if (layout->isolate_builtins && state->all_registers == REGISTERS_SAMPLED) {
-        walker_read(home, walk_sampled_register(home, V8_ROOT_REGISTER) + layout->isolate_builtins,
-                    &walk->builtins, sizeof(walk->builtins));
-        if (walk->builtins.bytes > V8_MAX_BUILTINS_BYTES)
-            walk->builtins.bytes = 0;
-    }
+    if (layout->isolate_builtins && state->all_registers == REGISTERS_SAMPLED)
+        WALKER_CALL(v8_read_isolate, walk_sampled_register(home, V8_ROOT_REGISTER), is_generated);
 
     const struct v8_site *site = v8_read_site(home, ip - 1);
     uint64_t past = site->before;
@@ -381,6 +440,7 @@ INLINE void v8_push_function(struct walk_home *home, const struct walk_state *st
 INLINE bool walker_begin(struct walk_home *home)
 {
     heap_windows_begin(home, V8_WINDOW_COUNT);
+    v8_scratch(home)->era = 0;
     return false;
 }
 
@@ -403,7 +463,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     uint64_t function = v8_frame_function(home, &state->registers);
 
     if (state->was_interrupted) {
-        uint32_t end = v8_leaf(home, state, function);
+        uint32_t end = v8_leaf(home, state, function, rule->kind == RULE_NONE);
 
         if (end != WALKER_STEP_NATIVE)
             return end;

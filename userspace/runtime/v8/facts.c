@@ -9,6 +9,8 @@
 #define PREFIX "v8dbg_"
 #define ROOT_REGISTER_BIAS 128
 #define MAX_ISOLATE_BYTES (1 << 20)
+#define MAX_HEAP_BYTES (16 << 10)
+#define MAX_COUNTING_BYTES 4096
 
 /* For an instance type that a version does not have. */
 #define NO_TYPE UINT16_MAX
@@ -104,6 +106,8 @@ enum {
     BYTECODE_SIZES,
     ISOLATE_BUILTINS,
     ISOLATE_BUILTINS_SIZE,
+    HEAP_CALLER,
+    MARK_COMPACT,
     WANTED_COUNT
 };
 
@@ -212,6 +216,45 @@ static uint32_t getter_offset(const struct elf_file *file, const struct wanted_s
     return offset > ROOT_REGISTER_BIAS && offset < MAX_ISOLATE_BYTES ? offset : 0;
 }
 
+/* The offset of an isolate's heap, from a function that only passes it on: add rdi, offset; jmp. */
+static uint32_t heap_offset(const struct elf_file *file, const struct wanted_symbol *caller)
+{
+    uint8_t code[8];
+    uint32_t offset;
+
+    if (!caller->is_found || !runtime_read_file(file, caller->address, code, sizeof(code)) ||
+        memcmp(code, "\x48\x81\xc7", 3) != 0 || (code[7] != 0xe9 && code[7] != 0xff))
+        return 0;
+    memcpy(&offset, code + 3, sizeof(offset));
+    return offset > ROOT_REGISTER_BIAS && offset < MAX_ISOLATE_BYTES ? offset : 0;
+}
+
+/* The offset of the 32-bit member that a function raises by one, if there is just one; or 0. */
+static uint32_t counter_offset(const struct elf_file *file, const struct wanted_symbol *function)
+{
+    uint8_t code[MAX_COUNTING_BYTES + 8] = {0};
+    uint32_t found = 0;
+
+    if (!function->is_found || function->size > MAX_COUNTING_BYTES ||
+        !runtime_read_file(file, function->address, code, function->size))
+        return 0;
+    for (size_t at = 1; at < function->size; at++) {
+        const uint8_t *number = code + at + (code[at + 1] % 8 == 4 ? 3 : 2); /* past any SIB */
+        bool is_wide = (code[at - 1] & 0xf8) == 0x48;
+        uint32_t offset;
+
+        /* inc dword [reg + offset], or add dword [reg + offset], 1 */
+        memcpy(&offset, number, sizeof(offset));
+        if (is_wide || code[at + 1] >> 3 != 0x10 || offset >= MAX_HEAP_BYTES ||
+            (code[at] != 0xff && (code[at] != 0x83 || number[sizeof(offset)] != 1)))
+            continue;
+        if (found)
+            return 0;
+        found = offset;
+    }
+    return found;
+}
+
 static struct error *find_text(const struct elf_file *file, struct v8_facts *facts)
 {
     for (size_t i = 0; i < file->segments.len; i++) {
@@ -235,6 +278,8 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
         [BYTECODE_SIZES] = {.name = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE"},
         [ISOLATE_BUILTINS] = {.name = "_ZNK2v88internal7Isolate18embedded_blob_codeEv"},
         [ISOLATE_BUILTINS_SIZE] = {.name = "_ZNK2v88internal7Isolate23embedded_blob_code_sizeEv"},
+        [HEAP_CALLER] = {.name = "_ZN2v87Isolate36AutomaticallyRestoreInitialHeapLimitEd"},
+        [MARK_COMPACT] = {.name = "_ZN2v88internal4Heap11MarkCompactEv"},
     };
 
     runtime_find_symbols(file, wanted, WANTED_COUNT);
@@ -264,6 +309,12 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
     if (builtins &&
         getter_offset(file, &wanted[ISOLATE_BUILTINS_SIZE]) == builtins + sizeof(uint64_t))
         facts.isolate_builtins = builtins - ROOT_REGISTER_BIAS;
+
+    uint32_t heap = heap_offset(file, &wanted[HEAP_CALLER]);
+    uint32_t collections = counter_offset(file, &wanted[MARK_COMPACT]);
+
+    if (heap && collections)
+        facts.isolate_collections = heap + collections - ROOT_REGISTER_BIAS;
     memcpy(out->facts, &facts, sizeof(facts));
     return NULL;
 }

@@ -70,6 +70,7 @@ struct v8_facts {
     /* All zero where the file does not tell them. */
     uint8_t bytecode_sizes[V8_OPERAND_SCALES][V8_MAX_BYTECODES];
     uint32_t isolate_builtins;
+    uint32_t isolate_collections;
 
     uint64_t text_start;
     uint64_t text_bytes;

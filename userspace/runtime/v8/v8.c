@@ -47,6 +47,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         .text_start = facts->text_start + target->load_bias,
         .text_bytes = facts->text_bytes,
         .isolate_builtins = facts->isolate_builtins,
+        .isolate_collections = facts->isolate_collections,
         .function_shared = facts->function_shared - V8_TAG,
         .function_context = facts->function_context - V8_TAG,
         .shared_data = facts->shared_data - V8_TAG,
