@@ -63,7 +63,9 @@ class TwoRates:
         self.cpu_ns = {}
         for name, rate in RATES.items():
             run(self.cbpfprof, "query", "--store", "store", "--comm", name, f"-o{name}.pb.gz")
-            self.cpu_ns[name] = Profile(folder / f"{name}.pb.gz").samples.total * round(10**9 / rate)
+            self.cpu_ns[name] = Profile(folder / f"{name}.pb.gz").samples.total * round(
+                10**9 / rate
+            )
         self.share = slow_share(self.cpu_ns)
 
 
@@ -128,6 +130,12 @@ def test_an_otlp_receiver_gets_only_the_time_of_two_rates(rates, written, decode
         assert sample.kind == "cpu"
         sums[sample.resource["process.executable.name"]] += sample.count
     assert sums == rates.cpu_ns
+
+
+def test_diff_compares_a_sum_of_two_rates_by_time(rates, written):
+    files = written("pprof"), "fast.pb.gz"
+    rows = json.loads(run(rates.cbpfprof, "diff", *files, "--sort", "comm", "--json"))["rows"]
+    assert {row["comm"]: row["self"]["before"] for row in rows} == rates.cpu_ns
 
 
 def test_the_page_and_the_routes_show_the_time_of_two_rates(rates):
@@ -215,7 +223,12 @@ def test_dropped_samples_are_counted_in_every_mode(tmp_path, workload, full_disk
 
     def all_is_dropped():
         counts = agent.metrics()
-        return 0 < counts["samples_taken_total"] == counts["store_dropped_samples_total"] == counts[refused]
+        return (
+            0
+            < counts["samples_taken_total"]
+            == counts["store_dropped_samples_total"]
+            == counts[refused]
+        )
 
     try:
         with Agent(tmp_path, *flags, *mode.split()) as agent:

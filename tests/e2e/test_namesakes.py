@@ -86,11 +86,14 @@ def test_every_graph_has_two_functions(cbpfprof, tmp_path):
         }
 
 
-@pytest.mark.parametrize("flags", [[]])
+@pytest.mark.parametrize("flags", [[], ["--exact-names"]])
 def test_all_the_time_moves_from_one_to_the_other(cbpfprof, tmp_path, flags):
     files = handlers(tmp_path / "a.pb", 400, 0), handlers(tmp_path / "b.pb", 0, 400)
     moved = changes(cbpfprof, *files, "handler", *flags)
-    assert {name: row["change_percent"] for name, row in moved.items()} == {USERS: -100, ORDERS: 100}
+    assert {name: row["change_percent"] for name, row in moved.items()} == {
+        USERS: -100,
+        ORDERS: 100,
+    }
     folded = run(cbpfprof, "diff", *files, *flags, "--folded", "-")
     assert folded == f"serve;{ORDERS} 0 400\nserve;{USERS} 400 0\n"
 
@@ -118,7 +121,9 @@ def build(folder, name, *flags, blank_lines=0):
     for unit in "users", "orders", "plugin":
         text = (SOURCES / "namesakes/unit.c").read_text().replace("ENTRY", unit)
         (source / f"{unit}.c").write_text("\n" * blank_lines + text)
-    (source / "main.cc").write_text("\n" * blank_lines + (SOURCES / "namesakes/main.cc").read_text())
+    (source / "main.cc").write_text(
+        "\n" * blank_lines + (SOURCES / "namesakes/main.cc").read_text()
+    )
     library = ["cc", *common, "-shared", "-fPIC", "plugin.c", "-o", "libplugin.so"]
     program = ["cc", *common, "main.cc", "users.c", "orders.c", "-L.", "-lplugin", "-o", name]
     for command in library, [*program, "-Wl,-rpath,$ORIGIN"]:

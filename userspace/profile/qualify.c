@@ -7,8 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 
+#define QUALIFIER_MAX_BYTES 512
 #define USUAL_ENTRY_SHARE 0.75
 
 /* Variants that lie side by side in a sorted list. */
@@ -319,6 +321,12 @@ static void set_qualifier(const struct variants *variants, struct group group, s
         qualifier = xasprintf("%s%s%.*s", before, *before ? " " : "",
                               (int)(has_brackets ? strcspn(parts[i] + 1, "]") : strlen(parts[i])),
                               parts[i] + has_brackets);
+    }
+    if (strlen(qualifier) > QUALIFIER_MAX_BYTES) {
+        AUTO_FREE char *whole = qualifier;
+
+        qualifier = xasprintf("%.*s~%016" PRIx64, QUALIFIER_MAX_BYTES, whole,
+                              hash_bytes(whole, strlen(whole)));
     }
     for (size_t i = 0; *qualifier && i < group.len; i++)
         group.items[i]->qualifier = xstrdup(qualifier);

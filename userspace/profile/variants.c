@@ -14,11 +14,17 @@
 
 static const char *const entry_names[] = {"_start", "main", "<module>", "{main}"};
 
+struct name_use {
+    uint32_t first;    /* its first variant, plus one */
+    bool is_contested; /* another differs from that one in a trait */
+};
+
 struct collector {
     struct variants *out;
-    struct intern builds;           /* a file's name and build ID */
-    VEC(uint32_t) binary_of_build;  /* the first path that it was seen at */
-    VEC(uint32_t) variants_of_name; /* how many */
+    struct intern builds;          /* a file's name and build ID */
+    VEC(uint32_t) binary_of_build; /* the first path that it was seen at */
+    VEC(struct name_use) names;    /* by text */
+    bool has_contest;
     struct intern sightings;
     struct sighting *latest; /* by variant */
     bool *are_programs;      /* by binary */
@@ -32,6 +38,12 @@ static uint32_t add_text(struct variants *variants, const char *text)
 static bool ends_with(const char *text, const char *end)
 {
     return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+/* addr2line and its kin write question marks for a name or a file that they lack. */
+static bool is_known(const char *text)
+{
+    return text[strspn(text, "?")];
 }
 
 static const char *file_name(const char *path)
@@ -143,23 +155,27 @@ static void add_variant(struct collector *collector, const struct profile *profi
     } else if (*file) { /* without one, it may be a binary's own code under a perf map's name */
         variant.traits[TRAIT_BINARY] = out->script_binary;
     }
-    if (!is_go) {
+    if (!is_go && is_known(file))
+
         variant.traits[TRAIT_FILE] = origins_add(&out->files, file, variant.is_base);
+    if (!is_go && (is_known(file) || !*file))
         variant.traits[TRAIT_LINE] = function->start_line;
-    }
-    while (collector->variants_of_name.len <= variant.name)
-        VEC_PUSH(&collector->variants_of_name, 0);
-    collector->variants_of_name.items[variant.name]++;
     VEC_PUSH(&out->list, variant);
+    while (collector->names.len <= variant.name)
+        VEC_PUSH(&collector->names, {0});
+
+    struct name_use *use = &collector->names.items[variant.name];
+
+    use->first = use->first ?: (uint32_t)out->list.len;
+    if (memcmp(out->list.items[use->first - 1].traits, variant.traits, sizeof(variant.traits)) != 0)
+        use->is_contested = collector->has_contest = true;
 }
 
-/* addr2line and its kin write question marks for a name that they lack. */
 static bool has_name(const struct profile *profile, uint32_t index)
 {
     const struct profile_function *function = profile_function(profile, index);
-    const char *name = profile_string(profile, function->name ?: function->system_name);
 
-    return name[strspn(name, "?")];
+    return is_known(profile_string(profile, function->name ?: function->system_name));
 }
 
 static void add_profile(struct collector *collector, const struct profile *profile, bool is_base)
@@ -240,7 +256,7 @@ static void walk_stack(struct collector *collector, const struct profile *profil
                 entries.binary = variant->traits[TRAIT_BINARY];
             if (variant->entry)
                 note_entry(variant, &entries);
-            if (collector->variants_of_name.items[variant->name] > 1 &&
+            if (collector->names.items[variant->name].is_contested &&
                 memcmp(&collector->latest[process.variant], &process, sizeof(process)) != 0) {
                 collector->latest[process.variant] = process;
                 intern_add(&collector->sightings, &process, sizeof(process));
@@ -325,7 +341,8 @@ void variants_collect(const struct profile *const *profiles, size_t count,
         add_profile(&collector, profiles[i], false);
     if (base)
         add_profile(&collector, base, true);
-    add_sightings(&collector, profiles, count, base);
+    if (collector.has_contest)
+        add_sightings(&collector, profiles, count, base);
     if (base) {
         origins_pair(&out->binaries);
         origins_pair(&out->files);
@@ -338,7 +355,7 @@ void variants_collect(const struct profile *const *profiles, size_t count,
     intern_free(&collector.builds);
     intern_free(&collector.sightings);
     VEC_FREE(&collector.binary_of_build);
-    VEC_FREE(&collector.variants_of_name);
+    VEC_FREE(&collector.names);
 }
 
 void variants_free(struct variants *variants)

@@ -28,7 +28,7 @@ struct variant {
     uint32_t shown_file;  /* text */
     uint32_t lowest_line; /* of those that it has samples on; UINT32_MAX with none */
     uint32_t first_sighting;
-    uint32_t sighting_count; /* 0 also where no other variant has the name */
+    uint32_t sighting_count; /* 0 also where all variants of the name are alike */
     double starts;           /* the share of the samples that start in it, by its `entry` */
     uint8_t entry;           /* which name of a program's entry it has, from 1; or 0 */
     bool is_base;
