@@ -7,6 +7,8 @@
 #include "profile_builder.h"
 #include "report/comparable.h"
 
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 /* One frame. Without a binary it is interpreted. */
 struct code {
     const char *name;
@@ -19,9 +21,9 @@ struct code {
     const char *comm;
     bool is_inlined;
     int64_t count;
+    int64_t pid;
 };
 
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 #define CODE(...) ((const struct code[]){__VA_ARGS__, {0}})
 
 /* Each frame is a sample of its own. */
@@ -48,7 +50,16 @@ static struct profile *profile_of(const struct code *code)
                                  frames_kind_at(profile_string(profile, mapping.path), 0));
 
         profile_set_lines(profile, location, lines, 1 + code->is_inlined);
-        add_counted(profile, code->comm ?: "app", &location, 1, code->count ?: 1);
+
+        struct profile_label labels[] = {
+            {profile_add_string(profile, "comm"), profile_add_string(profile, code->comm ?: "app")},
+            {profile_add_string(profile, "pid"), .number = code->pid},
+        };
+        struct profile_sample sample = {profile_add_stack(profile, &location, 1),
+                                        profile_add_labels(profile, labels, ARRAY_LEN(labels))};
+        int64_t count = code->count ?: 1;
+
+        profile_add_sample(profile, sample, (int64_t[]){count, count * PERIOD_NS});
     }
     return profile;
 }
@@ -114,6 +125,8 @@ TEST(native_code_is_told_apart_by_binary_file_and_symbol)
 {
     check(CODE({"run", "/p.c", 3, "/liba.so"}, {"run", "/p.c", 3, "/libb.so"}),
           "run [liba.so], run [libb.so]");
+    check(CODE({"run", .binary = "/a/p.so"}, {"run", .binary = "/b/p.so"}),
+          "run [a/p.so], run [b/p.so]");
     check(CODE({"step", "/a.c", 3, "/app"}, {"step", "/b.c", 3, "/app"}), "step [a.c], step [b.c]");
     check(CODE({"put", "/m.cc", 3, "/app", "_Z3puti"}, {"put", "/m.cc", 7, "/app", "_Z3putd"},
                {"put", "/m.cc", 7, "/app", "_Z3putd.isra.0"}),
@@ -144,6 +157,8 @@ TEST(one_function_stays_one)
                {"f", .binary = "/b/libc.so", .build_id = "01"}),
           "f, f");
     /* A store that spans a release. */
+    check(CODE({"f", .binary = "/1/app", .pid = 1}, {"f", .binary = "/2/app", .pid = 2}), "f, f");
+    check(CODE({"f", "/a.py", 5, .pid = 1}, {"f", "/a.py", 9, .pid = 2}), "f, f");
     check(CODE({"f", "/a.c", 5, "/app", .build_id = "01"},
                {"f", "/a.c", 9, "/app", .build_id = "02"}),
           "f, f");

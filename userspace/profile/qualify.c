@@ -31,6 +31,11 @@ static uint64_t by_binary(const struct variant *variant)
     return variant->traits[TRAIT_BINARY];
 }
 
+static uint64_t by_dso(const struct variant *variant)
+{
+    return variant->shown_dso;
+}
+
 static uint64_t by_file(const struct variant *variant)
 {
     return variant->traits[TRAIT_FILE];
@@ -145,8 +150,45 @@ static void settle_files(const struct variants *variants, struct group group)
     }
 }
 
+/* Whether one process shows two values of `key`. With `by_build`, so does one build. */
+static bool differ_in_one_run(const struct variants *variants, struct group group, variant_key key,
+                              bool by_build)
+{
+    AUTO(intern_free) struct intern runs = {0};
+    AUTO_VEC VEC(uint64_t) values = {0};
+
+    for (size_t i = 0; i < group.len; i++) {
+        const struct variant *variant = group.items[i];
+        uint32_t build = by_build ? variant->build_id : 0;
+
+        for (uint32_t seen = 0; key(variant) && seen < variant->sighting_count; seen++) {
+            int64_t pid = variants->sightings.items[variant->first_sighting + seen].pid;
+            const int64_t identity[] = {build, build ? 0 : pid, !build && variant->is_base};
+            uint32_t run = intern_add(&runs, identity, sizeof(identity));
+
+            if (run >= values.len)
+                VEC_PUSH(&values, key(variant));
+            if (values.items[run] != key(variant))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Releases and containers put builds of one binary at many paths. So files with one name are one
+ * binary, unless a process has loaded two of them. */
+static void settle_paths(const struct variants *variants, struct group group)
+{
+    FOR_EACH_PART(alike, group, by_dso) {
+        if (!by_dso(alike.items[0]) || differ_in_one_run(variants, alike, by_binary, false))
+            continue;
+        for (size_t i = 1; i < alike.len; i++)
+            alike.items[i]->traits[TRAIT_BINARY] = alike.items[0]->traits[TRAIT_BINARY];
+    }
+}
+
 /* A header's function is the same in each binary that inlines it. */
-static void settle_binaries(struct group group)
+static void settle_inlined(struct group group)
 {
     FOR_EACH_PART(in_file, group, by_file) {
         bool is_inlined = false;
@@ -213,32 +255,6 @@ static bool signatures_split(struct group group)
         by_line(first[false]) == by_line(first[true]))
         return false;
     return splits(group, by_signature);
-}
-
-/* An edit moves a function, so two lines prove two functions only in one build, or one process. */
-static bool lines_split(const struct variants *variants, struct group group)
-{
-    AUTO(intern_free) struct intern runs = {0};
-    AUTO_VEC VEC(uint64_t) lines = {0};
-
-    if (!splits(group, by_line))
-        return false;
-    for (size_t i = 0; i < group.len; i++) {
-        const struct variant *variant = group.items[i];
-
-        for (uint32_t seen = 0; by_line(variant) && seen < variant->sighting_count; seen++) {
-            int64_t pid = variants->sightings.items[variant->first_sighting + seen].pid;
-            const int64_t key[] = {variant->build_id, variant->build_id ? 0 : pid,
-                                   !variant->build_id && variant->is_base};
-            uint32_t run = intern_add(&runs, key, sizeof(key));
-
-            if (run >= lines.len)
-                VEC_PUSH(&lines, by_line(variant));
-            if (lines.items[run] != by_line(variant))
-                return true;
-        }
-    }
-    return false;
 }
 
 struct lines {
@@ -334,7 +350,8 @@ static void set_qualifier(const struct variants *variants, struct group group, s
 
 static void split_by_line(const struct variants *variants, struct group group, struct words words)
 {
-    if (!lines_split(variants, group)) {
+    /* An edit moves a function, so two lines prove two functions only in one build or process. */
+    if (!splits(group, by_line) || !differ_in_one_run(variants, group, by_line, true)) {
         set_qualifier(variants, group, words);
         return;
     }
@@ -521,8 +538,9 @@ void qualify_variants(struct variants *variants, unsigned shown)
     FOR_EACH_PART(group, all, by_name) {
         if (are_all_alike(group))
             continue;
+        settle_paths(variants, group);
         settle_files(variants, group);
-        settle_binaries(group);
+        settle_inlined(group);
         split_by_binary(variants, group);
         drop_needless_qualifiers(variants, group, shown);
     }

@@ -24,7 +24,7 @@ struct variant {
     uint32_t name;        /* text */
     uint32_t link_name;   /* text: a mangled symbol that no other function of a binary can have */
     uint32_t build_id;    /* text */
-    uint32_t shown_dso;   /* text: as a report's column has it */
+    uint32_t shown_dso;   /* text: its binary's file name */
     uint32_t shown_file;  /* text */
     uint32_t lowest_line; /* of those that it has samples on; UINT32_MAX with none */
     uint32_t first_sighting;
