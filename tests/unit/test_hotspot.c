@@ -236,8 +236,13 @@ TEST(a_walk_through_garbage_ends)
         assert_int_not_equal(
             replay_walk_runtime(copy, &walk, frames, no_rule, NULL, &runtime, &progress),
             TRUNCATED_TOO_DEEP);
-        for (size_t i = 0; i < progress.frames.len; i++)
-            kinds |= 1U << progress.frames.items[i].kind;
+        for (size_t i = 0; i < progress.frames.len; i++) {
+            unsigned kind = progress.frames.items[i].kind;
+
+            /* Nothing is known of the code cache at the time of these samples. */
+            assert_true(kind != HOTSPOT_COMPILED && kind != HOTSPOT_COMPILED_LEAF);
+            kinds |= 1U << (kind & ~HOTSPOT_LOOKED_UP_LATE);
+        }
         free(progress.frames.items);
     }
     assert_int_equal(kinds, (2U << HOTSPOT_INTERPRETER) - 1);
