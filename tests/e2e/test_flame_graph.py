@@ -1,5 +1,6 @@
 """--svg, as a picture and in a browser; and folded stacks, as another program draws them."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -164,8 +165,8 @@ def test_a_difference_is_red_and_blue_and_shows_what_vanished(compare):
     path = compare("diff.svg")
     frames = frames_of(path)
     drawn = {frame.name: frame for frame in frames if frame.kind != "vanished"}
-    assert drawn["grow"].details == "40 samples, 40.00%; was 10 samples, +300.0%"
-    assert drawn["fresh"].details == "10 samples, 10.00%; new"
+    assert drawn["grow"].details == "40 samples, 40.00%; was 10 samples, +300.0% of that, +30.00% of the base"
+    assert drawn["fresh"].details == "10 samples, 10.00%; new, +10.00% of the base"
     gone = [frame for frame in frames if frame.kind == "vanished"]
     assert [frame.name for frame in gone] == ["[vanished]", "app", "old", "leaf"]
     assert gone[0].width == pytest.approx(WIDTH * 30 / 130, abs=1.1)
@@ -177,6 +178,17 @@ def test_a_difference_is_red_and_blue_and_shows_what_vanished(compare):
     assert hue_and_saturation(drawn["keep"])[1] == 0
     assert hue_and_saturation(drawn["grow"])[0] < 20 < hue_and_saturation(drawn["grow"])[1]
     assert 200 < hue_and_saturation(gone[-1])[0] < 240
+
+
+@pytest.mark.parametrize("flags", [[], ["--raw"]], ids=["shares", "raw"])
+def test_a_frame_has_the_change_that_the_table_gives(cbpfprof, tmp_path, flags):
+    (tmp_path / "a").write_text("main;f 100\nmain;g 600\nmain;gone 50\n")
+    (tmp_path / "b").write_text("main;f 330\nmain;g 110\nmain;h 70\n")
+    result = cbpfprof.run("diff", "a", "b", "--json", "--svg", "d.svg", *flags)
+    changes = {row["symbol"]: row["total"] for row in json.loads(result.stdout)["rows"]}
+    details = {frame.name: frame.details for frame in frames_of(tmp_path / "d.svg")}
+    for name in "fgh":
+        assert details[name].endswith(f", {changes[name]['change_percent']:+.2f}% of the base")
 
 
 def test_a_folded_difference_has_two_columns(compare):

@@ -121,13 +121,17 @@ static void print_details(const struct picture *picture, const struct flame_fram
     print_amount(picture, frame->value);
     svg_print_number(file, ", ", percent(value, (double)layout->total));
     svg_print(file, "%%");
-    if (picture->options->base && frame->base_value > 0) {
+    if (!picture->options->base)
+        return;
+    if (frame->base_value > 0) {
         svg_print(file, "; was ");
         print_amount(picture, nearest_value(frame->base_value));
-        svg_print(file, ", %+.1f%%", percent(value - frame->base_value, frame->base_value));
-    } else if (picture->options->base) {
+        svg_print(file, ", %+.1f%% of that", percent(value - frame->base_value, frame->base_value));
+    } else {
         svg_print(file, "; new");
     }
+    svg_print(file, ", %+.2f%% of the base",
+              percent(value - frame->base_value, layout->base_total));
 }
 
 static void print_frame(const struct picture *picture, const struct flame_frame *frame)
