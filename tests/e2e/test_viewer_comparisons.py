@@ -160,6 +160,20 @@ def test_a_span_is_shown_only_where_it_applies(tmp_path, browser):
 
 
 @any_browser
+def test_a_span_over_unequal_periods_says_how_much_is_estimated(tmp_path, browser):
+    def cycles(ms, stack, period):
+        return perf_sample("web", 7, ms, stack, "cycles").replace("10000000", str(period))
+
+    records = cycles(0, "cut", 2), cycles(10, "whole", 300), cycles(1000, "cut", 198)
+    files = write_files(tmp_path, a="".join(records), b=timed("web", 7, "main;even"))
+    with serving(*files) as url, viewing(url, browser, file=0, span="0-500") as viewer:
+        assert viewer.text(".caution").startswith("25.00% is estimated")
+        for exact in ("0&span=0-500&type=samples", "0&span=0-1500", "1&span=0-500&type=cpu"):
+            viewer.navigate(f"location.hash = 'file={exact}'")
+            assert viewer.table() and viewer.texts(".caution") == []
+
+
+@any_browser
 def test_threads_with_one_tid_have_a_lane_each(cbpfprof, tmp_path, browser):
     files = write_files(
         tmp_path,

@@ -17,6 +17,52 @@ import { addToTally, changePercent, judgeChanges, newTally, noiseModel } from ".
 /** @returns {Tallies} */
 export const newTallies = () => [newTally(), newTally()];
 
+/** @type {(rows: import("./rows.js").Rows, row: number) => number} */
+const sideOfRow = (rows, row) => (rows.value[row] ? 1 : 0);
+
+const TALLY_FIELDS = 6;
+
+/** Every function's tallies in one array, which is several times faster to add to than objects. */
+class TallyTable {
+  /** @param {number} functionCount */
+  constructor(functionCount) {
+    this.sums = new Float64Array(functionCount * 2 * TALLY_FIELDS);
+  }
+
+  /**
+   * @param {number} fn
+   * @param {number} side
+   * @param {import("./noise.js").NoiseTally} tally
+   */
+  add(fn, side, tally) {
+    const { sums } = this;
+    const at = (fn * 2 + side) * TALLY_FIELDS;
+    sums[at] += tally.value;
+    sums[at + 1] += tally.tickVariance;
+    if (!tally.queued && !tally.waited) return;
+    sums[at + 2] += tally.queued;
+    sums[at + 3] += tally.waited;
+    sums[at + 4] += tally.exposed;
+    sums[at + 5] += tally.waitVariance;
+  }
+
+  /**
+   * @param {number} fn
+   * @returns {Tallies}
+   */
+  tallies(fn) {
+    const { sums } = this;
+    return [fn * 2 * TALLY_FIELDS, (fn * 2 + 1) * TALLY_FIELDS].map((at) => ({
+      value: sums[at],
+      queued: sums[at + 2],
+      waited: sums[at + 3],
+      exposed: sums[at + 4],
+      tickVariance: sums[at + 1],
+      waitVariance: sums[at + 5],
+    }));
+  }
+}
+
 export class Comparison {
   /**
    * @param {import("./rows.js").Rows} rows All that pass the filters.
@@ -38,7 +84,10 @@ export class Comparison {
         kept: (sample) => kept[sample] !== 0,
       }),
     );
-    this.knowsNoise = !rows.hasNegatives && this.models.every(({ source }) => source !== "unknown");
+    this.knowsNoise =
+      !rows.hasNegatives &&
+      !rows.estimatedTotal &&
+      this.models.every(({ source }) => source !== "unknown");
     const has = (/** @type {string} */ wanted) =>
       sides[1].profile.types.some(({ name }) => name === wanted);
     /** Waits and probes all end in the same few frames, so there Self tells little. */
@@ -57,10 +106,18 @@ export class Comparison {
    * @param {number} row
    */
   add(tallies, rows, row) {
-    const side = rows.value[row] ? 1 : 0;
-    const [model, sample] = [this.models[side], rows.sample[row]];
-    const fraction = (rows.value[row] || rows.base[row]) / model.values[sample];
-    addToTally(tallies[side], model, sample, fraction);
+    this.addToSide(tallies[sideOfRow(rows, row)], rows, row);
+  }
+
+  /**
+   * @param {import("./noise.js").NoiseTally} tally Of the side that the row is on.
+   * @param {import("./rows.js").Rows} rows
+   * @param {number} row
+   */
+  addToSide(tally, rows, row) {
+    const model = this.models[sideOfRow(rows, row)];
+    const sample = rows.sample[row];
+    addToTally(tally, model, sample, (rows.value[row] || rows.base[row]) / model.values[sample]);
   }
 
   /** @param {Tallies[]} list */
@@ -99,26 +156,24 @@ export class Comparison {
   /** @param {import("./rows.js").Rows} rows */
   judgeFunctions(rows) {
     const { stacks, functionOfFrame, names } = rows.corpus;
-    /** @type {{fn: number, self: Tallies, total: Tallies, lastRow: number}[]} */
-    const ofFunction = new Array(names.length);
+    const [selfSums, totalSums] = [0, 1].map(() => new TallyTable(names.length));
+    const lastRow = new Int32Array(names.length).fill(-1);
     for (let row = 0; row < rows.count; row++) {
-      for (let at = rows.start[row], end = rows.end[row]; at < end; at++) {
+      const side = sideOfRow(rows, row);
+      const end = rows.end[row];
+      const own = newTally();
+      this.addToSide(own, rows, row);
+      for (let at = rows.start[row]; at < end; at++) {
         const fn = functionOfFrame[stacks[at]];
-        const sums = (ofFunction[fn] ??= {
-          fn,
-          self: newTallies(),
-          total: newTallies(),
-          lastRow: -1,
-        });
-        if (sums.lastRow !== row) this.add(sums.total, rows, row);
-        if (at + 1 === end) this.add(sums.self, rows, row);
-        sums.lastRow = row;
+        if (lastRow[fn] !== row) totalSums.add(fn, side, own);
+        lastRow[fn] = row;
       }
+      selfSums.add(functionOfFrame[stacks[end - 1]], side, own);
     }
-    const found = ofFunction.filter(Boolean);
-    const selves = this.judgeColumn(found.map(({ self }) => self));
-    const totals = this.judgeColumn(found.map(({ total }) => total));
+    const found = [...lastRow.keys()].filter((fn) => lastRow[fn] >= 0);
+    const selves = this.judgeColumn(found.map((fn) => selfSums.tallies(fn)));
+    const totals = this.judgeColumn(found.map((fn) => totalSums.tallies(fn)));
     if (rows === this.rows) this.testedRows = totals.filter(({ isTested }) => isTested).length;
-    return new Map(found.map(({ fn }, i) => [fn, { self: selves[i], total: totals[i] }]));
+    return new Map(found.map((fn, i) => [fn, { self: selves[i], total: totals[i] }]));
   }
 }

@@ -1,6 +1,6 @@
 // The line above the graph that names all that narrows it, and what it is compared with.
 
-import { build, pagePart, refill, showAmount } from "./display.js";
+import { build, pagePart, refill, showAmount, showShare } from "./display.js";
 import { threadsOf, threadTitle } from "./threads.js";
 
 /**
@@ -24,6 +24,14 @@ function describeSpan(profile, { from, to, thread }) {
 /** @type {(a: import("./rows.js").Span, b: import("./rows.js").Span) => boolean} */
 const spansOverlap = (a, b) =>
   a.from < b.to && b.from < a.to && (!a.thread || !b.thread || a.thread === b.thread);
+
+/** @param {import("./rows.js").Rows | null} rows */
+function buildEstimate(rows) {
+  if (!rows?.estimatedTotal) return [];
+  const share = showShare(rows.estimatedTotal, rows.total + rows.baseTotal);
+  const reason = `each sample counts as the mean ${rows.type.name} of its stack`;
+  return [build("span", "caution", `${share} is estimated: ${reason}.`)];
+}
 
 export class FilterBar {
   /** @param {import("./state.js").UrlState} state */
@@ -59,6 +67,7 @@ export class FilterBar {
       ...remarks,
       ...this.buildFilters(),
       ...this.buildSpans(subject),
+      ...buildEstimate(subject.rows),
       ...this.buildComparison(origin, subject),
     ]);
   }

@@ -35,6 +35,7 @@ import { isThreadChosen, threadsOf } from "./threads.js";
  * @property {Float64Array} base 0 in a row of the profile.
  * @property {number} total Of magnitudes.
  * @property {number} baseTotal
+ * @property {number} estimatedTotal Of both totals, what spans have shared out by count.
  * @property {number} unfilteredTotal
  * @property {Comparison | null} comparison
  * @property {string} baseProblem Why a base that was asked for gives no comparison.
@@ -66,13 +67,15 @@ function valuesOfType(profile, type) {
 
 /**
  * Each sample's value, cut to the share of its moments that lie in the span. Samples whose times
- * were lost are in no span.
+ * were lost are in no span. `estimated` holds the part of each value that is a guess: a moment has
+ * no value of its own, so it gets its sample's mean, though periods and waits vary.
  * @param {Side} side
  * @param {string} type
  */
 function valuesInSpan({ profile, span, isOutside = false }, type) {
   const values = valuesOfType(profile, type);
-  if (!span) return values;
+  const estimated = new Float64Array(span ? values.length : 0);
+  if (!span) return { kept: values.slice(), estimated };
   const all = new Uint32Array(values.length);
   const taken = new Uint32Array(values.length);
   const { list, ofLabelSet } = threadsOf(profile);
@@ -85,9 +88,15 @@ function valuesInSpan({ profile, span, isOutside = false }, type) {
     if (isInside !== isOutside) taken[sample]++;
   });
   const counts = valuesOfType(profile, "samples") ?? all;
-  return values.map((value, sample) =>
-    taken[sample] ? (value * taken[sample]) / Math.max(all[sample], counts[sample]) : 0,
-  );
+  const kept = values.map((value, sample) => {
+    if (!taken[sample]) return 0;
+    const count = Math.max(all[sample], counts[sample]);
+    const part = (value * taken[sample]) / count;
+    const isEven = type === "cpu" || value === count || value === count * profile.period;
+    if (taken[sample] < count && !isEven) estimated[sample] = Math.abs(part);
+    return part;
+  });
+  return { kept, estimated };
 }
 
 /**
@@ -99,7 +108,7 @@ function filterSide(side, filter, type) {
   const { profile, span, isOutside } = side;
   const refusals = profile.labelSets.map((labels) => refusingKeys(labels, filter));
   const setTotals = new Float64Array(refusals.length);
-  const kept = valuesInSpan(side, type).slice();
+  const { kept, estimated } = valuesInSpan(side, type);
   let total = 0;
   for (let sample = 0; sample < kept.length; sample++) {
     const set = profile.labels[sample];
@@ -108,7 +117,8 @@ function filterSide(side, filter, type) {
     total += Math.abs(kept[sample]);
   }
   const durationMs = span && !isOutside ? span.to - span.from : profile.durationMs;
-  return { profile, durationMs, kept, total, refusals, setTotals };
+  const estimatedTotal = estimated.reduce((sum, part, sample) => sum + (kept[sample] && part), 0);
+  return { profile, durationMs, kept, total, estimatedTotal, refusals, setTotals };
 }
 
 /** @typedef {ReturnType<typeof filterSide>} FilteredSide */
@@ -193,6 +203,7 @@ export function selectRows(corpus, side, baseSide, filter) {
     base: new Float64Array(capacity),
     total: shown.total,
     baseTotal: base?.total ?? 0,
+    estimatedTotal: shown.estimatedTotal + (base?.estimatedTotal ?? 0),
     unfilteredTotal: valuesOfType(side.profile, type.name).reduce(
       (sum, value) => sum + Math.abs(value),
       0,
