@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -12,8 +13,15 @@ struct parser {
     const struct flag_use *uses;
     void *options;
     char **next;
-    struct pairs *given; /* the value of each flag that takes only one */
+    struct pairs given; /* the value of each flag that takes only one */
+    char *repeated;     /* the first of those that was given another */
 };
+
+static void parser_free(struct parser *parser)
+{
+    pairs_free(&parser->given);
+    free(parser->repeated);
+}
 
 struct match {
     struct flag flag;
@@ -99,19 +107,17 @@ static bool looks_like_flag(const char *word)
     return word[0] == '-' && (word[1] == '-' || isalpha((unsigned char)word[1]));
 }
 
-/* A value may be a secret, so none is shown. */
-static struct error *check_once(struct parser *parser, const struct flag *flag,
-                                const char *spelling, const char *value)
+static void note_value(struct parser *parser, const struct flag *flag, const char *spelling,
+                       const char *value)
 {
     const char *name = flag->same_as ?: flag->name ?: spelling;
-    const char *earlier = pairs_get(parser->given, name);
+    const char *earlier = pairs_get(&parser->given, name);
 
     if (flag->is_repeatable)
-        return NULL;
-    if (earlier && strcmp(earlier, value) != 0)
-        return error_new("%s takes one value, but was given two", spelling);
-    pairs_set(parser->given, name, value);
-    return NULL;
+        return;
+    if (earlier && strcmp(earlier, value) != 0 && !parser->repeated)
+        parser->repeated = xstrdup(spelling);
+    pairs_set(&parser->given, name, value);
 }
 
 /* `value` is what was joined to the flag, or NULL. */
@@ -128,7 +134,7 @@ static struct error *apply(struct parser *parser, const struct match *match, con
         value = *parser->next++;
     if (!value || !*value)
         return error_new("%s needs a value: %s %s", spelling, spelling, flag->value_name);
-    TRY(check_once(parser, flag, spelling, value));
+    note_value(parser, flag, spelling, value);
     if (match->settings)
         TRY_CONTEXT(flag->set(match->settings, flag, value), "%s %.200s", spelling, value);
     return NULL;
@@ -168,8 +174,7 @@ static struct error *parse_short(struct parser *parser, const char *word)
 struct error *flags_parse(const struct flag_use *uses, void *options, char **argv,
                           struct arguments *out)
 {
-    AUTO(pairs_free) struct pairs given = {0};
-    struct parser parser = {uses, options, argv, &given};
+    AUTO(parser_free) struct parser parser = {.uses = uses, .options = options, .next = argv};
 
     while (*parser.next && !out->rest && !out->wants_help) {
         const char *word = *parser.next++;
@@ -185,5 +190,8 @@ struct error *flags_parse(const struct flag_use *uses, void *options, char **arg
         else
             TRY(parse_short(&parser, word));
     }
+    /* A value may be a secret, so none is shown. */
+    if (parser.repeated && !out->wants_help)
+        return error_new("%s takes one value, but was given two", parser.repeated);
     return NULL;
 }
