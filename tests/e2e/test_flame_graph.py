@@ -165,7 +165,10 @@ def test_a_difference_is_red_and_blue_and_shows_what_vanished(compare):
     path = compare("diff.svg")
     frames = frames_of(path)
     drawn = {frame.name: frame for frame in frames if frame.kind != "vanished"}
-    assert drawn["grow"].details == "40 samples, 40.00%; was 10 samples, +300.0% of that, +30.00% of the base"
+    assert (
+        drawn["grow"].details
+        == "40 samples, 40.00%; was 10 samples, +300.0% of that, +30.00% of the base"
+    )
     assert drawn["fresh"].details == "10 samples, 10.00%; new, +10.00% of the base"
     gone = [frame for frame in frames if frame.kind == "vanished"]
     assert [frame.name for frame in gone] == ["[vanished]", "app", "old", "leaf"]

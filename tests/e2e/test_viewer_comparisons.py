@@ -6,6 +6,7 @@ import random
 import pytest
 
 from harness.made_profile import Frame, Line, write_profile
+from harness.pprof import Profile
 from harness.viewer import any_browser, each_browser, perf_sample, serving, viewing
 
 
@@ -189,9 +190,25 @@ def test_threads_with_one_tid_have_a_lane_each(cbpfprof, tmp_path, browser):
         assert viewer.text(".chip").endswith("thread web 7 (b)")
         viewer.navigate("location.hash = 'span=0-5000-7'")
         assert viewer.table()["main"] == ("0", "300")
-    assert cbpfprof.run("convert", files[0], files[2], "--html", "sum.html").returncode == 0
+    result = cbpfprof.run("convert", "a", "b", "c", "--html", "sum.html", "--speedscope", "-")
+    titles = [thread["name"] for thread in json.loads(result.stdout)["profiles"]]
+    assert sorted(titles) == ["db (7) in c", "web (7) in a", "web (7) in b"]
     with viewing(tmp_path / "sum.html", browser) as viewer:
-        assert [name.split()[0] for name in viewer.texts(".timeline-name")] == ["web", "db"]
+        assert viewer.texts(".timeline-name") == ["web 7 (a)", "web 7 (b)", "db 7 (c)"]
+
+
+@any_browser
+def test_a_thread_keeps_one_lane_through_a_series(
+    cbpfprof, privileged, workload, tmp_path, browser
+):
+    flags = ["--timeline", "--interval", "0.2s", "-F", 997, "--pprof", "p.pb.gz"]
+    assert cbpfprof.run(*flags, "--", workload("spin"), 700).returncode == 0
+    files = sorted(tmp_path.glob("p-*"), key=lambda path: Profile(path).time_ns)
+    files = [path for path in files if Profile(path).samples.total]
+    assert len(files) >= 3
+    with serving(*files) as url, viewing(url, browser) as viewer:
+        names = viewer.texts(".timeline-name")
+    assert names and not any("(p-" in name for name in names)
 
 
 @any_browser

@@ -33,7 +33,8 @@ static struct error *read_merged(const char *const *paths, size_t count,
                                  const struct profile_filter *filter,
                                  const struct notice_sink *notices, struct profile **out)
 {
-    AUTO(profile_sum_free) struct profile_sum sum = {.merger = profile_merger_new(filter)};
+    AUTO(profile_sum_free)
+    struct profile_sum sum = {.merger = profile_merger_new(filter), .has_several_files = count > 1};
 
     for (size_t i = 0; i < count; i++)
         TRY(add_input(&sum, paths[i], count == 1, notices));

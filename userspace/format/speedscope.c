@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "profile/frames.h"
+#include "profile/sum.h"
 #include "profile/timeline.h"
 #include "profile/values.h"
 
@@ -178,8 +179,10 @@ static uint32_t thread_of(struct writer *writer, uint32_t labels)
 
     comm = comm ? comm : profile_find_label(profile, labels, "comm");
 
+    const struct profile_label *from = profile_find_label(profile, labels, SUM_RECORDING_LABEL);
     AUTO_FREE char *title = xasprintf(
-        "%s (%" PRId64 ")", frames_text(profile, comm ? comm->text : 0), tid ? tid->number : 0);
+        "%s (%" PRId64 ")%s%s", frames_text(profile, comm ? comm->text : 0), tid ? tid->number : 0,
+        from ? " in " : "", profile_string(profile, from ? from->text : 0));
 
     return intern_add(&writer->threads, title, strlen(title) + 1);
 }

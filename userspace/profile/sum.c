@@ -1,12 +1,17 @@
 #include "profile/sum.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "profile/probes.h"
+#include "profile/relabel.h"
 #include "profile/sample_types.h"
 #include "profile/values.h"
+
+/* A file of a series starts where the one before it ends, but for the jitter of two clocks. */
+#define SERIES_JITTER_NS 1e6
 
 void profile_sum_free(struct profile_sum *sum)
 {
@@ -120,9 +125,24 @@ static struct error *agree_on_types(struct profile_sum *sum, const char *name,
     return NULL;
 }
 
+/* Threads of two recordings may have the same IDs and names, and only this keeps them apart. */
+static void label_recording(struct profile_sum *sum, const char *name, struct profile *profile)
+{
+    AUTO(pairs_free) struct pairs labels = {0};
+    double gap_ns = fabs((double)profile->time_ns - (double)sum->recording_end_ns);
+
+    if (!sum->recording || !profile->time_ns || gap_ns > SERIES_JITTER_NS)
+        sum->recording = name;
+    sum->recording_end_ns = profile_value_add(profile->time_ns, profile->duration_ns);
+    pairs_set(&labels, SUM_RECORDING_LABEL, sum->recording);
+    profile_label_all(profile, &labels);
+}
+
 struct error *profile_sum_add(struct profile_sum *sum, const char *name, struct profile *profile)
 {
     *(profile->moments.len ? &sum->timed : &sum->untimed) = name;
+    if (sum->has_several_files && profile->moments.len)
+        label_recording(sum, name, profile);
     spell_out_time(sum, profile);
     probes_label_by_leaf(profile, false);
     TRY(agree_on_types(sum, name, profile));

@@ -4,15 +4,21 @@
 #include "base/notice.h"
 #include "profile/merge.h"
 
-/* Set `merger`, which it then owns; the rest starts as zero. */
+/* In a sum of timelines, the file that a sample is from; of an --interval series, the first. */
+#define SUM_RECORDING_LABEL "recording"
+
+/* Set `merger`, which it then owns, and `has_several_files`; the rest starts as zero. */
 struct profile_sum {
     struct profile_merger *merger;
+    bool has_several_files;
     struct profile *widest, *common; /* each holds only sample types */
     bool has_given_time;             /* some file had more than a count and a period */
     bool has_several_modes;          /* `samples` counts different things in two files */
     int64_t tick_ns;                 /* of the files whose CPU time the sum has lost */
     char *mode;                      /* the first period's type that a file names */
     const char *timed, *untimed;     /* a file with a timeline, and one without */
+    const char *recording;           /* that of the last timeline */
+    int64_t recording_end_ns;
 };
 
 void profile_sum_free(struct profile_sum *sum);

@@ -10,7 +10,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "profile/namesakes.h"
-#include "profile/relabel.h"
 #include "profile/sum.h"
 #include "report/comparable.h"
 #include "store/selection.h"
@@ -287,25 +286,15 @@ static void warn_in_page(void *context, enum notice_level level, const char *lin
     viewer_add_warning(*(struct profile **)context, line);
 }
 
-/* Threads of two files may have the same IDs and names, and only this keeps their lanes apart. */
-static void label_timeline(const struct site_file *file)
-{
-    AUTO(pairs_free) struct pairs labels = {0};
-
-    pairs_set(&labels, "file", file->name);
-    if (file->profile->moments.len)
-        profile_label_all(file->profile, &labels);
-}
-
 /* Adds all files but the one numbered `base`. It changes them, so call it in a job. */
 static struct error *file_sum(const struct site_config *config, int64_t base, struct profile **out)
 {
-    AUTO(profile_sum_free) struct profile_sum sum = {.merger = profile_merger_new(NULL)};
+    AUTO(profile_sum_free)
+    struct profile_sum sum = {.merger = profile_merger_new(NULL), .has_several_files = true};
 
     for (size_t i = 0; i < config->file_count; i++) {
         if ((int64_t)i == base)
             continue;
-        label_timeline(&config->files[i]);
         TRY_CONTEXT(profile_sum_add(&sum, config->files[i].name, config->files[i].profile),
                     "cannot add the files");
     }

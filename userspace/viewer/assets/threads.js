@@ -14,7 +14,7 @@ import { lastPathPart } from "./display.js";
  * @property {number[]} ofLabelSet An index in `list`, for each label set that has a moment.
  */
 
-const THREAD_KEYS = ["file", "pid", "tid", "comm"];
+const THREAD_KEYS = ["recording", "pid", "tid", "comm"];
 
 /** @type {WeakMap<import("./decode.js").Profile, Threads>} */
 const threadsOfProfile = new WeakMap();
@@ -52,7 +52,7 @@ function findThreads({ labelSets, labels, momentSample }) {
     const label = (/** @type {string} */ key) => labelValue(labelSets[mainSet], key);
     const title = `${label("thread_comm") ?? label("comm") ?? ""} ${tid}`.trim();
     if (usersOfTid.get(tid) === 1) return { id: String(tid), title };
-    return { id: `${tid}.${nth}`, title: `${title} (${lastPathPart(label("file") ?? `${nth}`)})` };
+    return { id: `${tid}.${nth}`, title: `${title} (${lastPathPart(label("recording") ?? `${nth}`)})` };
   });
   return { list, ofLabelSet };
 }
