@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_nothing_is_a_guess_where_the_jvm_records_all_code(profile):
 
 
 def test_a_methods_own_stubs_add_and_lose_no_frame(profile):
-    flags = [*C1, *APART, *command("exclude", "nothing")]
+    flags = [*C1, *APART, *command("dontinline", "callsNothing"), *command("exclude", "nothing")]
     _, samples = profile(*flags, "shop.Doubts", SECONDS, "trampoline", "casts")
 
     calls = compiled(samples, "callsNothing")
@@ -142,9 +143,20 @@ def test_an_unloaded_method_lends_no_name_without_the_jvms_counters(profile):
     assert len(pairs) >= 4 and all(named == ran for named, ran in pairs), pairs
 
 
+def test_a_collector_that_keeps_no_count_leaves_interpreted_frames_in_doubt(profile, java):
+    flags = ["-Xint", "-XX:-UsePerfData", "-XX:+UseShenandoahGC"]
+    if subprocess.run([java, *flags, "--version"], capture_output=True, check=False).returncode:
+        pytest.skip("this build has no Shenandoah")
+    run, _ = profile(*flags, "shop.Doubts", 0, "plugins")
+
+    assert plugin_frames(run.samples, GUESS)
+    assert not plugin_frames(run.samples)
+
+
 def test_code_that_is_looked_up_late_is_right_or_marked(cbpfprof, spawn, classes, java):
-    flags = [*C1, "-XX:+UseSerialGC", *command("dontinline", "applyAsLong")]
-    jvm = spawn(java, *flags, "-cp", classes, "shop.Doubts", 0, "gate", "plugins", "gate").at_gate()
+    flags = [*C1, "-XX:+UseSerialGC", *command("dontinline", "applyAsLong", "tick")]
+    cases = ["ticks", "gate", "ticks", "plugins", "gate"]
+    jvm = spawn(java, *flags, "-cp", classes, "shop.Doubts", 0, *cases).at_gate()
     with cbpfprof.recording("-p", jvm.pid) as run:
         # The kernel gets no tables meanwhile, so each stack that begins in native code is copied.
         run.process.send_signal(signal.SIGSTOP)
@@ -153,8 +165,8 @@ def test_code_that_is_looked_up_late_is_right_or_marked(cbpfprof, spawn, classes
         run.process.send_signal(signal.SIGCONT)
 
     assert all(named == ran for named, ran in plugin_frames(run.samples))
-    assert run.stats["stack_copies"] > 10
-    assert run.stats["runtime_frames_guessed"] + run.stats["runtime_frames_unnamed"] > 0
+    late = run.samples.under(f"shop.Doubts.tick(){GUESS}")
+    assert 0 < late.total <= run.stats["runtime_frames_guessed"], run.samples
 
 
 @pytest.fixture

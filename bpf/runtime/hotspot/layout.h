@@ -18,7 +18,7 @@
 
 enum hotspot_frame_kind {
     /* `object` is a Method and `detail` the address of a bytecode. A later class may get the same
-     * addresses, so `check` is hotspot_unload_check(), or 0 where that was not read in time. */
+     * addresses, so `check` is hotspot_unload_check(), or 0 where that is not known. */
     HOTSPOT_INTERPRETED,
     HOTSPOT_INTERPRETED_LEAF, /* its `detail` came from a register, and may be anything */
 
@@ -57,10 +57,10 @@ struct hotspot_layout {
     struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
     uint64_t call_stub_return;
 
-    /* The addresses of three counts. */
-    uint64_t unloadings;   /* it changes before the memory of a class is used again */
-    uint64_t compilations; /* or 0 */
-    uint64_t collections;  /* or 0, where code is freed without one */
+    /* The addresses of three counts; 0 for one that the JVM does not keep. */
+    uint64_t unloadings; /* it changes before the memory of a class is used again */
+    uint64_t compilations;
+    uint64_t collections; /* only where no code is freed without one */
 
     uint64_t identity; /* no other process has the same */
     uint32_t segment_shift;

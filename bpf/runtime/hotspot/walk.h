@@ -24,7 +24,7 @@ INLINE bool walker_begin(struct walk_home *home)
     uint32_t count;
 
     hotspot_sites_begin();
-    if (walker_read(home, layout->unloadings, &count, sizeof(count)))
+    if (layout->unloadings && walker_read(home, layout->unloadings, &count, sizeof(count)))
         hotspot_state(home)->unload_check = hotspot_unload_check(count);
     hotspot_code_begin(home);
     return false;

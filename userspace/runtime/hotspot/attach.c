@@ -130,6 +130,16 @@ static bool find_counters(const struct vm_view *view, struct hotspot_layout *lay
     return has_started || layout->compilations;
 }
 
+/* The address of their count, or 0. Shenandoah leaves that count alone, and so may a new collector.
+ */
+static uint64_t find_collections(const struct vm_view *view)
+{
+    if (!vm_tables_flag(&view->vm->tables, view->memory,
+                        "UseG1GC|UseSerialGC|UseParallelGC|UseZGC|UseEpsilonGC"))
+        return 0;
+    return vm_word_at(view, 0, VM_COLLECTED_HEAP) + vm_value(view, VM_COLLECTIONS);
+}
+
 static struct error *place_fields(const struct vm_view *view, struct hotspot_layout *layout)
 {
     bool has_offsets = vm_has_outside_data(&view->vm->tables);
@@ -217,10 +227,9 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     if (!evidence_of_allocators(&view))
         layout->compilations = 0;
 
-    /* A class whose method runs can be unloaded only by a collection that begins later. */
-    uint64_t collections =
-        vm_word_at(&view, 0, VM_COLLECTED_HEAP) + vm_value(&view, VM_COLLECTIONS);
+    uint64_t collections = find_collections(&view);
 
+    /* A class whose method runs can be unloaded only by a collection that begins later. */
     layout->unloadings = layout->unloadings ?: collections;
     layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;
     layout->is_untried = vm->major_version > NEWEST_TRIED_VERSION;

@@ -260,7 +260,7 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
     out->stub_list = facts[STUB_LIST] ? facts[STUB_LIST] + target->load_bias : 0;
 }
 
-bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory, const char *name)
+bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory, const char *names)
 {
     AUTO_FREE struct reader *reader = xcalloc(1, sizeof(*reader));
     const uint64_t *values = tables->values;
@@ -273,9 +273,9 @@ bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory
 
     for (; count; count--, flag += values[VM_SIZE_OF_FLAG]) {
         read_name(reader, read_number(reader, flag + values[VM_FLAG_NAME], 8), found);
-        if (!strcmp(found, name))
-            return read_number(reader, read_number(reader, flag + values[VM_FLAG_ADDRESS], 8), 1) ==
-                   1;
+        if (is_among(found, names) &&
+            read_number(reader, read_number(reader, flag + values[VM_FLAG_ADDRESS], 8), 1) == 1)
+            return true;
     }
     return false;
 }

@@ -141,8 +141,9 @@ bool vm_tables_inspect(const struct elf_file *file, uint64_t *facts);
 /* Whatever is not there, or not yet, is VM_ABSENT. */
 void vm_tables_read(const struct runtime_target *target, struct vm_tables *out);
 
-/* Whether the boolean -XX flag of this name is on. */
-bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory, const char *name);
+/* Whether any of these boolean -XX flags, with '|' between them, is on. */
+bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory,
+                    const char *names);
 
 /* Whether nmethods keep their data outside the code cache. */
 bool vm_has_outside_data(const struct vm_tables *tables);

@@ -104,10 +104,18 @@ public class Doubts {
         }
     }
 
+    public static long tick() {
+        return System.nanoTime();
+    }
+
+    static void ticks() {
+        for (int i = 0; i < 2000000; i++) sink += tick();
+    }
+
     /** Most of its time is in native code. */
     public static class Plugin000 implements LongUnaryOperator {
         public long applyAsLong(long x) {
-            for (int i = 0; i < 20; i++) x += System.nanoTime();
+            for (int i = 0; i < 20; i++) x += tick();
             return x;
         }
     }
@@ -143,6 +151,7 @@ public class Doubts {
                 case "deep": deep(); break;
                 case "trampoline": trampoline(); break;
                 case "casts": casts(); break;
+                case "ticks": ticks(); break;
                 case "plugins": plugins(); break;
                 case "gate": gate(); break;
                 default: throw new IllegalArgumentException(arguments[i]);
