@@ -237,3 +237,15 @@ def test_a_file_that_is_copied_up_under_a_process_gives_it_no_other_names(
     assert run.samples.under("lib_b").total == 0
     if change == "chmod":
         assert run.samples.under("lib_a").total > 50
+
+
+def test_a_bpf_program_from_before_the_run_keeps_its_name_when_another_takes_its_place(
+    cbpfprof, workload, spawn
+):
+    target = spawn(workload("places"), "old-bpf", 600).at_gate()
+    with cbpfprof.recording("-p", target.pid) as run:
+        target.release()
+        target.at_gate()
+
+    assert run.samples.where(lambda s: s.names[0].endswith("late_comer")).total == 0
+    assert run.samples.where(lambda s: s.names[0].endswith("early_bird")).total > 150

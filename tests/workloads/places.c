@@ -1,4 +1,5 @@
-/* places kernel|vdso|plt|bpf MS: spends MS in code that is not in a program's own functions. */
+/* places kernel|vdso|plt|bpf|old-bpf MS: spends MS in code that is not in a program's own
+ * functions. */
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <stdint.h>
@@ -53,11 +54,10 @@ FRAME void in_plt(long ms)
 
 /* The program is attached to nothing: it runs only on this thread's request. It stays loaded
  * until the gate opens. */
-FRAME void in_bpf(long ms)
+static long load_bpf(const char *name)
 {
     static struct bpf_insn code[BPF_ADDITIONS + 2];
-    static const char packet[64];
-    static union bpf_attr load, run;
+    static union bpf_attr load;
     long program;
 
     code[0] = (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K};
@@ -68,9 +68,16 @@ FRAME void in_bpf(long ms)
     load.insns = (uintptr_t)code;
     load.insn_cnt = BPF_ADDITIONS + 2;
     load.license = (uintptr_t) "Apache-2.0";
-    memcpy(load.prog_name, "late_comer", sizeof("late_comer"));
+    snprintf(load.prog_name, sizeof(load.prog_name), "%s", name);
     program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load));
     CHECK(program >= 0);
+    return program;
+}
+
+FRAME void in_bpf(long program, long ms)
+{
+    static const char packet[64];
+    static union bpf_attr run;
 
     run.test.prog_fd = program;
     run.test.data_in = (uintptr_t)packet;
@@ -81,6 +88,18 @@ FRAME void in_bpf(long ms)
 
         CHECK(system_call(SYS_bpf, BPF_PROG_TEST_RUN, (long)&request, sizeof(request)) == 0);
     }
+}
+
+/* The first program is loaded before the first gate, and the second is likely to take its place. */
+FRAME void replace_bpf(long ms)
+{
+    long program = load_bpf("early_bird");
+
+    gate();
+    in_bpf(program, ms);
+    close((int)program);
+    usleep(200000); /* it is freed after a grace period */
+    load_bpf("late_comer");
     gate();
 }
 
@@ -93,7 +112,9 @@ int main(int argc, char **argv)
         in_vdso(number(argv[2]));
     else if (strcmp(argv[1], "plt") == 0)
         in_plt(number(argv[2]));
+    else if (strcmp(argv[1], "old-bpf") == 0)
+        replace_bpf(number(argv[2]));
     else
-        in_bpf(number(argv[2]));
+        in_bpf(load_bpf("late_comer"), number(argv[2])), gate();
     return 0;
 }

@@ -51,6 +51,20 @@ def test_a_module_loaded_during_a_recording_has_names(cbpfprof):
     assert run.samples.where(pid=pid).under("brd_submit_bio", "vfs_read").total > 5
 
 
+def test_a_module_that_was_unloaded_does_not_get_the_names_of_the_next(cbpfprof):
+    load("brd")
+    with cbpfprof.recording("-a") as run:
+        first = use("brd")
+        unload("brd")
+        load("null_blk")
+        use("null_blk")
+
+    earlier = run.samples.where(pid=first)
+    assert not earlier.where(lambda s: any(name.startswith("null") for name in s.names))
+    assert earlier.under("[module]", "vfs_read").total > 5
+    assert run.samples.under("null_queue_rq").total > 0
+
+
 def test_the_agent_names_a_module_that_takes_the_place_of_another(cbpfprof, folder):
     def wait_for_names():
         agent.fetch("/debug/pprof/profile?seconds=1")
