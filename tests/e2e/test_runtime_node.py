@@ -259,7 +259,7 @@ def v8_file(node: str) -> Path:
 
 
 def copy_with(node: str, folder: Path, values: dict[str, int]) -> list[object]:
-    """The command for a copy of Node whose symbols, by the starts of their names, have these values.
+    """The command for a copy of Node whose symbols, by the starts of their names, have new values.
     Each is pointed at such a number elsewhere in the file: Node does not go by its symbols."""
     source = v8_file(node)
     library = source != Path(node)
