@@ -21,7 +21,7 @@ static const char *path_at(const void *context, uint64_t address)
 
 static uint64_t address_of(char native)
 {
-    static const uint64_t addresses[] = {0x1ff, 0x100, 0x1f, GREENLET, 0x200};
+    static const uint64_t addresses[] = {0x2ff, 0x100, 0x1f, GREENLET, 0x300};
     static const char codes[] = "LSCG.";
 
     return BIAS + addresses[strchr(codes, native) - codes];
@@ -43,7 +43,7 @@ static struct runtime_frame frame_of(char code)
 static void place(const char *native, bool is_whole, const char *frames, int anchor_depth,
                   bool has_anchors, char *merged)
 {
-    const struct loop_code loop = {{{0x100, 0x200}, {0x10, 0x20}}};
+    const struct loop_code loop = {{{0x100, 0x300}, {0x10, 0x20}}};
     uint64_t addresses[MAX_LEN];
     bool is_hidden[MAX_LEN] = {0};
     struct runtime_frame placed[MAX_LEN];
@@ -68,7 +68,7 @@ static void place(const char *native, bool is_whole, const char *frames, int anc
         *merged++ = '?';
     for (; next < stack.frame_count; next++) {
         assert_int_equal(placed[next].native_depth, RUNTIME_DEPTH_UNKNOWN);
-        *merged++ = (char)placed[next].object;
+        *merged++ = placed[next].object ? (char)placed[next].object : '0';
         if (placed[next].flags & RUNTIME_FRAME_LACKS_CALLER)
             *merged++ = '?';
     }
@@ -107,6 +107,11 @@ TEST(runs_and_calls_that_do_not_tally_have_no_places)
     assert_merged("..L.", WHOLE, "A", 1, "..L.?A");
 }
 
+TEST(frames_that_do_not_tally_while_a_call_is_linked_lose_their_names)
+{
+    assert_merged("S.L.", WHOLE, "ABD", 0, "S.L.?0");
+}
+
 TEST(a_cut_stack_is_matched_from_its_leaf_only_where_that_is_certain)
 {
     assert_merged("..L.", CUT, "aBDE", -1, "..aBL.?DE");
@@ -129,7 +134,7 @@ TEST(the_states_of_several_interpreters_go_by_their_anchors)
     assert_merged("L.L.", WHOLE, "AB1", -1, "AL.BL.");
 }
 
-TEST(any_frames_are_kept_and_their_depths_never_fall)
+TEST(every_frame_is_kept_in_order_of_depth)
 {
     uint64_t seed = 0x5eed;
 
@@ -138,7 +143,7 @@ TEST(any_frames_are_kept_and_their_depths_never_fall)
         size_t walked = 0, shown = 0;
 
         for (size_t i = 0, len = random_next(&seed) % MAX_LEN; i < len; i++)
-            native[i] = "LSCG..."[random_next(&seed) % 7];
+            native[i] = "LLCG..."[random_next(&seed) % 7];
         for (size_t i = 0, len = random_next(&seed) % MAX_LEN; i < len; i++) {
             frames[i] = "aaAA|12"[random_next(&seed) % 7];
             walked += (frames[i] | 0x20) == 'a';
@@ -156,10 +161,11 @@ int main(void)
         cmocka_unit_test(each_run_goes_to_its_call),
         cmocka_unit_test(a_half_made_call_gets_no_frames),
         cmocka_unit_test(runs_and_calls_that_do_not_tally_have_no_places),
+        cmocka_unit_test(frames_that_do_not_tally_while_a_call_is_linked_lose_their_names),
         cmocka_unit_test(a_cut_stack_is_matched_from_its_leaf_only_where_that_is_certain),
         cmocka_unit_test(a_greenlet_ends_at_the_switch_that_started_it),
         cmocka_unit_test(the_states_of_several_interpreters_go_by_their_anchors),
-        cmocka_unit_test(any_frames_are_kept_and_their_depths_never_fall),
+        cmocka_unit_test(every_frame_is_kept_in_order_of_depth),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

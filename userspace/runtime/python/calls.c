@@ -24,9 +24,12 @@
  */
 #define GREENLET_ROOT_FRAMES 3
 
-/* 3.11 shows a new call's frame a few instructions before it flags that one as an entry. This much
- * of the loop's start has those instructions, and none that runs bytecode. */
-#define LINKING_BYTES 128
+/* 3.11 and 3.12 show a new call in the thread state a few instructions before they have filled in
+ * its links, which hold what an earlier call left there. All that is this near the loop's start. */
+#define LINKING_BYTES 256
+
+/* In 3.11 it is nearer still, and no instruction that near runs bytecode. */
+#define FLAGGING_BYTES 128
 
 struct run {
     uint64_t anchor; /* or 0 */
@@ -216,37 +219,50 @@ static void set_depths(const struct match *match, size_t first_call)
     }
 }
 
+/* Returns false where no frame has a place. */
+static bool match_runs(struct match *match)
+{
+    struct runtime_stack *stack = match->stack;
+    size_t greenlet_end = find_greenlet_root(match);
+    bool has_root = stack->is_whole || greenlet_end != NONE;
+    size_t first_call = find_first_call(match, has_root);
+
+    /* A run without a call, or the reverse, may be anywhere. `throw` makes one: it links a
+     * generator's frame and does not run it. */
+    if (first_call == NONE || (has_root && first_call + match->run_count != match->call_count))
+        return false;
+    set_depths(match, first_call);
+    if (greenlet_end != NONE) {
+        stack->native_count = greenlet_end;
+        stack->is_whole = true;
+    }
+    return true;
+}
+
 void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anchors,
                   struct runtime_stack *stack)
 {
+    uint64_t leaf_offset = has_anchors && stack->native_count
+                               ? stack->native[0] - load_bias - loop->ranges[0].start
+                               : UINT64_MAX;
     struct match match;
 
     match.stack = stack;
     match.run_count = match.call_count = 0;
     match.anchor_depth = NONE;
     take_native_marks(&match);
-    if (stack->frame_count && match.anchor_depth == 0 && stack->native_count &&
-        stack->native[0] - load_bias - loop->ranges[0].start < LINKING_BYTES &&
-        stack->frames[0].kind == PYTHON_KIND_CODE)
+    if (stack->frame_count && !match.anchor_depth && leaf_offset < FLAGGING_BYTES)
         stack->frames[0].flags |= RUNTIME_FRAME_IS_ENTRY;
     take_runs(&match);
     for (size_t i = 0; i < stack->frame_count; i++)
         stack->frames[i].native_depth = RUNTIME_DEPTH_UNKNOWN;
-    if (!stack->frame_count || !order_runs(&match, has_anchors))
+    if (!stack->frame_count)
         return;
     find_calls(&match, loop, load_bias);
-
-    size_t greenlet_end = find_greenlet_root(&match);
-    bool has_root = stack->is_whole || greenlet_end != NONE;
-    size_t first_call = find_first_call(&match, has_root);
-
-    /* A run without a call, or the reverse, may be anywhere. `throw` makes one: it links a
-     * generator's frame and does not run it. */
-    if (first_call == NONE || (has_root && first_call + match.run_count != match.call_count))
+    if ((order_runs(&match, has_anchors) && match_runs(&match)) || leaf_offset >= LINKING_BYTES)
         return;
-    set_depths(&match, first_call);
-    if (greenlet_end != NONE) {
-        stack->native_count = greenlet_end;
-        stack->is_whole = true;
-    }
+
+    /* They may be frames that have returned, so one without a name stands for them all. */
+    stack->frames[0] = (struct runtime_frame){.native_depth = RUNTIME_DEPTH_UNKNOWN};
+    stack->frame_count = 1;
 }
