@@ -38,8 +38,11 @@ INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame)
     struct runtime_draft *draft = array_at(&runtime_drafts, 0);
     uint64_t count = home->runtime.frame_count;
 
+    /* Two tests: where clang makes one of them, a verifier loses the bound and starts over. */
+    if (!draft)
+        return false;
     OPAQUE(count);
-    if (!draft || count >= RUNTIME_MAX_FRAMES) {
+    if (count >= RUNTIME_MAX_FRAMES) {
         home->runtime.is_too_deep = true;
         return false;
     }

@@ -148,7 +148,7 @@ struct __attribute__((may_alias)) python_memo {
         uint64_t value;   /* the one's check, or the other's print */
     } slots[PYTHON_MEMO_SLOTS];
 
-    uint64_t tail_print; /* the result of python_print_tail */
+    uint64_t print; /* the last that python_print_string made */
 };
 
 INLINE struct python_memo *python_memo(struct walk_home *home)
@@ -161,51 +161,48 @@ INLINE struct python_memo_slot *python_memo_slot(struct walk_home *home, uint64_
     return &python_memo(home)->slots[walker_opaque(address * PYTHON_ODD >> 40) % PYTHON_MEMO_SLOTS];
 }
 
-WALKER_ROUTINE(python_print_tail, uint64_t text, uint64_t len)
+/* A routine returns only an int, so the print is left in the memo. */
+WALKER_ROUTINE(python_print_string, uint64_t address)
 {
     WALKER_ENTER(0);
 
-    uint64_t bytes = python_tail_bytes(len);
-    uint64_t tail[PYTHON_TAIL_WORDS] = {0};
-
-    if (bytes)
-        walker_read(home, text + len - bytes, tail,
-                    ((walker_opaque(bytes) - 1) & (sizeof(tail) - 1)) + 1);
-    python_memo(home)->tail_print = python_tail_print(len, tail);
-    return 0;
-}
-
-INLINE uint64_t python_print_string(struct walk_home *home, uint64_t address)
-{
     const struct python_offsets *offsets =
         &((const struct python_layout *)walker_layout(home))->offsets;
     const uint8_t *string =
         heap_view(home, PYTHON_STRING_WINDOW, address, offsets->string_ascii_data);
+    uint64_t print = string ? python_word_in(string, offsets->string_hash) : 0;
 
-    if (!string)
-        return 0;
+    if (string && print == PYTHON_NO_HASH) {
+        uint64_t len = python_word_in(string, offsets->string_len);
+        uint64_t bytes = python_tail_bytes(len);
+        uint64_t tail[PYTHON_TAIL_WORDS] = {0};
 
-    uint64_t hash = python_word_in(string, offsets->string_hash);
-
-    if (hash != PYTHON_NO_HASH)
-        return hash;
-    WALKER_CALL(python_print_tail, address + offsets->string_ascii_data,
-                python_word_in(string, offsets->string_len));
-    return python_memo(home)->tail_print;
+        if (bytes)
+            walker_read(home, address + offsets->string_ascii_data + len - bytes, tail,
+                        ((walker_opaque(bytes) - 1) & (sizeof(tail) - 1)) + 1);
+        print = python_tail_print(len, tail);
+    }
+    python_memo(home)->print = print;
+    return 0;
 }
 
 INLINE uint64_t python_read_texts(struct walk_home *home, const struct python_code_identity *code)
 {
     struct python_memo_slot *file = python_memo_slot(home, code->file);
 
-    if (file->address != code->file)
-        *file = (struct python_memo_slot){code->file, python_print_string(home, code->file)};
-    return python_code_texts(python_print_string(home, code->name), file->value);
+    if (file->address != code->file) {
+        WALKER_CALL(python_print_string, code->file);
+        *file = (struct python_memo_slot){code->file, python_memo(home)->print};
+    }
+    WALKER_CALL(python_print_string, code->name);
+    return python_code_texts(python_memo(home)->print, file->value);
 }
 
 /* Fills in the held frame's object and check. Returns false for code that is not to be shown. */
-INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
+WALKER_ROUTINE(python_hold_code, uint64_t address)
 {
+    WALKER_ENTER(false);
+
     const struct python_offsets *offsets =
         &((const struct python_layout *)walker_layout(home))->offsets;
     struct runtime_frame *held = &python_walk(home)->held;
@@ -248,9 +245,16 @@ INLINE bool python_push_held(struct walk_home *home)
     return !walk->held.object || walker_push(home, walk->held);
 }
 
+WALKER_ROUTINE(python_push_mark, uint64_t kind, uint64_t object)
+{
+    WALKER_ENTER(false);
+    return walker_push(home, (struct runtime_frame){.object = object, .kind = (uint8_t)kind});
+}
+
 INLINE bool python_push_call(struct walk_home *home, uint64_t anchor)
 {
-    return walker_push(home, (struct runtime_frame){.object = anchor, .kind = PYTHON_KIND_CALL});
+    (void)home;
+    return WALKER_CALL(python_push_mark, PYTHON_KIND_CALL, anchor);
 }
 
 /* Follows the push of the held frame. `fence` is the address of the frame after that one, where it
@@ -347,7 +351,7 @@ INLINE bool walker_next(struct walk_home *home)
 
     uint64_t code = python_word_in(frame, offsets->frame_code) & ~PYTHON_TAG_BITS;
 
-    if (is_fence || !python_hold_code(home, code)) {
+    if (is_fence || !WALKER_CALL(python_hold_code, code)) {
         walk->held.object = 0;
     } else if (layout->frames == PYTHON_FRAMES_OBJECTS) {
         walk->held.detail = (uint64_t)(int32_t)python_int_in(frame, offsets->frame_instruction);
@@ -361,12 +365,6 @@ INLINE bool walker_next(struct walk_home *home)
     return true;
 }
 
-WALKER_ROUTINE(python_push_mark, uint64_t kind)
-{
-    WALKER_ENTER(false);
-    return walker_push(home, (struct runtime_frame){.kind = (uint8_t)kind});
-}
-
 INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
 {
     struct python_walk *walk = python_walk(home);
@@ -374,7 +372,7 @@ INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
     if (state->registers.sp - walk->anchor - 1 >= PYTHON_CALL_MAX_BYTES)
         return;
     walk->anchor = 0;
-    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR);
+    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR, 0);
 }
 
 /* A trampoline of `-X perf` from its call on: call *%rcx, then add $8,%rsp or pop %rbp, and ret. */
@@ -397,7 +395,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     bool is_bare = code << 8 == PYTHON_BARE_TRAMPOLINE << 8;
 
     if (is_bare || (uint32_t)code == PYTHON_FRAMED_TRAMPOLINE)
-        WALKER_CALL(python_push_mark, PYTHON_KIND_TRAMPOLINE);
+        WALKER_CALL(python_push_mark, PYTHON_KIND_TRAMPOLINE, 0);
     if (!is_bare)
         return WALKER_STEP_NATIVE;
     if (!walk_read_word(home, registers->sp + sizeof(uint64_t), &registers->ip))
