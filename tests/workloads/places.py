@@ -1,4 +1,4 @@
-"""Python stacks whose frames are hard to place. Arguments: seconds of CPU for each scene, and scenes.
+"""Python stacks that are hard to place. Arguments: seconds of CPU for each scene, and scenes.
 
 It prints "ready" and waits for a line first."""
 

@@ -1,11 +1,14 @@
 """The CPython builds to test, and the Python frames of a sample."""
 
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
-from harness.processes import Child
-from harness.runtimes import versions
-from harness.workloads import SOURCES
+from .pprof import Frame, Sample, Samples
+from .processes import Child
+from .profiler import Profiler, Recording
+from .runtimes import versions
+from .workloads import SOURCES
 
 LOOP = "_PyEval_EvalFrameDefault"
 CHAINS = SOURCES / "chains.py"
@@ -18,12 +21,12 @@ def pyenv_builds() -> dict[str, str]:
     return {f"pyenv-{program.parts[-3]}": str(program) for program in programs}
 
 
-def ask(python, expression):
+def ask(python: str, expression: str) -> str:
     script = f"import sys, sysconfig; print({expression})"
     return subprocess.check_output([python, "-c", script], text=True).strip()
 
 
-def minor_of(python):
+def minor_of(python: str) -> int:
     return int(ask(python, "sys.version_info[1]"))
 
 
@@ -37,16 +40,16 @@ def supported() -> dict[str, str]:
 PYTHONS = supported()
 
 
-def is_python(frame):
+def is_python(frame: Frame) -> bool:
     return frame.mapping is not None and frame.mapping.path == "[interpreted]"
 
 
-def calls(sample):
+def calls(sample: Sample) -> list[str]:
     """Python's functions, the outermost first."""
     return [frame.name for frame in reversed(sample.frames) if is_python(frame)]
 
 
-def runs(sample):
+def runs(sample: Sample) -> list[list[str]]:
     """Those of each call of the loop, from the outermost."""
     found = []
     for frame in reversed(sample.frames):
@@ -57,12 +60,19 @@ def runs(sample):
     return found
 
 
-def share(samples, test):
+def share(samples: Samples, test: Callable[[Sample], object]) -> float:
     assert samples.total > 50, samples
     return samples.where(test).total / samples.total
 
 
-def record_scenes(cbpfprof, python, seconds, scenes, *flags, script=CHAINS):
+def record_scenes(
+    cbpfprof: Profiler,
+    python: str | Path,
+    seconds: float,
+    scenes: str,
+    *flags: str,
+    script: Path = CHAINS,
+) -> Recording:
     """The interpreter has started before sampling does, so only the scenes are sampled."""
     child = Child(python, *flags, script, seconds, *scenes.split())
     try:
