@@ -74,7 +74,8 @@ static int compare_keys(const void *left, const void *right, void *context)
 static struct group sorted(struct group group, variant_key key)
 {
     if (group.len > 1)
-        qsort_r((void *)group.items, group.len, sizeof(*group.items), compare_keys, (void *)&key);
+        qsort_r((void *)group.items, group.len, sizeof(struct variant *), compare_keys,
+                (void *)&key);
     return group;
 }
 
