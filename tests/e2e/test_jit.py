@@ -145,7 +145,8 @@ def test_a_jitdump_in_a_time_namespace_is_read_by_its_clock(cbpfprof, jit, offse
     inside = ["unshare", "--time", "--fork", f"--monotonic={offset_s}"]
     if subprocess.run([*inside, "true"], capture_output=True).returncode:
         pytest.skip("no time namespaces")
-    run = cbpfprof.record("--", *jit("dump load 0 right run 0 100 load 0 later", inside=inside))
+    steps = "dump load 0 right run 0 100 pause load 0 later"
+    run = cbpfprof.record("--", *jit(steps, inside=inside))
 
     assert_shares(run.samples, right=1)
     assert "CLOCK_MONOTONIC" not in run.stderr
