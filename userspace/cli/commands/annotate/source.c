@@ -35,7 +35,7 @@ static uint64_t modified_ns(const char *path)
 {
     struct stat status;
 
-    return stat(path, &status) ? 0 : timespec_to_ns(status.st_mtim);
+    return !path || stat(path, &status) ? 0 : timespec_to_ns(status.st_mtim);
 }
 
 void source_texts_date(struct source_texts *texts, const struct profile *profile, uint32_t mapping)
