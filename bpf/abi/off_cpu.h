@@ -43,13 +43,14 @@ struct thread_span {
     uint64_t since_ns;
     uint64_t woken_ns;     /* when a wait became one for a CPU, or 0 */
     uint64_t unsampled_ns; /* on a CPU before this span, and since the thread's last tick */
+    uint64_t cpu_ns;       /* the thread's CPU time when it last left a CPU, or 0 */
     uint32_t epoch;        /* of the sample's chains */
     uint16_t state;        /* at its start */
     uint8_t is_held;       /* userspace has its stack */
     uint8_t is_final;      /* its stack was taken when its process's runtime was known */
     struct sample sample;
 };
-ASSERT_SIZE(struct thread_span, 32 + sizeof(struct sample));
+ASSERT_SIZE(struct thread_span, 40 + sizeof(struct sample));
 
 /* A span that is userspace's has ended. */
 struct span_record {

@@ -75,3 +75,13 @@ def test_a_few_more_calls_of_a_probed_function_fail(record, guard, workload):
     status, grown = guard(before, after)
     assert status == 1
     assert (grown["poll_queue"]["before"], grown["poll_queue"]["after"]) == (20, 24)
+
+
+def test_no_wait_is_missing(record, cbpfprof):
+    """Some kernels run no program for some switches, and a wait that is missing looks like a change."""
+    path = record(["--off-cpu"], 0, 0, 1000)
+    flags = ["--label", "state=sleeping", "--focus", "^poll_queue$", "--json"]
+    report = json.loads(cbpfprof.run("report", path, *flags, "--sample-type", "samples").stdout)
+    counts = {row["symbol"]: row["total"] for row in report["rows"]}
+    # A thread that is preempted on its way to sleep waits as runnable, and may not sleep at all.
+    assert 998 <= counts["poll_queue"] <= 1002
