@@ -296,16 +296,20 @@ static uint32_t add_labels(const struct reader *reader, const struct task *task)
 }
 
 /* Recordings at several rates may have been joined. As in a sum of profiles, the period is then the
- * longest. A period that perf adjusts as it goes is given by its last value. */
+ * longest. A period that varies within a process is given by its last value. */
 static int64_t find_period(const struct reader *reader)
 {
     AUTO_FREE int64_t *periods = xcalloc(intern_count(&reader->tasks), sizeof(*periods));
+    AUTO(intern_free) struct intern pids = {0}; /* numbered as `periods` */
     int64_t longest = 0;
 
     VEC_FOR_EACH(record, &reader->records) {
-        if (periods[record->task] && periods[record->task] != record->period)
+        int64_t *period =
+            &periods[intern_add(&pids, &task_of(reader, record)->pid, sizeof(int64_t))];
+
+        if (*period && *period != record->period)
             return reader->records.items[reader->records.len - 1].period;
-        periods[record->task] = record->period;
+        *period = record->period;
         longest = MAX(longest, record->period);
     }
     return longest;
