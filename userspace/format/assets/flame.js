@@ -9,7 +9,7 @@ const MIN_LABEL_WIDTH = 26;
 const CHARACTER_WIDTH = 6.65;
 
 /** In a narrower window, a frame's name and its figures have lines of their own. */
-const ONE_LINE_WIDTH = 760;
+const ONE_LINE_WIDTH = 900;
 
 const SVG = "http://www.w3.org/2000/svg";
 const HTML = "http://www.w3.org/1999/xhtml";
