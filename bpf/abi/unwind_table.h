@@ -14,8 +14,8 @@
 
 /* The CFA, or canonical frame address, is the caller's stack pointer. */
 enum rule_kind {
-    RULE_NONE,        /* a JIT compiler's code: follow the frame pointer */
-    RULE_OFFSET,      /* CFA = base + cfa_offset */
+    RULE_NONE,   /* no table, but known to keep a frame, as JIT code is: follow the frame pointer */
+    RULE_OFFSET, /* CFA = base + cfa_offset */
     RULE_DEREFERENCE, /* CFA = *(base + cfa_offset + 8 * index) + cfa_addend */
     RULE_PLT,         /* CFA = base + cfa_offset, and 8 more where ip % 16 >= cfa_addend */
     RULE_CLONE,     /* just after the clone system call: the entry in the child, else RULE_OFFSET */

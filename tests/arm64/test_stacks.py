@@ -83,6 +83,17 @@ def test_code_without_call_frame_information_keeps_the_caller_of_a_leaf(guest, w
     assert set(shapes_from(run.samples, "calls_leaf")) == {SHAPES["calls_leaf"][1:]}
 
 
+@pytest.mark.parametrize("flags", [(), (NO_FRAME_POINTERS,)], ids=["fp", "alloca"])
+def test_a_leaf_in_assembly_has_every_caller_or_is_marked(guest, workload, flags):
+    callers = ("inner", "middle", "outer", *MAIN)
+    program = workload("frameless", *flags)
+    script = f"for leaf in plain untold opaque; do echo | {program} $leaf {MS}; done"
+    run = guest.record("--", "sh", "-ec", script)
+
+    for leaf, rest in {"plain": callers, "untold": callers, "opaque": (TRUNCATED,)}.items():
+        assert set(shapes_from(run.samples, f"{leaf}_leaf")) == {(f"{leaf}_leaf", *rest)}
+
+
 def test_frame_pointers_alone_lead_through_signed_return_addresses(guest, workload):
     program = workload("frames", "-mbranch-protection=pac-ret")
     run = guest.record("--unwind", "fp", "--", program, "with_alloca", 100)

@@ -63,9 +63,9 @@ static void compare_chunk(const struct cfi_file *file, uint32_t chunk, struct ta
         tally->described += told->kind == RULE_OFFSET;
         if (told->kind != RULE_OFFSET || traced->kind == RULE_UNKNOWN)
             continue;
-        assert_int_not_equal(traced->kind, RULE_NONE);
         tally->traced++;
-        if (traced->kind != RULE_OFFSET || agree(traced, told))
+        if (traced->kind == RULE_NONE ? unwind_rule_keeps_frame(told)
+                                      : traced->kind != RULE_OFFSET || agree(traced, told))
             continue;
 
         size_t padding = padding_bytes(file->elf, in_file);

@@ -129,6 +129,11 @@ struct unwind_rule region_rule(const struct machine_code *region, size_t positio
                    position < region->code.len ? cells_of(region)[position] : NUMBER_OF_UNKNOWN);
 }
 
+size_t region_skip_rules(const struct machine_code *region, size_t from)
+{
+    return find_cell(cells_of(region), from, region->code.len, NUMBER_OF_UNKNOWN, true);
+}
+
 bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to)
 {
     const uint16_t *cells = cells_of(region);

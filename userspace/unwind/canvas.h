@@ -44,5 +44,13 @@ void region_clear(const struct machine_code *region, size_t from, size_t to);
 
 struct unwind_rule region_rule(const struct machine_code *region, size_t position);
 
+static inline bool region_has_rule(const struct machine_code *region, size_t position)
+{
+    return position < region->code.len && region->canvas->cells[region->first_cell + position];
+}
+
+/* The first byte without a rule at or after `from`, or the region's end. */
+size_t region_skip_rules(const struct machine_code *region, size_t from);
+
 /* Finds the first run of bytes without a rule at or after `*from`. */
 bool region_next_gap(const struct machine_code *region, size_t *from, size_t *to);

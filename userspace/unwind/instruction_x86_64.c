@@ -445,15 +445,17 @@ static struct instruction decode(struct decoder *d)
 
 struct instruction instruction_decode(struct span code, size_t position)
 {
-    struct decoder d = {.code = cursor_over(code)};
+    struct decoder d = {.code = cursor_over(code), .base = NO_REGISTER};
 
     cursor_seek(&d.code, position);
 
     struct instruction instruction = decode(&d);
 
     instruction.len = d.code.position - position;
+    instruction.base = d.base;
+    instruction.displacement = d.displacement;
     if (d.code.failed || instruction.effect == EFFECT_UNKNOWN ||
         instruction.len > INSTRUCTION_MAX_BYTES)
-        return (struct instruction){.len = 1, .moved = NO_REGISTER};
+        return (struct instruction){.len = 1, .moved = NO_REGISTER, .base = NO_REGISTER};
     return instruction;
 }

@@ -43,6 +43,8 @@ struct instruction {
     int moved;        /* the register that is pushed or popped, or NO_REGISTER */
     uint32_t written; /* for EFFECT_PLAIN, a bit for each register operand that it may change */
     int32_t operand;
+    int base; /* of a memory operand that is one register + `displacement`; else NO_REGISTER */
+    int32_t displacement;
 };
 
 /* What is invalid, privileged or cut off by the end of `code` is EFFECT_UNKNOWN, one byte long. */

@@ -8,6 +8,7 @@
 
 #include "arch/arch.h"
 #include "unwind/canvas.h"
+#include "unwind/frame_flood_arm64.h"
 #include "unwind/instruction_arm64.h"
 #include "unwind/machine.h"
 
@@ -52,11 +53,6 @@ static uint32_t word_at(const struct machine_code *region, size_t position)
 static size_t aligned(const struct machine_code *region, size_t position)
 {
     return position + -(region->address + position) % INSTRUCTION_BYTES;
-}
-
-static bool has_rule(const struct machine_code *region, size_t position)
-{
-    return region_rule(region, position).kind != RULE_UNKNOWN;
 }
 
 struct step {
@@ -236,7 +232,7 @@ static void trace_gaps(const struct machine_code *region)
         for (size_t at = aligned(region, from); at < to; at += INSTRUCTION_BYTES) {
             uint32_t word = word_at(region, at);
 
-            if ((may_begin || begins_function(region, at)) && word && !has_rule(region, at))
+            if ((may_begin || begins_function(region, at)) && word && !region_has_rule(region, at))
                 trace_function(tracer, at);
             may_begin = instruction_decode(word).flow >= FLOW_JUMP;
         }
@@ -253,7 +249,8 @@ static void fill_clone(const struct machine_code *region, size_t after_call)
         words[i] = word_at(region, after_call + i * INSTRUCTION_BYTES);
 
     bool is_glibc = words[0] == CMP_X0_0 && IS_B_EQ(words[1]) && words[3] == ARM64_RET;
-    bool is_musl = IS_CBZ_X0(words[0]) && words[1] == ARM64_RET && !has_rule(region, after_call);
+    bool is_musl =
+        IS_CBZ_X0(words[0]) && words[1] == ARM64_RET && !region_has_rule(region, after_call);
     size_t child = after_call + 2 * (size_t)INSTRUCTION_BYTES;
     struct unwind_rule rule = frame_shape_rule((struct frame_shape){0});
 
@@ -370,4 +367,5 @@ void machine_synthesize_rules(const struct machine_code *region)
         fill_entry_stub(region);
     correct_known_code(region);
     trace_gaps(region);
+    flood_frames(region);
 }

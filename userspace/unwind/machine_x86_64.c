@@ -15,6 +15,7 @@
 #define PLT_ALIGNMENT 8
 #define PLT_STUB_BYTES 16
 #define CHECKED_MAX_BYTES 512
+#define PUSH_RBP 0x55
 #define V8_MIN_PROLOGUES 2
 
 /* In a pattern, '?' is any byte. */
@@ -41,11 +42,6 @@ static bool matches(const struct machine_code *region, size_t position, struct s
             return false;
     }
     return true;
-}
-
-static bool has_rule(const struct machine_code *region, size_t position)
-{
-    return region_rule(region, position).kind != RULE_UNKNOWN;
 }
 
 static const struct {
@@ -131,7 +127,7 @@ static void fill_entry_stub(const struct machine_code *region)
     if (!MATCHES(region, end, "\x31\xed") && !MATCHES(region, end, "\x48\x31\xed") &&
         !MATCHES(region, end, "\x48\x89\xe7"))
         return;
-    while (end - start < ENTRY_STUB_MAX_BYTES && !has_rule(region, end)) {
+    while (end - start < ENTRY_STUB_MAX_BYTES && !region_has_rule(region, end)) {
         struct instruction instruction = instruction_decode(region->code, end);
         enum effect effect = instruction.effect;
 
@@ -162,16 +158,21 @@ static void fill_goexit(const struct machine_code *region, size_t from, size_t t
     }
 }
 
-/* After push %rbp; mov %rsp, %rbp, V8 pushes the type of the frame, or a JavaScript function's
- * context, object and count. A compiler pushes a constant there only to pop it at once. */
+/* After push %rbp; mov %rsp, %rbp, V8 pushes twice the frame's type, or a JavaScript function's
+ * context, object and count. A compiler pushes a constant there to pop it, or among arguments. */
 static bool is_v8_prologue(const struct machine_code *region, size_t position)
 {
     if (!MATCHES(region, position, "\x55\x48\x89\xe5") &&
         !MATCHES(region, position, "\x55\x48\x8b\xec"))
         return false;
-    return MATCHES(region, position + 4, "\x56\x57\x50") ||
-           (MATCHES(region, position + 4, "\x6a?") &&
-            instruction_decode(region->code, position + 6).effect != EFFECT_POP);
+    if (!MATCHES(region, position + 4, "\x6a?"))
+        return MATCHES(region, position + 4, "\x56\x57\x50");
+
+    uint8_t type = region->code.data[position + 5];
+    struct instruction next = instruction_decode(region->code, position + 6);
+
+    return type && type % 2 == 0 && next.effect != EFFECT_POP &&
+           (next.effect != EFFECT_PUSH || next.moved != NO_REGISTER);
 }
 
 /* V8's built-in functions are its JIT compiler's output, stored in the file. They pop their own
@@ -180,8 +181,9 @@ static bool fill_v8_builtins(const struct machine_code *region, size_t from, siz
 {
     size_t count = 0;
 
-    for (size_t at = from; at < to && count < V8_MIN_PROLOGUES; at++)
-        count += region->code.data[at] == 0x55 && is_v8_prologue(region, at);
+    for (const uint8_t *at = region->code.data + from, *end = region->code.data + to;
+         count < V8_MIN_PROLOGUES && (at = memchr(at, PUSH_RBP, (size_t)(end - at))); at++)
+        count += is_v8_prologue(region, (size_t)(at - region->code.data));
     if (count == V8_MIN_PROLOGUES)
         region_fill(region, from, to, (struct unwind_rule){.kind = RULE_NONE});
     return count == V8_MIN_PROLOGUES;

@@ -21,6 +21,9 @@
 #define REGION_MAX_STEPS (4 * CANVAS_BYTES)
 #define PROOF_MAX_ROUNDS 16
 #define FRAME_MAX_BYTES (1 << 28)
+#define SAVED_REGISTERS_MAX_BYTES 40
+#define FRAME_MIN_ACCESSES 8
+#define COLD_MAX_INSTRUCTIONS 1024
 #define DEPTH_UNKNOWN (-1)
 
 /* Depths are bytes of stack below the return address. */
@@ -37,6 +40,7 @@ struct step {
     uint16_t successors[2]; /* numbers of steps, from 1; or 0 */
     uint8_t len;
     uint8_t effect;
+    int8_t addresses_by; /* the register by which it reaches a local variable, or NO_REGISTER */
     bool is_proven;
     bool may_not_return; /* a call whose proof says nothing of the code after it */
 };
@@ -46,7 +50,8 @@ struct tracer {
     size_t steps_left;
     struct shape switch_shape; /* at the last proven indirect jump that had a frame or depth */
     size_t count;
-    uint16_t step_at[CANVAS_BYTES]; /* from 1; stale past `count` */
+    bool lacks_anchor[CANVAS_BYTES]; /* as a block of a function with a frame */
+    uint16_t step_at[CANVAS_BYTES];  /* from 1; stale past `count` */
     struct step steps[TRACE_MAX_INSTRUCTIONS];
 };
 
@@ -72,6 +77,12 @@ static struct unwind_rule rule_of(struct shape shape)
 struct unwind_rule trace_bare_rule(int32_t depth_bytes)
 {
     return rule_of((struct shape){.depth = depth_bytes});
+}
+
+static bool have_one_cfa(struct shape a, struct shape b)
+{
+    return a.has_frame == b.has_frame && a.fp_depth == b.fp_depth &&
+           (a.has_frame || a.depth == b.depth);
 }
 
 static bool agrees(struct shape shape, const struct unwind_rule *known)
@@ -193,10 +204,10 @@ static bool reach(struct tracer *tracer, struct step *from, size_t position, str
     if (position >= tracer->region->code.len)
         return true;
 
-    struct unwind_rule known = region_rule(tracer->region, position);
     uint16_t *number = &tracer->step_at[position];
 
-    if (known.kind != RULE_UNKNOWN) {
+    if (region_has_rule(tracer->region, position)) {
+        struct unwind_rule known = region_rule(tracer->region, position);
         bool is_right = agrees(shape, &known);
 
         from->is_proven |= is_right;
@@ -204,14 +215,13 @@ static bool reach(struct tracer *tracer, struct step *from, size_t position, str
     }
     if (!*number || *number > tracer->count || tracer->steps[*number - 1].position != position) {
         if (tracer->count == TRACE_MAX_INSTRUCTIONS || !tracer->steps_left)
-            return false;
+            return true;
         tracer->steps_left--;
         tracer->steps[tracer->count++] = (struct step){(uint32_t)position, .shape = shape};
         *number = (uint16_t)tracer->count;
     }
-    known = rule_of(tracer->steps[*number - 1].shape);
     from->successors[from->successors[0] != 0] = *number;
-    return agrees(shape, &known);
+    return have_one_cfa(shape, tracer->steps[*number - 1].shape);
 }
 
 /* Every Go function that saves rbp keeps a frame, so its epilogue tells the depth. Around a call of
@@ -250,6 +260,9 @@ static bool follow(struct tracer *tracer, struct step *step)
 
     step->len = (uint8_t)instruction.len;
     step->effect = (uint8_t)instruction.effect;
+    step->addresses_by = (int8_t)instruction.base;
+    if (instruction.base == ENCODED_RBP && instruction.displacement >= -SAVED_REGISTERS_MAX_BYTES)
+        step->addresses_by = NO_REGISTER;
     if (tracer->region->is_go)
         assume_go_frame(step, tracer->region, &instruction, &shape);
     /* Such a path ends without a verdict: it is cut off, or its frame ends at an unknown depth. */
@@ -289,13 +302,13 @@ static bool follow_from(struct tracer *tracer, size_t first)
     return true;
 }
 
-/* Whether a step from `first` on makes a call, or joins an earlier one. */
+/* Whether a step from `first` on makes a call, has given up the frame, or joins an earlier one. */
 static bool stays_in_function(const struct tracer *tracer, size_t first)
 {
     for (const struct step *step = tracer->steps + first; step < tracer->steps + tracer->count;
          step++) {
-        if (step->effect == EFFECT_CALL || step->successors[0] - 1u < first ||
-            step->successors[1] - 1u < first)
+        if (step->effect == EFFECT_CALL || !step->shape.fp_depth ||
+            step->successors[0] - 1u < first || step->successors[1] - 1u < first)
             return true;
     }
     return false;
@@ -319,6 +332,26 @@ static void follow_return(struct tracer *tracer, struct step *call)
      * without a contradiction, if the depth is known. */
     call->may_not_return = !call->shape.has_frame || call->shape.depth == DEPTH_UNKNOWN ||
                            !stays_in_function(tracer, first);
+}
+
+/* A region may hold neither end of a long function. It shows its frame by keeping its variables
+ * well below an rbp that it never sets, and next to none at rsp. Code that is mostly calls may be
+ * the cold parts of several functions in a row. */
+static void prove_by_variables(struct tracer *tracer)
+{
+    size_t by_fp = 0, by_sp = 0, branches = 0, calls = 0;
+
+    for (const struct step *step = tracer->steps; step < tracer->steps + tracer->count; step++) {
+        by_fp += step->addresses_by == ENCODED_RBP;
+        by_sp += step->addresses_by == ENCODED_RSP;
+        branches += step->effect == EFFECT_BRANCH;
+        calls += step->effect == EFFECT_CALL;
+    }
+    if (by_fp < FRAME_MIN_ACCESSES * (1 + by_sp) ||
+        (calls > branches + by_fp / 4 && tracer->count < COLD_MAX_INSTRUCTIONS))
+        return;
+    for (struct step *step = tracer->steps; step < tracer->steps + tracer->count; step++)
+        step->is_proven |= step->addresses_by == ENCODED_RBP && step->shape.has_frame;
 }
 
 static void spread_proof(struct tracer *tracer)
@@ -347,6 +380,32 @@ static void spread_proof(struct tracer *tracer)
     }
 }
 
+/* Neighbouring instructions mostly share a rule, and are painted together. */
+static void paint(struct tracer *tracer)
+{
+    const struct machine_code *region = tracer->region;
+
+    for (size_t i = 0; i < tracer->count; i++) {
+        const struct step *first = &tracer->steps[i];
+        size_t end = first->position;
+
+        while (end < region->code.len) {
+            size_t number = tracer->step_at[end];
+            const struct step *step = &tracer->steps[number ? number - 1 : 0];
+
+            if (number > tracer->count || step->position != end || !step->is_proven ||
+                region_has_rule(region, end) || !have_one_cfa(first->shape, step->shape) ||
+                first->shape.extra_depth != step->shape.extra_depth)
+                break;
+            end += step->len;
+        }
+        if (end > first->position)
+            region_fill(region, first->position, end, rule_of(first->shape));
+        if (first->is_proven && first->effect == EFFECT_INDIRECT_JUMP && first->shape.depth)
+            tracer->switch_shape = first->shape;
+    }
+}
+
 /* Returns whether `start` has a rule now. */
 static bool trace(struct tracer *tracer, size_t start, struct shape guess)
 {
@@ -358,15 +417,12 @@ static bool trace(struct tracer *tracer, size_t start, struct shape guess)
         if (step->effect == EFFECT_CALL)
             follow_return(tracer, step);
     }
+    if (guess.depth == DEPTH_UNKNOWN)
+        prove_by_variables(tracer);
     spread_proof(tracer);
-    for (const struct step *step = tracer->steps; step < tracer->steps + tracer->count; step++) {
-        if (!step->is_proven)
-            continue;
-        region_fill(tracer->region, step->position, step->position + step->len,
-                    rule_of(step->shape));
-        if (step->effect == EFFECT_INDIRECT_JUMP && step->shape.depth)
-            tracer->switch_shape = step->shape;
-    }
+    paint(tracer);
+    for (size_t i = 0; guess.depth == DEPTH_UNKNOWN && i < tracer->count; i++)
+        tracer->lacks_anchor[tracer->steps[i].position] = true;
     return tracer->steps[0].is_proven;
 }
 
@@ -377,13 +433,14 @@ static void trace_block(struct tracer *tracer, size_t start, bool follows_call)
     bool may_be_case = tracer->switch_shape.depth && !follows_call;
 
     if (!trace(tracer, start, (struct shape){0}) &&
-        !(may_be_case && trace(tracer, start, tracer->switch_shape)))
+        !(may_be_case && trace(tracer, start, tracer->switch_shape)) &&
+        !tracer->lacks_anchor[start])
         trace(tracer, start, (struct shape){DEPTH_UNKNOWN, WORD_BYTES, .has_frame = true});
 }
 
-static size_t skip_padding(const struct machine_code *region, size_t position, size_t end)
+static size_t skip_padding(const struct machine_code *region, size_t position)
 {
-    while (position < end) {
+    while (position < region->code.len && !region_has_rule(region, position)) {
         uint8_t first = region->code.data[position];
 
         if (first == 0xcc || first == 0x90 || first == 0) {
@@ -393,21 +450,22 @@ static size_t skip_padding(const struct machine_code *region, size_t position, s
 
         struct instruction instruction = instruction_decode(region->code, position);
 
-        if (instruction.effect != EFFECT_NOP || position + instruction.len > end)
+        if (instruction.effect != EFFECT_NOP ||
+            region_has_rule(region, position + instruction.len - 1))
             break;
         position += instruction.len;
     }
     return position;
 }
 
-/* Moves past the first instruction that does not run on, or may not. Returns whether it is a call.
- */
-static bool skip_block(const struct machine_code *region, size_t *position, size_t end)
+/* Moves past the first instruction that does not run on, or may not, or up to one that has a rule.
+ * Returns whether that was a call. */
+static bool skip_block(const struct machine_code *region, size_t *position)
 {
     struct instruction instruction = {0};
 
-    while (*position < end && instruction.effect < EFFECT_JUMP &&
-           instruction.effect != EFFECT_CALL) {
+    while (*position < region->code.len && !region_has_rule(region, *position) &&
+           instruction.effect < EFFECT_JUMP && instruction.effect != EFFECT_CALL) {
         instruction = instruction_decode(region->code, *position);
         *position += instruction.len;
     }
@@ -432,18 +490,20 @@ void trace_gaps(const struct machine_code *region)
     tracer->steps_left = REGION_MAX_STEPS;
     for (size_t i = 0; i < region->section_count; i++)
         trace(tracer, region->section_addresses[i] - region->address, (struct shape){0});
-    for (size_t from = 0, to; region_next_gap(region, &from, &to); from = to) {
-        /* A region may begin inside an instruction. */
-        bool follows_call = !from && !region->starts_segment && skip_block(region, &from, to);
 
-        while (from < to) {
-            size_t start = skip_padding(region, from, to);
+    /* A region may begin inside an instruction. */
+    size_t position = 0;
+    bool follows_call = !region->starts_segment && skip_block(region, &position);
 
-            if (start < to && region_rule(region, start).kind == RULE_UNKNOWN)
-                trace_block(tracer, start, follows_call);
-            fill_padding(region, from, start);
-            from = start;
-            follows_call = skip_block(region, &from, to);
-        }
+    while (position < region->code.len) {
+        size_t from = region_skip_rules(region, position);
+        size_t start = skip_padding(region, from);
+
+        follows_call &= from == position;
+        if (start < region->code.len && !region_has_rule(region, start))
+            trace_block(tracer, start, follows_call);
+        fill_padding(region, from, start);
+        position = start;
+        follows_call = skip_block(region, &position);
     }
 }
