@@ -34,6 +34,7 @@ def record_without_map_files(cbpfprof, spawn, tool):
 def leaves_in(run, name):
     """The stacks whose user leaf is the one that the workload spends its time in."""
     samples = run.samples.where(lambda s: shape(s)[:1] == (name,))
+    samples = samples.where(lambda s: s.labels["comm"] != "cbpfprof")  # before its exec
     assert samples.total > MS / 2
     return samples
 

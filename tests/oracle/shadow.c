@@ -8,7 +8,7 @@
 /* A landing pad starts without the arguments that its call had on the stack. */
 #define ARGUMENTS_MAX_BYTES 64
 
-/* The stacks that some thread has jumped away from, by their innermost calls. */
+/* The stacks that some thread has left, by their innermost calls. */
 static VEC(struct call *) suspended;
 
 static struct call *new_call(struct call call)
@@ -101,16 +101,21 @@ static bool resume(struct shadow *shadow, const struct registers *now, bool by_a
     return false;
 }
 
-static void jump_away(struct shadow *shadow, const struct registers *now)
+static void suspend(struct call *top)
 {
     size_t kept = 0;
 
     VEC_FOR_EACH(call, &suspended) {
-        if (*call)
+        if (*call && *call != top)
             suspended.items[kept++] = *call;
     }
     suspended.len = kept;
-    VEC_PUSH(&suspended, shadow->top);
+    VEC_PUSH(&suspended, top);
+}
+
+static void jump_away(struct shadow *shadow, const struct registers *now)
+{
+    suspend(shadow->top);
     if (resume(shadow, now, true) || resume(shadow, now, false))
         return;
     /* A new stack, whose maker has put a return address there. */
@@ -125,9 +130,13 @@ bool shadow_follow(struct shadow *shadow, enum action action, const struct regis
     uint64_t sp = registers_sp(after);
     bool has_switched = shadow->has_switched;
 
-    if (action == ACTION_COPY && sp != registers_sp(before))
+    if (action == ACTION_COPY && sp != registers_sp(before)) {
         shadow->has_switched =
             (top && sp > top->sp) || (sp < registers_sp(before) - SWITCH_MIN_BYTES);
+        /* Another thread may go on with a goroutine while this one is still in the scheduler. */
+        if (shadow->has_switched)
+            suspend(top);
+    }
     if (action == ACTION_SIGNAL_RETURN && top)
         shadow->top = top->outer;
     if (action != ACTION_CALL && action != ACTION_RETURN && action != ACTION_INDIRECT_JUMP)
