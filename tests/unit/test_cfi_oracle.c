@@ -160,19 +160,22 @@ static void compare(struct oracle oracle, const struct unwind_rule *rule, struct
         tally->corrected++;
         return;
     }
+
+    bool has_no_caller = libdw_value(&oracle, ARCH_RETURN_ADDRESS_COLUMN, NULL) ==
+                         in_register(ARCH_RETURN_ADDRESS_COLUMN);
+
+    if (rule->kind == RULE_ENTRY && has_no_caller) {
+        tally->equal++;
+        return;
+    }
     if (oracle.cfa == in_register(ARCH_SP_REGISTER) + ARCH_CALL_PUSHES_BYTES &&
-        (rule->kind == RULE_UNKNOWN ||
+        (rule->kind == RULE_UNKNOWN || rule->kind == RULE_ENTRY ||
          (rule->kind == RULE_OFFSET &&
           our_value(rule, oracle.ip, ARCH_SP_REGISTER) != oracle.cfa))) {
         tally->belied++;
         return;
     }
-    if (rule->kind == RULE_ENTRY) {
-        assert_true(libdw_value(&oracle, ARCH_RETURN_ADDRESS_COLUMN, NULL) ==
-                    in_register(ARCH_RETURN_ADDRESS_COLUMN));
-        tally->equal++;
-        return;
-    }
+    assert_int_not_equal(rule->kind, RULE_ENTRY);
     libdw_value(&oracle, ARCH_FP_REGISTER, &is_by_register);
     if (is_by_register && (rule->kind == RULE_UNSUPPORTED ||
                            (rule->kind == RULE_OFFSET && !RULE_SAVED_HOW(rule, SAVED_FP)))) {

@@ -15,6 +15,7 @@
 #define PLT_ALIGNMENT 8
 #define PLT_STUB_BYTES 16
 #define CHECKED_MAX_BYTES 512
+#define CONTEXT_START_BYTES 17 /* up to the end of its call of setcontext */
 #define PUSH_RBP 0x55
 #define V8_MIN_PROLOGUES 2
 
@@ -143,10 +144,16 @@ static void fill_entry_stub(const struct machine_code *region)
 
 /* makecontext's functions return to the first byte of __start_context, and a walk looks up the byte
  * before a return address. */
-static void fill_context_start(const struct machine_code *region, size_t gap_end)
+static void fill_context_start(const struct machine_code *region, size_t from, size_t to)
 {
-    if (MATCHES(region, gap_end, "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"))
-        region_fill(region, gap_end - 1, gap_end, (struct unwind_rule){.kind = RULE_ENTRY});
+    /* Its first instruction, mov %rbx, %rsp, has left it without a rule. */
+    static const char start[] = "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff";
+    const uint8_t *found = memmem(region->code.data + from, to - from, start, strlen(start));
+    size_t position = found ? (size_t)(found - region->code.data) : 0;
+
+    if (position)
+        region_fill(region, position - 1, position + CONTEXT_START_BYTES,
+                    (struct unwind_rule){.kind = RULE_ENTRY});
 }
 
 /* A goroutine's first function returns to the second byte of goexit: nop, call, nop. */
@@ -220,7 +227,7 @@ void machine_synthesize_rules(const struct machine_code *region)
         if (region->is_go)
             fill_goexit(region, from, to);
         fill_clone(region, from);
-        fill_context_start(region, to);
+        fill_context_start(region, from, to);
         fill_signal_trampolines(region, from, to);
         for (size_t at = from + -(region->address + from) % PLT_ALIGNMENT; at < to;
              at += PLT_ALIGNMENT) {
