@@ -1,6 +1,8 @@
 """Work that repeats on a timer gets its true share. tests/unit/test_tick_plan.c has more rhythms."""
 
 import math
+import signal
+import time
 
 import pytest
 
@@ -19,7 +21,7 @@ def assert_within_chance(counts, job_us, rate):
         abs(seen - due) / math.sqrt(due) for seen, due in zip(counts, expected, strict=True)
     ]
     assert min(counts) > 0, counts
-    assert sorted(deviations)[-2] < 5, (counts, expected)
+    assert sorted(deviations)[-2] < 5 and max(deviations) < 10, (counts, expected)
 
 
 def work_for(spawn, program, cycle_us, slot_us, cpu_ms):
@@ -76,3 +78,16 @@ def test_short_jobs_on_a_timer_have_their_shares_under_the_agent(
     samples = Profile(tmp_path / "q.pb.gz").samples
 
     assert_within_chance([samples.under(job).total for job in JOBS], job_us, 380)
+
+
+def test_spells_shorter_than_a_period_are_sampled(cbpfprof, workload, spawn):
+    """Such as a program asks for around the part that it wants to see."""
+    program = workload("spin")
+    with cbpfprof.recording("-a", "-F", 50, "--paused") as run:
+        spawn(program, 10_000).at_gate().release()
+        for _ in range(400):
+            for number in signal.SIGUSR1, signal.SIGUSR2:
+                run.process.send_signal(number)
+                time.sleep(0.005)
+
+    assert run.samples.total > 5

@@ -16,7 +16,7 @@ struct cpu_clock {
     uint32_t cpu;
     int fds[TICK_TIMERS];
     struct tick_plan plan;
-    uint64_t drawn_ns; /* or 0 while stopped */
+    uint64_t drawn_ns; /* in running time */
 };
 
 struct clocks {
@@ -25,18 +25,28 @@ struct clocks {
     VEC(struct cpu_clock) cpus;
     struct tick_dice dice;
     struct event *round_end;
-    uint64_t started_ns;
-    uint64_t round_ns;
+    uint64_t round_ns;     /* 0 before the first */
+    uint64_t round_end_ns; /* in running time */
+    uint64_t ran_ns;       /* before the last pause */
+    uint64_t resumed_ns;
     bool is_running;
 };
+
+/* A stopped timer keeps its phase, so a round goes on after a pause. Were it to start afresh, short
+ * spells of sampling would never see a tick. */
+static uint64_t running_ns(const struct clocks *clocks)
+{
+    return clocks->ran_ns +
+           (clocks->is_running ? clock_ns(CLOCK_MONOTONIC) - clocks->resumed_ns : 0);
+}
 
 /* A new period also starts its timer afresh. Each CPU has a draw of its own, or work that all do
  * at once would be seen by all or by none. */
 static void draw_periods(struct clocks *clocks, struct cpu_clock *clock)
 {
-    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    uint64_t now_ns = running_ns(clocks);
 
-    if (clock->drawn_ns)
+    if (clock->plan.periods_ns[0])
         tick_plan_end_round(&clock->plan, clocks->attr.sample_period, now_ns - clock->drawn_ns);
     clock->drawn_ns = now_ns;
     tick_plan_draw(&clock->plan, &clocks->dice, clocks->attr.sample_period, clocks->round_ns);
@@ -46,8 +56,10 @@ static void draw_periods(struct clocks *clocks, struct cpu_clock *clock)
 
 static void begin_round(struct clocks *clocks)
 {
-    clocks->round_ns = tick_plan_round_ns(&clocks->dice, clocks->attr.sample_period,
-                                          clock_ns(CLOCK_MONOTONIC) - clocks->started_ns);
+    uint64_t now_ns = running_ns(clocks);
+
+    clocks->round_ns = tick_plan_round_ns(&clocks->dice, clocks->attr.sample_period, now_ns);
+    clocks->round_end_ns = now_ns + clocks->round_ns;
     loop_arm(clocks->round_end, clocks->round_ns);
     VEC_FOR_EACH(clock, &clocks->cpus)
         draw_periods(clocks, clock);
@@ -59,10 +71,8 @@ static void on_round_end(evutil_socket_t fd, short what, void *context)
     begin_round(context);
 }
 
-static void switch_timers(struct cpu_clock *clock, bool is_running)
+static void switch_timers(const struct cpu_clock *clock, bool is_running)
 {
-    if (!is_running)
-        clock->drawn_ns = 0;
     for (size_t i = 0; i < TICK_TIMERS; i++)
         ioctl(clock->fds[i], is_running ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
@@ -125,10 +135,10 @@ struct error *clocks_add_cpu(struct clocks *clocks, uint32_t cpu, int ring_fd)
             return error;
         }
     }
-    if (clocks->is_running) {
+    if (clocks->round_ns)
         draw_periods(clocks, &clock);
+    if (clocks->is_running)
         switch_timers(&clock, true);
-    }
     VEC_PUSH(&clocks->cpus, clock);
     return NULL;
 }
@@ -148,12 +158,15 @@ void clocks_set_running(struct clocks *clocks, bool is_running)
 {
     if (!clocks || clocks->is_running == is_running)
         return;
+    clocks->ran_ns = running_ns(clocks);
+    clocks->resumed_ns = clock_ns(CLOCK_MONOTONIC);
     clocks->is_running = is_running;
-    clocks->started_ns = clock_ns(CLOCK_MONOTONIC);
-    if (is_running)
-        begin_round(clocks);
-    else
+    if (!is_running)
         event_del(clocks->round_end);
+    else if (clocks->ran_ns < clocks->round_end_ns)
+        loop_arm(clocks->round_end, clocks->round_end_ns - clocks->ran_ns);
+    else
+        begin_round(clocks);
     VEC_FOR_EACH(clock, &clocks->cpus)
         switch_timers(clock, is_running);
 }

@@ -22,7 +22,7 @@ struct tick_plan {
 };
 
 /* `period_ns` is the mean time between the ticks of both timers together, and `running_ns` the time
- * since sampling began. */
+ * spent sampling so far. */
 uint64_t tick_plan_round_ns(struct tick_dice *dice, uint64_t period_ns, uint64_t running_ns);
 
 /* Accounts for a round whose timers have run for `elapsed_ns`. */
