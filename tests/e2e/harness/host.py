@@ -23,6 +23,7 @@ def sysctl(name: str) -> int:
 def need_rate(hz: int) -> None:
     """The kernel counts samples between its own ticks, which come late on a busy host."""
     if sysctl("perf_event_max_sample_rate") < 4 * hz:
+        # .ci/run looks for these words.
         pytest.skip(f"kernel.perf_event_max_sample_rate is too low for {hz} Hz")
 
 
