@@ -378,8 +378,10 @@ WITH_CFI(odd_expression, "push %rax; .cfi_escape 0x0f, 4, 0x77, 0, 0x12, 0x1e; c
 /* Its caller would be itself, at the same place on the stack. */
 WITH_CFI(circular, "push %rax; .cfi_def_cfa_offset 0; call hot; pop %rax");
 WITH_CFI(beyond_the_stack, "push %rax; .cfi_def_cfa_offset 0x40000000; call hot; pop %rax");
-WITH_CFI(returns_to_data, "push %rsp; call hot; pop %rax");
-WITH_CFI(returns_to_zero, "push $0; call hot; pop %rax");
+/* They tell of only one of their pushes. One that told of none would be traced instead. */
+#define TOLD_PUSH "push %rax; .cfi_def_cfa_offset 16;"
+WITH_CFI(returns_to_data, TOLD_PUSH "push %rsp; push %rsp; call hot; add $24, %rsp");
+WITH_CFI(returns_to_zero, TOLD_PUSH "push $0; push $0; call hot; add $24, %rsp");
 #endif
 
 // clang-format off
