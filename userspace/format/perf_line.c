@@ -90,8 +90,8 @@ static bool consists_of(struct span word, const char *letters)
 static bool starts_like(struct span word, const char *pattern)
 {
     for (size_t i = 0; pattern[i]; i++) {
-        if (i == word.len ||
-            (pattern[i] == '0' ? !text_is_digit(word.data[i]) : word.data[i] != pattern[i]))
+        if (i == word.len || (pattern[i] == '0' ? !text_is_digit(word.data[i])
+                                                : word.data[i] != (uint8_t)pattern[i]))
             return false;
     }
     return true;

@@ -132,10 +132,8 @@ static struct error *end_location(struct reader *reader)
 
 static struct error *add_frame(struct reader *reader, struct perf_frame frame)
 {
-    const struct perf_frame *last =
-        reader->frames.len ? &reader->frames.items[reader->frames.len - 1] : NULL;
-
-    if (last && (!is_inlined(last) || last->address != frame.address))
+    if (reader->frames.len && (!is_inlined(&reader->frames.items[reader->frames.len - 1]) ||
+                               reader->frames.items[0].address != frame.address))
         TRY(end_location(reader));
     if (reader->stack.len + reader->frames.len == TEXT_MAX_FRAMES)
         return error_new("more than the limit of %d frames", TEXT_MAX_FRAMES);
