@@ -43,7 +43,7 @@ struct thread_span {
     uint64_t since_ns;
     uint64_t woken_ns;     /* when a wait became one for a CPU, or 0 */
     uint64_t unsampled_ns; /* on a CPU before this span, and since the thread's last tick */
-    uint64_t cpu_ns;       /* the thread's CPU time when it last left a CPU, or 0 */
+    uint64_t cpu_ns;       /* the thread's CPU time when it last left a CPU */
     uint32_t epoch;        /* of the sample's chains */
     uint16_t state;        /* at its start */
     uint8_t is_held;       /* userspace has its stack */

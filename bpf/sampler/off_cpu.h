@@ -18,6 +18,25 @@ __attribute__((noinline)) int switch_in(uint64_t thread, uint64_t now_ns, uint64
     return 0;
 }
 
+/* The current thread is leaving a CPU. If its span is still a wait, the kernel did not run this
+ * program when it came on, and the growth of its CPU time tells when that was. In a wall profile
+ * the ticks of that run have weighed one period each, so the run itself is not counted again. */
+INLINE void end_overlooked_wait(uint64_t thread, struct thread_span *span, struct instant at)
+{
+    uint64_t cpu_ns = READ(current_task(), se.sum_exec_runtime);
+    uint64_t ran_ns = cpu_ns - span->cpu_ns;
+
+    span->cpu_ns = cpu_ns;
+    if (span->state == THREAD_RUNNING || at.now_ns < span->since_ns ||
+        ran_ns > at.now_ns - span->since_ns)
+        return;
+
+    uint64_t end_ns = at.now_ns - ran_ns;
+
+    switch_in(thread, end_ns > at.cut_ns ? end_ns : at.cut_ns, at.cut_ns);
+    span->since_ns = at.now_ns;
+}
+
 /* For the current thread, if it has ended or is a target no more. */
 __attribute__((noinline)) int forget_thread(uint64_t thread, uint64_t now_ns, uint64_t cut_ns)
 {
@@ -25,6 +44,7 @@ __attribute__((noinline)) int forget_thread(uint64_t thread, uint64_t now_ns, ui
 
     if (!span)
         return 0;
+    end_overlooked_wait(thread, span, (struct instant){now_ns, cut_ns});
     end_run(thread, span, (struct instant){now_ns, cut_ns});
     if (off_cpu_settings.is_wall && span->unsampled_ns) {
         rename_span(span);
@@ -71,23 +91,6 @@ __attribute__((noinline)) int keep_stacks(uint64_t thread, uint32_t phase)
     return 0;
 }
 
-/* The current thread is leaving a CPU, but its span is still a wait: the kernel did not run this
- * program when it came on. The growth of its CPU time tells when that was. In a wall profile, the
- * ticks of that run have weighed one period each, so the run itself is not counted again. */
-INLINE void end_overlooked_wait(uint64_t thread, struct thread_span *span, struct instant at,
-                                uint64_t cpu_ns)
-{
-    uint64_t ran_ns = cpu_ns - span->cpu_ns;
-
-    if (!span->cpu_ns || at.now_ns < span->since_ns || ran_ns > at.now_ns - span->since_ns)
-        return;
-
-    uint64_t end_ns = at.now_ns - ran_ns;
-
-    switch_in(thread, end_ns > at.cut_ns ? end_ns : at.cut_ns, at.cut_ns);
-    span->since_ns = at.now_ns;
-}
-
 SEC("?raw_tp/sched_switch")
 int on_switch(struct bpf_raw_tracepoint_args *context)
 {
@@ -115,12 +118,7 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
         if (!(span = span_of(thread)))
             return 0;
     }
-
-    uint64_t cpu_ns = READ(current_task(), se.sum_exec_runtime);
-
-    if (span->state != THREAD_RUNNING)
-        end_overlooked_wait(thread, span, at, cpu_ns);
-    span->cpu_ns = cpu_ns;
+    end_overlooked_wait(thread, span, at);
     span->state = THREAD_RUNNING;
     end_run(thread, span, at);
     begin_span(span, waiting_state(was_preempted ? 0 : bits), at.now_ns);
