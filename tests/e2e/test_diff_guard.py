@@ -78,7 +78,7 @@ def test_a_few_more_calls_of_a_probed_function_fail(record, guard, workload):
 
 
 def test_no_wait_is_missing(record, cbpfprof):
-    """Some kernels run no program for some switches, and a wait that is missing looks like a change."""
+    """Some kernels run no program at a few switches, and a missing wait looks like a change."""
     path = record(["--off-cpu"], 0, 0, 1000)
     flags = ["--label", "state=sleeping", "--focus", "^poll_queue$", "--json"]
     report = json.loads(cbpfprof.run("report", path, *flags, "--sample-type", "samples").stdout)
