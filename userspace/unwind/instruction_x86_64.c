@@ -109,7 +109,7 @@ static void read_operands(struct decoder *d)
         low = sib & 7;
     }
     if (mode == 1)
-        d->displacement = (int8_t)cursor_u8(&d->code);
+        d->displacement = read_immediate(d, true);
     else if (mode == 2 || low == 5)
         d->displacement = (int32_t)cursor_u32(&d->code);
     if (!has_index && !d->has_short_address && (mode || low != 5))

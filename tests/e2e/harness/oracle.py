@@ -32,7 +32,9 @@ class Verdicts(NamedTuple):
 def step(*arguments: object) -> Verdicts:
     """`arguments` are the oracle's options, then a command."""
     command = [str(word) for word in (ORACLE, *arguments)]
-    result = subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env={}, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     if result.returncode == _CANNOT_TRACE and "not permitted" in result.stderr:
         pytest.skip("a process may not trace its own child here")
     assert "stack-oracle:" not in result.stderr, result.stderr
