@@ -233,6 +233,7 @@ static void assume_go_frame(const struct step *step, const struct machine_code *
     bool restores_fp = instruction->effect == EFFECT_LOAD_FP ||
                        (instruction->effect == EFFECT_POP && instruction->moved == ENCODED_RBP);
 
+    instruction->written &= ~(1u << ENCODED_RBX); /* no caller expects it back */
     if (restores_fp && shape->depth == DEPTH_UNKNOWN)
         set_depth(shape, (int64_t)shape->fp_depth + instruction->operand);
     if (instruction->len == sizeof(unlink) && shape->fp_depth == WORD_BYTES &&
