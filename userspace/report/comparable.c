@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "profile/frames.h"
 #include "profile/namesakes.h"
+#include "report/guesses.h"
 #include "report/stable_name.h"
 
 static void collect_build_ids(const struct profile *profile, struct intern *out)
@@ -196,6 +197,7 @@ void comparable_rename(struct profile *before, struct profile *after)
     collect_build_ids(after, &after_ids);
     rename_functions(before, &after_ids);
     rename_functions(after, &before_ids);
+    guesses_share_marks(before, after);
     match_qualifiers(before, after);
     namesakes_tell_apart(after, before, 0);
     if (after_comm && only_comm(before))
