@@ -26,7 +26,7 @@ static uint64_t statx_ns(struct statx_timestamp time)
 }
 
 /* Asks no file server: whoever mapped the file has just done so. */
-static bool read_times(int fd, struct file_stamp *out, bool *is_deleted)
+static bool read_times(int fd, struct file_stamp *out)
 {
     const unsigned wanted = STATX_SIZE | STATX_MTIME | STATX_CTIME | STATX_NLINK;
     struct statx status;
@@ -36,7 +36,9 @@ static bool read_times(int fd, struct file_stamp *out, bool *is_deleted)
     out->size = status.stx_size;
     out->modified_ns = statx_ns(status.stx_mtime);
     out->changed_ns = statx_ns(status.stx_ctime);
-    *is_deleted = !status.stx_nlink;
+    out->is_deleted = !status.stx_nlink;
+    out->may_miss_write =
+        clock_ns(CLOCK_REALTIME) < out->changed_ns + file_time_slack_ns(out->changed_ns);
     return true;
 }
 
@@ -66,11 +68,10 @@ static bool read_digest(int fd, const struct file_stamp *stamp, uint64_t *digest
 bool file_stamp_take(int fd, struct file_stamp *out)
 {
     uint8_t head[HEAD_BYTES];
-    bool is_deleted;
 
     *out = (struct file_stamp){0};
 
-    ssize_t len = read_times(fd, out, &is_deleted) ? pread(fd, head, sizeof(head), 0) : -1;
+    ssize_t len = read_times(fd, out) ? pread(fd, head, sizeof(head), 0) : -1;
 
     if (len < 0)
         return false;
@@ -82,22 +83,13 @@ bool file_stamp_take(int fd, struct file_stamp *out)
     if (out->is_elf && !out->is_identified && out->size <= WHOLE_DIGEST_MAX_BYTES) {
         out->tail_bytes = (uint32_t)out->size;
         out->is_identified = true;
-    } else if (out->is_elf && (is_young || !(out->changed_ns % NS_PER_SECOND))) {
+    } else if (out->is_elf &&
+               (!out->is_identified || is_young || !(out->changed_ns % NS_PER_SECOND))) {
         /* GNU ld leaves the symbols' names, which come last, out of the build ID. They may not be
-         * in memory, so they are read only where another build is likely to turn up. */
+         * in memory, so beside an ID they are read only where another build is likely. */
         out->tail_bytes = (uint32_t)MIN(out->size, TAIL_BYTES);
     }
     return read_digest(fd, out, &out->digest);
-}
-
-bool file_stamp_has_same_times(const struct file_stamp *stamp, int fd)
-{
-    struct file_stamp now;
-    bool is_deleted;
-
-    return read_times(fd, &now, &is_deleted) && now.size == stamp->size &&
-           now.modified_ns == stamp->modified_ns &&
-           (now.changed_ns == stamp->changed_ns || is_deleted);
 }
 
 bool file_stamp_has_same_digest(const struct file_stamp *stamp, int fd)
@@ -107,18 +99,31 @@ bool file_stamp_has_same_digest(const struct file_stamp *stamp, int fd)
     return read_digest(fd, stamp, &digest) && digest == stamp->digest;
 }
 
+/* Reads the file only where its times leave a doubt. */
+static bool has_same_bytes(const struct file_stamp *old, const struct file_stamp *now, int fd)
+{
+    bool has_same_mtime = now->modified_ns == old->modified_ns;
+
+    if (now->size != old->size || !(has_same_mtime || old->is_identified))
+        return false;
+    return (has_same_mtime && now->changed_ns == old->changed_ns && !old->may_miss_write) ||
+           file_stamp_has_same_digest(old, fd);
+}
+
+bool file_stamp_is_current(const struct file_stamp *stamp, int fd)
+{
+    struct file_stamp now;
+
+    return read_times(fd, &now) && now.modified_ns == stamp->modified_ns &&
+           (now.changed_ns == stamp->changed_ns || now.is_deleted) &&
+           has_same_bytes(stamp, &now, fd);
+}
+
 bool file_stamp_renew(struct file_stamp *stamp, int fd)
 {
     struct file_stamp old = *stamp;
-    bool is_deleted;
 
-    if (!read_times(fd, stamp, &is_deleted) || stamp->size != old.size ||
-        !file_stamp_has_same_digest(&old, fd))
-        return false;
-    /* Builds that fix their files' times choose a whole second. */
-    return stamp->is_identified ||
-           (stamp->modified_ns == old.modified_ns &&
-            (stamp->changed_ns == old.changed_ns || stamp->modified_ns % NS_PER_SECOND));
+    return read_times(fd, stamp) && has_same_bytes(&old, stamp, fd);
 }
 
 uint64_t file_time_slack_ns(uint64_t file_time_ns)

@@ -20,13 +20,15 @@ struct file_stamp {
     uint32_t tail_bytes; /* how much of its end */
     bool is_elf;
     bool is_identified; /* another build cannot have this digest */
+    bool is_deleted;
+    bool may_miss_write; /* taken so soon after a change that the next may leave the same times */
 };
 
 /* Each of these returns false where the file cannot be read. */
 bool file_stamp_take(int fd, struct file_stamp *out);
 
-/* Whether nothing has happened to the file, but perhaps its deletion. Reads none of it. */
-bool file_stamp_has_same_times(const struct file_stamp *stamp, int fd);
+/* Whether nothing has happened to the file, but perhaps its deletion. */
+bool file_stamp_is_current(const struct file_stamp *stamp, int fd);
 
 bool file_stamp_has_same_digest(const struct file_stamp *stamp, int fd);
 

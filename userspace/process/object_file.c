@@ -105,12 +105,6 @@ static void list(struct object_files *files, uint64_t key, struct object_file *f
         u64_map_retain(&files->by_inode, keep_recent, files);
 }
 
-static bool is_unchanged(const struct object_file *file, int fd)
-{
-    return file_stamp_has_same_times(&file->stamp, fd) &&
-           (!file->is_young || file_stamp_has_same_digest(&file->stamp, fd));
-}
-
 static void copy_if_young(struct object_file *file)
 {
     struct object_files *files = file->owner;
@@ -125,7 +119,7 @@ static void copy_if_young(struct object_file *file)
     off_t offset = 0;
 
     if (copy < 0 || sendfile(copy, file->fd, &offset, size) != (ssize_t)size ||
-        !file_stamp_has_same_times(&file->stamp, file->fd) ||
+        !file_stamp_is_current(&file->stamp, file->fd) ||
         !file_stamp_has_same_digest(&file->stamp, copy))
         return;
     file->copy_fd = TAKE_FD(copy);
@@ -146,7 +140,7 @@ static bool generations_differ(const struct inode_id *a, const struct inode_id *
 static bool is_current(const struct object_file *file, const struct code_region *region, int fd)
 {
     return !file->overwritten_ns && !generations_differ(&file->inode, &region->inode) &&
-           is_unchanged(file, fd);
+           file_stamp_is_current(&file->stamp, fd);
 }
 
 /* While we hold a file open, its inode's number cannot pass to another, nor its device's. */
@@ -162,9 +156,9 @@ static bool is_known(const struct object_file *file, const struct code_region *r
     if (!is_current(file, region, fd) ||
         (file->is_racy && file->stamp.tail_bytes < file->stamp.size))
         return false;
-    return file->fd >= 0 ||
-           (file_stamp_has_same_digest(&file->stamp, fd) &&
-            (!may_be_in_image || (file->stamp.is_identified && !strcmp(file->path, region->name))));
+    return file->fd >= 0 || !may_be_in_image ||
+           (file->stamp.is_identified && !strcmp(file->path, region->name) &&
+            file_stamp_has_same_digest(&file->stamp, fd));
 }
 
 /* All regions of one file share it, so that their frames merge. */
@@ -255,7 +249,7 @@ struct object_file *object_files_open(struct object_files *files, const struct c
         hold(file, TAKE_FD(fd), region, origin);
     } else if (file_stamp_take(fd, &stamp)) {
         file = create(files, region);
-        file->stamp = stamp;
+        file->stamp = file->latest = stamp;
         file->is_elf = stamp.is_elf;
         file->inode_is_ambiguous = mapped_file_inode_is_ambiguous(fd);
         file->is_on_our_root = is_on_our_root;
@@ -323,7 +317,7 @@ bool object_files_take_forgotten(struct object_files *files, struct forgotten_fi
 
 int object_file_contents(const struct object_file *file)
 {
-    struct file_stamp stamp = file->stamp;
+    struct file_stamp stamp = file->latest;
 
     if (file->copy_fd >= 0)
         return file->copy_fd;
@@ -332,7 +326,7 @@ int object_file_contents(const struct object_file *file)
 
 struct file_stamp object_file_stamp(const struct object_file *file)
 {
-    return file->copy_fd >= 0 ? (struct file_stamp){0} : file->stamp;
+    return file->copy_fd >= 0 ? (struct file_stamp){0} : file->latest;
 }
 
 uint64_t object_file_overwritten_ns(struct object_file *file, uint64_t occasion)
@@ -341,10 +335,11 @@ uint64_t object_file_overwritten_ns(struct object_file *file, uint64_t occasion)
         return file->overwritten_ns;
     file->checked_at = occasion;
 
-    struct file_stamp stamp = file->stamp;
+    struct file_stamp stamp = file->latest;
 
-    if (!file_stamp_has_same_times(&stamp, file->fd) && !file_stamp_renew(&stamp, file->fd) &&
-        stamp.changed_ns != file->stamp.changed_ns)
+    if (file_stamp_renew(&stamp, file->fd))
+        file->latest = stamp;
+    else if (stamp.changed_ns != file->latest.changed_ns)
         file->overwritten_ns = stamp.changed_ns;
     return file->overwritten_ns;
 }

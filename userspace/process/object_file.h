@@ -31,8 +31,9 @@ struct object_file {
     struct inode_id inode;
     int fd;
     int copy_fd;
-    struct file_stamp stamp;
-    uint64_t checked_at; /* as given to object_file_overwritten_ns */
+    struct file_stamp stamp;  /* from when we first read it */
+    struct file_stamp latest; /* of the same bytes */
+    uint64_t checked_at;      /* as given to object_file_overwritten_ns */
     uint64_t overwritten_ns;
     uint64_t last_used;
     bool is_listed;

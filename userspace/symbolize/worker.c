@@ -123,8 +123,7 @@ static size_t max_body_bytes(const struct job *job, uint32_t status)
 
 static bool has_file_changed(const struct worker_request *request)
 {
-    return request->stamp.size && !(file_stamp_has_same_times(&request->stamp, request->fds[0]) &&
-                                    file_stamp_has_same_digest(&request->stamp, request->fds[0]));
+    return request->stamp.size && !file_stamp_is_current(&request->stamp, request->fds[0]);
 }
 
 static void fail_as_overwritten(struct worker *worker)
