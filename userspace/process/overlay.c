@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "process/proc.h"
 
 /* Code begins with stubs that point past its end, so a change of layout anywhere shows here. */
@@ -38,8 +38,8 @@ bool overlay_predates_root(int fd, uint32_t pid)
 
     snprintf(path, sizeof(path), "/proc/%u/root", pid);
     /* An overlay's root is its upper folder, which is made for the container. */
-    return !statx(AT_FDCWD, path, 0, STATX_BTIME | STATX_MNT_ID, &root) &&
-           !statx(fd, "", AT_EMPTY_PATH, STATX_CTIME | STATX_MNT_ID, &file) &&
+    return !statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_BTIME | STATX_MNT_ID, &root) &&
+           !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME | STATX_MNT_ID, &file) &&
            root.stx_mask & STATX_BTIME && root.stx_mnt_id == file.stx_mnt_id &&
            file.stx_ctime.tv_sec < root.stx_btime.tv_sec;
 }
@@ -58,19 +58,18 @@ static bool is_same_code(uint32_t in_file, uint32_t in_memory)
 
 bool overlay_matches_memory(int fd, const struct code_region *region, uint32_t pid)
 {
+    char path[sizeof("/proc/4294967295/mem")];
     size_t wanted = MIN(region->end - region->start, COMPARED_BYTES);
     AUTO_FREE uint32_t *in_file = xcalloc(wanted, 1);
     AUTO_FREE uint32_t *in_memory = xcalloc(wanted, 1);
     ssize_t len = pread(fd, in_file, wanted, (off_t)region->file_offset);
 
-    if (len < 0)
-        return false;
+    snprintf(path, sizeof(path), "/proc/%u/mem", pid);
 
-    struct iovec ours = {in_memory, (size_t)len};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is another process's
-    struct iovec theirs = {(void *)region->start, (size_t)len};
+    /* process_vm_readv would wait for a page that the process has put under userfaultfd. */
+    AUTO_FD int memory = open(path, O_RDONLY | O_CLOEXEC);
 
-    if (process_vm_readv((pid_t)pid, &ours, 1, &theirs, 1, 0) != len)
+    if (len < 0 || pread(memory, in_memory, (size_t)len, (off_t)region->start) != len)
         return false;
     for (size_t i = 0; i < (size_t)len / sizeof(*in_file); i++) {
         if (in_file[i] != in_memory[i] && !is_same_code(in_file[i], in_memory[i]))
