@@ -77,10 +77,14 @@ static bool is_too_early(const struct mapped_range *range, uint64_t time_ns,
     return time_ns < doubt->written_ns || (doubt->until_ns && !was_seen);
 }
 
-/* A write in place changes the code of whoever still has the file mapped. */
+/* A write in place changes the code of whoever still has the file mapped. The kernel allows none to
+ * a running program. */
 static bool is_too_late(const struct mapped_range *range, uint64_t time_ns,
                         const struct bytes_clock *clock)
 {
+    if (range->mapping->is_main_program)
+        return false;
+
     uint64_t written_ns = object_file_overwritten_ns(range->mapping->file, clock->synced_ns);
 
     if (!written_ns)
