@@ -144,6 +144,21 @@ TEST(an_address_whose_name_differs_between_two_dumps_is_ambiguous_between_them)
     assert_false(is_ambiguous(&map, 0x300, 5, 25));
 }
 
+TEST(what_follows_half_a_line_may_have_waited_in_a_buffer_since)
+{
+    struct code_files shared = {0};
+    AUTO_CODE_FILE struct code_file map = open_file(&perf_map_format, &shared);
+
+    append_text(&map, "100 10 old\n200 10 kept\n300 1", 10);
+    code_file_poll(&map, 20);
+    code_file_poll(&map, 30);
+    append_text(&map, "0 other\n100 10 new\n", 40);
+    assert_false(is_ambiguous(&map, 0x100, 5, 5));
+    assert_true(is_ambiguous(&map, 0x100, 15, 15));
+    assert_false(is_ambiguous(&map, 0x100, 40, 40));
+    assert_false(is_ambiguous(&map, 0x200, 15, 40));
+}
+
 TEST(past_the_limit_the_newest_entries_stay)
 {
     struct code_files shared = {0};
@@ -212,6 +227,7 @@ int main(void)
         cmocka_unit_test(a_map_that_is_written_anew_is_read_anew),
         cmocka_unit_test(a_name_is_the_true_one_unless_a_change_lies_between_the_same_looks),
         cmocka_unit_test(an_address_whose_name_differs_between_two_dumps_is_ambiguous_between_them),
+        cmocka_unit_test(what_follows_half_a_line_may_have_waited_in_a_buffer_since),
         cmocka_unit_test(past_the_limit_the_newest_entries_stay),
         cmocka_unit_test(a_jitdump_may_arrive_a_byte_at_a_time),
         cmocka_unit_test(a_damaged_jitdump_gives_at_most_one_warning),

@@ -168,7 +168,11 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns)
         read_slice(file);
     if (has_changed && !file->reading.has_times)
         file->reading.last_write_ns = write_ns;
-    if (!file->is_behind)
+
+    /* A writer that stops in the middle of an entry has a buffer, which may hold more. */
+    bool is_held_back = !has_changed && file->reading.position < (uint64_t)now.st_size;
+
+    if (!file->is_behind && !is_held_back)
         file->reading.caught_up_ns = now_ns;
     return has_news;
 }
