@@ -19,7 +19,8 @@
 /* A look at a watched file costs about as much as a sample does, so they keep pace. */
 #define LOOKS_PER_DRAIN 25
 #define MIN_LOOK_PERIOD_NS (10 * NS_PER_MS)
-#define TIMED_DRAINS 3 /* after a process's last frame */
+#define WATCHED_DRAINS 3 /* after a file last grew */
+#define TIMED_DRAINS 3   /* after a process's last frame */
 
 #define FRAME_NAME_AMBIGUOUS "[reused address]"
 #define VERSION_AMBIGUOUS UINT64_MAX
@@ -44,6 +45,7 @@ struct tracked {
     struct jit_process *jit;
     struct u64_map open;
     uint64_t polled_ns;
+    uint64_t news_ns;        /* when a poll last found something */
     uint64_t snapshot_ns;    /* the last one that was searched for markers */
     uint64_t wanted_ns;      /* when it last showed generated code */
     uint64_t timed_since_ns; /* since when the sampler keeps its times apart, or 0 */
@@ -92,14 +94,20 @@ static void set_pid_bit(volatile uint64_t *bits, uint32_t pid)
 
 static bool is_watched(const struct tracked *tracked)
 {
+    uint64_t patience_ns = WATCHED_DRAINS * capture_drain_period_ns(tracked->owner->capture);
+
     return tracked->timed_since_ns && !tracked->ended_ns &&
+           tracked->polled_ns < tracked->news_ns + patience_ns &&
            jit_process_has_file(tracked->jit, true);
 }
 
 static void poll_files(struct tracked *tracked)
 {
     tracked->polled_ns = process_table_now_ns(tracked->owner->processes);
-    tracked->has_news |= jit_process_poll(tracked->jit, tracked->polled_ns);
+    if (jit_process_poll(tracked->jit, tracked->polled_ns)) {
+        tracked->has_news = true;
+        tracked->news_ns = tracked->polled_ns;
+    }
 }
 
 static void want_times(struct tracked *tracked)
