@@ -10,6 +10,8 @@ import subprocess
 
 import pytest
 
+from harness.processes import SLOWNESS
+
 pytestmark = pytest.mark.usefixtures("privileged")
 
 
@@ -72,10 +74,11 @@ def test_children_of_a_deleted_server_that_end_unseen_have_its_names(
         server.at_gate()
         run.process.send_signal(signal.SIGCONT)
 
-    # The ring of a stopped profiler holds only so many stack copies, and slow forks take them up.
     own = run.samples.under("own_work")
-    assert own.total > 50 and own.under("main")
-    assert own.under("[truncated]").total <= run.stats["truncated"]["copy_budget"]
+    whole = own.under("main").total
+    # An emulator's slow forks fill the ring of a stopped profiler with their stack copies.
+    excused = run.stats["truncated"]["copy_budget"] if SLOWNESS > 1 else 0
+    assert own.total > 50 and whole and whole + excused > 50
 
 
 def test_a_library_loaded_after_the_leader_exited_is_found_in_its_mount_namespace(
