@@ -44,7 +44,7 @@ def e2e_tests(name: str) -> list[str]:
 
 
 def boots() -> dict[str, Boot]:
-    names = ("walkers", "privileges", "cgroup_v1", "modules", "throttling")
+    names = ("walkers", "privileges", "cgroup_v1", "modules", "throttling", "kernel_depth")
     machine = [f"{INSIDE}/test_{name}.py" for name in names]
     systemd = {"init": ["sh", "-c", SYSTEMD], "cgroup2": False}
     systemd["kernel_arguments"] = [f"systemd.mask={unit}" for unit in MASKED]
