@@ -164,6 +164,28 @@ TEST(one_function_stays_one)
           "f, f");
 }
 
+TEST(what_a_library_s_header_inlines_is_the_library_s_function)
+{
+    const struct code wrapper = {"read", "/usr/include/bits/unistd.h", 36, "/app",
+                                 .is_inlined = true};
+    const struct code in_libc = {"read", .binary = "/libc.so.6"};
+    const char *header = "/usr/bin/../include/c++/12/ostream";
+
+    check(CODE(wrapper, in_libc), "read, read");
+    check(CODE(wrapper, {"read", "io/read.c", 24, "/libc.so.6"}), "read, read");
+    check(CODE(wrapper, in_libc, {"read", .binary = KERNEL_MAPPING_NAME}),
+          "read, read, read [kernel]");
+    check(CODE(wrapper, in_libc, {"read", "/a.py", 3}),
+          "read [libc.so.6], read [libc.so.6], read [a.py]");
+    check(CODE({"read", "/src/io.h", 36, "/app", .is_inlined = true}, in_libc),
+          "read [app], read [libc.so.6]");
+    check_diff(CODE({"put", header, 9, "/app", "_Z3putd", .is_inlined = true}),
+               CODE({"put", NULL, 0, "/libstdc++.so", "_Z3putd"}), "put", "put");
+    check(CODE({"put", header, 9, "/app", "_Z3putd", .is_inlined = true},
+               {"put", NULL, 0, "/libstdc++.so", "_Z3puti"}),
+          "put [app], put [libstdc++.so]");
+}
+
 TEST(a_stray_sample_does_not_rename_the_program)
 {
     check(CODE({"_start", .binary = "/app"}, {"_start", .binary = "/lib/ld-linux-x86-64.so.2"}),
@@ -294,6 +316,7 @@ int main(void)
         cmocka_unit_test(scripts_are_told_apart_by_the_shortest_end_of_their_paths),
         cmocka_unit_test(native_code_is_told_apart_by_binary_file_and_symbol),
         cmocka_unit_test(one_function_stays_one),
+        cmocka_unit_test(what_a_library_s_header_inlines_is_the_library_s_function),
         cmocka_unit_test(a_stray_sample_does_not_rename_the_program),
         cmocka_unit_test(what_is_shown_beside_the_name_may_do),
         cmocka_unit_test(time_that_moves_between_namesakes_is_seen),

@@ -201,6 +201,60 @@ static void settle_inlined(struct group group)
     }
 }
 
+/* The kernel, the vDSO and the dynamic loader are in every process. */
+static bool is_everywhere(const struct variants *variants, const struct variant *variant)
+{
+    const char *path = origins_path(&variants->binaries, variant->traits[TRAIT_BINARY]);
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+
+    return !variant->is_script &&
+           (*path == '[' || (text_starts_with(name, "ld-") && strstr(name, ".so")));
+}
+
+static bool is_from_installed_header(const struct variants *variants, const struct variant *variant)
+{
+    const char *path = origins_path(&variants->files, variant->traits[TRAIT_FILE]);
+
+    return (variant->is_inlined || variant->link_name) &&
+           (strstr(path, "/usr/include/") || strstr(path, "/usr/local/include/") ||
+            strstr(path, "/include/c++/"));
+}
+
+/* The only function of `group` that a library's header may stand for, or NULL. */
+static const struct variant *find_definition(const struct variants *variants, struct group group)
+{
+    const struct variant *found = NULL;
+
+    for (size_t i = 0; i < group.len; i++) {
+        const struct variant *variant = group.items[i];
+
+        if (variant->is_script || !by_binary(variant) || is_everywhere(variants, variant) ||
+            is_from_installed_header(variants, variant))
+            continue;
+        if (found && (by_binary(found) != by_binary(variant) || by_file(found) != by_file(variant)))
+            return NULL;
+        found = variant;
+    }
+    return found;
+}
+
+/* A library's headers put parts of its functions into the callers: glibc's checking wrapper of
+ * `read`, or a member that libstdc++ also holds out of line. They are the library's function. */
+static void settle_installed(const struct variants *variants, struct group group)
+{
+    FOR_EACH_PART(alike, group, by_signature) {
+        const struct variant *definition = find_definition(variants, alike);
+
+        for (size_t i = 0; definition && i < alike.len; i++) {
+            if (!is_from_installed_header(variants, alike.items[i]))
+                continue;
+            alike.items[i]->traits[TRAIT_BINARY] = definition->traits[TRAIT_BINARY];
+            alike.items[i]->traits[TRAIT_FILE] = definition->traits[TRAIT_FILE];
+            alike.items[i]->traits[TRAIT_LINE] = 0;
+        }
+    }
+}
+
 /* Whether two values are known, and at least one on each side that has the function. */
 static bool splits(struct group group, variant_key key)
 {
@@ -292,7 +346,9 @@ static void follow_lines(struct group group)
             VEC_PUSH(part.items[0]->is_base ? &old : &new, part.items[0]->traits[TRAIT_LINE]);
         build_id = part.items[0]->build_id == build_id ? build_id : 0;
     }
-    for (size_t i = 0; !build_id && old.len && new.len &&i < group.len; i++) {
+    if (build_id || !old.len || !new.len)
+        return;
+    for (size_t i = 0; i < group.len; i++) {
         uint32_t *line = &group.items[i]->traits[TRAIT_LINE];
 
         if (!group.items[i]->is_base || !*line)
@@ -462,16 +518,6 @@ static bool can_be_confused(const struct variants *variants, struct group group,
     return false;
 }
 
-/* The kernel, the vDSO and the dynamic loader are in every process. */
-static bool is_everywhere(const struct variants *variants, const struct variant *variant)
-{
-    const char *path = origins_path(&variants->binaries, variant->traits[TRAIT_BINARY]);
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-
-    return !variant->is_script &&
-           (*path == '[' || (text_starts_with(name, "ld-") && strstr(name, ".so")));
-}
-
 /* The qualifier of the function that a bare name would be taken for, or NULL: a program's own
  * `_start` or `main` is not renamed for a stray sample in the loader or in an import. */
 static const char *usual_meaning(const struct variants *variants, struct group group)
@@ -542,6 +588,7 @@ void qualify_variants(struct variants *variants, unsigned shown)
         settle_paths(variants, group);
         settle_files(variants, group);
         settle_inlined(group);
+        settle_installed(variants, group);
         split_by_binary(variants, group);
         drop_needless_qualifiers(variants, group, shown);
     }
