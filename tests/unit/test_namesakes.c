@@ -197,6 +197,16 @@ TEST(a_stray_sample_does_not_rename_the_program)
     check(CODE({"main", .binary = "/a"}, {"main", .binary = "/b"}), "main [a], main [b]");
 }
 
+TEST(a_function_with_a_text_past_the_limit_keeps_its_name)
+{
+    AUTO_FREE char *longest = xasprintf("/%0*d/a.py", 8192 - 6, 0);
+    AUTO_FREE char *too_long = xasprintf("/%s", longest);
+
+    check(CODE({"f", longest, 3}, {"f", "/b.py", 3}), "f [a.py], f [b.py]");
+    check(CODE({"f", too_long, 3}, {"f", "/b.py", 3}, {"f", "/c.py", 3}), "f, f [b.py], f [c.py]");
+    check(CODE({"f", .binary = too_long}, {"f", .binary = "/b"}), "f, f");
+}
+
 TEST(what_is_shown_beside_the_name_may_do)
 {
     const struct code *two = CODE({"f", "/a.c", 1, "/a", .comm = "a"}, {"f", "/b.c", 1, "/b"});
@@ -318,6 +328,7 @@ int main(void)
         cmocka_unit_test(one_function_stays_one),
         cmocka_unit_test(what_a_library_s_header_inlines_is_the_library_s_function),
         cmocka_unit_test(a_stray_sample_does_not_rename_the_program),
+        cmocka_unit_test(a_function_with_a_text_past_the_limit_keeps_its_name),
         cmocka_unit_test(what_is_shown_beside_the_name_may_do),
         cmocka_unit_test(time_that_moves_between_namesakes_is_seen),
         cmocka_unit_test(a_function_matches_itself_in_another_build),

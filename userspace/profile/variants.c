@@ -11,6 +11,8 @@
 #include "profile/values.h"
 
 #define RUST_HASH_SHAPE "17h0123456789abcdefE"
+/* Each variant pays for its texts again, and a file can give one huge text to all its functions. */
+#define TEXT_MAX_BYTES (8 * KIB)
 
 static const char *const entry_names[] = {"_start", "main", "<module>", "{main}"};
 
@@ -156,7 +158,6 @@ static void add_variant(struct collector *collector, const struct profile *profi
         variant.traits[TRAIT_BINARY] = out->script_binary;
     }
     if (!is_go && is_known(file))
-
         variant.traits[TRAIT_FILE] = origins_add(&out->files, file, variant.is_base);
     if (!is_go && (is_known(file) || !*file))
         variant.traits[TRAIT_LINE] = function->start_line;
@@ -171,11 +172,18 @@ static void add_variant(struct collector *collector, const struct profile *profi
         use->is_contested = collector->has_contest = true;
 }
 
-static bool has_name(const struct profile *profile, uint32_t index)
+static bool fits(const struct profile *profile, uint32_t string)
+{
+    return intern_get(&profile->strings, string).len <= TEXT_MAX_BYTES + 1;
+}
+
+static bool is_eligible(const struct profile *profile, uint32_t index)
 {
     const struct profile_function *function = profile_function(profile, index);
 
-    return is_known(profile_string(profile, function->name ?: function->system_name));
+    return fits(profile, function->name) && fits(profile, function->system_name) &&
+           fits(profile, function->filename) &&
+           is_known(profile_string(profile, function->name ?: function->system_name));
 }
 
 static void add_profile(struct collector *collector, const struct profile *profile, bool is_base)
@@ -189,14 +197,16 @@ static void add_profile(struct collector *collector, const struct profile *profi
     VEC_PUSH(&out->of_lines, of_lines);
     for (uint32_t index = 0; index < profile->locations.len; index++) {
         const struct profile_location *location = &profile->locations.items[index];
+        const struct profile_mapping *mapping = &profile->mappings.items[location->mapping];
 
-        if (location->kind == FRAME_MARKER || frames_is_unnamed(profile, index))
+        if (location->kind == FRAME_MARKER || !fits(profile, mapping->path) ||
+            !fits(profile, mapping->build_id) || frames_is_unnamed(profile, index))
             continue;
         for (uint32_t i = 0; i < location->line_count; i++) {
             const struct profile_line *line = &profile->lines.items[location->first_line + i];
             bool is_inlined = i + 1 < location->line_count;
 
-            if (!has_name(profile, line->function))
+            if (!is_eligible(profile, line->function))
                 continue;
 
             const uint32_t key[] = {line->function, location->mapping, location->kind, is_inlined};
@@ -286,8 +296,9 @@ static void walk_samples(struct collector *collector, const struct profile *prof
         if (sample.labels != labels) {
             const struct profile_label *comm = profile_find_label(profile, sample.labels, "comm");
             const struct profile_label *pid = profile_find_label(profile, sample.labels, "pid");
+            uint32_t name = comm && fits(profile, comm->text) ? comm->text : 0;
 
-            process.comm = comm ? add_text(collector->out, profile_string(profile, comm->text)) : 0;
+            process.comm = add_text(collector->out, profile_string(profile, name));
             process.pid = pid ? pid->number : 0;
             labels = sample.labels;
         }
