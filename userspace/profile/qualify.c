@@ -8,251 +8,14 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "base/text.h"
+#include "profile/settle.h"
 
 #define QUALIFIER_MAX_BYTES 512
 #define USUAL_ENTRY_SHARE 0.75
 
-/* Variants that lie side by side in a sorted list. */
-struct group {
-    struct variant **items;
-    size_t len;
-};
-
-typedef uint64_t (*variant_key)(const struct variant *variant);
-
 static uint64_t by_name(const struct variant *variant)
 {
     return variant->name;
-}
-
-static uint64_t by_binary(const struct variant *variant)
-{
-    return variant->traits[TRAIT_BINARY];
-}
-
-static uint64_t by_dso(const struct variant *variant)
-{
-    return variant->shown_dso;
-}
-
-static uint64_t by_file(const struct variant *variant)
-{
-    return variant->traits[TRAIT_FILE];
-}
-
-static uint64_t by_signature(const struct variant *variant)
-{
-    return variant->traits[TRAIT_SIGNATURE];
-}
-
-static uint64_t by_line(const struct variant *variant)
-{
-    return variant->traits[TRAIT_LINE];
-}
-
-static uint64_t by_side_and_line(const struct variant *variant)
-{
-    return (uint64_t)variant->is_base << 32 | variant->traits[TRAIT_LINE];
-}
-
-/* Within a binary, the variants of one function agree in this. */
-static uint64_t by_anchor(const struct variant *variant)
-{
-    return variant->link_name ? 1ULL << 33 | variant->link_name : by_side_and_line(variant);
-}
-
-/* Among equals, the order in which they were collected holds, so the base's come last. */
-static int compare_keys(const void *left, const void *right, void *context)
-{
-    const struct variant *a = *(struct variant *const *)left, *b = *(struct variant *const *)right;
-    variant_key key = *(variant_key *)context;
-
-    return COMPARE(key(a), key(b)) ?: COMPARE(a, b);
-}
-
-static struct group sorted(struct group group, variant_key key)
-{
-    if (group.len > 1)
-        qsort_r((void *)group.items, group.len, sizeof(struct variant *), compare_keys,
-                (void *)&key);
-    return group;
-}
-
-/* Takes the variants with the first key off `rest`. */
-static struct group next_part(struct group *rest, variant_key key)
-{
-    struct group part = {rest->items, 0};
-
-    while (part.len < rest->len && key(rest->items[part.len]) == key(rest->items[0]))
-        part.len++;
-    *rest = (struct group){rest->items + part.len, rest->len - part.len};
-    return part;
-}
-
-#define FOR_EACH_PART(part, whole, key)                                                            \
-    for (struct group rest_##part = sorted(whole, key), part;                                      \
-         (part = next_part(&rest_##part, key)).len;)
-
-/* Whether the variant's lines can be those of the file that defines it. */
-static bool may_be_home(const struct variants *variants, const struct variant *variant)
-{
-    static const char *const included[] = {".h",   ".hh",  ".hpp", ".hxx", ".inc", ".def", ".inl",
-                                           ".ipp", ".tcc", ".y",   ".yy",  ".l",   ".ll",  ".rl"};
-    const char *path = origins_path(&variants->files, variant->traits[TRAIT_FILE]);
-    const char *extension = strrchr(strrchr(path, '/') ?: path, '.');
-
-    for (size_t i = 0; extension && i < ARRAY_LEN(included); i++) {
-        if (!strcmp(extension, included[i]))
-            return false;
-    }
-    return extension && variant->lowest_line >= variant->traits[TRAIT_LINE];
-}
-
-/* How far its lines are from where the function starts. Lines above the start are the farthest. */
-static uint32_t distance(const struct variant *variant)
-{
-    return variant->lowest_line - variant->traits[TRAIT_LINE];
-}
-
-/* The variants have one anchor. Those whose lines came from an included file take the file that
- * defines the function, unless static functions of several files start on the same line. */
-static void settle_file(const struct variants *variants, struct group group)
-{
-    const struct variant *best = NULL;
-    bool has_home = false;
-
-    for (size_t i = 0; i < group.len; i++) {
-        const struct variant *variant = group.items[i];
-        bool is_home = may_be_home(variants, variant);
-
-        if (!by_file(variant) || (has_home && !is_home))
-            continue;
-        if (has_home && !variant->link_name && by_file(variant) != by_file(best))
-            return;
-        if (!best || is_home > has_home || distance(variant) < distance(best))
-            best = variant;
-        has_home |= is_home;
-    }
-    for (size_t i = 0; best && (has_home || best->link_name || by_line(best)) && i < group.len;
-         i++) {
-        if (by_file(group.items[i]) || best->link_name)
-            group.items[i]->traits[TRAIT_FILE] = best->traits[TRAIT_FILE];
-    }
-}
-
-static void settle_files(const struct variants *variants, struct group group)
-{
-    FOR_EACH_PART(in_binary, group, by_binary) {
-        if (!by_binary(in_binary.items[0]) || in_binary.items[0]->is_script)
-            continue;
-        FOR_EACH_PART(anchored, in_binary, by_anchor)
-            settle_file(variants, anchored);
-    }
-}
-
-/* Whether one process shows two values of `key`. With `by_build`, so does one build. */
-static bool differ_in_one_run(const struct variants *variants, struct group group, variant_key key,
-                              bool by_build)
-{
-    AUTO(intern_free) struct intern runs = {0};
-    AUTO_VEC VEC(uint64_t) values = {0};
-
-    for (size_t i = 0; i < group.len; i++) {
-        const struct variant *variant = group.items[i];
-        uint32_t build = by_build ? variant->build_id : 0;
-
-        for (uint32_t seen = 0; key(variant) && seen < variant->sighting_count; seen++) {
-            int64_t pid = variants->sightings.items[variant->first_sighting + seen].pid;
-            const int64_t identity[] = {build, build ? 0 : pid, !build && variant->is_base};
-            uint32_t run = intern_add(&runs, identity, sizeof(identity));
-
-            if (run >= values.len)
-                VEC_PUSH(&values, key(variant));
-            if (values.items[run] != key(variant))
-                return true;
-        }
-    }
-    return false;
-}
-
-/* Releases and containers put builds of one binary at many paths. So files with one name are one
- * binary, unless a process has loaded two of them. */
-static void settle_paths(const struct variants *variants, struct group group)
-{
-    FOR_EACH_PART(alike, group, by_dso) {
-        if (!by_dso(alike.items[0]) || differ_in_one_run(variants, alike, by_binary, false))
-            continue;
-        for (size_t i = 1; i < alike.len; i++)
-            alike.items[i]->traits[TRAIT_BINARY] = alike.items[0]->traits[TRAIT_BINARY];
-    }
-}
-
-/* A header's function is the same in each binary that inlines it. */
-static void settle_inlined(struct group group)
-{
-    FOR_EACH_PART(in_file, group, by_file) {
-        bool is_inlined = false;
-
-        for (size_t i = 0; i < in_file.len; i++)
-            is_inlined |= in_file.items[i]->is_inlined;
-        for (size_t i = 1; is_inlined && by_file(in_file.items[0]) && i < in_file.len; i++)
-            in_file.items[i]->traits[TRAIT_BINARY] = in_file.items[0]->traits[TRAIT_BINARY];
-    }
-}
-
-/* The kernel, the vDSO and the dynamic loader are in every process. */
-static bool is_everywhere(const struct variants *variants, const struct variant *variant)
-{
-    const char *path = origins_path(&variants->binaries, variant->traits[TRAIT_BINARY]);
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-
-    return !variant->is_script &&
-           (*path == '[' || (text_starts_with(name, "ld-") && strstr(name, ".so")));
-}
-
-static bool is_from_installed_header(const struct variants *variants, const struct variant *variant)
-{
-    const char *path = origins_path(&variants->files, variant->traits[TRAIT_FILE]);
-
-    return (variant->is_inlined || variant->link_name) &&
-           (strstr(path, "/usr/include/") || strstr(path, "/usr/local/include/") ||
-            strstr(path, "/include/c++/"));
-}
-
-/* The only function of `group` that a library's header may stand for, or NULL. */
-static const struct variant *find_definition(const struct variants *variants, struct group group)
-{
-    const struct variant *found = NULL;
-
-    for (size_t i = 0; i < group.len; i++) {
-        const struct variant *variant = group.items[i];
-
-        if (variant->is_script || !by_binary(variant) || is_everywhere(variants, variant) ||
-            is_from_installed_header(variants, variant))
-            continue;
-        if (found && (by_binary(found) != by_binary(variant) || by_file(found) != by_file(variant)))
-            return NULL;
-        found = variant;
-    }
-    return found;
-}
-
-/* A library's headers put parts of its functions into the callers: glibc's checking wrapper of
- * `read`, or a member that libstdc++ also holds out of line. They are the library's function. */
-static void settle_installed(const struct variants *variants, struct group group)
-{
-    FOR_EACH_PART(alike, group, by_signature) {
-        const struct variant *definition = find_definition(variants, alike);
-
-        for (size_t i = 0; definition && i < alike.len; i++) {
-            if (!is_from_installed_header(variants, alike.items[i]))
-                continue;
-            alike.items[i]->traits[TRAIT_BINARY] = definition->traits[TRAIT_BINARY];
-            alike.items[i]->traits[TRAIT_FILE] = definition->traits[TRAIT_FILE];
-            alike.items[i]->traits[TRAIT_LINE] = 0;
-        }
-    }
 }
 
 /* Whether two values are known, and at least one on each side that has the function. */
@@ -408,7 +171,7 @@ static void set_qualifier(const struct variants *variants, struct group group, s
 static void split_by_line(const struct variants *variants, struct group group, struct words words)
 {
     /* An edit moves a function, so two lines prove two functions only in one build or process. */
-    if (!splits(group, by_line) || !differ_in_one_run(variants, group, by_line, true)) {
+    if (!splits(group, by_line) || !group_differs_in_one_run(variants, group, by_line, true)) {
         set_qualifier(variants, group, words);
         return;
     }
@@ -533,7 +296,7 @@ static const char *usual_meaning(const struct variants *variants, struct group g
             return NULL;
         if (variant->starts > entry->starts)
             entry = variant;
-        if (is_everywhere(variants, variant))
+        if (variant_is_everywhere(variants, variant))
             continue;
         own = own ?: variant;
         is_only_own &= !strcmp(own->qualifier, variant->qualifier);
@@ -585,10 +348,7 @@ void qualify_variants(struct variants *variants, unsigned shown)
     FOR_EACH_PART(group, all, by_name) {
         if (are_all_alike(group))
             continue;
-        settle_paths(variants, group);
-        settle_files(variants, group);
-        settle_inlined(group);
-        settle_installed(variants, group);
+        settle_traits(variants, group);
         split_by_binary(variants, group);
         drop_needless_qualifiers(variants, group, shown);
     }
