@@ -186,6 +186,28 @@ TEST(what_a_library_s_header_inlines_is_the_library_s_function)
           "put [app], put [libstdc++.so]");
 }
 
+TEST(the_file_of_line_0_splits_nothing)
+{
+    check(CODE({"f", "/src/a.h", 0, "/app", .line = 7, .is_inlined = true},
+               {"f", "/src/b.h", 0, "/app", .build_id = "01", .is_inlined = true}),
+          "f, f");
+    check(CODE({"f", "/src/a.c", 0, "/app", .line = 7}, {"f", "/src/b.c", 0, "/app"}), "f, f");
+}
+
+TEST(readings_with_and_without_dwarf_agree)
+{
+    const struct code lines = {"f", "/src/a.c", 3, "/app", .build_id = "01"};
+    const struct code global_lines = {"f", "/src/main.c", 9, "/app", .build_id = "01"};
+    const struct code symbols = {"f", "a.c", 0, "/app", .build_id = "01"};
+    const struct code global = {"f", NULL, 0, "/app", .build_id = "01"};
+
+    check(CODE(lines, global_lines, symbols, global), "f, f, f, f");
+    check_diff(CODE(lines, global_lines), CODE(symbols, global), "f, f", "f, f");
+    check_diff(CODE({"f", "/src/f.h", 3, "/app"}), CODE(symbols), "f", "f");
+    /* Only one of the units was compiled with -g. */
+    check(CODE(global_lines, symbols), "f [main.c], f [a.c]");
+}
+
 TEST(a_stray_sample_does_not_rename_the_program)
 {
     check(CODE({"_start", .binary = "/app"}, {"_start", .binary = "/lib/ld-linux-x86-64.so.2"}),
@@ -327,6 +349,8 @@ int main(void)
         cmocka_unit_test(native_code_is_told_apart_by_binary_file_and_symbol),
         cmocka_unit_test(one_function_stays_one),
         cmocka_unit_test(what_a_library_s_header_inlines_is_the_library_s_function),
+        cmocka_unit_test(the_file_of_line_0_splits_nothing),
+        cmocka_unit_test(readings_with_and_without_dwarf_agree),
         cmocka_unit_test(a_stray_sample_does_not_rename_the_program),
         cmocka_unit_test(a_function_with_a_text_past_the_limit_keeps_its_name),
         cmocka_unit_test(what_is_shown_beside_the_name_may_do),

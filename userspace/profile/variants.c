@@ -48,13 +48,6 @@ static bool is_known(const char *text)
     return text[strspn(text, "?")];
 }
 
-static const char *file_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 static uint32_t add_binary(struct collector *collector, const struct profile *profile,
                            const struct profile_location *location, bool is_base)
 {
@@ -63,7 +56,7 @@ static uint32_t add_binary(struct collector *collector, const struct profile *pr
     struct origins *binaries = &collector->out->binaries;
 
     if (location->kind == FRAME_KERNEL && (!*path || text_starts_with(path, KERNEL_MAPPING_NAME) ||
-                                           text_starts_with(file_name(path), "vmlinux")))
+                                           text_starts_with(origins_file_name(path), "vmlinux")))
         return origins_add(binaries, "[kernel]", is_base);
     if (!strcmp(path, FRAME_NAME_UNKNOWN))
         return 0;
@@ -72,7 +65,7 @@ static uint32_t add_binary(struct collector *collector, const struct profile *pr
 
     /* Containers and hard links give one file several paths. */
     AUTO_FREE char *key =
-        xasprintf("%s/%s", profile_string(profile, mapping->build_id), file_name(path));
+        xasprintf("%s/%s", profile_string(profile, mapping->build_id), origins_file_name(path));
     uint32_t build = intern_add(&collector->builds, key, strlen(key));
 
     if (build >= collector->binary_of_build.len)
@@ -151,7 +144,8 @@ static void add_variant(struct collector *collector, const struct profile *profi
     variant.entry = entry_number(name);
     variant.is_script = frame_kind_is_tier(location->kind);
     if (!variant.is_script) {
-        variant.shown_dso = add_text(out, file_name(profile_string(profile, mapping->path)));
+        variant.shown_dso =
+            add_text(out, origins_file_name(profile_string(profile, mapping->path)));
         variant.traits[TRAIT_BINARY] = add_binary(collector, profile, location, variant.is_base);
         read_symbol(out, profile_string(profile, function->system_name), &variant);
     } else if (*file) { /* without one, it may be a binary's own code under a perf map's name */
@@ -225,7 +219,7 @@ static void add_profile(struct collector *collector, const struct profile *profi
 
 static bool is_program(const char *path)
 {
-    return *path && *path != '[' && !strstr(file_name(path), ".so");
+    return *path && *path != '[' && !strstr(origins_file_name(path), ".so");
 }
 
 /* Where a stack starts. An interpreter's `main` gives way to a script's. */
