@@ -136,11 +136,31 @@ def plugin_frames(samples, suffix=""):
     }
 
 
+def record_unread(cbpfprof, jvm):
+    """No sample is looked at before the JVM is at its next gate. The kernel gets no tables
+    meanwhile, so each stack that begins in native code is copied."""
+    with cbpfprof.recording("-p", jvm.pid) as run:
+        run.process.send_signal(signal.SIGSTOP)
+        jvm.release()
+        jvm.at_gate()
+        run.process.send_signal(signal.SIGCONT)
+    return run
+
+
 def test_an_unloaded_method_lends_no_name_without_the_jvms_counters(profile):
     run, _ = profile("-Xint", "-XX:-UsePerfData", "-XX:+UseSerialGC", "shop.Doubts", 0, "plugins")
 
     pairs = plugin_frames(run.samples)
     assert len(pairs) >= 4 and all(named == ran for named, ran in pairs), pairs
+
+
+def test_a_collection_costs_an_interpreted_method_no_name(cbpfprof, spawn, classes, java):
+    flags = ["-Xint", "-XX:-UsePerfData", "-XX:+UseSerialGC"]
+    cases = ["inlined", "gate", "inlined", "plugins", "gate"]
+    jvm = spawn(java, *flags, "-cp", classes, "shop.Doubts", SECONDS / 2, *cases).at_gate()
+    run = record_unread(cbpfprof, jvm)
+
+    assert run.samples.under(f"shop.Doubts.inlined(){GUESS}").total > 0, run.samples
 
 
 def test_a_collector_that_keeps_no_count_leaves_interpreted_frames_in_doubt(profile, java):
@@ -157,12 +177,7 @@ def test_code_that_is_looked_up_late_is_right_or_marked(cbpfprof, spawn, classes
     flags = [*C1, "-XX:+UseSerialGC", *command("dontinline", "applyAsLong", "tick")]
     cases = ["ticks", "gate", "ticks", "plugins", "gate"]
     jvm = spawn(java, *flags, "-cp", classes, "shop.Doubts", 0, *cases).at_gate()
-    with cbpfprof.recording("-p", jvm.pid) as run:
-        # The kernel gets no tables meanwhile, so each stack that begins in native code is copied.
-        run.process.send_signal(signal.SIGSTOP)
-        jvm.release()
-        jvm.at_gate()
-        run.process.send_signal(signal.SIGCONT)
+    run = record_unread(cbpfprof, jvm)
 
     assert all(named == ran for named, ran in plugin_frames(run.samples))
     late = run.samples.under(f"shop.Doubts.tick(){GUESS}")

@@ -310,8 +310,7 @@ struct go_table *go_table_open(const struct elf_file *file)
     if (!take_samples(&samples))
         return NULL;
     table->lost_parts = find_lost_parts(&samples);
-    /* Only flags or files tell assembly, which takes its arguments elsewhere, from compiled code.
-     */
+    /* Only flags or files tell compiled code from assembly, whose arguments are elsewhere. */
     return table->lost_parts & GO_FLAGS && table->lost_parts & GO_LINES ? NULL : TAKE(table);
 }
 

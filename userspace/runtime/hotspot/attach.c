@@ -130,8 +130,7 @@ static bool find_counters(const struct vm_view *view, struct hotspot_layout *lay
     return has_started || layout->compilations;
 }
 
-/* The address of their count, or 0. Shenandoah leaves that count alone, and so may a new collector.
- */
+/* The address of their count, or 0. Shenandoah leaves it alone, and so may a new collector. */
 static uint64_t find_collections(const struct vm_view *view)
 {
     if (!vm_tables_flag(&view->vm->tables, view->memory,
@@ -229,6 +228,7 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
 
     uint64_t collections = find_collections(&view);
 
+    vm->counts_unloaded_classes = layout->unloadings != 0;
     /* A class whose method runs can be unloaded only by a collection that begins later. */
     layout->unloadings = layout->unloadings ?: collections;
     layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;

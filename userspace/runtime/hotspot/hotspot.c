@@ -38,13 +38,14 @@ static bool name_interpreted(const struct vm_view *view, const struct runtime_fr
            method_name(view, &method, METHOD_NO_BCI, out);
 }
 
+/* A sample from before the JVM was seen has no count. It cannot have been less than zero. */
 static bool may_be_unloaded(const struct vm_view *view, const struct runtime_frame *frame)
 {
+    uint64_t address = view->vm->layout.unloadings;
     uint32_t count;
 
-    return frame->check &&
-           (!target_read(view->memory, view->vm->layout.unloadings, &count, sizeof(count)) ||
-            frame->check != hotspot_unload_check(count));
+    return !address || !target_read(view->memory, address, &count, sizeof(count)) ||
+           (frame->check ?: hotspot_unload_check(0)) != hotspot_unload_check(count);
 }
 
 static bool name_by_kind(const struct vm_view *view, const struct runtime_frame *frame,
@@ -58,7 +59,13 @@ static bool name_by_kind(const struct vm_view *view, const struct runtime_frame 
     switch (frame->kind) {
     case HOTSPOT_INTERPRETED:
     case HOTSPOT_INTERPRETED_LEAF:
-        return name_interpreted(view, frame, line) && !may_be_unloaded(view, frame);
+        if (!name_interpreted(view, frame, line))
+            return false;
+        if (!may_be_unloaded(view, frame))
+            return true;
+        /* Where nothing says that a class was unloaded, the name is very likely right. */
+        mark_as_guess(out, 0);
+        return !frame->check || !view->vm->counts_unloaded_classes;
     case HOTSPOT_COMPILED:
     case HOTSPOT_COMPILED_LEAF:
         out->is_compiled = true;
@@ -82,11 +89,7 @@ static bool name_frame(void *state, const struct runtime_target *target,
     frame.kind &= (uint8_t)~HOTSPOT_LOOKED_UP_LATE;
     if (!name_by_kind(&(struct vm_view){state, target->memory}, &frame, out))
         return false;
-
-    bool is_late =
-        frame.kind != sampled->kind || (frame.kind <= HOTSPOT_INTERPRETED_LEAF && !frame.check);
-
-    for (size_t i = 0; is_late && i < out->count; i++)
+    for (size_t i = 0; sampled->kind & HOTSPOT_LOOKED_UP_LATE && i < out->count; i++)
         mark_as_guess(out, i);
     return true;
 }

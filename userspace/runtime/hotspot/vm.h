@@ -9,7 +9,8 @@ struct vm {
     struct vm_tables tables;
     struct hotspot_layout layout;
     uint32_t major_version;
-    bool records_all_code; /* -XX:+DebugNonSafepoints: its PcDescs cover every instruction */
+    bool counts_unloaded_classes; /* or else the layout's `unloadings` counts collections */
+    bool records_all_code;        /* -XX:+DebugNonSafepoints: its PcDescs cover every instruction */
 };
 
 /* A copy of the start of one of the process's objects. */
