@@ -9,13 +9,24 @@ import struct
 import pytest
 
 from harness import symbolizers
-from harness.go import EXTERNAL, PIE, RELEASES, SOURCES, STRIPPED, Go
+from harness.go import EXTERNAL, INSTALLED, IS_THOROUGH, PIE, RELEASES, SOURCES, STRIPPED, Go
 from harness.processes import SLOWNESS
 from harness.profiler import PROGRAM
 from harness.stacks import misses, whole_share
 
 MAIN = ["main.main", "runtime.main", "runtime.goexit"]
 MS = 500
+
+LINKINGS = [
+    ["mixed", "-extldflags=-fuse-ld=lld", PIE],
+    ["server", "", PIE],
+    ["mixed"],
+    ["mixed", "", PIE],
+    ["mixed", "", "-buildmode=c-shared"],
+]
+
+# For what takes too long to run with every release in `make test`.
+slow = pytest.mark.parametrize("release", RELEASES if IS_THOROUGH else [INSTALLED], indirect=True)
 
 
 @pytest.fixture
@@ -105,22 +116,12 @@ def test_names_and_lines_are_dwarfs(driver, release, tool):
     assert_agrees_with_dwarf(driver, release, "server")
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        ["server", "", PIE],
-        ["mixed"],
-        ["mixed", "", PIE],
-        ["mixed", "-extldflags=-fuse-ld=lld", PIE],
-        ["mixed", "", "-buildmode=c-shared"],
-    ],
-    ids=" ".join,
-)
+@slow
+@pytest.mark.parametrize("build", LINKINGS if IS_THOROUGH else LINKINGS[:1], ids=" ".join)
 def test_names_are_dwarfs_however_it_is_linked(driver, release, tool, build):
     tool("llvm-symbolizer")
     if "lld" in "".join(build):
         tool("ld.lld")
-    release.need_time_for_a_build()
     assert_agrees_with_dwarf(driver, release, *build)
 
 
@@ -160,6 +161,7 @@ def test_section_headers_are_not_needed(cbpfprof, go):
     assert_inlined_calls(cbpfprof.record("--", program, "inline", MS).samples)
 
 
+@slow
 @pytest.mark.parametrize(
     ("mode", "through", "root"),
     [
@@ -181,6 +183,7 @@ def test_a_server_has_whole_stacks(cbpfprof, go):
     assert whole_share(samples) > 0.95, misses(samples)
 
 
+@slow
 def test_go_and_c_call_each_other_while_the_stack_moves(cbpfprof, release):
     samples = cbpfprof.record("--", release.small("mixed"), 2 * MS).samples.under("c_spin")
     truth = ["c_spin", "main.callback", "c_outer", "main.outer", "runtime.goexit"]

@@ -25,6 +25,8 @@ C2 = ["-Xbatch", "-XX:-TieredCompilation"]
 RECORDS_ALL = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"]
 GUESS = " [guess]"
 
+slow = pytest.mark.skipif(len(JAVAS) == 1, reason="it is slow; `make test-runtimes` runs it")
+
 
 def command(verb, *methods):
     rules = [f"-XX:CompileCommand={verb},shop.*::{method}" for method in methods]
@@ -116,6 +118,7 @@ def test_a_methods_own_stubs_add_and_lose_no_frame(profile):
     assert whole_share(checks) > 0.97
 
 
+@slow
 def test_the_bytecode_has_every_call_of_a_large_program(profile, java, classes, tmp_path):
     sources = [JAVA_SOURCES / f"shop/{name}.java" for name in ("Phase", "Cases")]
     _, samples = profile("shop.Compiles", 2, tmp_path, *sources)
@@ -163,6 +166,7 @@ def test_a_collection_costs_an_interpreted_method_no_name(cbpfprof, spawn, class
     assert run.samples.under(f"shop.Doubts.inlined(){GUESS}").total > 0, run.samples
 
 
+@slow
 def test_a_collector_that_keeps_no_count_leaves_interpreted_frames_in_doubt(profile, java):
     flags = ["-Xint", "-XX:-UsePerfData", "-XX:+UseShenandoahGC"]
     if subprocess.run([java, *flags, "--version"], capture_output=True, check=False).returncode:

@@ -1,7 +1,7 @@
 """Builds the Go workloads with the `go` that is first in PATH, or with a release that it fetches.
 
 CBPFPROF_GO_RELEASES lists the releases, as `make test-go` does. The default is the newest that is
-known, which gets only the tests that share one build of its runtime.
+known, of which only the names are tested.
 """
 
 import functools
@@ -21,6 +21,7 @@ PIE = "-buildmode=pie"
 
 INSTALLED = "local"
 _ASKED = os.environ.get("CBPFPROF_GO_RELEASES", "").split()
+IS_THOROUGH = bool(_ASKED)
 RELEASES = [INSTALLED, *(f"go{number}" for number in _ASKED or ["1.27.0"])]
 
 
@@ -47,10 +48,6 @@ class Go:
             if release.startswith("go1.19."):
                 self.environment["GODEBUG"] = "goindex=0"
             self.environment["GOROOT"] = str(root)
-
-    def need_time_for_a_build(self) -> None:
-        if self.release != INSTALLED and not _ASKED:
-            pytest.skip("it compiles another runtime; `make test-go` runs it")
 
     def run(self, *arguments: object) -> str:
         command = [self.program, *map(str, arguments)]
