@@ -112,7 +112,7 @@ def test_a_methods_own_stubs_add_and_lose_no_frame(profile):
     _, samples = profile(*flags, "shop.Doubts", SECONDS, "trampoline", "casts")
 
     calls = compiled(samples, "callsNothing")
-    assert all(short_names(sample).count("callsNothing") == 1 for sample in calls), calls
+    assert all(sum("callsNothing(" in name for name in s.names) == 1 for s in calls), calls
     checks = compiled(samples, "classify")
     assert checks.share("shop.Doubts.casts()") > 0.95, checks
     assert whole_share(checks) > 0.97
