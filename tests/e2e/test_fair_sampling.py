@@ -1,4 +1,4 @@
-"""Work that repeats on a timer gets its true share. tests/unit/test_tick_plan.c has more rhythms."""
+"""Work that repeats on a timer gets its true share. test_tick_plan.c has more rhythms."""
 
 import math
 import signal
