@@ -162,6 +162,7 @@ INLINE bool add_found_span(struct found_thread *found, struct task_struct *task)
     found->span.state =
         task_is_on_cpu(task) ? THREAD_RUNNING : waiting_state(task_state_bits(task));
     found->span.is_held = found->span.state != THREAD_RUNNING;
+    found->span.cpu_ns = task->se.sum_exec_runtime;
     if (bpf_map_update_elem(&thread_spans, &found->thread, &found->span, BPF_NOEXIST))
         return false;
     READS_IN_ORDER();
