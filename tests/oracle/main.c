@@ -75,20 +75,40 @@ struct oracle {
     uint64_t counts[VERDICT_COUNT];
 };
 
+/* Whether the callers from `first` on are among the calls from `*truth` on, with none left out but
+ * at a gap. Leaves in `*truth` the call after the last. */
+// NOLINTNEXTLINE(misc-no-recursion): once for each gap, since a recursive function fits in many
+// places
+static bool has_callers(const struct walked *walked, size_t first, struct call **truth)
+{
+    for (size_t i = first; i < walked->len; i++, *truth = (*truth)->outer) {
+        const struct call *call = *truth;
+
+        if (!call)
+            return false;
+
+        struct call *later = call->outer;
+
+        if (walked->follows_gap[i] && has_callers(walked, i, &later)) {
+            *truth = later;
+            return true;
+        }
+
+        /* A walk by frame pointers takes a signal's trampoline for an ordinary caller. */
+        bool is_trampoline = call->outer && call->outer->handler_sp && walked->end != STACK_WHOLE;
+
+        if (call->frame != walked->callers[i] &&
+            !(is_trampoline && call->resume - 1 == walked->callers[i]))
+            return false;
+    }
+    return true;
+}
+
 /* Leaves in `*truth` the first call that the walk has left out. */
 static enum verdict judge(const struct walked *walked, struct call **truth)
 {
-    for (size_t i = 0; i < walked->len; i++, *truth = (*truth)->outer) {
-        /* A walk by frame pointers takes a signal's trampoline for an ordinary caller. */
-        while (walked->follows_gap[i] && *truth && (*truth)->frame != walked->callers[i] &&
-               (*truth)->resume - 1 != walked->callers[i])
-            *truth = (*truth)->outer;
-        if (!*truth ||
-            ((*truth)->frame != walked->callers[i] &&
-             !((*truth)->outer && (*truth)->outer->handler_sp && walked->end != STACK_WHOLE &&
-               (*truth)->resume - 1 == walked->callers[i])))
-            return WRONG;
-    }
+    if (!has_callers(walked, 0, truth))
+        return WRONG;
     if (walked->end != STACK_WHOLE)
         return MARKED;
     /* Go's scheduler starts afresh in calls that never return, which the shadow stack checks. */

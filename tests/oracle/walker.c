@@ -155,6 +155,10 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
             return;
         }
         out->follows_gap[out->len] = false;
+        if (by_frame_pointers && unwind_rule_may_reuse_fp(rule)) {
+            out->end = TRUNCATED_NO_RULE;
+            return;
+        }
         if (by_frame_pointers && rule->kind != RULE_ENTRY) {
             has_gap |= out->follows_gap[out->len] = !unwind_rule_keeps_frame(rule);
             rule = &frame_pointer;

@@ -91,3 +91,15 @@ bool unwind_rule_keeps_frame(const struct unwind_rule *rule)
      */
     return rule->base == ARCH_FP_REGISTER ? rule->cfa_offset == -record : ARCH_HAS_LINK_REGISTER;
 }
+
+bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule)
+{
+    /* After an epilogue has restored it, compilers go on telling of its slot. */
+    bool has_no_stack = rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
+                        rule->cfa_offset == ARCH_CALL_PUSHES_BYTES;
+
+    if (rule->kind >= RULE_UNKNOWN)
+        return true;
+    return RULE_SAVED_HOW(rule, SAVED_FP) != SAVED_UNCHANGED && !has_no_stack &&
+           !unwind_rule_keeps_frame(rule);
+}

@@ -35,3 +35,6 @@ const struct unwind_rule *unwind_table_find(const struct unwind_table *table, ui
 
 /* Whether the frame pointer points to this frame's own record, so that it leads to the caller. */
 bool unwind_rule_keeps_frame(const struct unwind_rule *rule);
+
+/* Whether the frame pointer may hold anything here, and not even an outer function's record. */
+bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule);
