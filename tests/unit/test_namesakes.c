@@ -303,6 +303,19 @@ TEST(top_names_a_function_alike_in_every_period)
     top_history_free(&history);
 }
 
+TEST(top_gives_a_bare_name_only_its_own_callers)
+{
+    struct top_history history = {0};
+    AUTO(top_rows_free) struct top_rows rows = {0};
+    const struct top_query query = {.kind = TOP_CALLERS, .chain = {"memset"}, .chain_len = 1};
+
+    top_history_add(&history, profile_of(CODE({"memset", .binary = "/libc.so.6", .count = 3},
+                                              {"memset", .binary = KERNEL_MAPPING_NAME})));
+    top_history_sum(&history, &query, &rows);
+    assert_true(rows.chain_sum == 0.75 * rows.sum);
+    top_history_free(&history);
+}
+
 /* Two builds in different folders, with every function moved down by an edit. */
 TEST(names_agree_exactly_where_functions_do)
 {
@@ -358,6 +371,7 @@ int main(void)
         cmocka_unit_test(a_function_matches_itself_in_another_build),
         cmocka_unit_test(a_side_that_cannot_tell_them_apart_is_compared_with_their_sum),
         cmocka_unit_test(top_names_a_function_alike_in_every_period),
+        cmocka_unit_test(top_gives_a_bare_name_only_its_own_callers),
         cmocka_unit_test(names_agree_exactly_where_functions_do),
     };
 

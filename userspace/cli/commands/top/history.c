@@ -76,9 +76,8 @@ static void add_callers(struct top_rows *rows, const struct profile *profile,
         matched = node->depth;
         if (matched == query->chain_len)
             add_row(rows, (struct top_row){node->name, "", total, total}, 1);
-        else if (namesakes_match(node->name, query->chain[matched]) &&
-                 ++matched == query->chain_len)
-            rows->chain_sum += total;
+        else if (!strcmp(node->name, query->chain[matched]) && ++matched == query->chain_len)
+            rows->chain_sum = total;
     }
 }
 
