@@ -231,8 +231,11 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
 
     struct debug_data data = find_debug_data(view, &code);
     int64_t offset = (int64_t)(frame->object + frame->detail - data.code);
+    /* A prologue inlines nothing. Since Java 20 it calls a barrier after each collection. */
+    bool is_in_body =
+        frame->detail && offset >= (int16_t)vm_field(view, &code, VM_BLOB_FRAME_COMPLETE, 2);
     struct neighbours near =
-        frame->detail ? find_neighbours(view, &data, offset) : (struct neighbours){0};
+        is_in_body ? find_neighbours(view, &data, offset) : (struct neighbours){0};
     struct scopes scopes;
 
     if (!read_scopes(view, &data, near.after, &scopes))
@@ -244,7 +247,7 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
 
     out->count = 0;
     /* A call of an intrinsic has no PcDesc, and the next one may be in a method that calls none. */
-    if (is_call && !is_recorded && has_bytecode(view, method)) {
+    if (is_call && is_in_body && !is_recorded && has_bytecode(view, method)) {
         struct scopes before;
 
         if (!read_scopes(view, &data, near.before, &before))
