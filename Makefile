@@ -26,6 +26,7 @@ all: $(PROGRAM) ## build build/cbpfprof, and install nothing
 include mk/packages.mk mk/build.mk mk/test.mk mk/fuzz.mk mk/lint.mk mk/deploy.mk
 include mk/guests.mk
 include mk/soak.mk
+include mk/oracle.mk
 include mk/arm64.mk
 include mk/node.mk
 include mk/go.mk

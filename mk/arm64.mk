@@ -2,8 +2,6 @@
 
 .PHONY: test-arm64 arm64-programs
 
-include mk/oracle.mk
-
 ARM64_BUILD := $(BUILD)/arm64
 ARM64_UNIT_TESTS := cfi_oracle traced_rules
 
