@@ -118,6 +118,14 @@ def test_a_methods_own_stubs_add_and_lose_no_frame(profile):
     assert whole_share(checks) > 0.97
 
 
+def test_the_loops_that_c2_writes_for_strings_have_callers(profile):
+    _, samples = profile(*C2, *command("dontinline", "compare"), "shop.Doubts", SECONDS, "strings")
+
+    loops = compiled(samples, "compare")
+    assert whole_share(loops) > 0.97, loops
+    assert all(sum(".compare(" in name for name in s.names) == 1 for s in loops), loops
+
+
 @slow
 def test_the_bytecode_has_every_call_of_a_large_program(profile, java, classes, tmp_path):
     sources = [JAVA_SOURCES / f"shop/{name}.java" for name in ("Phase", "Cases")]

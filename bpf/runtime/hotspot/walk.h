@@ -36,7 +36,7 @@ INLINE bool walker_next(struct walk_home *home)
     return false;
 }
 
-INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip)
+INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip, uint64_t sp)
 {
     const struct hotspot_layout *layout = walker_layout(home);
     const struct hotspot_blob *blob = hotspot_blob(home);
@@ -50,6 +50,12 @@ INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip)
         if (shape != SHAPE_WHOLE)
             return shape;
     }
+
+    uint64_t saved_sp;
+
+    if (walk_read_word(home, sp, &saved_sp) && saved_sp - sp - 1 < INDEX_OF_MAX_STACK_BYTES &&
+        WALKER_CALL(hotspot_is_in_index_of, ip))
+        return SHAPE_EXTRA_WORDS + (uint32_t)(saved_sp - sp) / 8;
 
     uint32_t shape = (uint32_t)WALKER_CALL(hotspot_epilogue_shape, ip);
 
@@ -87,8 +93,9 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
 
     if (state->was_interrupted) {
         /* The intrinsics that link method handles have no frame at all. */
-        shape = blob->frame_bytes < sizeof(struct frame_record) ? SHAPE_NONE
-                                                                : hotspot_leaf_shape(home, address);
+        shape = blob->frame_bytes < sizeof(struct frame_record)
+                    ? SHAPE_NONE
+                    : hotspot_leaf_shape(home, address, registers->sp);
     } else if (address >= blob->stubs) {
         /* A deoptimized frame returns to a handler, and keeps the address that it had. */
         if (!walk_read_word(home, registers->sp + blob->original_pc, &address))
@@ -107,8 +114,13 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
         top = registers->sp + 16;
     else if (shape != SHAPE_FP_UNSAVED && hotspot_holds(&blob->extent, address))
         frame->detail = address - blob->extent.start;
-    return top > registers->sp &&
-           hotspot_return(home, registers, top, shape != SHAPE_NONE && shape != SHAPE_FP_UNSAVED);
+    if (top <= registers->sp)
+        return false;
+    if (hotspot_return(home, registers, top, shape != SHAPE_NONE && shape != SHAPE_FP_UNSAVED))
+        return true;
+    /* C2's loops that compare and compress strings run with one register pushed. */
+    return state->was_interrupted && shape == SHAPE_WHOLE &&
+           hotspot_return(home, registers, top + 8, true);
 }
 
 INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *state)

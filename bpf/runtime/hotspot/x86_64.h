@@ -12,8 +12,11 @@
 #define ADAPTER_MAX_TAIL_BYTES 96
 #define CODE_LEAD_BYTES 16
 #define EPILOGUE_MAX_BYTES 48
+#define INDEX_OF_MAX_BYTES 256
+#define INDEX_OF_MAX_STACK_BYTES 64
 
 #define X86_PUSH_RBP 0x55
+#define X86_POP_RSP 0x5c
 #define X86_POP_RBP 0x5d
 #define X86_RET 0xc3
 #define X86_LEAVE 0xc9
@@ -104,6 +107,26 @@ WALKER_ROUTINE(hotspot_follows_pop, uint64_t ip)
     return false;
 }
 
+/* C2's loop for String.indexOf pushes up to eight words, the last of them the old stack pointer.
+ * It ends in "sub rbx, rdi; [shr ebx, 1;] pop rsp". */
+WALKER_ROUTINE(hotspot_is_in_index_of, uint64_t ip)
+{
+    WALKER_ENTER(false);
+
+    uint8_t *bytes = walker_memory(home)->buffer;
+
+    if (!walker_read(home, ip - CODE_LEAD_BYTES, bytes, CODE_LEAD_BYTES + INDEX_OF_MAX_BYTES))
+        return false;
+    for (uint64_t at = 0; at < INDEX_OF_MAX_BYTES; at++) {
+        const uint8_t *code = bytes + CODE_LEAD_BYTES + at;
+
+        if (code[0] == X86_POP_RSP &&
+            (x86_u24(code - 3) == 0x482bdf || x86_u24(code - 3) == 0xdfd1eb))
+            return true;
+    }
+    return false;
+}
+
 /* C1 passes the arguments of a type check as "push; push; call; pop; pop". Returns how many words
  * are on the stack at an instruction of such a run. It may read 16 bytes. */
 INLINE uint32_t hotspot_pushed_words(const uint8_t *code)
@@ -165,6 +188,10 @@ WALKER_ROUTINE(hotspot_epilogue_shape, uint64_t ip)
         return SHAPE_NONE;
     if (code[-1] == X86_POP_RBP && (x86_u24(code - 5) == 0x4883c4 || x86_u24(code - 8) == 0x4881c4))
         return SHAPE_NONE;
+    for (uint32_t pushed = 1; pushed < 4; pushed++) {
+        if (x86_immediate(code - pushed) == 0x51575650) /* indexOf's push rax, rsi, rdi, rcx */
+            return (int)(SHAPE_EXTRA_WORDS + pushed);
+    }
 
     uint32_t words = hotspot_pushed_words(code);
 

@@ -104,6 +104,19 @@ public class Doubts {
         }
     }
 
+    /** C2 puts loops of its own in place of these calls, which push one word or four. */
+    static int compare(String one, String other, String part) {
+        return one.compareTo(other) + one.indexOf(part) + one.indexOf("cx");
+    }
+
+    static void strings() {
+        String one = "abc".repeat(40) + "x";
+        String other = "abc".repeat(40) + "y";
+        while (hasTime()) {
+            for (int i = 0; i < 5000; i++) sink += compare(one, other, "cy");
+        }
+    }
+
     public static long tick() {
         return System.nanoTime();
     }
@@ -151,6 +164,7 @@ public class Doubts {
                 case "deep": deep(); break;
                 case "trampoline": trampoline(); break;
                 case "casts": casts(); break;
+                case "strings": strings(); break;
                 case "ticks": ticks(); break;
                 case "plugins": plugins(); break;
                 case "gate": gate(); break;
