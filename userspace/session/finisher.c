@@ -9,7 +9,8 @@
 #include "session/runtime_frames.h"
 #include "unwind/replay.h"
 
-#define WAITING_MAX_BYTES (6 * MIB)
+#define WAITING_MAX_BYTES (16 * MIB)
+#define UNTRIMMED_MAX_BYTES (6 * MIB)
 #define BURSTS_WAITING_MAX_BYTES (96 * MIB)
 
 /* A sample of a held stack that is still being walked. */
@@ -327,7 +328,7 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
     }
     finisher->waiting.len = kept;
     /* A burst's copies lie between blocks that live on, so free() alone gives none of them back. */
-    if (finisher->untrimmed_bytes > finisher->waiting_bytes + WAITING_MAX_BYTES) {
+    if (finisher->untrimmed_bytes > finisher->waiting_bytes + UNTRIMMED_MAX_BYTES) {
         finisher->untrimmed_bytes = 0;
         malloc_trim(0);
     }

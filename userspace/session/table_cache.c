@@ -8,7 +8,7 @@
 #include "base/u64_map.h"
 #include "symbolize/table_reader.h"
 
-#define CACHE_MAX_BYTES (2 * MIB)
+#define CACHE_MAX_BYTES (4 * MIB)
 #define ENTRY_OVERHEAD_BYTES 128
 #define OFFSET_LIMIT (UINT64_C(1) << POSITION_OFFSET_BITS)
 #define FORGET_MAX_BYTES MIN(OFFSET_LIMIT, 256 * MIB) /* tables beyond that just age */

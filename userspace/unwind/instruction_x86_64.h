@@ -37,13 +37,14 @@ enum effect {
     EFFECT_TRAP,
 };
 
+/* Small enough to be returned in registers. */
 struct instruction {
-    enum effect effect;
-    size_t len;
-    int moved;        /* the register that is pushed or popped, or NO_REGISTER */
-    uint32_t written; /* for EFFECT_PLAIN, a bit for each register operand that it may change */
+    uint8_t effect;
+    int8_t moved;     /* the register that is pushed or popped, or NO_REGISTER */
+    uint16_t written; /* for EFFECT_PLAIN, a bit for each register operand that it may change */
     int32_t operand;
-    int base; /* of a memory operand that is one register + `displacement`; else NO_REGISTER */
+    uint16_t len;
+    int16_t base; /* of a memory operand that is one register + `displacement`; else NO_REGISTER */
     int32_t displacement;
 };
 

@@ -130,7 +130,8 @@ static bool push(struct shape *shape, int reg)
         return true;
     if (reg == ENCODED_RBP && !shape->fp_depth)
         shape->fp_depth = (int16_t)shape->depth;
-    if (reg == ENCODED_RBX && !shape->extra_depth)
+    /* Inside a frame rbx is not followed: that would double the rows of compiled code. */
+    if (reg == ENCODED_RBX && !shape->extra_depth && !shape->has_frame)
         shape->extra_depth = (int16_t)shape->depth;
     return true;
 }
