@@ -51,7 +51,8 @@ struct sample {
     uint32_t pid;           /* in the profiler's PID namespace */
     uint32_t tid;
     uint16_t stack_end;
-    uint16_t source;
+    uint8_t source;
+    bool leaf_is_at_edge;  /* a walk by frame pointers left the leaf by walk_jit_edge_step */
     uint32_t cpu;          /* set only for a timeline */
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];

@@ -79,7 +79,7 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     __builtin_memset(sample, 0, sizeof(*sample));
     sample->pid = numbers >> 32;
     sample->tid = (uint32_t)numbers;
-    sample->source = (uint16_t)source;
+    sample->source = (uint8_t)source;
     sample->weight = weight;
     sample->detail = detail;
     if (settings.has_timeline)

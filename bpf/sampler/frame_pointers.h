@@ -6,6 +6,17 @@
 
 #define STEPS_PER_CALL 16
 
+/* Global, so that the verifier goes through it once. */
+__attribute__((noinline)) int walk_jit_edge(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home || !walk_jit_edge_step(home, &home->state))
+        return false;
+    home->took_edge_step = true;
+    return true;
+}
+
 #ifdef WALKER_HEADER
 
 __attribute__((noinline)) int walk_one_frame_pointer(void)
@@ -15,6 +26,8 @@ __attribute__((noinline)) int walk_one_frame_pointer(void)
 
     if (!home)
         return TRUNCATED_STACK_READ;
+    if (home->state.was_interrupted && walk_jit_edge())
+        return add_caller(home, &rule);
 
     uint32_t end = walk_step(home, &home->state, &rule, 0);
 
@@ -44,6 +57,13 @@ __attribute__((noinline)) int walk_some_frame_pointers(void)
 
     if (!home)
         return TRUNCATED_STACK_READ;
+    if (home->state.was_interrupted) {
+        const struct unwind_rule rule = {.kind = RULE_NONE};
+
+        if (walk_jit_edge())
+            add_caller(home, &rule);
+        home->state.was_interrupted = false;
+    }
 
     struct frame_registers registers = home->state.registers;
     uint64_t hash = home->record.hash;

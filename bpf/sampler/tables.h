@@ -165,14 +165,6 @@ INLINE const struct unwind_rule *find_rule(const struct walk_home *home)
     return slot && (slot->tag == tag || rule_cache_fill(tag, address)) ? &slot->rule : 0;
 }
 
-/* Global, so that the verifier goes through it once. */
-__attribute__((noinline)) int walk_jit_edge(void)
-{
-    struct walk_home *home = array_at(&walk_homes, 0);
-
-    return home && walk_jit_edge_step(home, &home->state);
-}
-
 /* With `offers_frame`, one that has no rule is left to the walker: that gives WALKER_STEP_NATIVE.
  */
 INLINE int walk_by_rule(bool offers_frame)

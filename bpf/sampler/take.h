@@ -65,6 +65,7 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
                                    : walk_frame_pointers();
 
     sample->layout_ns = home->layout_ns;
+    sample->leaf_is_at_edge = !settings.uses_tables && home->took_edge_step;
     runtime_note_chain(home, sample);
     if (!settings.uses_tables || end != STACK_NEEDS_TABLE)
         return (int)runtime_stack_end(home, (uint32_t)end);
@@ -103,7 +104,8 @@ INLINE bool sample_begin(struct take *take, uint32_t source, uint64_t weight, ui
 
     if (settings.has_timeline)
         sample->cpu = take->cpu;
-    sample->source = (uint16_t)source;
+    sample->source = (uint8_t)source;
+    sample->leaf_is_at_edge = false;
     sample->weight = weight;
     sample->detail = detail;
     sample->kernel_leaf = sample->kernel_chain = sample->user_leaf = sample->user_chain = 0;

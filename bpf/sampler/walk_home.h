@@ -34,6 +34,7 @@ struct walk_home {
     uint64_t layout_ns;
     uint32_t pid;
     uint32_t code;
+    uint64_t took_edge_step;
     uint64_t sampled[ARCH_REGISTER_COUNT];
     struct window window;
 #ifdef WALKER_HEADER
@@ -108,7 +109,7 @@ INLINE void walk_home_begin(struct walk_home *home, const struct arch_registers 
 {
     walk_state_begin(&home->state, home->sampled, user_registers);
     home->window.len = 0;
-    home->caller_count = 0;
+    home->caller_count = home->took_edge_step = 0;
 }
 
 /* For the frame to which a step by `rule` has led. */

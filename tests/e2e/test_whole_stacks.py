@@ -94,6 +94,15 @@ def test_jit_code_has_its_caller_while_it_makes_and_leaves_its_frame(cbpfprof, w
     assert {shape(s) for s in leaves_in(run, "anonymous")} == {("anonymous", *CALLERS)}
 
 
+@pytest.mark.parametrize("options", [(), ("--no-runtimes",)], ids=" ".join)
+def test_so_it_has_by_frame_pointers_alone(cbpfprof, workload, options):
+    command = (workload("frameless"), "jit", MS, 1)
+    run = cbpfprof.record("--unwind", "fp", *options, "-F", 2999, "--", *command)
+
+    stacks = {shape(s)[:5] for s in leaves_in(run, "anonymous")}
+    assert stacks == {("anonymous", "inner", "middle", "outer", "main")}
+
+
 def test_frame_pointers_alone_mark_where_callers_may_be_missing(cbpfprof, workload):
     run = cbpfprof.record("--unwind", "fp", "--", workload("frameless"), "plain", MS)
 

@@ -155,15 +155,20 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
             return;
         }
         out->follows_gap[out->len] = false;
-        if (by_frame_pointers && unwind_rule_may_reuse_fp(rule)) {
+
+        bool is_by_frame_pointer = by_frame_pointers && rule->kind != RULE_ENTRY;
+        bool is_at_edge =
+            (is_by_frame_pointer || rule->kind == RULE_NONE) && walk_jit_edge_step(&home, &state);
+
+        if (is_at_edge && unwind_rule_allows_edge_step(rule))
+            continue;
+        if (is_at_edge || (is_by_frame_pointer && unwind_rule_may_reuse_fp(rule))) {
             out->end = TRUNCATED_NO_RULE;
             return;
         }
-        if (by_frame_pointers && rule->kind != RULE_ENTRY) {
+        if (is_by_frame_pointer) {
             has_gap |= out->follows_gap[out->len] = !unwind_rule_keeps_frame(rule);
             rule = &frame_pointer;
-        } else if (rule->kind == RULE_NONE && walk_jit_edge_step(&home, &state)) {
-            continue;
         }
         out->end = walk_step(&home, &state, rule, out->len ? &out->callers[out->len - 1] : &leaf);
         if (out->end == STACK_WHOLE && has_gap)

@@ -96,11 +96,14 @@ static bool advance(struct frame_check *check, struct checked_sample *checked)
             end_here(checked, rule ? head->stack_end : reason);
             break;
         }
-        if (unwind_rule_may_reuse_fp(rule)) {
+
+        bool is_at_edge = !depth && head->leaf_is_at_edge;
+
+        if (is_at_edge ? !unwind_rule_allows_edge_step(rule) : unwind_rule_may_reuse_fp(rule)) {
             end_here(checked, rule->kind == RULE_UNREAD ? TRUNCATED_NO_FILE : TRUNCATED_NO_RULE);
             break;
         }
-        if (!unwind_rule_keeps_frame(rule))
+        if (!is_at_edge && !unwind_rule_keeps_frame(rule))
             caller_gaps_add(&checked->gaps, depth);
     }
     return true;

@@ -103,3 +103,15 @@ bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule)
     return RULE_SAVED_HOW(rule, SAVED_FP) != SAVED_UNCHANGED && !has_no_stack &&
            !unwind_rule_keeps_frame(rule);
 }
+
+bool unwind_rule_allows_edge_step(const struct unwind_rule *rule)
+{
+    bool has_pushed_fp = RULE_SAVED_HOW(rule, SAVED_FP) == SAVED_AT_CFA &&
+                         rule->cfa_offset == sizeof(struct frame_record) &&
+                         rule->saved[SAVED_FP] == -rule->cfa_offset;
+
+    if (rule->kind != RULE_OFFSET)
+        return rule->kind == RULE_NONE;
+    return rule->base == ARCH_SP_REGISTER &&
+           (ARCH_HAS_LINK_REGISTER || rule->cfa_offset == ARCH_CALL_PUSHES_BYTES || has_pushed_fp);
+}

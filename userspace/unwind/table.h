@@ -38,3 +38,6 @@ bool unwind_rule_keeps_frame(const struct unwind_rule *rule);
 
 /* Whether the frame pointer may hold anything here, and not even an outer function's record. */
 bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule);
+
+/* Whether walk_jit_edge_step, where it takes a step out of this frame, finds the true caller. */
+bool unwind_rule_allows_edge_step(const struct unwind_rule *rule);
