@@ -97,19 +97,21 @@ void cfi_file_open(const struct elf_file *elf, struct cfi_file *file)
     add_eh_frame(file);
     /* Go's .debug_frame does not describe its runtime's stack switches. */
     file->is_go = go_module_is_present(elf);
-    if (!file->is_go)
+    if (file->is_go)
+        file->go = go_table_open(elf);
+    else
         add_debug_frame(file);
 }
 
 void cfi_file_close(struct cfi_file *file)
 {
     VEC_FREE(&file->inflated);
+    go_table_close(&file->go);
 }
 
 /* Returns false where the segment has no code on the canvas of the chunk at `chunk_offset`. */
-static bool paint_segment(const struct cfi_file *file, struct go_table *go,
-                          const GElf_Phdr *segment, uint64_t chunk_offset,
-                          struct machine_code region)
+static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
+                          uint64_t chunk_offset, struct machine_code region)
 {
     uint64_t from = MAX(segment->p_offset, chunk_offset - MIN(chunk_offset, CANVAS_MARGIN_BYTES));
     uint64_t to = MIN(segment->p_offset + segment->p_filesz,
@@ -124,8 +126,8 @@ static bool paint_segment(const struct cfi_file *file, struct go_table *go,
     region.first_cell = from + CANVAS_MARGIN_BYTES - chunk_offset;
     region.address = from - segment->p_offset + segment->p_vaddr;
     region.starts_segment = from == segment->p_offset;
-    if (go)
-        go_paint(&region, go);
+    if (file->go)
+        go_paint(&region, file->go);
     cfi_paint(&region, file->sections, file->section_count);
     return true;
 }
@@ -137,7 +139,6 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
 
     AUTO_VEC struct u64_list section_addresses = {0};
     AUTO_CANVAS struct canvas canvas = {0};
-    AUTO_GO_TABLE struct go_table *go = file->is_go ? go_table_open(file->elf) : NULL;
     size_t painted = 0;
 
     canvas_init(&canvas);
@@ -147,14 +148,14 @@ struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
     }
 
     struct machine_code region = {.canvas = &canvas,
-                                  .is_go = file->is_go && !go,
+                                  .is_go = file->is_go && !file->go,
                                   .entry_address = file->elf->entry_address,
                                   .section_addresses = section_addresses.items,
                                   .section_count = section_addresses.len};
 
     VEC_FOR_EACH(segment, &file->elf->segments) {
         if (painted < MAX_SEGMENTS_IN_CHUNK)
-            painted += paint_segment(file, go, segment, (uint64_t)chunk << CHUNK_SHIFT, region);
+            painted += paint_segment(file, segment, (uint64_t)chunk << CHUNK_SHIFT, region);
     }
     return canvas_to_table(&canvas);
 }

@@ -12,6 +12,7 @@ struct cfi_file {
     size_t section_count;
     struct bytes inflated;
     bool is_go;
+    struct go_table *go; /* or NULL; opening it costs more than a chunk does */
 };
 
 #define AUTO_CFI_FILE AUTO(cfi_file_close)
