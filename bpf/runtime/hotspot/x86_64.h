@@ -108,7 +108,7 @@ WALKER_ROUTINE(hotspot_follows_pop, uint64_t ip)
 }
 
 /* C2's loop for String.indexOf pushes up to eight words, the last of them the old stack pointer.
- * It ends in "sub rbx, rdi; [shr ebx, 1;] pop rsp". */
+ * It ends in "sub rbx, rdi; [shr ebx, 1;] pop rsp". The shift has two encodings. */
 WALKER_ROUTINE(hotspot_is_in_index_of, uint64_t ip)
 {
     WALKER_ENTER(false);
@@ -119,9 +119,10 @@ WALKER_ROUTINE(hotspot_is_in_index_of, uint64_t ip)
         return false;
     for (uint64_t at = 0; at < INDEX_OF_MAX_BYTES; at++) {
         const uint8_t *code = bytes + CODE_LEAD_BYTES + at;
+        uint32_t before = x86_u24(code - 3);
 
         if (code[0] == X86_POP_RSP &&
-            (x86_u24(code - 3) == 0x482bdf || x86_u24(code - 3) == 0xdfd1eb))
+            (before == 0x482bdf || before == 0xdfd1eb || before == 0xc1eb01))
             return true;
     }
     return false;

@@ -112,8 +112,11 @@ public class Doubts {
     static void strings() {
         String one = "abc".repeat(40) + "x";
         String other = "abc".repeat(40) + "y";
+        String wide = "ab\u0416".repeat(40) + "y";
         while (hasTime()) {
-            for (int i = 0; i < 5000; i++) sink += compare(one, other, "cy");
+            for (int i = 0; i < 5000; i++) {
+                sink += compare(one, other, "cy") + compare(wide, other, "\u0416y");
+            }
         }
     }
 
