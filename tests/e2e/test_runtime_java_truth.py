@@ -119,7 +119,7 @@ def test_a_methods_own_stubs_add_and_lose_no_frame(profile):
 
 
 def test_the_loops_that_c2_writes_for_strings_have_callers(profile):
-    _, samples = profile(*C2, *command("dontinline", "compare"), "shop.Doubts", SECONDS, "strings")
+    _, samples = profile(*C2, *command("dontinline", "compare"), "shop.Doubts", 0, "strings")
 
     loops = compiled(samples, "compare")
     assert whole_share(loops) > 0.97, loops

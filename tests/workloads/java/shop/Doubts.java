@@ -113,10 +113,8 @@ public class Doubts {
         String one = "abc".repeat(40) + "x";
         String other = "abc".repeat(40) + "y";
         String wide = "ab\u0416".repeat(40) + "y";
-        while (hasTime()) {
-            for (int i = 0; i < 5000; i++) {
-                sink += compare(one, other, "cy") + compare(wide, other, "\u0416y");
-            }
+        for (int i = 0; i < 1500000; i++) {
+            sink += compare(one, other, "cy") + compare(wide, other, "\u0416y");
         }
     }
 
