@@ -290,6 +290,45 @@ TEST(freed_and_replaced_code_has_no_name)
     }
 }
 
+TEST(any_character_tells_code_from_what_it_replaced)
+{
+    uint64_t seed = SEED;
+
+    for (unsigned round = 0; round < 600; round++) {
+        const struct python_release *release = &releases[round % 3];
+        const struct python_offsets *at = &release->offsets;
+        AUTO_FREE struct world *world = new_world(release, true);
+        bool is_ascii = round / 3 % 4 == 3;
+        size_t width = 1U << round / 3 % 4 % 3;
+        size_t len = 1 + random_next(&seed) % (round % 5 ? 40 : RUNTIME_TEXT_BYTES - 1);
+        uint64_t string = new_object(world, "str", 4 * KIB);
+        uint64_t text = string + (is_ascii ? at->string_ascii_data : at->string_wide_data);
+
+        put(world, string + at->string_len, len, 8);
+        put(world, string + at->string_hash, PYTHON_NO_HASH, 8);
+        put(world, string + at->string_state,
+            width << release->string_kind_bit | 1U << release->string_compact_bit |
+                (size_t)is_ascii << release->string_ascii_bit,
+            1);
+        for (size_t i = 0; i < len + 8; i++)
+            put(world, text + i * width, 'l', width);
+        put(world, world->codes[DEPTH - 1] + (round % 7 < 3 ? at->code_name : at->code_file),
+            string, 8);
+
+        struct replay_progress old = walk(world);
+
+        assert_int_equal(name(world, old.frames.items), 'l');
+        put(world, text + random_next(&seed) % len * width, 'm', width);
+
+        struct replay_progress new = walk(world);
+
+        assert_int_equal(name(world, old.frames.items), 0);
+        assert_int_not_equal(name(world, new.frames.items), 0);
+        free(old.frames.items);
+        free(new.frames.items);
+    }
+}
+
 TEST(a_broken_link_or_a_circle_ends_the_walk_and_says_so)
 {
     FOR_EACH_RELEASE(release)
@@ -450,6 +489,7 @@ int main(void)
         cmocka_unit_test(any_byte_of_the_workers_reply_is_a_flag),
         cmocka_unit_test(finds_the_sampled_thread_by_its_slot_or_in_the_list),
         cmocka_unit_test(freed_and_replaced_code_has_no_name),
+        cmocka_unit_test(any_character_tells_code_from_what_it_replaced),
         cmocka_unit_test(a_broken_link_or_a_circle_ends_the_walk_and_says_so),
         cmocka_unit_test(garbage_is_read_within_bounds),
         cmocka_unit_test(garbage_line_tables_are_read_within_bounds),

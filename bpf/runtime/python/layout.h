@@ -81,7 +81,9 @@ struct python_layout {
     uint16_t frame_bytes;
     uint8_t frames;      /* enum python_frames */
     uint8_t fence_owner; /* the lowest `owner` of a frame that runs no code */
-    bool has_cframe;     /* `thread_frame` leads to a struct that has the frame */
+    uint8_t string_kind_bit;
+    uint8_t string_ascii_bit;
+    bool has_cframe; /* `thread_frame` leads to a struct that has the frame */
 };
 _Static_assert(sizeof(struct python_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
 
@@ -107,23 +109,24 @@ INLINE uint32_t python_code_check(const struct python_code_identity *code)
                       32);
 }
 
-/* A string's print is its hash, or where it has none yet, a mix of its length and its end. */
+/* A string's print is its hash, or where it has none yet, a mix of its length and of as much of
+ * its text as a profile can show. */
 #define PYTHON_NO_HASH (~0ULL)
-#define PYTHON_TAIL_WORDS 4
+#define PYTHON_PRINT_CHARACTERS 512
+#define PYTHON_PRINT_MAX_BYTES (4 * PYTHON_PRINT_CHARACTERS)
 
-INLINE uint64_t python_tail_bytes(uint64_t len)
+INLINE uint64_t python_print_bytes(uint64_t len, uint64_t width)
 {
-    return len < 8 * PYTHON_TAIL_WORDS ? len : 8 * PYTHON_TAIL_WORDS;
+    return (len < PYTHON_PRINT_CHARACTERS ? len : PYTHON_PRINT_CHARACTERS) * width;
 }
 
-INLINE uint64_t python_tail_print(uint64_t len, const uint64_t tail[PYTHON_TAIL_WORDS])
+/* The text's last word is filled up with zeros. */
+INLINE uint64_t python_print_word(uint64_t print, uint64_t word)
 {
-    for (int i = 0; i < PYTHON_TAIL_WORDS; i++)
-        len = (len ^ len >> 32 ^ tail[i]) * PYTHON_ODD;
-    return len;
+    return (print ^ print >> 32) * PYTHON_ODD + word;
 }
 
 INLINE uint64_t python_code_texts(uint64_t name_print, uint64_t file_print)
 {
-    return name_print * PYTHON_ODD + file_print;
+    return python_print_word(name_print, 0) ^ file_print;
 }

@@ -161,28 +161,59 @@ INLINE struct python_memo_slot *python_memo_slot(struct walk_home *home, uint64_
     return &python_memo(home)->slots[walker_opaque(address * PYTHON_ODD >> 40) % PYTHON_MEMO_SLOTS];
 }
 
+/* Mixes the next part of a text into the memo's print. `bytes` are left, and at least one. */
+WALKER_ROUTINE(python_print_part, uint64_t address, uint64_t bytes)
+{
+    WALKER_ENTER(false);
+
+    uint64_t size = heap_at_most(bytes, HEAP_OBJECT_MAX_BYTES);
+    const uint8_t *text = heap_view(home, PYTHON_STRING_WINDOW, address, size);
+    uint64_t print = python_memo(home)->print;
+    uint64_t last = walker_opaque((size - 1) & (HEAP_OBJECT_MAX_BYTES - 8));
+
+    if (!text)
+        return false;
+    for (uint64_t at = 0; at < HEAP_OBJECT_MAX_BYTES - 8 && at < walker_opaque(last); at += 8)
+        print = python_print_word(print, python_word_in(text, at));
+    python_memo(home)->print =
+        python_print_word(print, python_word_in(text, last) & ~0ULL >> (-size % 8 * 8));
+    return bytes > size;
+}
+
+/* The text of most names is no longer, and so comes with the read of the head. */
+#define PYTHON_SHORT_TEXT_BYTES 32
+
 /* A routine returns only an int, so the print is left in the memo. */
 WALKER_ROUTINE(python_print_string, uint64_t address)
 {
     WALKER_ENTER(0);
 
-    const struct python_offsets *offsets =
-        &((const struct python_layout *)walker_layout(home))->offsets;
+    const struct python_layout *layout = walker_layout(home);
+    const struct python_offsets *offsets = &layout->offsets;
+    uint64_t text = address + offsets->string_ascii_data;
     const uint8_t *string =
-        heap_view(home, PYTHON_STRING_WINDOW, address, offsets->string_ascii_data);
-    uint64_t print = string ? python_word_in(string, offsets->string_hash) : 0;
+        heap_view(home, PYTHON_STRING_WINDOW, address,
+                  offsets->string_ascii_data +
+                      heap_at_most(PYTHON_SHORT_TEXT_BYTES, -text % ARCH_PAGE_BYTES));
 
-    if (string && print == PYTHON_NO_HASH) {
-        uint64_t len = python_word_in(string, offsets->string_len);
-        uint64_t bytes = python_tail_bytes(len);
-        uint64_t tail[PYTHON_TAIL_WORDS] = {0};
+    python_memo(home)->print = string ? python_word_in(string, offsets->string_hash) : 0;
+    if (!string || python_memo(home)->print != PYTHON_NO_HASH)
+        return 0;
 
-        if (bytes)
-            walker_read(home, address + offsets->string_ascii_data + len - bytes, tail,
-                        ((walker_opaque(bytes) - 1) & (sizeof(tail) - 1)) + 1);
-        print = python_tail_print(len, tail);
+    uint64_t len = python_word_in(string, offsets->string_len);
+    uint32_t state = python_int_in(string, offsets->string_state);
+    uint64_t bytes = python_print_bytes(len, state >> (layout->string_kind_bit & 7) & 7);
+
+    if (!(state >> (layout->string_ascii_bit & 7) & 1))
+        text = address + offsets->string_wide_data;
+    python_memo(home)->print = len;
+
+    /* No further string is known to follow the text. */
+    heap_window(home, PYTHON_STRING_WINDOW)->last = 0;
+    for (uint64_t at = 0; bytes && at < PYTHON_PRINT_MAX_BYTES; at += HEAP_OBJECT_MAX_BYTES) {
+        if (!WALKER_CALL(python_print_part, text + at, bytes - at))
+            break;
     }
-    python_memo(home)->print = print;
     return 0;
 }
 

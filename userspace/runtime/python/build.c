@@ -120,6 +120,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
          (at->code_version <= at->code_first_line || at->code_version >= code_start)) ||
         at->string_ascii_data > PYTHON_STRING_MAX_BYTES ||
         at->string_hash + word > at->string_ascii_data ||
+        at->string_state >= at->string_ascii_data ||
         at->string_len + word > at->string_ascii_data ||
         code_end > at->code_first_line / word * word + PYTHON_CODE_BYTES)
         return error_new("its structures are not laid out as those of 3.%u", release->minor);
@@ -132,6 +133,8 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
                   : at->frame_entry_mark ? PYTHON_FRAMES_FLAGGED
                                          : PYTHON_FRAMES_OBJECTS,
         .fence_owner = release->fence_owner,
+        .string_kind_bit = release->string_kind_bit,
+        .string_ascii_bit = release->string_ascii_bit,
         .has_cframe = release->has_cframe,
     };
     return NULL;

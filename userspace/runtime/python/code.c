@@ -71,22 +71,20 @@ static bool read_object(const struct reader *reader, uint64_t address, size_t le
            is_type(reader, member(out, at->object_type, 8), type);
 }
 
-/* As the walker's python_print_string. */
-static uint64_t print_string(const struct reader *reader, uint64_t address,
-                             const struct object *string)
-{
-    const struct python_offsets *at = &python_build_of(reader->target)->release.offsets;
-    uint64_t hash = member(string, at->string_hash, 8);
-    uint64_t len = member(string, at->string_len, 8);
-    uint64_t bytes = python_tail_bytes(len);
-    uint64_t tail[PYTHON_TAIL_WORDS] = {0};
+_Static_assert(PYTHON_PRINT_CHARACTERS >= RUNTIME_TEXT_BYTES, "a print covers all that is shown");
 
-    if (hash != PYTHON_NO_HASH || at->code_version)
-        return hash;
-    if (bytes)
-        target_read(reader->target->memory, address + at->string_ascii_data + len - bytes, tail,
-                    bytes);
-    return python_tail_print(len, tail);
+/* As the walker's python_print_string does where there is no hash. */
+static uint64_t print_text(struct target_memory *memory, uint64_t text, uint64_t len, size_t width)
+{
+    uint64_t words[PYTHON_PRINT_MAX_BYTES / sizeof(uint64_t)] = {0};
+    size_t bytes = python_print_bytes(len, width);
+    uint64_t print = len;
+
+    if (bytes && target_read(memory, text, words, bytes)) {
+        for (size_t i = 0; i * sizeof(*words) < bytes; i++)
+            print = python_print_word(print, words[i]);
+    }
+    return print;
 }
 
 static bool read_string(const struct reader *reader, uint64_t address, char out[RUNTIME_TEXT_BYTES],
@@ -105,12 +103,14 @@ static bool read_string(const struct reader *reader, uint64_t address, char out[
     size_t width = state >> (release->string_kind_bit & 7) & 7;
     bool is_compact = state >> (release->string_compact_bit & 7) & 1;
     bool is_ascii = state >> (release->string_ascii_bit & 7) & 1;
+    uint64_t text = address + (is_ascii ? at->string_ascii_data : at->string_wide_data);
 
-    *print = print_string(reader, address, &string);
-    return is_compact && len <= STRING_MAX_CHARACTERS && (width == 1 || width == 2 || width == 4) &&
-           target_text(target->memory,
-                       address + (is_ascii ? at->string_ascii_data : at->string_wide_data), len,
-                       width, out, RUNTIME_TEXT_BYTES) &&
+    if (!is_compact || len > STRING_MAX_CHARACTERS || (width != 1 && width != 2 && width != 4))
+        return false;
+    *print = member(&string, at->string_hash, 8);
+    if (*print == PYTHON_NO_HASH && !at->code_version)
+        *print = print_text(target->memory, text, len, width);
+    return target_text(target->memory, text, len, width, out, RUNTIME_TEXT_BYTES) &&
            /* Nothing states where these flags are, so the text has to bear them out. */
            (!is_ascii || (width == 1 && strlen(out) == MIN(len, RUNTIME_TEXT_BYTES - 1)));
 }
