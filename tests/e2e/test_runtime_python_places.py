@@ -127,6 +127,21 @@ def test_a_greenlet_stands_below_the_switch_that_started_it(cbpfprof, python):
     check_callback_sides(samples, 0.95)
 
 
+def test_a_greenlet_without_python_frames_shows_no_frame_of_another(cbpfprof, python):
+    if ask(python, "__import__('importlib.util').util.find_spec('greenlet')") == "None":
+        pytest.skip("greenlet is not installed for it")
+    samples, stats = record(cbpfprof, python, "frameless", 0.4)
+    samples = samples.where(lambda sample: "adler32" in sample.frames[0].name)
+
+    def ends_at_its_switch(sample):
+        *_, switch, root = sample.frames
+        return root.name == GAP and file_of(switch).startswith("_greenlet")
+
+    assert share(samples, ends_at_its_switch) == 1
+    assert not samples.under(LOOP)
+    assert sum(stats["truncated"].values()) >= samples.total
+
+
 def test_a_subinterpreter_stands_below_the_frames_that_entered_it(cbpfprof, python):
     samples, stats = record(cbpfprof, python, "host")
     chain = ["<module>", "host", "<module>", "guest"]

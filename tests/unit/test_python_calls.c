@@ -64,7 +64,7 @@ static void place(const char *native, bool is_whole, const char *frames, int anc
             *merged++ = (char)placed[next++].object;
         *merged++ = native[depth];
     }
-    if (next < stack.frame_count)
+    if (next < stack.frame_count || (is_whole && !stack.is_whole))
         *merged++ = '?';
     for (; next < stack.frame_count; next++) {
         assert_int_equal(placed[next].native_depth, RUNTIME_DEPTH_UNKNOWN);
@@ -127,6 +127,16 @@ TEST(a_greenlet_ends_at_the_switch_that_started_it)
     assert_merged("..L.G.L.", WHOLE, "AB", -1, "..AL.G.BL.");
 }
 
+TEST(a_greenlet_whose_frames_have_no_place_is_cut_at_the_first_switch)
+{
+    assert_merged("..GGG.L.", WHOLE, "", -1, "..GGG?");
+    assert_merged("L.GG.L.", WHOLE, "", -1, "L.GG?");
+    assert_merged("GG..GG.L.", WHOLE, "", -1, "GG?");
+    assert_merged("..G...", CUT, "", -1, "..G");
+    assert_merged("..L.GG.L.", WHOLE, "ABD", -1, "..L.GG?ABD");
+    assert_merged("..G...", WHOLE, "", -1, "..G...");
+}
+
 TEST(the_states_of_several_interpreters_go_by_their_anchors)
 {
     assert_merged("L.L.L.L.", WHOLE, "bD2A14E3", 0, "AL.bDL.EL.L.");
@@ -164,6 +174,7 @@ int main(void)
         cmocka_unit_test(frames_that_do_not_tally_while_a_call_is_linked_lose_their_names),
         cmocka_unit_test(a_cut_stack_is_matched_from_its_leaf_only_where_that_is_certain),
         cmocka_unit_test(a_greenlet_ends_at_the_switch_that_started_it),
+        cmocka_unit_test(a_greenlet_whose_frames_have_no_place_is_cut_at_the_first_switch),
         cmocka_unit_test(the_states_of_several_interpreters_go_by_their_anchors),
         cmocka_unit_test(every_frame_is_kept_in_order_of_depth),
     };

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import zlib
 from pathlib import Path
 
 SECONDS = float(sys.argv[1])
@@ -61,6 +62,14 @@ def greenlets():
     gevent.wait(handlers, count=1)
 
 
+def frameless():
+    """The greenlets run a function in C."""
+    block = bytes(4 << 20)
+    deadline = time.thread_time() + SECONDS
+    while time.thread_time() < deadline:
+        greenlet.greenlet(zlib.adler32).switch(block)
+
+
 GUEST = f"""
 import time
 def guest():
@@ -87,6 +96,8 @@ if "second" in sys.argv:
     library.Py_Initialize()
 if "greenlets" in sys.argv:
     import gevent.socket
+if "frameless" in sys.argv:
+    import greenlet
 if "host" in sys.argv:
     name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
     interpreters = importlib.import_module(name)

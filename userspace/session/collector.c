@@ -65,6 +65,7 @@ struct merge {
     size_t next;
     size_t count;
     size_t root_end; /* where a coroutine's native frames end, or SIZE_MAX */
+    uint32_t root_reason;
     bool outlives_native_stack;
     struct runtime_frame frames[RUNTIME_MAX_FRAMES];
     bool is_hidden[USER_MAX_FRAMES + 1];
@@ -125,6 +126,7 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
     merge->count = MIN(stack.frame_count, ARRAY_LEN(merge->frames));
     if (stack.native_count < native_count || stack.is_whole != is_whole)
         merge->root_end = stack.native_count;
+    merge->root_reason = stack.is_whole ? STACK_WHOLE : TRUNCATED_RUNTIME_PLACE;
 }
 
 /* Pushes the frames up to those that the native frame at `depth` called or ran. Returns whether
@@ -197,7 +199,7 @@ static uint32_t push_native_frames(struct collector *collector,
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
         if (depth + 1 == merge->root_end)
-            return STACK_WHOLE;
+            return merge->root_reason;
         if (caller_gaps_has(sample->gaps, depth))
             push_gap(stack, TRUNCATED_NO_RULE);
     }

@@ -164,31 +164,54 @@ static bool is_in_greenlet(const struct runtime_stack *stack, size_t depth)
     return text_starts_with(name, "_greenlet.") || text_starts_with(name, "greenlet.");
 }
 
+/* The depth of the next frame of the greenlet module from `depth` on, or NONE. */
+static size_t find_switch(const struct runtime_stack *stack, size_t depth)
+{
+    for (; stack->path_at && depth < stack->native_count; depth++) {
+        if (is_in_greenlet(stack, depth))
+            return depth;
+    }
+    return NONE;
+}
+
+static size_t end_of_switch(const struct runtime_stack *stack, size_t depth)
+{
+    size_t end = depth + 1;
+
+    while (end < stack->native_count && end < depth + GREENLET_ROOT_FRAMES &&
+           is_in_greenlet(stack, end))
+        end++;
+    return end;
+}
+
 /* Drops the calls of other greenlets. Returns the number of native frames that are this one's, or
  * NONE where it is no greenlet. */
 static size_t find_greenlet_root(struct match *match)
 {
     const struct runtime_stack *stack = match->stack;
 
-    if (!stack->path_at || !match->call_count || match->is_last_run_cut ||
+    if (!match->call_count || match->is_last_run_cut ||
         (stack->is_whole && match->call_count == match->run_count))
         return NONE;
 
-    size_t root = match->calls[0] + 1U;
+    size_t root = find_switch(stack, match->calls[0] + 1U);
 
-    while (root < stack->native_count && !is_in_greenlet(stack, root))
-        root++;
-    if (root == stack->native_count)
+    if (root == NONE)
         return NONE;
     while (match->calls[match->call_count - 1] > root)
         match->call_count--;
+    return end_of_switch(stack, root);
+}
 
-    size_t end = root + 1;
+/* Where no frame has a place, any switch may be the one that started this greenlet. */
+static void cut_at_first_switch(struct runtime_stack *stack)
+{
+    size_t depth = find_switch(stack, 0);
 
-    while (end < stack->native_count && end < root + GREENLET_ROOT_FRAMES &&
-           is_in_greenlet(stack, end))
-        end++;
-    return end;
+    if (depth != NONE) {
+        stack->native_count = end_of_switch(stack, depth);
+        stack->is_whole = false;
+    }
 }
 
 /* The index of the innermost run's call, or NONE. With `has_root`, no call is out of sight. */
@@ -256,10 +279,12 @@ void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anc
     take_runs(&match);
     for (size_t i = 0; i < stack->frame_count; i++)
         stack->frames[i].native_depth = RUNTIME_DEPTH_UNKNOWN;
-    if (!stack->frame_count)
-        return;
     find_calls(&match, loop, load_bias);
-    if ((order_runs(&match, has_anchors) && match_runs(&match)) || leaf_offset >= LINKING_BYTES)
+    if (stack->frame_count && order_runs(&match, has_anchors) && match_runs(&match))
+        return;
+    if (match.call_count || !stack->is_whole)
+        cut_at_first_switch(stack);
+    if (!stack->frame_count || leaf_offset >= LINKING_BYTES)
         return;
 
     /* They may be frames that have returned, so one without a name stands for them all. */
