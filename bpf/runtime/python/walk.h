@@ -161,11 +161,10 @@ INLINE struct python_memo_slot *python_memo_slot(struct walk_home *home, uint64_
     return &python_memo(home)->slots[walker_opaque(address * PYTHON_ODD >> 40) % PYTHON_MEMO_SLOTS];
 }
 
-/* Mixes the next part of a text into the memo's print. `bytes` are left, and at least one. */
-WALKER_ROUTINE(python_print_part, uint64_t address, uint64_t bytes)
+/* Mixes the next part of a text into the memo's print, and returns whether more follow. `bytes` are
+ * left, and at least one. As a routine it would make the deepest chain of calls deeper. */
+INLINE bool python_print_part(struct walk_home *home, uint64_t address, uint64_t bytes)
 {
-    WALKER_ENTER(false);
-
     uint64_t size = heap_at_most(bytes, HEAP_OBJECT_MAX_BYTES);
     const uint8_t *text = heap_view(home, PYTHON_STRING_WINDOW, address, size);
     uint64_t print = python_memo(home)->print;
@@ -180,7 +179,8 @@ WALKER_ROUTINE(python_print_part, uint64_t address, uint64_t bytes)
     return bytes > size;
 }
 
-/* The text of most names is no longer, and so comes with the read of the head. */
+/* The qualified names of 3.11 often have no hash, so this much of the text is read with the head.
+ */
 #define PYTHON_SHORT_TEXT_BYTES 32
 
 /* A routine returns only an int, so the print is left in the memo. */
@@ -191,10 +191,11 @@ WALKER_ROUTINE(python_print_string, uint64_t address)
     const struct python_layout *layout = walker_layout(home);
     const struct python_offsets *offsets = &layout->offsets;
     uint64_t text = address + offsets->string_ascii_data;
+    uint64_t ahead = layout->frames == PYTHON_FRAMES_FLAGGED
+                         ? heap_at_most(PYTHON_SHORT_TEXT_BYTES, -text % ARCH_PAGE_BYTES)
+                         : 0;
     const uint8_t *string =
-        heap_view(home, PYTHON_STRING_WINDOW, address,
-                  offsets->string_ascii_data +
-                      heap_at_most(PYTHON_SHORT_TEXT_BYTES, -text % ARCH_PAGE_BYTES));
+        heap_view(home, PYTHON_STRING_WINDOW, address, offsets->string_ascii_data + ahead);
 
     python_memo(home)->print = string ? python_word_in(string, offsets->string_hash) : 0;
     if (!string || python_memo(home)->print != PYTHON_NO_HASH)
@@ -211,7 +212,7 @@ WALKER_ROUTINE(python_print_string, uint64_t address)
     /* No further string is known to follow the text. */
     heap_window(home, PYTHON_STRING_WINDOW)->last = 0;
     for (uint64_t at = 0; bytes && at < PYTHON_PRINT_MAX_BYTES; at += HEAP_OBJECT_MAX_BYTES) {
-        if (!WALKER_CALL(python_print_part, text + at, bytes - at))
+        if (!python_print_part(home, text + at, bytes - at))
             break;
     }
     return 0;
@@ -269,11 +270,15 @@ WALKER_ROUTINE(python_hold_code, uint64_t address)
     return true;
 }
 
+/* By its members: clang would copy the struct a byte at a time, each through the stack. */
 INLINE bool python_push_held(struct walk_home *home)
 {
-    struct python_walk *walk = python_walk(home);
+    const struct runtime_frame *held = &python_walk(home)->held;
 
-    return !walk->held.object || walker_push(home, walk->held);
+    return !held->object || walker_push(home, (struct runtime_frame){.object = held->object,
+                                                                     .detail = held->detail,
+                                                                     .check = held->check,
+                                                                     .flags = held->flags});
 }
 
 WALKER_ROUTINE(python_push_mark, uint64_t kind, uint64_t object)
