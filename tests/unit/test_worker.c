@@ -52,30 +52,32 @@ static void submit_good(struct rig *rig, size_t max_reply_bytes)
 {
     static const uint8_t offsets[512 * KIB];
 
-    worker_submit(rig->worker, &(struct worker_request){WORKER_JOB_ELF_NAMES,
-                                                        {rig->program},
-                                                        1,
-                                                        {offsets, sizeof(offsets)},
-                                                        max_reply_bytes,
-                                                        AMPLE_NS,
-                                                        on_done,
-                                                        rig,
-                                                        NULL});
+    worker_submit(rig->worker, &(struct worker_request){
+                                   .job = WORKER_JOB_ELF_NAMES,
+                                   .fds = {rig->program},
+                                   .fd_count = 1,
+                                   .input = {offsets, sizeof(offsets)},
+                                   .max_reply_bytes = max_reply_bytes,
+                                   .timeout_ns = AMPLE_NS,
+                                   .done = on_done,
+                                   .context = rig,
+                               });
 }
 
 static void submit_hanging(struct rig *rig, uint64_t timeout_ns)
 {
     static const uint8_t one_address[sizeof(uint32_t) + sizeof(uint64_t)];
 
-    worker_submit(rig->worker, &(struct worker_request){WORKER_JOB_KERNEL_NAMES,
-                                                        {rig->silent_pipe[0]},
-                                                        1,
-                                                        {one_address, sizeof(one_address)},
-                                                        MIB,
-                                                        timeout_ns,
-                                                        on_done,
-                                                        rig,
-                                                        NULL});
+    worker_submit(rig->worker, &(struct worker_request){
+                                   .job = WORKER_JOB_KERNEL_NAMES,
+                                   .fds = {rig->silent_pipe[0]},
+                                   .fd_count = 1,
+                                   .input = {one_address, sizeof(one_address)},
+                                   .max_reply_bytes = MIB,
+                                   .timeout_ns = timeout_ns,
+                                   .done = on_done,
+                                   .context = rig,
+                               });
 }
 
 static void wait_for(struct rig *rig, size_t count)
