@@ -6,8 +6,8 @@
 #include "runtime/hotspot/compiled.h"
 
 #include "runtime/hotspot/evidence.h"
-#include "runtime/hotspot/marks.h"
 #include "runtime/hotspot/method.h"
+#include "runtime/marks.h"
 
 #define PCS_READ_BYTES 4096
 #define SCOPE_MAX_BYTES 15

@@ -4,9 +4,9 @@
 
 #include "runtime/hotspot/attach.h"
 #include "runtime/hotspot/compiled.h"
-#include "runtime/hotspot/marks.h"
 #include "runtime/hotspot/method.h"
 #include "runtime/hotspot/stub.h"
+#include "runtime/marks.h"
 
 extern const struct replay_walker hotspot_walker;
 

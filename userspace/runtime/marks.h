@@ -1,4 +1,4 @@
-/* How a frame says that HotSpot keeps no certain record of it. */
+/* How a frame says that it is not certain. */
 #pragma once
 
 #include "runtime/runtime.h"

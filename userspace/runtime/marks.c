@@ -1,4 +1,4 @@
-#include "runtime/hotspot/marks.h"
+#include "runtime/marks.h"
 
 #include <string.h>
 #include <sys/param.h>
