@@ -30,6 +30,9 @@ enum runtime_frame_flag {
     /* The outermost frame of one call of the interpreter's loop. */
     RUNTIME_FRAME_IS_ENTRY = 2,
 
+    /* It is no frame: the native one at its depth may lack its caller. */
+    RUNTIME_FRAME_IS_GAP = 4,
+
     /* The bits from 0x08 to 0x40 are the runtime's own. */
 
     /* Frames may be missing between it and whatever is shown as its caller. */

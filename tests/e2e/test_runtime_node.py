@@ -29,8 +29,8 @@ TIERS = {
 }
 
 
-def line_of(tag: str) -> int:
-    lines = (SCRIPTS / "chain.js").read_text().splitlines()
+def line_of(tag: str, script: str = "chain.js") -> int:
+    lines = (SCRIPTS / script).read_text().splitlines()
     return next(n for n, line in enumerate(lines, 1) if line.endswith(f"// tag: {tag}"))
 
 
@@ -202,10 +202,28 @@ def test_a_function_does_not_take_the_name_of_one_that_had_its_memory(cbpfprof, 
     run = cbpfprof.record("--", node, *flags, SCRIPTS / "reuse.js", 50)
     pairs = Counter()
     for sample in run.samples:
-        if pair := re.search(r"made(\d) via(\d)", " ".join(sample.names)):
+        if pair := re.search(r"made(\d) via(\d)(?! \[guess)", " ".join(sample.names)):
             pairs[pair.groups()] += sample.count
     assert all(made == via for made, via in pairs), pairs
     assert pairs.total() > 20
+
+
+def test_a_call_does_not_take_the_line_of_one_that_had_its_address(cbpfprof, node):
+    flags = ["--allow-natives-syntax", "--expose-gc"]
+    run = cbpfprof.record("--", node, *flags, SCRIPTS / "recompile.js", 20)
+    samples = LocatedProfile(run.path).samples
+    for side in ("left", "right"):
+        called = samples.under(side, "choose")
+        lines = {dict(in_script(s, "recompile.js"))["choose"] for s in called}
+        assert lines - {0} == {line_of(side, "recompile.js")}, called
+
+
+def test_a_builtin_without_a_frame_keeps_the_builtin_that_called_it(cbpfprof, node):
+    run = cbpfprof.record("--", node, "--jitless", SCRIPTS / "frameless.js", 0.4)
+    inside = run.samples.under("Builtins_NumberIsFinite", "check")
+    whole = inside.where(lambda s: "[truncated]" not in s.names)
+    assert whole.under("Builtins_ArrayEvery").total == whole.total, whole
+    assert whole.total > 0.9 * inside.total > 20, inside
 
 
 def test_calls_through_webassembly_skip_no_caller(cbpfprof, node):

@@ -83,6 +83,9 @@ static const struct v8_facts facts = {
     .functions_have_ids = true,
     .bytecode_sizes = {{1, 1, 2}},
     .isolate_builtins = 64,
+    .isolate_collections = 96,
+    .isolate_heap = 8,
+    .record_heap = 16,
     .text_start = BASE,
     .text_bytes = OBJECT_BYTES,
 };
@@ -208,6 +211,14 @@ static uint64_t add_function(struct heap *heap, uint64_t script, const char *nam
     return shared;
 }
 
+static uint32_t code_check(struct heap *heap, uint64_t address)
+{
+    struct v8_lead lead;
+
+    assert_true(heap_read(heap, v8_lead_start(address), &lead, sizeof(lead)));
+    return v8_check(v8_code_mark(&lead), 0);
+}
+
 static struct runtime_frame add_code(struct heap *heap, uint64_t shared, uint32_t kind,
                                      uint64_t data, uint64_t positions, uint64_t relocations)
 {
@@ -221,8 +232,10 @@ static struct runtime_frame add_code(struct heap *heap, uint64_t shared, uint32_
     set(heap, code, facts.code_data, data);
     set(heap, code, facts.code_positions, positions);
     set(heap, code, facts.code_flags, kind | 64ULL << 32);
-    return (struct runtime_frame){shared, stream - V8_TAG + facts.stream_header + 40,
-                                  v8_check(v8_check(0, 0), 0), .kind = V8_RUNNING};
+
+    uint64_t address = stream - V8_TAG + facts.stream_header + 40;
+
+    return (struct runtime_frame){shared, address, code_check(heap, address), .kind = V8_COMPILED};
 }
 
 enum {
@@ -321,9 +334,6 @@ TEST(a_later_function_at_the_same_addresses_has_no_name)
     struct runtime_frame frames[FRAME_COUNT];
 
     add_frames(heap, frames);
-    frames[BASELINE_FRAME].kind = V8_CALLING;
-    frames[BASELINE_FRAME].check = v8_check(0, 0);
-    assert_true(name(heap, &frames[BASELINE_FRAME]));
     set(heap, frames[0].object, v8_shared_identity(&facts), 1);
     for (size_t i = 0; i < FRAME_COUNT; i++)
         assert_false(name(heap, &frames[i]));
@@ -352,6 +362,7 @@ TEST(code_between_known_places_has_no_line_and_may_hide_callees)
     assert_true(name(heap, &frames[MAGLEV_FRAME]));
     assert_false(heap->names.may_hide_callees);
     frames[MAGLEV_FRAME].detail += 4;
+    frames[MAGLEV_FRAME].check = code_check(heap, frames[MAGLEV_FRAME].detail);
     assert_true(name(heap, &frames[MAGLEV_FRAME]));
     assert_true(heap->names.may_hide_callees);
     assert_int_equal(heap->names.count, 1);
@@ -431,6 +442,62 @@ static const struct unwind_rule *no_rule(void *context, uint64_t address, uint32
     return &rule;
 }
 
+/* Walks a copy of one interpreted frame. `walk` is what the sampler has left. */
+static const char *name_from_copy(struct heap *heap, uint64_t function, struct v8_walk walk)
+{
+    struct v8_heap seen = view(heap);
+    uint64_t shared = v8_field(&seen, function, facts.function_shared);
+    uint64_t words[] = {smi(facts.bytecode_data - V8_TAG),
+                        v8_field(&seen, shared, facts.shared_data),
+                        0,
+                        function,
+                        function,
+                        0,
+                        0};
+    AUTO_FREE struct stack_copy *copy = xcalloc(1, sizeof(*copy) + sizeof(words));
+    AUTO_FREE struct replay_frames *callers = xcalloc(1, sizeof(*callers));
+    struct replay_runtime runtime = {v8_runtime.walker, heap->attachment.layout, heap_read, heap};
+    struct replay_progress progress = {0};
+    struct walk_state state = {
+        .registers = {.ip = BASE + 1, .sp = STACK, .fp = STACK - V8_FP_BYTECODE_OFFSET}};
+
+    *copy = (struct stack_copy){
+        .start = STACK, .end = STACK + sizeof(words), .present_pages = 1, .is_packed = true};
+    memcpy(copy->bytes, words, sizeof(words));
+    walk.interpreter_return = BASE;
+    memcpy(progress.state, &walk, sizeof(walk));
+    replay_walk_runtime(copy, &state, callers, no_rule, NULL, &runtime, &progress);
+    assert_int_equal(progress.frames.len, 1);
+    heap->names.has_guess = false;
+    assert_true(name(heap, progress.frames.items));
+    assert_int_equal(heap->names.has_guess, !!strchr(heap->names.lines[0].function, '['));
+    free(progress.frames.items);
+    return heap->names.lines[0].function;
+}
+
+TEST(a_frame_from_a_copy_is_a_guess_if_a_full_collection_may_lie_between)
+{
+    struct heap *heap = heap_new();
+    uint64_t function = add(heap, ARRAY);
+    uint64_t isolate = add(heap, ARRAY);
+    uint64_t root = isolate - V8_TAG;
+
+    set(heap, function, facts.function_shared,
+        add_function(heap, add_script(heap, "abc\nabc\n"), "work", 0));
+    assert_string_equal(name_from_copy(heap, function, (struct v8_walk){0}), "work [guess]");
+    set(heap, BASE + V8_TAG, facts.record_heap, root + facts.isolate_heap);
+    set(heap, isolate, facts.isolate_builtins + 8, MIB);
+    assert_string_equal(name_from_copy(heap, function, (struct v8_walk){0}), "work");
+
+    set(heap, isolate, facts.isolate_collections, 5);
+    assert_string_equal(name_from_copy(heap, function, (struct v8_walk){0}), "work [guess]");
+    for (uint32_t then = 4; then <= 5; then++)
+        assert_string_equal(
+            name_from_copy(heap, function, (struct v8_walk){.root = root, .collections = then}),
+            then == 5 ? "work" : "work [guess]");
+    heap_free(heap);
+}
+
 /* Returns how many frames the walker found. */
 static size_t walk_garbage(struct heap *heap, uint64_t *seed)
 {
@@ -482,6 +549,8 @@ TEST(garbage_is_read_within_bounds)
             set(heap, object + V8_TAG, random_next(&seed) % 15 * 8, garbage(heap, &seed));
         }
         for (size_t i = 0; i < FRAME_COUNT; i++) {
+            if (frames[i].kind == V8_COMPILED)
+                frames[i].check = code_check(heap, frames[i].detail);
             if (!name(heap, &frames[i]))
                 continue;
             named++;
@@ -518,6 +587,7 @@ int main(void)
         cmocka_unit_test(code_between_known_places_has_no_line_and_may_hide_callees),
         cmocka_unit_test(strings_of_every_representation_are_read),
         cmocka_unit_test(a_line_end_is_counted_once_wherever_it_falls),
+        cmocka_unit_test(a_frame_from_a_copy_is_a_guess_if_a_full_collection_may_lie_between),
         cmocka_unit_test(garbage_is_read_within_bounds),
     };
 

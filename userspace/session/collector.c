@@ -66,6 +66,7 @@ struct merge {
     size_t count;
     size_t root_end; /* where a coroutine's native frames end, or SIZE_MAX */
     uint32_t root_reason;
+    size_t gap_depth; /* of a native frame that may lack its caller, or SIZE_MAX */
     bool outlives_native_stack;
     struct runtime_frame frames[RUNTIME_MAX_FRAMES];
     bool is_hidden[USER_MAX_FRAMES + 1];
@@ -91,7 +92,7 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
 
     merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
     merge->next = merge->count = 0;
-    merge->root_end = SIZE_MAX;
+    merge->root_end = merge->gap_depth = SIZE_MAX;
     merge->outlives_native_stack = false;
     if (!merge->host) {
         /* Its runtime has been loaded anew since the sample. */
@@ -139,6 +140,12 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
     for (; merge->next < merge->count && merge->frames[merge->next].native_depth <= depth;
          merge->next++) {
         const struct runtime_frame *frame = &merge->frames[merge->next];
+
+        if (frame->flags & RUNTIME_FRAME_IS_GAP) {
+            merge->gap_depth = depth;
+            continue;
+        }
+
         const struct frame_name *name =
             runtime_frames_name(collector->runtimes, merge->host, frame);
         bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
@@ -202,6 +209,8 @@ static uint32_t push_native_frames(struct collector *collector,
             return merge->root_reason;
         if (caller_gaps_has(sample->gaps, depth))
             push_gap(stack, TRUNCATED_NO_RULE);
+        if (depth == merge->gap_depth)
+            push_gap(stack, TRUNCATED_RUNTIME_PLACE);
     }
     return head->stack_end;
 }

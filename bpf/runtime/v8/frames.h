@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/runtime.h"
+#include "arch/arch.h"
 
 /* A frame's `object` is a SharedFunctionInfo. A collection of garbage may move it, or give its
  * address to another, so `check` is v8_check of two things that the namer can read again: the
@@ -13,17 +14,17 @@ enum v8_frame_kind {
      * evidence. */
     V8_INTERPRETED,
 
-    /* `detail` is an address in the function's code. The instructions there are the evidence. */
-    V8_RUNNING,
-
-    /* The same at a call, with 0 for evidence, which would cost a read for each frame. */
-    V8_CALLING,
+    /* `detail` is an address in the function's code, whose v8_code_mark is the evidence. */
+    V8_COMPILED,
 
     /* The place in the function is not known, and the evidence is 0. */
     V8_FUNCTION,
 
     /* Nothing proves which function it was, so it gets no name. */
     V8_UNPROVEN,
+
+    /* A bit, for a frame that was looked up after a full collection may have come between. */
+    V8_MAY_BE_REPLACED = 0x80,
 };
 
 /* Offsets are from tagged pointers. */
@@ -32,6 +33,9 @@ struct v8_walk_layout {
     uint64_t text_bytes;
     uint32_t isolate_builtins;    /* from the root register; 0 if it is not known */
     uint32_t isolate_collections; /* the same, of the count of full collections */
+    uint32_t isolate_heap;        /* the same */
+    uint32_t page_record;         /* these two are as in struct v8_facts */
+    uint32_t record_heap;
     uint32_t function_shared;
     uint32_t function_context;
     uint32_t shared_data;
@@ -41,6 +45,30 @@ struct v8_walk_layout {
 };
 _Static_assert(sizeof(struct v8_walk_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
 
+/* An isolate may run its own copy of the builtins, placed in reach of short calls. */
+struct v8_builtins {
+    uint64_t start;
+    uint32_t bytes;
+    uint32_t padding;
+};
+
+/* The walker's state, which travels with a copy of the stack. */
+struct v8_walk {
+    struct v8_builtins builtins;
+    uint64_t interpreter_return;
+    uint64_t live_offset; /* for the next frame: handlers store it only before they call */
+
+    /* At the time of the sample, or 0. */
+    uint64_t root;
+    uint32_t collections;
+    bool has_sought_isolate;
+    bool stands_still; /* the thread has not run since */
+
+    uint32_t identity; /* these two are from v8_shared_of */
+    bool has_bytecode; /* a builtin has a number in its place, and its symbol names it */
+};
+_Static_assert(sizeof(struct v8_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
+
 /* From the frame pointer. */
 #define V8_FP_CONTEXT (-8) /* or the marker of a frame that is no function's */
 #define V8_FP_FUNCTION (-16)
@@ -49,17 +77,6 @@ _Static_assert(sizeof(struct v8_walk_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the l
 
 #define V8_TAG 1
 #define V8_SMI_SHIFT 32
-
-/* The instructions on both sides of the end of a frame's address. */
-struct v8_site {
-    uint64_t before;
-    uint64_t after;
-};
-
-INLINE uint64_t v8_site_start(uint64_t frame_address)
-{
-    return frame_address + 1 - sizeof(uint64_t);
-}
 
 INLINE bool v8_is_object(uint64_t word)
 {
@@ -73,14 +90,48 @@ INLINE uint64_t v8_mix(uint64_t first, uint64_t second)
     return (mixed ^ mixed >> 32 ^ second) * 0xd6e8feb86659fd93;
 }
 
-INLINE uint32_t v8_check(uint64_t first, uint64_t second)
+INLINE uint32_t v8_hash(uint64_t first, uint64_t second)
 {
     return (uint32_t)(v8_mix(first, second) >> 32);
+}
+
+/* Evidence of 0 leaves the identity as it is. */
+INLINE uint32_t v8_check(uint64_t evidence, uint32_t identity)
+{
+    return v8_hash(evidence, 0) ^ identity;
+}
+
+/* The instructions that lead to a frame's address. They tell its place from another that has the
+ * address when the function is compiled again. A call alone does not: its callee is loaded up to
+ * 100 bytes earlier. */
+#define V8_LEAD_WORDS 32
+struct v8_lead {
+    uint64_t words[V8_LEAD_WORDS];
+};
+
+INLINE uint64_t v8_lead_start(uint64_t frame_address)
+{
+    return frame_address + 1 - sizeof(struct v8_lead);
+}
+
+/* For code that starts a mapping, where the other cannot be read. */
+INLINE uint64_t v8_lead_start_in_page(uint64_t frame_address)
+{
+    return frame_address & -(uint64_t)ARCH_PAGE_BYTES;
+}
+
+INLINE uint32_t v8_code_mark(const struct v8_lead *lead)
+{
+    uint64_t hash = 0;
+
+    for (int i = 0; i < V8_LEAD_WORDS; i += 2)
+        hash = v8_mix(hash ^ lead->words[i], lead->words[i + 1]);
+    return (uint32_t)(hash >> 32);
 }
 
 /* Since V8 12 the word starts with a unique ID. Before, it ends with the function's number in its
  * script, and the script has the ID. */
 INLINE uint32_t v8_identity(uint64_t word, bool has_own_id, uint64_t script_id)
 {
-    return has_own_id ? (uint32_t)word : v8_check(script_id, word >> 32);
+    return has_own_id ? (uint32_t)word : v8_hash(script_id, word >> 32);
 }

@@ -301,12 +301,13 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
     return add_call(heap, outermost, v8_position_in_script(position), out);
 }
 
-static bool has_same_site(const struct v8_heap *heap, const struct runtime_frame *frame)
+static bool has_same_code(const struct v8_heap *heap, const struct runtime_frame *frame)
 {
-    struct v8_site site;
+    struct v8_lead lead;
 
-    return target_read(heap->memory, v8_site_start(frame->detail), &site, sizeof(site)) &&
-           is_same(heap, frame, v8_check(site.before, site.after));
+    return (target_read(heap->memory, v8_lead_start(frame->detail), &lead, sizeof(lead)) ||
+            target_read(heap->memory, v8_lead_start_in_page(frame->detail), &lead, sizeof(lead))) &&
+           is_same(heap, frame, v8_code_mark(&lead));
 }
 
 static bool compiled_calls(const struct v8_heap *heap, const struct runtime_frame *frame,
@@ -315,8 +316,7 @@ static bool compiled_calls(const struct v8_heap *heap, const struct runtime_fram
     const struct v8_facts *facts = heap->facts;
     struct v8_code code;
 
-    if (!(frame->kind == V8_CALLING ? is_same(heap, frame, 0) : has_same_site(heap, frame)) ||
-        !find_code(heap, frame->detail, &code))
+    if (!has_same_code(heap, frame) || !find_code(heap, frame->detail, &code))
         return false;
     out->is_compiled = true;
     code.kind =
@@ -333,8 +333,7 @@ bool v8_frame_calls(const struct v8_heap *heap, const struct runtime_frame *fram
     switch (frame->kind) {
     case V8_INTERPRETED:
         return interpreted_calls(heap, frame, out);
-    case V8_RUNNING:
-    case V8_CALLING:
+    case V8_COMPILED:
         return compiled_calls(heap, frame, out);
     case V8_FUNCTION:
         return is_same(heap, frame, 0) && add_call(heap, frame->object, V8_NO_POSITION, out);

@@ -24,7 +24,8 @@
 
 #define BEFORE_12                                                                                  \
     .function_shared = 24, .function_context = 32, .code_data = 16, .code_positions = 24,          \
-    .bytecode_positions = 32, .code_flags = 48, .baseline_kind = 11, .trusted_bytes_type = NO_TYPE
+    .bytecode_positions = 32, .code_flags = 48, .baseline_kind = 11,                               \
+    .trusted_bytes_type = NO_TYPE, .record_heap = 16
 
 #define SINCE_12                                                                                   \
     .function_shared = 32, .function_context = 40, .code_data = 8, .code_positions = 16,           \
@@ -38,7 +39,7 @@
 #define SINCE_13                                                                                   \
     .shared_scope = 24, .shared_script = 40, .shared_flags = 56, .scope_locals_index = 5,          \
     .deopt_literals_index = 3, .deopt_shared_index = 7, .deopt_inlinings_index = 8,                \
-    .code_flags = 52, .code_size = 56
+    .code_flags = 52, .code_size = 56, .page_record = 8, .record_heap = 64
 
 /* Each version's layout. No symbol gives some of it, such as where a Code has its positions. That
  * part holds only while the members around it stay, so a file's symbols have to agree with all that
@@ -55,7 +56,10 @@ static const struct release {
     {11,
      3,
      {IN_ALL, BEFORE_12, BEFORE_13, .bytecode_data = 54, .stream_header = 16, .code_size = 56}},
-    {12, 4, {IN_ALL, SINCE_12, BEFORE_13, .code_flags = 48, .code_size = 52, .baseline_kind = 10}},
+    {12,
+     4,
+     {IN_ALL, SINCE_12, BEFORE_13, .code_flags = 48, .code_size = 52, .baseline_kind = 10,
+      .record_heap = 24}},
     {13,
      6,
      {IN_ALL, SINCE_12, SINCE_13, .baseline_kind = 10, .position_flag_bits = 1,
@@ -313,8 +317,10 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
     uint32_t heap = heap_offset(file, &wanted[HEAP_CALLER]);
     uint32_t collections = counter_offset(file, &wanted[MARK_COMPACT]);
 
-    if (heap && collections)
-        facts.isolate_collections = heap + collections - ROOT_REGISTER_BIAS;
+    if (heap && collections) {
+        facts.isolate_heap = heap - ROOT_REGISTER_BIAS;
+        facts.isolate_collections = facts.isolate_heap + collections;
+    }
     memcpy(out->facts, &facts, sizeof(facts));
     return NULL;
 }

@@ -67,10 +67,16 @@ struct v8_facts {
     uint8_t maglev_lacks_positions;
     uint8_t functions_have_ids;
 
+    /* Where a page points to its record, or 0 if it starts with that; and the record to its heap.
+     */
+    uint8_t page_record;
+    uint8_t record_heap;
+
     /* All zero where the file does not tell them. */
     uint8_t bytecode_sizes[V8_OPERAND_SCALES][V8_MAX_BYTECODES];
     uint32_t isolate_builtins;
     uint32_t isolate_collections;
+    uint32_t isolate_heap;
 
     uint64_t text_start;
     uint64_t text_bytes;

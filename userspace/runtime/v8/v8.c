@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "runtime/jit_name.h"
+#include "runtime/marks.h"
 #include "runtime/v8/code.h"
 #include "runtime/v8/lines.h"
 
@@ -48,6 +49,9 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         .text_bytes = facts->text_bytes,
         .isolate_builtins = facts->isolate_builtins,
         .isolate_collections = facts->isolate_collections,
+        .isolate_heap = facts->isolate_heap,
+        .page_record = facts->page_record,
+        .record_heap = facts->record_heap,
         .function_shared = facts->function_shared - V8_TAG,
         .function_context = facts->function_context - V8_TAG,
         .shared_data = facts->shared_data - V8_TAG,
@@ -164,13 +168,17 @@ static bool name_frame(void *state, const struct runtime_target *target,
 {
     struct v8_process *process = state;
     struct v8_heap heap = {&process->facts, target->memory};
+    struct runtime_frame seen = *frame;
     struct v8_calls calls;
 
-    if (!v8_frame_calls(&heap, frame, &calls))
+    seen.kind &= (uint8_t)~V8_MAY_BE_REPLACED;
+    if (!v8_frame_calls(&heap, &seen, &calls))
         return false;
     for (size_t i = 0; i < calls.count; i++) {
         if (!name_call(process, &heap, &calls.calls[i], &out->lines[i]))
             return false;
+        if (frame->kind & V8_MAY_BE_REPLACED)
+            mark_as_guess(out, i);
     }
     out->is_compiled = calls.is_compiled;
     out->may_hide_callees = calls.may_hide_callees;
