@@ -226,6 +226,14 @@ def test_a_builtin_without_a_frame_keeps_the_builtin_that_called_it(cbpfprof, no
     assert whole.total > 0.9 * inside.total > 20, inside
 
 
+def test_a_call_of_a_bound_function_keeps_its_caller_or_is_marked(cbpfprof, node):
+    run = cbpfprof.record("--", node, "--jitless", SCRIPTS / "frameless.js", 0.4, "bound")
+    inside = run.samples.under("Builtins_CallBoundFunction", "check")
+    whole = inside.where(lambda s: "[truncated]" not in s.names)
+    assert whole.under("Builtins_ArrayEvery").total == whole.total, whole
+    assert inside.total > 10
+
+
 def test_calls_through_webassembly_skip_no_caller(cbpfprof, node):
     inlining = re.search(r"--(experimental-)?wasm-inlining ", output(node, "--v8-options"))
     flags = ["--perf-basic-prof", f"--no-{inlining[1] or ''}wasm-inlining"]

@@ -14,6 +14,7 @@
 #define V8_ARGUMENT_COUNT_REGISTER 0 /* rax */
 #define V8_CONTEXT_REGISTER 4        /* rsi */
 #define V8_FUNCTION_REGISTER 5       /* rdi */
+#define V8_BOUND_RETURN_REGISTER 8
 #define V8_OFFSET_REGISTER 9
 #define V8_SCRATCH_REGISTER 10
 #define V8_BYTECODE_REGISTER 12
@@ -165,14 +166,25 @@ WALKER_ROUTINE(v8_frame_owner, uint64_t ip, uint64_t fp, uint64_t top)
     return V8_OWNER_IN_DOUBT;
 }
 
+/* A call of a bound function keeps its return address in a register while it pushes arguments. */
+INLINE bool v8_may_be_binding(struct walk_home *home, uint64_t ip)
+{
+    uint64_t held = walk_sampled_register(home, V8_BOUND_RETURN_REGISTER);
+
+    return v8_is_builtin(home, held) &&
+           held - ip + V8_MAX_BUILTIN_BYTES > 2ULL * V8_MAX_BUILTIN_BYTES &&
+           v8_follows_call(home, held);
+}
+
 INLINE uint32_t v8_leaf_under_builtin(struct walk_home *home, struct walk_state *state,
                                       uint64_t top)
 {
-    if (state->registers.sp == state->registers.fp || !v8_follows_call(home, top))
-        return WALKER_STEP_NATIVE;
+    int owner = V8_OWNER_IS_LEAF;
 
-    int owner = WALKER_CALL(v8_frame_owner, state->registers.ip, state->registers.fp, top);
-
+    if (state->registers.sp != state->registers.fp && v8_follows_call(home, top))
+        owner = WALKER_CALL(v8_frame_owner, state->registers.ip, state->registers.fp, top);
+    else if (v8_may_be_binding(home, state->registers.ip))
+        owner = V8_OWNER_IN_DOUBT;
     if (owner == V8_OWNER_IS_CALLER)
         return v8_return_to(state, top);
     if (owner == V8_OWNER_IN_DOUBT)
