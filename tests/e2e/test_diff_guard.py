@@ -1,11 +1,14 @@
-"""`diff --fail-above` on real recordings. `make bench B=guard` counts its errors over 50 rounds."""
+"""`diff --fail-above` as a build's guard. `make bench B=guard` counts its errors in 50 rounds."""
 
 import itertools
 import json
 
 import pytest
 
+from harness.made_profile import Span, write_wall_profile
 from harness.profiler import need_privileges
+
+MS = 1_000_000
 
 
 @pytest.fixture
@@ -75,6 +78,46 @@ def test_a_few_more_calls_of_a_probed_function_fail(record, guard, workload):
     status, grown = guard(before, after)
     assert status == 1
     assert (grown["poll_queue"]["before"], grown["poll_queue"]["after"]) == (20, 24)
+
+
+@pytest.fixture
+def guard_under_load(cbpfprof, tmp_path):
+    """Compares two runs that compute for 300 ms, sleep, and wait `queued_ms` for a CPU."""
+
+    def run(sleeps_ms, queued_ms, idle_threads):
+        files = []
+        for side, sleep_ms in enumerate(sleeps_ms):
+            duration_ns = (300 + sleep_ms + queued_ms) * MS
+            spans = [
+                Span("parse", 1, "running", 300, 300 * MS),
+                Span("parse", 1, "runnable", 100, queued_ms * MS),
+                Span("fetch", 1, "sleeping", 1, sleep_ms * MS),
+                *(Span("idle", 2 + n, "sleeping", 1, duration_ns) for n in range(idle_threads)),
+            ]
+            files.append(write_wall_profile(tmp_path / f"{side}.pb", spans, duration_ns))
+        return cbpfprof.run("diff", *files, "--raw", "--fail-above", "5")
+
+    return run
+
+
+@pytest.mark.parametrize("queued_ms", [1, 1000, 6000])
+def test_a_tenfold_sleep_is_no_smaller_under_load(guard_under_load, queued_ms):
+    result = guard_under_load((20, 200), queued_ms, idle_threads=0)
+    assert result.returncode == 1
+    assert "fetch grew by 56.25% of the sum before without the machine's load" in result.stderr
+    assert guard_under_load((20, 20), queued_ms, idle_threads=0).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("queued_s", "idle_threads"),
+    [(6, 1), (3, 50), (20, 0)],
+    ids=["idle", "many-idle", "equally-long"],
+)
+def test_load_that_can_hide_a_change_is_named(guard_under_load, queued_s, idle_threads):
+    result = guard_under_load((20, 200), queued_s * 1000, idle_threads)
+    assert result.returncode == 0
+    assert f"waited for a CPU for {queued_s}.00 s before and {queued_s}.00 s after" in result.stderr
+    assert guard_under_load((20, 20), 5, idle_threads).stderr == ""
 
 
 def test_no_wait_is_missing(record, cbpfprof):

@@ -136,6 +136,8 @@ void difference_build(const struct difference_request *request, struct differenc
         build_side(model, request->keys, &out->tables[side], &sides[side]);
         wholes[side] = model->whole;
         out->sum.values[side] = out->tables[side].sum;
+        out->queued[side] = (int64_t)fmin(model->whole.queued, 0x1p62);
+        out->load_percent = fmax(out->load_percent, noise_load_percent(model));
         out->is_tested &= model->source != NOISE_UNKNOWN;
         out->has_waits |= model->source == NOISE_TIMED;
         out->has_common_leaf |= model->source == NOISE_TIMED || model->is_probe;

@@ -15,7 +15,7 @@ struct change {
     int64_t values[SIDE_COUNT];
     double percent; /* the change of the share, in points; if raw, of the value, in percent of the
                        first profile's sum */
-    double own_percent; /* the part of that which the machine's load does not explain */
+    double own_percent; /* as in `struct noise_verdict` */
     double p_value;     /* NAN where it was not tested */
     bool is_noise;      /* false wherever the difference has no `is_tested` */
 };
@@ -33,6 +33,8 @@ struct difference {
     bool is_tested;       /* both profiles tell how their values came about */
     bool has_waits;       /* the values are measured times, of which load may explain a part */
     bool has_common_leaf; /* stacks end in the scheduler or in a probe, so self tells little */
+    double load_percent;  /* noise_load_percent() of the busier side */
+    int64_t queued[SIDE_COUNT]; /* the part of each sum that is waits for a CPU */
     struct table tables[SIDE_COUNT];
 };
 

@@ -207,6 +207,11 @@ static double duration_of(const struct noise_model *model)
     return model->profile->duration_ns > 0 ? (double)model->profile->duration_ns : INFINITY;
 }
 
+double noise_load_percent(const struct noise_model *model)
+{
+    return 100 * model->whole.queued / fmax(1, fmin(model->whole.value, duration_of(model)));
+}
+
 /* The most that load may have added to the waits of a row on one side; or, below 0, taken away.
  *
  * A thread that waits for another is late by as much as that one queued, and threads that queue
@@ -305,6 +310,9 @@ struct noise_verdict noise_judge(const struct noise_model models[SIDE_COUNT],
     double own = fmax(0, fmin(direction * percent, direction * quiet.percent));
     double p_value = test(models, row, rest, &quiet, is_raw);
 
+    /* Otherwise a busier machine would make every change a smaller percentage. */
+    if (is_raw && before->whole.queued > 0)
+        own *= before->whole.value / fmax(1, before->whole.value - before->whole.queued);
     return (struct noise_verdict){own > 0 || isnan(p_value) ? p_value : 1,
                                   own > 0 ? direction * own : 0};
 }

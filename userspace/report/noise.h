@@ -49,12 +49,16 @@ void noise_model_free(struct noise_model *model);
 
 void noise_tally_add(struct noise_tally *tally, const struct noise_model *model, uint32_t sample);
 
+/* The queued time, in percent of the sum or of the duration, whichever is less. */
+double noise_load_percent(const struct noise_model *model);
+
 /* In points of the share; if raw, in percent of `a_sum`. */
 double noise_change_percent(double a, double a_sum, double b, double b_sum, bool is_raw);
 
 struct noise_verdict {
     double p_value;     /* two-sided; NAN where there is too little to test */
-    double own_percent; /* the part of the change that the machine's load does not explain */
+    double own_percent; /* the change that the machine's load does not explain; if raw, in
+                           percent of the first sum without its queued time */
 };
 
 /* Neither model's source is NOISE_UNKNOWN. */

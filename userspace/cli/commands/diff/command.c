@@ -14,7 +14,11 @@
 #include "format/inputs.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
+#include "report/amount.h"
 #include "report/comparable.h"
+
+/* Load below this is not worth a warning, unless the limit is lower still. */
+#define NOTABLE_LOAD_PERCENT 5
 
 struct options {
     struct call call;
@@ -199,6 +203,7 @@ static struct error *find_regression(const struct options *options,
 {
     bool is_raw = options->outputs.options.compares_raw;
     double limit = options->fail_above_percent;
+    const char *basis = difference->load_percent > 0 ? " without the machine's load" : "";
     const struct difference_row *worst = NULL;
     double most = 0;
     size_t count = 0;
@@ -209,22 +214,32 @@ static struct error *find_regression(const struct options *options,
         if (!change_exceeds(change, limit))
             continue;
         count++;
-        if (change->percent > most) {
-            most = change->percent;
+        if (change->own_percent > most) {
+            most = change->own_percent;
             worst = row;
         }
     }
     if (!worst && is_raw && change_exceeds(&difference->sum, limit))
-        return error_new("regression: the sum grew by %.2f%%, above the limit of %g",
-                         difference->sum.percent, limit);
+        return error_new("regression: the sum grew by %.2f%%%s, above the limit of %g",
+                         difference->sum.own_percent, basis, limit);
     if (!worst)
         return NULL;
 
     AUTO_FREE char *name = join_cells(worst->cells, options->table.keys.len);
     AUTO_FREE char *others = count > 1 ? xasprintf(" (and %zu more)", count - 1) : xstrdup("");
 
-    return error_new("regression: %s grew by %.2f%s, above the limit of %g%s", name, most,
-                     is_raw ? "% of the sum before" : " percentage points", limit, others);
+    return error_new("regression: %s grew by %.2f%s%s, above the limit of %g%s", name, most,
+                     is_raw ? "% of the sum before" : " percentage points", basis, limit, others);
+}
+
+static void warn_of_load(struct options *options, const struct difference *difference)
+{
+    if (difference->load_percent > fmin(options->fail_above_percent, NOTABLE_LOAD_PERCENT))
+        console_warn(&options->call.console,
+                     "threads waited for a CPU for %s before and %s after, and so much load can "
+                     "hide a change: record on CPUs that are less busy",
+                     amount_text(difference->queued[SIDE_BEFORE], "nanoseconds").text,
+                     amount_text(difference->queued[SIDE_AFTER], "nanoseconds").text);
 }
 
 static struct error *compare(struct options *options, const struct difference_request *request)
@@ -259,6 +274,8 @@ static struct error *compare(struct options *options, const struct difference_re
     /* `diff | head` still gives the verdict. */
     if (error && error->errnum != EPIPE)
         options->call.status = console_fail(&options->call.console, STATUS_FAILED, TAKE(error));
+    if (!regression)
+        warn_of_load(options, &difference);
     return regression;
 }
 
