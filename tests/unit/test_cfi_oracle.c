@@ -196,7 +196,7 @@ static void compare(struct oracle oracle, const struct unwind_rule *rule, struct
 }
 
 /* Steps through libdw's rows and ours together, so that a boundary in either is checked. */
-static void compare_chunk(Dwarf_CFI *cfi, const struct cfi_file *file, const GElf_Phdr *segment,
+static void compare_chunk(Dwarf_CFI *cfi, struct cfi_file *file, const GElf_Phdr *segment,
                           uint32_t chunk, struct tally *tally)
 {
     AUTO_FREE struct unwind_table *table = cfi_file_table(file, chunk);

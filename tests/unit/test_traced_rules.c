@@ -49,7 +49,7 @@ static size_t padding_bytes(const struct elf_file *elf, uint64_t offset)
 #endif
 }
 
-static void compare_chunk(const struct cfi_file *file, uint32_t chunk, struct tally *tally)
+static void compare_chunk(struct cfi_file *file, uint32_t chunk, struct tally *tally)
 {
     AUTO_FREE struct unwind_table *with = cfi_file_table(file, chunk);
     AUTO_FREE struct unwind_table *without =

@@ -97,9 +97,7 @@ void cfi_file_open(const struct elf_file *elf, struct cfi_file *file)
     add_eh_frame(file);
     /* Go's .debug_frame does not describe its runtime's stack switches. */
     file->is_go = go_module_is_present(elf);
-    if (file->is_go)
-        file->go = go_table_open(elf);
-    else
+    if (!file->is_go)
         add_debug_frame(file);
 }
 
@@ -132,10 +130,13 @@ static bool paint_segment(const struct cfi_file *file, const GElf_Phdr *segment,
     return true;
 }
 
-struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk)
+struct unwind_table *cfi_file_table(struct cfi_file *file, uint32_t chunk)
 {
     if (!is_ours(file->elf))
         return unwind_table_uniform(RULE_UNKNOWN);
+    if (file->is_go && !file->has_tried_go)
+        file->go = go_table_open(file->elf);
+    file->has_tried_go = true;
 
     AUTO_VEC struct u64_list section_addresses = {0};
     AUTO_CANVAS struct canvas canvas = {0};

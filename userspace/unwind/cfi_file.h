@@ -12,7 +12,8 @@ struct cfi_file {
     size_t section_count;
     struct bytes inflated;
     bool is_go;
-    struct go_table *go; /* or NULL; opening it costs more than a chunk does */
+    bool has_tried_go;
+    struct go_table *go; /* or NULL; opened for the first table, as it costs more than one */
 };
 
 #define AUTO_CFI_FILE AUTO(cfi_file_close)
@@ -22,7 +23,7 @@ void cfi_file_open(const struct elf_file *elf, struct cfi_file *file);
 void cfi_file_close(struct cfi_file *file);
 
 /* The table of the bytes from file offset `chunk` << CHUNK_SHIFT on. Caller frees. */
-struct unwind_table *cfi_file_table(const struct cfi_file *file, uint32_t chunk);
+struct unwind_table *cfi_file_table(struct cfi_file *file, uint32_t chunk);
 
 /* For each of the sorted `addresses`, writes the start of the FDE that holds it, or 0. */
 void cfi_file_function_starts(const struct cfi_file *file, const struct u64_list *addresses,
