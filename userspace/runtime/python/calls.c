@@ -190,8 +190,7 @@ static size_t find_greenlet_root(struct match *match)
 {
     const struct runtime_stack *stack = match->stack;
 
-    if (!match->call_count || match->is_last_run_cut ||
-        (stack->is_whole && match->call_count == match->run_count))
+    if (!match->call_count || match->is_last_run_cut)
         return NONE;
 
     size_t root = find_switch(stack, match->calls[0] + 1U);
