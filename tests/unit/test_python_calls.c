@@ -123,7 +123,7 @@ TEST(a_greenlet_ends_at_the_switch_that_started_it)
 {
     assert_merged("L.GGGG.L.GG.L.", WHOLE, "aB", -1, "aBL.GGG");
     assert_merged("L.L.GG.L.", WHOLE, "aB", -1, "L.aBL.GG");
-    assert_merged("GG.L.G.", CUT, "aB", 3, "GG.aBL.G");
+    assert_merged("..L.G.", CUT, "aB", 2, "..aBL.G");
 }
 
 TEST(a_greenlet_whose_frames_have_no_place_is_cut_at_the_first_switch)
@@ -134,6 +134,7 @@ TEST(a_greenlet_whose_frames_have_no_place_is_cut_at_the_first_switch)
     assert_merged("..G...", CUT, "", -1, "..G");
     assert_merged("..L.GG.L.", WHOLE, "ABD", -1, "..L.GG?ABD");
     assert_merged("..G...", WHOLE, "", -1, "..G...");
+    assert_merged(".GG.L.G.", WHOLE, "aB", 4, ".GG?aB");
 
     /* `throw` adds a run, which must not go to the call of another greenlet. */
     assert_merged("..L.G.L.", WHOLE, "AB", -1, "..L.G?AB");

@@ -164,53 +164,26 @@ static bool is_in_greenlet(const struct runtime_stack *stack, size_t depth)
     return text_starts_with(name, "_greenlet.") || text_starts_with(name, "greenlet.");
 }
 
-/* The depth of the next frame of the greenlet module from `depth` on, or NONE. */
-static size_t find_switch(const struct runtime_stack *stack, size_t depth)
+/* The depth of the innermost frame of the greenlet module, or NONE. */
+static size_t find_switch(const struct runtime_stack *stack)
 {
-    for (; stack->path_at && depth < stack->native_count; depth++) {
+    for (size_t depth = 0; stack->path_at && depth < stack->native_count; depth++) {
         if (is_in_greenlet(stack, depth))
             return depth;
     }
     return NONE;
 }
 
-static size_t end_of_switch(const struct runtime_stack *stack, size_t depth)
+/* Ends the native stack with the switch at this depth. */
+static void end_at_switch(struct runtime_stack *stack, size_t depth, bool is_root)
 {
     size_t end = depth + 1;
 
     while (end < stack->native_count && end < depth + GREENLET_ROOT_FRAMES &&
            is_in_greenlet(stack, end))
         end++;
-    return end;
-}
-
-/* Drops the calls of other greenlets. Returns the number of native frames that are this one's, or
- * NONE where it is no greenlet. */
-static size_t find_greenlet_root(struct match *match)
-{
-    const struct runtime_stack *stack = match->stack;
-
-    if (!match->call_count || match->is_last_run_cut)
-        return NONE;
-
-    size_t root = find_switch(stack, match->calls[0] + 1U);
-
-    if (root == NONE)
-        return NONE;
-    while (match->calls[match->call_count - 1] > root)
-        match->call_count--;
-    return end_of_switch(stack, root);
-}
-
-/* Where no frame has a place, any switch may be the one that started this greenlet. */
-static void cut_at_first_switch(struct runtime_stack *stack)
-{
-    size_t depth = find_switch(stack, 0);
-
-    if (depth != NONE) {
-        stack->native_count = end_of_switch(stack, depth);
-        stack->is_whole = false;
-    }
+    stack->native_count = end;
+    stack->is_whole = is_root;
 }
 
 /* The index of the innermost run's call, or NONE. With `has_root`, no call is out of sight. */
@@ -242,22 +215,24 @@ static void set_depths(const struct match *match, size_t first_call)
 }
 
 /* Returns false where no frame has a place. */
-static bool match_runs(struct match *match)
+static bool match_runs(struct match *match, size_t switch_depth)
 {
-    struct runtime_stack *stack = match->stack;
-    size_t greenlet_end = find_greenlet_root(match);
-    bool has_root = stack->is_whole || greenlet_end != NONE;
+    bool is_greenlet = switch_depth != NONE;
+
+    /* Drops the calls of other greenlets. During a switch that is all of them, and rightly so: the
+     * native stack changes hands before the Python frames do. */
+    while (match->call_count && match->calls[match->call_count - 1] > switch_depth)
+        match->call_count--;
+
+    bool has_root = match->stack->is_whole || is_greenlet;
     size_t first_call = find_first_call(match, has_root);
 
     /* A run without a call, or the reverse, may be anywhere. `throw` makes one: it links a
      * generator's frame and does not run it. */
-    if (first_call == NONE || (has_root && first_call + match->run_count != match->call_count))
+    if (first_call == NONE || (is_greenlet && match->is_last_run_cut) ||
+        (has_root && first_call + match->run_count != match->call_count))
         return false;
     set_depths(match, first_call);
-    if (greenlet_end != NONE) {
-        stack->native_count = greenlet_end;
-        stack->is_whole = true;
-    }
     return true;
 }
 
@@ -279,11 +254,15 @@ void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anc
     for (size_t i = 0; i < stack->frame_count; i++)
         stack->frames[i].native_depth = RUNTIME_DEPTH_UNKNOWN;
     find_calls(&match, loop, load_bias);
-    if (stack->frame_count && order_runs(&match, has_anchors) && match_runs(&match))
-        return;
-    if (match.call_count || !stack->is_whole)
-        cut_at_first_switch(stack);
-    if (!stack->frame_count || leaf_offset >= LINKING_BYTES)
+
+    size_t switch_depth = match.call_count || !stack->is_whole ? find_switch(stack) : NONE;
+    bool is_placed =
+        stack->frame_count && order_runs(&match, has_anchors) && match_runs(&match, switch_depth);
+
+    /* Only frames with a place tell that this switch is the one that started the greenlet. */
+    if (switch_depth != NONE)
+        end_at_switch(stack, switch_depth, is_placed);
+    if (is_placed || !stack->frame_count || leaf_offset >= LINKING_BYTES)
         return;
 
     /* They may be frames that have returned, so one without a name stands for them all. */
