@@ -150,6 +150,14 @@ def test_a_threads_name_is_no_field(perf, name):
         assert perf.rows(perf.script(*fields), "comm") == comms
 
 
+def test_thread_ids_alone_are_not_taken_for_counts(perf):
+    perf.record(*RECORDINGS["flat"], name="dd")
+    for fields in "comm,tid", "comm,period", "comm,pid,tid":
+        text = perf.script("-F", fields)
+        stacks = perf.stacks(text, "--sample-type", "samples")
+        assert sum(stacks.values()) == len(text.splitlines()), fields
+
+
 def test_other_records_are_no_samples(perf):
     perf.record(*RECORDINGS["call-graph"], "--all-cgroups")
     usage = perf.run("script", "-h", stderr=subprocess.STDOUT).stdout.decode()

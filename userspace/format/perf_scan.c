@@ -94,6 +94,17 @@ static bool is_other_record(struct span line, const struct perf_header *header)
     return find(line, "\tmetric:") && (!header->event.len || span_is(header->event, "metric"));
 }
 
+/* Without a call graph, perf pads a thread's name on the left, and ends each field in a space. That
+ * alone tells `-F comm,tid` from a folded stack and its count. */
+static bool is_padded_header(struct span line)
+{
+    const size_t comm_columns = 16;
+
+    return line.len > comm_columns + 1 && line.data[0] == ' ' &&
+           line.data[comm_columns - 1] != ' ' && line.data[comm_columns] == ' ' &&
+           line.data[line.len - 1] == ' ';
+}
+
 static enum perf_style style_of(const struct text_lines *lines)
 {
     struct span line = lines->whole;
@@ -104,7 +115,8 @@ static enum perf_style style_of(const struct text_lines *lines)
 
     /* Folded stacks must not pass. */
     bool is_plain = !memchr(header.comm.data, ';', header.comm.len);
-    bool is_sure = is_before_frame(*lines) || (is_plain && has_named_frame(header.rest));
+    bool is_sure = is_before_frame(*lines) ||
+                   (is_plain && (has_named_frame(header.rest) || is_padded_header(line)));
     bool is_likely = is_plain && header.has_ids;
 
     if (header.has_time)
