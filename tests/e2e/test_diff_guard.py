@@ -120,11 +120,16 @@ def test_load_that_can_hide_a_change_is_named(guard_under_load, queued_s, idle_t
     assert guard_under_load((20, 20), 5, idle_threads).stderr == ""
 
 
-def test_no_wait_is_missing(record, cbpfprof):
+@pytest.mark.usefixtures("privileged")
+def test_no_wait_is_missing(cbpfprof, workload, monkeypatch):
     """Some kernels run no program at a few switches, and a missing wait looks like a change."""
-    path = record(["--off-cpu"], 0, 0, 1000)
+    monkeypatch.setenv("PRINT_SLEEPS", "1")
+    path = "waits.pb.gz"
+    sleeps = int(
+        cbpfprof.run("--off-cpu", "-o", path, "--", workload("guarded"), 0, 0, 1000).stdout
+    )
     flags = ["--label", "state=sleeping", "--focus", "^poll_queue$", "--json"]
     report = json.loads(cbpfprof.run("report", path, *flags, "--sample-type", "samples").stdout)
     counts = {row["symbol"]: row["total"] for row in report["rows"]}
-    # A thread that is preempted on its way to sleep waits as runnable, and may not sleep at all.
-    assert 998 <= counts["poll_queue"] <= 1002
+    assert sleeps > 500
+    assert counts["poll_queue"] == pytest.approx(sleeps, abs=2)

@@ -2,8 +2,10 @@
  *
  * Beside a thread that idles throughout, it computes in parse for CPU_MS and in render for 100 ms,
  * waits once in fetch for WAIT_MS, and sleeps NAPS times for 2 ms in poll_queue. With TOTAL_MS it
- * then rests until that time has passed, as a service does that is recorded for a fixed time. */
+ * then rests until that time has passed, as a service does that is recorded for a fixed time.
+ * With PRINT_SLEEPS set, it prints how many of its naps really left the CPU. */
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "workload.h"
 
@@ -54,6 +56,14 @@ FRAME static void rest_until(struct timespec start, long ms)
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL);
 }
 
+static long voluntary_switches(void)
+{
+    struct rusage usage;
+
+    CHECK(!getrusage(RUSAGE_THREAD, &usage));
+    return usage.ru_nvcsw;
+}
+
 int main(int argc, char **argv)
 {
     struct timespec start;
@@ -64,7 +74,12 @@ int main(int argc, char **argv)
     parse(number(argv[1]));
     render();
     fetch(number(argv[2]));
+
+    long switches = voluntary_switches();
+
     poll_queue(number(argv[3]));
+    if (getenv("PRINT_SLEEPS"))
+        printf("%ld\n", voluntary_switches() - switches);
     if (argc > 4)
         rest_until(start, number(argv[4]));
     return 0;
