@@ -260,7 +260,7 @@ static void count_nested(struct events *events, size_t index)
         return;
 
     struct sample head = {
-        .source = (uint16_t)(SOURCE_FIRST_EVENT + index),
+        .source = (uint8_t)(SOURCE_FIRST_EVENT + index),
         .count = sum.count - reported->count,
         .weight = sum.weight - reported->weight,
     };
