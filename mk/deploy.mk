@@ -26,7 +26,7 @@ $(BUILD)/host/cbpfprof: always | packages
 endif
 
 # These keep their places under DOCDIR, so that the links between them work.
-MANUAL := README.md LICENSE vendor/NOTICES.md $(call files,docs,*.*)
+MANUAL := README.md CHANGELOG.md LICENSE vendor/NOTICES.md $(call files,docs,*.*)
 FORMER_MANUAL := NOTICES.md
 MANUAL_FOLDERS := $(filter-out ./,$(sort $(dir $(MANUAL))))
 INSTALLED_MAN = "$(DESTDIR)$(MANDIR)/man1/cbpfprof.1"
