@@ -230,11 +230,10 @@ INLINE uint64_t python_read_texts(struct walk_home *home, const struct python_co
     return python_code_texts(python_memo(home)->print, file->value);
 }
 
-/* Fills in the held frame's object and check. Returns false for code that is not to be shown. */
-WALKER_ROUTINE(python_hold_code, uint64_t address)
+/* Fills in the held frame's object and check. Returns false for code that is not to be shown. As a
+ * routine it would put an event's program past the 8 nested calls that older kernels allow. */
+INLINE bool python_hold_code(struct walk_home *home, uint64_t address)
 {
-    WALKER_ENTER(false);
-
     const struct python_offsets *offsets =
         &((const struct python_layout *)walker_layout(home))->offsets;
     struct runtime_frame *held = &python_walk(home)->held;
@@ -387,7 +386,7 @@ INLINE bool walker_next(struct walk_home *home)
 
     uint64_t code = python_word_in(frame, offsets->frame_code) & ~PYTHON_TAG_BITS;
 
-    if (is_fence || !WALKER_CALL(python_hold_code, code)) {
+    if (is_fence || !python_hold_code(home, code)) {
         walk->held.object = 0;
     } else if (layout->frames == PYTHON_FRAMES_OBJECTS) {
         walk->held.detail = (uint64_t)(int32_t)python_int_in(frame, offsets->frame_instruction);
