@@ -111,5 +111,5 @@ class Profiler:
 
 
 def _default_rate(arguments: Sequence[object]) -> list[str]:
-    has_own_rate = any(flag in arguments for flag in ("-F", "--freq", "--probe"))
+    has_own_rate = any(flag in arguments for flag in ("-F", "--freq", "--probe", "--off-cpu"))
     return [] if has_own_rate else ["-F", "997"]
