@@ -55,7 +55,9 @@ class Recording:
         assert samples.total == stats["samples_taken"]
         assert samples.under("[lost]").total == stats["samples_lost"]
         assert samples.where(lambda s: s.names[-1:] == ["[truncated]"]).total == truncated
-        assert sum(int(line.rsplit(" ", 1)[1]) for line in self.folded) == samples.total
+        shown = -1 if self.profile.default_sample_type == "off_cpu" else 0
+        folded_total = sum(int(line.rsplit(" ", 1)[1]) for line in self.folded)
+        assert folded_total == sum(sample.values[shown] for sample in samples)
 
 
 class Profiler:
