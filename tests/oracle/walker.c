@@ -157,8 +157,9 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
         out->follows_gap[out->len] = false;
 
         bool is_by_frame_pointer = by_frame_pointers && rule->kind != RULE_ENTRY;
-        bool is_at_edge =
-            (is_by_frame_pointer || rule->kind == RULE_NONE) && walk_jit_edge_step(&home, &state);
+        bool is_injected = is_by_frame_pointer && rule->kind == RULE_INJECTED;
+        bool is_at_edge = (is_by_frame_pointer ? !out->len : rule->kind == RULE_NONE) &&
+                          walk_jit_edge_step(&home, &state);
 
         if (is_at_edge && unwind_rule_allows_edge_step(rule))
             continue;
@@ -171,6 +172,7 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
             rule = &frame_pointer;
         }
         out->end = walk_step(&home, &state, rule, out->len ? &out->callers[out->len - 1] : &leaf);
+        state.was_interrupted |= is_injected && !out->follows_gap[out->len];
         if (out->end == STACK_WHOLE && has_gap)
             out->end = TRUNCATED_NO_RULE;
         if (out->end != STACK_UNFINISHED)

@@ -10,6 +10,7 @@ struct checked_sample {
     size_t depth;                  /* of the next user frame to check */
     uint64_t awaited_chunk;
     struct caller_gaps gaps;
+    struct caller_gaps injected; /* frames that Go put on top of an instruction, with no call */
 };
 
 struct frame_check {
@@ -69,6 +70,12 @@ static void end_here(struct checked_sample *checked, uint32_t end)
     checked->head.stack_end = (uint16_t)end;
 }
 
+/* The sampler takes every caller for a call site, a byte before the address that it found. */
+static uint64_t caller_at(const struct checked_sample *checked, size_t index)
+{
+    return checked->sample.user.frames[index] + caller_gaps_has(&checked->injected, index);
+}
+
 /* Returns false where a table has yet to be read. */
 static bool advance(struct frame_check *check, struct checked_sample *checked)
 {
@@ -81,7 +88,7 @@ static bool advance(struct frame_check *check, struct checked_sample *checked)
     /* A walk that broke off took no step out of its last frame. */
     for (; checked->depth < callers.len + (head->stack_end == STACK_WHOLE); checked->depth++) {
         size_t depth = checked->depth;
-        uint64_t address = depth ? callers.frames[depth - 1] : head->user_leaf;
+        uint64_t address = depth ? caller_at(checked, depth - 1) : head->user_leaf;
         const struct mapped_range *range =
             process_table_locate(processes, process, address, head->time_ns, !depth);
         uint32_t reason = TRUNCATED_NOT_CODE;
@@ -105,15 +112,23 @@ static bool advance(struct frame_check *check, struct checked_sample *checked)
         }
         if (!is_at_edge && !unwind_rule_keeps_frame(rule))
             caller_gaps_add(&checked->gaps, depth);
+        else if (rule->kind == RULE_INJECTED)
+            caller_gaps_add(&checked->injected, depth);
     }
     return true;
 }
 
 static void complete(struct frame_check *check, struct checked_sample *checked)
 {
-    checked->sample.head = &checked->head;
-    checked->sample.gaps = &checked->gaps;
-    collector_add(check->collector, checked->builder, &checked->sample, SIZE_MAX);
+    struct captured_sample sample = checked->sample;
+    uint64_t callers[USER_MAX_FRAMES];
+
+    sample.user = (struct chain){callers, MIN(sample.user.len, ARRAY_LEN(callers))};
+    for (size_t i = 0; i < sample.user.len; i++)
+        callers[i] = caller_at(checked, i);
+    sample.head = &checked->head;
+    sample.gaps = &checked->gaps;
+    collector_add(check->collector, checked->builder, &sample, SIZE_MAX);
 }
 
 void frame_check_add(struct frame_check *check, struct builder *builder,
