@@ -7,5 +7,5 @@
 
 #define STACK_CHECK_MAX_BYTES 64
 
-/* How many bytes of `code`, the start of a function, are the check. 0 where it has none. */
+/* How many bytes of `code`, the start of a function, may run twice in one call. */
 size_t stack_check_bytes(struct span code);

@@ -6,8 +6,9 @@
 #define COMPARES_SP 0xeb3063ff        /* cmp sp, x16 */
 #define COMPARES_X17 0xeb10023f       /* cmp x17, x16 */
 #define IS_B_LS(word) (((word)&0xff00001f) == 0x54000009)
+#define SETS_X27_FROM_IMMEDIATE(word) (((word)&0x1c00001f) == 0x1000001b)
 
-size_t stack_check_bytes(struct span code)
+static size_t check_bytes(struct span code)
 {
     struct cursor cursor = cursor_over(code);
     uint32_t last = cursor_u32(&cursor);
@@ -22,4 +23,16 @@ size_t stack_check_bytes(struct span code)
         last = word;
     }
     return 0;
+}
+
+/* The assembler builds a large operand in x27, and preemption starts such a sequence over. Its last
+ * instruction, which uses the operand, runs only once. */
+size_t stack_check_bytes(struct span code)
+{
+    size_t end = check_bytes(code);
+    struct cursor cursor = cursor_over((struct span){code.data + end, code.len - end});
+
+    while (SETS_X27_FROM_IMMEDIATE(cursor_u32(&cursor)))
+        end += sizeof(uint32_t);
+    return end;
 }
