@@ -248,6 +248,13 @@ static void on_stop(struct oracle *oracle, pid_t tid, int status)
         tracee_step(tid, 0);
         return;
     }
+    /* After a system call, arm64 may stop twice at the next instruction. */
+    if (signal == SIGTRAP && thread->has_run && !thread->enters_handler &&
+        now.ip == thread->registers.ip && registers_sp(&now) == registers_sp(&thread->registers) &&
+        (thread->action == ACTION_CALL || thread->action == ACTION_RETURN)) {
+        tracee_step(tid, 0);
+        return;
+    }
     /* A stop for a signal comes before the next instruction has run. */
     if (signal == SIGTRAP) {
         follow(oracle, thread, &now);

@@ -354,7 +354,7 @@ WITH_CFI(saved_stack_pointer,
 WITH_CFI(restores_nothing, PUSHED ".cfi_escape 0x0b;" CALL_AND_POP);
 WITH_CFI(odd_expression, PUSHED ".cfi_escape 0x0f, 4, 0x8f, 0, 0x12, 0x1e;" CALL_AND_POP);
 /* It claims that its return address is still in the link register, which leads back to itself. */
-WITH_CFI(circular, "stp x29, x30, [sp, -16]!;" CALL_AND_POP);
+WITH_CFI(circular, "stp x29, x30, [sp, -16]!; .cfi_def_cfa_offset 16;" CALL_AND_POP);
 WITH_CFI(beyond_the_stack, PUSH ".cfi_def_cfa_offset 0x40000000;" CALL_AND_POP);
 WITH_CFI(returns_to_data, "stp x29, x30, [sp, -16]!; mov x0, sp; stp x0, x0, [sp, -16]!;"
                           ".cfi_def_cfa_offset 16; .cfi_offset 30, -8; bl hot; add sp, sp, 16;"
