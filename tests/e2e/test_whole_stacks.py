@@ -122,3 +122,9 @@ def test_frame_pointers_alone_are_not_whole_above_code_without_them(cbpfprof, wo
         ("no_frame", TRUNCATED, "descend", "run", "_start", TRUNCATED)
     }
     assert run.stats["truncated"]["no_rule"] >= samples.total > 100
+
+
+def test_a_thread_that_keeps_frames_has_them_all_by_frame_pointers(cbpfprof, workload):
+    run = cbpfprof.record("--unwind", "fp", "--", workload("frames"), "in_thread", MS)
+
+    assert {shape(s)[:3] for s in leaves_in(run, "hot")} == {("hot", "thread_main", "libc")}
