@@ -185,6 +185,7 @@ def test_threads_with_one_tid_have_a_lane_each(cbpfprof, tmp_path, browser):
     with serving(*files[:2]) as url, viewing(url, browser) as viewer:
         assert viewer.texts(".timeline-name") == ["web 7 (a)", "web 7 (b)"]
         viewer.click(".timeline-names button:nth-child(2)")
+        assert list(viewer.table()) == ["second", "main"]
         viewer.page.reload()
         assert list(viewer.table()) == ["second", "main"]
         assert viewer.text(".chip").endswith("thread web 7 (b)")

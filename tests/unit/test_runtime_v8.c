@@ -213,7 +213,7 @@ static uint64_t add_function(struct heap *heap, uint64_t script, const char *nam
 
 static uint32_t code_check(struct heap *heap, uint64_t address)
 {
-    struct v8_lead lead;
+    struct v8_lead lead = {0};
 
     assert_true(heap_read(heap, v8_lead_start(address), &lead, sizeof(lead)));
     return v8_check(v8_code_mark(&lead), 0);

@@ -197,11 +197,12 @@ WALKER_ROUTINE(v8_recall_isolate, uint64_t may_be_in_register)
  * sample did not show the isolate, that is ruled out only before its first full collection. */
 INLINE bool v8_may_be_replaced(struct walk_home *home, uint64_t shared)
 {
+    if (!V8_IS_LATE || v8_walk(home)->stands_still)
+        return false;
+
     const struct v8_walk_layout *layout = walker_layout(home);
     const struct v8_walk *walk = v8_walk(home);
 
-    if (!V8_IS_LATE || walk->stands_still)
-        return false;
     if (!layout->isolate_collections)
         return true;
 
