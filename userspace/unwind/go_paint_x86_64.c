@@ -301,12 +301,10 @@ static void paint_sigtramp(const struct painter *painter)
     fill_frames(painter, RULE_OFFSET, painter->go.function.end);
 }
 
-/* The scheduler may be interrupted with another goroutine's frame pointer, so the rule tells a walk
- * by frame pointers that the register cannot be followed from here. */
 static void paint_sigreturn(const struct painter *painter)
 {
     go_fill(&painter->go, painter->go.function.start - 1, painter->go.function.end,
-            (struct unwind_rule){.kind = RULE_SIGNAL, .saved_how = SAVED_AT_CFA << 2 * SAVED_FP});
+            (struct unwind_rule){.kind = RULE_SIGNAL});
 }
 
 static void paint_injected(const struct painter *painter)

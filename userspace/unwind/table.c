@@ -98,7 +98,8 @@ bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule)
     bool has_no_stack = rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
                         rule->cfa_offset == ARCH_CALL_PUSHES_BYTES;
 
-    if (rule->kind >= RULE_UNKNOWN)
+    /* A signal hands on the frame pointer of whatever it interrupted, which the walk never sees. */
+    if (rule->kind >= RULE_UNKNOWN || rule->kind == RULE_SIGNAL)
         return true;
     return RULE_SAVED_HOW(rule, SAVED_FP) != SAVED_UNCHANGED && !has_no_stack &&
            !unwind_rule_keeps_frame(rule);
