@@ -6,6 +6,8 @@
  *     ...                           writes over the return address of the handler's callee
  *     mov  (%rbp), %rbp
  *     mov  %rcx, %rsp
+ *     pop  %rcx                     or ret: to the landing pad, which follows no call
+ *     jmp  *%rcx
  *
  * From that call on, their call frame information leads to false callers. */
 #include "unwind/libgcc_x86_64.h"
@@ -15,6 +17,7 @@
 
 #include "arch/arch.h"
 
+#define RET 0xc3
 #define CALL_BYTES 5
 #define LOAD_BYTES 7
 #define ENDING_MAX_BYTES 256
@@ -78,6 +81,7 @@ static void correct_ending(const struct machine_code *region, size_t from, size_
 void libgcc_correct_rules(const struct machine_code *region)
 {
     static const uint8_t last[] = {0x48, 0x8b, 0x6d, 0, 0x48, 0x89, 0xcc};
+    static const uint8_t jump[] = {0x59, 0xff, 0xe1};
     const uint8_t *code = region->code.data;
     const uint8_t *found;
 
@@ -86,6 +90,10 @@ void libgcc_correct_rules(const struct machine_code *region)
         size_t previous = end;
 
         end = (size_t)(found - code) + sizeof(last);
+        if (region->code.len - end >= sizeof(jump) && !memcmp(code + end, jump, sizeof(jump)))
+            end += sizeof(jump);
+        else if (end < region->code.len && code[end] == RET)
+            end++;
         correct_ending(region, MAX(previous, end - MIN(end, ENDING_MAX_BYTES)), end);
     }
 }
