@@ -94,11 +94,12 @@ static bool has_callers(const struct walked *walked, size_t first, struct call *
             return true;
         }
 
-        /* A walk by frame pointers takes a signal's trampoline for an ordinary caller. */
+        /* A walk by frame pointers takes a signal's trampoline for an ordinary caller, and so it
+         * does a function that Go has interrupted, if the injected call is in a gap. */
         bool is_trampoline = call->outer && call->outer->handler_sp && walked->end != STACK_WHOLE;
 
         if (call->frame != walked->callers[i] &&
-            !(is_trampoline && call->resume - 1 == walked->callers[i]))
+            !((is_trampoline || walked->follows_gap[i]) && call->resume - 1 == walked->callers[i]))
             return false;
     }
     return true;

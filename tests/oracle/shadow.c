@@ -113,6 +113,16 @@ static void suspend(struct call *top)
     VEC_PUSH(&suspended, top);
 }
 
+/* Go's stacks are small, and may be neighbours. */
+static bool awaits_at(uint64_t sp)
+{
+    VEC_FOR_EACH(top, &suspended) {
+        if (*top && (*top)->sp == sp)
+            return true;
+    }
+    return false;
+}
+
 static void jump_away(struct shadow *shadow, const struct registers *now)
 {
     suspend(shadow->top);
@@ -131,8 +141,9 @@ bool shadow_follow(struct shadow *shadow, enum action action, const struct regis
     bool has_switched = shadow->has_switched;
 
     if (action == ACTION_COPY && sp != registers_sp(before)) {
-        shadow->has_switched =
-            (top && sp > top->sp) || (sp < registers_sp(before) - SWITCH_MIN_BYTES);
+        shadow->has_switched = (top && sp > top->sp) ||
+                               (sp < registers_sp(before) - SWITCH_MIN_BYTES) ||
+                               (sp < registers_sp(before) && awaits_at(sp));
         /* Another thread may go on with a goroutine while this one is still in the scheduler. */
         if (shadow->has_switched)
             suspend(top);
