@@ -10,7 +10,7 @@ TEST(output_reads_back_across_the_change_of_level)
     struct gzip_writer *writer = NULL;
     uint64_t seed = 5;
 
-    assert_ok(output_file_open("out.gz", &file));
+    assert_ok(output_file_open("out.gz", false, &file));
     assert_ok(gzip_open(file, &writer));
     while (written.len < 10 * MIB) {
         uint64_t words[16] = {random_next(&seed) % 1000};

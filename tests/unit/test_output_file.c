@@ -72,17 +72,14 @@ TEST(a_failed_write_keeps_the_older_file)
     assert_int_equal(count_files(), 1);
 }
 
-TEST(a_symlink_stays_and_its_file_keeps_its_privacy)
+TEST(a_symlink_stays_and_its_file_keeps_its_mode)
 {
-    mode_t old_mask = umask(027);
-
     assert_int_equal(symlink("file", "link"), 0);
     assert_ok(output_file_save("link", "old", 3));
-    assert_int_equal(status_of("file").st_mode, S_IFREG | 0640);
-    assert_int_equal(chmod("file", 0600), 0);
-    assert_ok(output_file_save("link", "new", 3));
-    umask(old_mask);
     assert_int_equal(status_of("file").st_mode, S_IFREG | 0600);
+    assert_int_equal(chmod("file", 0640), 0);
+    assert_ok(output_file_save("link", "new", 3));
+    assert_int_equal(status_of("file").st_mode, S_IFREG | 0640);
     assert_true(S_ISLNK(status_of("link").st_mode));
     assert_file_holds("file", "new");
 }
@@ -124,6 +121,21 @@ TEST(under_sudo_a_file_belongs_to_the_caller)
     assert_int_equal(status_of("out").st_gid, 54322);
 }
 
+TEST(a_replaced_file_keeps_its_group_but_a_planted_one_passes_on_nothing)
+{
+    need_root();
+    assert_ok(output_file_save("out", "old", 3));
+    assert_false(chown("out", 0, OTHER_USER) || chmod("out", 0640));
+    assert_ok(output_file_save("out", "new", 3));
+    assert_int_equal(status_of("out").st_gid, OTHER_USER);
+    assert_int_equal(status_of("out").st_mode, S_IFREG | 0640);
+
+    assert_false(chown("out", OTHER_USER, OTHER_USER) || chmod("out", 0666));
+    assert_ok(output_file_save("out", "secret", 6));
+    assert_int_equal(status_of("out").st_uid, 0);
+    assert_int_equal(status_of("out").st_mode, S_IFREG | 0600);
+}
+
 TEST(root_does_not_follow_another_users_symlink)
 {
     need_root();
@@ -148,10 +160,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_SCRATCH(a_check_names_the_cause_and_leaves_nothing),
         IN_SCRATCH(a_failed_write_keeps_the_older_file),
-        IN_SCRATCH(a_symlink_stays_and_its_file_keeps_its_privacy),
+        IN_SCRATCH(a_symlink_stays_and_its_file_keeps_its_mode),
         IN_SCRATCH(a_fifo_is_written_in_place),
         IN_SCRATCH(an_open_descriptor_keeps_what_it_holds),
         IN_SCRATCH(under_sudo_a_file_belongs_to_the_caller),
+        IN_SCRATCH(a_replaced_file_keeps_its_group_but_a_planted_one_passes_on_nothing),
         IN_SCRATCH(root_does_not_follow_another_users_symlink),
         IN_SCRATCH(only_text_goes_to_a_terminal),
     };

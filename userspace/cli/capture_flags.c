@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/child.h"
 #include "cli/source_flags.h"
 #include "process/cgroup.h"
 #include "runtime/runtime.h"
@@ -106,6 +107,13 @@ static const struct flag targets[] = {
 };
 
 const struct flag_group target_flags = {"Target", targets, ARRAY_LEN(targets), NULL};
+
+static const struct flag users[] = {
+    {"user", 0, "NAME", "run COMMAND as this user or UID (under sudo, its caller)",
+     FLAG_TEXT(struct capture_options, wanted_user)},
+};
+
+const struct flag_group command_flags = {"Command", users, ARRAY_LEN(users), NULL};
 
 static bool is_number(const char *text)
 {
@@ -249,8 +257,10 @@ struct error *capture_options_take_command(struct capture_options *options,
                          arguments->words.items[0]);
     if (arguments->rest && !arguments->rest[0])
         return error_new("-- needs a command after it");
+    if (options->wanted_user && !arguments->rest)
+        return error_new("--user needs a command to run, after --");
     target->follows_command = arguments->rest && !names_processes;
-    return NULL;
+    return arguments->rest ? child_choose_user(options->wanted_user, &options->user) : NULL;
 }
 
 struct error *capture_options_check(const struct capture_options *options)
@@ -281,6 +291,7 @@ void capture_options_free(struct capture_options *options)
         if (sources[i]->release)
             sources[i]->release(options);
     }
+    account_free(&options->user);
     VEC_FREE(&options->config.target.pids);
     VEC_FREE(&options->config.target.tids);
     VEC_FREE(&options->config.target.cpus);

@@ -1,6 +1,7 @@
 /* The flags of every command that samples. All groups fill a struct capture_options. */
 #pragma once
 
+#include "base/account.h"
 #include "base/notice.h"
 #include "capture/config.h"
 #include "cli/flags.h"
@@ -12,13 +13,17 @@ struct capture_options {
     bool all;                         /* -a was given */
     bool has_frequency;               /* -F was */
     const struct debug_search *debug; /* borrowed; set by capture_options_resolve */
+    const char *wanted_user;          /* of --user, or NULL */
+    struct account user;              /* whom the command runs as: see child_choose_user */
 };
 
 extern const struct flag_group target_flags;
+extern const struct flag_group command_flags;
 extern const struct flag_group sampling_flags;
 extern const struct flag_group runtime_flags;
 
-/* Checks what follows the flags. A command becomes the target, unless a flag names another. */
+/* Checks what follows the flags, and finds the command's user. A command becomes the target, unless
+ * a flag names another. */
 MUST_USE struct error *capture_options_take_command(struct capture_options *options,
                                                     const struct arguments *arguments);
 

@@ -1,6 +1,7 @@
 #include "cli/child.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -9,8 +10,26 @@
 #include "base/file.h"
 #include "cli/command.h"
 
-/* The gate closes on exec; otherwise it carries the errno back. */
-__attribute__((noreturn)) static void wait_then_exec(char **argv, const struct signals *signals,
+/* The real user counts: capabilities on our file must not let its users become others. */
+struct error *child_choose_user(const char *wanted, struct account *out)
+{
+    uid_t caller;
+    gid_t caller_group;
+
+    if (wanted)
+        TRY_CONTEXT(account_find(wanted, out), "--user %s", wanted);
+    else if (!getuid() && account_sudo_caller(&caller, &caller_group))
+        account_of_uid(caller, caller_group, out);
+    if (out->uid == getuid())
+        account_free(out);
+    if (out->name && getuid())
+        return error_new("--user %s: only root may run a command as another user", out->name);
+    return NULL;
+}
+
+/* The gate closes on exec; otherwise it carries the errno back, negated if the user is to blame. */
+__attribute__((noreturn)) static void wait_then_exec(char **argv, const struct account *user,
+                                                     const struct signals *signals,
                                                      bool spare_stdout, int gate_fd)
 {
     char go;
@@ -20,16 +39,19 @@ __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct s
     if (spare_stdout)
         dup2(STDERR_FILENO, STDOUT_FILENO);
     signals_restore(signals);
-    execvp(argv[0], argv);
 
-    int errnum = errno;
+    int errnum = user->name ? -account_become(user) : 0;
 
+    if (!errnum) {
+        execvp(argv[0], argv);
+        errnum = errno;
+    }
     send(gate_fd, &errnum, sizeof(errnum), MSG_NOSIGNAL);
     _exit(STATUS_FAILED);
 }
 
-struct error *child_fork(char **argv, const struct signals *signals, bool spare_stdout,
-                         struct child *out)
+struct error *child_fork(char **argv, const struct account *user, const struct signals *signals,
+                         bool spare_stdout, struct child *out)
 {
     int ends[2];
 
@@ -44,10 +66,23 @@ struct error *child_fork(char **argv, const struct signals *signals, bool spare_
         return error_errno(errno, "cannot start %s", argv[0]);
     if (!pid) {
         fd_close(&ours);
-        wait_then_exec(argv, signals, spare_stdout, theirs);
+        wait_then_exec(argv, user, signals, spare_stdout, theirs);
     }
-    *out = (struct child){.pid = pid, .gate_fd = TAKE_FD(ours), .program = argv[0]};
+    *out = (struct child){pid, TAKE_FD(ours), argv[0], user->name};
     return NULL;
+}
+
+static struct error *explain(const struct child *child, int errnum)
+{
+    if (errnum < 0)
+        return error_errno(-errnum, "cannot become the user %s, to run %s", child->user,
+                           child->program);
+    if (errnum == ENOENT && !strchr(child->program, '/'))
+        return error_new("cannot run %s: command not found", child->program);
+    if (errnum == EACCES && child->user)
+        return error_new("cannot run %s as the user %s: %s; --user root runs it as root",
+                         child->program, child->user, strerror(errnum));
+    return error_errno(errnum, "cannot run %s", child->program);
 }
 
 struct error *child_release(struct child *child)
@@ -60,11 +95,9 @@ struct error *child_release(struct child *child)
     if (TEMP_FAILURE_RETRY(read(gate_fd, &errnum, sizeof(errnum))) != sizeof(errnum))
         return NULL;
 
-    struct error *error = errnum == ENOENT && !strchr(child->program, '/')
-                              ? error_new("cannot run %s: command not found", child->program)
-                              : error_errno(errnum, "cannot run %s", child->program);
+    struct error *error = explain(child, errnum);
 
-    error->errnum = errnum;
+    error->errnum = abs(errnum);
     return error;
 }
 

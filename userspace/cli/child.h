@@ -4,17 +4,24 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "base/account.h"
 #include "cli/signals.h"
 
 struct child {
     pid_t pid; /* 0 where there is none. It is reaped only by child_reap, so it is safe to signal */
     int gate_fd;
     const char *program;
+    const char *user; /* NULL where it stays ours */
 };
 
-/* With `spare_stdout`, the command's stdout goes to stderr, since ours carries data. */
-MUST_USE struct error *child_fork(char **argv, const struct signals *signals, bool spare_stdout,
+/* Fills a zeroed `out` with the user that `--user` names, or with NULL the caller of sudo. It stays
+ * zeroed where the command keeps our user. */
+MUST_USE struct error *child_choose_user(const char *wanted, struct account *out);
+
+/* `user` must outlive the child. With `spare_stdout`, the command's stdout goes to stderr, since
+ * ours carries data. */
+MUST_USE struct error *child_fork(char **argv, const struct account *user,
+                                  const struct signals *signals, bool spare_stdout,
                                   struct child *out);
 
 /* Lets it exec, and waits until it has. A failure carries the errno of the exec. */

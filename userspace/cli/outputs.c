@@ -25,6 +25,18 @@ static bool stat_path(const char *path, struct stat *out)
     return !(strcmp(path, OUTPUT_STDOUT) ? stat(path, out) : fstat(STDOUT_FILENO, out));
 }
 
+void outputs_follow_inputs(struct outputs *outputs, const char *const *paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct stat status;
+        int failure =
+            strcmp(paths[i], "-") ? stat(paths[i], &status) : fstat(STDIN_FILENO, &status);
+
+        if (!failure && S_ISREG(status.st_mode) && !(status.st_mode & S_IROTH))
+            outputs->options.is_private = true;
+    }
+}
+
 static bool is_same_inode(const char *a, const char *b)
 {
     struct stat of_a;

@@ -27,6 +27,9 @@ void outputs_add(struct outputs *outputs, const struct format *format, const cha
 /* Adds cbpfprof.pb.gz where no output was asked for. */
 void outputs_add_default(struct outputs *outputs);
 
+/* Makes new files private if one of the profiles that they are made from is. */
+void outputs_follow_inputs(struct outputs *outputs, const char *const *paths, size_t count);
+
 /* Finds wrong usage, such as two outputs with one path. `other_path` is a further file that the
  * command writes, or NULL. */
 MUST_USE struct error *outputs_check_usage(const struct outputs *outputs, const char *other_path);

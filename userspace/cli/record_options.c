@@ -33,6 +33,7 @@ static const struct flag_group stats_flags = {"Counters", counters, ARRAY_LEN(co
 
 const struct flag_use record_flags[] = {
     {&target_flags, offsetof(struct record_options, capture)},
+    {&command_flags, offsetof(struct record_options, capture)},
     {&time_flags, offsetof(struct record_options, time)},
     {&sampling_flags, offsetof(struct record_options, capture)},
     {&runtime_flags, offsetof(struct record_options, capture)},
@@ -72,6 +73,7 @@ struct error *record_options_check(void *options)
     out->command = out->call.arguments.rest;
     config->verbose = out->call.console.verbose;
     out->outputs.per_period = out->time.interval_ns != 0;
+    out->outputs.options.is_private = out->outputs.options.is_of_this_host = true;
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, out->stats_path);
 }

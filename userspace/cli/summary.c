@@ -54,6 +54,9 @@ void summary_announce(struct record_options *options)
     else
         console_say(&options->call.console, "%s %s. Ctrl-C ends the run.",
                     capture_has_mode(config) ? "Recording" : "Sampling at", mode);
+    if (options->capture.user.name && !options->capture.wanted_user)
+        console_tell(&options->call.console, "The command runs as %s; --user names another user.",
+                     options->capture.user.name);
 }
 
 void summary_progress(struct record_options *options, const struct session_stats *stats,

@@ -156,7 +156,7 @@ struct error *format_write_file(const struct format *format, const struct profil
     AUTO_OUTPUT_FILE struct output_file *file = NULL;
 
     TRY(check_terminal(format, path));
-    TRY(output_file_open(path, &file));
+    TRY(output_file_open(path, options && options->is_private, &file));
     TRY(write_prepared(format, profile, options, file));
     return output_file_commit(file);
 }

@@ -11,8 +11,10 @@ struct format_options {
     const char *title;
     double min_width_pixels;
     bool has_min_width;
-    bool is_icicle;   /* the root is at the top */
-    bool is_reversed; /* stacks merge from their leaves */
+    bool is_icicle;       /* the root is at the top */
+    bool is_reversed;     /* stacks merge from their leaves */
+    bool is_private;      /* a new file is its owner's alone */
+    bool is_of_this_host; /* it was sampled here, so a format may name the host */
 
     /* What the profile is compared with, or NULL. Only for formats that have `can_compare`. */
     const struct profile *base;

@@ -49,11 +49,16 @@ static int open_nameless(int folder_fd, mode_t mode)
     return fd < 0 || access(path, F_OK) ? -1 : TAKE_FD(fd);
 }
 
-static struct error *open_draft(struct output_file *file)
+/* Whoever planted a file in a shared folder must not choose who reads what replaces it. */
+static bool inherits_readers(const struct output_target *target)
+{
+    return target->kind == OUTPUT_REGULAR && !output_target_is_strangers(target);
+}
+
+static struct error *open_draft(struct output_file *file, bool is_private)
 {
     const struct output_target *target = &file->target;
-    /* A file that was private stays private. */
-    mode_t mode = target->kind == OUTPUT_REGULAR ? (target->status.st_mode & 0666) | 0600 : 0666;
+    mode_t mode = is_private || target->kind == OUTPUT_REGULAR ? 0600 : 0666;
 
     file->fd = open_nameless(target->folder_fd, mode);
     if (file->fd >= 0)
@@ -105,16 +110,17 @@ struct error *output_file_check(const char *path)
 
     TRY(locate(path, &file));
     if (!is_in_place(file))
-        TRY_CONTEXT(open_draft(file), "%s", file->label);
+        TRY_CONTEXT(open_draft(file, true), "%s", file->label);
     return NULL;
 }
 
-struct error *output_file_open(const char *path, struct output_file **out)
+struct error *output_file_open(const char *path, bool is_private, struct output_file **out)
 {
     AUTO_OUTPUT_FILE struct output_file *file = NULL;
 
     TRY(locate(path, &file));
-    TRY_CONTEXT(is_in_place(file) ? open_in_place(file, 0) : open_draft(file), "%s", file->label);
+    TRY_CONTEXT(is_in_place(file) ? open_in_place(file, 0) : open_draft(file, is_private), "%s",
+                file->label);
     *out = TAKE(file);
     return NULL;
 }
@@ -144,6 +150,26 @@ void output_file_write(struct output_file *file, const void *data, size_t len)
         flush(file);
 }
 
+/* Where owners and modes cannot change (FAT, NFS, a user namespace), the file is still worth
+ * having. The group's rights pass only to the same group. */
+static void hand_over(const struct output_file *file)
+{
+    const struct output_target *target = &file->target;
+    gid_t group = target->group;
+
+    if (inherits_readers(target)) {
+        mode_t mode = (target->status.st_mode & 0666) | 0600;
+
+        if (mode & S_IRWXG && !fchown(file->fd, (uid_t)-1, target->status.st_gid))
+            group = target->status.st_gid;
+        else
+            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
+        fchmod(file->fd, mode);
+    }
+    if (target->owner != geteuid())
+        (void)!fchown(file->fd, target->owner, group);
+}
+
 static struct error *publish(struct output_file *file)
 {
     const struct output_target *target = &file->target;
@@ -162,10 +188,7 @@ static struct error *publish(struct output_file *file)
     if (renameat(target->folder_fd, file->draft_name, target->folder_fd, target->name))
         return error_errno(errno, "cannot put the file in place");
     free(TAKE(file->draft_name));
-
-    /* Where owners cannot change (FAT, NFS, a user namespace), the file is still worth having. */
-    if (target->owner != geteuid())
-        (void)!fchown(file->fd, target->owner, target->group);
+    hand_over(file);
     return NULL;
 }
 
@@ -201,7 +224,7 @@ struct error *output_file_save(const char *path, const void *data, size_t len)
 {
     AUTO_OUTPUT_FILE struct output_file *file = NULL;
 
-    TRY(output_file_open(path, &file));
+    TRY(output_file_open(path, true, &file));
     output_file_write(file, data, len);
     return output_file_commit(file);
 }

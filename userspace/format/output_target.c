@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "format/output_file.h"
@@ -15,7 +16,7 @@
 
 static bool parse_number(const char *text, unsigned long max, unsigned long *number)
 {
-    if (!text || !*text || text[strspn(text, "0123456789")])
+    if (!*text || text[strspn(text, "0123456789")])
         return false;
     *number = strtoul(text, NULL, 10);
     return *number <= max;
@@ -23,18 +24,13 @@ static bool parse_number(const char *text, unsigned long max, unsigned long *num
 
 static void find_owner(struct output_target *target)
 {
-    unsigned long id;
-
     target->owner = geteuid();
     target->group = (gid_t)-1;
-    if (target->owner || !parse_number(getenv("SUDO_UID"), UINT32_MAX - 1, &id))
-        return;
-    target->owner = (uid_t)id;
-    if (parse_number(getenv("SUDO_GID"), UINT32_MAX - 1, &id))
-        target->group = (gid_t)id;
+    if (!target->owner)
+        account_sudo_caller(&target->owner, &target->group);
 }
 
-static bool is_strangers(const struct output_target *target)
+bool output_target_is_strangers(const struct output_target *target)
 {
     return target->status.st_uid && target->status.st_uid != target->owner;
 }
@@ -82,7 +78,7 @@ static bool is_descriptor_folder(const struct stat *folder)
 
 static struct error *accept_existing(struct output_target *target, const struct stat *folder)
 {
-    bool is_planted = (folder->st_mode & S_ISVTX) && is_strangers(target);
+    bool is_planted = (folder->st_mode & S_ISVTX) && output_target_is_strangers(target);
     struct statx extended;
 
     if (S_ISDIR(target->status.st_mode))
@@ -107,7 +103,7 @@ static struct error *follow_link(struct output_target *target, int link_fd)
     char destination[PATH_MAX];
 
     /* Whoever made the link would choose which file root overwrites. */
-    if (!geteuid() && is_strangers(target))
+    if (!geteuid() && output_target_is_strangers(target))
         return error_new("it is another user's symlink; name the file behind it");
 
     ssize_t len = readlinkat(link_fd, "", destination, sizeof(destination) - 1);

@@ -1,6 +1,7 @@
 /* Finds what an output path stands for, and whether it is safe to write there. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
@@ -25,3 +26,6 @@ struct output_target {
 /* The caller frees `target`, also after a failure. */
 MUST_USE struct error *output_target_find(const char *path, struct output_target *target);
 void output_target_free(struct output_target *target);
+
+/* Whether what is there belongs neither to root nor to the output's owner. */
+bool output_target_is_strangers(const struct output_target *target);

@@ -37,6 +37,7 @@ def can_isolate() -> bool:
 def restart_isolated(python_arguments: list[str]) -> None:
     """Does not return."""
     os.environ[OUTER_NAMESPACE] = _pid_namespace()
+    os.environ.pop("SUDO_UID", None)  # the profiler's commands are to stay root
     # The shell stays as PID 1, which has to reap orphans and treats signals differently.
     init = ["sh", "-c", '"$@"; exit $?', "init"]
     sys.stdout.flush()

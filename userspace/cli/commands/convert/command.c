@@ -30,6 +30,7 @@ static struct error *check(void *context)
     if (!arguments->words.len)
         return error_new("convert needs a profile to read, or - for stdin");
     TRY(console_check_usage(&out->call.console));
+    outputs_follow_inputs(&out->outputs, arguments->words.items, arguments->words.len);
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, NULL);
 }

@@ -94,6 +94,7 @@ static struct error *check(void *context)
     if (out->symbols.rewrite.keep_address && !out->keeps_names)
         return error_new("addresses differ between runs, so --keep-addr needs --exact-names");
     table_options_add_default(&out->table);
+    outputs_follow_inputs(&out->outputs, arguments->words.items, SIDE_COUNT);
     TRY(console_check_usage(&out->call.console));
     return outputs_check_usage(&out->outputs, out->table.is_json ? OUTPUT_STDOUT : NULL);
 }

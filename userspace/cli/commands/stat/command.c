@@ -181,8 +181,8 @@ static struct error *prepare_run(struct run *run)
 
     setrlimit(RLIMIT_NOFILE, &series->descriptor_limit);
     if (options->command)
-        TRY(child_fork(options->command, &series->signals, options->is_json && !series->file,
-                       &run->child));
+        TRY(child_fork(options->command, &options->capture.user, &series->signals,
+                       options->is_json && !series->file, &run->child));
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
     TRY(loop_new(&run->loop));
 
@@ -296,7 +296,7 @@ static struct error *prepare(struct series *series)
     TRY(output_file_check(options->path));
     signals_begin_blocking_write();
     if (!path_is_stdout(options->path))
-        error = output_file_open(options->path, &series->file);
+        error = output_file_open(options->path, false, &series->file);
     signals_end_blocking_write();
     return error;
 }

@@ -76,6 +76,7 @@ static const struct flag_group target_group = {"Target", NULL, 0, derive_target}
 const struct flag_use stat_flags[] = {
     {&counting_group, 0},
     {&target_group, offsetof(struct stat_options, capture)},
+    {&command_flags, offsetof(struct stat_options, capture)},
     {&console_flags, offsetof(struct stat_options, call.console)},
     {0},
 };

@@ -43,6 +43,7 @@ static struct error *check(void *context)
                          arguments->words.items[1]);
     out->input = arguments->words.items[0];
     TRY(console_check_usage(&out->call.console));
+    outputs_follow_inputs(&out->outputs, arguments->words.items, arguments->words.len);
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, NULL);
 }

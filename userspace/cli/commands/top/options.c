@@ -82,6 +82,7 @@ static const struct flag_group table_flags = {"Table", table, ARRAY_LEN(table), 
 const struct flag_use top_flags[] = {
     {&table_flags, 0},
     {&target_flags, offsetof(struct top_options, capture)},
+    {&command_flags, offsetof(struct top_options, capture)},
     {&sampling_flags, offsetof(struct top_options, capture)},
     {&runtime_flags, offsetof(struct top_options, capture)},
     {&symbol_flags, offsetof(struct top_options, symbols)},
