@@ -157,7 +157,7 @@ static void write_day(const char *recording, const char *folder)
 static void merge_range(const char *folder, const char *from_s, const char *to_s)
 {
     struct store_query query = {strtoll(from_s, NULL, 10) * (int64_t)NS_PER_SECOND,
-                                strtoll(to_s, NULL, 10) * (int64_t)NS_PER_SECOND, NULL, NULL};
+                                strtoll(to_s, NULL, 10) * (int64_t)NS_PER_SECOND, NULL, NULL, NULL};
     struct profile *profile = NULL;
     uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
     int64_t total = 0;

@@ -60,7 +60,12 @@ static void run_job(void)
     AUTO_FD int output_fd = memfd_create("reply", MFD_CLOEXEC);
 
     REQUIRE(dup2(output_fd, STDOUT_FILENO) == STDOUT_FILENO);
-    handlers.done(handlers.context, handlers.work(handlers.context), output_fd);
+
+    struct error *error = handlers.prepare(handlers.context);
+
+    handlers.done(handlers.context,
+                  error ? job_refuse(JOB_ERROR, error) : handlers.work(handlers.context),
+                  output_fd);
 }
 
 static void set_up(void)
@@ -170,10 +175,10 @@ static void ask_viewer(struct span request, struct bytes *reply)
     REQUIRE_OK(http_server_open(loop, &config, &http));
 
     struct site *site = site_new(
-        http, NULL,
+        loop, http, NULL,
         &(struct site_config){.files = files, .file_count = ARRAY_LEN(files), .sources = &sources});
 
-    site_set_store(site, store_folder);
+    site_configure(site, store_folder, false);
     exchange(http_server_address(http)->v4.sin_port, request, NULL, reply);
     http_server_free(http);
     site_free(site);

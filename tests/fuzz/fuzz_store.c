@@ -85,7 +85,7 @@ static void build_segment(const struct plan *plan, const struct pieces *pieces, 
 
 static void query(size_t max_rows)
 {
-    const struct store_query range = {START_NS, START_NS + 180 * INTERVAL_NS, NULL, NULL};
+    const struct store_query range = {START_NS, START_NS + 180 * INTERVAL_NS, NULL, NULL, NULL};
     AUTO_PROFILE struct profile *whole = NULL;
     AUTO_PROFILE struct profile *condensed = NULL;
     json_auto_t *chart = NULL;

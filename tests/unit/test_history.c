@@ -9,7 +9,7 @@
 #define START_NS (1700000000 * SECOND_NS)
 #define HOUR_S 3600 /* longer than a segment */
 
-static const struct store_query everything = {0, INT64_MAX, NULL, NULL};
+static const struct store_query everything = {0, INT64_MAX, NULL, NULL, NULL};
 
 static void append(struct profile *profile, int64_t second)
 {
@@ -96,14 +96,14 @@ TEST(a_filter_sees_the_ids_that_are_then_dropped)
 
     store_churn();
     assert_ok(profile_filter_add(filter, "pid", "1,2,3,11,12,31"));
-    assert_condensed(&(struct store_query){0, INT64_MAX, filter, NULL}, 1, 1, 30, 0, false);
+    assert_condensed(&(struct store_query){0, INT64_MAX, filter, NULL, NULL}, 1, 1, 30, 0, false);
     profile_filter_free(filter);
 }
 
 static void assert_chart(int64_t from_s, int64_t to_s, size_t buckets, const char *expected)
 {
     struct store_query query = {START_NS + from_s * SECOND_NS, START_NS + to_s * SECOND_NS, NULL,
-                                NULL};
+                                NULL, NULL};
     json_t *chart = NULL;
 
     assert_ok(chart_read("s", &query, buckets, &chart));
@@ -167,7 +167,7 @@ static void assert_selected(const char *type, size_t width, int64_t total, size_
 {
     AUTO_PROFILE struct profile *profile = NULL;
 
-    assert_ok(history_read("s", &(struct store_query){0, INT64_MAX, NULL, type}, &profile));
+    assert_ok(history_read("s", &(struct store_query){0, INT64_MAX, NULL, type, NULL}, &profile));
     assert_int_equal(profile->sample_types.len, width);
     assert_int_equal(profile_value_total(profile, 0), total);
     assert_int_equal(profile->comments.len, warnings);
@@ -187,7 +187,7 @@ TEST(a_store_of_several_modes_gives_the_newest_or_the_one_asked_for)
     assert_selected("arg", 2, 301, 0);
     assert_selected("cpu", 2, 4000, 0);
     assert_selected("samples", 2, 4000, 0);
-    assert_fails(history_read("s", &(struct store_query){0, INT64_MAX, NULL, "wall"}, &none),
+    assert_fails(history_read("s", &(struct store_query){0, INT64_MAX, NULL, "wall", NULL}, &none),
                  "no sample type is called 'wall' in that range: it has hits, cpu");
     assert_chart(0, 40, 4,
                  "{\"coveredMs\":[0.0,10000.0,10000.0,10000.0],\"series\":[{\"comm\":\"\","

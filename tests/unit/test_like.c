@@ -163,7 +163,8 @@ TEST(stored_hits_without_a_label_go_by_their_leaf)
     store_unlabelled_hits("alloc", 24, 1700000000);
     store_unlabelled_hits("send", 5000, 1700000001);
     store_unlabelled_hits("alloc", 32, 1700000002);
-    assert_ok(store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL}, &silent, &profile));
+    assert_ok(
+        store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL, NULL}, &silent, &profile));
     histograms_build(profile, "arg", 0, &histograms);
     assert_int_equal(histograms.list.len, 2);
     assert_string_equal(histograms.list.items[0].probe, "/app:alloc");

@@ -7,8 +7,8 @@
 #include "symbolize/companions.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/named_frames.h"
-#include "symbolize/sandbox.h"
 #include "symbolize/wire.h"
+#include "worker/sandbox.h"
 
 enum {
     TRY_FORBIDDEN_CALLS,

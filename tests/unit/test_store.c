@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -26,6 +27,20 @@ struct sum {
     int64_t intervals;
     unsigned warnings;
 };
+
+static int64_t uptime_s;
+static int64_t wall_clock_s;
+
+int sysinfo(struct sysinfo *info)
+{
+    *info = (struct sysinfo){.uptime = uptime_s};
+    return 0;
+}
+
+time_t time(time_t *timer)
+{
+    return timer ? *timer = wall_clock_s : wall_clock_s;
+}
 
 static void release_store(struct store **store)
 {
@@ -68,7 +83,7 @@ static void count_warning(void *context, enum notice_level level, const char *li
 static struct sum query_range(int64_t from_s, int64_t to_s)
 {
     struct store_query query = {(START_S + from_s) * SECOND_NS, (START_S + to_s) * SECOND_NS, NULL,
-                                NULL};
+                                NULL, NULL};
     AUTO_PROFILE struct profile *profile = NULL;
     struct sum sum = {0};
 
@@ -267,7 +282,7 @@ TEST(a_newer_version_is_named)
     memcpy(small.file.items + 36, &sum, sizeof(sum));
     put_segment(small.file.items, small.ends[1]);
     assert_fails(
-        store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL}, &silent, &profile),
+        store_query("s", &(struct store_query){0, INT64_MAX, NULL, NULL, NULL}, &silent, &profile),
         "format version 2, and this program reads up to 1");
 }
 
@@ -386,10 +401,53 @@ TEST(old_intervals_go_and_young_ones_stay)
 {
     AUTO_STORE struct store *store = open_store(&(struct store_limits){800 * SECOND_NS, MIB});
 
-    for (int i = 0; i < 200; i++)
+    for (int i = 0; i < 200; i++, uptime_s += 10)
         append(store, 10 * i, 2, &(struct sum){0});
     assert_int_equal(query_range(1200, 2000).intervals, 80);
     assert_int_equal(query_range(0, 1090).intervals, 0);
+}
+
+static void pretend_another_boot(void)
+{
+    AUTO_FD int fd = open("s/ages", O_WRONLY);
+
+    assert_int_equal(write(fd, "x", 1), 1);
+}
+
+/* Each interval has a wall time of its own, so that a query tells whether it is still there. */
+TEST(whatever_the_clocks_do_history_stays_for_its_time_and_then_goes)
+{
+    const int64_t retention_s = 400, far_s = 3000000;
+    const struct store_limits limits = {(uint64_t)(retention_s * SECOND_NS), MIB};
+    AUTO_STORE struct store *store = open_store(&limits);
+    int64_t wall_s[300], true_s[ARRAY_LEN(wall_s)], now_s = 0, shift_s = 0;
+    uint64_t seed = 7;
+    size_t young = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(wall_s); i++) {
+        uint64_t event = i < 250 ? random_next(&seed) % 24 : UINT64_MAX;
+        int64_t step_s = event == 0 ? 200 : 10;
+
+        if (event < 4)
+            release_store(&store);
+        if (event == 1)
+            pretend_another_boot();
+        if (event == 1 || event == 2) /* the second is a time namespace */
+            uptime_s = (int64_t)(random_next(&seed) % (uint64_t)far_s);
+        if (event >= 3 && event < 8)
+            shift_s = ((int64_t)(random_next(&seed) % 5) - 2) * far_s;
+        now_s += step_s;
+        uptime_s += step_s;
+        wall_clock_s = START_S + now_s + shift_s;
+        store = store ?: open_store(&limits);
+        true_s[i] = now_s;
+        wall_s[i] = now_s + shift_s;
+        append(store, wall_s[i], 1, &(struct sum){0});
+        while (true_s[young] + retention_s < now_s)
+            young++;
+        assert_int_equal(query_range(wall_s[young], wall_s[young] + 1).intervals, 1);
+    }
+    assert_in_range(query_range(-3 * far_s, 3 * far_s).intervals, 40, 47);
 }
 
 TEST(the_size_limit_holds_and_spares_other_files)
@@ -478,6 +536,7 @@ int main(void)
         IN_SCRATCH(a_power_loss_costs_only_what_was_not_written_back),
         IN_SCRATCH(a_clock_that_steps_back_loses_nothing),
         IN_SCRATCH(old_intervals_go_and_young_ones_stay),
+        IN_SCRATCH(whatever_the_clocks_do_history_stays_for_its_time_and_then_goes),
         IN_SCRATCH(the_size_limit_holds_and_spares_other_files),
         IN_SCRATCH(a_segment_that_was_removed_under_the_writer_is_replaced),
         IN_SCRATCH(a_store_is_private_and_has_one_writer),

@@ -108,9 +108,9 @@ static const struct http_route routes[] = {
     {.path = "/", .handle = serve_index},
     {.path = "/debug/pprof/profile", .handle = serve_live},
     {.path = "/api/v1/profile", .handle = serve_stored},
-    {.path = "/metrics", .handle = serve_metrics},
-    {.path = "/healthz", .handle = serve_liveness, .is_public = true},
-    {.path = "/readyz", .handle = serve_readiness, .is_public = true},
+    {.path = "/metrics", .handle = serve_metrics, .audience = HTTP_FOR_MONITORS},
+    {.path = "/healthz", .handle = serve_liveness, .audience = HTTP_FOR_ANYONE},
+    {.path = "/readyz", .handle = serve_readiness, .audience = HTTP_FOR_ANYONE},
 };
 
 static struct error *check_exposure(const struct http_address *address,
@@ -143,7 +143,7 @@ struct error *server_configure(struct server *server, const struct server_config
     http_server_set_token(server->http, token);
     free(server->store_folder);
     server->store_folder = config->store_folder ? xstrdup(config->store_folder) : NULL;
-    site_set_store(server->site, config->store_folder);
+    site_configure(server->site, config->store_folder, config->waives_token);
     return NULL;
 }
 
@@ -158,7 +158,7 @@ static struct error *start(struct server *server, struct event_base *loop,
 
     TRY(parse_address(config, &http.address));
     TRY(http_server_open(loop, &http, &server->http));
-    server->site = site_new(server->http, server->jobs,
+    server->site = site_new(loop, server->http, server->jobs,
                             &(struct site_config){.serve_live = serve_live_as, .context = server});
     return server_configure(server, config);
 }

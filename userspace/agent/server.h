@@ -15,7 +15,7 @@ struct server;
 struct server_config {
     const char *listen;       /* ADDR:PORT */
     const char *token_file;   /* or NULL */
-    bool waives_token;        /* an address beyond loopback may do without one */
+    bool waives_token;        /* without one, anyone is served */
     const char *store_folder; /* or NULL */
 };
 

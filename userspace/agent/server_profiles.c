@@ -70,6 +70,11 @@ static void refuse(struct request *request, int status, struct error *error)
     request_free(request);
 }
 
+static struct error *prepare(void *context)
+{
+    return server_query_prepare(&((struct request *)context)->query);
+}
+
 static int work(void *context)
 {
     const struct request *request = context;
@@ -92,8 +97,8 @@ static void on_job_done(void *context, int code, int output_fd)
 static void start_job(struct request *request)
 {
     job_cancel(request->job);
-    request->job =
-        job_start(request->owner->jobs, &(struct job_handlers){work, on_job_done, request});
+    request->job = job_start(request->owner->jobs,
+                             &(struct job_handlers){prepare, work, on_job_done, request});
 }
 
 /* While cuts are put off, the request's start and end can fall into one piece. */

@@ -121,15 +121,24 @@ void server_query_free(struct server_query *query)
         free(filter->value);
     }
     VEC_FREE(&query->filters);
+    store_snapshot_free(&query->snapshot);
     free(TAKE(query->store_folder));
     free(TAKE(query->sample_type));
+}
+
+struct error *server_query_prepare(struct server_query *query)
+{
+    if (!query->store_folder)
+        return NULL;
+    return store_snapshot_open(query->store_folder, query->from_unix_ns, query->to_unix_ns,
+                               &query->snapshot);
 }
 
 static struct error *read_store(const struct server_query *query,
                                 const struct profile_filter *filter, struct profile **out)
 {
     const struct store_query range = {query->from_unix_ns, query->to_unix_ns, filter,
-                                      query->sample_type};
+                                      query->sample_type, &query->snapshot};
 
     return history_read(query->store_folder, &range, out);
 }
@@ -165,9 +174,10 @@ static int work(const struct server_query *query, const struct profile *live,
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
     if (query->sample_type && (error = profile_value_index(profile, query->sample_type, &index)))
         return job_refuse(JOB_NOT_FOUND, error);
-    error = format_write_file(query->format, profile,
-                              &(struct format_options){.sample_type = query->sample_type},
-                              OUTPUT_STDOUT);
+    error = format_write_file(
+        query->format, profile,
+        &(struct format_options){.sample_type = query->sample_type, .is_of_this_host = true},
+        OUTPUT_STDOUT);
     return error ? job_refuse(JOB_ERROR, error) : JOB_DONE;
 }
 

@@ -6,6 +6,7 @@
 #include "base/pairs.h"
 #include "format/formats.h"
 #include "net/http_server.h"
+#include "store/snapshot.h"
 
 #define QUERY_MAX_SECONDS 3600
 #define QUERY_MAX_FILTERS 16
@@ -17,8 +18,9 @@ struct server_query {
     int64_t to_unix_ns;
     uint64_t duration_ns;
     const struct format *format;
-    char *sample_type;        /* or NULL */
-    VEC(struct pair) filters; /* as text: only a job may compile them */
+    char *sample_type;              /* or NULL */
+    VEC(struct pair) filters;       /* as text: only a job may compile them */
+    struct store_snapshot snapshot; /* filled only in a job */
 };
 
 /* Whatever the result, the caller frees `out`. `store_folder` is NULL for the next seconds.
@@ -26,6 +28,9 @@ struct server_query {
 MUST_USE struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
                                           const struct format *format, struct server_query *out);
 void server_query_free(struct server_query *query);
+
+/* The first step of a job. */
+MUST_USE struct error *server_query_prepare(struct server_query *query);
 
 /* The work of a job. Writes the stored range or else `live`, filtered. With neither, it only checks
  * the filters. Returns 0, or a code for server_query_reply_job. */

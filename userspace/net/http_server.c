@@ -25,6 +25,11 @@
 #define LISTEN_BACKLOG 128
 #define ACCEPT_RETRY_SECONDS 10
 
+struct bound_route {
+    const struct http_route *route;
+    void *context;
+};
+
 struct http_exchange {
     TAILQ_ENTRY(http_exchange) link;
     struct http_server *server;
@@ -34,13 +39,9 @@ struct http_exchange {
     struct event *timer;
     struct event *hang_up_watch;
     size_t received_bytes;
+    struct bound_route bound; /* once its request is whole */
     bool is_admitted;
     void (*on_abandon)(void *context);
-    void *context;
-};
-
-struct bound_route {
-    const struct http_route *route;
     void *context;
 };
 
@@ -52,6 +53,8 @@ struct http_server {
     struct evconnlistener *listener; /* `http` owns it */
     struct event *accept_retry;
     char *token;
+    void (*judge)(void *context, struct http_exchange *exchange);
+    void *judge_context;
     TAILQ_HEAD(, http_exchange) exchanges; /* oldest first */
     struct http_server_stats stats;
 };
@@ -327,19 +330,39 @@ static struct bound_route find_route(const struct http_server *server, const cha
     return (struct bound_route){0};
 }
 
+struct error *http_exchange_peer(struct http_exchange *exchange, struct tcp_peer *out)
+{
+    return tcp_peer_find(bufferevent_getfd(exchange->stream), out);
+}
+
+void http_exchange_admit(struct http_exchange *exchange)
+{
+    exchange->on_abandon = NULL;
+    stop_watching(exchange);
+    exchange->is_admitted = true;
+    exchange->bound.route->handle(exchange->bound.context, exchange);
+}
+
+void http_exchange_deny(struct http_exchange *exchange, const char *reason)
+{
+    exchange->server->stats.denied++;
+    http_exchange_say(exchange, 403, "%s", reason);
+}
+
 static void dispatch(struct http_server *server, struct http_exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
     const struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
     const char *host = evhttp_find_header(headers, "Host");
-    struct bound_route bound =
+
+    exchange->bound =
         find_route(server, evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)));
-    const struct http_route *route = bound.route;
+
+    const struct http_route *route = exchange->bound.route;
 
     if (host && http_address_is_loopback(&server->config.address) && !http_host_is_loopback(host)) {
-        server->stats.denied++;
-        http_exchange_say(exchange, 403, "the Host header must be localhost or a loopback address");
-    } else if (server->token && !(route && route->is_public) &&
+        http_exchange_deny(exchange, "the Host header must be localhost or a loopback address");
+    } else if (server->token && !(route && route->audience == HTTP_FOR_ANYONE) &&
                !http_token_matches(server->token, evhttp_find_header(headers, "Authorization"))) {
         server->stats.denied++;
         http_exchange_say(exchange, 401, "send the token, as a Bearer token or a Basic password");
@@ -347,9 +370,10 @@ static void dispatch(struct http_server *server, struct http_exchange *exchange)
         http_exchange_say(exchange, 404, "no such route: / lists them");
     } else if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
         http_exchange_say(exchange, 405, "only GET and HEAD are served");
+    } else if (!server->token && server->judge && route->audience == HTTP_FOR_TRUSTED) {
+        server->judge(server->judge_context, exchange);
     } else {
-        exchange->is_admitted = true;
-        route->handle(bound.context, exchange);
+        http_exchange_admit(exchange);
     }
 }
 
@@ -459,6 +483,14 @@ void http_server_set_token(struct http_server *server, const char *token)
 {
     free(server->token);
     server->token = token ? xstrdup(token) : NULL;
+}
+
+void http_server_set_gate(struct http_server *server,
+                          void (*judge)(void *context, struct http_exchange *exchange),
+                          void *context)
+{
+    server->judge = judge;
+    server->judge_context = context;
 }
 
 const struct http_address *http_server_address(const struct http_server *server)

@@ -1,4 +1,4 @@
-/* A guarded HTTP server on the caller's loop. It checks the Host header and the token, and limits
+/* A guarded HTTP server on the caller's loop. It checks the Host header and who asks, and limits
  * the size, time and number of requests, so that a route sees only a well-formed GET that is
  * allowed. A connection carries one request. The process must block or ignore SIGPIPE. */
 #pragma once
@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "net/http_access.h"
+#include "net/tcp_peer.h"
 
 #define HTTP_MAX_CONNECTIONS 64
 #define HTTP_MAX_HEAD_BYTES (16 * KIB)
@@ -25,9 +26,15 @@ struct http_server;
 /* One request. It lasts until a reply is given, or until its `on_abandon` has run. */
 struct http_exchange;
 
+enum http_audience {
+    HTTP_FOR_TRUSTED,  /* the token; without one, whom the gate admits */
+    HTTP_FOR_MONITORS, /* the token; without one, anyone */
+    HTTP_FOR_ANYONE,
+};
+
 struct http_route {
     const char *path;
-    bool is_public; /* needs no token */
+    enum http_audience audience;
 
     /* Either replies, or calls http_exchange_defer. */
     void (*handle)(void *context, struct http_exchange *exchange);
@@ -43,7 +50,7 @@ struct http_server_config {
 struct http_server_stats {
     uint64_t connections; /* open now */
     uint64_t requests;
-    uint64_t denied;  /* for their Host or their token */
+    uint64_t denied;  /* for their Host, their token or their user */
     uint64_t dropped; /* connections that were too slow, too large or too many */
 };
 
@@ -61,10 +68,20 @@ void http_server_add_routes(struct http_server *server, const struct http_route 
 /* Copies `token`. With NULL, none is asked for. */
 void http_server_set_token(struct http_server *server, const char *token);
 
+/* `judge` has to admit or deny the exchange, or defer that. With NULL, the gate is open. */
+void http_server_set_gate(struct http_server *server,
+                          void (*judge)(void *context, struct http_exchange *exchange),
+                          void *context);
+
 /* With the real port, where 0 was asked for. */
 const struct http_address *http_server_address(const struct http_server *server);
 
 struct http_server_stats http_server_read_stats(const struct http_server *server);
+
+/* These three are for the gate. To admit an exchange is to run its route. */
+MUST_USE struct error *http_exchange_peer(struct http_exchange *exchange, struct tcp_peer *out);
+void http_exchange_admit(struct http_exchange *exchange);
+void http_exchange_deny(struct http_exchange *exchange, const char *reason);
 
 /* Calls `take` for each parameter of the query, decoded and in order, until it fails. */
 MUST_USE struct error *

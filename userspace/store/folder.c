@@ -36,7 +36,7 @@ static bool parse_name(const char *name, struct segment_file *out)
             return false;
         at = end + 1;
     }
-    *out = (struct segment_file){numbers[0], (int64_t)numbers[1], (int64_t)numbers[2], 0};
+    *out = (struct segment_file){numbers[0], (int64_t)numbers[1], (int64_t)numbers[2], 0, 0};
 
     struct segment_name canonical = segment_file_name(out);
 

@@ -7,11 +7,14 @@
 #include "base/error.h"
 #include "base/vec.h"
 
+#define SEGMENT_MODE 0640
+
 struct segment_file {
     uint64_t sequence;
     int64_t from_unix_s;
     int64_t to_unix_s;
     uint64_t bytes;
+    int64_t written_s; /* for the writer: the uptime at its last write; see store/ages.h */
 };
 
 struct segment_files {

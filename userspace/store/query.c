@@ -13,6 +13,7 @@
 #include "store/decoder.h"
 #include "store/folder.h"
 #include "store/selection.h"
+#include "store/snapshot.h"
 #include "store/store.h"
 
 #define SECOND_NS ((int64_t)NS_PER_SECOND)
@@ -21,6 +22,7 @@
 struct source_file {
     const char *folder;
     struct segment_file segment;
+    size_t index; /* in its folder's list */
 };
 
 struct reader {
@@ -55,7 +57,7 @@ static void add_files(struct reader *reader, const char *folder, const struct se
     VEC_FOR_EACH(segment, added) {
         while (taken < earlier_count && earlier[taken].segment.from_unix_s <= segment->from_unix_s)
             VEC_PUSH(&reader->files, earlier[taken++]);
-        VEC_PUSH(&reader->files, {folder, *segment});
+        VEC_PUSH(&reader->files, {folder, *segment, (size_t)(segment - added->items)});
     }
     while (taken < earlier_count)
         VEC_PUSH(&reader->files, earlier[taken++]);
@@ -66,6 +68,10 @@ static struct error *reader_open(struct reader *reader, const char *const *folde
     AUTO(intern_free) struct intern seen = {0};
     AUTO_VEC struct segment_files segments = {0};
 
+    if (reader->query->snapshot) {
+        add_files(reader, *folders, &reader->query->snapshot->segments);
+        return NULL;
+    }
     for (const char *const *folder = folders; folder < folders + count; folder++) {
         AUTO_FD int fd = open(*folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         uint32_t known = intern_count(&seen);
@@ -201,7 +207,9 @@ static struct error *read_segment(struct reader *reader, const struct source_fil
 {
     struct segment_name name = segment_file_name(&file->segment);
     AUTO_FREE char *path = xasprintf("%s/%s", file->folder, name.text);
-    AUTO_FD int fd = file_open_regular(AT_FDCWD, path);
+    const struct store_snapshot *snapshot = reader->query->snapshot;
+    AUTO_FD int fd =
+        snapshot ? store_snapshot_reopen(snapshot, file->index) : file_open_regular(AT_FDCWD, path);
     AUTO_BYTES struct bytes content = {0};
     struct record_scan scan = {0};
 
@@ -408,7 +416,7 @@ static struct error *find_end(struct reader *reader, const char *path, const str
 
 struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t *to_unix_ns)
 {
-    const struct store_query all = {INT64_MIN, INT64_MAX, NULL, NULL};
+    const struct store_query all = {.from_unix_ns = INT64_MIN, .to_unix_ns = INT64_MAX};
     const struct notice_sink silence = {0};
     AUTO(reader_free)
     struct reader reader = {

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -15,13 +16,13 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "profile/values.h"
+#include "store/ages.h"
 #include "store/encoder.h"
 #include "store/folder.h"
 #include "store/record.h"
 
 #define SECOND_NS ((int64_t)NS_PER_SECOND)
 #define LOCK_NAME "lock"
-#define SEGMENT_MODE 0640
 #define SEGMENT_MAX_SECONDS 1800
 #define SEGMENT_FULL_BYTES (16 * MIB)
 #define SEGMENTS_PER_LIMIT 8 /* whole segments are removed, so each is a small part of a limit */
@@ -57,6 +58,7 @@ static struct segment_file *last_file(const struct store *store)
 static struct error *list_files(struct store *store)
 {
     TRY(segment_files_list(store->folder_fd, &store->files));
+    ages_load(store->folder_fd, &store->files);
     store->stats.bytes = 0;
     VEC_FOR_EACH(file, &store->files)
         store->stats.bytes += file->bytes;
@@ -147,14 +149,20 @@ static bool end_group(struct store *store)
     return !error;
 }
 
-static void remove_file(struct store *store, size_t index)
+/* `reason` is NULL for a file that holds no history. */
+static void remove_file(struct store *store, size_t index, const char *reason)
 {
     struct segment_file *file = &store->files.items[index];
     struct segment_name name = segment_file_name(file);
 
-    if (unlinkat(store->folder_fd, name.text, 0) && errno != ENOENT)
+    if (!unlinkat(store->folder_fd, name.text, 0)) {
+        if (reason)
+            notice(store->notices, NOTICE_INFO, "removed %s/%s, of %" PRIu64 " bytes: %s",
+                   store->folder, name.text, file->bytes, reason);
+    } else if (errno != ENOENT) {
         notice(store->notices, NOTICE_WARNING, "cannot remove %s/%s: %s", store->folder, name.text,
                strerror(errno));
+    }
     store->stats.bytes -= file->bytes;
     memmove(file, file + 1, (--store->files.len - index) * sizeof(*file));
 }
@@ -166,7 +174,7 @@ static void end_segment(struct store *store)
     if (store->group_records)
         end_group(store);
     if (!last_file(store)->bytes)
-        remove_file(store, store->files.len - 1);
+        remove_file(store, store->files.len - 1, NULL);
     fd_close(&store->fd);
     encoder_free(&store->encoder);
 }
@@ -187,6 +195,8 @@ void store_close(struct store *store)
     if (!store)
         return;
     end_segment_durably(store);
+    if (store->stats.intervals_written)
+        ages_save(store->folder_fd, &store->files);
     fd_close(&store->lock_fd);
     fd_close(&store->folder_fd);
     VEC_FREE(&store->files);
@@ -242,6 +252,7 @@ static struct error *begin_segment(struct store *store, const struct profile *pr
     struct segment_file file = {
         .sequence = store->files.len ? last_file(store)->sequence + 1 : 1,
         .from_unix_s = profile->time_ns / SECOND_NS,
+        .written_s = ages_uptime_s(),
     };
 
     file.to_unix_s =
@@ -255,6 +266,7 @@ static struct error *begin_segment(struct store *store, const struct profile *pr
         return error_errno(errno, "cannot create %s", name.text);
     fchmod(store->fd, SEGMENT_MODE); /* who may read is the folder's choice, not the umask's */
     segment_mark_open(store->fd);
+    ages_save(store->folder_fd, &store->files);
     VEC_PUSH(&store->files, file);
     store->types_hash = hash_types(profile);
     store->group_offset = 0;
@@ -297,6 +309,7 @@ static struct error *write_interval(struct store *store, const struct profile *p
                                            .duration_ns = profile->duration_ns,
                                            .payload = bytes_span(&payload)});
     TRY(write_bytes(store, &bytes));
+    last_file(store)->written_s = ages_uptime_s();
     record_add_to_parity(&store->parity, bytes_span(&bytes));
     store->group_records++;
 
@@ -309,15 +322,19 @@ static struct error *write_interval(struct store *store, const struct profile *p
     return NULL;
 }
 
-/* For size, the order of writing decides, whatever the clock did. The `spared` newest stay. */
-static void enforce_limits(struct store *store, int64_t now_ns, size_t spared)
+/* The wall clock has no say in either limit. The `spared` newest stay. */
+static void enforce_limits(struct store *store, size_t spared)
 {
-    int64_t oldest_ns = now_ns - (int64_t)MIN(store->limits.retention_ns, (uint64_t)now_ns);
+    int64_t now_s = ages_uptime_s();
+    uint64_t retention_ns = store->limits.retention_ns;
+    int64_t retention_s =
+        (int64_t)(retention_ns / NS_PER_SECOND) + !!(retention_ns % NS_PER_SECOND);
 
     for (size_t i = 0; i + spared < store->files.len;) {
-        if (store->files.items[i].to_unix_s <= oldest_ns / SECOND_NS ||
-            store->stats.bytes > store->limits.max_bytes)
-            remove_file(store, i);
+        if (now_s - store->files.items[i].written_s > retention_s)
+            remove_file(store, i, "it is older than --retention");
+        else if (store->stats.bytes > store->limits.max_bytes)
+            remove_file(store, i, "the store is over --store-size");
         else
             i++;
     }
@@ -343,7 +360,7 @@ struct error *store_append(struct store *store, const struct profile *profile)
         count_failure(store, profile);
         end_segment(store);
     }
-    enforce_limits(store, profile->time_ns + profile->duration_ns, error ? 0 : 1);
+    enforce_limits(store, error ? 0 : 1);
     store->stats.intervals_written += error == NULL;
     return error ? error_wrap(error, "store %s", store->folder) : NULL;
 }

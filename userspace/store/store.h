@@ -8,6 +8,7 @@
 #include "profile/profile.h"
 
 struct store;
+struct store_snapshot;
 
 struct store_limits {
     uint64_t retention_ns;
@@ -41,6 +42,8 @@ struct store_query {
 
     /* Only intervals that have this type. NULL: those with the types of the range's newest. */
     const char *sample_type;
+
+    const struct store_snapshot *snapshot; /* if set, it is read in place of the one folder */
 };
 
 /* Merges the intervals that overlap the range. It needs only to read the folder, and warns of what

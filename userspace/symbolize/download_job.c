@@ -9,7 +9,7 @@
 
 #include "base/cursor.h"
 #include "base/library.h"
-#include "symbolize/sandbox.h"
+#include "worker/sandbox.h"
 
 #define DEFAULT_MAX_BYTES "2147483648"
 #define DEFAULT_STALL_SECONDS "30"

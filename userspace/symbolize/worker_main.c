@@ -16,11 +16,11 @@
 #include "symbolize/functions_job.h"
 #include "symbolize/identify_job.h"
 #include "symbolize/kallsyms.h"
-#include "symbolize/sandbox.h"
 #include "symbolize/symbolizer.h"
 #include "symbolize/table_job.h"
 #include "symbolize/worker.h"
 #include "symbolize/worker_process.h"
+#include "worker/sandbox.h"
 
 #define EXIT_USAGE 2
 

@@ -1,11 +1,13 @@
 #include "web/jobs.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/queue.h>
@@ -17,8 +19,10 @@
 #include "base/file.h"
 #include "base/own_limits.h"
 #include "base/text.h"
+#include "worker/sandbox.h"
 
 #define JOB_NICENESS 10
+#define MAPS_MAX_BYTES (16 * MIB)
 #define CHECK_PERIOD_NS (10 * NS_PER_MS)
 
 struct job {
@@ -37,18 +41,59 @@ struct jobs {
     size_t running;
 };
 
-/* With the server's descriptors the child would hold its clients' sockets and the store's lock. */
-static void confine(int output_fd, pid_t parent)
+/* Changing the user undoes this. */
+static void end_with(pid_t parent)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
-        dup2(output_fd, STDOUT_FILENO) < 0)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
         raise(SIGKILL);
+}
+
+/* A fork keeps the BPF maps that the server has mapped: it could steer the sampler through them,
+ * and read other processes' stacks as they arrive. */
+static struct error *unmap_shared_memory(void)
+{
+    AUTO_BYTES struct bytes maps = {0};
+
+    TRY(file_read("/proc/self/maps", MAPS_MAX_BYTES, &maps));
+    for (char *rest = (char *)maps.items, *line; (line = strsep(&rest, "\n")) && *line;) {
+        uintptr_t start = strtoull(line, &line, 16);
+        uintptr_t end = strtoull(line + 1, &line, 16);
+        const char *rights = line + 1;
+
+        if (rights[3] == 's' && (rights[1] == 'w' || strstr(rights, "anon_inode:")) &&
+            munmap((void *)start, end - start))
+            return error_errno(errno, "cannot unmap the server's shared memory");
+    }
+    return NULL;
+}
+
+static struct error *prepare_and_confine(const struct job_handlers *handlers)
+{
+    TRY(unmap_shared_memory());
+    TRY(own_limit_lower(RLIMIT_AS, own_memory_read().address_space + JOB_MAX_MIB * MIB));
+    if (handlers->prepare)
+        TRY(handlers->prepare(handlers->context));
+    tzset(); /* it opens a file */
+    return sandbox_enter();
+}
+
+/* With the server's descriptors the child would hold its clients' sockets and the store's lock. */
+static int run_in_child(const struct job *job, pid_t parent)
+{
+    end_with(parent);
+    if (dup2(job->output_fd, STDOUT_FILENO) < 0)
+        raise(SIGKILL);
+    close(STDIN_FILENO);
     closefrom(STDERR_FILENO + 1);
     prctl(PR_SET_NAME, "cbpfprof-query");
     setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
-    error_free(own_limit_lower(RLIMIT_CORE, 0));
-    error_free(own_limit_lower(RLIMIT_AS, own_memory_read().address_space + JOB_MAX_MIB * MIB));
-    own_memory_yield();
+
+    struct error *error = prepare_and_confine(&job->handlers);
+
+    if (error)
+        return job_refuse(JOB_ERROR, error);
+    end_with(parent);
+    return job->handlers.work ? job->handlers.work(job->handlers.context) : JOB_DONE;
 }
 
 static bool launch(struct job *job)
@@ -61,10 +106,8 @@ static bool launch(struct job *job)
 
     if (pid < 0)
         return false;
-    if (!pid) {
-        confine(job->output_fd, parent);
-        _exit(job->handlers.work(job->handlers.context));
-    }
+    if (!pid)
+        _exit(run_in_child(job, parent));
     job->pid = pid;
     job->jobs->running++;
     return true;

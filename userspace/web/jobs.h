@@ -1,5 +1,6 @@
 /* Does the slow work of a request in a forked child, with limits on memory, time and number, so
- * that neither a long range nor a bad regular expression can hold up or swell the server. */
+ * that neither a long range nor a bad regular expression can hold up or swell the server. What a
+ * client sent is worked on only in the sandbox. */
 #pragma once
 
 #include <stddef.h>
@@ -25,7 +26,10 @@ struct job;
 struct jobs;
 
 struct job_handlers {
-    /* Runs in the child, writes to stdout, and returns a verdict. */
+    /* Optional. Runs in the child with the server's rights, to open what `work` needs. */
+    struct error *(*prepare)(void *context);
+
+    /* Optional. Runs in the sandbox, writes to stdout, and returns a verdict. */
     int (*work)(void *context);
 
     /* Runs from the loop, and ends the job. `output_fd` is borrowed, and good if `code` >= 0. */

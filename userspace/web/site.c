@@ -13,11 +13,13 @@
 #include "profile/sum.h"
 #include "report/comparable.h"
 #include "store/selection.h"
+#include "store/snapshot.h"
 #include "viewer/encode.h"
 #include "viewer/page.h"
 #include "web/chart.h"
 #include "web/history.h"
 #include "web/json.h"
+#include "web/local_gate.h"
 #include "web/source_route.h"
 
 #define ABSENT (-1)
@@ -31,6 +33,8 @@
 struct site {
     struct site_config config;
     struct jobs *jobs;
+    struct local_gate *gate;
+    bool serves_anyone;
     char *store_folder;
     size_t request_count;
 };
@@ -53,7 +57,12 @@ struct request {
     struct parameters parameters;
     const char *content_type;
     int (*write)(const struct request *request, struct bytes *out); /* returns a verdict */
+    bool needs_span; /* of the store, in place of a range of it */
     struct job *job;
+
+    /* These are filled only in its job. */
+    struct store_snapshot snapshot;
+    int64_t store_from_ns, store_to_ns;
 };
 
 static struct error *take_parameter(void *context, const char *name, const char *value)
@@ -113,7 +122,25 @@ static void request_free(void *context)
 
     request->site->request_count--;
     job_cancel(request->job);
+    store_snapshot_free(&request->snapshot);
     free(request);
+}
+
+static struct error *prepare(void *context)
+{
+    struct request *request = context;
+    const char *folder = request->site->store_folder;
+    struct asked_range range = request->parameters.range, base = request->parameters.base_range;
+
+    if (!folder)
+        return NULL;
+    if (request->needs_span)
+        return store_read_span(folder, &request->store_from_ns, &request->store_to_ns);
+    if (base.from_ms != ABSENT)
+        range =
+            (struct asked_range){MIN(range.from_ms, base.from_ms), MAX(range.to_ms, base.to_ms)};
+    return store_snapshot_open(folder, range.from_ms * MILLISECOND_NS, range.to_ms * MILLISECOND_NS,
+                               &request->snapshot);
 }
 
 static int work(void *context)
@@ -146,7 +173,8 @@ static void start(struct request model)
 
     model.site->request_count++;
     http_exchange_defer(model.exchange, request_free, request);
-    request->job = job_start(model.site->jobs, &(struct job_handlers){work, on_job_done, request});
+    request->job =
+        job_start(model.site->jobs, &(struct job_handlers){prepare, work, on_job_done, request});
 }
 
 /* A reload can take the store away while a request waits for its turn. */
@@ -161,7 +189,8 @@ static struct store_query query_of(const struct request *request, struct asked_r
     const char *type = request->parameters.sample_type;
 
     return (struct store_query){range.from_ms * MILLISECOND_NS, range.to_ms * MILLISECOND_NS,
-                                config->store_filter, *type ? type : config->store_sample_type};
+                                config->store_filter, *type ? type : config->store_sample_type,
+                                &request->snapshot};
 }
 
 static bool is_asked(struct asked_range range)
@@ -185,28 +214,20 @@ static bool has_source(const struct site *site)
 
 /* The span ends just inside the newest interval, so that it never takes in one that comes later.
  * It is empty until the store has an interval. */
-static struct error *read_span(const char *folder, json_t **out)
+static json_t *describe_span(int64_t from_ns, int64_t to_ns)
 {
-    int64_t from_ns, to_ns;
-
-    TRY(store_read_span(folder, &from_ns, &to_ns));
     if (!to_ns)
         from_ns = to_ns = (int64_t)clock_ns(CLOCK_REALTIME);
     to_ns = MAX(from_ns, to_ns - INTERVAL_JITTER_NS);
-    *out = json_pack("{s:I,s:I}", "from", (json_int_t)(from_ns / MILLISECOND_NS), "to",
+    return json_pack("{s:I,s:I}", "from", (json_int_t)(from_ns / MILLISECOND_NS), "to",
                      (json_int_t)(to_ns / MILLISECOND_NS));
-    return NULL;
 }
 
 static int write_sources(const struct request *request, struct bytes *out)
 {
     const struct site *site = request->site;
-    json_t *span = NULL;
-    struct error *error = site->store_folder ? read_span(site->store_folder, &span) : NULL;
-
-    if (error)
-        return job_refuse(JOB_ERROR, error);
-
+    json_t *span =
+        site->store_folder ? describe_span(request->store_from_ns, request->store_to_ns) : NULL;
     json_t *files = json_array();
 
     for (size_t i = 0; i < site->config.file_count; i++)
@@ -220,7 +241,8 @@ static int write_sources(const struct request *request, struct bytes *out)
 
 static void serve_sources(void *context, struct http_exchange *exchange)
 {
-    start((struct request){context, exchange, .content_type = HTTP_JSON, .write = write_sources});
+    start((struct request){context, exchange, .content_type = HTTP_JSON, .write = write_sources,
+                           .needs_span = true});
 }
 
 /* `base` may be NULL. It renames functions, with a base as `diff` does, so call it in a job. */
@@ -344,11 +366,11 @@ static void serve_profile(void *context, struct http_exchange *exchange)
     } else if (is_asked(asked.range) || is_asked(asked.base_range)) {
         if (check_range(exchange, asked.range) &&
             (!is_asked(asked.base_range) || check_range(exchange, asked.base_range)))
-            start((struct request){context, exchange, asked, HTTP_BINARY, write_ranges, NULL});
+            start((struct request){context, exchange, asked, HTTP_BINARY, .write = write_ranges});
     } else if (!config->file_count || MAX(asked.file, asked.base) >= (int64_t)config->file_count) {
         http_exchange_say(exchange, 404, "no such file: there are %zu", config->file_count);
     } else {
-        start((struct request){context, exchange, asked, HTTP_BINARY, write_files, NULL});
+        start((struct request){context, exchange, asked, HTTP_BINARY, .write = write_files});
     }
 }
 
@@ -380,7 +402,7 @@ static void serve_chart(void *context, struct http_exchange *exchange)
     if (!asked.buckets || asked.buckets > CHART_MAX_BUCKETS)
         http_exchange_say(exchange, 400, "buckets: from 1 to %d", CHART_MAX_BUCKETS);
     else
-        start((struct request){context, exchange, asked, HTTP_JSON, write_chart, NULL});
+        start((struct request){context, exchange, asked, HTTP_JSON, .write = write_chart});
 }
 
 static int write_modes(const struct request *request, struct bytes *out)
@@ -404,7 +426,7 @@ static void serve_modes(void *context, struct http_exchange *exchange)
     struct parameters asked;
 
     if (parse(exchange, &asked) && check_range(exchange, asked.range))
-        start((struct request){context, exchange, asked, HTTP_JSON, write_modes, NULL});
+        start((struct request){context, exchange, asked, HTTP_JSON, .write = write_modes});
 }
 
 static void serve_source(void *context, struct http_exchange *exchange)
@@ -436,23 +458,40 @@ static const struct http_route routes[] = {
     {.path = "/viewer/source", .handle = serve_source},
 };
 
-struct site *site_new(struct http_server *http, struct jobs *jobs, const struct site_config *config)
+static void judge(void *context, struct http_exchange *exchange)
 {
-    struct site *site = xmemdup(&(struct site){.config = *config, .jobs = jobs}, sizeof(*site));
+    const struct site *site = context;
+
+    if (site->serves_anyone)
+        http_exchange_admit(exchange);
+    else
+        local_gate_judge(site->gate, site->store_folder, exchange);
+}
+
+struct site *site_new(struct event_base *loop, struct http_server *http, struct jobs *jobs,
+                      const struct site_config *config)
+{
+    struct site *site =
+        xmemdup(&(struct site){.config = *config, .jobs = jobs, .gate = local_gate_new(loop)},
+                sizeof(*site));
 
     http_server_add_routes(http, routes, ARRAY_LEN(routes), site);
+    http_server_set_gate(http, judge, site);
     return site;
 }
 
 void site_free(struct site *site)
 {
-    if (site)
-        free(site->store_folder);
+    if (!site)
+        return;
+    local_gate_free(site->gate);
+    free(site->store_folder);
     free(site);
 }
 
-void site_set_store(struct site *site, const char *folder)
+void site_configure(struct site *site, const char *store_folder, bool serves_anyone)
 {
     free(site->store_folder);
-    site->store_folder = folder ? xstrdup(folder) : NULL;
+    site->store_folder = store_folder ? xstrdup(store_folder) : NULL;
+    site->serves_anyone = serves_anyone;
 }

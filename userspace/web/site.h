@@ -29,13 +29,14 @@ struct site_config {
     void *context;
 };
 
-/* Adds its routes to `http`, which must be freed before the site; `jobs` is freed after it. */
-struct site *site_new(struct http_server *http, struct jobs *jobs,
+/* Adds its routes and its gate to `http`, which must be freed before the site; `jobs` is freed
+ * after it. */
+struct site *site_new(struct event_base *loop, struct http_server *http, struct jobs *jobs,
                       const struct site_config *config);
 void site_free(struct site *site);
 
-/* Copies `folder`, which may be NULL. */
-void site_set_store(struct site *site, const char *folder);
+/* Copies `store_folder`, which may be NULL. For who else is served, see web/local_gate.h. */
+void site_configure(struct site *site, const char *store_folder, bool serves_anyone);
 
 /* A route for "/". It needs no context. */
 void site_serve_page(void *context, struct http_exchange *exchange);

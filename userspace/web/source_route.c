@@ -15,7 +15,7 @@ static struct error *take_path(void *context, const char *name, const char *valu
     return NULL;
 }
 
-/* Without a token any local user may ask, so a source folder's other files are kept back. A store's
+/* A client was let in to read profiles, so a source folder's other files are kept back. A store's
  * names are not at hand: there, hidden files and folders are. */
 static bool may_show(const struct site_config *config, bool has_store, const char *name)
 {

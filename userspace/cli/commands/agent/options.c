@@ -141,7 +141,7 @@ static const struct flag serving[] = {
      FLAG_TEXT(struct agent_settings, server.listen)},
     {"token-file", 0, "FILE", "require the bearer token in FILE",
      FLAG_TEXT(struct agent_settings, server.token_file)},
-    {"no-token", 0, NULL, "serve beyond loopback with no token",
+    {"no-token", 0, NULL, "serve anyone: other users, and other hosts",
      FLAG_SWITCH(struct agent_settings, server.waives_token)},
 };
 

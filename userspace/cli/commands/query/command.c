@@ -10,6 +10,7 @@
 #include "cli/signals.h"
 #include "profile/values.h"
 #include "report/amount.h"
+#include "store/ages.h"
 #include "store/store.h"
 
 #define DEFAULT_STORE "/var/lib/cbpfprof"
@@ -93,6 +94,7 @@ static struct error *check(void *context)
         return error_new("--from (%s) is after --to (%s)", from, to);
     }
     TRY(console_check_usage(&out->call.console));
+    out->outputs.options.is_private = true;
     outputs_add_default(&out->outputs);
     return outputs_check_usage(&out->outputs, NULL);
 }
@@ -129,7 +131,8 @@ static struct error *read_range(struct options *options, struct profile **out)
 {
     struct notice_sink notices = console_sink(&options->call.console);
     struct store_query query = {options->range.from_unix_ns, options->range.to_unix_ns,
-                                options->filters.filter, options->outputs.options.sample_type};
+                                options->filters.filter, options->outputs.options.sample_type,
+                                NULL};
 
     TRY(outputs_check_paths(&options->outputs));
     TRY(store_query_all(options->range.folders.items, options->range.folders.len, &query, &notices,
@@ -168,6 +171,9 @@ static struct error *run_query(void *context)
 
     signals_survive_failed_writes();
     TRY(read_range(options, &profile));
+    options->outputs.options.is_of_this_host = true;
+    VEC_FOR_EACH(folder, &options->range.folders)
+        options->outputs.options.is_of_this_host &= ages_are_of_this_boot(*folder);
     if (!outputs_write(&options->outputs, profile, &options->call.console))
         options->call.status = STATUS_FAILED;
     VEC_FOR_EACH(output, &options->outputs.list) {

@@ -55,7 +55,7 @@ static const struct flag own[] = {
      FLAG_TEXT(struct view_options, listen)},
     {"token-file", 0, "FILE", "ask for this token as the password",
      FLAG_TEXT(struct view_options, token_file)},
-    {"no-token", 0, NULL, "serve an address beyond loopback to anyone",
+    {"no-token", 0, NULL, "serve anyone: other users, and other hosts",
      FLAG_SWITCH(struct view_options, waives_token)},
 };
 
@@ -124,8 +124,8 @@ static struct error *listen_on_loop(struct view *view)
                          &view->http));
     http_server_set_token(view->http, token);
     view->jobs = jobs_new(view->loop);
-    view->site = site_new(view->http, view->jobs, &config);
-    site_set_store(view->site, view->options.store_folder);
+    view->site = site_new(view->loop, view->http, view->jobs, &config);
+    site_configure(view->site, view->options.store_folder, view->options.waives_token);
     return NULL;
 }
 

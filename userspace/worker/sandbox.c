@@ -1,4 +1,4 @@
-#include "symbolize/sandbox.h"
+#include "worker/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/file.h"
 #include "base/own_limits.h"
 
@@ -49,7 +50,7 @@ struct error *sandbox_drop_privileges(uid_t uid, gid_t gid)
     int errnum = !none || cap_set_proc(none) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? errno : 0;
 
     cap_free(none);
-    return errnum ? error_errno(errnum, "cannot drop the worker's privileges") : NULL;
+    return errnum ? error_errno(errnum, "cannot drop privileges for the sandbox") : NULL;
 }
 
 static struct error *limit_memory(void)
@@ -77,7 +78,7 @@ static int add_rules(scmp_filter_ctx filter)
         SCMP_SYS(getrandom),    SCMP_SYS(clock_gettime),   SCMP_SYS(sysinfo),
         SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask),  SCMP_SYS(rt_sigreturn),
         SCMP_SYS(sigaltstack),  SCMP_SYS(restart_syscall), SCMP_SYS(exit),
-        SCMP_SYS(exit_group),
+        SCMP_SYS(exit_group),   SCMP_SYS(uname),
     };
     const struct {
         int call;
@@ -97,6 +98,7 @@ static int add_rules(scmp_filter_ctx filter)
         {SCMP_SYS(newfstatat), 1, {{3, SCMP_CMP_EQ, AT_EMPTY_PATH, 0}}},
         {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_LE, F_GETFL, 0}}},
         {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_EQ, F_DUPFD_CLOEXEC, 0}}},
+        {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_EQ, F_OFD_GETLK, 0}}},
         {SCMP_SYS(tgkill), 1, {{0, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0}}},
         {SCMP_SYS(prctl), 1, {{0, SCMP_CMP_EQ, PR_SET_PDEATHSIG, 0}}},
         {SCMP_SYS(getpriority), 2, {{0, SCMP_CMP_EQ, PRIO_PROCESS, 0}, {1, SCMP_CMP_EQ, 0, 0}}},
@@ -120,12 +122,12 @@ static struct error *filter_system_calls(void)
     if (!status)
         status = seccomp_load(filter);
     seccomp_release(filter);
-    return status ? error_errno(-status, "cannot load the worker's seccomp filter") : NULL;
+    return status ? error_errno(-status, "cannot load the sandbox's seccomp filter") : NULL;
 }
 
 struct error *sandbox_enter(void)
 {
     TRY(limit_memory());
-    TRY(sandbox_drop_privileges(SANDBOX_NOBODY, SANDBOX_NOBODY));
+    TRY(sandbox_drop_privileges(ACCOUNT_NOBODY, ACCOUNT_NOBODY));
     return filter_system_calls();
 }
