@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -12,43 +11,18 @@ from pathlib import Path
 import pytest
 
 from harness.cgroups import new_container_id, own_cgroups
-from harness.pprof import Profile, Samples
+from harness.pprof import Profile
+from harness.probes import argument_sum, assert_bursts, copy_libc, has_breakpoint, take
 from harness.processes import wait_until
 from harness.stacks import whole_share
 from harness.workloads import NO_FRAME_POINTERS, SOURCES
 
-BURST = {"small_orders": (3000, 24), "big_orders": (1000, 5000)}
 HAS_KPROBES = Path("/sys/bus/event_source/devices/kprobe").exists()
 
 
 @pytest.fixture
 def pool(workload) -> Path:
     return workload("pool.cc", NO_FRAME_POINTERS)
-
-
-def take(program: Path) -> list[str]:
-    return ["--probe", f"{program}:mem::take", "--arg", "1"]
-
-
-def argument_sum(samples: Samples) -> int:
-    return sum(sample.values[1] for sample in samples)
-
-
-def assert_bursts(samples: Samples, bursts: int = 1) -> None:
-    assert samples.total == 4000 * bursts
-    for caller, (calls, size) in BURST.items():
-        own = samples.where(lambda s, caller=caller: s.names[1:2] == [caller], arg=size)
-        assert (own.total, argument_sum(own)) == (calls * bursts, calls * size * bursts)
-
-
-def has_breakpoint(pid: int, program: Path) -> bool:
-    """Whether the process's code differs from its file's."""
-    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    span, _, offset = next(x for x in lines if "r-xp" in x and str(program) in x).split()[:3]
-    start, end = (int(address, 16) for address in span.split("-"))
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        code = os.pread(memory.fileno(), end - start, start)
-    return code != program.read_bytes()[int(offset, 16) :][: end - start]
 
 
 def claim_every_cpu(profiler: int) -> None:
@@ -213,15 +187,6 @@ def test_a_pause_takes_the_breakpoint_out_and_so_does_a_kill(cbpfprof, pool, spa
     turn(signal.SIGKILL, False)
 
 
-def test_one_thread_as_the_target_leaves_other_processes_alone(cbpfprof, pool, spawn):
-    target, stranger = (spawn(pool, "lines").at_gate() for _ in range(2))
-    with cbpfprof.recording(*take(pool), "-t", target.pid) as run:
-        assert not has_breakpoint(stranger.pid, pool)
-        target.release()
-        target.at_gate()
-    assert_bursts(run.samples)
-
-
 def test_a_file_that_only_a_container_sees(cbpfprof, pool, spawn, tmp_path, privileged):
     inside = tmp_path / "inside"
     inside.mkdir()
@@ -235,8 +200,7 @@ def test_a_file_that_only_a_container_sees(cbpfprof, pool, spawn, tmp_path, priv
 
 
 def test_the_profiler_does_not_count_its_own_calls(cbpfprof, tmp_path, privileged):
-    maps = Path("/proc/self/maps").read_text().split()
-    libc = Path(shutil.copy(next(word for word in maps if word.endswith("/libc.so.6")), tmp_path))
+    libc = copy_libc(tmp_path)
     output = tmp_path / "out.pb.gz"
     flags = ["--probe", f"{libc}:malloc", "-a", "-o", output, "--", "ls", "/"]
     result = cbpfprof.run(*flags, prefix=["env", f"LD_LIBRARY_PATH={tmp_path}"])

@@ -6,7 +6,8 @@
 //   pool values COUNT         take(1000), take(1001) and so on
 //   pool wide                 wide(1, 2, ... 8) ten times
 //   pool family               a burst in a forked child, and one in a child that runs this anew
-//   pool lines                a burst for each line of input
+//   pool tree DEPTH [MS]      each process waits, forks three times, and has take(24) 10 times
+//   around each pool lines                a burst for each line of input
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -67,6 +68,21 @@ KEPT void descend(long depth, long number, long calls)
 }
 }
 
+static void grow(long depth, long wait_ms)
+{
+    if (wait_ms)
+        usleep(wait_ms * 1000);
+    for (int child = 0; depth && child < 3; child++) {
+        descend(1, 24, 10);
+        if (!fork()) {
+            grow(depth - 1, wait_ms);
+            _exit(0);
+        }
+        wait(nullptr);
+    }
+    descend(1, 24, 10);
+}
+
 int main(int argc, char **argv)
 {
     std::string mode = argc > 1 ? argv[1] : "burst";
@@ -93,6 +109,8 @@ int main(int argc, char **argv)
             burst();
         while (wait(nullptr) > 0) {
         }
+    } else if (mode == "tree") {
+        grow(atol(argv[2]), argc > 3 ? atol(argv[3]) : 0);
     } else if (mode == "lines") {
         for (char line[64]; puts("ready"), fflush(stdout), fgets(line, sizeof(line), stdin);)
             burst();

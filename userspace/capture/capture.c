@@ -44,6 +44,8 @@ static void pass_event(void *context, const struct process_event *event)
 {
     struct capture *capture = context;
 
+    if (capture->source_state && capture->source->note_event)
+        capture->source->note_event(capture->source_state, event);
     /* An exit always passes, in case the table holds the process as a target's parent. */
     if (!event->pid || event->type == PROCESS_LEADER_EXIT ||
         target_filter_may_sample(&capture->filter, event->pid))
@@ -57,6 +59,21 @@ static void sync_events(void *context)
     capture->synced_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     cpu_events_collect(capture->cpus);
     sideband_deliver(&capture->sideband, capture->synced_ns, pass_event, capture);
+}
+
+void capture_sync(struct capture *capture)
+{
+    sync_events(capture);
+}
+
+bool capture_is_target(const struct capture *capture, uint32_t pid)
+{
+    return target_filter_has_pid(&capture->filter, pid);
+}
+
+void capture_list_targets(const struct capture *capture, struct id_list *out)
+{
+    target_filter_list_pids(&capture->filter, out);
 }
 
 static void sync_events_to(struct capture *capture, uint64_t time_ns)

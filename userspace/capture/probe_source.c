@@ -67,10 +67,11 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
     return NULL;
 }
 
-static struct error *insert_points(struct probe *probe)
+static void warn_of(const struct probe *probe, struct error *error)
 {
-    return probe_points_insert(&probe->points, probe->host.config,
-                               bpf_program__fd(probe->host.sampler->bpf->progs.on_probe));
+    if (error)
+        notice(probe->host.notices, NOTICE_WARNING, "%s", error->message);
+    error_free(error);
 }
 
 static struct error *open_probe(const struct source_host *host, void **state)
@@ -81,7 +82,22 @@ static struct error *open_probe(const struct source_host *host, void **state)
     TRY(shared_array_map(&probe->mapped_gates, host->sampler->bpf->maps.probe_gates));
     probe->gates.items = probe->mapped_gates.items;
     probe->gates.len = host->sampler->possible_cpus;
-    return insert_points(probe);
+    probe->points.host = &probe->host;
+    probe->points.program_fd = bpf_program__fd(host->sampler->bpf->progs.on_probe);
+    return probe_points_insert(&probe->points);
+}
+
+static void follow(void *state, uint32_t pid)
+{
+    struct probe *probe = state;
+
+    (void)pid;
+    warn_of(probe, probe_points_follow(&probe->points));
+}
+
+static void note_event(void *state, const struct process_event *event)
+{
+    probe_points_note_event(&((struct probe *)state)->points, event);
 }
 
 static void set_sampling(void *state, bool is_sampling)
@@ -91,12 +107,8 @@ static void set_sampling(void *state, bool is_sampling)
     uint32_t cpu = 0;
 
     probe->is_sampling = is_sampling;
-    if (is_sampling && !probe->points.len) {
-        AUTO_ERROR struct error *error = insert_points(probe);
-
-        if (error)
-            notice(probe->host.notices, NOTICE_WARNING, "%s", error->message);
-    }
+    if (is_sampling && !probe->points.are_inserted)
+        warn_of(probe, probe_points_insert(&probe->points));
     if (is_sampling)
         probe->counted_ns = clock_ns(CLOCK_MONOTONIC);
     VEC_FOR_EACH(gate, &probe->gates) {
@@ -201,6 +213,8 @@ const struct source_ops probe_source = {
     .configure = configure,
     .open = open_probe,
     .set_sampling = set_sampling,
+    .follow = follow,
+    .note_event = note_event,
     .barrier = barrier,
     .before_drain = before_drain,
     .close = close_probe,

@@ -30,6 +30,7 @@ struct source_ops {
 
     void (*set_sampling)(void *state, bool is_sampling);
     void (*follow)(void *state, uint32_t pid);
+    void (*note_event)(void *state, const struct process_event *event);
 
     /* A process has been given to its runtime's walker. It may run within a handler. */
     void (*note_runtime)(void *state);
@@ -57,6 +58,13 @@ struct source_ops {
 
 /* Handles every record that programs which cannot be interrupted had begun to send. */
 void capture_settle(struct capture *capture);
+
+/* Hands over the process events so far. */
+void capture_sync(struct capture *capture);
+
+/* The processes of `--pid` or of the command, with their children. Some may have ended. */
+bool capture_is_target(const struct capture *capture, uint32_t pid);
+void capture_list_targets(const struct capture *capture, struct id_list *out);
 
 /* Fills in the chains and the cgroup's names. Returns whether the stacks' chains were there. */
 bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head);

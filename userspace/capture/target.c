@@ -145,13 +145,26 @@ void target_filter_add_pid(struct target_filter *filter, uint32_t pid)
     bitmap_set(&filter->pids, pid);
 }
 
-bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid)
+bool target_filter_has_pid(const struct target_filter *filter, uint32_t pid)
 {
     const volatile uint64_t *words = filter->pids.items;
 
-    if (!words || filter->tids.items)
-        return true;
-    return pid <= CAPTURE_MAX_PID && words[pid / 64] >> pid % 64 & 1;
+    return words && pid <= CAPTURE_MAX_PID && words[pid / 64] >> pid % 64 & 1;
+}
+
+void target_filter_list_pids(const struct target_filter *filter, struct id_list *out)
+{
+    const volatile uint64_t *words = filter->pids.items;
+
+    for (uint32_t i = 0; words && i <= CAPTURE_MAX_PID / 64; i++) {
+        for (uint64_t word = words[i]; word; word &= word - 1)
+            VEC_PUSH(out, i * 64 + (uint32_t)__builtin_ctzll(word));
+    }
+}
+
+bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid)
+{
+    return !filter->pids.items || filter->tids.items || target_filter_has_pid(filter, pid);
 }
 
 bool target_filter_accepts_comm(struct target_filter *filter, const char comm[COMM_BYTES])

@@ -34,6 +34,10 @@ void target_filter_close(struct target_filter *filter);
 
 void target_filter_add_pid(struct target_filter *filter, uint32_t pid);
 
+/* Those that were added, and the children that they have started since. Some may have ended. */
+bool target_filter_has_pid(const struct target_filter *filter, uint32_t pid);
+void target_filter_list_pids(const struct target_filter *filter, struct id_list *out);
+
 /* False where no sample of this process can pass, so that its events need no attention. */
 bool target_filter_may_sample(const struct target_filter *filter, uint32_t pid);
 

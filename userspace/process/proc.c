@@ -1,6 +1,8 @@
 #include "process/proc.h"
 
 #include <dirent.h>
+#include <elf.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -155,4 +157,45 @@ uint32_t proc_pid_of_thread(uint32_t tid)
     const char *field = strstr((const char *)status.items, "\nTgid:");
 
     return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
+char *proc_executable(uint32_t pid)
+{
+    AUTO_FREE char *link = xasprintf("/proc/%u/exe", pid);
+    char path[PATH_MAX] = {0};
+
+    if (readlink(link, path, sizeof(path) - 1) <= 0)
+        return NULL;
+    proc_trim_deleted(path);
+    return xstrdup(path);
+}
+
+void proc_list_threads(uint32_t pid, struct id_list *out)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%u/task", pid);
+    DIR *folder = opendir(path);
+
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (entry->d_name[0] != '.')
+            VEC_PUSH(out, (uint32_t)strtoul(entry->d_name, NULL, 10));
+    }
+    closedir(folder);
+}
+
+bool proc_is_setuid(uint32_t pid)
+{
+    AUTO_BYTES struct bytes vector = {0};
+    uint64_t values[AT_EGID + 1] = {0};
+    Elf64_auxv_t entry;
+
+    if (!proc_read_entry(pid, "auxv", STATUS_MAX_BYTES, &vector))
+        return false;
+    for (size_t at = 0; at + sizeof(entry) <= vector.len; at += sizeof(entry)) {
+        memcpy(&entry, vector.items + at, sizeof(entry));
+        if (entry.a_type < ARRAY_LEN(values))
+            values[entry.a_type] = entry.a_un.a_val;
+    }
+    return values[AT_UID] != values[AT_EUID] || values[AT_GID] != values[AT_EGID];
 }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/bytes.h"
+#include "base/id_list.h"
 #include "process/event.h"
 
 struct proc_maps {
@@ -30,8 +31,17 @@ bool proc_own_inode_at(uint64_t address, struct inode_id *out);
 /* Cuts off the " (deleted)" that the kernel puts after the path of an unlinked file. */
 void proc_trim_deleted(char *path);
 
+/* The path of the process's program, or NULL. The caller frees. */
+char *proc_executable(uint32_t pid);
+
 /* A leader that has exited shows no memory, files or root. Returns a thread that does, or `pid`. */
 uint32_t proc_other_thread(uint32_t pid);
+
+/* Appends the process's threads. */
+void proc_list_threads(uint32_t pid, struct id_list *out);
+
+/* Whether its program started with another effective user or group than its real one. */
+bool proc_is_setuid(uint32_t pid);
 
 /* How many threads the process has, an exited leader included; 0 where it is gone. */
 uint32_t proc_thread_count(uint32_t pid);

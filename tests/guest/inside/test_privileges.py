@@ -163,7 +163,7 @@ def test_a_kernel_probe_needs_no_sys_admin(cbpfprof):
 
 def test_a_programs_probe_needs_sys_admin_on_newer_kernels(cbpfprof, folder, workload):
     program = shutil.copy(workload("spin"), folder)
-    flags = ["--probe", f"{program}:hot", "-o", "out.pb.gz", "--", program, 1]
+    flags = ["--probe", f"{program}:hot", "-o", "out.pb.gz", "-a", "--", program, 1]
     result = cbpfprof.run(*flags, prefix=as_user(4321, ENOUGH))
     if KERNEL < (6, 0):
         assert result.returncode == 0, result.stderr
