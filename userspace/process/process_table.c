@@ -1,6 +1,7 @@
 #include "process/process_table.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -48,6 +49,7 @@ static void free_lineage(struct process *process)
         struct process *earlier = process->earlier;
 
         address_space_free(&process->space);
+        free(process->executable);
         free(process);
         process = earlier;
     }
@@ -81,6 +83,8 @@ static struct process *start(struct process_table *table, uint32_t pid, uint64_t
         earlier->ended_ns = MIN(earlier->ended_ns, born_ns);
         if (earlier->snapshot_ns > born_ns)
             address_space_drop_snapshots_after(&earlier->space, born_ns);
+        if (earlier->executable_read_ns > born_ns)
+            free(TAKE(earlier->executable));
     }
     return process;
 }
@@ -119,6 +123,21 @@ static void open_files(struct process_table *table, struct process *process)
         open_file(table, process, range->mapping);
 }
 
+/* `path` may be NULL. */
+static void set_executable(struct process *process, const char *path)
+{
+    if (path && !process->executable)
+        process->executable = xstrdup(basename(path));
+}
+
+static void read_executable(struct process *process)
+{
+    AUTO_FREE char *path = proc_executable(process->pid);
+
+    set_executable(process, path);
+    process->executable_read_ns = process->snapshot_ns;
+}
+
 static void take_snapshot(struct process_table *table, struct process *process)
 {
     AUTO_PROC_MAPS struct proc_maps maps = {0};
@@ -132,6 +151,8 @@ static void take_snapshot(struct process_table *table, struct process *process)
                                 process->doubt_since_ns, process->snapshot_ns);
         if (is_first && process->space.current.len)
             process->space.current.items[0].mapping->is_main_program = true;
+        if (!process->executable)
+            read_executable(process);
         if (process->image)
             open_files(table, process);
     } else if (!proc_thread_count(process->pid)) {
@@ -159,6 +180,8 @@ static void apply_fork(struct process_table *table, const struct process_event *
     /* A snapshot from after the fork may show the parent's next program. */
     bool is_certain = parent->snapshot_ns < event->time_ns && child->space.current.len;
 
+    if (is_certain)
+        set_executable(child, parent->executable);
     child->doubt_since_ns = is_certain ? NEVER : event->time_ns;
 }
 
@@ -179,6 +202,8 @@ static void apply_map(struct process_table *table, const struct process_event *e
     if (!mapping)
         return;
     mapping->is_main_program = process->awaits_main_program;
+    if (mapping->is_main_program)
+        set_executable(process, mapping->region.name);
     process->awaits_main_program = false;
     if (mapping->replaces_code) {
         process->code_replaced_ns = event->time_ns;

@@ -15,6 +15,7 @@ struct process {
     uint32_t pid;
     uint64_t image; /* as in its samples; 0 before the first */
     struct address_space space;
+    char *executable; /* the file's name, without its folder; NULL where it is not known */
     uint32_t parent_pid;
     uint64_t born_ns;
     uint64_t ended_ns;    /* UINT64_MAX while it may be alive */
@@ -28,8 +29,9 @@ struct process {
     uint32_t outdated_layouts; /* since a mapping last replaced code */
 
     /* Private. */
-    struct process *earlier; /* with the same PID */
-    uint64_t doubt_since_ns; /* since when events may be missing; UINT64_MAX where none are */
+    struct process *earlier;     /* with the same PID */
+    uint64_t doubt_since_ns;     /* since when events may be missing; UINT64_MAX where none are */
+    uint64_t executable_read_ns; /* when /proc gave it, or 0 */
     size_t snapshot_ranges;
     bool leader_has_exited;
     bool awaits_main_program;

@@ -68,3 +68,14 @@ enum frame_kind frames_kind_at(const char *path, uint64_t address)
         return FRAME_JIT;
     return strcmp(path, INTERPRETED_MAPPING_NAME) ? FRAME_NATIVE : FRAME_INTERPRETED;
 }
+
+enum frame_runtime frames_runtime(const struct profile *profile,
+                                  const struct profile_location *location)
+{
+    const struct profile_mapping *mapping = &profile->mappings.items[location->mapping];
+
+    if (!frame_kind_is_tier(location->kind) || mapping->start || mapping->limit != 1 ||
+        mapping->file_offset >= FRAME_RUNTIME_END)
+        return FRAME_RUNTIME_NONE;
+    return (enum frame_runtime)mapping->file_offset;
+}

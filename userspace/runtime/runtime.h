@@ -10,6 +10,7 @@
 #include "abi/runtime.h"
 #include "base/error.h"
 #include "elf/elf_file.h"
+#include "profile/frames.h"
 #include "runtime/memory.h"
 
 #define RUNTIME_FACTS_WORDS 512
@@ -59,7 +60,8 @@ struct runtime_stack {
     const uint64_t *native; /* user addresses, from the leaf */
     bool *is_hidden;        /* for each of those; all false at first */
 
-    /* `place` lowers it to end the stack at a coroutine's root, which makes the stack whole. */
+    /* `place` may lower it, and then says in `is_whole` whether the new end is a coroutine's root.
+     */
     size_t native_count;
 
     bool is_whole;
@@ -75,6 +77,7 @@ struct runtime_ops {
     const char *name;     /* its usual program's, as in "python" */
     const char *off_flag; /* "no-python" */
     const char *title;    /* as in "CPython 3.12.1" */
+    enum frame_runtime frame_runtime;
 
     /* Whether a mapped file, by the last part of its path, is worth a look. */
     bool (*may_be_in)(const char *file_name);

@@ -33,7 +33,8 @@ struct mapping_key {
     uint64_t file_id; /* 0 where there is no file */
     uint64_t offset;  /* in the file; otherwise the address */
     uint64_t len;
-    uint64_t is_interpreted;
+    uint32_t is_interpreted;
+    uint32_t runtime;
 };
 
 struct location_key {
@@ -97,7 +98,7 @@ static uint32_t add_mapping(struct builder *builder, struct mapping_key key, uin
         struct profile_mapping mapping = {
             .start = start,
             .limit = start + key.len,
-            .file_offset = key.file_id ? key.offset : 0,
+            .file_offset = key.file_id ? key.offset : key.runtime,
             .path = profile_add_string(profile, path),
             .has_functions = !key.file_id,
         };
@@ -165,11 +166,12 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
     return location;
 }
 
-/* A saved profile keeps a frame's kind in the name of its mapping. */
+/* A saved profile keeps a frame's kind in the name of its mapping, and its runtime as the offset.
+ */
 static uint32_t add_jit_mapping(struct builder *builder, uint64_t start, uint64_t end,
-                                enum frame_kind kind)
+                                enum frame_kind kind, enum frame_runtime runtime)
 {
-    struct mapping_key key = {0, start, end - start, kind == FRAME_INTERPRETED};
+    struct mapping_key key = {0, start, end - start, kind == FRAME_INTERPRETED, runtime};
 
     return add_mapping(builder, key, start,
                        key.is_interpreted ? INTERPRETED_MAPPING_NAME : ANONYMOUS_MAPPING_NAME);
@@ -185,8 +187,8 @@ bool builder_jit_frame(struct builder *builder, const struct mapping *mapping, u
     if (*location < profile->locations.len)
         return false;
 
-    uint32_t index =
-        add_jit_mapping(builder, mapping->region.start, mapping->region.end, FRAME_JIT);
+    uint32_t index = add_jit_mapping(builder, mapping->region.start, mapping->region.end, FRAME_JIT,
+                                     FRAME_RUNTIME_NONE);
 
     profile_add_location(profile, index, address, FRAME_JIT);
     profile_set_name(profile, *location, FRAME_NAME_ANONYMOUS);
@@ -208,24 +210,27 @@ void builder_name_jit_frame(struct builder *builder, uint32_t location, const st
                                 .line = name->line};
 
     named->kind = name->kind;
-    named->mapping = add_jit_mapping(builder, mapping->start, mapping->limit, name->kind);
+    named->mapping =
+        add_jit_mapping(builder, mapping->start, mapping->limit, name->kind, FRAME_RUNTIME_NONE);
     mapping = &profile->mappings.items[named->mapping];
     mapping->has_filenames |= function.filename != 0;
     mapping->has_line_numbers |= line.line != 0;
     profile_set_lines(profile, location, &line, 1);
 }
 
-uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name *name)
+uint32_t builder_runtime_frame(struct builder *builder, enum frame_runtime runtime,
+                               const struct frame_name *name)
 {
     struct profile *profile = builder->profile;
     enum frame_kind kind = name && name->is_compiled ? FRAME_JIT : FRAME_INTERPRETED;
-    uint32_t index = add_jit_mapping(builder, 0, 1, kind); /* it holds address 0 alone */
+    uint32_t index = add_jit_mapping(builder, 0, 1, kind, runtime); /* it holds address 0 alone */
 
     if (!name)
         return add_named_location(builder, index, 0, kind, FRAME_NAME_UNKNOWN);
 
     /* No other key has this size. */
-    uint32_t location = intern_add(&builder->location_keys, &name->digest, sizeof(name->digest));
+    uint64_t key = name->digest + runtime;
+    uint32_t location = intern_add(&builder->location_keys, &key, sizeof(key));
 
     if (location < profile->locations.len)
         return location;
@@ -308,7 +313,7 @@ static int64_t value_of(const struct measure *measure, const struct sample *head
 }
 
 uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
-                            const uint32_t *locations, size_t count)
+                            const char *executable, const uint32_t *locations, size_t count)
 {
     struct profile *profile = builder->profile;
     int64_t values[MAX_MEASURES];
@@ -321,7 +326,7 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
 
     struct profile_sample sample = {
         .stack = profile_add_stack(profile, locations, count),
-        .labels = labeller_label(&builder->labeller, head),
+        .labels = labeller_label(&builder->labeller, head, executable),
     };
     uint32_t index = profile_add_sample(profile, sample, values);
 

@@ -9,7 +9,7 @@
 
 #include "capture/measures.h"
 #include "process/address_space.h"
-#include "profile/profile.h"
+#include "profile/frames.h"
 #include "runtime/jit_name.h"
 #include "runtime/name_cache.h"
 #include "symbolize/symbolizer.h"
@@ -42,7 +42,8 @@ void builder_name_jit_frame(struct builder *builder, uint32_t location,
                             const struct jit_name *name);
 
 /* A language runtime's frame, which is one location wherever it ran. With NULL, it is [unknown]. */
-uint32_t builder_runtime_frame(struct builder *builder, const struct frame_name *name);
+uint32_t builder_runtime_frame(struct builder *builder, enum frame_runtime runtime,
+                               const struct frame_name *name);
 
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
@@ -53,9 +54,10 @@ void builder_name_kernel_code(struct builder *builder, const struct code_region 
 /* Says what a hash in `cgroup` of later samples stands for. `names` may be empty. */
 void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span names);
 
-/* The labels come from `head`, and there are none where it has no name. Returns the sample. */
+/* The labels come from `head`, and there are none where it has no name. `executable` may be NULL.
+ * Returns the sample. */
 uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
-                            const uint32_t *locations, size_t count);
+                            const char *executable, const uint32_t *locations, size_t count);
 
 /* The time is the kernel's, and stays so in the profile. Returns false if the timeline is full. */
 bool builder_add_moment(struct builder *builder, struct profile_moment moment);

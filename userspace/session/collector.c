@@ -7,6 +7,7 @@
 
 struct stack {
     struct builder *builder;
+    const char *executable; /* its process's, or NULL */
     uint32_t locations[STACK_MAX_FRAMES];
     size_t len;
     size_t gap_end;      /* the length after the last [truncated], or 0 */
@@ -148,18 +149,19 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
 
         const struct frame_name *name =
             runtime_frames_name(collector->runtimes, merge->host, frame);
+        enum frame_runtime runtime = runtime_frames_kind(merge->host);
         bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
 
         collector->stats.runtime_frames += head->count;
         collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
         collector->stats.runtime_frames_guessed += name && name->has_guess ? head->count : 0;
         if (name && name->may_hide_callees) {
-            push(stack, builder_runtime_frame(stack->builder, NULL));
+            push(stack, builder_runtime_frame(stack->builder, runtime, NULL));
             collector->stats.runtime_frames += head->count;
             collector->stats.runtime_frames_unnamed += head->count;
         }
         if (name || !replaces || is_hidden)
-            push(stack, builder_runtime_frame(stack->builder, name));
+            push(stack, builder_runtime_frame(stack->builder, runtime, name));
         if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
             push_gap(stack, TRUNCATED_RUNTIME_PLACE);
         is_hidden |= name && replaces;
@@ -187,6 +189,7 @@ static uint32_t push_native_frames(struct collector *collector,
         process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
 
     process_table_note_sample(collector->processes, process);
+    stack->executable = process->executable;
     for (size_t depth = 0; depth <= sample->user.len; depth++) {
         uint64_t address = frame_at(head->user_leaf, sample->user, depth);
         const struct mapped_range *range =
@@ -252,7 +255,7 @@ static uint32_t add_lost(struct collector *collector, struct builder *builder,
     uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
 
     collector->stats.lost[reason] += head->count;
-    return builder_add_sample(builder, head, &lost, 1);
+    return builder_add_sample(builder, head, NULL, &lost, 1);
 }
 
 static uint32_t add_sample(struct collector *collector, struct builder *builder,
@@ -275,6 +278,7 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     if (sample->is_lost)
         return add_lost(collector, builder, head, sample->loss);
     stack.builder = builder;
+    stack.executable = NULL;
     stack.len = stack.gap_end = 0;
     if (detail_frame)
         push(&stack, builder_marker_frame(builder, detail_frame));
@@ -295,7 +299,7 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     } else {
         collector->stats.whole_stacks += head->count;
     }
-    return builder_add_sample(builder, head, stack.locations, stack.len);
+    return builder_add_sample(builder, head, stack.executable, stack.locations, stack.len);
 }
 
 void collector_add(struct collector *collector, struct builder *builder,

@@ -71,11 +71,12 @@ void labeller_add_cgroup(struct labeller *labeller, uint64_t hash, struct span n
     u64_map_put(&labeller->by_cgroup, hash, labels);
 }
 
-uint32_t labeller_label(struct labeller *labeller, const struct sample *head)
+uint32_t labeller_label(struct labeller *labeller, const struct sample *head,
+                        const char *executable)
 {
     struct profile *profile = labeller->profile;
     const struct cgroup_labels *cgroup = u64_map_get(&labeller->by_cgroup, head->cgroup);
-    struct profile_label labels[5 + ARRAY_LEN(cgroup->items)];
+    struct profile_label labels[6 + ARRAY_LEN(cgroup->items)];
     size_t label_count = 0;
     const struct detail_label *detail = &labeller->measures->details[head->source];
 
@@ -84,6 +85,8 @@ uint32_t labeller_label(struct labeller *labeller, const struct sample *head)
         labels[label_count++] = number_label(profile, "tid", head->tid);
         labels[label_count++] = name_label(profile, "comm", head->comm);
         labels[label_count++] = name_label(profile, "thread_comm", head->thread_comm);
+        if (executable && *executable)
+            labels[label_count++] = text_label(profile, "executable", executable);
         if (detail->key)
             labels[label_count++] = detail_label(profile, detail, head->detail);
     }

@@ -21,4 +21,5 @@ bool labeller_knows_cgroup(const struct labeller *labeller, uint64_t hash);
 void labeller_add_cgroup(struct labeller *labeller, uint64_t hash, struct span names);
 
 /* Returns a set of labels in the profile. A `head` with no thread has no thread's labels. */
-uint32_t labeller_label(struct labeller *labeller, const struct sample *head);
+uint32_t labeller_label(struct labeller *labeller, const struct sample *head,
+                        const char *executable);

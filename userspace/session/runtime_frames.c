@@ -340,6 +340,11 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
     return true;
 }
 
+enum frame_runtime runtime_frames_kind(const struct runtime_host *host)
+{
+    return host->runtime->ops->frame_runtime;
+}
+
 bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack)
 {
     struct attached_runtime *runtime = host->runtime;

@@ -48,6 +48,8 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
 struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,
                                          uint64_t image);
 
+enum frame_runtime runtime_frames_kind(const struct runtime_host *host);
+
 /* Returns whether the depths come from the runtime's `place`, and not from the native walk. */
 bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack);
 

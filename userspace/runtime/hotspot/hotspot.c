@@ -98,6 +98,7 @@ const struct runtime_ops hotspot_runtime = {
     .name = "java",
     .off_flag = "no-java",
     .title = "HotSpot",
+    .frame_runtime = FRAME_RUNTIME_JVM,
     .may_be_in = may_be_in,
     .inspect = inspect,
     .attach = hotspot_attach,

@@ -70,6 +70,7 @@ const struct runtime_ops php_runtime = {
     .name = "php",
     .off_flag = "no-php",
     .title = "PHP",
+    .frame_runtime = FRAME_RUNTIME_PHP,
     .may_be_in = may_be_in,
     .inspect = php_build_inspect,
     .attach = attach,

@@ -122,6 +122,7 @@ const struct runtime_ops python_runtime = {
     .name = "python",
     .off_flag = "no-python",
     .title = "CPython",
+    .frame_runtime = FRAME_RUNTIME_CPYTHON,
     .may_be_in = may_be_in,
     .inspect = python_inspect,
     .attach = attach,

@@ -199,6 +199,7 @@ const struct runtime_ops v8_runtime = {
     .name = "node",
     .off_flag = "no-node",
     .title = "V8",
+    .frame_runtime = FRAME_RUNTIME_V8,
     .may_be_in = may_be_in,
     .inspect = v8_inspect,
     .attach = attach,
