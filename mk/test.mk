@@ -55,16 +55,21 @@ test-browsers: $(PROGRAM) ## run every test of a page in Firefox; make test runs
 
 KUBERNETES := $(BUILD)/kubernetes
 KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-node kubernetes-client kubernetes-helm
-RECEIVER_TESTS := kubernetes or parca or pyroscope
+RECEIVER_TESTS := kubernetes or parca or pyroscope or libcurl or helm or chart
+OLD_LIBCURL := $(BUILD)/libcurl-7.81/lib
+
+$(OLD_LIBCURL)/libcurl.so.4:
+	$(call step,CONDA,libcurl) rm -rf $(dir $(@D)) && micromamba create -q -y \
+		-p $(abspath $(dir $(@D))) --override-channels -c conda-forge libcurl=7.81
 
 $(KUBERNETES)/bin/kubelet:
 	$(call step,CONDA,kubernetes) rm -rf $(KUBERNETES) && micromamba create -q -y \
 		-p $(abspath $(KUBERNETES)) --override-channels -c conda-forge $(KUBERNETES_PACKAGES)
 
-test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/kubelet)
+test-receivers: $(if $(shell command -v micromamba),$(KUBERNETES)/bin/kubelet $(OLD_LIBCURL)/libcurl.so.4)
 test-receivers: K = $(RECEIVER_TESTS)
 test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca and pyroscope on PATH
-	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" $(RUN_E2E)
+	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" CBPFPROF_OLD_LIBCURL=$(realpath $(OLD_LIBCURL)) $(RUN_E2E)
 
 RUNTIMES ?= $(BUILD)/runtimes
 RUNTIME_VERSIONS := $(addprefix python-3.,9 10 11 12 13 14 15) $(addprefix php-8.,0 1 5) \

@@ -19,6 +19,9 @@
 /* CURLOPT_QUICK_EXIT, which older headers lack. Without it, ending a request waits for its name
  * lookup. */
 #define OPTION_ABANDON_LOOKUP ((CURLoption)(CURLOPTTYPE_LONG + 322))
+/* CURLOPT_PROTOCOLS, which every libcurl.so.4 takes. Newer headers warn of it, but the library that
+ * is loaded may be older than they are, and lack its successor. */
+#define OPTION_PROTOCOLS ((CURLoption)(CURLOPTTYPE_LONG + 181))
 
 #define CURL_FUNCTIONS(X)                                                                          \
     X(easy_cleanup)                                                                                \
@@ -285,12 +288,8 @@ static void configure(struct transfer *transfer, const struct http_request *requ
     add_header(transfer, "Expect:");
     if (request->headers)
         add_headers(transfer, request->headers);
-#if CURL_AT_LEAST_VERSION(7, 85, 0)
-    CURLcode refused = set(easy, CURLOPT_PROTOCOLS_STR, "http,https");
-#else
-    CURLcode refused = set(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
-#endif
-    if (refused || set(easy, CURLOPT_URL, request->url))
+    if (set(easy, OPTION_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS)) ||
+        set(easy, CURLOPT_URL, request->url))
         transfer->failure = "libcurl refuses the URL";
     set(easy, CURLOPT_PRIVATE, transfer);
     set(easy, CURLOPT_HTTPHEADER, transfer->headers);
