@@ -2,26 +2,23 @@
 
 import gzip
 import json
+import os
 import re
 import shutil
+import socket
 import ssl
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness.agent import Agent
+from harness.cgroups import new_container_id, own_cgroups
 from harness.pprof import Profile
 from harness.processes import wait_until
-from harness.receivers import (
-    DIRECT,
-    FaultyReceiver,
-    OtlpRequest,
-    Pyroscope,
-    Reply,
-    own_network,
-)
+from harness.receivers import DIRECT, FaultyReceiver, OtlpRequest, Reply
 
 SECRET = "s3cr3t-t0ken"
 
@@ -94,33 +91,6 @@ def accepted(server, folder):
     return [sample for request in requests for sample in request.pyroscope_samples(folder)]
 
 
-def test_pyroscope_gives_back_what_either_protocol_pushed(
-    privileged, tool, tmp_path, agent, stored
-):
-    program = tool("pyroscope")
-    with own_network():
-        server = Pyroscope(program, tmp_path)
-        try:
-            wait_until(server.is_ready)
-            flags = ["--push-pyroscope", server.url, "--push-otlp", server.url]
-            with agent(*flags, "--label", "team.name=db") as running:
-                wait_until(lambda: metric(running, "push_sent_requests_total") >= 2)
-                running.stop()
-            assert "push to" not in running.log
-            samples = stored()
-            period_ns = round(1e9 / 199)
-            assert samples.under("hot").total > 0
-            for protocol in ('__otel__="",team_name="db"', '__otel__="true"'):
-                selector = f'{{service_name="spin",{protocol}}}'
-                for function, part in (("total", samples), ("hot", samples.under("hot"))):
-                    assert round(server.nanoseconds(selector, function) / period_ns) == part.total
-            names = set(server.query("LabelNames", matchers=['{service_name="spin"}'])["names"])
-            assert {"comm", "thread_comm"} <= names
-            assert not {"pid", "process.pid", "process_pid"} & names
-        finally:
-            server.process.stop()
-
-
 def test_the_collector_reads_an_otlp_file_as_pprof_has_it(cbpfprof, workload, decoder, tmp_path):
     run = cbpfprof.record("--otlp", "out", "--", workload("spin"), 200)
     request = OtlpRequest(decoder, (tmp_path / "out").read_bytes())
@@ -140,6 +110,93 @@ def test_the_collector_reads_an_otlp_file_as_pprof_has_it(cbpfprof, workload, de
         assert not table[0] or not any(table[0].values()), name
 
 
+def test_otlp_follows_the_conventions(cbpfprof, workload, decoder, spawn, tmp_path):
+    def resources(path):
+        samples = OtlpRequest(decoder, (tmp_path / path).read_bytes()).samples
+        found = {tuple(sample.resource.items()) for sample in samples if "hot" in sample.names}
+        return {pairs["process.pid"]: pairs for pairs in map(dict, found)}
+
+    program = shutil.copy(workload("spin"), tmp_path / "a-name-of-over-15-bytes")
+    (tmp_path / "alias").symlink_to(program)
+    with own_cgroups() as cgroups:
+        older = spawn(*cgroups.prefix("web"), tmp_path / "alias", 100).at_gate()
+        with cbpfprof.recording("--otlp", "out", "-a") as run:
+            newer = spawn(*cgroups.prefix("web"), tmp_path / "alias", 100).at_gate()
+            lines = Path(f"/proc/{newer.pid}/cgroup").read_text().splitlines()
+            older.finish()
+            newer.finish()
+    for pid in (older.pid, newer.pid):
+        resource = resources("out")[str(pid)]
+        assert resource["process.executable.name"] == program.name
+        assert resource["process.title"] == "alias"
+        assert resource["process.linux.cgroup"] in lines
+        assert resource["host.name"] == socket.gethostname()
+
+    # A file may come from any machine.
+    assert cbpfprof.run("convert", run.path, "--otlp", "again").returncode == 0
+    resource.pop("host.name")
+    assert resources("again")[str(newer.pid)] == resource
+
+
+RUNTIMES = {
+    "cpython": [sys.executable, "-c", "def busy():\n while True: pass\nbusy()"],
+    "php": ["php", "-n", "-r", "function busy() { for (;;); } busy();"],
+    "v8js": ["node", "-e", "function busy() { for (;;); } busy()"],
+    "jvm": ["java", "Busy.java"],
+}
+BUSY_JAVA = "class Busy { static long n; static void busy() { for (;;) n++; }"
+BUSY_JAVA += "public static void main(String[] words) { busy(); } }"
+
+
+def test_a_runtimes_frames_have_their_type_after_the_store_and_pprof(
+    cbpfprof, decoder, spawn, tool, tmp_path
+):
+    def types_of_busy(*reader):
+        assert cbpfprof.run(*reader, "--otlp", "out").returncode == 0
+        found = set()
+        for sample in OtlpRequest(decoder, (tmp_path / "out").read_bytes()).samples:
+            frames = zip(sample.names, sample.frame_types, strict=True)
+            found |= {(sample.resource["process.pid"], t) for name, t in frames if "busy" in name}
+        return found
+
+    (tmp_path / "Busy.java").write_text(BUSY_JAVA)
+    pids = {k: spawn(tool(c[0]), *c[1:], cwd=tmp_path).pid for k, c in RUNTIMES.items()}
+    expected = {(str(pid), kind) for kind, pid in pids.items()}
+    flags = ["-p", ",".join(map(str, pids.values())), "-F", 199, "--interval", "200ms"]
+    with Agent(tmp_path, *flags, "--store", "store") as running:
+        query = ["query", "--store", "store", "--pprof", "all.pb.gz"]
+        wait_until(lambda: len({pid for pid, _ in types_of_busy(*query)}) == len(pids))
+        running.stop()
+    assert types_of_busy(*query) == types_of_busy("convert", "all.pb.gz") == expected
+    types_of_busy(*query)
+    hosts = OtlpRequest(decoder, (tmp_path / "out").read_bytes()).samples
+    assert {sample.resource["host.name"] for sample in hosts} == {socket.gethostname()}
+
+
+def test_an_otlp_request_has_one_resource_and_one_type(
+    receiver, decoder, spawn, workload, stored, tmp_path
+):
+    server = receiver().start()
+    with own_cgroups() as cgroups:
+        paths = [f"docker-{new_container_id()}.scope" for _ in range(2)]
+        busy = [spawn(*cgroups.prefix(path), workload("spin"), 100).at_gate() for path in paths]
+        flags = ["--wall", "-p", ",".join(str(each.pid) for each in busy), "--store", "store"]
+        with Agent(tmp_path, *flags, "--push-otlp", server.url, "--node", "n1") as running:
+            for each in busy:
+                each.finish()
+            running.stop()
+    totals = Counter()
+    for request in server.requests:
+        decoded = OtlpRequest(decoder, gzip.decompress(request.body))
+        (resource,) = decoded.json["resourceProfiles"]
+        assert len(resource["scopeProfiles"][0]["profiles"]) == 1
+        for sample in decoded.samples:
+            assert sample.resource["host.name"] == "n1"
+            totals[sample.kind] += sample.count
+    kinds = ["samples", "cpu", "off_cpu", "wall"]
+    assert totals == {k: sum(s.values[i] for s in stored()) for i, k in enumerate(kinds)}
+
+
 def test_the_collector_reads_pushed_otlp(agent, receiver, decoder, stored):
     server = receiver().start()
     with agent("--push-otlp", server.url, "--label", "service_name=shop") as running:
@@ -152,6 +209,7 @@ def test_the_collector_reads_pushed_otlp(agent, receiver, decoder, stored):
         samples += OtlpRequest(decoder, gzip.decompress(request.body)).samples
     assert stacks(samples) == stacks(stored())
     assert {sample.resource["service.name"] for sample in samples} == {"shop"}
+    assert {sample.resource["host.name"] for sample in samples} == {socket.gethostname()}
 
 
 def test_an_outage_loses_and_doubles_nothing(agent, receiver, stored, tmp_path):
@@ -178,6 +236,45 @@ def test_retry_after_is_obeyed(agent, receiver):
         wait_until(lambda: server.requests and server.times_sent(0) == 2)
     first, again = (each for each in server.requests if each.body == server.requests[0].body)
     assert again.time - first.time >= 2
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_request_that_is_always_put_off_blocks_no_other(agent, receiver, status):
+    def answer(number, request):
+        return Reply(status if not number or request.body == server.requests[0].body else 200)
+
+    server = receiver(answer).start()
+    with agent("--push-pyroscope", server.url) as running:
+        wait_until(lambda: metric(running, "push_sent_requests_total") >= 8)
+        assert server.times_sent(0) > 1
+
+
+def test_a_request_that_no_burst_can_take_is_halved(receiver, workload, spawn, stored, tmp_path):
+    def answer(_, request):
+        plain = gzip.decompress(request.body[request.body.index(b"\x1f\x8b\x08") :])
+        return Reply(429 if len(plain) > 40_000 else 200)
+
+    server = receiver(answer).start()
+    flags = ["--comm", "paths", "-F", 997, "--store", "store", "--listen", "127.0.0.1:0"]
+    with Agent(tmp_path, *flags, "--interval", "2s", "--push-pyroscope", server.url) as running:
+        spawn(workload("paths"), 300, 12, 200).finish()
+        seen = metric(running, "intervals_total")
+        wait_until(lambda: metric(running, "intervals_total") > seen + 1)
+        wait_until(lambda: not metric(running, "push_queue_requests"))
+        running.stop()
+    assert 429 in {request.status for request in server.requests}
+    assert stacks(accepted(server, tmp_path)) == stacks(stored())
+
+
+def test_an_older_libcurl_pushes(privileged, receiver, tmp_path):
+    folder = os.environ.get("CBPFPROF_OLD_LIBCURL")
+    if not folder:
+        pytest.skip("needs an older libcurl: run `make test-receivers`")
+    server = receiver().start()
+    flags = ["--push-pyroscope", server.url, "--interval", "200ms", "-F", 997]
+    with Agent(tmp_path, *flags, prefix=["env", f"LD_PRELOAD={folder}/libcurl.so.4"]) as running:
+        wait_until(lambda: server.requests or "push to" in running.log)
+    assert server.requests, running.log
 
 
 def test_a_request_that_is_too_large_is_halved(agent, receiver, stored, tmp_path):

@@ -41,22 +41,50 @@ static void assert_pieces(const struct push_pieces *pieces, size_t count, uint64
     assert_int_equal(samples, 0);
 }
 
-TEST(a_profile_is_cut_by_service_stack_count_and_size)
+TEST(a_profile_is_cut_by_service_and_size)
 {
-    AUTO_PROFILE struct profile *many = random_profile(PUSH_MAX_STACKS + 1, 8);
-    AUTO_PROFILE struct profile *large = random_profile(100, 50000);
+    AUTO_PROFILE struct profile *many = random_profile(100, 8);
+    AUTO_PROFILE struct profile *large = random_profile(20, 50000);
     PIECES(of_many);
     PIECES(of_large);
     PIECES(halves);
 
     add_named(many, "other", "main", 3);
-    assert_ok(push_pieces_cut(many, true, &of_many));
-    assert_pieces(&of_many, 3, 3 * (PUSH_MAX_STACKS + 2));
-    assert_ok(push_pieces_cut(large, true, &of_large));
-    assert_pieces(&of_large, 2, 300);
+    assert_ok(push_pieces_cut(many, PUSH_PYROSCOPE, &of_many));
+    assert_pieces(&of_many, 2, 303);
+    assert_ok(push_pieces_cut(large, PUSH_PYROSCOPE, &of_large));
+    assert_pieces(&of_large, 2, 60);
     assert_ok(push_piece_halve(TAILQ_FIRST(&of_many), &halves));
-    assert_pieces(&halves, 2, 3 * PUSH_MAX_STACKS);
+    assert_pieces(&halves, 2, 300);
     assert_fails(push_piece_halve(TAILQ_LAST(&of_many, push_pieces), &halves), "single stack");
+}
+
+TEST(the_pieces_of_a_series_have_few_stacks_and_a_millisecond_each)
+{
+    AUTO_PROFILE struct profile *profile = cpu_profile_new();
+    uint32_t locations[200];
+    int64_t last_ms = -1;
+    PIECES(pieces);
+    PIECES(halves);
+
+    profile->duration_ns = 100 * NS_PER_MS;
+    for (size_t i = 0; i < ARRAY_LEN(locations); i++)
+        locations[i] = profile_add_location(profile, 0, i, FRAME_NATIVE);
+    for (size_t i = 0; i < PUSH_MAX_STACKS + 8000; i++)
+        add_counted(profile, "app", (uint32_t[]){locations[i % 200], locations[i / 200]}, 2, 3);
+    assert_ok(push_pieces_cut(profile, PUSH_PYROSCOPE, &pieces));
+    assert_pieces(&pieces, 2, 3 * (PUSH_MAX_STACKS + 8000));
+    for (struct push_piece *piece = TAILQ_FIRST(&pieces); piece; piece = TAILQ_NEXT(piece, link))
+        assert_ok(push_piece_halve(piece, &halves));
+    for (struct push_piece *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link)) {
+        AUTO_PROFILE struct profile *sent = profile_new();
+
+        assert_ok(push_piece_read(half, sent));
+        assert_true(sent->time_ns / (int64_t)NS_PER_MS > last_ms);
+        assert_int_equal(sent->time_ns + sent->duration_ns,
+                         profile->time_ns + profile->duration_ns);
+        last_ms = sent->time_ns / (int64_t)NS_PER_MS;
+    }
 }
 
 TEST(a_long_stack_keeps_its_leaf_end)
@@ -73,7 +101,7 @@ TEST(a_long_stack_keeps_its_leaf_end)
             VEC_APPEND(&text, "|f", 2);
         VEC_PUSH(&text, '\0');
         add_named(profile, "app", text.items, 1);
-        assert_ok(push_pieces_cut(profile, true, &pieces));
+        assert_ok(push_pieces_cut(profile, PUSH_PYROSCOPE, &pieces));
         assert_ok(push_piece_read(TAILQ_FIRST(&pieces), sent));
         frames_of_stack(sent, profile_sample(sent, 0).stack, &names);
         assert_int_equal(names.len, PUSH_MAX_FRAMES);
@@ -96,8 +124,8 @@ static void assert_label(const char *given, const char *key, const char *expecte
 
         VEC_PUSH(&labels, {.key = name, .text = profile_add_string(profile, strsep(&rest, " "))});
     }
-    push_labels_choose(profile, profile_add_labels(profile, labels.items, labels.len), true,
-                       &chosen);
+    push_labels_choose(profile, profile_add_labels(profile, labels.items, labels.len),
+                       PUSH_PYROSCOPE, &chosen);
     assert_non_null(pairs_get(&chosen, key));
     assert_string_equal(pairs_get(&chosen, key), expected);
 }
@@ -197,7 +225,7 @@ TEST(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again)
     }
 }
 
-TEST(every_sample_is_counted_when_the_queue_overflows_or_grows_old)
+TEST(every_sample_is_counted_when_the_queue_overflows)
 {
     const struct notice_sink silence = {0};
     AUTO_PROFILE struct profile *profile = random_profile(40, 50000);
@@ -206,17 +234,16 @@ TEST(every_sample_is_counted_when_the_queue_overflows_or_grows_old)
 
     assert_ok(pusher_new(loop, PUSH_PYROSCOPE, &(struct push_config){.url = NO_RECEIVER}, &silence,
                          &pusher));
-    profile->time_ns = (int64_t)(clock_ns(CLOCK_REALTIME) - 3601 * NS_PER_SECOND);
     add_named(profile, "a", "oldest", 1);
     for (int i = 0; i < 7; i++) {
         pusher_add(pusher, profile);
         assert_in_range(pusher_read_stats(pusher).queued_bytes, 1, PUSH_QUEUE_BYTES);
     }
-    /* Five of the large pieces fit, and the small one before each. */
-    assert_int_equal(pusher_read_stats(pusher).dropped_samples_queue_full, 2 * 121);
-    event_base_dispatch(loop);
-    assert_int_equal(pusher_read_stats(pusher).dropped_samples_refused, 5 * 121);
-    assert_int_equal(pusher_read_stats(pusher).queued_bytes, 0);
+
+    struct push_stats stats = pusher_read_stats(pusher);
+
+    assert_in_range(stats.dropped_samples_queue_full, 121, 2 * 121);
+    assert_int_equal(stats.dropped_samples_queue_full + stats.queued_samples, 7 * 121);
     pusher_free(pusher);
     event_base_free(loop);
 }
@@ -224,14 +251,15 @@ TEST(every_sample_is_counted_when_the_queue_overflows_or_grows_old)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_profile_is_cut_by_service_stack_count_and_size),
+        cmocka_unit_test(a_profile_is_cut_by_service_and_size),
+        cmocka_unit_test(the_pieces_of_a_series_have_few_stacks_and_a_millisecond_each),
         cmocka_unit_test(a_long_stack_keeps_its_leaf_end),
         cmocka_unit_test(the_service_is_the_most_telling_label),
         cmocka_unit_test(labels_are_made_to_fit),
         cmocka_unit_test(a_base_url_gets_the_path_and_a_full_one_is_kept),
         cmocka_unit_test(a_bad_setting_is_named_without_its_secret),
         cmocka_unit_test(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again),
-        cmocka_unit_test(every_sample_is_counted_when_the_queue_overflows_or_grows_old),
+        cmocka_unit_test(every_sample_is_counted_when_the_queue_overflows),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

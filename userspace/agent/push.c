@@ -21,6 +21,11 @@
 #define WARNING_GAP_NS (60 * NS_PER_SECOND)
 #define MAX_QUOTED_BYTES 300
 
+/* A rate limit with a small burst never takes a large piece, and says only "try again". */
+#define REFUSALS_TO_HALVE 2
+#define MIN_HALVED_BYTES (32 * KIB)
+#define MAX_OVERTAKEN 16
+
 enum warning {
     WARN_RETRY,
     WARN_DROP,
@@ -36,6 +41,7 @@ struct slot {
 };
 
 struct pusher {
+    enum push_protocol protocol;
     const struct push_rules *rules;
     const struct notice_sink *notices;
     struct http_client *client;
@@ -46,7 +52,7 @@ struct pusher {
     struct pairs headers;
     bool has_secrets;
 
-    struct push_pieces waiting; /* oldest first */
+    struct push_pieces waiting; /* oldest first, but for those that were put off */
     struct slot slots[MAX_OPEN_REQUESTS];
     size_t open_count;
     uint64_t backoff_ns; /* 0 while the receiver is well */
@@ -197,23 +203,68 @@ static void settle_accepted(const struct slot *slot, struct span reply)
         notice(pusher->notices, level_of(pusher, WARN_REMARK), "push to %s: %s",
                pusher->rules->name, why);
     pusher->stats.sent_requests++;
+    if (++slot->piece->parts_sent < slot->piece->part_count) {
+        TAILQ_INSERT_HEAD(&pusher->waiting, slot->piece, link);
+        return;
+    }
     pusher->stats.sent_samples += slot->piece->samples;
     retire(pusher, slot->piece);
 }
 
-static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
+/* On success the halves take the place of `piece`, at one end of the queue. */
+static struct error *halve(struct pusher *pusher, struct push_piece *piece, bool at_front)
 {
     AUTO(push_pieces_free) struct push_pieces halves = TAILQ_HEAD_INITIALIZER(halves);
-    AUTO_ERROR struct error *failure = push_piece_halve(piece, &halves);
+
+    TRY(push_piece_halve(piece, &halves));
+    retire(pusher, piece);
+    enqueue(pusher, &halves, at_front);
+    return NULL;
+}
+
+static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
+{
+    AUTO_ERROR struct error *failure = halve(pusher, piece, true);
 
     if (failure) {
         failure = error_wrap(failure, "HTTP 413");
         drop(pusher, piece, failure->message);
+    } else {
+        pusher->stats.retries++;
+    }
+}
+
+/* A piece that the receiver has seen may itself be the cause, so all others go before it. */
+static void settle_put_off(struct pusher *pusher, struct push_piece *piece,
+                           const struct http_reply *reply, const char *why)
+{
+    bool was_seen = reply->status || reply->was_sent;
+
+    if (was_seen) {
+        piece->overtaken +=
+            piece->refusals++ && piece->accepted_before != pusher->stats.sent_requests;
+        piece->accepted_before = pusher->stats.sent_requests;
+    }
+    if (piece->overtaken == MAX_OVERTAKEN) {
+        AUTO_FREE char *cause = xasprintf("%s, each time, while others were accepted", why);
+
+        drop(pusher, piece, cause);
         return;
     }
+    notice(pusher->notices, level_of(pusher, WARN_RETRY), "push to %s: %s; will try again",
+           pusher->rules->name, why);
     pusher->stats.retries++;
-    retire(pusher, piece);
-    enqueue(pusher, &halves, true);
+    if (reply->status == 429 && piece->refusals >= REFUSALS_TO_HALVE &&
+        piece->plain_bytes > MIN_HALVED_BYTES) {
+        AUTO_ERROR struct error *is_single_stack = halve(pusher, piece, false);
+
+        if (!is_single_stack)
+            return;
+    }
+    if (was_seen)
+        TAILQ_INSERT_TAIL(&pusher->waiting, piece, link);
+    else
+        TAILQ_INSERT_HEAD(&pusher->waiting, piece, link);
 }
 
 static void on_reply(void *context, const struct http_reply *reply)
@@ -233,10 +284,7 @@ static void on_reply(void *context, const struct http_reply *reply)
     } else if (verdict == PUSH_TOO_LARGE) {
         settle_too_large(pusher, slot->piece);
     } else if (verdict == PUSH_TRY_AGAIN) {
-        notice(pusher->notices, level_of(pusher, WARN_RETRY), "push to %s: %s; will try again",
-               pusher->rules->name, why);
-        pusher->stats.retries++;
-        TAILQ_INSERT_HEAD(&pusher->waiting, slot->piece, link);
+        settle_put_off(pusher, slot->piece, reply, why);
     } else {
         drop(pusher, slot->piece, why);
     }
@@ -247,12 +295,9 @@ static void on_reply(void *context, const struct http_reply *reply)
 
 static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
 {
-    int64_t age_ns = (int64_t)clock_ns(CLOCK_REALTIME) - piece->time_ns;
     AUTO_BYTES struct bytes body = {0};
     struct slot *slot = pusher->slots;
 
-    if (pusher->rules->max_age_ns && age_ns > (int64_t)pusher->rules->max_age_ns)
-        return error_new("they are older than the receiver accepts");
     TRY(pusher->rules->encode(piece, &body));
     while (slot->piece)
         slot++;
@@ -319,6 +364,7 @@ struct error *pusher_new(struct event_base *loop, enum push_protocol protocol,
 
     TRY(push_config_check(config));
     TRY(http_client_new(loop, &pusher->client));
+    pusher->protocol = protocol;
     pusher->rules = push_rules_of(protocol);
     pusher->notices = notices;
     pusher->timer = evtimer_new(loop, on_timer, pusher);
@@ -346,8 +392,7 @@ void pusher_free(struct pusher *pusher)
 void pusher_add(struct pusher *pusher, const struct profile *profile)
 {
     struct push_pieces pieces = TAILQ_HEAD_INITIALIZER(pieces);
-    AUTO_ERROR struct error *failure =
-        push_pieces_cut(profile, pusher->rules->plain_label_names, &pieces);
+    AUTO_ERROR struct error *failure = push_pieces_cut(profile, pusher->protocol, &pieces);
 
     if (failure) {
         uint64_t missing = profile_samples_taken(profile);

@@ -5,6 +5,7 @@
 
 #include "agent/push_piece.h"
 #include "base/text.h"
+#include "format/otlp.h"
 
 #define SERVICE_SUFFIX ".service"
 
@@ -59,16 +60,19 @@ static char *choose_service(const struct pairs *labels)
     return xstrdup("unknown");
 }
 
-void push_labels_choose(const struct profile *profile, uint32_t labels, bool plain_names,
+void push_labels_choose(const struct profile *profile, uint32_t labels, enum push_protocol protocol,
                         struct pairs *out)
 {
     struct profile_labels set = profile_labels(profile, labels);
 
     for (size_t i = 0; i < set.len; i++) {
-        if (!set.items[i].text)
+        const char *key = profile_string(profile, set.items[i].key);
+
+        /* Beside `comm`, it would only use up one of Pyroscope's 30 labels. */
+        if (!set.items[i].text || (protocol == PUSH_PYROSCOPE && !strcmp(key, "executable")))
             continue;
 
-        AUTO_FREE char *name = choose_name(profile_string(profile, set.items[i].key), plain_names);
+        AUTO_FREE char *name = choose_name(key, protocol == PUSH_PYROSCOPE);
 
         set_label(out, name, profile_string(profile, set.items[i].text));
     }
@@ -77,4 +81,18 @@ void push_labels_choose(const struct profile *profile, uint32_t labels, bool pla
 
         set_label(out, PUSH_SERVICE_LABEL, service);
     }
+}
+
+char *push_labels_series(const struct pairs *labels, enum push_protocol protocol)
+{
+    char *series = xstrdup(pairs_get(labels, PUSH_SERVICE_LABEL));
+
+    VEC_FOR_EACH(label, labels) {
+        if (protocol == PUSH_OTLP && otlp_is_resource_label(label->key)) {
+            AUTO_FREE char *before = series;
+
+            series = xasprintf("%s\xff%s\xff%s", before, label->key, label->value); /* no UTF-8 */
+        }
+    }
+    return series;
 }

@@ -3,22 +3,30 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "agent/push_labels.h"
+#include "base/clock.h"
 #include "base/cursor.h"
 #include "format/formats.h"
+#include "format/otlp.h"
 #include "format/pprof_reader.h"
 #include "format/unpack.h"
 #include "profile/values.h"
 
+#define MAX_SPREAD_NS ((int64_t)NS_PER_SECOND)
+
 struct cutter {
     const struct profile *from;
+    enum push_protocol protocol;
+    int64_t spread_ns;
+    size_t parts_sent;
     struct pairs *labels; /* by label set; empty for one that no sample has */
     struct push_pieces *out;
 };
 
 struct member {
-    const char *service;
+    const char *series; /* equal in samples that may share a request */
     uint32_t sample;
 };
 
@@ -165,13 +173,23 @@ static size_t plain_bytes(const struct bytes *packed)
     return cursor_u32(&cursor);
 }
 
+/* Of profiles with the same labels and the same millisecond, Pyroscope's first storage shows only
+ * one. So each piece of a series starts a little later than the one before. */
+struct delay {
+    int64_t from_ns;
+    int64_t to_ns;
+};
+
 /* Makes no piece of several samples that are too large together. */
 static struct error *try_piece(const struct cutter *cutter, const struct member *members,
-                               size_t count, bool *fits)
+                               size_t count, struct delay delay, bool *fits)
 {
     AUTO_PROFILE struct profile *profile = copy_samples(cutter, members, count);
     AUTO_BYTES struct bytes packed = {0};
+    uint32_t labels = profile_sample(cutter->from, members->sample).labels;
 
+    profile->time_ns += delay.from_ns;
+    profile->duration_ns -= delay.from_ns;
     TRY(format_write_bytes(format_by_name("pprof"), profile, NULL, &packed));
     *fits = count == 1 || plain_bytes(&packed) <= PUSH_MAX_PLAIN_BYTES;
     if (!*fits)
@@ -179,9 +197,13 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
 
     struct push_piece *piece = xcalloc(1, sizeof(*piece) + packed.len);
 
-    piece->service = xstrdup(members->service);
+    piece->protocol = cutter->protocol;
+    piece->service = xstrdup(pairs_get(&cutter->labels[labels], PUSH_SERVICE_LABEL));
     piece->measure = xstrdup(profile_string(profile, profile->default_sample_type));
-    piece->time_ns = profile->time_ns;
+    piece->spread_ns = delay.to_ns - delay.from_ns;
+    piece->plain_bytes = plain_bytes(&packed);
+    piece->part_count = cutter->protocol == PUSH_OTLP ? otlp_part_count(profile) : 1;
+    piece->parts_sent = cutter->parts_sent;
     piece->samples = profile_samples_taken(profile);
     piece->taken_count = profile->taken.len;
     piece->taken = TAKE(profile->taken.items);
@@ -191,20 +213,20 @@ static struct error *try_piece(const struct cutter *cutter, const struct member 
     return NULL;
 }
 
-static struct error *cut_service(const struct cutter *cutter, const struct member *members,
-                                 size_t count, size_t max_stacks)
+static struct error *cut_series(const struct cutter *cutter, const struct member *members,
+                                size_t count, size_t max_stacks)
 {
-    while (count) {
-        size_t taken = count < max_stacks ? count : max_stacks;
+    for (size_t done = 0; done < count;) {
+        size_t taken = MIN(count - done, max_stacks);
+        struct delay delay = {cutter->spread_ns * (int64_t)done / (int64_t)count,
+                              cutter->spread_ns * (int64_t)(done + taken) / (int64_t)count};
         bool fits = false;
 
-        TRY(try_piece(cutter, members, taken, &fits));
-        if (fits) {
-            members += taken;
-            count -= taken;
-        } else {
+        TRY(try_piece(cutter, members + done, taken, delay, &fits));
+        if (fits)
+            done += taken;
+        else
             max_stacks = (taken + 1) / 2;
-        }
     }
     return NULL;
 }
@@ -212,42 +234,48 @@ static struct error *cut_service(const struct cutter *cutter, const struct membe
 static int compare_members(const void *left, const void *right)
 {
     const struct member *a = left, *b = right;
-    int order = strcmp(a->service, b->service);
+    int order = strcmp(a->series, b->series);
 
     return order ? order : COMPARE(a->sample, b->sample);
 }
 
-static struct error *cut(const struct profile *profile, bool plain_names, size_t max_stacks,
-                         struct push_pieces *out)
+static struct error *cut(struct cutter cutter, size_t max_stacks)
 {
+    const struct profile *profile = cutter.from;
     uint32_t count = profile_sample_count(profile), set_count = intern_count(&profile->label_sets);
-    AUTO_FREE struct pairs *labels = xcalloc(set_count, sizeof(*labels));
+    AUTO_FREE struct pairs *labels = cutter.labels = xcalloc(set_count, sizeof(*labels));
+    AUTO_FREE char **series = (char **)xcalloc(set_count, sizeof(*series));
     AUTO_FREE struct member *members = xcalloc(count, sizeof(*members));
-    struct cutter cutter = {profile, labels, out};
     struct error *failure = NULL;
 
     for (uint32_t i = 0; i < count; i++) {
         uint32_t set = profile_sample(profile, i).labels;
 
-        if (!labels[set].len)
-            push_labels_choose(profile, set, plain_names, &labels[set]);
-        members[i] = (struct member){pairs_get(&labels[set], PUSH_SERVICE_LABEL), i};
+        if (!series[set]) {
+            push_labels_choose(profile, set, cutter.protocol, &labels[set]);
+            series[set] = push_labels_series(&labels[set], cutter.protocol);
+        }
+        members[i] = (struct member){series[set], i};
     }
     qsort(members, count, sizeof(*members), compare_members);
     for (uint32_t start = 0, end = 0; start < count && !failure; start = end) {
-        while (end < count && !strcmp(members[end].service, members[start].service))
+        while (end < count && !strcmp(members[end].series, members[start].series))
             end++;
-        failure = cut_service(&cutter, members + start, end - start, max_stacks);
+        failure = cut_series(&cutter, members + start, end - start, max_stacks);
     }
-    for (uint32_t set = 0; set < set_count; set++)
+    for (uint32_t set = 0; set < set_count; set++) {
         pairs_free(&labels[set]);
+        free(series[set]);
+    }
     return failure;
 }
 
-struct error *push_pieces_cut(const struct profile *profile, bool plain_names,
+struct error *push_pieces_cut(const struct profile *profile, enum push_protocol protocol,
                               struct push_pieces *out)
 {
-    return cut(profile, plain_names, PUSH_MAX_STACKS, out);
+    return cut(
+        (struct cutter){profile, protocol, MIN(profile->duration_ns, MAX_SPREAD_NS), .out = out},
+        PUSH_MAX_STACKS);
 }
 
 struct error *push_piece_read(const struct push_piece *piece, struct profile *profile)
@@ -268,7 +296,9 @@ struct error *push_piece_halve(const struct push_piece *piece, struct push_piece
         return error_new("a single stack is too large");
     for (uint32_t i = 0; i < piece->taken_count && i < profile_sample_count(profile); i++)
         profile_add_taken(profile, i, piece->taken[i]);
-    return cut(profile, false, (profile_sample_count(profile) + 1) / 2, out);
+    return cut(
+        (struct cutter){profile, piece->protocol, piece->spread_ns, piece->parts_sent, .out = out},
+        (profile_sample_count(profile) + 1) / 2);
 }
 
 size_t push_piece_memory_bytes(const struct push_piece *piece)

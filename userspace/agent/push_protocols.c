@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "format/gzip.h"
 #include "format/otlp.h"
@@ -64,7 +63,8 @@ static struct error *encode_otlp(const struct push_piece *piece, struct bytes *b
     struct gzip_writer *gzip = NULL;
 
     TRY(push_piece_read(piece, profile));
-    TRY(otlp_write(profile, NULL, plain_file));
+    otlp_write_part(profile, &(struct format_options){.is_of_this_host = true}, piece->parts_sent,
+                    plain_file);
     TRY(gzip_open(body_file, &gzip));
     gzip_write(gzip, bytes_span(&plain));
     gzip_close(gzip);
@@ -98,8 +98,6 @@ static const struct push_rules all_rules[PUSH_PROTOCOL_COUNT] = {
             .name = "pyroscope",
             .path = "push.v1.PusherService/Push",
             .content_type = "application/proto",
-            .plain_label_names = true,
-            .max_age_ns = 3600 * NS_PER_SECOND,
             .encode = encode_pyroscope,
         },
     [PUSH_OTLP] =

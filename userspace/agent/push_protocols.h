@@ -10,9 +10,7 @@ struct push_rules {
     const char *path;
     const char *content_type;
     const char *content_encoding; /* or NULL */
-    bool plain_label_names;
-    bool resends_unanswered; /* after a hang-up or a gateway's timeout */
-    uint64_t max_age_ns;     /* 0 for no limit */
+    bool resends_unanswered;      /* after a hang-up or a gateway's timeout */
     struct error *(*encode)(const struct push_piece *piece, struct bytes *body);
 
     /* Optional. Reads a 2xx reply; sets `*message`, which the caller frees, if it has one. */

@@ -4,9 +4,15 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
+#include "base/text.h"
 #include "format/protobuf_writer.h"
+#include "profile/frames.h"
 #include "profile/values.h"
+
+#define ALL_PARTS SIZE_MAX
+#define HOST_NAME "host.name"
 
 /* Field numbers, by message. */
 enum {
@@ -116,7 +122,9 @@ static const struct convention conventions[] = {
     {"container", "k8s.container.name", ON_RESOURCE},
     {"container_id", "container.id", ON_RESOURCE},
     {"pid", "process.pid", ON_RESOURCE},
-    {"comm", "process.executable.name", ON_PROCESS},
+    {HOST_NAME, HOST_NAME, ON_RESOURCE},
+    {"executable", "process.executable.name", ON_PROCESS},
+    {"comm", "process.title", ON_PROCESS},
     {"cgroup", "process.linux.cgroup", ON_PROCESS},
     {"tid", "thread.id", ON_SAMPLE},
     {"thread_comm", "thread.name", ON_SAMPLE},
@@ -130,6 +138,8 @@ struct placed_sample {
 
 struct writer {
     const struct profile *profile;
+    const char *host_name; /* or NULL */
+    size_t part;
     struct intern tables[TABLE_END];
     struct intern resources;
     struct intern attribute_lists;
@@ -203,9 +213,19 @@ static uint32_t add_function(struct writer *writer, const struct profile_functio
     return add_entry(&writer->tables[FUNCTIONS], &entry);
 }
 
-/* The other types each name a runtime, which the model does not record. */
-static const char *frame_type(const struct profile_location *location)
+/* NULL for a marker, and for generated code of which only a name is known. */
+static const char *frame_type(const struct profile *profile,
+                              const struct profile_location *location)
 {
+    static const char *const runtimes[FRAME_RUNTIME_END] = {
+        [FRAME_RUNTIME_CPYTHON] = "cpython",
+        [FRAME_RUNTIME_PHP] = "php",
+        [FRAME_RUNTIME_V8] = "v8js",
+        [FRAME_RUNTIME_JVM] = "jvm",
+    };
+
+    if (frame_kind_is_tier(location->kind))
+        return runtimes[frames_runtime(profile, location)];
     if (location->kind == FRAME_KERNEL)
         return "kernel";
     return location->kind == FRAME_NATIVE && location->mapping ? "native" : NULL;
@@ -214,7 +234,7 @@ static const char *frame_type(const struct profile_location *location)
 static uint32_t add_location(struct writer *writer, const struct profile_location *location)
 {
     const struct profile *profile = writer->profile;
-    const char *type = frame_type(location);
+    const char *type = frame_type(profile, location);
     AUTO_BYTES struct bytes entry = {0};
     AUTO_BYTES struct bytes inner = {0};
 
@@ -257,10 +277,49 @@ static struct convention find_convention(const struct profile *profile, uint32_t
 {
     for (size_t i = 0; i < ARRAY_LEN(conventions); i++) {
         if (!strcmp(conventions[i].label, key) &&
-            !profile_find_label(profile, labels, conventions[i].attribute))
+            (!strcmp(key, conventions[i].attribute) ||
+             !profile_find_label(profile, labels, conventions[i].attribute)))
             return conventions[i];
     }
     return (struct convention){key, key, ON_SAMPLE};
+}
+
+bool otlp_is_resource_label(const char *key)
+{
+    for (size_t i = 0; i < ARRAY_LEN(conventions); i++) {
+        if (!strcmp(conventions[i].label, key))
+            return conventions[i].place == ON_RESOURCE;
+    }
+    return false;
+}
+
+/* The caller frees. NULL for a number. A cgroup is a line of /proc/PID/cgroup. */
+static char *attribute_text(const struct profile *profile, const struct profile_label *label)
+{
+    const char *text = profile_string(profile, label->text);
+    bool is_cgroup = !strcmp(profile_string(profile, label->key), "cgroup");
+
+    return label->text ? xasprintf("%s%s", is_cgroup ? "0::" : "", text) : NULL;
+}
+
+static void put_resource_attribute(struct bytes *resource, const char *key, const char *text,
+                                   int64_t number)
+{
+    AUTO_BYTES struct bytes entry = {0};
+
+    protobuf_put_text(&entry, ATTRIBUTE_KEY, key);
+    put_value(&entry, text, number);
+    protobuf_put_inner(resource, RESOURCE_ATTRIBUTES, &entry);
+}
+
+/* In a pod, our own host name is the pod's. */
+static void put_host_name(const struct writer *writer, uint32_t labels, struct bytes *resource)
+{
+    const struct profile_label *node = profile_find_label(writer->profile, labels, "node");
+    const char *name = node ? profile_string(writer->profile, node->text) : writer->host_name;
+
+    if (name && *name && !profile_find_label(writer->profile, labels, HOST_NAME))
+        put_resource_attribute(resource, HOST_NAME, name, 0);
 }
 
 static struct placed_sample place_labels(struct writer *writer, uint32_t labels)
@@ -271,9 +330,10 @@ static struct placed_sample place_labels(struct writer *writer, uint32_t labels)
     AUTO_BYTES struct bytes resource = {0};
     AUTO_BYTES struct bytes list = {0};
 
+    put_host_name(writer, labels, &resource);
     for (size_t i = 0; i < set.len; i++) {
         const struct profile_label *label = &set.items[i];
-        const char *text = label->text ? profile_string(profile, label->text) : NULL;
+        AUTO_FREE char *text = attribute_text(profile, label);
         struct convention convention =
             find_convention(profile, labels, profile_string(profile, label->key));
         AUTO_BYTES struct bytes entry = {0};
@@ -281,9 +341,7 @@ static struct placed_sample place_labels(struct writer *writer, uint32_t labels)
         if (i && label->key == set.items[i - 1].key)
             continue;
         if (convention.place == ON_RESOURCE || (convention.place == ON_PROCESS && is_process)) {
-            protobuf_put_text(&entry, ATTRIBUTE_KEY, convention.attribute);
-            put_value(&entry, text, label->number);
-            protobuf_put_inner(&resource, RESOURCE_ATTRIBUTES, &entry);
+            put_resource_attribute(&resource, convention.attribute, text, label->number);
             continue;
         }
         protobuf_put_number(&entry, ATTRIBUTE_KEY, add_text(writer, convention.attribute));
@@ -329,8 +387,10 @@ static void put_profile(struct writer *writer, struct bytes *out, size_t type,
     }
     protobuf_put_fixed64(&message, PROFILE_TIME, (uint64_t)profile->time_ns);
     protobuf_put_number(&message, PROFILE_DURATION, (uint64_t)profile->duration_ns);
-    put_value_type(writer, &message, PROFILE_PERIOD_TYPE, profile->period_type);
-    protobuf_put_number(&message, PROFILE_PERIOD, (uint64_t)profile->period);
+    /* Pyroscope refuses a profile with no period. Values that have none are in their own unit. */
+    put_value_type(writer, &message, PROFILE_PERIOD_TYPE,
+                   profile->period ? profile->period_type : profile->sample_types.items[type]);
+    protobuf_put_number(&message, PROFILE_PERIOD, (uint64_t)profile->period ?: 1);
     protobuf_put_inner(out, SCOPE_PROFILES_PROFILES, &message);
 }
 
@@ -384,8 +444,8 @@ static void write_resource(struct writer *writer, struct output_file *file, size
     protobuf_put_text(&scope, SCOPE_NAME, "cbpfprof");
     protobuf_put_text(&scope, SCOPE_VERSION, CBPFPROF_VERSION);
     protobuf_put_inner(&profiles, SCOPE_PROFILES_SCOPE, &scope);
-    for (size_t type = 0; type < writer->profile->sample_types.len; type++) {
-        if (type != skipped_type)
+    for (size_t type = 0, part = 0; type < writer->profile->sample_types.len; type++) {
+        if (type != skipped_type && (writer->part == part++ || writer->part == ALL_PARTS))
             put_profile(writer, &profiles, type, samples, count);
     }
     protobuf_put_bytes(&message, RESOURCE_PROFILES_RESOURCE,
@@ -429,13 +489,22 @@ static void start_tables(struct writer *writer)
         add_entry(&writer->tables[table], table == LINKS ? &link : &(struct bytes){0});
 }
 
-struct error *otlp_write(const struct profile *profile,
-                         const struct format_options *options __attribute__((unused)),
-                         struct output_file *file)
+size_t otlp_part_count(const struct profile *profile)
 {
+    return profile->sample_types.len - (find_redundant_type(profile) != SIZE_MAX);
+}
+
+void otlp_write_part(const struct profile *profile, const struct format_options *options,
+                     size_t part, struct output_file *file)
+{
+    struct utsname machine;
+    AUTO_FREE char *host_name = options->is_of_this_host && !uname(&machine)
+                                    ? text_to_utf8(machine.nodename, strlen(machine.nodename))
+                                    : NULL;
     AUTO_FREE uint32_t *locations = xcalloc(profile->locations.len, sizeof(*locations));
     AUTO_BYTES struct bytes dictionary = {0};
-    struct writer writer = {.profile = profile, .locations = locations};
+    struct writer writer = {
+        .profile = profile, .host_name = host_name, .part = part, .locations = locations};
 
     start_tables(&writer);
     write_resources(&writer, file);
@@ -447,5 +516,11 @@ struct error *otlp_write(const struct profile *profile,
     write_field(file, REQUEST_DICTIONARY, &dictionary);
     intern_free(&writer.resources);
     intern_free(&writer.attribute_lists);
+}
+
+struct error *otlp_write(const struct profile *profile, const struct format_options *options,
+                         struct output_file *file)
+{
+    otlp_write_part(profile, options, ALL_PARTS, file);
     return NULL;
 }

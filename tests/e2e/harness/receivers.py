@@ -59,11 +59,14 @@ class Pyroscope:
         "store-gateway.sharding-ring.instance-addr",
     )
 
-    def __init__(self, program: str, folder: Path) -> None:
+    CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
+
+    def __init__(self, program: str, folder: Path, storage: str = "v2") -> None:
+        """Its limits are the defaults."""
         flags = [f"-{flag}=127.0.0.1" for flag in self.ADDRESS_FLAGS]
         flags += ["-usage-stats.enabled=false", "-self-profiling.disable-push=true"]
         # The default, which reads both architectures, is slow to notice a first profile.
-        flags += ["-architecture.storage=v2"]
+        flags += [f"-architecture.storage={storage}"]
         parts = ("ingester", "metastore", "segment-writer")
         flags += [f"-{part}.min-ready-duration=0s" for part in parts]
         with (folder / "pyroscope.log").open("wb") as log:
@@ -80,7 +83,7 @@ class Pyroscope:
     def query(self, method: str, **fields: object) -> Any:
         now_ms = int(time.time() * 1000)
         fields |= {"start": now_ms - 600_000, "end": now_ms + 60_000}
-        fields |= {"profileTypeID": "process_cpu:cpu:nanoseconds:cpu:nanoseconds"}
+        fields.setdefault("profileTypeID", self.CPU)
         url = f"{self.url}/querier.v1.QuerierService/{method}"
         headers = {"Content-Type": "application/json"}
         with DIRECT.open(
@@ -88,9 +91,10 @@ class Pyroscope:
         ) as reply:
             return json.load(reply)
 
-    def nanoseconds(self, selector: str, function: str) -> int:
-        """The time in and under a function; "total" is the root."""
-        graph = self.query("SelectMergeStacktraces", labelSelector=selector)["flamegraph"]
+    def value(self, selector: str, function: str = "total", kind: str = CPU) -> int:
+        """The value in and under a function; "total" is the root."""
+        graph = self.query("SelectMergeStacktraces", labelSelector=selector, profileTypeID=kind)
+        graph = graph["flamegraph"]
         rows = [[int(value) for value in level["values"]] for level in graph["levels"]]
         nodes = [row[at : at + 4] for row in rows for at in range(0, len(row), 4)]
         return sum(total for _, total, _, name in nodes if graph["names"][name] == function)
@@ -102,6 +106,7 @@ class OtlpSample:
     attributes: dict[str, str]
     kind: str
     names: list[str]
+    frame_types: list[str | None]
     build_ids: set[str]
     count: int
 
@@ -145,6 +150,11 @@ class OtlpRequest:
             self._attributes(sample),
             self._row("string", profile["sampleType"]["typeStrindex"]),
             [self._row("string", function["nameStrindex"]) for function in functions],
+            [
+                self._attributes(location).get("profile.frame.type")
+                for location in locations
+                for _ in location.get("lines", [])
+            ],
             {value for mapping in mappings for value in self._attributes(mapping).values()},
             int(sample["values"][0]),
         )

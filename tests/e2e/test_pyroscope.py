@@ -1,0 +1,108 @@
+"""Pushing to a real Pyroscope at its default limits. What it gives back is what the store has."""
+
+import contextlib
+
+import pytest
+
+from harness.agent import Agent
+from harness.cgroups import new_container_id, own_cgroups
+from harness.pprof import Profile
+from harness.processes import wait_until
+from harness.receivers import Pyroscope, own_network
+
+BURST_BYTES = 2 << 20
+PATHS = (3000, 16, 300)  # for 3 s, 65,536 stacks of over 300 frames
+PROTOCOLS = {"pyroscope": '__otel__=""', "otlp": '__otel__="true"'}
+
+
+@pytest.fixture
+def pyroscope(privileged, tool, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def start(storage="v2"):
+            program = tool("pyroscope")
+            stack.enter_context(own_network())
+            server = Pyroscope(program, tmp_path, storage)
+            stack.callback(server.process.stop)
+            wait_until(server.is_ready)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def push(cbpfprof, spawn, tmp_path):
+    """Runs programs in one interval of an agent that pushes by both protocols, until all is sent.
+    Gives what was stored, and the agent's metrics."""
+
+    def run(server, flags, *commands):
+        config = tmp_path / "agent.yaml"
+        config.write_text("interval: 1h\n")
+        busy = [spawn(*command).at_gate() for command in commands]
+        flags += ["-p", ",".join(str(each.pid) for each in busy), "--config", config]
+        flags += ["--push-pyroscope", server.url, "--push-otlp", server.url]
+        with Agent(tmp_path, *flags, "--store", "store", "--listen", "127.0.0.1:0") as agent:
+            for each in busy:
+                each.release()
+            for each in busy:
+                each.finish()
+            config.write_text("interval: 500ms\n")
+            assert "reloaded" in agent.reload()
+            wait_until(lambda: agent.metrics()["intervals_total"])
+            queues = [f'push_queue_requests{{receiver="{name}"}}' for name in PROTOCOLS]
+            wait_until(lambda: not any(map(agent.metrics().get, queues)))
+            metrics = agent.metrics()
+            agent.stop()
+        assert "gave up" not in agent.log
+        assert cbpfprof.run("query", "--store", "store", "--pprof", "all.pb.gz").returncode == 0
+        return Profile(tmp_path / "all.pb.gz").samples, metrics
+
+    return run
+
+
+def test_pyroscope_gives_back_what_either_protocol_pushed(pyroscope, push, workload):
+    server = pyroscope()
+    samples, _ = push(server, ["-F", 199, "--label", "team.name=db"], [workload("spin"), 400])
+    period_ns = round(1e9 / 199)
+    assert samples.under("hot").total > 0
+    for protocol in ('__otel__="",team_name="db"', '__otel__="true"'):
+        selector = f'{{service_name="spin",{protocol}}}'
+        for function, part in (("total", samples), ("hot", samples.under("hot"))):
+            assert round(server.value(selector, function) / period_ns) == part.total
+    names = set(server.query("LabelNames", matchers=['{service_name="spin"}'])["names"])
+    assert {"comm", "thread_comm"} <= names
+    assert not {"pid", "process.pid", "process_pid"} & names
+
+
+@pytest.mark.parametrize("storage", ["v1", "v2"])
+def test_an_interval_larger_than_the_burst_arrives_whole(pyroscope, push, workload, storage):
+    server = pyroscope(storage)
+    samples, metrics = push(server, ["-F", 3001], *[[workload("paths"), *PATHS]] * 2)
+    assert sum(len(sample.frames) for sample in samples) > BURST_BYTES
+    assert any(value for name, value in metrics.items() if name.startswith("push_retries"))
+    for protocol in PROTOCOLS.values():
+        assert round(server.value(f"{{{protocol}}}") / round(1e9 / 3001)) == samples.total
+
+
+def test_retries_double_no_container_and_no_sample_type(pyroscope, push, workload):
+    server = pyroscope()
+    with own_cgroups() as cgroups:
+        prefixes = [cgroups.prefix(f"docker-{new_container_id()}.scope") for _ in range(2)]
+        commands = [[*prefix, workload("paths"), *PATHS] for prefix in prefixes]
+        samples, metrics = push(server, ["--wall", "-F", 3001], *commands)
+    assert metrics['push_retries_total{receiver="otlp"}']
+    for index, kind in ((1, "cpu"), (2, "off_cpu"), (3, "wall")):
+        for protocol in PROTOCOLS.values():
+            found = server.value(
+                f"{{{protocol}}}", kind=f"wall:{kind}:nanoseconds:wall:nanoseconds"
+            )
+            assert found == sum(sample.values[index] for sample in samples)
+
+
+def test_events_at_a_frequency_arrive(pyroscope, push, workload):
+    server = pyroscope()
+    samples, _ = push(server, ["-e", "page-faults", "-F", 997], [workload("counted"), 20000])
+    assert samples.total > 1000
+    for protocol in PROTOCOLS.values():
+        kind = "page_faults:page_faults:count:page_faults:count"
+        assert server.value(f"{{{protocol}}}", kind=kind) == samples.total
