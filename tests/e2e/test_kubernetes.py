@@ -3,6 +3,7 @@
 No kubelet runs: a test writes a pod's status and makes its cgroups itself.
 """
 
+import contextlib
 import json
 import shutil
 import sys
@@ -63,6 +64,7 @@ def create_pods(plane, names, node=NODE, annotations=None):
 def start_container(plane, pod):
     container = new_container_id()
     status = {"name": "app", "image": "none", "containerID": f"containerd://{container}"}
+    status["lastState"] = {"terminated": {"exitCode": 1, "message": "last \0 words"}}
     patch = json.dumps({"status": {"containerStatuses": [status]}})
     plane.kubectl("patch", "pod", pod, "-n", "shop", "--subresource=status", "-p", patch)
     return container
@@ -86,7 +88,7 @@ def test_pods_are_named_across_a_restart_and_a_new_token(privileged, cbpfprof, r
         plane.kubectl("create", "namespace", "shop")
         plane.kubectl("create", "clusterrole", "pods", "--verb=list,watch", "--resource=pods")
         plane.kubectl("create", "clusterrolebinding", "pods", "--clusterrole=pods", "--user=agent")
-        *_, listed_uid = create_pods(plane, [f"web-{i:02}" for i in range(30)])  # two pages
+        *_, listed_uid = create_pods(plane, [f"web-{i:02}" for i in range(30)])
         listed = start_container(plane, "web-29")
         create_pods(plane, ["elsewhere"], node="node-2")
         elsewhere = start_container(plane, "elsewhere")
@@ -158,7 +160,7 @@ def event(kind, **fields):
     return 200, json.dumps({"type": kind, "object": fields}) + "\n"
 
 
-LIST = {"limit": "25"}
+LIST = {"limit": "500", "resourceVersion": "0"}
 BOOKMARK = event("BOOKMARK", metadata={"resourceVersion": "9"})
 # For each fault: pairs of what a request must ask for, and its reply.
 FAULTS = {
@@ -171,32 +173,77 @@ FAULTS = {
     ],
     "not a list": [(LIST, (200, "<html>")), (LIST, (403, ""))],
     "not a watch": [(LIST, page("1")), ({"watch": "1"}, (200, "<html>\n"))],
-    "huge event": [(LIST, page("1")), ({"watch": "1"}, (200, " " * (5 << 20)))],
+    "huge line": [(LIST, page("1")), ({"watch": "1"}, (200, " " * (5 << 20) + "\n"))],
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_of_the_server_leads_to_a_new_list(privileged, tmp_path, fault):
-    script, queries, has_ended = FAULTS[fault], [], threading.Event()
+@contextlib.contextmanager
+def agent_after(replies, folder, *flags):
+    """Gives an agent that has had each (status, body, headers...) and has asked again, and the time
+    and parameters of each request."""
+    requests, has_ended = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            queries.append(dict(parse_qsl(self.path.partition("?")[2])))
-            if len(queries) > len(script):
+            requests.append((time.monotonic(), dict(parse_qsl(self.path.partition("?")[2]))))
+            if len(requests) > len(replies):
                 has_ended.set()
                 return
-            status, body = script[len(queries) - 1][1]
+            status, body, *headers = replies[len(requests) - 1]
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body.encode())
+            self.wfile.write(body.encode(errors="surrogateescape"))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
-        with Agent(tmp_path, *FLAGS, "--kubernetes-api", url) as agent:
+        with Agent(folder, *FLAGS, "--kubernetes-api", url, *flags) as agent:
             assert has_ended.wait(PATIENCE_S), agent.log
+            yield agent, requests
             agent.stop()
         server.shutdown()
 
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_of_the_server_leads_to_a_new_list(privileged, tmp_path, fault):
+    script = FAULTS[fault]
+    with agent_after([reply for _, reply in script], tmp_path) as (_, requests):
+        queries = [query for _, query in requests]
+
     assert all(asked.items() <= queries[i].items() for i, (asked, _) in enumerate(script)), queries
+    assert not any({"continue", "resourceVersion"} <= query.keys() for query in queries)
     assert queries[len(script)] == LIST | {"fieldSelector": f"spec.nodeName={NODE}"}
+
+
+def test_a_bad_pod_costs_only_itself(privileged, tmp_path):
+    def pods():
+        for message in ["fine", "a \0 b", "\udcff", "x" * (5 << 20), 10**30, "fine"]:
+            status = {"name": "app", "containerID": f"containerd://{new_container_id()}"}
+            names = {
+                "uid": str(uuid.uuid4()),
+                "name": "p",
+                "namespace": "n",
+                "resourceVersion": "7",
+            }
+            yield {"metadata": names, "status": {"containerStatuses": [status], "message": message}}
+
+    def text(value):
+        return json.dumps(value, ensure_ascii=False)
+
+    listed = text({"items": list(pods()), "metadata": {"resourceVersion": "1"}})
+    watched = "".join(text({"type": "ADDED", "object": pod}) + "\n" for pod in pods())
+    replies = [(200, listed), (200, watched)]
+    with agent_after(replies, tmp_path, "--listen", "127.0.0.1:0") as (agent, requests):
+        assert agent.metrics()["pod_containers"] == 8
+        assert "a pod is no valid JSON, or is over 4 MiB" in agent.log
+    assert requests[2][1]["resourceVersion"] == "7"
+
+
+def test_retry_after_is_obeyed_by_the_list_and_the_watch(privileged, tmp_path):
+    busy = (429, "", ("Retry-After", "2"))
+    in_stream = event("ERROR", code=429, details={"retryAfterSeconds": 3})
+    with agent_after([busy, page("1"), busy, in_stream], tmp_path) as (_, requests):
+        times = [when for when, _ in requests]
+    assert min(times[1] - times[0], times[3] - times[2], times[4] - times[3] - 1) >= 2

@@ -4,13 +4,14 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "agent/json_items.h"
+#include "agent/pods_object.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -18,15 +19,16 @@
 
 #define SERVICE_ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
 #define TOKEN_MAX_BYTES (64 * KIB)
-#define PAGE_PODS 25 /* parsed JSON is several times the size of its text */
-#define PAGE_MAX_BYTES (16 * MIB)
-#define EVENT_MAX_BYTES (4 * MIB)
+#define PAGE_PODS 500
+#define ERROR_MAX_BYTES (64 * KIB)
+#define EVENT_START "{\"type\":"
 #define CURSOR_MAX_BYTES (4 * KIB)
 #define LIST_TIMEOUT_NS (60 * NS_PER_SECOND)
 #define WATCH_SECONDS 300
 #define WATCH_HEALTHY_NS (10 * NS_PER_SECOND)
 #define RETRY_MIN_NS (250 * NS_PER_MS)
 #define RETRY_MAX_NS (30 * NS_PER_SECOND)
+#define RETRY_AFTER_MAX_SECONDS 600
 
 enum {
     HTTP_STATUS_OK = 200,
@@ -48,10 +50,13 @@ struct pods_api {
     char *next_page;
     char *version; /* where the watch goes on */
 
+    struct json_items page;
+    bool has_begun_list; /* the pods of the last one have been retired */
     struct bytes partial_event;
     const char *watch_fault; /* why we ended the watch ourselves */
     uint64_t sent_ns;
     uint64_t retry_ns;
+    uint64_t retry_after_ns; /* the wait that the last reply asked for */
     uint64_t failure_count;
     bool is_failing;
 };
@@ -79,50 +84,6 @@ static void set_cursor(char **cursor, const char *text)
     *cursor = escape_for_url(text);
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-/* `reference` is RUNTIME://ID. */
-static void put_container(struct pods_table *table, const char *reference,
-                          const struct pod_names *names)
-{
-    const char *slash = reference ? strrchr(reference, '/') : NULL;
-
-    if (slash && names->container)
-        pods_table_put(table, slash + 1, names);
-}
-
-static void put_pod(struct pods_table *table, const json_t *pod)
-{
-    static const char *const lists[] = {"containerStatuses", "initContainerStatuses",
-                                        "ephemeralContainerStatuses"};
-    const json_t *metadata = json_object_get(pod, "metadata");
-    const json_t *annotations = json_object_get(metadata, "annotations");
-    struct pod_names names = {.uid = text_at(metadata, "uid"),
-                              .namespace = text_at(metadata, "namespace"),
-                              .pod = text_at(metadata, "name")};
-
-    pods_table_put(table, names.uid, &names);
-    /* The cgroup of a static pod has this in place of the UID. */
-    if (text_at(annotations, "kubernetes.io/config.mirror"))
-        pods_table_put(table, text_at(annotations, "kubernetes.io/config.hash"), &names);
-    for (size_t list = 0; list < ARRAY_LEN(lists); list++) {
-        const json_t *statuses = json_object_get(json_object_get(pod, "status"), lists[list]);
-
-        for (size_t i = 0; i < json_array_size(statuses); i++) {
-            const json_t *status = json_array_get(statuses, i);
-            const json_t *last =
-                json_object_get(json_object_get(status, "lastState"), "terminated");
-
-            names.container = text_at(status, "name");
-            put_container(table, text_at(status, "containerID"), &names);
-            put_container(table, text_at(last, "containerID"), &names);
-        }
-    }
-}
-
 static void send_after(struct pods_api *api, uint64_t delay_ns)
 {
     struct timeval delay = timeval_from_ns(delay_ns);
@@ -137,7 +98,9 @@ static void back_off(struct pods_api *api)
 
     uint64_t half_ns = api->retry_ns / 2;
 
-    send_after(api, half_ns + hash_combine(0, clock_ns(CLOCK_MONOTONIC)) % half_ns);
+    send_after(api,
+               MAX(half_ns, MIN(api->retry_after_ns, RETRY_AFTER_MAX_SECONDS * NS_PER_SECOND)) +
+                   hash_combine(0, clock_ns(CLOCK_MONOTONIC)) % half_ns);
 }
 
 static void fail(struct pods_api *api, const char *cause)
@@ -159,21 +122,52 @@ static void fail_with_reply(struct pods_api *api, const struct http_reply *reply
     fail(api, reply->failure ? reply->failure : status);
 }
 
-static bool read_page(struct pods_api *api, struct span body)
+static void skip_object(struct pods_api *api)
 {
-    json_auto_t *page = json_loadb((const char *)body.data, body.len, 0, NULL);
-    const json_t *metadata = json_object_get(page, "metadata");
-    const json_t *items = json_object_get(page, "items");
+    notice(api->notices, NOTICE_WARNING,
+           "Kubernetes API: a pod is no valid JSON, or is over %d MiB; it may have no names",
+           (int)(JSON_ITEM_MAX_BYTES / MIB));
+    api->failure_count++;
+}
 
-    if (!text_at(metadata, "resourceVersion"))
-        return false;
-    if (!api->next_page)
+static void begin_list(struct pods_api *api)
+{
+    if (!api->has_begun_list)
         pods_table_retire(api->table, NULL, clock_ns(CLOCK_MONOTONIC));
-    for (size_t i = 0; i < json_array_size(items); i++)
-        put_pod(api->table, json_array_get(items, i));
-    set_cursor(&api->next_page, text_at(metadata, "continue"));
+    api->has_begun_list = true;
+}
+
+static void take_pod(void *context, struct span text)
+{
+    struct pods_api *api = context;
+    json_auto_t *pod = pods_object_parse(text);
+
+    if (!pod) {
+        skip_object(api);
+        return;
+    }
+    begin_list(api);
+    pods_object_put(api->table, pod);
+}
+
+static bool on_page_data(void *context, struct span data)
+{
+    struct pods_api *api = context;
+
+    return json_items_feed(&api->page, data, take_pod, api);
+}
+
+static bool end_page(struct pods_api *api)
+{
+    json_auto_t *page = pods_object_parse(bytes_span(&api->page.envelope));
+    const json_t *metadata = json_object_get(page, "metadata");
+
+    if (!pods_object_text(metadata, "resourceVersion"))
+        return false;
+    begin_list(api);
+    set_cursor(&api->next_page, pods_object_text(metadata, "continue"));
     if (!api->next_page)
-        set_cursor(&api->version, text_at(metadata, "resourceVersion"));
+        set_cursor(&api->version, pods_object_text(metadata, "resourceVersion"));
     return api->next_page || api->version;
 }
 
@@ -181,27 +175,39 @@ static void on_page(void *context, const struct http_reply *reply)
 {
     struct pods_api *api = context;
 
+    api->retry_after_ns = reply->retry_after_ns;
     if (reply->status == HTTP_STATUS_GONE)
         set_cursor(&api->next_page, NULL);
     if (reply->failure || reply->status != HTTP_STATUS_OK)
         fail_with_reply(api, reply);
-    else if (!read_page(api, reply->body))
+    else if (!end_page(api))
         fail(api, "the reply is not a list of pods");
     else
         send_after(api, 0);
+    json_items_free(&api->page);
 }
 
 /* Returns whether the watch can go on. If not, a new list has to follow. */
 static bool read_event(struct pods_api *api, struct span line)
 {
-    json_auto_t *event = json_loadb((const char *)line.data, line.len, 0, NULL);
-    const char *type = text_at(event, "type");
+    json_auto_t *event = line.len > JSON_ITEM_MAX_BYTES ? NULL : pods_object_parse(line);
+    const char *type = pods_object_text(event, "type");
     const json_t *object = json_object_get(event, "object");
     const json_t *metadata = json_object_get(object, "metadata");
-    const char *uid = text_at(metadata, "uid");
+    const char *uid = pods_object_text(metadata, "uid");
 
+    if (!event && line.len > strlen(EVENT_START) &&
+        !memcmp(line.data, EVENT_START, strlen(EVENT_START))) {
+        skip_object(api);
+        return true;
+    }
     if (!type || !strcmp(type, "ERROR")) {
-        if (json_integer_value(json_object_get(object, "code")) != HTTP_STATUS_GONE)
+        double wait_s = json_number_value(
+            json_object_get(json_object_get(object, "details"), "retryAfterSeconds"));
+
+        api->retry_after_ns =
+            (uint64_t)MAX(0, MIN(wait_s, RETRY_AFTER_MAX_SECONDS)) * NS_PER_SECOND;
+        if (json_number_value(json_object_get(object, "code")) != HTTP_STATUS_GONE)
             api->watch_fault = type ? "the watch ended in an error" : "the reply is not a watch";
         return false;
     }
@@ -210,12 +216,12 @@ static bool read_event(struct pods_api *api, struct span line)
 
         /* The last status of a short-lived pod may be the only one that names its containers. */
         if (is_deleted)
-            put_pod(api->table, object);
+            pods_object_put(api->table, object);
         pods_table_retire(api->table, uid, clock_ns(CLOCK_MONOTONIC));
         if (!is_deleted)
-            put_pod(api->table, object);
+            pods_object_put(api->table, object);
     }
-    set_cursor(&api->version, text_at(metadata, "resourceVersion"));
+    set_cursor(&api->version, pods_object_text(metadata, "resourceVersion"));
     api->is_failing = false;
     return api->version;
 }
@@ -229,11 +235,9 @@ static bool on_watch_data(void *context, struct span data)
         const uint8_t *newline = memchr(data.data, '\n', data.len);
         size_t len = newline ? (size_t)(newline - data.data) + 1 : data.len;
 
-        if (api->partial_event.len + len > EVENT_MAX_BYTES)
-            api->watch_fault = "an event is larger than 4 MiB";
-        else
+        if (api->partial_event.len <= JSON_ITEM_MAX_BYTES)
             VEC_APPEND(&api->partial_event, data.data, len);
-        if (api->watch_fault || (newline && !read_event(api, bytes_span(&api->partial_event)))) {
+        if (newline && !read_event(api, bytes_span(&api->partial_event))) {
             set_cursor(&api->version, NULL);
             return false;
         }
@@ -251,6 +255,7 @@ static void on_watch_end(void *context, const struct http_reply *reply)
     const char *fault = TAKE(api->watch_fault);
 
     VEC_FREE(&api->partial_event);
+    api->retry_after_ns = MAX(api->retry_after_ns, reply->retry_after_ns);
     /* A timeout is also the answer to a version from the future, as after etcd was restored. */
     if (reply->status == HTTP_STATUS_GONE || reply->status == HTTP_STATUS_GATEWAY_TIMEOUT)
         set_cursor(&api->version, NULL);
@@ -296,8 +301,9 @@ static char *next_url(const struct pods_api *api)
     if (api->version)
         return xasprintf("%s&watch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%s",
                          api->pods_url, WATCH_SECONDS, api->version);
-    return xasprintf("%s&limit=%d%s%s", api->pods_url, PAGE_PODS,
-                     api->next_page ? "&continue=" : "", api->next_page ? api->next_page : "");
+    /* Version 0 is answered from the server's cache. Any other list reads all pods from etcd. */
+    return xasprintf("%s&limit=%d&%s=%s", api->pods_url, PAGE_PODS,
+                     api->next_page ? "continue" : "resourceVersion", api->next_page ?: "0");
 }
 
 static void send_request(evutil_socket_t fd, short what, void *context)
@@ -312,13 +318,15 @@ static void send_request(evutil_socket_t fd, short what, void *context)
         .ca_file = access(api->ca_path, F_OK) ? NULL : api->ca_path,
         .bypasses_proxy = api->is_in_cluster,
         .timeout_ns = LIST_TIMEOUT_NS + (api->version ? WATCH_SECONDS * NS_PER_SECOND : 0),
-        .max_reply_bytes = PAGE_MAX_BYTES,
-        .on_data = api->version ? on_watch_data : NULL,
+        .max_reply_bytes = ERROR_MAX_BYTES,
+        .on_data = api->version ? on_watch_data : on_page_data,
         .done = api->version ? on_watch_end : on_page,
         .context = api,
     };
 
     (void)fd, (void)what;
+    api->retry_after_ns = 0;
+    api->has_begun_list = api->next_page;
     if (error) {
         fail(api, error->message);
         return;
@@ -403,6 +411,7 @@ void pods_api_free(struct pods_api *api)
     free(api->ca_path);
     free(api->next_page);
     free(api->version);
+    json_items_free(&api->page);
     VEC_FREE(&api->partial_event);
     free(api);
 }
