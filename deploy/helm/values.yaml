@@ -8,6 +8,11 @@ image:
 # Linux 5.10 needs [SYS_RESOURCE], to raise the limit on locked memory.
 extraCapabilities: []
 
+# The default profile of CRI-O 1.30 to 1.35.0 refuses perf events to PERFMON. There, set the type to
+# Unconfined, or to Localhost with a localhostProfile that allows bpf and perf_event_open.
+seccompProfile:
+  type: RuntimeDefault
+
 store:
   enabled: true
   hostPath: /var/lib/cbpfprof

@@ -26,6 +26,7 @@ AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 EVERY_OPTION = {
     "image": {"repository": "elsewhere/profiler", "tag": "7", "pullSecrets": ["pull"]},
     "extraCapabilities": ["SYS_ADMIN"],
+    "seccompProfile": {"type": "Unconfined"},
     "push": {"pyroscope": "http://localhost:4040", "otlp": "http://localhost:4040"}
     | {"caConfigMap": "authority"},
     "labels": {"cluster": "east: 1"},

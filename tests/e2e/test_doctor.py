@@ -78,7 +78,7 @@ def test_a_working_host_passes_by_really_sampling(cbpfprof):
         (HIDE_BTF, "BTF", "CONFIG_DEBUG_INFO_BTF"),
         (["unshare", "--pid", "--fork"], "/proc", "--mount-proc"),
         (blocking("bpf"), "system calls", "seccomp"),
-        (blocking("perf_event_open"), "system calls", "seccomp"),
+        (blocking("perf_event_open"), "system calls", "seccompProfile.type=Unconfined"),
     ],
 )
 def test_a_failed_start_gives_doctors_cause_in_one_line(cbpfprof, prefix, check, fix):

@@ -206,7 +206,8 @@ static struct host_finding check_system_calls(const struct host_facts *facts)
     if (facts->has_seccomp_filter && (is_refusal(errnum) || errnum == ENOSYS))
         return found(HOST_FAIL,
                      "allow it in the profile, or start the container with `--security-opt "
-                     "seccomp=unconfined`",
+                     "seccomp=unconfined` (Helm: `--set seccompProfile.type=Unconfined`, which "
+                     "CRI-O 1.30 to 1.35.0 need)",
                      "a seccomp filter blocks the %s system call", call);
     if (errnum == ENOSYS)
         return found(HOST_FAIL, "boot a kernel with CONFIG_BPF_SYSCALL=y and CONFIG_PERF_EVENTS=y",

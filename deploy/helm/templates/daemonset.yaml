@@ -119,7 +119,7 @@ spec:
             {{- end }}
             readOnlyRootFilesystem: true
             seccompProfile:
-              type: RuntimeDefault
+              {{- toYaml .Values.seccompProfile | nindent 14 }}
             # The runtimes' default profile and label forbid reading other processes' files.
             appArmorProfile:
               type: Unconfined
