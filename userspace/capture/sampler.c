@@ -137,6 +137,27 @@ static struct error *introduce_ourselves(struct sampler *sampler)
     return NULL;
 }
 
+/* Since Linux 6.11 a tail call counts even in code that is never reached. */
+static struct error *remove_tail_calls(struct bpf_object *object)
+{
+    struct bpf_program *program;
+
+    bpf_object__for_each_program(program, object)
+    {
+        size_t count = bpf_program__insn_cnt(program);
+        AUTO_FREE struct bpf_insn *code =
+            xmemdup(bpf_program__insns(program), count * sizeof(*code));
+
+        for (struct bpf_insn *at = code; at < code + count; at++) {
+            if (at->code == (BPF_JMP | BPF_CALL) && !at->src_reg && at->imm == BPF_FUNC_tail_call)
+                *at = (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_0};
+        }
+        if (bpf_program__set_insns(program, code, count))
+            return error_errno(errno, "cannot change the BPF program");
+    }
+    return NULL;
+}
+
 static struct error *open_and_load(struct sampler *sampler, const struct capture_config *config,
                                    uint8_t walkers)
 {
@@ -151,6 +172,8 @@ static struct error *open_and_load(struct sampler *sampler, const struct capture
     TRY(kernel_btf_fill(&sampler->kernel_types, bpf_object__btf(sampler->bpf->obj)));
     configure(sampler, config);
     sampler->bpf->rodata->settings.other_walkers = walkers;
+    if (!walkers)
+        TRY(remove_tail_calls(sampler->bpf->obj));
     if (source_for(config))
         TRY(source_for(config)->configure(sampler, config));
     if (sampler_bpf__load(sampler->bpf))
