@@ -5,6 +5,9 @@
 
 #include "session/session.h"
 
+/* Each holds its BPF maps and its workers. */
+#define MAX_STOPPED_SOURCES 4
+
 /* It is freed once it has stopped and has handed over its last profile. */
 struct source {
     struct pieces *pieces;
@@ -137,8 +140,9 @@ static void on_profile(void *context, struct profile *profile)
 
 struct error *pieces_prepare(struct pieces *pieces, struct agent_settings *settings)
 {
-    if (pieces->closed.len >= PIECES_MAX_WAITING)
-        return error_new("too many profiles are waiting for names: try again later");
+    if (pieces->stopped.len >= MAX_STOPPED_SOURCES)
+        return error_new("the samplers of %d earlier reloads still wait for names: try again later",
+                         MAX_STOPPED_SOURCES);
 
     struct source *source = xcalloc(1, sizeof(*source));
 
