@@ -13,6 +13,7 @@ struct painter {
     uint64_t fp_saved_address; /* from here on a frame holds its caller's rbp; or UINT64_MAX */
     uint64_t fp_set_address;   /* and from here on rbp points to that */
     bool grows_stack;
+    bool stores_fp; /* it does not push rbp, and so does not pop it */
 };
 
 static const struct unwind_rule entry = {.kind = RULE_ENTRY};
@@ -90,7 +91,24 @@ static void read_prologue(struct painter *painter)
 
         painter->fp_saved_address = size.start + len;
         painter->fp_set_address = size.start + 2 * len;
+        painter->stores_fp = true;
     }
+}
+
+/* An epilogue that does not pop loads rbp, and only then drops the frame, at the end of its range.
+ */
+static uint64_t fp_held_until(const struct painter *painter, const struct go_values *size)
+{
+    uint8_t code[7] = {0};
+
+    if (!painter->stores_fp)
+        return size->end;
+    go_table_read(painter->go.table, size->end - sizeof(code), code, sizeof(code));
+    if (!memcmp(code, "\x48\x81\xc4", 3)) /* add $N, %rsp */
+        return size->end - 7;
+    if (!memcmp(code + 3, "\x48\x83\xc4", 3) || !memcmp(code + 3, "\x48\x83\xec\x80", 4))
+        return size->end - 4;
+    return size->end;
 }
 
 /* In a function that writes the stack pointer, a frame is found through rbp. */
@@ -116,7 +134,8 @@ static void fill_frames(const struct painter *painter, enum rule_kind kind, uint
             struct unwind_rule framed = saved;
 
             framed.saved_how |= RULE_HAS_FRAME;
-            go_fill(&painter->go, MAX(size.start, painter->fp_set_address), to, framed);
+            go_fill(&painter->go, MAX(size.start, painter->fp_set_address),
+                    MIN(to, fp_held_until(painter, &size)), framed);
             go_fill(&painter->go, MAX(size.start, painter->fp_saved_address), to, saved);
         }
         go_fill(&painter->go, size.start, to,
