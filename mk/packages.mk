@@ -11,6 +11,7 @@ groups_soak := build e2e
 groups_test-arm64 := build arm64 cross
 groups_test-node := build e2e image guests
 groups_test-guests := $(groups_e2e) guests
+groups_test-kernels := build guests arm64 cross
 groups_deb := build deb
 groups_image := build image
 groups_fuzz := build fuzz

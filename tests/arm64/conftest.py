@@ -10,24 +10,18 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from remote import Remote  # noqa: E402
-
-from guest import debian  # noqa: E402
 from guest.kernel import Kernel  # noqa: E402
+from guest.remote import Remote, arm64_root  # noqa: E402
 from harness import stacks  # noqa: E402
 from harness.profiler import PROGRAM  # noqa: E402
-from harness.workloads import ROOT, SOURCES, compile_workload  # noqa: E402
+from harness.workloads import SOURCES, compile_workload  # noqa: E402
 
 CROSS = "aarch64-linux-gnu-"
-PROGRAMS = ("sqlite3", "xz-utils", "coreutils", "dash", "libstdc++6")
 
 
 @pytest.fixture(scope="session")
 def root() -> Path:
-    """Debian's packages for what cbpfprof is built with, and some programs."""
-    rows = (line.split() for line in (ROOT / "mk/packages.txt").read_text().splitlines())
-    wanted = {r[2] for r in rows if r[:1] in (["build"], ["unit"]) and r[1].startswith("header:")}
-    folder = debian.unpack("bookworm", "arm64", [*PROGRAMS, *sorted(wanted)], closure=True)
+    folder = arm64_root()
     stacks.other_roots.append(folder)
     return folder
 

@@ -7,21 +7,33 @@ import threading
 import time
 from pathlib import Path
 
-from guest.kernel import Kernel
-from guest.machine import Guest
 from harness.profiler import Recording
+from harness.workloads import ROOT
+
+from . import debian
+from .kernel import Kernel
+from .machine import Guest
 
 # Time goes by instructions, 2 ns each. So the host's load changes no result, and an interrupt can
 # land on any instruction, not only between the emulator's blocks.
 _COUNTED_TIME = ("-icount", "shift=1")
 _LIFETIME_S = 1500
+_ARM64_PROGRAMS = ("sqlite3", "xz-utils", "coreutils", "dash", "libstdc++6")
+
+
+def arm64_root() -> Path:
+    """Debian's packages for what cbpfprof is built with, and some programs."""
+    rows = (line.split() for line in (ROOT / "mk/packages.txt").read_text().splitlines())
+    wanted = {r[2] for r in rows if r[:1] in (["build"], ["unit"]) and r[1].startswith("header:")}
+    return debian.unpack("bookworm", "arm64", [*_ARM64_PROGRAMS, *sorted(wanted)], closure=True)
 
 
 class Remote:
-    def __init__(self, kernel: Kernel, root: Path, shared: Path) -> None:
+    def __init__(self, kernel: Kernel, root: Path, shared: Path, counts_time: bool = True) -> None:
         self.shared, self._jobs = shared, 0
         self._console = shared / "console"
-        guest = Guest(kernel, root, shared, timeout_s=_LIFETIME_S, qemu_arguments=_COUNTED_TIME)
+        clock = _COUNTED_TIME if counts_time else ()
+        guest = Guest(kernel, root, shared, timeout_s=_LIFETIME_S, qemu_arguments=clock)
         server = shutil.copy(Path(__file__).with_name("serve.sh"), shared)
 
         def boot() -> None:

@@ -1,0 +1,90 @@
+"""Every BPF program passes each kernel's verifier, and the sampler takes a whole stack there."""
+
+import os
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from guest.kernel import Kernel
+from guest.remote import Remote, arm64_root
+from harness import stacks
+from harness.workloads import NO_FRAME_POINTERS, compile_workload
+
+BUILD = Path(os.environ["CBPFPROF_BUILD"])
+RUNTIMES = {"amd64": ["python", "php", "node", "java"], "arm64": ["none"]}
+# Each mode, and its programs that every walker has too.
+MODES = {
+    "--wall": ["on_sample", "on_switch"],
+    "--probe=kernel:do_exit": ["on_probe"],
+    "--event=faults,raw:sched_process_exit,syscalls:sys_enter_sync": [
+        "on_event",
+        "on_raw_hit",
+        "on_hit",
+    ],
+}
+LOADED = "grep bpf_prog_ /proc/kallsyms"
+
+
+def kind_of(program):
+    """The programs for a run's first to eighth event differ only in that number."""
+    return re.sub(r"_\d$", "", program)
+
+
+class Machine:
+    def __init__(self, name, folder):
+        self.arch = "arm64" if name == "arm64" else "amd64"
+        self.build = BUILD / "arm64" if self.arch == "arm64" else BUILD
+        self.cross = "aarch64-linux-gnu-" if self.arch == "arm64" else ""
+        root = arm64_root() if self.arch == "arm64" else Path("/")
+        stacks.other_roots[:] = [root]
+        kernel = Kernel("6.1" if self.arch == "arm64" else name, self.arch)
+        self.guest = Remote(kernel, root, folder, counts_time=False)
+        self.guest.put(self.build / "cbpfprof", Path("/usr/bin/cbpfprof"))
+        self.guest.run("mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing")
+        self.guest.run("sysctl", "net.core.bpf_jit_kallsyms=1")
+
+    def programs(self):
+        """The functions of the sampler's object that have a section of their own."""
+        command = ["readelf", "-SsW", self.build / "bpf/sampler.bpf.o"]
+        table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        (shared,) = re.findall(r"(\d+)\] \.text ", table)
+        functions = re.findall(r" FUNC +\w+ +\w+ +(\d+) (\w+)", table)
+        return {kind_of(name) for section, name in functions if section != shared}
+
+    def loaded_with(self, mode, runtime):
+        """The programs in the kernel during a run. A runtime's name in the command loads its walker."""
+        result = self.guest.run(
+            "cbpfprof", "-o", "out.pb.gz", mode, "--", "sh", "-c", LOADED, runtime
+        )
+        assert "warning" not in result.stderr
+        # Linux 5.10 lists a program twice, at one address.
+        programs = dict(re.findall(r"(\w+) . bpf_prog_[0-9a-f]+_(\w+)", result.stdout))
+        return Counter(map(kind_of, programs.values()))
+
+
+@pytest.fixture(scope="module", params=os.environ["CBPFPROF_KERNELS"].split())
+def machine(request, tmp_path_factory):
+    started = Machine(request.param, tmp_path_factory.mktemp("shared"))
+    yield started
+    started.guest.close()
+
+
+def test_a_stack_without_frame_pointers_is_whole(machine, tmp_path):
+    spin = compile_workload(tmp_path, "spin", NO_FRAME_POINTERS, cross=machine.cross)
+    run = machine.guest.record("-F", 99, "--", machine.guest.put(spin), 500)
+
+    assert run.samples.where(lambda s: stacks.shape(s) == ("hot", *stacks.MAIN)).total > 0
+
+
+def test_every_program_loads(machine):
+    seen = set()
+    for runtime in RUNTIMES[machine.arch]:
+        for mode, takers in MODES.items():
+            loaded = machine.loaded_with(mode, runtime)
+            assert {loaded[name] for name in takers} == {1 if runtime == "none" else 2}, runtime
+            seen |= set(loaded)
+
+    assert machine.programs() - seen == ({"on_new_mapping"} if machine.arch == "amd64" else set())
