@@ -12,7 +12,11 @@ from harness.receivers import Pyroscope, own_network
 
 BURST_BYTES = 2 << 20
 PATHS = (3000, 16, 300)  # for 3 s, 65,536 stacks of over 300 frames
-PROTOCOLS = {"pyroscope": '__otel__=""', "otlp": '__otel__="true"'}
+PROTOCOLS = {"pyroscope": 'comm!=""', "otlp": 'comm=""'}  # OTLP has that label as process.title
+
+
+def of(service, protocol):
+    return f'{{service_name="{service}",{protocol}}}'
 
 
 @pytest.fixture
@@ -81,7 +85,7 @@ def test_an_interval_larger_than_the_burst_arrives_whole(pyroscope, push, worklo
     assert sum(len(sample.frames) for sample in samples) > BURST_BYTES
     assert any(value for name, value in metrics.items() if name.startswith("push_retries"))
     for protocol in PROTOCOLS.values():
-        assert round(server.value(f"{{{protocol}}}") / round(1e9 / 3001)) == samples.total
+        assert round(server.value(of("paths", protocol)) / round(1e9 / 3001)) == samples.total
 
 
 def test_retries_double_no_container_and_no_sample_type(pyroscope, push, workload):
@@ -94,15 +98,15 @@ def test_retries_double_no_container_and_no_sample_type(pyroscope, push, workloa
     for index, kind in ((1, "cpu"), (2, "off_cpu"), (3, "wall")):
         for protocol in PROTOCOLS.values():
             found = server.value(
-                f"{{{protocol}}}", kind=f"wall:{kind}:nanoseconds:wall:nanoseconds"
+                of("paths", protocol), kind=f"wall:{kind}:nanoseconds:wall:nanoseconds"
             )
             assert found == sum(sample.values[index] for sample in samples)
 
 
 def test_events_at_a_frequency_arrive(pyroscope, push, workload):
     server = pyroscope()
-    samples, _ = push(server, ["-e", "page-faults", "-F", 997], [workload("counted"), 20000])
+    samples, _ = push(server, ["-e", "faults", "-F", 997], [workload("counted"), 20000])
     assert samples.total > 1000
     for protocol in PROTOCOLS.values():
-        kind = "page_faults:page_faults:count:page_faults:count"
-        assert server.value(f"{{{protocol}}}", kind=kind) == samples.total
+        kind = "faults:faults:count:faults:count"
+        assert server.value(of("counted", protocol), kind=kind) == samples.total

@@ -214,6 +214,8 @@ TEST(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again)
         {{.has_timed_out = true, .was_sent = true}, {PUSH_UNCONFIRMED, PUSH_UNCONFIRMED}},
         {{.status = 200, .failure = "cut short"}, {PUSH_ACCEPTED, PUSH_ACCEPTED}},
         {{.status = 500}, {PUSH_UNCONFIRMED, PUSH_UNCONFIRMED}},
+        {{.status = 500, .body = {(const uint8_t *)"id 1 failed: resource_exhausted: push", 37}},
+         {PUSH_TRY_AGAIN, PUSH_TRY_AGAIN}},
         {{.status = 503}, {PUSH_TRY_AGAIN, PUSH_TRY_AGAIN}},
         {{.status = 504}, {PUSH_UNCONFIRMED, PUSH_TRY_AGAIN}},
     };

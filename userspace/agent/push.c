@@ -254,7 +254,7 @@ static void settle_put_off(struct pusher *pusher, struct push_piece *piece,
     notice(pusher->notices, level_of(pusher, WARN_RETRY), "push to %s: %s; will try again",
            pusher->rules->name, why);
     pusher->stats.retries++;
-    if (reply->status == 429 && piece->refusals >= REFUSALS_TO_HALVE &&
+    if (push_reply_is_rate_limit(reply) && piece->refusals >= REFUSALS_TO_HALVE &&
         piece->plain_bytes > MIN_HALVED_BYTES) {
         AUTO_ERROR struct error *is_single_stack = halve(pusher, piece, false);
 

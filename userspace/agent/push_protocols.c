@@ -122,6 +122,15 @@ const char *push_protocol_name(enum push_protocol protocol)
     return all_rules[protocol].name;
 }
 
+/* Pyroscope 2.0 gives that error the status 500 over OTLP. It comes before anything is stored. */
+bool push_reply_is_rate_limit(const struct http_reply *reply)
+{
+    static const char code[] = "failed: resource_exhausted: ";
+
+    return reply->status == 429 || (reply->status == 500 && reply->body.len &&
+                                    memmem(reply->body.data, reply->body.len, code, strlen(code)));
+}
+
 enum push_verdict push_rules_judge(const struct push_rules *rules, const struct http_reply *reply)
 {
     int status = reply->status;
@@ -133,7 +142,7 @@ enum push_verdict push_rules_judge(const struct push_rules *rules, const struct 
                                                                   : PUSH_UNCONFIRMED;
     if (status < 300)
         return PUSH_ACCEPTED;
-    if (status == 429 || status == 502 || status == 503)
+    if (push_reply_is_rate_limit(reply) || status == 502 || status == 503)
         return PUSH_TRY_AGAIN;
     if (status == 413)
         return PUSH_TOO_LARGE;

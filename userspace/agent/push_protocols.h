@@ -26,6 +26,7 @@ enum push_verdict {
 };
 
 const struct push_rules *push_rules_of(enum push_protocol protocol);
+bool push_reply_is_rate_limit(const struct http_reply *reply);
 enum push_verdict push_rules_judge(const struct push_rules *rules, const struct http_reply *reply);
 
 /* `url` has been checked. Caller frees. */

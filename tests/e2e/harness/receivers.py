@@ -67,6 +67,7 @@ class Pyroscope:
         flags += ["-usage-stats.enabled=false", "-self-profiling.disable-push=true"]
         # The default, which reads both architectures, is slow to notice a first profile.
         flags += [f"-architecture.storage={storage}"]
+        flags += ["-write-path=ingester"] if storage == "v1" else []
         parts = ("ingester", "metastore", "segment-writer")
         flags += [f"-{part}.min-ready-duration=0s" for part in parts]
         with (folder / "pyroscope.log").open("wb") as log:
