@@ -50,7 +50,7 @@ def boots() -> dict[str, Boot]:
     systemd["kernel_arguments"] = [f"systemd.mask={unit}" for unit in MASKED]
     modules = {"modules": ["configfs"], "spare_modules": ["brd", "null_blk"]}
     return {
-        "e2e": Boot(e2e_tests("kernel_tests.txt"), {"modules": ["tcp_diag"]}),
+        "e2e": Boot(e2e_tests("kernel_tests.txt")),
         "counting": Boot(e2e_tests("counting_tests.txt"), {"qemu_arguments": STEADY_CLOCK}),
         "machine": Boot(machine, modules | {"cgroup2": False}),
         "hotplug": Boot([f"{INSIDE}/test_hotplug.py"], {"cpus": 2}),

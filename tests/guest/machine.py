@@ -18,7 +18,8 @@ _MACHINES = {
 }
 # Debian's kernels would clear a megabyte for each 9p request.
 _FASTER = ("init_on_alloc=0", "mitigations=off")
-_ROOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
+# For the root, and one that a host would load on demand.
+_BASE_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay", "tcp_diag")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/guest/bin"
 
 
@@ -66,7 +67,7 @@ class Guest:
 
     def _files(self, command: Sequence[object], cwd: Path, scratch: Path) -> dict[str, bytes]:
         busybox = debian.unpack("bookworm", self.kernel.arch, ["busybox-static"]) / "bin/busybox"
-        loaded = self.kernel.modules([*_ROOT_MODULES, *self.modules])
+        loaded = self.kernel.modules([*_BASE_MODULES, *self.modules])
         modules = loaded | self.kernel.modules(self.spare_modules)
         settings = {"modules": " ".join(loaded), "scratch": str(scratch)}
         settings |= {"cgroup2": "yes" if self.cgroup2 else "", "init": shlex.join(self.init)}
