@@ -4,8 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include <linux/major.h>
 
 #include "base/file.h"
 #include "cli/command.h"
@@ -50,6 +54,25 @@ __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct a
     _exit(STATUS_FAILED);
 }
 
+/* sudo makes a terminal that only root may open, and a build reopens it as /dev/stderr. */
+static unsigned lend_ttys(const struct account *user)
+{
+    unsigned lent = 0;
+    uid_t caller;
+    gid_t unused;
+
+    if (!user->name || !account_sudo_caller(&caller, &unused) || caller != user->uid)
+        return 0;
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        struct stat status;
+
+        if (isatty(fd) && !fstat(fd, &status) && !status.st_uid &&
+            major(status.st_rdev) == UNIX98_PTY_SLAVE_MAJOR && !fchown(fd, caller, (gid_t)-1))
+            lent |= 1U << fd;
+    }
+    return lent;
+}
+
 struct error *child_fork(char **argv, const struct account *user, const struct signals *signals,
                          bool spare_stdout, struct child *out)
 {
@@ -68,7 +91,7 @@ struct error *child_fork(char **argv, const struct account *user, const struct s
         fd_close(&ours);
         wait_then_exec(argv, user, signals, spare_stdout, theirs);
     }
-    *out = (struct child){pid, TAKE_FD(ours), argv[0], user->name};
+    *out = (struct child){pid, TAKE_FD(ours), argv[0], user->name, lend_ttys(user)};
     return NULL;
 }
 
@@ -123,6 +146,10 @@ int child_reap(struct child *child)
     bool reaped = TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) > 0;
 
     child->pid = 0;
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        if (child->lent_ttys & 1U << fd)
+            (void)!fchown(fd, 0, (gid_t)-1);
+    }
     if (!reaped)
         return STATUS_FAILED;
     return WIFSIGNALED(status) ? STATUS_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);

@@ -11,7 +11,8 @@ struct child {
     pid_t pid; /* 0 where there is none. It is reaped only by child_reap, so it is safe to signal */
     int gate_fd;
     const char *program;
-    const char *user; /* NULL where it stays ours */
+    const char *user;   /* NULL where it stays ours */
+    unsigned lent_ttys; /* a bit for each standard descriptor that goes back to root at its end */
 };
 
 /* Fills a zeroed `out` with the user that `--user` names, or with NULL the caller of sudo. It stays
