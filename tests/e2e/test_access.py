@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import stat
+import struct
 import subprocess
 import sys
 import tempfile
@@ -99,10 +100,10 @@ def test_a_client_that_has_closed_its_socket_is_not_taken_for_root(tmp_path):
         wait_until(lambda: agent.metrics()["http_denied_requests_total"] == 1)
 
 
-def test_the_group_that_may_read_the_store_is_served(tmp_path):
-    store = tmp_path / "store"
+def test_the_group_that_may_read_the_store_is_served(open_folder):
+    store = open_folder / "store"
     member, listed = as_user(STRANGER, groups=[GROUP]), as_user(LISTED.pw_uid)
-    with agent_with_history(tmp_path) as agent:
+    with agent_with_history(open_folder) as agent:
 
         def served(gid, mode, user):
             os.chown(store, 0, gid)
@@ -120,6 +121,49 @@ def test_the_group_that_may_read_the_store_is_served(tmp_path):
         assert not served(65534, 0o2750, as_user(STRANGER, gid=GROUP))
         subprocess.run(["chgrp", "-R", str(GROUP), store], check=True)
         assert served(GROUP, 0o750, member)
+        open_folder.chmod(0o700)
+        assert not served(GROUP, 0o2750, member)
+        open_folder.chmod(0o711)
+        assert served(GROUP, 0o2750, member)
+        # The owner, one more user, the group with no rights, the mask, and others.
+        entries = [(1, 7, -1), (2, 5, CALLER), (4, 0, -1), (16, 5, -1), (32, 0, -1)]
+        acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+        os.setxattr(store, "system.posix_acl_access", acl)
+        assert not served(GROUP, 0o2750, member)
+
+
+@pytest.fixture
+def shared_view(open_folder):
+    """Arguments that view a store of GROUP's, with a public and a private source file."""
+    with agent_with_history(open_folder):
+        pass
+    subprocess.run(["chgrp", "-R", str(GROUP), open_folder / "store"], check=True)
+    (open_folder / "store").chmod(0o2750)
+    for name, mode in ("public.c", 0o644), ("private.c", 0o600):
+        (open_folder / name).write_text("text")
+        (open_folder / name).chmod(mode)
+    return ["view", "--store", open_folder / "store", "--source-dir", open_folder]
+
+
+def test_the_group_gets_no_source_file_that_is_private(cbpfprof, shared_view, spawn):
+    address = spawn(cbpfprof.program, *shared_view).read_line().split("/")[2]
+    paths = [f"/viewer/source?path={name}.c" for name in ("public", "private")]
+    assert replies(address, paths, as_user(STRANGER, groups=[GROUP])) == ["200 ", "404 "]
+    assert statuses(address, paths, as_user(0)) == {200}
+
+
+def test_a_user_namespace_takes_no_stranger_for_a_member(cbpfprof, shared_view, spawn):
+    address = spawn("unshare", "-Ur", cbpfprof.program, *shared_view).read_line().split("/")[2]
+    assert statuses(address, ["/viewer/sources"], as_user(STRANGER)) == {403}
+    assert statuses(address, ["/viewer/sources"], as_user(0)) == {200}
+
+
+def test_a_client_that_is_bound_to_the_loopback_device_is_known(tmp_path):
+    with agent_with_history(tmp_path) as agent, socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        client.connect(("127.0.0.1", int(agent.address.split(":")[1])))
+        client.sendall(f"GET /viewer/sources HTTP/1.0\r\nHost: {agent.address}\r\n\r\n".encode())
+        assert client.recv(12).endswith(b" 200")
 
 
 def test_no_token_serves_anyone_until_a_reload_takes_it_back(tmp_path):
@@ -226,6 +270,17 @@ def test_a_command_runs_as_the_caller_of_sudo_or_as_the_user(cbpfprof, open_fold
     assert who(prefix=under_sudo()) == [str(CALLER), str(GROUP), "/", str(CALLER)]
     assert who("--user", STRANGER, prefix=sudo) == [str(STRANGER), "65534", "/", str(STRANGER)]
     assert who("--user", "root", prefix=sudo)[0] == "0"
+
+
+def test_the_caller_may_reopen_the_terminal_that_sudo_made(cbpfprof):
+    ours, theirs = os.openpty()
+    os.fchmod(theirs, 0o600)
+    command = [*under_sudo(), *cbpfprof.command("-q", "--", "sh", "-c", "echo built >/dev/stderr")]
+    assert subprocess.run(command, stderr=theirs, cwd=cbpfprof.folder).returncode == 0
+    assert b"built" in os.read(ours, 4096)
+    assert os.fstat(theirs).st_uid == 0
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_a_caller_keeps_every_group_and_is_still_sampled(cbpfprof, open_folder, workload):

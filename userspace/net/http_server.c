@@ -41,6 +41,7 @@ struct http_exchange {
     size_t received_bytes;
     struct bound_route bound; /* once its request is whole */
     bool is_admitted;
+    bool is_guest;
     void (*on_abandon)(void *context);
     void *context;
 };
@@ -341,6 +342,17 @@ void http_exchange_admit(struct http_exchange *exchange)
     stop_watching(exchange);
     exchange->is_admitted = true;
     exchange->bound.route->handle(exchange->bound.context, exchange);
+}
+
+void http_exchange_admit_guest(struct http_exchange *exchange)
+{
+    exchange->is_guest = true;
+    http_exchange_admit(exchange);
+}
+
+bool http_exchange_is_guest(const struct http_exchange *exchange)
+{
+    return exchange->is_guest;
 }
 
 void http_exchange_deny(struct http_exchange *exchange, const char *reason)

@@ -78,10 +78,14 @@ const struct http_address *http_server_address(const struct http_server *server)
 
 struct http_server_stats http_server_read_stats(const struct http_server *server);
 
-/* These three are for the gate. To admit an exchange is to run its route. */
+/* These four are for the gate. To admit an exchange is to run its route. */
 MUST_USE struct error *http_exchange_peer(struct http_exchange *exchange, struct tcp_peer *out);
 void http_exchange_admit(struct http_exchange *exchange);
+void http_exchange_admit_guest(struct http_exchange *exchange);
 void http_exchange_deny(struct http_exchange *exchange, const char *reason);
+
+/* A guest was let in for the profiles, and does not have the rights of the server's user. */
+bool http_exchange_is_guest(const struct http_exchange *exchange);
 
 /* Calls `take` for each parameter of the query, decoded and in order, until it fails. */
 MUST_USE struct error *

@@ -12,6 +12,8 @@
 
 #include "base/file.h"
 
+#define LOOPBACK_INDEX 1
+
 union address {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -39,6 +41,7 @@ struct error *tcp_peer_find(int fd, struct tcp_peer *out)
     } request = {
         {.nlmsg_len = sizeof(request), .nlmsg_type = SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST},
         {.sdiag_protocol = IPPROTO_TCP,
+         .id.idiag_if = LOOPBACK_INDEX, /* finds a socket that is bound to it, or to no device */
          .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
     };
     struct {

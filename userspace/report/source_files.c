@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -54,13 +55,16 @@ static char *normalize(const char *name)
     return path;
 }
 
-static int open_in(const struct source_folder *folder, const char *path, char **found_path)
+static int open_in(const struct source_files *files, const struct source_folder *folder,
+                   const char *path, char **found_path)
 {
-    int fd = file_open_regular(folder->fd, path);
+    AUTO_FD int fd = file_open_regular(folder->fd, path);
+    struct stat status;
 
-    if (fd >= 0)
-        *found_path = xasprintf("%s%s", folder->path, path);
-    return fd;
+    if (fd < 0 || (files->is_public_only && (fstat(fd, &status) || !(status.st_mode & S_IROTH))))
+        return -1;
+    *found_path = xasprintf("%s%s", folder->path, path);
+    return TAKE_FD(fd);
 }
 
 static int find(const struct source_files *files, const char *name, char **found_path)
@@ -72,12 +76,12 @@ static int find(const struct source_files *files, const char *name, char **found
         size_t len = strlen(folder->path);
 
         if (*name == '/' && !strncmp(path, folder->path, len) && path[len] == '/' &&
-            (fd = open_in(folder, path + len, found_path)) >= 0)
+            (fd = open_in(files, folder, path + len, found_path)) >= 0)
             return fd;
     }
     for (const char *end = path; end && *end; end = strchr(end + 1, '/')) {
         VEC_FOR_EACH(folder, &files->folders) {
-            if ((fd = open_in(folder, end, found_path)) >= 0)
+            if ((fd = open_in(files, folder, end, found_path)) >= 0)
                 return fd;
         }
     }

@@ -1,6 +1,8 @@
 /* Finds the source files that a profile names, and only under folders that the user gave. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/bytes.h"
 #include "base/error.h"
 
@@ -14,6 +16,7 @@ struct source_folder {
 /* A zeroed one has no folders, and finds nothing. */
 struct source_files {
     VEC(struct source_folder) folders;
+    bool is_public_only; /* finds only what every user may read */
 };
 
 MUST_USE struct error *source_files_add_folder(struct source_files *files, const char *folder);

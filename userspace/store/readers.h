@@ -4,5 +4,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* The folder's group, if it may enter the folder and read the segments that are being written. */
-bool store_reading_group(const char *folder, gid_t *out);
+/* The folder's group, if its mode lets that in. It costs one system call. */
+bool store_candidate_group(const char *folder, gid_t *out);
+
+/* Whether that group can reach the folder, and read the segments that are being written. */
+bool store_is_open_to(const char *folder, gid_t group);

@@ -22,6 +22,7 @@ struct local_gate {
 struct inquiry {
     struct http_exchange *exchange;
     struct tcp_peer peer;
+    char *folder;
     gid_t group;
     struct job *job;
 };
@@ -105,6 +106,8 @@ static struct error *inquire(void *context)
     const struct inquiry *inquiry = context;
     AUTO_ACCOUNT struct account user = {0};
 
+    if (!store_is_open_to(inquiry->folder, inquiry->group))
+        return error_new("the group cannot read the store");
     account_of_uid(inquiry->peer.uid, (gid_t)-1, &user);
     if ((user.is_listed && id_list_has(&user.groups, inquiry->group)) || client_has_group(inquiry))
         return NULL;
@@ -116,6 +119,7 @@ static void inquiry_free(void *context)
     struct inquiry *inquiry = context;
 
     job_cancel(inquiry->job);
+    free(inquiry->folder);
     free(inquiry);
 }
 
@@ -124,10 +128,28 @@ static void on_answer(void *context, int code, int output_fd)
     AUTO_FREE struct inquiry *inquiry = context;
 
     (void)output_fd;
+    free(inquiry->folder);
     if (code == JOB_DONE)
-        http_exchange_admit(inquiry->exchange);
+        http_exchange_admit_guest(inquiry->exchange);
     else
         deny_user(inquiry->exchange, inquiry->peer.uid);
+}
+
+/* A user namespace shows one number, the `kind` "uid" or "gid", for all that it does not map. */
+static bool may_be_unmapped(const char *kind, uint32_t id)
+{
+    AUTO_FREE char *map_path = xasprintf("/proc/self/%s_map", kind);
+    AUTO_FREE char *overflow_path = xasprintf("/proc/sys/kernel/overflow%s", kind);
+    AUTO_BYTES struct bytes map = {0};
+    AUTO_BYTES struct bytes overflow = {0};
+    AUTO_ERROR struct error *unsaid = file_read(overflow_path, KIB, &overflow);
+
+    if (id != (unsaid ? ACCOUNT_NOBODY : strtoul((const char *)overflow.items, NULL, 10)))
+        return false;
+
+    AUTO_ERROR struct error *no_map = file_read(map_path, STATUS_MAX_BYTES, &map);
+
+    return no_map || !strstr((const char *)map.items, " 4294967295\n");
 }
 
 static bool is_operator(uid_t uid)
@@ -146,13 +168,17 @@ void local_gate_judge(struct local_gate *gate, const char *store_folder,
 
     if (unknown) {
         deny(exchange, unknown->message);
+    } else if (may_be_unmapped("uid", asked.peer.uid)) {
+        deny(exchange, "the server's user namespace does not know this user");
     } else if (is_operator(asked.peer.uid)) {
         http_exchange_admit(exchange);
-    } else if (!store_folder || !store_reading_group(store_folder, &asked.group)) {
+    } else if (!store_folder || !store_candidate_group(store_folder, &asked.group) ||
+               may_be_unmapped("gid", asked.group)) {
         deny_user(exchange, asked.peer.uid);
     } else {
         struct inquiry *inquiry = xmemdup(&asked, sizeof(asked));
 
+        inquiry->folder = xstrdup(store_folder);
         http_exchange_defer(exchange, inquiry_free, inquiry);
         inquiry->job =
             job_start(gate->jobs, &(struct job_handlers){inquire, NULL, on_answer, inquiry});

@@ -43,7 +43,9 @@ static void reply_source(const struct site_config *config, struct http_exchange 
     AUTO_BYTES struct bytes text = {0};
     AUTO_BYTES struct bytes body = {0};
     AUTO_FREE char *path = NULL;
-    AUTO_ERROR struct error *error = source_files_read(config->sources, name, &text, &path);
+    const struct source_files sources = {config->sources->folders,
+                                         http_exchange_is_guest(exchange)};
+    AUTO_ERROR struct error *error = source_files_read(&sources, name, &text, &path);
 
     if (error) {
         http_exchange_say(exchange, error->errnum == ENOENT ? 404 : 500, "%s", error->message);
