@@ -89,14 +89,14 @@ static void query(size_t max_rows)
     AUTO_PROFILE struct profile *whole = NULL;
     AUTO_PROFILE struct profile *condensed = NULL;
     json_auto_t *chart = NULL;
-    int64_t from_ns, to_ns;
+    struct store_span span;
 
     if (fuzz_succeeds(history_read(fuzz_scratch(), &range, &whole)))
         REQUIRE_OK(profile_check(whole));
     if (fuzz_succeeds(history_read_condensed(fuzz_scratch(), &range, max_rows, &condensed)))
         REQUIRE_OK(profile_check(condensed));
     fuzz_succeeds(chart_read(fuzz_scratch(), &range, 4, &chart));
-    REQUIRE_OK(store_read_span(fuzz_scratch(), &from_ns, &to_ns));
+    REQUIRE_OK(store_read_span(fuzz_scratch(), &span));
 }
 
 void fuzz_one(struct span input)

@@ -118,7 +118,7 @@ static void assert_chart(int64_t from_s, int64_t to_s, size_t buckets, const cha
 TEST(the_chart_spreads_an_interval_over_its_buckets_and_keeps_gaps)
 {
     struct profile *first = cpu_profile_new(), *second = cpu_profile_new();
-    int64_t from_ns, to_ns;
+    struct store_span span;
 
     add_named(first, "a", "f", 4000);
     add_named(first, "b", "f", 8000);
@@ -130,9 +130,25 @@ TEST(the_chart_spreads_an_interval_over_its_buckets_and_keeps_gaps)
                  "{\"comm\":\"b\",\"cpuMs\":[4.0,4.0,0.0,0.0]},"
                  "{\"comm\":\"a\",\"cpuMs\":[2.0,2.0,0.0,1.0]}]}");
     assert_chart(50, 60, 1, "{\"coveredMs\":[0.0],\"series\":[]}");
-    assert_ok(store_read_span("s", &from_ns, &to_ns));
-    assert_int_equal(from_ns, START_NS);
-    assert_int_equal(to_ns, START_NS + 40 * SECOND_NS);
+    assert_ok(store_read_span("s", &span));
+    assert_int_equal(span.from_unix_ns, START_NS);
+    assert_int_equal(span.to_unix_ns, START_NS + 40 * SECOND_NS);
+}
+
+TEST(the_newest_interval_is_the_one_that_was_written_last)
+{
+    static const int64_t starts_s[] = {0, INT64_C(30) * 86400, 10};
+    struct store_span span;
+
+    for (size_t i = 0; i < ARRAY_LEN(starts_s); i++) {
+        struct profile *profile = cpu_profile_new();
+
+        add_named(profile, "a", "f", 1);
+        append(profile, starts_s[i]);
+    }
+    assert_ok(store_read_span("s", &span));
+    assert_int_equal(span.to_unix_ns, START_NS + (starts_s[1] + 10) * SECOND_NS);
+    assert_int_equal(span.newest_unix_ns, START_NS + 20 * SECOND_NS);
 }
 
 TEST(the_chart_sums_the_quietest_processes)

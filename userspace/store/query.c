@@ -414,7 +414,7 @@ static struct error *find_end(struct reader *reader, const char *path, const str
     return NULL;
 }
 
-struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t *to_unix_ns)
+struct error *store_read_span(const char *folder, struct store_span *out)
 {
     const struct store_query all = {.from_unix_ns = INT64_MIN, .to_unix_ns = INT64_MAX};
     const struct notice_sink silence = {0};
@@ -423,20 +423,23 @@ struct error *store_read_span(const char *folder, int64_t *from_unix_ns, int64_t
         .query = &all,
         .notices = &silence,
         .read_records = find_end,
-        .context = to_unix_ns,
+        .context = &out->to_unix_ns,
     };
 
-    *from_unix_ns = *to_unix_ns = 0;
+    *out = (struct store_span){0};
     TRY(reader_open(&reader, &folder, 1));
     /* A name tells only the latest time that its segment could hold. */
     for (size_t i = reader.files.len; i-- > 0;) {
         const struct segment_file *file = &reader.files.items[i].segment;
 
-        if (i + 1 == reader.files.len || file->from_unix_s * SECOND_NS < *from_unix_ns)
-            *from_unix_ns = file->from_unix_s * SECOND_NS;
-        if (file->to_unix_s * SECOND_NS > *to_unix_ns)
+        if (i + 1 == reader.files.len || file->from_unix_s * SECOND_NS < out->from_unix_ns)
+            out->from_unix_ns = file->from_unix_s * SECOND_NS;
+        if (file->to_unix_s * SECOND_NS > out->to_unix_ns)
             TRY(read_segment(&reader, &reader.files.items[i]));
+        if (!out->newest_unix_ns)
+            out->newest_unix_ns = out->to_unix_ns;
     }
-    *to_unix_ns = MAX(*to_unix_ns, *from_unix_ns);
+    out->to_unix_ns = MAX(out->to_unix_ns, out->from_unix_ns);
+    out->newest_unix_ns = MAX(out->newest_unix_ns, out->from_unix_ns);
     return NULL;
 }

@@ -95,6 +95,11 @@ MUST_USE struct error *
 store_visit_types(const char *folder, const struct store_query *query,
                   struct error *(*take)(void *context, struct profile *types), void *context);
 
-/* The times that the store covers. Both are 0 where it has none. */
-MUST_USE struct error *store_read_span(const char *folder, int64_t *from_unix_ns,
-                                       int64_t *to_unix_ns);
+/* The times that a store covers. All are 0 where it has none. */
+struct store_span {
+    int64_t from_unix_ns;
+    int64_t to_unix_ns;
+    int64_t newest_unix_ns; /* the end of what was written last: earlier, if the clock went back */
+};
+
+MUST_USE struct error *store_read_span(const char *folder, struct store_span *out);

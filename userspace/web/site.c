@@ -62,7 +62,7 @@ struct request {
 
     /* These are filled only in its job. */
     struct store_snapshot snapshot;
-    int64_t store_from_ns, store_to_ns;
+    struct store_span span;
 };
 
 static struct error *take_parameter(void *context, const char *name, const char *value)
@@ -135,7 +135,7 @@ static struct error *prepare(void *context)
     if (!folder)
         return NULL;
     if (request->needs_span)
-        return store_read_span(folder, &request->store_from_ns, &request->store_to_ns);
+        return store_read_span(folder, &request->span);
     if (base.from_ms != ABSENT)
         range =
             (struct asked_range){MIN(range.from_ms, base.from_ms), MAX(range.to_ms, base.to_ms)};
@@ -214,11 +214,11 @@ static bool has_source(const struct site *site)
 
 /* The span ends just inside the newest interval, so that it never takes in one that comes later.
  * It is empty until the store has an interval. */
-static json_t *describe_span(int64_t from_ns, int64_t to_ns)
+static json_t *describe_span(struct store_span span)
 {
-    if (!to_ns)
-        from_ns = to_ns = (int64_t)clock_ns(CLOCK_REALTIME);
-    to_ns = MAX(from_ns, to_ns - INTERVAL_JITTER_NS);
+    int64_t from_ns = span.to_unix_ns ? span.from_unix_ns : (int64_t)clock_ns(CLOCK_REALTIME);
+    int64_t to_ns = MAX(from_ns, span.to_unix_ns - INTERVAL_JITTER_NS);
+
     return json_pack("{s:I,s:I}", "from", (json_int_t)(from_ns / MILLISECOND_NS), "to",
                      (json_int_t)(to_ns / MILLISECOND_NS));
 }
@@ -226,15 +226,18 @@ static json_t *describe_span(int64_t from_ns, int64_t to_ns)
 static int write_sources(const struct request *request, struct bytes *out)
 {
     const struct site *site = request->site;
-    json_t *span =
-        site->store_folder ? describe_span(request->store_from_ns, request->store_to_ns) : NULL;
+    json_t *span = site->store_folder ? describe_span(request->span) : NULL;
+    int64_t newest_ns = request->span.newest_unix_ns;
+    json_t *newest =
+        newest_ns < request->span.to_unix_ns ? json_integer(newest_ns / MILLISECOND_NS) : NULL;
     json_t *files = json_array();
 
     for (size_t i = 0; i < site->config.file_count; i++)
         json_array_append_new(
             files, json_pack("{s:o}", "name", web_json_text(site->config.files[i].name)));
-    web_json_append(json_pack("{s:o,s:o?,s:b,s:b}", "files", files, "store", span, "live",
-                              site->config.serve_live != NULL, "hasSource", has_source(site)),
+    web_json_append(json_pack("{s:o,s:o?,s:o*,s:b,s:b}", "files", files, "store", span, "newest",
+                              newest, "live", site->config.serve_live != NULL, "hasSource",
+                              has_source(site)),
                     out);
     return JOB_DONE;
 }

@@ -5,6 +5,7 @@
  * @typedef {object} Sources
  * @property {{name: string}[]} files
  * @property {{from: number, to: number} | null} store Unix milliseconds; equal while it is empty.
+ * @property {number} [newest] Where what was written last ends, if the clock has gone back.
  * @property {boolean} live
  * @property {boolean} hasSource
  */

@@ -303,8 +303,10 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
   /** @param {number} length */
   async function showNewest(length) {
     try {
-      const { store } = await fetchSources();
-      if (store) onNewest({ from: Math.max(store.from, store.to - length), to: store.to });
+      const { store, newest } = await fetchSources();
+      if (!store) return;
+      const to = length === Infinity ? store.to : (newest ?? store.to);
+      onNewest({ from: Math.max(store.from, to - length), to });
     } catch (error) {
       problem = /** @type {Error} */ (error).message;
       describe();

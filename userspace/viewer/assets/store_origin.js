@@ -28,12 +28,13 @@ export class StoreOrigin {
    * @param {import("./state.js").UrlState} state
    * @param {import("./api.js").Sources} sources
    */
-  constructor(state, { store, live, hasSource }) {
+  constructor(state, { store, newest, live, hasSource }) {
     this.state = state;
     this.hasSource = hasSource;
     this.isLive = live;
     /** The times that the store covers. They are equal until it has an interval. */
     this.stored = store;
+    this.newest = newest;
     /** @type {string[][]} The sample types of each mode in the range. */
     this.modes = [];
     /** @type {Map<string, Promise<Uint8Array>>} No recording can be made twice, so Back needs these. */
@@ -116,7 +117,8 @@ export class StoreOrigin {
 
   /** @returns {TimeRange} */
   window() {
-    const { from, to } = this.stored ?? { from: 0, to: 0 };
+    const from = this.stored?.from ?? 0;
+    const to = this.newest ?? this.stored?.to ?? 0;
     const newest = { from: Math.max(from, to - STORE_FIRST_WINDOW_MS), to: Math.max(to, from + 1) };
     const range = this.state.range("range") ?? newest;
     return this.state.range("window") ?? (rangesOverlap(range, newest) ? newest : range);

@@ -101,13 +101,13 @@ static struct error *check(void *context)
 
 static struct error *explain_gap(struct options *options, const char *folder)
 {
-    int64_t from_ns, to_ns;
+    struct store_span span;
 
-    TRY(store_read_span(folder, &from_ns, &to_ns));
+    TRY(store_read_span(folder, &span));
 
-    AUTO_FREE char *from = time_text_format(from_ns);
+    AUTO_FREE char *from = time_text_format(span.from_unix_ns);
 
-    if (to_ns)
+    if (span.to_unix_ns)
         console_warn(&options->call.console, "no samples in that range; the store %s starts at %s",
                      folder, from);
     else

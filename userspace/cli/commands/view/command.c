@@ -91,7 +91,7 @@ static struct error *check(void *context)
 static struct error *load(struct view *view)
 {
     struct notice_sink notices = console_sink(&view->call.console);
-    int64_t from_ns, to_ns;
+    struct store_span span;
 
     VEC_FOR_EACH(folder, &view->options.source_folders)
         TRY(source_files_add_folder(&view->sources, *folder));
@@ -102,7 +102,7 @@ static struct error *load(struct view *view)
         VEC_PUSH(&view->files, file);
     }
     if (view->options.store_folder)
-        TRY(store_read_span(view->options.store_folder, &from_ns, &to_ns));
+        TRY(store_read_span(view->options.store_folder, &span));
     return NULL;
 }
 
