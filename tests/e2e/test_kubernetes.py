@@ -241,6 +241,24 @@ def test_a_bad_pod_costs_only_itself(privileged, tmp_path):
     assert requests[2][1]["resourceVersion"] == "7"
 
 
+@pytest.mark.parametrize(("is_whole", "left"), [(True, 1), (False, 5)])
+def test_only_a_whole_list_takes_pods_away(privileged, tmp_path, is_whole, left):
+    pods = [
+        {
+            "metadata": {"uid": str(uuid.uuid4()), "name": "p", "namespace": "n"},
+            "status": {"containerStatuses": [{"name": "a", "containerID": f"c://{container}"}]},
+        }
+        for container in [new_container_id() for _ in range(5)]
+    ]
+    first, second = (
+        json.dumps({"metadata": {"resourceVersion": "1"}, "items": items})
+        for items in (pods, pods[:1])
+    )
+    replies = [(200, first), (410, ""), (200, second if is_whole else second[:-2] + ",")]
+    with agent_after(replies, tmp_path, "--listen", "127.0.0.1:0") as (agent, _):
+        assert agent.metrics()["pod_containers"] == left
+
+
 def test_retry_after_is_obeyed_by_the_list_and_the_watch(privileged, tmp_path):
     busy = (429, "", ("Retry-After", "2"))
     in_stream = event("ERROR", code=429, details={"retryAfterSeconds": 3})

@@ -51,7 +51,6 @@ struct pods_api {
     char *version; /* where the watch goes on */
 
     struct json_items page;
-    bool has_begun_list; /* the pods of the last one have been retired */
     struct bytes partial_event;
     const char *watch_fault; /* why we ended the watch ourselves */
     uint64_t sent_ns;
@@ -130,13 +129,6 @@ static void skip_object(struct pods_api *api)
     api->failure_count++;
 }
 
-static void begin_list(struct pods_api *api)
-{
-    if (!api->has_begun_list)
-        pods_table_retire(api->table, NULL, clock_ns(CLOCK_MONOTONIC));
-    api->has_begun_list = true;
-}
-
 static void take_pod(void *context, struct span text)
 {
     struct pods_api *api = context;
@@ -146,7 +138,6 @@ static void take_pod(void *context, struct span text)
         skip_object(api);
         return;
     }
-    begin_list(api);
     pods_object_put(api->table, pod);
 }
 
@@ -164,10 +155,11 @@ static bool end_page(struct pods_api *api)
 
     if (!pods_object_text(metadata, "resourceVersion"))
         return false;
-    begin_list(api);
     set_cursor(&api->next_page, pods_object_text(metadata, "continue"));
-    if (!api->next_page)
+    if (!api->next_page) {
         set_cursor(&api->version, pods_object_text(metadata, "resourceVersion"));
+        pods_table_end_list(api->table, clock_ns(CLOCK_MONOTONIC));
+    }
     return api->next_page || api->version;
 }
 
@@ -326,7 +318,8 @@ static void send_request(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     api->retry_after_ns = 0;
-    api->has_begun_list = api->next_page;
+    if (!api->version && !api->next_page)
+        pods_table_begin_list(api->table);
     if (error) {
         fail(api, error->message);
         return;

@@ -71,13 +71,14 @@ void pods_logs_scan(struct pods_logs *logs)
 
     if (!folder)
         return;
-    pods_table_retire(logs->table, NULL, clock_ns(CLOCK_MONOTONIC));
+    pods_table_begin_list(logs->table);
     for (struct dirent *entry; (entry = readdir(folder));) {
         AUTO_FREE char *name = xstrdup(entry->d_name);
 
         read_link(logs->table, dirfd(folder), name);
     }
     closedir(folder);
+    pods_table_end_list(logs->table, clock_ns(CLOCK_MONOTONIC));
 }
 
 static void on_change(evutil_socket_t fd, short what, void *context)

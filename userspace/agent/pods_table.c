@@ -9,6 +9,7 @@
 struct entry {
     struct pod_names names;
     uint64_t gone_ns; /* 0 while it is there */
+    uint64_t list;    /* the last that had begun when it was put */
     char text[];      /* the key, then the names */
 };
 
@@ -71,6 +72,7 @@ void pods_table_put(struct pods_table *table, const char *key, const struct pod_
     struct entry *entry = xcalloc(1, sizeof(*entry) + bytes);
     char *end = entry->text;
 
+    entry->list = table->lists_begun;
     append(&end, key);
     entry->names.uid = append(&end, names->uid);
     entry->names.namespace = append(&end, names->namespace);
@@ -91,7 +93,22 @@ void pods_table_retire(struct pods_table *table, const char *uid, uint64_t now_n
     U64_MAP_FOR_EACH(slot, &table->by_key) {
         struct entry *entry = slot->value;
 
-        if (!entry->gone_ns && (!uid || !strcmp(entry->names.uid, uid)))
+        if (!entry->gone_ns && !strcmp(entry->names.uid, uid))
+            entry->gone_ns = now_ns;
+    }
+}
+
+void pods_table_begin_list(struct pods_table *table)
+{
+    table->lists_begun++;
+}
+
+void pods_table_end_list(struct pods_table *table, uint64_t now_ns)
+{
+    U64_MAP_FOR_EACH(slot, &table->by_key) {
+        struct entry *entry = slot->value;
+
+        if (!entry->gone_ns && entry->list != table->lists_begun)
             entry->gone_ns = now_ns;
     }
 }

@@ -18,6 +18,7 @@ struct pod_names {
 /* A zeroed one is empty. */
 struct pods_table {
     struct u64_map by_key;
+    uint64_t lists_begun;
 };
 
 /* Copies everything. Ignores names that are missing or too long, and a key that finds no room. */
@@ -26,8 +27,12 @@ void pods_table_put(struct pods_table *table, const char *key, const struct pod_
 /* NULL for an unknown key. Valid until the table changes. */
 const struct pod_names *pods_table_find(const struct pods_table *table, const char *key);
 
-/* Marks the entries of one pod as gone, or of all with a NULL `uid`, until they are put again. */
+/* Marks the entries of one pod as gone, until they are put again. */
 void pods_table_retire(struct pods_table *table, const char *uid, uint64_t now_ns);
+
+/* What is not put between these two is gone. A list that never ends takes nothing away. */
+void pods_table_begin_list(struct pods_table *table);
+void pods_table_end_list(struct pods_table *table, uint64_t now_ns);
 
 /* Forgets what has been gone for PODS_TABLE_MEMORY_NS. */
 void pods_table_sweep(struct pods_table *table, uint64_t now_ns);
