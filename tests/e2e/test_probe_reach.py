@@ -4,8 +4,10 @@ import os
 import platform
 import shutil
 import signal
+import struct
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -62,6 +64,7 @@ def test_every_generation_keeps_the_breakpoint_while_its_children_end(cbpfprof, 
         assert (run.samples.total, "miss" in run.stderr) == (calls, False)
     else:
         assert run.samples.total == calls or "can then miss calls" in run.stderr
+        assert 40 <= run.samples.total <= calls  # the first process is safe
 
 
 def test_a_child_that_lives_on_loses_no_call_to_its_own_children(cbpfprof, pool, spawn):
@@ -125,13 +128,39 @@ def test_a_definition_that_was_left_behind_goes_with_a_later_run(cbpfprof, pool)
     assert name not in definitions()
 
 
-def test_a_set_user_id_program_loses_the_probe_with_a_warning(cbpfprof, pool, tmp_path):
-    if os.statvfs(tmp_path).f_flag & os.ST_NOSUID:
-        pytest.skip("the temporary folder is mounted nosuid")
-    sleeper = Path(shutil.copy("/bin/sleep", tmp_path))
-    os.chown(sleeper, 54321, 0)
-    sleeper.chmod(0o4755)
-    assert "set-user-ID" in cbpfprof.record(*take(pool), "--", sleeper, 1.5).stderr
+@pytest.fixture(params=["set-user-ID", "capable", "unreadable", "plain"])
+def special(request, pool):
+    """A copy of the program that every user may run, and whether its exec ends perf events."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        if os.statvfs(folder).f_flag & os.ST_NOSUID:
+            pytest.skip("the temporary folder is mounted nosuid")
+        program = Path(shutil.copy(pool, folder))
+        program.chmod({"set-user-ID": 0o4755, "unreadable": 0o711}.get(request.param, 0o755))
+        if request.param == "capable":  # CAP_NET_BIND_SERVICE, permitted and effective
+            bits = struct.pack("<5I", 0x2000001, 1 << 10, 0, 0, 0)
+            os.setxattr(program, "security.capability", bits)
+        yield program, request.param != "plain"
+
+
+def test_a_program_that_the_kernel_takes_the_probe_from_is_warned_of(cbpfprof, special):
+    program, is_special = special
+    run = cbpfprof.record(*take(program), "--user", 54321, "--", "sh", "-c", f"{program} tree 0; :")
+    assert ("takes the probe out" in run.stderr) == is_special
+    assert is_special or run.samples.total == 10
+
+
+def test_such_a_program_gets_the_probe_back(cbpfprof, special, spawn):
+    program, _ = special
+    user = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
+    script = f"echo ready; read -r _; {program} lines; :"
+    target = spawn(*user, "sh", "-c", script).at_gate()
+    with cbpfprof.recording(*take(program), "-p", target.pid) as run:
+        burst(target)
+        child = int(Path(f"/proc/{target.pid}/task/{target.pid}/children").read_text())
+        wait_until(lambda: has_breakpoint(child, program))
+        burst(target)
+    assert_bursts(run.samples)
 
 
 def test_without_tracefs_a_probe_refuses_to_slow_strangers(cbpfprof, pool):

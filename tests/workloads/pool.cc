@@ -6,8 +6,8 @@
 //   pool values COUNT         take(1000), take(1001) and so on
 //   pool wide                 wide(1, 2, ... 8) ten times
 //   pool family               a burst in a forked child, and one in a child that runs this anew
-//   pool tree DEPTH [MS]      each process waits, forks three times, and has take(24) 10 times
-//   around each pool lines                a burst for each line of input
+//   pool tree DEPTH [MS]      each process waits, forks three times, with 10 take(24) around each
+//   pool lines                a burst for each line of input
 #include <cstdio>
 #include <cstdlib>
 #include <string>

@@ -11,7 +11,6 @@
 
 #include "base/file.h"
 #include "base/loop.h"
-#include "process/proc.h"
 
 #define TYPE_MAX_BYTES 64
 #define KERNEL_ENOTSUPP 524
@@ -172,6 +171,7 @@ void probe_points_remove(struct probe_points *points)
         fd_close(&points->fds[--points->len]);
     loop_release_event(&points->pin_timer);
     probe_tasks_free(&points->tasks);
+    u64_map_free(&points->in_exec);
     uprobe_event_remove(&points->event);
     points->are_inserted = false;
 }
@@ -180,32 +180,46 @@ static void pin(struct probe_points *points, const struct process_event *fork)
 {
     const struct source_host *host = points->host;
 
-    if (probe_tasks_pin(&points->tasks, fork->pid, fork->parent_pid, fork->time_ns,
-                        capture_clock_offset_ns(host->capture)) ||
+    if (probe_tasks_pin(&points->tasks, fork, capture_clock_offset_ns(host->capture)) ||
         points->has_warned_of_pins)
         return;
     points->has_warned_of_pins = true;
     notice(host->notices, NOTICE_WARNING,
-           "PID %u forked in its first milliseconds. Before Linux 6.12, the probe can then miss "
-           "calls for as long; -a misses none, but slows every process that maps the file",
+           "PID %u forked early, or from a new thread. Before Linux 6.12, the probe can then miss "
+           "calls for 2 ms; -a misses none, but slows every process that maps the file",
            fork->parent_pid);
 }
 
+static void renew(struct probe_points *points, uint32_t pid)
+{
+    if (!points->host->config->target.tids.len)
+        probe_tasks_renew(&points->tasks, pid);
+    if (points->has_warned_of_exec)
+        return;
+    points->has_warned_of_exec = true;
+    notice(points->host->notices, NOTICE_WARNING,
+           "PID %u ran a program that is set-user-ID, has capabilities or cannot be read. The "
+           "kernel takes the probe out of those, so calls may be missing; -a misses none",
+           pid);
+}
+
+/* The kernel ends the perf events of a process that an exec leaves undumpable. It reports that as
+ * an exit, between the exec and the first mapping. */
 void probe_points_note_event(struct probe_points *points, const struct process_event *event)
 {
-    if (event->type == PROCESS_LEADER_EXIT)
-        probe_tasks_unpin(&points->tasks, event->pid);
-    if (!points->event.id || !capture_is_target(points->host->capture, event->pid))
+    if (!points->event.id || !event->pid)
         return;
-    if (event->type == PROCESS_FORK && points->tasks.needs_pins)
-        pin(points, event);
-    if (event->type == PROCESS_EXEC && !points->has_warned_of_setuid &&
-        proc_is_setuid(event->pid)) {
-        points->has_warned_of_setuid = true;
-        notice(
-            points->host->notices, NOTICE_WARNING,
-            "PID %u runs a set-user-ID or set-group-ID program, so the kernel has taken the probe "
-            "out of it and its children; -a sees their calls",
-            event->pid);
+
+    bool was_in_exec = u64_map_remove(&points->in_exec, event->pid);
+
+    if (event->type == PROCESS_LEADER_EXIT) {
+        probe_tasks_unpin(&points->tasks, event->pid);
+        if (was_in_exec)
+            renew(points, event->pid);
+    } else if (capture_is_target(points->host->capture, event->pid)) {
+        if (event->type == PROCESS_FORK && points->tasks.needs_pins)
+            pin(points, event);
+        if (event->type == PROCESS_EXEC)
+            u64_map_put(&points->in_exec, event->pid, points);
     }
 }

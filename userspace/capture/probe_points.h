@@ -17,8 +17,9 @@ struct probe_points {
     struct uprobe_event event; /* for any other target */
     struct probe_tasks tasks;
     struct event *pin_timer;
+    struct u64_map in_exec; /* the target's processes that have not mapped their new program yet */
     bool has_warned_of_pins;
-    bool has_warned_of_setuid;
+    bool has_warned_of_exec;
 };
 
 /* Says so where the kernel lacks this kind of probe. It needs no privileges. */

@@ -12,6 +12,8 @@
 #include "process/kernel_clock.h"
 #include "process/proc.h"
 
+#define MAX_RENEWED_EVENTS 256 /* each keeps its descriptor to the end */
+
 struct pin {
     int fd; /* or -1 */
     uint64_t since_ns;
@@ -74,6 +76,18 @@ int probe_tasks_add_process(struct probe_tasks *tasks, uint32_t pid, bool *has_g
     return errnum;
 }
 
+void probe_tasks_renew(struct probe_tasks *tasks, uint32_t pid)
+{
+    size_t before = tasks->fds.len;
+    bool has_grown;
+
+    if (tasks->renewed_count >= MAX_RENEWED_EVENTS)
+        return;
+    u64_map_remove(&tasks->covered, pid);
+    probe_tasks_add_process(tasks, pid, &has_grown);
+    tasks->renewed_count += tasks->fds.len - before;
+}
+
 static void pin_free(struct pin *pin)
 {
     if (pin)
@@ -81,15 +95,17 @@ static void pin_free(struct pin *pin)
     free(pin);
 }
 
-bool probe_tasks_pin(struct probe_tasks *tasks, uint32_t pid, uint32_t parent_pid, uint64_t born_ns,
+bool probe_tasks_pin(struct probe_tasks *tasks, const struct process_event *fork,
                      int64_t clock_offset_ns)
 {
-    const struct pin *parent = u64_map_get(&tasks->pins, parent_pid);
-    bool was_safe = parent && parent->since_ns < born_ns;
-    struct pin pin = {.fd = open_event(tasks, pid, false)};
+    const struct pin *parent = u64_map_get(&tasks->pins, fork->parent_pid);
+    bool was_safe =
+        u64_map_get(&tasks->covered, fork->parent_tid) ||
+        (parent && fork->parent_tid == fork->parent_pid && parent->since_ns < fork->time_ns);
+    struct pin pin = {.fd = open_event(tasks, fork->pid, false)};
 
     pin.since_ns = pin.fd < 0 ? UINT64_MAX : kernel_clock_now_ns(clock_offset_ns);
-    pin_free(u64_map_put(&tasks->pins, pid, xmemdup(&pin, sizeof(pin))));
+    pin_free(u64_map_put(&tasks->pins, fork->pid, xmemdup(&pin, sizeof(pin))));
     return was_safe;
 }
 

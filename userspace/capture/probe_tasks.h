@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/id_list.h"
 #include "base/u64_map.h"
+#include "process/event.h"
 
 /* Set the first two, and zero the rest. */
 struct probe_tasks {
@@ -21,6 +22,7 @@ struct probe_tasks {
 
     bool needs_pins;
     VEC(int) fds;
+    size_t renewed_count;   /* of those */
     struct u64_map covered; /* the threads that have been given an event */
     struct u64_map pins;    /* by PID */
 };
@@ -31,8 +33,11 @@ int probe_tasks_add_thread(struct probe_tasks *tasks, uint32_t tid);
 /* Sets `*has_grown` if there was a thread without an event, which may have started another. */
 int probe_tasks_add_process(struct probe_tasks *tasks, uint32_t pid, bool *has_grown);
 
-/* For a process of the target that was born at `born_ns`. Returns whether its parent was safe. */
-bool probe_tasks_pin(struct probe_tasks *tasks, uint32_t pid, uint32_t parent_pid, uint64_t born_ns,
+/* For a process whose events the kernel has ended. It does what it can. */
+void probe_tasks_renew(struct probe_tasks *tasks, uint32_t pid);
+
+/* For a new process of the target. Returns whether the thread that started it was safe. */
+bool probe_tasks_pin(struct probe_tasks *tasks, const struct process_event *fork,
                      int64_t clock_offset_ns);
 void probe_tasks_unpin(struct probe_tasks *tasks, uint32_t pid);
 

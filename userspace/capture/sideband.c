@@ -74,7 +74,11 @@ static bool parse_task(struct cursor *body, struct process_event *event)
 {
     event->pid = cursor_u32(body);
     event->parent_pid = cursor_u32(body);
-    return event->pid && event->pid == cursor_u32(body); /* a process, not a thread */
+
+    uint32_t tid = cursor_u32(body);
+
+    event->parent_tid = cursor_u32(body);
+    return event->pid && event->pid == tid; /* a process, not a thread */
 }
 
 static bool parse_ksymbol(struct cursor *body, struct process_event *event)

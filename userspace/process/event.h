@@ -37,6 +37,7 @@ struct process_event {
     enum process_event_type type;
     uint32_t pid;
     uint32_t parent_pid;
+    uint32_t parent_tid;
     uint64_t time_ns;
     struct code_region region;
 };

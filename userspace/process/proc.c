@@ -1,7 +1,6 @@
 #include "process/proc.h"
 
 #include <dirent.h>
-#include <elf.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,20 +181,4 @@ void proc_list_threads(uint32_t pid, struct id_list *out)
             VEC_PUSH(out, (uint32_t)strtoul(entry->d_name, NULL, 10));
     }
     closedir(folder);
-}
-
-bool proc_is_setuid(uint32_t pid)
-{
-    AUTO_BYTES struct bytes vector = {0};
-    uint64_t values[AT_EGID + 1] = {0};
-    Elf64_auxv_t entry;
-
-    if (!proc_read_entry(pid, "auxv", STATUS_MAX_BYTES, &vector))
-        return false;
-    for (size_t at = 0; at + sizeof(entry) <= vector.len; at += sizeof(entry)) {
-        memcpy(&entry, vector.items + at, sizeof(entry));
-        if (entry.a_type < ARRAY_LEN(values))
-            values[entry.a_type] = entry.a_un.a_val;
-    }
-    return values[AT_UID] != values[AT_EUID] || values[AT_GID] != values[AT_EGID];
 }

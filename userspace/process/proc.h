@@ -40,9 +40,6 @@ uint32_t proc_other_thread(uint32_t pid);
 /* Appends the process's threads. */
 void proc_list_threads(uint32_t pid, struct id_list *out);
 
-/* Whether its program started with another effective user or group than its real one. */
-bool proc_is_setuid(uint32_t pid);
-
 /* How many threads the process has, an exited leader included; 0 where it is gone. */
 uint32_t proc_thread_count(uint32_t pid);
 
