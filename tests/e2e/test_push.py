@@ -249,6 +249,23 @@ def test_a_request_that_is_always_put_off_blocks_no_other(agent, receiver, statu
         assert server.times_sent(0) > 1
 
 
+def test_a_service_that_is_always_put_off_holds_up_no_other(receiver, workload, spawn, tmp_path):
+    over_quota = shutil.copy(workload("spin"), tmp_path / "overquota")
+    busy = [spawn(program, 600_000).at_gate() for program in (over_quota, workload("spin"))]
+    server = receiver(
+        lambda _, request: Reply(429 if b"overquota" in request.body else 200)
+    ).start()
+    flags = ["-p", f"{busy[0].pid},{busy[1].pid}", "-F", 997, "--interval", "200ms"]
+    for each in busy:
+        each.release()
+    with Agent(
+        tmp_path, *flags, "--push-pyroscope", server.url, "--listen", "127.0.0.1:0"
+    ) as agent:
+        wait_until(lambda: metric(agent, "intervals_total") >= 25)
+        assert metric(agent, "push_sent_requests_total") >= 20
+    assert server.times_sent(next(i for i, r in enumerate(server.requests) if r.status == 429)) > 1
+
+
 def test_a_request_that_no_burst_can_take_is_halved(receiver, workload, spawn, stored, tmp_path):
     def answer(_, request):
         plain = gzip.decompress(request.body[request.body.index(b"\x1f\x8b\x08") :])

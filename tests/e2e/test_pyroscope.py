@@ -1,6 +1,7 @@
 """Pushing to a real Pyroscope at its default limits. What it gives back is what the store has."""
 
 import contextlib
+import sys
 
 import pytest
 
@@ -39,7 +40,7 @@ def push(cbpfprof, spawn, tmp_path):
     """Runs programs in one interval of an agent that pushes by both protocols, until all is sent.
     Gives what was stored, and the agent's metrics."""
 
-    def run(server, flags, *commands):
+    def run(server, flags, *commands, cause_of_loss=None):
         config = tmp_path / "agent.yaml"
         config.write_text("interval: 1h\n")
         busy = [spawn(*command).at_gate() for command in commands]
@@ -57,7 +58,7 @@ def push(cbpfprof, spawn, tmp_path):
             wait_until(lambda: not any(map(agent.metrics().get, queues)))
             metrics = agent.metrics()
             agent.stop()
-        assert "gave up" not in agent.log
+        assert cause_of_loss in agent.log if cause_of_loss else "gave up" not in agent.log
         assert cbpfprof.run("query", "--store", "store", "--pprof", "all.pb.gz").returncode == 0
         return Profile(tmp_path / "all.pb.gz").samples, metrics
 
@@ -110,3 +111,22 @@ def test_events_at_a_frequency_arrive(pyroscope, push, workload):
     for protocol in PROTOCOLS.values():
         kind = "faults:faults:count:faults:count"
         assert server.value(of("counted", protocol), kind=kind) == samples.total
+
+
+MANY_NAMES = """
+import ctypes, time
+print("ready", flush=True)
+input()
+for number in range(2900):
+    ctypes.CDLL(None).prctl(15, b"job-%d" % number)
+    end = time.thread_time() + 0.001
+    while time.thread_time() < end:
+        sorted(map(str, range(50)))
+"""
+
+
+def test_a_request_that_passes_the_series_limit_is_not_sent_again(pyroscope, push):
+    server = pyroscope("v1")
+    command = [sys.executable, "-S", "-c", MANY_NAMES]
+    _, metrics = push(server, ["-F", 4001], command, cause_of_loss="series limit exceeded")
+    assert not any(value for name, value in metrics.items() if name.startswith("push_retries"))

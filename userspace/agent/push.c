@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "agent/push_protocols.h"
 #include "base/clock.h"
@@ -52,12 +53,14 @@ struct pusher {
     struct pairs headers;
     bool has_secrets;
 
-    struct push_pieces waiting; /* oldest first, but for those that were put off */
+    /* A piece that the receiver has put off may itself be the cause, so it holds up no new one. */
+    struct push_pieces waiting; /* oldest first */
+    struct push_pieces put_off;
     struct slot slots[MAX_OPEN_REQUESTS];
     size_t open_count;
-    uint64_t backoff_ns; /* 0 while the receiver is well */
-    uint64_t resume_ns;
-    uint64_t started_ns; /* the latest request */
+    struct push_hold all;     /* while the receiver is out of reach, or has asked for a wait */
+    struct push_hold retries; /* while it accepts nothing */
+    uint64_t started_ns;      /* the latest request */
     uint64_t quiet_until_ns[WARNING_COUNT];
     struct push_stats stats; /* open requests count as queued */
 };
@@ -93,27 +96,22 @@ static void drop(struct pusher *pusher, struct push_piece *piece, const char *wh
     retire(pusher, piece);
 }
 
-static struct push_piece *take_oldest(struct pusher *pusher)
-{
-    struct push_piece *piece = TAILQ_FIRST(&pusher->waiting);
-
-    TAILQ_REMOVE(&pusher->waiting, piece, link);
-    return piece;
-}
-
-static void enqueue(struct pusher *pusher, struct push_pieces *pieces, bool at_front)
+static void enqueue(struct pusher *pusher, struct push_pieces *queue, struct push_pieces *pieces)
 {
     for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
         pusher->stats.queued_requests++;
         pusher->stats.queued_samples += piece->samples;
         pusher->stats.queued_bytes += push_piece_memory_bytes(piece);
     }
-    if (at_front)
-        TAILQ_CONCAT(pieces, &pusher->waiting, link);
-    TAILQ_CONCAT(&pusher->waiting, pieces, link);
-    while (pusher->stats.queued_bytes > PUSH_QUEUE_BYTES && !TAILQ_EMPTY(&pusher->waiting)) {
-        struct push_piece *piece = take_oldest(pusher);
+    TAILQ_CONCAT(queue, pieces, link);
+    while (pusher->stats.queued_bytes > PUSH_QUEUE_BYTES) {
+        queue = TAILQ_EMPTY(&pusher->put_off) ? &pusher->waiting : &pusher->put_off;
 
+        struct push_piece *piece = TAILQ_FIRST(queue);
+
+        if (!piece)
+            return;
+        TAILQ_REMOVE(queue, piece, link);
         notice(pusher->notices, level_of(pusher, WARN_FULL),
                "push to %s: the queue is full; dropping the oldest samples", pusher->rules->name);
         pusher->stats.dropped_samples_queue_full += piece->samples;
@@ -121,45 +119,62 @@ static void enqueue(struct pusher *pusher, struct push_pieces *pieces, bool at_f
     }
 }
 
-/* When the next request may start; UINT64_MAX where a reply has to come first. Pyroscope answers
- * only once it has flushed, so a slow answer brings on another request, and a quick receiver gets
- * by with one connection. */
-static uint64_t next_start_ns(const struct pusher *pusher)
+struct turn {
+    struct push_pieces *queue;
+    struct push_piece *piece; /* NULL where there is none, or a reply has to come first */
+    uint64_t start_ns;
+};
+
+/* Pyroscope answers only once it has flushed, so a slow answer brings on another request, and a
+ * quick receiver gets by with one connection. */
+static struct turn next_turn(struct pusher *pusher, uint64_t now_ns)
 {
-    if (TAILQ_EMPTY(&pusher->waiting) ||
-        pusher->open_count >= (pusher->backoff_ns ? 1 : MAX_OPEN_REQUESTS))
-        return UINT64_MAX;
-    return pusher->open_count ? pusher->started_ns + OVERLAP_AFTER_NS : pusher->resume_ns;
+    struct turn turn = {&pusher->waiting, TAILQ_FIRST(&pusher->waiting), pusher->all.until_ns};
+
+    if (pusher->open_count >= (pusher->all.backoff_ns ? 1 : MAX_OPEN_REQUESTS))
+        return (struct turn){0};
+    if (pusher->open_count)
+        turn.start_ns = MAX(turn.start_ns, pusher->started_ns + OVERLAP_AFTER_NS);
+    if (turn.piece || (pusher->open_count && pusher->retries.backoff_ns))
+        return turn;
+
+    uint64_t due_ns = UINT64_MAX;
+
+    turn.queue = &pusher->put_off;
+    for (struct push_piece *piece = TAILQ_FIRST(turn.queue); piece && due_ns > now_ns;
+         piece = TAILQ_NEXT(piece, link)) {
+        if (piece->hold.until_ns < due_ns) {
+            due_ns = piece->hold.until_ns;
+            turn.piece = piece;
+        }
+    }
+    turn.start_ns = MAX(MAX(turn.start_ns, due_ns), pusher->retries.until_ns);
+    return turn;
 }
 
 static void schedule(struct pusher *pusher)
 {
-    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), start_ns = next_start_ns(pusher);
-    struct timeval delay = timeval_from_ns(start_ns > now_ns ? start_ns - now_ns : 0);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    struct turn turn = next_turn(pusher, now_ns);
+    struct timeval delay = timeval_from_ns(turn.start_ns > now_ns ? turn.start_ns - now_ns : 0);
 
-    if (start_ns != UINT64_MAX)
+    if (turn.piece)
         event_add(pusher->timer, &delay);
 }
 
-static void back_off(struct pusher *pusher, uint64_t retry_after_ns)
+static void back_off(struct push_hold *hold, uint64_t retry_after_ns)
 {
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 
     /* Requests that fail together are one failure. */
-    if (now_ns >= pusher->resume_ns) {
-        pusher->backoff_ns = pusher->backoff_ns ? 2 * pusher->backoff_ns : FIRST_BACKOFF_NS;
-        if (pusher->backoff_ns > MAX_BACKOFF_NS)
-            pusher->backoff_ns = MAX_BACKOFF_NS;
-    }
+    if (now_ns >= hold->until_ns)
+        hold->backoff_ns = MIN(MAX(2 * hold->backoff_ns, FIRST_BACKOFF_NS), MAX_BACKOFF_NS);
 
-    uint64_t half_ns = pusher->backoff_ns / 2;
-    uint64_t jitter_ns = hash_combine(now_ns, (uintptr_t)pusher) % (half_ns + 1);
-    uint64_t wait_ns = retry_after_ns > half_ns ? retry_after_ns : half_ns;
+    uint64_t half_ns = hold->backoff_ns / 2;
+    uint64_t jitter_ns = hash_combine(now_ns, (uintptr_t)hold) % (half_ns + 1);
+    uint64_t wait_ns = MIN(MAX(retry_after_ns, half_ns), MAX_RETRY_AFTER_NS);
 
-    if (wait_ns > MAX_RETRY_AFTER_NS)
-        wait_ns = MAX_RETRY_AFTER_NS;
-    if (pusher->resume_ns < now_ns + wait_ns + jitter_ns)
-        pusher->resume_ns = now_ns + wait_ns + jitter_ns;
+    hold->until_ns = MAX(hold->until_ns, now_ns + wait_ns + jitter_ns);
 }
 
 /* A reply can echo its request in any encoding, so it is shown only where that held no secret. */
@@ -211,20 +226,23 @@ static void settle_accepted(const struct slot *slot, struct span reply)
     retire(pusher, slot->piece);
 }
 
-/* On success the halves take the place of `piece`, at one end of the queue. */
-static struct error *halve(struct pusher *pusher, struct push_piece *piece, bool at_front)
+/* On success the halves take the place of `piece`. Each has a first wait of its own. */
+static struct error *halve(struct pusher *pusher, struct push_piece *piece,
+                           struct push_pieces *queue)
 {
     AUTO(push_pieces_free) struct push_pieces halves = TAILQ_HEAD_INITIALIZER(halves);
 
     TRY(push_piece_halve(piece, &halves));
+    for (struct push_piece *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link))
+        back_off(&half->hold, 0);
     retire(pusher, piece);
-    enqueue(pusher, &halves, at_front);
+    enqueue(pusher, queue, &halves);
     return NULL;
 }
 
 static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
 {
-    AUTO_ERROR struct error *failure = halve(pusher, piece, true);
+    AUTO_ERROR struct error *failure = halve(pusher, piece, &pusher->waiting);
 
     if (failure) {
         failure = error_wrap(failure, "HTTP 413");
@@ -234,17 +252,28 @@ static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
     }
 }
 
-/* A piece that the receiver has seen may itself be the cause, so all others go before it. */
+static bool was_seen(const struct http_reply *reply)
+{
+    return reply->status || reply->was_sent;
+}
+
+static void count_refusal(struct pusher *pusher, struct push_piece *piece)
+{
+    if (piece->refusals++) {
+        if (piece->accepted_before == pusher->stats.sent_requests)
+            back_off(&pusher->retries, 0);
+        else
+            piece->overtaken++;
+    }
+    piece->accepted_before = pusher->stats.sent_requests;
+    back_off(&piece->hold, 0);
+}
+
 static void settle_put_off(struct pusher *pusher, struct push_piece *piece,
                            const struct http_reply *reply, const char *why)
 {
-    bool was_seen = reply->status || reply->was_sent;
-
-    if (was_seen) {
-        piece->overtaken +=
-            piece->refusals++ && piece->accepted_before != pusher->stats.sent_requests;
-        piece->accepted_before = pusher->stats.sent_requests;
-    }
+    if (was_seen(reply))
+        count_refusal(pusher, piece);
     if (piece->overtaken == MAX_OVERTAKEN) {
         AUTO_FREE char *cause = xasprintf("%s, each time, while others were accepted", why);
 
@@ -256,13 +285,13 @@ static void settle_put_off(struct pusher *pusher, struct push_piece *piece,
     pusher->stats.retries++;
     if (push_reply_is_rate_limit(reply) && piece->refusals >= REFUSALS_TO_HALVE &&
         piece->plain_bytes > MIN_HALVED_BYTES) {
-        AUTO_ERROR struct error *is_single_stack = halve(pusher, piece, false);
+        AUTO_ERROR struct error *is_single_stack = halve(pusher, piece, &pusher->put_off);
 
         if (!is_single_stack)
             return;
     }
-    if (was_seen)
-        TAILQ_INSERT_TAIL(&pusher->waiting, piece, link);
+    if (was_seen(reply))
+        TAILQ_INSERT_TAIL(&pusher->put_off, piece, link);
     else
         TAILQ_INSERT_HEAD(&pusher->waiting, piece, link);
 }
@@ -274,12 +303,14 @@ static void on_reply(void *context, const struct http_reply *reply)
     enum push_verdict verdict = push_rules_judge(pusher->rules, reply);
     AUTO_FREE char *why = describe(slot, reply);
 
-    if (verdict == PUSH_TRY_AGAIN || verdict == PUSH_UNCONFIRMED)
-        back_off(pusher, reply->retry_after_ns);
-    else if (clock_ns(CLOCK_MONOTONIC) >= pusher->resume_ns)
-        pusher->backoff_ns = 0;
+    if (verdict == PUSH_UNCONFIRMED ||
+        (verdict == PUSH_TRY_AGAIN && (!was_seen(reply) || reply->retry_after_ns)))
+        back_off(&pusher->all, reply->retry_after_ns);
+    else if (clock_ns(CLOCK_MONOTONIC) >= pusher->all.until_ns)
+        pusher->all.backoff_ns = 0;
 
     if (verdict == PUSH_ACCEPTED) {
+        pusher->retries = (struct push_hold){0};
         settle_accepted(slot, reply->body);
     } else if (verdict == PUSH_TOO_LARGE) {
         settle_too_large(pusher, slot->piece);
@@ -321,14 +352,17 @@ static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
 static void on_timer(evutil_socket_t socket, short what, void *context)
 {
     struct pusher *pusher = context;
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    struct turn turn = next_turn(pusher, now_ns);
 
     (void)socket, (void)what;
-    if (clock_ns(CLOCK_MONOTONIC) >= next_start_ns(pusher)) {
-        struct push_piece *piece = take_oldest(pusher);
-        AUTO_ERROR struct error *failure = send_piece(pusher, piece);
+    if (turn.piece && now_ns >= turn.start_ns) {
+        TAILQ_REMOVE(turn.queue, turn.piece, link);
+
+        AUTO_ERROR struct error *failure = send_piece(pusher, turn.piece);
 
         if (failure)
-            drop(pusher, piece, failure->message);
+            drop(pusher, turn.piece, failure->message);
     }
     schedule(pusher);
 }
@@ -351,7 +385,10 @@ void pusher_configure(struct pusher *pusher, const struct push_config *config)
     pairs_set(&pusher->headers, "Content-Type", pusher->rules->content_type);
     if (pusher->rules->content_encoding)
         pairs_set(&pusher->headers, "Content-Encoding", pusher->rules->content_encoding);
-    pusher->backoff_ns = pusher->resume_ns = 0;
+    pusher->all = pusher->retries = (struct push_hold){0};
+    for (struct push_piece *piece = TAILQ_FIRST(&pusher->put_off); piece;
+         piece = TAILQ_NEXT(piece, link))
+        piece->hold = (struct push_hold){0};
     memset(pusher->quiet_until_ns, 0, sizeof(pusher->quiet_until_ns));
     schedule(pusher);
 }
@@ -369,6 +406,7 @@ struct error *pusher_new(struct event_base *loop, enum push_protocol protocol,
     pusher->notices = notices;
     pusher->timer = evtimer_new(loop, on_timer, pusher);
     TAILQ_INIT(&pusher->waiting);
+    TAILQ_INIT(&pusher->put_off);
     pusher_configure(pusher, config);
     *out = TAKE(pusher);
     return NULL;
@@ -384,6 +422,7 @@ void pusher_free(struct pusher *pusher)
             push_piece_free(pusher->slots[i].piece);
     }
     push_pieces_free(&pusher->waiting);
+    push_pieces_free(&pusher->put_off);
     event_free(pusher->timer);
     forget_config(pusher);
     free(pusher);
@@ -402,7 +441,7 @@ void pusher_add(struct pusher *pusher, const struct profile *profile)
             missing -= piece->samples;
         give_up(pusher, missing, failure->message);
     }
-    enqueue(pusher, &pieces, false);
+    enqueue(pusher, &pusher->waiting, &pieces);
     schedule(pusher);
 }
 

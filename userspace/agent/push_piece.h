@@ -1,6 +1,6 @@
-/* Cuts a profile into pieces that a receiver takes or refuses whole, so that sending one again
- * cannot count part of it twice. Pyroscope judges each series of a request alone, so a piece holds
- * one service, and for OTLP one resource. */
+/* Cuts a profile into pieces that a rate limit takes or refuses whole, so that sending one again
+ * cannot count part of it twice. Pyroscope's judges each profile of a request alone, so a piece
+ * holds one service, and for OTLP one resource. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,6 +15,12 @@
 #define PUSH_MAX_LABEL_VALUE_BYTES 2048
 #define PUSH_SERVICE_LABEL "service_name"
 
+/* A wait that doubles with each failure. */
+struct push_hold {
+    uint64_t backoff_ns; /* 0 before the first */
+    uint64_t until_ns;
+};
+
 struct push_piece {
     TAILQ_ENTRY(push_piece) link;
     enum push_protocol protocol;
@@ -27,6 +33,7 @@ struct push_piece {
     unsigned refusals;        /* replies that said to try again */
     unsigned overtaken;       /* those of them that came after another request was accepted */
     uint64_t accepted_before; /* the receiver's count of requests, at the last of them */
+    struct push_hold hold;
     uint64_t samples;
     int64_t *taken; /* see profile_taken; by stack, or NULL */
     size_t taken_count;

@@ -122,13 +122,16 @@ const char *push_protocol_name(enum push_protocol protocol)
     return all_rules[protocol].name;
 }
 
+static bool says(const struct http_reply *reply, const char *text)
+{
+    return reply->body.len && memmem(reply->body.data, reply->body.len, text, strlen(text));
+}
+
 /* Pyroscope 2.0 gives that error the status 500 over OTLP. It comes before anything is stored. */
 bool push_reply_is_rate_limit(const struct http_reply *reply)
 {
-    static const char code[] = "failed: resource_exhausted: ";
-
-    return reply->status == 429 || (reply->status == 500 && reply->body.len &&
-                                    memmem(reply->body.data, reply->body.len, code, strlen(code)));
+    return reply->status == 429 ||
+           (reply->status == 500 && says(reply, "failed: resource_exhausted: "));
 }
 
 enum push_verdict push_rules_judge(const struct push_rules *rules, const struct http_reply *reply)
@@ -142,6 +145,9 @@ enum push_verdict push_rules_judge(const struct push_rules *rules, const struct 
                                                                   : PUSH_UNCONFIRMED;
     if (status < 300)
         return PUSH_ACCEPTED;
+    /* Pyroscope has stored the series of this request that came before the one too many. */
+    if (says(reply, "series limit exceeded"))
+        return PUSH_REFUSED;
     if (push_reply_is_rate_limit(reply) || status == 502 || status == 503)
         return PUSH_TRY_AGAIN;
     if (status == 413)
