@@ -94,7 +94,7 @@ static struct error *set_header(void *settings, const struct flag *flag, const c
 
 static struct error *set_label(void *settings, const struct flag *flag, const char *value)
 {
-    static const char *const taken[] = {"pid", "tid", "comm", "thread_comm"};
+    static const char *const taken[] = {"pid", "tid", "comm", "thread_comm", "executable"};
     const char *equals = strchr(value, '=');
     AUTO_FREE char *key = xasprintf("%.*s", (int)strcspn(value, "="), value);
 
