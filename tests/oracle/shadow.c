@@ -78,16 +78,24 @@ static struct call *shifted(struct call *call, uint64_t shift)
     return call;
 }
 
-/* Looks for the frame that now runs: by the call that it goes on from, on a stack that may have
- * moved, or else by its stack pointer. */
-static bool resume(struct shadow *shadow, const struct registers *now, bool by_address)
+/* How to know the frame that now runs, surest first: two goroutines can have the same calls. */
+enum clue {
+    BY_CALL,
+    BY_CALL_ON_A_MOVED_STACK,
+    BY_STACK_POINTER
+};
+
+static bool resume(struct shadow *shadow, const struct registers *now, enum clue clue)
 {
+    bool by_address = clue != BY_STACK_POINTER;
+
     for (size_t i = suspended.len; i--;) {
         for (struct call *call = suspended.items[i]; call; call = call->outer) {
             uint64_t distance = registers_sp(now) - call->sp;
             uint64_t shift = by_address ? distance : 0;
+            bool may_move = clue == BY_CALL_ON_A_MOVED_STACK && call->is_on_stack;
             bool is_likely =
-                by_address ? call->resume == now->ip && (!shift || call->is_on_stack) : !distance;
+                by_address ? call->resume == now->ip && (!shift || may_move) : !distance;
 
             is_likely |= !by_address && distance <= ARGUMENTS_MAX_BYTES && call->outer &&
                          call->outer->sp > registers_sp(now);
@@ -126,7 +134,8 @@ static bool awaits_at(uint64_t sp)
 static void jump_away(struct shadow *shadow, const struct registers *now)
 {
     suspend(shadow->top);
-    if (resume(shadow, now, true) || resume(shadow, now, false))
+    if (resume(shadow, now, BY_CALL) || resume(shadow, now, BY_CALL_ON_A_MOVED_STACK) ||
+        resume(shadow, now, BY_STACK_POINTER))
         return;
     /* A new stack, whose maker has put a return address there. */
     shadow->top = NULL;
