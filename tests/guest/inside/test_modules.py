@@ -77,6 +77,7 @@ def test_the_agent_names_a_module_that_takes_the_place_of_another(cbpfprof, fold
         wait_for_names()
         unload("null_blk")
         load("brd")
+        wait_for_names()  # up to the next drain, its addresses could be either module's
         pid = use("brd")
         agent.stop()
 

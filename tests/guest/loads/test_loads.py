@@ -55,7 +55,7 @@ class Machine:
         return {kind_of(name) for section, name in functions if section != shared}
 
     def loaded_with(self, mode, runtime):
-        """The programs in the kernel during a run. A runtime's name in the command loads its walker."""
+        """The programs in the kernel during a run. A runtime's name in it loads that walker."""
         result = self.guest.run(
             "cbpfprof", "-o", "out.pb.gz", mode, "--", "sh", "-c", LOADED, runtime
         )
