@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -42,16 +43,18 @@ def _upstream_paranoia(sysctl):
 @pytest.fixture
 def named(cbpfprof, folder, workload, spawn):
     """Profiles another user's processes, and returns the kinds of code that got names."""
+    programs = Path(tempfile.mkdtemp(dir="/dev/shm"))  # on an overlay, new files need more
+    programs.chmod(0o755)
 
     def run(prefix):
         targets = {}
         for kind in ("public", "private", "deleted"):
-            program = shutil.copy(workload("spin"), folder / kind)
+            program = shutil.copy(workload("spin"), programs / kind)
             os.chown(program, OWNER, OWNER)
             program.chmod(0o700 if kind == "private" else 0o755)
             # Run by the loader, the file is not the process's exe, and is like any library.
             targets[kind] = spawn(*as_user(OWNER), LOADER, program, 10**6).at_gate()
-        (folder / "deleted").unlink()
+        (programs / "deleted").unlink()
         pids = ",".join(str(target.pid) for target in targets.values())
         reader = spawn(*READS_ZEROS)
         wait_until(lambda: bytes_read(reader.pid) > 1 << 20)
@@ -84,7 +87,8 @@ def named(cbpfprof, folder, workload, spawn):
         found = {k for k, t in targets.items() if samples.where(pid=t.pid).share("hot") > 0.8}
         return found | ({"kernel"} if samples.where(pid=reader.pid).under("vfs_read") else set())
 
-    return run
+    yield run
+    shutil.rmtree(programs)
 
 
 @pytest.mark.parametrize(
