@@ -217,6 +217,7 @@ int main(void)
         IN_SCRATCH(a_large_range_loses_ids_and_then_rare_callers_but_no_samples),
         IN_SCRATCH(a_filter_sees_the_ids_that_are_then_dropped),
         IN_SCRATCH(the_chart_spreads_an_interval_over_its_buckets_and_keeps_gaps),
+        IN_SCRATCH(the_newest_interval_is_the_one_that_was_written_last),
         IN_SCRATCH(the_chart_sums_the_quietest_processes),
         IN_SCRATCH(a_store_of_several_modes_gives_the_newest_or_the_one_asked_for),
     };
