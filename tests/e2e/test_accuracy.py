@@ -18,7 +18,7 @@ def test_shares_and_count_match_the_cpu_time_spent(cbpfprof, workload, rate):
     for name, share in {"sixty": 0.6, "thirty": 0.3, "ten": 0.1}.items():
         assert run.samples.share(name) == pytest.approx(share, abs=0.04)
     assert run.samples.total == pytest.approx(rate * int(run.stdout) / 1e6, rel=0.05)
-    assert run.samples.share("main", "_start") > 0.97
+    assert run.samples.share("main", "_start") > 0.97, run.stats["truncated"]
     assert run.profile.period == pytest.approx(1e9 / rate, abs=1)
     assert run.stats["frequency_hz"] == rate
     assert run.stats["samples_lost"] == 0
