@@ -173,6 +173,11 @@ static void check(struct oracle *oracle, struct thread *thread)
     doubt.ip = thread->registers.ip;
     walker_walk(oracle->walker, &thread->registers, &doubt.walked);
 
+    /* A coroutine returns to __startcontext, which goes on to setcontext with that return address
+     * still in the link register. */
+    if (ARCH_HAS_LINK_REGISTER && !truth && walked->len)
+        truth = thread->shadow.spent;
+
     enum verdict verdict = judge(walked, &truth);
 
     if (verdict == WRONG) {

@@ -167,6 +167,7 @@ bool shadow_follow(struct shadow *shadow, enum action action, const struct regis
     } else if (top && after->ip == top->resume && sp == top->sp) {
         shadow->left_out_wrongly += action == ACTION_RETURN ? top->times_left_out : 0;
         shadow->top = top->outer;
+        shadow->spent = top->outer ? NULL : top;
     } else if (action == ACTION_RETURN ||
                (has_switched && !(top && sp + ARCH_CALL_PUSHES_BYTES == top->sp))) {
         jump_away(shadow, after);

@@ -20,6 +20,7 @@ struct shadow {
     struct call *top;
     bool has_switched; /* the running function has loaded the stack pointer of another frame */
     size_t left_out_wrongly;
+    struct call *spent; /* the call that it last returned from, if that was a stack's only one */
 };
 
 /* Follows one instruction. Returns whether it went to another frame by neither call nor return. */

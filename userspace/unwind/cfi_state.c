@@ -195,6 +195,16 @@ static void take_in_plt_words(struct unwind_rule *rule, struct place *places)
         places[SAVED_RETURN_ADDRESS] = (struct place){PLACE_IS_REGISTER, .reg = ARCH_LINK_REGISTER};
 }
 
+/* glibc's setcontext for arm64 calls the ucontext in x0 its frame. It does not say where the stack
+ * pointer is, and gives the saved x30 for where it is going, which is the saved pc. */
+static bool is_context_switch(const struct cfi_state *state)
+{
+    const struct place *return_address = &state->places[SAVED_RETURN_ADDRESS];
+
+    return ARCH_HAS_LINK_REGISTER && !state->cfa_register && !state->cfa_offset &&
+           return_address->kind == PLACE_AT_CFA && return_address->offset > 0;
+}
+
 struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
 {
     struct unwind_rule rule = state->cfa_expression;
@@ -215,6 +225,8 @@ struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
         return (struct unwind_rule){.kind = RULE_SIGNAL};
     if (sp->kind != PLACE_UNCHANGED && (sp->kind != PLACE_IS_CFA || sp->offset))
         rule = move_cfa_to_sp(rule, places);
+    else if (is_context_switch(state))
+        return unsupported;
     if (rule.kind == RULE_UNSUPPORTED ||
         !set_saved(&rule, SAVED_RETURN_ADDRESS, &places[SAVED_RETURN_ADDRESS]))
         return unsupported;
