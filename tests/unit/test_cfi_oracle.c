@@ -21,6 +21,7 @@ struct tally {
     size_t extra_dropped;  /* rbx is saved relative to a register that is not the rule's base */
     size_t fp_unsupported; /* the same for rbp */
     size_t corrected;      /* arm64's lazy binding, whose CFA is two words too low */
+    size_t switching;      /* arm64's setcontext and longjmp, whose CFA is a buffer */
     size_t belied; /* assembly that says it pushes nothing, and does; see test_unwind_table.c */
 };
 
@@ -161,6 +162,11 @@ static void compare(struct oracle oracle, const struct unwind_rule *rule, struct
         return;
     }
 
+    if (ARCH_HAS_LINK_REGISTER && rule->kind == RULE_UNSUPPORTED && oracle.cfa == in_register(0)) {
+        tally->switching++;
+        return;
+    }
+
     bool has_no_caller = libdw_value(&oracle, ARCH_RETURN_ADDRESS_COLUMN, NULL) ==
                          in_register(ARCH_RETURN_ADDRESS_COLUMN);
 
@@ -260,6 +266,7 @@ static void compare_library(const char *pattern, size_t min_rows)
                   found.gl_pathv[0], tally.equal, tally.extra_dropped, tally.fp_unsupported);
     print_message("%zu rows are belied by their code\n", tally.belied);
     assert_true(tally.equal > min_rows);
+    assert_in_range(tally.switching, 0, 10);
     assert_in_range(tally.belied, 0, strstr(pattern, "libc") ? 30 : 0);
     assert_in_range(tally.corrected, 0, strstr(pattern, "ld-linux") ? 50 : 0);
     assert_true(tally.extra_dropped + tally.fp_unsupported < tally.equal / 1000);

@@ -195,8 +195,9 @@ static void take_in_plt_words(struct unwind_rule *rule, struct place *places)
         places[SAVED_RETURN_ADDRESS] = (struct place){PLACE_IS_REGISTER, .reg = ARCH_LINK_REGISTER};
 }
 
-/* glibc's setcontext for arm64 calls the ucontext in x0 its frame. It does not say where the stack
- * pointer is, and gives the saved x30 for where it is going, which is the saved pc. */
+/* glibc's setcontext and longjmp for arm64 call the buffer in x0 their frame, and do not say where
+ * the stack pointer is. The x30 in it is not where setcontext is going, and longjmp's is mangled.
+ */
 static bool is_context_switch(const struct cfi_state *state)
 {
     const struct place *return_address = &state->places[SAVED_RETURN_ADDRESS];
