@@ -7,7 +7,7 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
-#include "symbolize/companions.h"
+#include "debuginfo/companions.h"
 #include "symbolize/elf_names.h"
 
 static char *binary_path;

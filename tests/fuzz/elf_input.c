@@ -4,10 +4,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "debuginfo/companions.h"
 #include "elf/elf_file.h"
 #include "stack_input.h"
 #include "symbolize/answer_cache.h"
-#include "symbolize/companions.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/table_job.h"
 

@@ -8,11 +8,11 @@
 #include "base/file.h"
 #include "cli/commands/annotate/code.h"
 #include "elf_input.h"
-#include "symbolize/code_job.h"
+#include "symbolize/code/code_job.h"
 #include "symbolize/elf_names.h"
-#include "symbolize/wire.h"
-#include "symbolize/worker.h"
-#include "symbolize/worker_process.h"
+#include "worker/wire.h"
+#include "worker/worker.h"
+#include "worker/worker_process.h"
 
 #define REQUEST_MAX_BYTES (64 * KIB)
 
@@ -21,7 +21,7 @@ static size_t started_count;
 static struct u64_list peers; /* the other end of each worker's socket, by its number less one */
 static struct bytes last_request;
 
-/* These four stand in for symbolize/worker_process.c. A worker says its piece, and hangs up. */
+/* These four stand in for worker/worker_process.c. A worker says its piece, and hangs up. */
 struct error *worker_process_start(struct worker_process *process)
 {
     int ends[2];

@@ -2,11 +2,11 @@
 
 #include "elf_input.h"
 #include "runtime/inspect_job.h"
-#include "symbolize/code_reply.h"
-#include "symbolize/function_list.h"
-#include "symbolize/functions_job.h"
+#include "symbolize/code/code_reply.h"
+#include "symbolize/code/function_list.h"
+#include "symbolize/code/functions_job.h"
 #include "symbolize/identify_job.h"
-#include "symbolize/wire.h"
+#include "worker/wire.h"
 
 static void list_functions(int fd, enum function_filter filter, const char *text)
 {

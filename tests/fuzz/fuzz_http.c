@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/server.h"
+#include "agent/http/server.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "harness.h"

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "harness.h"
-#include "runtime/code_file.h"
-#include "symbolize/wire.h"
+#include "runtime/jit/code_file.h"
+#include "worker/wire.h"
 
 #define NOW_NS (1000 * NS_PER_SECOND)
 #define MAX_LOOKUPS 64

@@ -5,8 +5,8 @@
 
 #include "format/formats.h"
 #include "format/input.h"
-#include "format/unpack.h"
 #include "harness.h"
+#include "io/unpack.h"
 #include "profile/merge.h"
 #include "profile/rewrite.h"
 #include "profile/subtract.h"

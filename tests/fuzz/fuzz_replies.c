@@ -4,20 +4,20 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "debuginfo/binary_search.h"
+#include "debuginfo/companion_server.h"
 #include "elf_input.h"
 #include "profile/profile.h"
 #include "stack_input.h"
 #include "symbolize/answer_cache.h"
-#include "symbolize/binary_search.h"
-#include "symbolize/companion_server.h"
+#include "symbolize/code/function_list.h"
+#include "symbolize/code/functions_job.h"
 #include "symbolize/elf_names.h"
-#include "symbolize/function_list.h"
-#include "symbolize/functions_job.h"
 #include "symbolize/identify_job.h"
-#include "symbolize/kernel_names.h"
+#include "symbolize/kernel/kernel_names.h"
 #include "symbolize/named_frames.h"
 #include "symbolize/table_job.h"
-#include "symbolize/wire.h"
+#include "worker/wire.h"
 
 #define ADDRESS_COUNT 48
 #define KERNEL_START 0xffffffff81000000

@@ -3,9 +3,9 @@
 #include <linux/perf_event.h>
 #include <sys/param.h>
 
-#include "capture/sideband.h"
+#include "capture/perf/sideband.h"
 #include "harness.h"
-#include "symbolize/wire.h"
+#include "worker/wire.h"
 
 #define RING_BYTES (8 * KIB)
 

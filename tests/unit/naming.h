@@ -28,7 +28,7 @@ struct naming {
 
 static inline bool is_worker_run(int argc, char **argv)
 {
-    return argc > 1 && !strcmp(argv[1], SYMBOLIZER_WORKER_ARG);
+    return argc > 1 && !strcmp(argv[1], WORKER_ARG);
 }
 
 static inline void naming_on_notice(void *context, enum notice_level level, const char *line)

@@ -1,5 +1,5 @@
 #include "checks.h"
-#include "symbolize/bad_files.h"
+#include "worker/bad_files.h"
 
 TEST(a_full_set_starts_again_only_for_a_new_file)
 {

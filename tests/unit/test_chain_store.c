@@ -1,4 +1,4 @@
-#include "capture/chain_store.h"
+#include "capture/bpf/chain_store.h"
 #include "checks.h"
 
 #define AUTO_STORE AUTO(chain_store_free)

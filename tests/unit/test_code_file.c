@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "checks.h"
-#include "runtime/code_file.h"
+#include "runtime/jit/code_file.h"
 
 #define AUTO_CODE_FILE AUTO(code_file_free)
 

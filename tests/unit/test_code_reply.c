@@ -2,8 +2,8 @@
 
 #include <elf.h>
 
-#include "symbolize/code_reply.h"
-#include "symbolize/wire.h"
+#include "symbolize/code/code_reply.h"
+#include "worker/wire.h"
 
 static void put_head(struct bytes *reply)
 {

@@ -1,6 +1,6 @@
 #include <sys/stat.h>
 
-#include "capture/event_attr.h"
+#include "capture/sources/event/event_attr.h"
 #include "checks.h"
 #include "event/generic.h"
 

@@ -1,7 +1,7 @@
 #include <zlib.h>
 
 #include "checks.h"
-#include "format/gzip.h"
+#include "io/gzip.h"
 
 TEST(output_reads_back_across_the_change_of_level)
 {

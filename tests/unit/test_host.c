@@ -4,7 +4,7 @@
 #include <linux/capability.h>
 #include <sys/stat.h>
 
-#include "capture/host.h"
+#include "host/host.h"
 
 #define BIT(capability) (UINT64_C(1) << (capability))
 

@@ -1,5 +1,5 @@
 #include "checks.h"
-#include "runtime/jit_name.h"
+#include "runtime/jit/jit_name.h"
 
 static void check(const char *raw, const char *function, const char *file, uint32_t start_line,
                   enum frame_kind kind)

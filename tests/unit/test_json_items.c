@@ -2,8 +2,8 @@
 
 #include <jansson.h>
 
-#include "agent/json_items.h"
-#include "agent/pods_object.h"
+#include "agent/pods/json_items.h"
+#include "agent/pods/pods_object.h"
 
 static void collect(void *items, struct span text)
 {

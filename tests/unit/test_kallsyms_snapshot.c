@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "checks.h"
-#include "symbolize/kallsyms.h"
-#include "symbolize/kallsyms_snapshot.h"
-#include "symbolize/wire.h"
+#include "symbolize/kernel/kallsyms.h"
+#include "symbolize/kernel/kallsyms_snapshot.h"
+#include "worker/wire.h"
 
 #define TEXT UINT64_C(0xffffffff81000000)
 #define MODULE UINT64_C(0xffffffffc0000000)

@@ -4,7 +4,7 @@
 
 #include "format/formats.h"
 #include "format/input.h"
-#include "format/text_input.h"
+#include "format/text/text_input.h"
 #include "profile/values.h"
 
 #define HEADER "shop    41 [000]   100.000100:       1000 cpu-clock:u: "

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "format/period_path.h"
+#include "io/period_path.h"
 
 #define AUTO_NAMER AUTO(period_namer_free)
 #define START 1000000000 /* 2001-09-09 01:46:40 UTC */

@@ -1,7 +1,7 @@
 #include <event2/event.h>
 
-#include "agent/pods.h"
-#include "agent/pods_table.h"
+#include "agent/pods/pods.h"
+#include "agent/pods/pods_table.h"
 #include "checks.h"
 
 static void put(struct pods_table *table, const char *key, const char *uid)

@@ -4,8 +4,8 @@
 
 #include "format/formats.h"
 #include "format/input.h"
-#include "format/pprof_reader.h"
-#include "format/unpack.h"
+#include "format/pprof/pprof_reader.h"
+#include "io/unpack.h"
 #include "profile/frames.h"
 #include "profile_builder.h"
 

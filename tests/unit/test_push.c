@@ -3,8 +3,8 @@
 
 #include <event2/event.h>
 
-#include "agent/push_labels.h"
-#include "agent/push_protocols.h"
+#include "agent/push/push_labels.h"
+#include "agent/push/push_protocols.h"
 #include "base/clock.h"
 #include "profile/frames.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "cli/commands.h"
-#include "cli/record_options.h"
+#include "cli/run/record_options.h"
 
 #define AUTO_OPTIONS AUTO(release)
 #define WORDS(...) ((char *[]){__VA_ARGS__, NULL})

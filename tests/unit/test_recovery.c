@@ -6,9 +6,9 @@
 
 #include "naming.h"
 #include "runtime/inspector.h"
-#include "session/table_cache.h"
+#include "session/walk/table_cache.h"
 #include "symbolize/table_reader.h"
-#include "symbolize/worker.h"
+#include "worker/worker.h"
 
 #define PLACE 0x1000
 

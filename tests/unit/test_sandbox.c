@@ -3,12 +3,12 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "debuginfo/companions.h"
 #include "naming.h"
-#include "symbolize/companions.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/named_frames.h"
-#include "symbolize/wire.h"
 #include "worker/sandbox.h"
+#include "worker/wire.h"
 
 enum {
     TRY_FORBIDDEN_CALLS,

@@ -1,7 +1,7 @@
 #include <linux/perf_event.h>
 #include <sys/sysmacros.h>
 
-#include "capture/sideband.h"
+#include "capture/perf/sideband.h"
 #include "checks.h"
 
 #define RING_BYTES 16384

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "format/output_file.h"
+#include "io/output_file.h"
 #include "report/source_files.h"
 
 #define AUTO_SOURCES AUTO(source_files_free) struct source_files

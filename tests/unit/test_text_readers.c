@@ -1,5 +1,5 @@
 #include "checks.h"
-#include "format/text_input.h"
+#include "format/text/text_input.h"
 
 #include "format/formats.h"
 #include "format/input.h"

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "capture/tick_plan.h"
+#include "capture/perf/tick_plan.h"
 #include "checks.h"
 
 #define JOBS 10

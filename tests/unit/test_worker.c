@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "naming.h"
-#include "symbolize/worker.h"
+#include "worker/worker.h"
 
 #define AMPLE_NS (60 * NS_PER_SECOND)
 

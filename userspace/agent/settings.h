@@ -1,9 +1,9 @@
 /* What the agent was asked to do. It never changes: a reload brings a new one. */
 #pragma once
 
-#include "agent/pods.h"
-#include "agent/push.h"
-#include "agent/server.h"
+#include "agent/http/server.h"
+#include "agent/pods/pods.h"
+#include "agent/push/push.h"
 #include "capture/config.h"
 #include "profile/rewrite.h"
 #include "store/store.h"

@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-#include "agent/pods.h"
-#include "agent/push.h"
+#include "agent/pods/pods.h"
+#include "agent/push/push.h"
 #include "capture/measures.h"
 #include "session/stats.h"
 #include "store/store.h"

@@ -5,14 +5,14 @@
 #include <string.h>
 
 #include "base/own_limits.h"
-#include "capture/count_map.h"
-#include "capture/cpu_events.h"
-#include "capture/host.h"
-#include "capture/ring.h"
-#include "capture/sampler.h"
-#include "capture/source.h"
+#include "capture/bpf/count_map.h"
+#include "capture/bpf/cpu_events.h"
+#include "capture/bpf/ring.h"
+#include "capture/bpf/sampler.h"
+#include "capture/bpf/source.h"
+#include "capture/bpf/walkers.h"
 #include "capture/target.h"
-#include "capture/walkers.h"
+#include "host/host.h"
 #include "process/kernel_clock.h"
 #include "sampler.skel.h"
 

@@ -10,10 +10,10 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/notice.h"
-#include "capture/chain_store.h"
+#include "capture/bpf/chain_store.h"
+#include "capture/bpf/kernel_tables.h"
 #include "capture/config.h"
 #include "capture/held_stack.h"
-#include "capture/kernel_tables.h"
 #include "capture/measures.h"
 #include "process/event.h"
 

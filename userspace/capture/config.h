@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/id_list.h"
-#include "capture/event_config.h"
-#include "capture/off_cpu_config.h"
-#include "capture/probe_config.h"
+#include "capture/sources/event/event_config.h"
+#include "capture/sources/off_cpu/off_cpu_config.h"
+#include "capture/sources/probe/probe_config.h"
 #include "event/online_cpus.h"
 
 #define CAPTURE_MAX_PID (4 * 1024 * 1024 - 1) /* the kernel's own limit */

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "capture/source.h"
+#include "capture/bpf/source.h"
 
 bool capture_has_mode(const struct capture_config *config)
 {

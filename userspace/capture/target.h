@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/bytes.h"
-#include "capture/sampler.h"
+#include "capture/bpf/sampler.h"
 
 /* A zeroed one is closed. */
 struct target_filter {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/console.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 enum exit_status {
     STATUS_DONE = 0,

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/notice.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 /* A zeroed one is ready. */
 struct console {

@@ -51,7 +51,7 @@ int main(int argc, char **argv)
 {
     if (argc < 1)
         return STATUS_USAGE;
-    if (argc > 1 && !strcmp(argv[1], SYMBOLIZER_WORKER_ARG))
+    if (argc > 1 && !strcmp(argv[1], WORKER_ARG))
         return symbolizer_worker_main(argc, argv, inspect_job);
     reserve_standard_descriptors();
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/signals.h"
+#include "cli/run/signals.h"
 
 void outputs_add(struct outputs *outputs, const struct format *format, const char *path)
 {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cli/console.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "format/formats.h"
-#include "format/period_path.h"
+#include "io/period_path.h"
 
 struct output {
     const struct format *format;

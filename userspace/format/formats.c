@@ -3,17 +3,17 @@
 #include <string.h>
 #include <strings.h>
 
-#include "format/folded.h"
-#include "format/folded_reader.h"
 #include "format/html.h"
-#include "format/llvm_profile.h"
-#include "format/otlp.h"
-#include "format/perf_script.h"
-#include "format/perf_script_reader.h"
-#include "format/pprof.h"
-#include "format/pprof_reader.h"
-#include "format/speedscope.h"
-#include "format/svg.h"
+#include "format/otlp/otlp.h"
+#include "format/pprof/pprof.h"
+#include "format/pprof/pprof_reader.h"
+#include "format/svg/svg.h"
+#include "format/text/folded.h"
+#include "format/text/folded_reader.h"
+#include "format/text/llvm_profile.h"
+#include "format/text/perf_script.h"
+#include "format/text/perf_script_reader.h"
+#include "format/text/speedscope.h"
 #include "profile/even_rate.h"
 #include "profile/namesakes.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "format/options.h"
-#include "format/output_file.h"
+#include "io/output_file.h"
 #include "profile/profile.h"
 
 #define FORMAT_MAX_EXTENSIONS 4

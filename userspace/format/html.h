@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/options.h"
-#include "format/output_file.h"
+#include "io/output_file.h"
 #include "profile/profile.h"
 
 MUST_USE struct error *html_write(const struct profile *profile,

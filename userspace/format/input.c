@@ -8,8 +8,8 @@
 
 #include "base/file.h"
 #include "format/formats.h"
-#include "format/text_input.h"
-#include "format/unpack.h"
+#include "format/text/text_input.h"
+#include "io/unpack.h"
 
 const char *input_name(const char *path)
 {

@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "base/u64_map.h"
-#include "symbolize/worker.h"
+#include "worker/worker.h"
 
 #define MAX_IDLE_FILES 128
 #define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)

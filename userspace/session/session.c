@@ -12,8 +12,8 @@
 #include "capture/target.h"
 #include "process/kernel_clock.h"
 #include "profile/timeline.h"
-#include "session/finisher.h"
-#include "session/kernel_code.h"
+#include "session/frames/kernel_code.h"
+#include "session/walk/finisher.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
 #define COLLECTOR_NICENESS (-10)

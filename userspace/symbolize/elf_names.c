@@ -11,8 +11,8 @@
 #include "symbolize/dwarf/source.h"
 #include "symbolize/go_names.h"
 #include "symbolize/named_frames.h"
-#include "symbolize/wire.h"
 #include "unwind/cfi_file.h"
+#include "worker/wire.h"
 
 #define FRAMES_MAX_BYTES (256 * KIB)
 #define ENOUGH_REPLY_BYTES (ELF_NAMES_MAX_REPLY_BYTES - 2 * FRAMES_MAX_BYTES)

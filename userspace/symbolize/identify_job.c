@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "elf/elf_file.h"
-#include "symbolize/wire.h"
+#include "worker/wire.h"
 
 #define NOTE_ALIGNMENT 4
 

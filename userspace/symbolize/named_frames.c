@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "symbolize/demangle.h"
-#include "symbolize/wire.h"
+#include "worker/wire.h"
 
 void named_frames_put(struct bytes *out, const struct named_frame *frames, uint8_t count)
 {

@@ -12,15 +12,15 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "debuginfo/binary_search.h"
+#include "debuginfo/companion_server.h"
 #include "symbolize/answer_cache.h"
-#include "symbolize/bad_files.h"
-#include "symbolize/binary_search.h"
-#include "symbolize/companion_server.h"
 #include "symbolize/elf_names.h"
 #include "symbolize/identify_job.h"
-#include "symbolize/kernel_namer.h"
+#include "symbolize/kernel/kernel_namer.h"
 #include "symbolize/named_frames.h"
-#include "symbolize/worker.h"
+#include "worker/bad_files.h"
+#include "worker/worker.h"
 
 #define CACHE_BUDGET_BYTES (2 * MIB)
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)

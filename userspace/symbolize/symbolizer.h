@@ -9,17 +9,13 @@
 
 #include "base/bytes.h"
 #include "base/notice.h"
+#include "debuginfo/debug_search.h"
 #include "process/file_stamp.h"
 #include "profile/profile.h"
+#include "worker/wire.h"
 
 struct event_base;
 struct symbolizer;
-
-/* Where to look for debug files, beside the usual places. */
-struct debug_search {
-    VEC(const char *) folders;
-    const char *debuginfod_urls; /* as in DEBUGINFOD_URLS; NULL or "" for no network at all */
-};
 
 struct symbolizer_config {
     struct debug_search debug; /* borrowed */
@@ -76,9 +72,8 @@ void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *
  * Does nothing without debuginfod. */
 void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_source *source);
 
-/* The program runs this in place of a command when its first argument is SYMBOLIZER_WORKER_ARG.
+/* The program runs this in place of a command when its first argument is WORKER_ARG.
  * `runtime_job` runs WORKER_JOB_RUNTIME, and may be NULL. Returns the exit status. */
-#define SYMBOLIZER_WORKER_ARG "--internal-worker"
 typedef struct error *worker_job_function(const int *fds, struct span input, struct bytes *reply);
 int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job);
 

@@ -1,7 +1,7 @@
 #include "symbolize/table_job.h"
 
-#include "symbolize/wire.h"
 #include "unwind/cfi_file.h"
+#include "worker/wire.h"
 
 struct error *table_job(const int *fds, struct span input, struct bytes *reply)
 {

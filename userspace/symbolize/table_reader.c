@@ -9,9 +9,9 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
-#include "symbolize/bad_files.h"
 #include "symbolize/table_job.h"
-#include "symbolize/worker.h"
+#include "worker/bad_files.h"
+#include "worker/worker.h"
 
 #define JOB_TIMEOUT_NS (5 * NS_PER_SECOND)
 #define JOB_MAX_CHUNKS 32

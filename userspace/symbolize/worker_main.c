@@ -10,17 +10,17 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "symbolize/code_job.h"
-#include "symbolize/download_job.h"
+#include "debuginfo/download_job.h"
+#include "symbolize/code/code_job.h"
+#include "symbolize/code/functions_job.h"
 #include "symbolize/elf_names.h"
-#include "symbolize/functions_job.h"
 #include "symbolize/identify_job.h"
-#include "symbolize/kallsyms.h"
+#include "symbolize/kernel/kallsyms.h"
 #include "symbolize/symbolizer.h"
 #include "symbolize/table_job.h"
-#include "symbolize/worker.h"
-#include "symbolize/worker_process.h"
 #include "worker/sandbox.h"
+#include "worker/worker.h"
+#include "worker/worker_process.h"
 
 #define EXIT_USAGE 2
 

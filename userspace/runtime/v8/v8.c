@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "runtime/jit_name.h"
+#include "runtime/jit/jit_name.h"
 #include "runtime/marks.h"
 #include "runtime/v8/code.h"
 #include "runtime/v8/lines.h"

@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "debuginfo/companions.h"
 #include "elf/compressed_section.h"
-#include "symbolize/companions.h"
 
 #define LINK_MAX_BYTES (8 * KIB)
 #define XZ_MAX_MEMORY_BYTES (80 * MIB) /* xz -9 needs 65 */

@@ -5,8 +5,8 @@
 #include <dwarf.h>
 
 #include "base/file.h"
+#include "debuginfo/companions.h"
 #include "elf/compressed_section.h"
-#include "symbolize/companions.h"
 #include "symbolize/dwarf/function.h"
 
 #define PACKAGE_INDEX_MAX_BYTES (64 * MIB)

@@ -9,7 +9,7 @@
 #include "base/loop.h"
 #include "cli/commands.h"
 #include "cli/commands/agent/options.h"
-#include "cli/signals.h"
+#include "cli/run/signals.h"
 
 struct service {
     char **argv;

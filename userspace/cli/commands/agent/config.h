@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/notice.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 /* What the table does not say about a flag. A NULL name ends a list of these. */
 struct flag_traits {

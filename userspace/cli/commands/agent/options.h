@@ -2,10 +2,10 @@
 #pragma once
 
 #include "agent/settings.h"
-#include "cli/capture_flags.h"
 #include "cli/commands/agent/config.h"
 #include "cli/console.h"
-#include "cli/symbol_flags.h"
+#include "cli/flags/capture_flags.h"
+#include "cli/flags/symbol_flags.h"
 
 struct agent_options {
     struct agent_settings settings; /* points into the rest; its last holder frees it all */

@@ -11,12 +11,12 @@
 
 #include "base/file.h"
 #include "base/loop.h"
-#include "symbolize/binary_search.h"
-#include "symbolize/code_reply.h"
-#include "symbolize/disassembler.h"
+#include "debuginfo/binary_search.h"
+#include "symbolize/code/code_reply.h"
+#include "symbolize/code/disassembler.h"
+#include "symbolize/code/x86_length.h"
 #include "symbolize/late_names.h"
-#include "symbolize/worker.h"
-#include "symbolize/x86_length.h"
+#include "worker/worker.h"
 
 #define JOB_TIMEOUT_NS (30 * NS_PER_SECOND)
 #define DOWNLOAD_WAIT_NS (60 * NS_PER_SECOND)

@@ -1,10 +1,10 @@
 /* `convert`: merges and filters profiles, and writes them in any format. */
 
 #include "cli/commands.h"
-#include "cli/filter_flags.h"
+#include "cli/flags/filter_flags.h"
+#include "cli/flags/symbol_flags.h"
 #include "cli/outputs.h"
-#include "cli/signals.h"
-#include "cli/symbol_flags.h"
+#include "cli/run/signals.h"
 #include "format/inputs.h"
 
 struct options {

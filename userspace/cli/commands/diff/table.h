@@ -1,7 +1,7 @@
 /* Prints the table of `diff`. */
 #pragma once
 
-#include "cli/report_flags.h"
+#include "cli/flags/report_flags.h"
 #include "report/difference.h"
 
 struct diff_listing {

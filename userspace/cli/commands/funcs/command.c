@@ -6,9 +6,9 @@
 #include "base/pattern.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/flags/symbol_flags.h"
 #include "cli/report_print.h"
-#include "cli/symbol_flags.h"
-#include "symbolize/probe_functions.h"
+#include "symbolize/code/probe_functions.h"
 
 struct options {
     struct call call;

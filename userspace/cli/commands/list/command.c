@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "capture/event_attr.h"
-#include "capture/event_raw.h"
+#include "capture/sources/event/event_attr.h"
+#include "capture/sources/event/event_raw.h"
 #include "cli/commands.h"
 #include "event/generic.h"
 #include "event/open.h"

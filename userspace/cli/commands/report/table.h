@@ -1,7 +1,7 @@
 /* Prints the table of `report`. */
 #pragma once
 
-#include "cli/report_flags.h"
+#include "cli/flags/report_flags.h"
 #include "cli/report_print.h"
 
 /* As JSON, it is members of an object that the caller opens and closes. */

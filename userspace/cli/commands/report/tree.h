@@ -1,7 +1,7 @@
 /* Prints the trees of `report`. */
 #pragma once
 
-#include "cli/report_flags.h"
+#include "cli/flags/report_flags.h"
 #include "report/call_tree.h"
 
 /* As JSON, it is members of an object that the caller opens and closes. */

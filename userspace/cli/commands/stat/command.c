@@ -9,12 +9,12 @@
 #include "base/file.h"
 #include "base/loop.h"
 #include "capture/target.h"
-#include "cli/child_end.h"
 #include "cli/commands.h"
 #include "cli/commands/stat/options.h"
 #include "cli/commands/stat/print.h"
 #include "cli/outputs.h"
-#include "cli/run_watch.h"
+#include "cli/run/child_end.h"
+#include "cli/run/run_watch.h"
 #include "event/open.h"
 
 struct series {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "format/output_file.h"
+#include "io/output_file.h"
 
 #define MAX_REPEATS 10000
 #define MIN_INTERVAL_MS 10

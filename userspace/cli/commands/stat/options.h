@@ -1,8 +1,8 @@
 /* What `stat` was asked to do. */
 #pragma once
 
-#include "cli/capture_flags.h"
 #include "cli/command.h"
+#include "cli/flags/capture_flags.h"
 #include "event/spec.h"
 
 struct stat_options {

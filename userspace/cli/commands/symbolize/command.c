@@ -1,10 +1,10 @@
 /* `symbolize`: names the frames of a saved profile. */
 
 #include "cli/commands.h"
-#include "cli/missing_names.h"
+#include "cli/flags/symbol_flags.h"
 #include "cli/outputs.h"
-#include "cli/signals.h"
-#include "cli/symbol_flags.h"
+#include "cli/run/missing_names.h"
+#include "cli/run/signals.h"
 #include "format/input.h"
 #include "symbolize/late_names.h"
 

@@ -8,12 +8,12 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/loop.h"
-#include "cli/child_end.h"
 #include "cli/commands.h"
 #include "cli/commands/top/options.h"
 #include "cli/commands/top/screen.h"
-#include "cli/run_watch.h"
-#include "cli/summary.h"
+#include "cli/run/child_end.h"
+#include "cli/run/run_watch.h"
+#include "cli/run/summary.h"
 #include "session/session.h"
 
 struct run {

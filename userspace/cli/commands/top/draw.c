@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "capture/mode.h"
-#include "cli/run_stats.h"
+#include "cli/run/run_stats.h"
 #include "report/columns.h"
 
 #define PLAIN ""

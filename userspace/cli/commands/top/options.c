@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "cli/record_options.h"
+#include "cli/run/record_options.h"
 
 #define DEFAULT_ROWS 20
 

@@ -1,10 +1,10 @@
 /* What `top` was asked to do. */
 #pragma once
 
-#include "cli/capture_flags.h"
 #include "cli/command.h"
 #include "cli/commands/top/view.h"
-#include "cli/symbol_flags.h"
+#include "cli/flags/capture_flags.h"
+#include "cli/flags/symbol_flags.h"
 
 struct top_options {
     struct call call;

@@ -4,8 +4,8 @@
 
 #include "base/loop.h"
 #include "cli/commands.h"
-#include "cli/filter_flags.h"
-#include "cli/signals.h"
+#include "cli/flags/filter_flags.h"
+#include "cli/run/signals.h"
 #include "format/input.h"
 #include "format/inputs.h"
 #include "store/store.h"

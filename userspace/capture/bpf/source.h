@@ -1,0 +1,88 @@
+/* A way to cause samples, other than the clock. A capture has at most one. Adding one is a BPF
+ * program in bpf/sampler/, a table of these operations, and a row in source.c. */
+#pragma once
+
+#include "capture/bpf/cpu_events.h"
+#include "capture/bpf/sampler.h"
+#include "capture/capture.h"
+#include "capture/measures.h"
+
+/* What a source may use. It all outlives the source. */
+struct source_host {
+    struct event_base *loop;
+    const struct capture_config *config;
+    const struct notice_sink *notices;
+    struct sampler *sampler;
+    struct cpu_events *cpus;
+    struct capture *capture;
+};
+
+/* Those after `open` may be NULL. */
+struct source_ops {
+    bool (*is_wanted)(const struct capture_config *config);
+    void (*describe)(const struct capture_config *config, struct measures *out);
+
+    /* Before the sampler is loaded: turns its programs on, and sizes its maps. */
+    struct error *(*configure)(struct sampler *sampler, const struct capture_config *config);
+
+    /* Sampling starts off. After a failure, `close` runs if `*state` was set. */
+    struct error *(*open)(const struct source_host *host, void **state);
+
+    void (*set_sampling)(void *state, bool is_sampling);
+    void (*follow)(void *state, uint32_t pid);
+    void (*note_event)(void *state, const struct process_event *event);
+
+    /* A process has been given to its runtime's walker. It may run within a handler. */
+    void (*note_runtime)(void *state);
+
+    /* Returns once every run of its programs that had begun has ended. Only programs that can be
+     * interrupted need it. */
+    void (*barrier)(void *state);
+
+    /* Runs before each drain; `ends_profile` before the last one of a profile. */
+    void (*before_drain)(void *state, bool ends_profile);
+
+    /* Runs in a drain that starts an epoch, before the chains of the last one are dropped. */
+    void (*before_chains_go)(void *state);
+
+    /* Sees each record of the ring first. Returns whether it has dealt with it. */
+    bool (*take_record)(void *state, const void *record);
+
+    /* May change a sample whose chains have been found. `head` is the sample's. */
+    void (*amend)(void *state, struct captured_sample *sample, struct sample *head);
+
+    void (*close)(void *state);
+};
+
+/* The rest of a capture, for a source that makes samples of its own. */
+
+/* Handles every record that programs which cannot be interrupted had begun to send. */
+void capture_settle(struct capture *capture);
+
+/* Hands over the process events so far. */
+void capture_sync(struct capture *capture);
+
+/* The processes of `--pid` or of the command, with their children. Some may have ended. */
+bool capture_is_target(const struct capture *capture, uint32_t pid);
+void capture_list_targets(const struct capture *capture, struct id_list *out);
+
+/* Fills in the chains and the cgroup's names. Returns whether the stacks' chains were there. */
+bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head);
+
+void capture_note_cgroup(struct capture *capture, uint64_t hash, struct span names);
+
+/* Whether the sample passes the filters that BPF leaves to us. */
+bool capture_accepts(struct capture *capture, const struct captured_sample *sample);
+
+/* Hands a sample to the handler as it is. */
+void capture_pass(struct capture *capture, const struct captured_sample *sample);
+
+/* Likewise if it is accepted, and counts it as taken. */
+void capture_add_sample(struct capture *capture, const struct captured_sample *sample);
+
+extern const struct source_ops event_source;
+extern const struct source_ops off_cpu_source;
+extern const struct source_ops probe_source;
+
+/* NULL where the clock alone takes samples. */
+const struct source_ops *source_for(const struct capture_config *config);

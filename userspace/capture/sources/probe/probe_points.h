@@ -1,0 +1,35 @@
+/* A probe's breakpoints. They belong to perf events, so they go with our descriptors, however we
+ * end. Where the target is a list of tasks, they are set only in those. */
+#pragma once
+
+#include "capture/bpf/source.h"
+#include "capture/sources/probe/probe_tasks.h"
+#include "capture/sources/probe/uprobe_event.h"
+
+/* Set the first two, and zero the rest. */
+struct probe_points {
+    const struct source_host *host;
+    int program_fd;
+
+    bool are_inserted;
+    int fds[PROBE_MAX_OFFSETS]; /* of the kernel's function, of every process, or of one thread */
+    size_t len;
+    struct uprobe_event event; /* for any other target */
+    struct probe_tasks tasks;
+    struct event *pin_timer;
+    struct u64_map in_exec; /* the target's processes that have not mapped their new program yet */
+    bool has_warned_of_pins;
+    bool has_warned_of_exec;
+};
+
+/* Says so where the kernel lacks this kind of probe. It needs no privileges. */
+MUST_USE struct error *probe_points_check(const struct probe_config *probe);
+
+/* After a failure there are none. */
+MUST_USE struct error *probe_points_insert(struct probe_points *points);
+void probe_points_remove(struct probe_points *points);
+
+/* The target has gained a process that is not the child of another. */
+MUST_USE struct error *probe_points_follow(struct probe_points *points);
+
+void probe_points_note_event(struct probe_points *points, const struct process_event *event);

@@ -1,0 +1,9 @@
+/* Writes a flame graph, as one interactive SVG file. */
+#pragma once
+
+#include "format/options.h"
+#include "io/output_file.h"
+#include "profile/profile.h"
+
+MUST_USE struct error *svg_write(const struct profile *profile,
+                                 const struct format_options *options, struct output_file *file);

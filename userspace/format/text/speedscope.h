@@ -1,0 +1,10 @@
+/* Writes JSON for speedscope. */
+#pragma once
+
+#include "format/options.h"
+#include "io/output_file.h"
+#include "profile/profile.h"
+
+MUST_USE struct error *speedscope_write(const struct profile *profile,
+                                        const struct format_options *options,
+                                        struct output_file *file);

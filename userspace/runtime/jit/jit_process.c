@@ -1,0 +1,265 @@
+#include "runtime/jit/jit_process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "process/identity.h"
+#include "process/mapped_file.h"
+
+#define MAX_SOURCES 6
+
+/* A process's start is known to a clock tick, and so is a file's time. */
+#define STALE_SLACK_NS (20 * NS_PER_MS)
+
+struct source {
+    struct code_file file;
+    uint64_t until_ns;              /* of a parent's file, the time of the fork */
+    struct process_identity writer; /* of a perf map */
+    struct inode_id inode;          /* of a jitdump */
+};
+
+struct jit_process {
+    struct code_files *shared;
+    struct process_identity identity;
+    int tmp_fd;
+    uint64_t forked_ns; /* or 0 */
+    VEC(struct source) sources;
+};
+
+/* The PID in ".../jit-PID.dump", or 0. */
+static uint32_t marker_pid(const struct code_region *region)
+{
+    const char *name = strrchr(region->name, '/');
+    char *end;
+
+    if (!region->inode.number || !name || !text_starts_with(name, "/jit-"))
+        return 0;
+
+    uint32_t pid = (uint32_t)strtoul(name + strlen("/jit-"), &end, 10);
+
+    return strcmp(end, ".dump") ? 0 : pid;
+}
+
+bool jit_process_is_marker(const struct code_region *region)
+{
+    return marker_pid(region);
+}
+
+static void add_perf_map(struct jit_process *jit, const struct process_identity *writer,
+                         uint64_t until_ns)
+{
+    struct code_file file = {
+        .format = &perf_map_format,
+        .shared = jit->shared,
+        .label = xasprintf("/tmp/perf-%u.map of process %u", writer->own_pid, writer->pid),
+        .fd = -1,
+    };
+
+    VEC_PUSH(&jit->sources, {.file = file, .until_ns = until_ns, .writer = *writer});
+}
+
+void jit_process_note_region(struct jit_process *jit, const struct process *process,
+                             const struct code_region *region)
+{
+    uint32_t writer_pid = marker_pid(region);
+    struct file_origin origin = {.pid = process->pid, .parent_pid = process->parent_pid};
+    struct stat status;
+
+    if (!writer_pid || jit->sources.len == MAX_SOURCES)
+        return;
+    VEC_FOR_EACH(source, &jit->sources) {
+        if (source->inode.number == region->inode.number &&
+            source->inode.device == region->inode.device)
+            return;
+    }
+
+    bool is_inherited = jit->forked_ns && writer_pid != jit->identity.own_pid;
+    struct code_file file = {
+        .format = &jitdump_format,
+        .shared = jit->shared,
+        .label = xasprintf("%s of process %u", region->name, process->pid),
+        .fd = mapped_file_open(region, &origin, &status),
+        .clock_offset_ns = process_identity_clock_offset_ns(process->pid),
+    };
+
+    if (file.fd < 0)
+        code_file_warn(&file, "gone before it could be opened");
+    VEC_PUSH(&jit->sources, {.file = file,
+                             .until_ns = is_inherited ? jit->forked_ns : UINT64_MAX,
+                             .inode = region->inode});
+}
+
+/* A process that has ended may have left a map in our own /tmp, under the PID that we know. */
+static struct process_identity guess_identity(const struct process *process, uint64_t now_ns)
+{
+    struct process_identity guess = {.user = geteuid()};
+
+    process_identity_read(process->parent_pid, &guess);
+    guess.pid = guess.own_pid = process->pid;
+    guess.started_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - process->born_ns);
+    return guess;
+}
+
+struct jit_process *jit_process_new(struct code_files *shared, const struct process *process,
+                                    uint64_t now_ns)
+{
+    struct jit_process *jit = xcalloc(1, sizeof(*jit));
+    struct process_identity parent;
+
+    jit->shared = shared;
+    jit->forked_ns = process->is_fork ? process->born_ns : 0;
+    jit->tmp_fd = process->ended_ns == UINT64_MAX ? process_identity_open_tmp(process->pid) : -1;
+    if (jit->tmp_fd < 0 || !process_identity_read(process->pid, &jit->identity)) {
+        fd_close(&jit->tmp_fd);
+        jit->identity = guess_identity(process, now_ns);
+        jit->tmp_fd = open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    }
+    add_perf_map(jit, &jit->identity, UINT64_MAX);
+    if (jit->forked_ns && process_identity_read(process->parent_pid, &parent))
+        add_perf_map(jit, &parent, jit->forked_ns);
+    VEC_FOR_EACH(range, &process->space.current)
+        jit_process_note_region(jit, process, &range->mapping->region);
+    return jit;
+}
+
+void jit_process_free(struct jit_process *jit)
+{
+    if (!jit)
+        return;
+    VEC_FOR_EACH(source, &jit->sources)
+        code_file_free(&source->file);
+    VEC_FREE(&jit->sources);
+    fd_close(&jit->tmp_fd);
+    free(jit);
+}
+
+static bool is_rightful_owner(struct process_identity *writer, uid_t owner)
+{
+    struct process_identity now;
+
+    if (!owner || owner == writer->user)
+        return true;
+    /* It may have changed its user since we looked. */
+    if (process_identity_read(writer->pid, &now) && now.start_ticks == writer->start_ticks)
+        writer->user = now.user;
+    return owner == writer->user;
+}
+
+static bool is_stale(const struct process_identity *writer, const struct stat *status)
+{
+    uint64_t slack_ns = status->st_mtim.tv_nsec ? STALE_SLACK_NS : NS_PER_SECOND;
+
+    return timespec_to_ns(status->st_mtim) + slack_ns < writer->started_unix_ns;
+}
+
+/* A map may appear late, or be replaced. One that is deleted stays open. */
+static void look_for_perf_map(const struct jit_process *jit, struct source *source)
+{
+    struct code_file *file = &source->file;
+    struct stat status;
+    char name[32];
+
+    snprintf(name, sizeof(name), "perf-%u.map", source->writer.own_pid);
+    if (fstatat(jit->tmp_fd, name, &status, AT_SYMLINK_NOFOLLOW) ||
+        (file->fd >= 0 && status.st_ino == file->status.st_ino))
+        return;
+    if (!S_ISREG(status.st_mode)) {
+        code_file_warn(file, S_ISLNK(status.st_mode) ? "not read: it is a symbolic link"
+                                                     : "not read: it is not a regular file");
+        return;
+    }
+
+    AUTO_FD int fd = file_open_regular(jit->tmp_fd, name);
+
+    if (fd < 0 || fstat(fd, &status)) {
+        AUTO_ERROR struct error *error = error_errno(errno, "cannot open");
+
+        code_file_warn(file, error->message);
+        return;
+    }
+    if (!is_rightful_owner(&source->writer, status.st_uid)) {
+        code_file_warn(file, "not read: it belongs to another user than the process");
+        return;
+    }
+    fd_close(&file->fd);
+    file->fd = TAKE_FD(fd);
+    if (is_stale(&source->writer, &status)) {
+        code_file_warn(file, "ignoring what it holds: it is older than the process");
+        code_file_skip(file);
+    }
+}
+
+bool jit_process_poll(struct jit_process *jit, uint64_t now_ns)
+{
+    bool has_news = false;
+
+    VEC_FOR_EACH(source, &jit->sources) {
+        if (source->writer.own_pid)
+            look_for_perf_map(jit, source);
+        has_news |= code_file_poll(&source->file, now_ns);
+    }
+    return has_news;
+}
+
+bool jit_process_is_behind(const struct jit_process *jit)
+{
+    VEC_FOR_EACH(source, &jit->sources) {
+        if (source->file.is_behind)
+            return true;
+    }
+    return false;
+}
+
+bool jit_process_has_file(const struct jit_process *jit, bool lacks_times)
+{
+    VEC_FOR_EACH(source, &jit->sources) {
+        if (source->file.fd >= 0 && !(lacks_times && source->file.reading.has_times))
+            return true;
+    }
+    return false;
+}
+
+/* The process's own files go before its parent's, and a jitdump before a map. */
+static int rank(const struct source *source)
+{
+    return 1 + 2 * (source->until_ns == UINT64_MAX) + (source->file.format == &jitdump_format);
+}
+
+struct jit_match jit_process_find(const struct jit_process *jit, uint64_t address,
+                                  uint64_t first_ns, uint64_t last_ns)
+{
+    struct jit_match match = {0};
+    int match_rank = 0;
+    int top_rank = 0;
+
+    VEC_FOR_EACH(source, &jit->sources) {
+        const struct code_file *file = &source->file;
+        const struct code_piece *piece =
+            file->is_behind ? NULL : code_file_find(file, address, MIN(last_ns, source->until_ns));
+
+        top_rank = MAX(top_rank, rank(source));
+        if (!piece || rank(source) < match_rank)
+            continue;
+        match_rank = rank(source);
+        match = (struct jit_match){
+            .file = file,
+            .piece = piece,
+            .version = hash_combine(hash_combine(file->rewrites, (uint64_t)match_rank << 32),
+                                    piece->record),
+            .is_final = file->reading.last_write_ns > last_ns,
+            .is_ambiguous =
+                code_file_is_ambiguous(file, piece, address, MIN(first_ns, source->until_ns)),
+        };
+    }
+    match.is_final &= match_rank == top_rank;
+    return match;
+}

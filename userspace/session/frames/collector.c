@@ -1,0 +1,309 @@
+#include "session/frames/collector.h"
+
+#include <sys/param.h>
+
+#define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + 2 * USER_MAX_FRAMES + 3 * RUNTIME_MAX_FRAMES + 2)
+#define FRAME_NAME_NO_STACK "[no stack]"
+
+struct stack {
+    struct builder *builder;
+    const char *executable; /* its process's, or NULL */
+    uint32_t locations[STACK_MAX_FRAMES];
+    size_t len;
+    size_t gap_end;      /* the length after the last [truncated], or 0 */
+    uint32_t gap_reason; /* of the first */
+};
+
+static void push(struct stack *stack, uint32_t location)
+{
+    if (stack->len < STACK_MAX_FRAMES)
+        stack->locations[stack->len++] = location;
+}
+
+/* Says that the frame pushed next is not known to have called the one pushed last. */
+static void push_gap(struct stack *stack, uint32_t reason)
+{
+    if (!stack->gap_end)
+        stack->gap_reason = reason;
+    if (!stack->len || stack->gap_end != stack->len)
+        push(stack, builder_marker_frame(stack->builder, FRAME_NAME_TRUNCATED));
+    stack->gap_end = stack->len;
+}
+
+static uint64_t frame_at(uint64_t leaf, struct chain callers, size_t depth)
+{
+    return depth ? callers.frames[depth - 1] : leaf;
+}
+
+static void push_kernel_frames(struct collector *collector, const struct captured_sample *sample,
+                               struct stack *stack)
+{
+    for (size_t depth = 0; depth <= sample->kernel.len; depth++) {
+        uint64_t address = frame_at(sample->head->kernel_leaf, sample->kernel, depth);
+
+        if (depth && address == KERNEL_FRAMES_CUT) {
+            push_gap(stack, TRUNCATED_TOO_DEEP);
+            break;
+        }
+
+        const char *name =
+            process_table_kernel_code(collector->processes, address, sample->head->time_ns);
+
+        push(stack, builder_kernel_frame(stack->builder, address, name));
+    }
+}
+
+/* Whether the kernel took this range for what had been there before. */
+static bool is_newer_than_layout(const struct mapped_range *range, uint64_t layout_ns)
+{
+    return layout_ns && range->born_ns > layout_ns &&
+           (range->mapping->file || range->mapping->replaces_code);
+}
+
+/* A language runtime's frames, on their way in among the native ones. */
+struct merge {
+    struct runtime_host *host; /* NULL where the process has no runtime */
+    size_t next;
+    size_t count;
+    size_t root_end; /* where a coroutine's native frames end, or SIZE_MAX */
+    uint32_t root_reason;
+    size_t gap_depth; /* of a native frame that may lack its caller, or SIZE_MAX */
+    bool outlives_native_stack;
+    struct runtime_frame frames[RUNTIME_MAX_FRAMES];
+    bool is_hidden[USER_MAX_FRAMES + 1];
+};
+
+struct sampled_space {
+    const struct address_space *space;
+    uint64_t time_ns;
+};
+
+static const char *path_at(const void *context, uint64_t address)
+{
+    const struct sampled_space *at = context;
+    const struct mapped_range *range = address_space_find(at->space, address, at->time_ns);
+
+    return range && range->mapping->region.name ? range->mapping->region.name : "";
+}
+
+static void begin_merge(struct collector *collector, const struct captured_sample *sample,
+                        struct merge *merge)
+{
+    const struct sample *head = sample->head;
+
+    merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
+    merge->next = merge->count = 0;
+    merge->root_end = merge->gap_depth = SIZE_MAX;
+    merge->outlives_native_stack = false;
+    if (!merge->host) {
+        /* Its runtime has been loaded anew since the sample. */
+        collector->stats.runtime_frames += sample->runtime.len * head->count;
+        collector->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
+        return;
+    }
+
+    const struct process *process =
+        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
+    uint64_t native[ARRAY_LEN(merge->is_hidden)];
+    size_t native_count = MIN(sample->user.len + 1, ARRAY_LEN(native));
+    bool is_whole = head->stack_end >= TRUNCATION_REASON_COUNT;
+    struct runtime_stack stack = {
+        .native = native,
+        .is_hidden = merge->is_hidden,
+        .native_count = native_count,
+        .is_whole = is_whole,
+        .frames = merge->frames,
+        .frame_count = MIN(sample->runtime.len, ARRAY_LEN(merge->frames)),
+        .path_at = path_at,
+        .context = &(struct sampled_space){&process->space, head->time_ns},
+    };
+
+    for (size_t depth = 0; depth < stack.native_count; depth++) {
+        native[depth] = frame_at(head->user_leaf, sample->user, depth);
+        merge->is_hidden[depth] = false;
+    }
+    for (size_t i = 0; i < stack.frame_count; i++)
+        merge->frames[i] = sample->runtime.frames[i];
+    merge->outlives_native_stack = runtime_frames_place(merge->host, &stack);
+    merge->count = MIN(stack.frame_count, ARRAY_LEN(merge->frames));
+    if (stack.native_count < native_count || stack.is_whole != is_whole)
+        merge->root_end = stack.native_count;
+    merge->root_reason = stack.is_whole ? STACK_WHOLE : TRUNCATED_RUNTIME_PLACE;
+}
+
+/* Pushes the frames up to those that the native frame at `depth` called or ran. Returns whether
+ * that one is still to be shown. */
+static bool push_runtime_frames(struct collector *collector, const struct sample *head,
+                                struct merge *merge, size_t depth, struct stack *stack)
+{
+    bool is_hidden = merge->host && depth < ARRAY_LEN(merge->is_hidden) && merge->is_hidden[depth];
+
+    for (; merge->next < merge->count && merge->frames[merge->next].native_depth <= depth;
+         merge->next++) {
+        const struct runtime_frame *frame = &merge->frames[merge->next];
+
+        if (frame->flags & RUNTIME_FRAME_IS_GAP) {
+            merge->gap_depth = depth;
+            continue;
+        }
+
+        const struct frame_name *name =
+            runtime_frames_name(collector->runtimes, merge->host, frame);
+        enum frame_runtime runtime = runtime_frames_kind(merge->host);
+        bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
+
+        collector->stats.runtime_frames += head->count;
+        collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
+        collector->stats.runtime_frames_guessed += name && name->has_guess ? head->count : 0;
+        if (name && name->may_hide_callees) {
+            push(stack, builder_runtime_frame(stack->builder, runtime, NULL));
+            collector->stats.runtime_frames += head->count;
+            collector->stats.runtime_frames_unnamed += head->count;
+        }
+        if (name || !replaces || is_hidden)
+            push(stack, builder_runtime_frame(stack->builder, runtime, name));
+        if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
+            push_gap(stack, TRUNCATED_RUNTIME_PLACE);
+        is_hidden |= name && replaces;
+    }
+    return !is_hidden;
+}
+
+static uint32_t native_frame(struct collector *collector, struct builder *builder,
+                             const struct process *process, const struct mapping *mapping,
+                             uint64_t address, const struct sample *head, bool runs_runtime_frames)
+{
+    if (mapping->file)
+        return builder_user_frame(builder, mapping, address, runs_runtime_frames);
+    return jit_frames_add(collector->jit, builder, process, mapping, address, head);
+}
+
+/* Returns how the stack ends. It stops before the first caller that is not code: from there on
+ * the walk followed garbage. */
+static uint32_t push_native_frames(struct collector *collector,
+                                   const struct captured_sample *sample, size_t kernel_walked,
+                                   struct merge *merge, struct stack *stack)
+{
+    const struct sample *head = sample->head;
+    struct process *process =
+        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
+
+    process_table_note_sample(collector->processes, process);
+    stack->executable = process->executable;
+    for (size_t depth = 0; depth <= sample->user.len; depth++) {
+        uint64_t address = frame_at(head->user_leaf, sample->user, depth);
+        const struct mapped_range *range =
+            process_table_locate(collector->processes, process, address, head->time_ns, !depth);
+
+        if (!range) {
+            if (!depth)
+                push(stack, builder_unmapped_frame(stack->builder, address));
+            return TRUNCATED_NOT_CODE;
+        }
+
+        size_t callees = stack->len;
+
+        if (push_runtime_frames(collector, head, merge, depth, stack))
+            push(stack, native_frame(collector, stack->builder, process, range->mapping, address,
+                                     head, stack->len > callees));
+        if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
+            return TRUNCATED_REMAPPED;
+        if (depth + 1 == merge->root_end)
+            return merge->root_reason;
+        if (caller_gaps_has(sample->gaps, depth))
+            push_gap(stack, TRUNCATED_NO_RULE);
+        if (depth == merge->gap_depth)
+            push_gap(stack, TRUNCATED_RUNTIME_PLACE);
+    }
+    return head->stack_end;
+}
+
+static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
+                                 size_t kernel_walked, struct stack *stack)
+{
+    struct merge merge;
+
+    begin_merge(collector, sample, &merge);
+
+    uint32_t end = push_native_frames(collector, sample, kernel_walked, &merge, stack);
+
+    /* Frames that are linked in the heap are true even where they have no place among the native
+     * ones, but they did not call the outermost of those. */
+    if (merge.outlives_native_stack && merge.next < merge.count) {
+        push_gap(stack, TRUNCATED_RUNTIME_PLACE);
+        push_runtime_frames(collector, sample->head, &merge, SIZE_MAX, stack);
+    }
+    return end;
+}
+
+static void add_moments(struct collector *collector, struct builder *builder,
+                        const struct captured_sample *sample, uint32_t index)
+{
+    if (!collector->has_timeline)
+        return;
+    collector->stats.times_lost += sample->head->count - sample->time_count;
+    for (size_t i = 0; i < sample->time_count; i++) {
+        struct profile_moment moment = {sample->times_ns[i], index, sample->head->cpu};
+
+        collector->stats.times_over_limit += !builder_add_moment(builder, moment);
+    }
+}
+
+static uint32_t add_lost(struct collector *collector, struct builder *builder,
+                         const struct sample *head, enum loss_reason reason)
+{
+    uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
+
+    collector->stats.lost[reason] += head->count;
+    return builder_add_sample(builder, head, NULL, &lost, 1);
+}
+
+static uint32_t add_sample(struct collector *collector, struct builder *builder,
+                           const struct captured_sample *sample, size_t kernel_walked)
+{
+    const struct sample *head = sample->head;
+    uint32_t end = head->stack_end;
+    const char *detail_frame = builder_detail_frame_name(builder, head);
+    struct stack stack;
+
+    if (head->time_ns &&
+        (!collector->first_sample_ns || head->time_ns < collector->first_sample_ns))
+        collector->first_sample_ns = head->time_ns;
+    if (builder_is_full(builder)) {
+        /* Without labels, or the profile would grow on. */
+        struct sample bare = {.source = head->source, .count = head->count, .weight = head->weight};
+
+        return add_lost(collector, builder, &bare, LOSS_PROFILE_FULL);
+    }
+    if (sample->is_lost)
+        return add_lost(collector, builder, head, sample->loss);
+    stack.builder = builder;
+    stack.executable = NULL;
+    stack.len = stack.gap_end = 0;
+    if (detail_frame)
+        push(&stack, builder_marker_frame(builder, detail_frame));
+    if (end == STACK_NOT_TAKEN)
+        push(&stack, builder_marker_frame(builder, FRAME_NAME_NO_STACK));
+    if (head->kernel_leaf)
+        push_kernel_frames(collector, sample, &stack);
+    if (head->user_leaf)
+        end = push_user_frames(collector, sample, kernel_walked, &stack);
+    if (!stack.len)
+        end = TRUNCATED_NOT_CODE; /* a jump to address 0 */
+    if (stack.gap_end && end >= TRUNCATION_REASON_COUNT)
+        end = stack.gap_reason;
+    collector->stats.samples_stored += head->count;
+    if (end < TRUNCATION_REASON_COUNT) {
+        collector->stats.truncated[end] += head->count;
+        push_gap(&stack, end);
+    } else {
+        collector->stats.whole_stacks += head->count;
+    }
+    return builder_add_sample(builder, head, stack.executable, stack.locations, stack.len);
+}
+
+void collector_add(struct collector *collector, struct builder *builder,
+                   const struct captured_sample *sample, size_t kernel_walked)
+{
+    add_moments(collector, builder, sample, add_sample(collector, builder, sample, kernel_walked));
+}

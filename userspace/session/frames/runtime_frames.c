@@ -1,0 +1,439 @@
+#include "session/frames/runtime_frames.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/u64_list.h"
+#include "runtime/attached.h"
+#include "runtime/command_hint.h"
+#include "session/frames/second_looks.h"
+#include "unwind/replay.h"
+
+#define MAX_HOSTS 4096
+#define MAX_LISTED_NAMES 2048 /* of a host; its further names just age */
+#define RETRY_MIN_NS NS_PER_MS
+#define RETRY_MAX_NS (5 * NS_PER_SECOND)
+#define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
+#define NEVER UINT64_MAX
+
+enum host_state {
+    HOST_AWAITS_FILE,
+    HOST_IS_EARLY,
+    HOST_IS_WALKED,
+    HOST_IS_NATIVE, /* until it maps another runtime */
+};
+
+struct runtime_host {
+    uint32_t pid;
+    uint64_t image;
+    enum host_state state;
+    struct attached_runtime *runtime; /* or NULL */
+    uint64_t serial;                  /* of `runtime`, in the keys of its names */
+    struct u64_list name_keys;        /* so that its names go when it does */
+    uint64_t found_ns;
+    uint64_t retry_ns;
+    uint64_t ended_ns; /* when we saw that it had, or 0 */
+};
+
+struct runtime_frames {
+    struct runtime_frames_config config;
+    struct inspector *inspector;
+    struct u64_map hosts;
+    struct u64_map walked_by_pid;
+    struct name_cache names;
+    struct u64_map failures;       /* since the last sweep */
+    struct runtime_names *scratch; /* NULL until it is needed */
+    struct second_looks *second_looks;
+    struct event *retry_timer;
+    uint64_t next_retry_ns;
+    uint64_t last_serial;
+    uint64_t swept_ns;
+    bool has_warned_of_count;
+};
+
+static uint64_t host_key(uint32_t pid, uint64_t image)
+{
+    return hash_combine(hash_combine(0, pid), image);
+}
+
+static uint64_t now_ns(const struct runtime_frames *frames)
+{
+    return process_table_now_ns(frames->config.processes);
+}
+
+static void report(struct runtime_frames *frames, struct inspected_file *file, const char *version,
+                   const char *cause)
+{
+    if (file->has_been_reported)
+        return;
+    file->has_been_reported = true;
+
+    AUTO_FREE char *title = runtime_title(file->runtime, version);
+
+    notice_masked(frames->config.notices, NOTICE_WARNING,
+                  "%s in %.300s gets only native frames: %s", title, file->path, cause);
+}
+
+static void withdraw(struct runtime_frames *frames, const struct runtime_host *host)
+{
+    if (u64_map_get(&frames->walked_by_pid, host->pid) != host)
+        return;
+    u64_map_remove(&frames->walked_by_pid, host->pid);
+    capture_forget_runtime(frames->config.capture, host->pid);
+}
+
+static struct error *publish(struct runtime_frames *frames, struct runtime_host *host)
+{
+    const struct attached_runtime *runtime = host->runtime;
+    struct runtime_process process = {
+        .image = host->image, .runtime = runtime->file->runtime, .pid = host->pid};
+    AUTO_FREE char *title = runtime_title(runtime->file->runtime, runtime->attachment.version);
+
+    memcpy(process.layout, runtime->attachment.layout, sizeof(process.layout));
+    TRY(capture_set_runtime(frames->config.capture, &process));
+    u64_map_put(&frames->walked_by_pid, host->pid, host);
+    host->state = HOST_IS_WALKED;
+    notice(frames->config.notices, NOTICE_DEBUG, "process %u runs %s", host->pid, title);
+    return NULL;
+}
+
+static void schedule_retry(struct runtime_frames *frames, uint64_t time_ns)
+{
+    if (time_ns >= frames->next_retry_ns)
+        return;
+
+    uint64_t current_ns = now_ns(frames);
+    struct timeval delay = timeval_from_ns(time_ns - MIN(time_ns, current_ns));
+
+    frames->next_retry_ns = time_ns;
+    evtimer_add(frames->retry_timer, &delay);
+}
+
+static void attach(struct runtime_frames *frames, struct runtime_host *host)
+{
+    AUTO_ERROR struct error *refusal = NULL;
+    enum attach_outcome outcome = attached_try(host->runtime, &refusal);
+
+    host->state = outcome == ATTACH_EARLY ? HOST_IS_EARLY : HOST_IS_NATIVE;
+    if (outcome == ATTACH_DONE)
+        refusal = publish(frames, host);
+    if (refusal)
+        report(frames, host->runtime->file, host->runtime->attachment.version, refusal->message);
+    if (outcome == ATTACH_EARLY) {
+        uint64_t current_ns = now_ns(frames);
+        uint64_t wait_ns = (current_ns - host->found_ns) / RETRY_SHARE;
+
+        host->retry_ns = current_ns + MIN(MAX(wait_ns, RETRY_MIN_NS), RETRY_MAX_NS);
+        schedule_retry(frames, host->retry_ns);
+    }
+}
+
+static bool is_running(const struct runtime_frames *frames, const struct runtime_host *host)
+{
+    return process_table_is_running(frames->config.processes, host->pid, host->image);
+}
+
+static void on_retry_timer(evutil_socket_t fd, short what, void *context)
+{
+    struct runtime_frames *frames = context;
+    uint64_t current_ns = now_ns(frames);
+
+    (void)fd, (void)what;
+    frames->next_retry_ns = NEVER;
+    U64_MAP_FOR_EACH(slot, &frames->hosts) {
+        struct runtime_host *host = slot->value;
+
+        if (host->state != HOST_IS_EARLY)
+            continue;
+        if (host->retry_ns > current_ns)
+            schedule_retry(frames, host->retry_ns);
+        else if (is_running(frames, host))
+            attach(frames, host);
+    }
+}
+
+static void follow_match(struct runtime_frames *frames, struct runtime_host *host,
+                         struct runtime_match match)
+{
+    const struct attached_runtime *old = host->runtime;
+
+    if (!match.file || !inspected_file_is_supported(match.file)) {
+        bool awaits = match.file && inspected_file_is_undecided(match.file);
+
+        if (!old)
+            host->state = awaits ? HOST_AWAITS_FILE : HOST_IS_NATIVE;
+        return;
+    }
+    /* The runtime that a process had first stays, unless it is loaded anew. */
+    if (old && old->file->runtime != match.file->runtime && host->state == HOST_IS_WALKED)
+        return;
+    if (!old || old->file != match.file || old->target.load_bias != match.load_bias) {
+        withdraw(frames, host);
+        attached_free(host->runtime);
+        host->runtime = attached_new(host->pid, match);
+        host->serial = ++frames->last_serial;
+    } else if (host->state != HOST_IS_EARLY) {
+        return;
+    }
+    host->found_ns = now_ns(frames);
+    attach(frames, host);
+}
+
+static void search_again(struct runtime_frames *frames)
+{
+    U64_MAP_FOR_EACH(slot, &frames->hosts) {
+        struct runtime_host *host = slot->value;
+
+        if (host->state != HOST_AWAITS_FILE || !is_running(frames, host))
+            continue;
+
+        const struct process *process = process_table_newest(frames->config.processes, host->pid);
+
+        follow_match(frames, host, inspector_search(frames->inspector, &process->space));
+    }
+}
+
+static void on_inspected(void *context, struct inspected_file *file)
+{
+    struct runtime_frames *frames = context;
+
+    if (inspected_file_is_supported(file))
+        capture_expect_runtime(frames->config.capture, file->runtime);
+    else if (file->found)
+        report(frames, file, file->found->file.version, file->found->refusal);
+    search_again(frames);
+}
+
+static second_look look_at_frame;
+
+struct runtime_frames *runtime_frames_new(struct event_base *loop,
+                                          const struct runtime_frames_config *config)
+{
+    struct runtime_frames *frames = xcalloc(1, sizeof(*frames));
+
+    frames->config = *config;
+    frames->inspector = inspector_new(loop, config->ignored, on_inspected, frames);
+    frames->second_looks = second_looks_new(loop, look_at_frame, frames);
+    frames->retry_timer = evtimer_new(loop, on_retry_timer, frames);
+    frames->next_retry_ns = NEVER;
+    return frames;
+}
+
+static void free_host(struct runtime_host *host)
+{
+    attached_free(host->runtime);
+    VEC_FREE(&host->name_keys);
+    free(host);
+}
+
+void runtime_frames_free(struct runtime_frames *frames)
+{
+    if (!frames)
+        return;
+    U64_MAP_FOR_EACH(slot, &frames->hosts)
+        free_host(slot->value);
+    u64_map_free(&frames->hosts);
+    u64_map_free(&frames->walked_by_pid);
+    u64_map_free(&frames->failures);
+    name_cache_free(&frames->names);
+    inspector_free(frames->inspector);
+    second_looks_free(frames->second_looks);
+    event_free(frames->retry_timer);
+    free(frames->scratch);
+    free(frames);
+}
+
+void runtime_frames_expect(struct runtime_frames *frames, char *const *argv)
+{
+    uint32_t likely = command_hint_runtimes(argv) & ~frames->config.ignored;
+
+    for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
+        if (likely >> runtime & 1)
+            capture_expect_runtime(frames->config.capture, runtime);
+    }
+}
+
+bool runtime_frames_is_busy(const struct runtime_frames *frames)
+{
+    return inspector_is_busy(frames->inspector);
+}
+
+/* Returns NULL where there are too many. */
+static struct runtime_host *add_host(struct runtime_frames *frames, const struct process *process)
+{
+    if (frames->hosts.len == MAX_HOSTS) {
+        if (!frames->has_warned_of_count)
+            notice(
+                frames->config.notices, NOTICE_WARNING,
+                "more than %d processes have a language runtime; the rest get only native frames",
+                MAX_HOSTS);
+        frames->has_warned_of_count = true;
+        return NULL;
+    }
+
+    struct runtime_host *host = xcalloc(1, sizeof(*host));
+
+    host->pid = process->pid;
+    host->image = process->image;
+    u64_map_put(&frames->hosts, host_key(host->pid, host->image), host);
+    return host;
+}
+
+void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process)
+{
+    struct runtime_match match = inspector_search(frames->inspector, &process->space);
+
+    if (!match.file || !process->image ||
+        !process_table_is_running(frames->config.processes, process->pid, process->image))
+        return;
+
+    struct runtime_host *host = u64_map_get(&frames->hosts, host_key(process->pid, process->image));
+
+    if (!host)
+        host = add_host(frames, process);
+    if (host)
+        follow_match(frames, host, match);
+}
+
+void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event)
+{
+    if (event->type != PROCESS_MAP || !inspector_wants(frames->inspector, event->region.name))
+        return;
+
+    const struct process *process = process_table_newest(frames->config.processes, event->pid);
+
+    if (process && process->image)
+        runtime_frames_note_process(frames, process);
+}
+
+struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,
+                                         uint64_t image)
+{
+    struct runtime_host *host = u64_map_get(&frames->hosts, host_key(pid, image));
+
+    return host && host->state == HOST_IS_WALKED ? host : NULL;
+}
+
+static bool read_target(void *memory, uint64_t address, void *out, size_t len)
+{
+    return target_read(memory, address, out, len);
+}
+
+bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
+                           struct replay_runtime *out)
+{
+    if (!frames)
+        return false;
+    /* A thread that has slept since before we began was never announced. */
+    if (!u64_map_get(&frames->hosts, host_key(process->pid, process->image)))
+        runtime_frames_note_process(frames, process);
+
+    struct runtime_host *host = runtime_frames_host(frames, process->pid, process->image);
+
+    if (!host || !host->runtime->ops->walker)
+        return false;
+    *out = (struct replay_runtime){host->runtime->ops->walker, host->runtime->attachment.layout,
+                                   read_target, attached_memory(host->runtime)};
+    return true;
+}
+
+enum frame_runtime runtime_frames_kind(const struct runtime_host *host)
+{
+    return host->runtime->ops->frame_runtime;
+}
+
+bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack)
+{
+    struct attached_runtime *runtime = host->runtime;
+
+    if (runtime->ops->place)
+        runtime->ops->place(runtime->attachment.state, &runtime->target, stack);
+    return runtime->ops->place;
+}
+
+static uint64_t frame_key(const struct runtime_host *host, const struct runtime_frame *frame)
+{
+    uint64_t key = hash_combine(hash_combine(0, host->serial), frame->object);
+
+    return hash_combine(hash_combine(key, frame->detail),
+                        (uint64_t)frame->check << 8 | frame->kind);
+}
+
+static const struct frame_name *read_name(struct runtime_frames *frames, struct runtime_host *host,
+                                          const struct runtime_frame *frame)
+{
+    if (!frames->scratch)
+        frames->scratch = xcalloc(1, sizeof(*frames->scratch));
+    if (!attached_name_frame(host->runtime, frame, frames->scratch))
+        return NULL;
+
+    uint64_t key = frame_key(host, frame);
+
+    if (host->name_keys.len < MAX_LISTED_NAMES)
+        VEC_PUSH(&host->name_keys, key);
+    return name_cache_put(&frames->names, key, frames->scratch);
+}
+
+/* Returns false where a later look may still find the name. */
+static bool look_at_frame(void *context, uint32_t pid, uint64_t image,
+                          const struct runtime_frame *frame)
+{
+    struct runtime_frames *frames = context;
+    struct runtime_host *host = runtime_frames_host(frames, pid, image);
+
+    return !host || name_cache_get(&frames->names, frame_key(host, frame)) ||
+           read_name(frames, host, frame) || !host->runtime->ops->objects_come_back;
+}
+
+void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
+                               const struct runtime_frame *frame)
+{
+    if (!look_at_frame(frames, pid, image, frame))
+        second_looks_add(frames->second_looks, pid, image, frame);
+}
+
+const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
+                                             struct runtime_host *host,
+                                             const struct runtime_frame *frame)
+{
+    uint64_t key = frame_key(host, frame);
+    const struct frame_name *name = name_cache_get(&frames->names, key);
+
+    if (name || u64_map_get(&frames->failures, key))
+        return name;
+    name = read_name(frames, host, frame);
+    if (!name)
+        u64_map_put(&frames->failures, key, host);
+    return name;
+}
+
+static bool keep_host(void *value, void *context)
+{
+    struct runtime_host *host = value;
+    struct runtime_frames *frames = context;
+
+    if (!host->ended_ns && !is_running(frames, host)) {
+        host->ended_ns = now_ns(frames);
+        withdraw(frames, host);
+    }
+    if (!host->ended_ns || host->ended_ns >= frames->swept_ns)
+        return true;
+    withdraw(frames, host);
+    VEC_FOR_EACH(key, &host->name_keys)
+        name_cache_remove(&frames->names, *key);
+    free_host(host);
+    return false;
+}
+
+void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns)
+{
+    frames->swept_ns = time_ns;
+    u64_map_free(&frames->failures);
+    u64_map_retain(&frames->hosts, keep_host, frames);
+    search_again(frames);
+    if (!frames->hosts.len)
+        name_cache_free(&frames->names);
+}

@@ -1,0 +1,359 @@
+#include "worker/worker.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "worker/worker_process.h"
+
+#define REAP_PERIOD_NS (20 * NS_PER_MS)
+#define FIRST_RETRY_PAUSE_NS (10 * NS_PER_SECOND)
+#define MAX_RETRY_PAUSE_NS (3600 * NS_PER_SECOND)
+#define CAUSE_MAX_BYTES 512
+#define CAUSE_OVERWRITTEN "it was written over before it could be read"
+
+/* A second, fresh child tells a bad input from a child that was killed from outside. */
+#define MAX_ATTEMPTS 2
+
+struct job {
+    STAILQ_ENTRY(job) link;
+    struct worker_request request;
+    struct bytes message;
+    size_t sent_bytes;
+    struct bytes reply; /* header first */
+    unsigned attempts;
+};
+
+struct worker {
+    struct event_base *loop;
+    uint64_t idle_ns;
+    struct worker_process process;
+    STAILQ_HEAD(, job) jobs;
+    bool busy; /* the first job has begun */
+    struct event *readable;
+    struct event *writable;
+    struct event *timer; /* the job's deadline if busy, else the next job's start or the idle end */
+    struct event *reaper;
+};
+
+static void arm(struct event *timer, uint64_t delay_ns)
+{
+    struct timeval delay = timeval_from_ns(delay_ns);
+
+    evtimer_add(timer, &delay);
+}
+
+static void job_free(struct job *job)
+{
+    VEC_FREE(&job->message);
+    VEC_FREE(&job->reply);
+    free(job);
+}
+
+static void stop_child(struct worker *worker)
+{
+    if (!worker->process.pid)
+        return;
+    event_free(TAKE(worker->readable));
+    event_free(TAKE(worker->writable));
+    worker_process_kill(&worker->process);
+    arm(worker->reaper, REAP_PERIOD_NS);
+}
+
+/* `worker` may be gone afterwards. */
+static void finish(struct worker *worker, struct worker_result result)
+{
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+
+    STAILQ_REMOVE_HEAD(&worker->jobs, link);
+    worker->busy = false;
+    arm(worker->timer, STAILQ_EMPTY(&worker->jobs) ? worker->idle_ns : 0);
+    job->request.done(job->request.context, &result);
+    job_free(job);
+}
+
+static void abandon(struct worker *worker, const char *cause)
+{
+    stop_child(worker);
+    finish(worker, (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = cause});
+}
+
+static void cut_short(struct worker *worker, const char *cause)
+{
+    stop_child(worker);
+    finish(worker, (struct worker_result){
+                       .outcome = WORKER_JOB_FAILED, .cause = cause, .was_cut_short = true});
+}
+
+static void on_child_death(struct worker *worker)
+{
+    if (worker->busy && STAILQ_FIRST(&worker->jobs)->attempts == MAX_ATTEMPTS) {
+        cut_short(worker, "the worker process crashed or ran out of memory");
+        return;
+    }
+    stop_child(worker);
+    worker->busy = false;
+    arm(worker->timer, 0);
+}
+
+/* A child that waits for its answer has left room for it in the socket. */
+static void answer(struct worker *worker, struct span question)
+{
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+    AUTO_FD int fd = job->request.answer ? job->request.answer(job->request.context, question) : -1;
+    struct wire_header header = {0};
+    struct span message = {(const uint8_t *)&header, sizeof(header)};
+
+    job->reply.len = 0;
+    if (wire_send_some(worker->process.socket, message, &fd, fd >= 0) != sizeof(header))
+        on_child_death(worker);
+}
+
+static size_t max_body_bytes(const struct job *job, uint32_t status)
+{
+    if (status == WIRE_OK)
+        return job->request.max_reply_bytes;
+    return status == WIRE_QUESTION ? WIRE_MAX_QUESTION_BYTES : CAUSE_MAX_BYTES;
+}
+
+static bool has_file_changed(const struct worker_request *request)
+{
+    return request->stamp.size && !file_stamp_is_current(&request->stamp, request->fds[0]);
+}
+
+static void fail_as_overwritten(struct worker *worker)
+{
+    finish(worker,
+           (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = CAUSE_OVERWRITTEN});
+}
+
+/* The child may have read other bytes, even if the first ones are back by now. */
+static void discard_reply(struct worker *worker)
+{
+    if (STAILQ_FIRST(&worker->jobs)->attempts == MAX_ATTEMPTS) {
+        fail_as_overwritten(worker);
+        return;
+    }
+    worker->busy = false;
+    arm(worker->timer, 0);
+}
+
+static void deliver(struct worker *worker, uint32_t status, struct span body)
+{
+    if (status == WIRE_QUESTION) {
+        answer(worker, body);
+        return;
+    }
+    if (has_file_changed(&STAILQ_FIRST(&worker->jobs)->request)) {
+        discard_reply(worker);
+        return;
+    }
+    if (status == WIRE_OK) {
+        finish(worker, (struct worker_result){.outcome = WORKER_REPLIED, .reply = body});
+        return;
+    }
+
+    AUTO_FREE char *text = text_to_utf8((const char *)body.data, body.len);
+    AUTO_FREE char *cause = text_for_terminal(text);
+    enum worker_outcome outcome =
+        status == WIRE_UNAVAILABLE ? WORKER_UNAVAILABLE : WORKER_JOB_FAILED;
+
+    finish(worker, (struct worker_result){.outcome = outcome, .cause = cause});
+}
+
+static void on_readable(evutil_socket_t socket, short what, void *context)
+{
+    struct worker *worker = context;
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+
+    (void)what;
+    if (!worker->busy || job->sent_bytes < job->message.len) {
+        on_child_death(worker); /* or it speaks out of turn, which is no better */
+        return;
+    }
+    for (;;) {
+        struct wire_header header = {0};
+
+        if (job->reply.len >= sizeof(header))
+            memcpy(&header, job->reply.items, sizeof(header));
+        if (header.len > max_body_bytes(job, header.code)) {
+            abandon(worker, "the worker process sent too long a reply");
+            return;
+        }
+
+        size_t missing = sizeof(header) + header.len - job->reply.len;
+
+        if (!missing) {
+            deliver(worker, header.code,
+                    (struct span){job->reply.items + sizeof(header), header.len});
+            return;
+        }
+        VEC_RESERVE(&job->reply, missing);
+
+        ssize_t got = recv(socket, job->reply.items + job->reply.len, missing, MSG_DONTWAIT);
+
+        if (got <= 0) {
+            if (!got || (errno != EAGAIN && errno != EINTR))
+                on_child_death(worker);
+            return;
+        }
+        job->reply.len += (size_t)got;
+    }
+}
+
+static ssize_t send_some(int socket, const struct job *job)
+{
+    struct span rest = {job->message.items + job->sent_bytes, job->message.len - job->sent_bytes};
+
+    return wire_send_some(socket, rest, job->request.fds,
+                          job->sent_bytes ? 0 : job->request.fd_count);
+}
+
+static void give_up(struct worker *worker, struct error *error)
+{
+    stop_child(worker);
+    finish(worker, (struct worker_result){.outcome = WORKER_UNAVAILABLE, .cause = error->message});
+    error_free(error);
+}
+
+static void on_writable(evutil_socket_t socket, short what, void *context)
+{
+    struct worker *worker = context;
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+    ssize_t sent = send_some(socket, job);
+
+    (void)what;
+    if (sent < 0 && (errno == EPIPE || errno == ECONNRESET)) {
+        on_child_death(worker);
+    } else if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+        give_up(worker, error_errno(errno, "cannot reach the worker process"));
+    } else {
+        job->sent_bytes += sent < 0 ? 0 : (size_t)sent;
+        if (job->sent_bytes < job->message.len)
+            event_add(worker->writable, NULL);
+    }
+}
+
+static struct error *start_child(struct worker *worker)
+{
+    TRY(worker_process_start(&worker->process));
+
+    int socket = worker->process.socket;
+
+    worker->readable = event_new(worker->loop, socket, EV_READ | EV_PERSIST, on_readable, worker);
+    worker->writable = event_new(worker->loop, socket, EV_WRITE, on_writable, worker);
+    event_add(worker->readable, NULL);
+    return NULL;
+}
+
+static void begin(struct worker *worker, struct job *job)
+{
+    if (job->request.stamp.size && !file_stamp_renew(&job->request.stamp, job->request.fds[0])) {
+        fail_as_overwritten(worker);
+        return;
+    }
+
+    struct error *error = worker->process.pid ? NULL : start_child(worker);
+
+    if (error) {
+        give_up(worker, error);
+        return;
+    }
+    worker->busy = true;
+    job->attempts++;
+    job->sent_bytes = 0;
+    job->reply.len = 0;
+    arm(worker->timer, job->request.timeout_ns);
+    on_writable(worker->process.socket, EV_WRITE, worker);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    struct worker *worker = context;
+
+    (void)fd, (void)what;
+    if (worker->busy)
+        cut_short(worker, "the worker process ran out of time");
+    else if (STAILQ_EMPTY(&worker->jobs))
+        stop_child(worker);
+    else
+        begin(worker, STAILQ_FIRST(&worker->jobs));
+}
+
+static void on_reaper(evutil_socket_t fd, short what, void *context)
+{
+    struct worker *worker = context;
+
+    (void)fd, (void)what;
+    if (worker_process_reap(&worker->process))
+        arm(worker->reaper, REAP_PERIOD_NS);
+}
+
+struct worker *worker_new(struct event_base *loop, uint64_t idle_ns)
+{
+    struct worker *worker = xcalloc(1, sizeof(*worker));
+
+    worker->loop = loop;
+    worker->idle_ns = idle_ns;
+    STAILQ_INIT(&worker->jobs);
+    worker->timer = evtimer_new(loop, on_timer, worker);
+    worker->reaper = evtimer_new(loop, on_reaper, worker);
+    return worker;
+}
+
+struct worker *worker_new_downloader(struct event_base *loop, uint64_t idle_ns)
+{
+    struct worker *worker = worker_new(loop, idle_ns);
+
+    worker->process.is_downloader = true;
+    return worker;
+}
+
+void worker_free(struct worker *worker)
+{
+    if (!worker)
+        return;
+    stop_child(worker);
+    worker_process_free(&worker->process);
+    while (!STAILQ_EMPTY(&worker->jobs)) {
+        struct job *job = STAILQ_FIRST(&worker->jobs);
+
+        STAILQ_REMOVE_HEAD(&worker->jobs, link);
+        job_free(job);
+    }
+    event_free(worker->timer);
+    event_free(worker->reaper);
+    free(worker);
+}
+
+void worker_submit(struct worker *worker, const struct worker_request *request)
+{
+    struct job *job = xcalloc(1, sizeof(*job));
+    struct wire_header header = {request->job, (uint32_t)request->input.len};
+
+    job->request = *request;
+    VEC_APPEND(&job->message, &header, sizeof(header));
+    VEC_APPEND(&job->message, request->input.data, request->input.len);
+    STAILQ_INSERT_TAIL(&worker->jobs, job, link);
+    if (!worker->busy)
+        arm(worker->timer, 0);
+}
+
+uint64_t worker_retry_pause_ns(unsigned failures)
+{
+    uint64_t pause_ns = FIRST_RETRY_PAUSE_NS;
+
+    while (failures-- > 1 && pause_ns < MAX_RETRY_PAUSE_NS)
+        pause_ns *= 2;
+    return pause_ns < MAX_RETRY_PAUSE_NS ? pause_ns : MAX_RETRY_PAUSE_NS;
+}
+
+pid_t worker_pid(const struct worker *worker)
+{
+    return worker->process.pid;
+}
