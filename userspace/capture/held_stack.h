@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "capture/bpf/chain_store.h"
+#include "capture/chain.h"
 
 /* It owns its frames and names. */
 struct held_stack {

@@ -264,6 +264,21 @@ struct object_file *object_files_open(struct object_files *files, const struct c
     return file;
 }
 
+struct object_file *object_files_open_recorded(struct object_files *files,
+                                               const struct code_region *region,
+                                               const struct recording *recording)
+{
+    struct object_file *file = object_files_stand_in(files, region);
+
+    if (file->users == 1) {
+        file->fd = recording->open_file(recording->context, region);
+        file->is_missing = file->fd < 0 || !file_stamp_take(file->fd, &file->stamp);
+        file->latest = file->stamp;
+        file->is_on_our_root = true;
+    }
+    return file;
+}
+
 struct object_file *object_file_retain(struct object_file *file)
 {
     if (!file->users++)

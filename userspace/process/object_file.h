@@ -8,6 +8,7 @@
 #include "base/vec.h"
 #include "process/event.h"
 #include "process/file_stamp.h"
+#include "process/recording.h"
 
 struct object_files;
 
@@ -62,6 +63,11 @@ void object_files_free(struct object_files *files);
 /* Returns a new reference. A file that cannot be found is returned too, without contents. */
 struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
                                       const struct file_origin *origin);
+
+/* Likewise, for a file of a recording. */
+struct object_file *object_files_open_recorded(struct object_files *files,
+                                               const struct code_region *region,
+                                               const struct recording *recording);
 
 /* Returns a new reference to a file without contents. */
 struct object_file *object_files_stand_in(struct object_files *files,

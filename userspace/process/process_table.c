@@ -21,6 +21,7 @@
 struct process_table {
     struct u64_map by_pid; /* the newest of each */
     struct object_files *files;
+    const struct recording *recording; /* or NULL */
     struct address_space kernel_code;
     struct bytes_clock clock;
     struct mapped_range stand_in; /* what process_table_locate last gave in place of a range */
@@ -30,14 +31,23 @@ struct process_table {
 
 uint64_t process_table_now_ns(const struct process_table *table)
 {
+    if (table->recording)
+        return table->recording->now_ns(table->recording->context);
     return kernel_clock_now_ns(table->clock.offset_ns);
 }
 
-struct process_table *process_table_new(int64_t clock_offset_ns)
+/* Asked of a process whose leader has exited. */
+static bool has_other_threads(const struct process_table *table, uint32_t pid)
+{
+    return !table->recording && proc_thread_count(pid) > 1;
+}
+
+struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording)
 {
     struct process_table *table = xcalloc(1, sizeof(*table));
 
     table->files = object_files_new();
+    table->recording = recording;
     table->clock.offset_ns = clock_offset_ns;
     table->clock.swept_ns = process_table_now_ns(table);
     return table;
@@ -108,6 +118,12 @@ static void open_file(struct process_table *table, const struct process *process
     mapping->opened_for = process->pid;
     if (!code_region_has_file(&mapping->region))
         return;
+    if (table->recording) {
+        object_file_release(mapping->file);
+        mapping->file =
+            object_files_open_recorded(table->files, &mapping->region, table->recording);
+        return;
+    }
 
     struct file_origin origin = {
         .pid = process->leader_has_exited ? proc_other_thread(process->pid) : process->pid,
@@ -140,6 +156,11 @@ static void read_executable(struct process *process)
 
 static void take_snapshot(struct process_table *table, struct process *process)
 {
+    if (table->recording) {
+        process->doubt_since_ns = NEVER;
+        return;
+    }
+
     AUTO_PROC_MAPS struct proc_maps maps = {0};
     bool was_read = process->ended_ns == NEVER && proc_maps_read(process->pid, &maps);
     bool is_first = !process->snapshot_ns && !process->born_ns;
@@ -220,7 +241,7 @@ static void apply_loss(struct process_table *table, uint64_t since_ns)
 
         process->doubt_since_ns = MIN(process->doubt_since_ns, since_ns);
     }
-    table->may_have_missed_exits = true;
+    table->may_have_missed_exits = !table->recording;
 }
 
 void process_table_apply(struct process_table *table, const struct process_event *event)
@@ -331,7 +352,9 @@ const struct mapped_range *process_table_locate(struct process_table *table,
     open_file(table, process, range->mapping);
     range->mapping->last_sampled_ns = time_ns;
 
-    struct mapping *mapping = mapped_bytes_at(range, table->files, time_ns, &table->clock);
+    struct mapping *mapping = table->recording
+                                  ? range->mapping
+                                  : mapped_bytes_at(range, table->files, time_ns, &table->clock);
 
     if (mapping == range->mapping)
         return range;
@@ -351,7 +374,7 @@ bool process_table_is_running(const struct process_table *table, uint32_t pid, u
     const struct process *process = u64_map_get(&table->by_pid, pid);
 
     return process && process->image == image && process->ended_ns == NEVER &&
-           (!process->leader_has_exited || proc_thread_count(pid) > 1);
+           (!process->leader_has_exited || has_other_threads(table, pid));
 }
 
 void process_table_note_sample(struct process_table *table, struct process *process)
@@ -391,7 +414,7 @@ static bool sweep_lineage(void *value, void *context)
     if (table->may_have_missed_exits && !proc_thread_count(newest->pid))
         newest->leader_has_exited = true;
     if (newest->ended_ns == NEVER && newest->leader_has_exited &&
-        proc_thread_count(newest->pid) <= 1)
+        !has_other_threads(table, newest->pid))
         newest->ended_ns = process_table_now_ns(table);
     if (newest->space.current.len > newest->snapshot_ranges * 2 + STALE_RANGES_SLACK)
         take_snapshot(table, newest);

@@ -9,6 +9,7 @@
 
 #include "process/address_space.h"
 #include "process/event.h"
+#include "process/recording.h"
 
 /* One program in one process. An exec, or a PID that is given out again, starts another. */
 struct process {
@@ -40,8 +41,9 @@ struct process {
 
 struct process_table;
 
-/* `clock_offset_ns` is the kernel's monotonic clock less ours: not 0 in a time namespace. */
-struct process_table *process_table_new(int64_t clock_offset_ns);
+/* `clock_offset_ns` is the kernel's monotonic clock less ours: not 0 in a time namespace.
+ * `recording` is borrowed, and NULL for the processes of this machine. */
+struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording);
 void process_table_free(struct process_table *table);
 
 /* Events come in the order of their times. */

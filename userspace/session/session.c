@@ -178,7 +178,7 @@ static void prepare_targets(struct session *session)
     const struct capture_target *target = &session->config->capture.target;
     AUTO_VEC struct id_list pids = {0};
 
-    if (target->pids.len || target->tids.len || capture_expects_bursts(session->capture))
+    if (target->pids.len || target->tids.len || capture_traits(session->capture)->expects_bursts)
         target_list_processes(target, &pids);
     VEC_FOR_EACH(pid, &pids) {
         process_table_prepare(session->collector.processes, *pid);
@@ -191,11 +191,16 @@ static struct error *start(struct session *session, struct event_base *loop)
 {
     const struct session_config *config = session->config;
     struct capture_handlers handlers = {on_event, on_process, on_sample, on_runtime_frame, session};
+    struct backend_setup setup = {loop, &config->capture, &handlers, &config->notices,
+                                  config->backend_argument};
 
-    raise_priority();
-    TRY(capture_open(loop, &config->capture, &handlers, &config->notices, &session->capture));
+    if (!config->backend)
+        raise_priority();
+    TRY(capture_open(config->backend, &setup, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
-    session->collector.processes = process_table_new(capture_clock_offset_ns(session->capture));
+    session->collector.processes =
+        process_table_new(capture_traits(session->capture)->clock_offset_ns,
+                          capture_traits(session->capture)->recording);
     session->collector.jit = jit_frames_new(
         loop, &(struct jit_frames_config){session->capture, session->collector.processes,
                                           &config->notices, &session->collector.stats});
@@ -215,13 +220,13 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->hot_code =
         hot_code_new(session->capture, session->collector.processes, session->tables);
     session->finisher = finisher_new(&session->collector, session->tables, session->hot_code,
-                                     capture_expects_bursts(session->capture),
+                                     capture_traits(session->capture)->expects_bursts,
                                      config->capture.unwind == UNWIND_FRAME_POINTERS);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, clock_ns(CLOCK_MONOTONIC));
 
-    struct timeval period = timeval_from_ns(capture_drain_period_ns(session->capture));
+    struct timeval period = timeval_from_ns(capture_traits(session->capture)->drain_period_ns);
 
     if (!session->delivery || !session->drain_timer || event_add(session->drain_timer, &period))
         return error_new("cannot start the drain timer");
@@ -312,8 +317,8 @@ void session_cut(struct session *session)
     struct closed_profile closed = {
         .builder = session->builder,
         .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
-        .start_kernel_ns =
-            kernel_clock_from_ours(capture_clock_offset_ns(session->capture), session->opened_ns),
+        .start_kernel_ns = kernel_clock_from_ours(capture_traits(session->capture)->clock_offset_ns,
+                                                  session->opened_ns),
         .duration_ns = now_ns - session->opened_ns,
     };
 
@@ -354,7 +359,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
     if (session->resumed_ns)
         out->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
     if (collector->first_sample_ns) {
-        out->first_sample_ns = kernel_clock_to_ours(capture_clock_offset_ns(session->capture),
-                                                    collector->first_sample_ns);
+        out->first_sample_ns = kernel_clock_to_ours(
+            capture_traits(session->capture)->clock_offset_ns, collector->first_sample_ns);
     }
 }

@@ -10,11 +10,14 @@
 #include "session/stats.h"
 #include "symbolize/symbolizer.h"
 
+struct backend_ops;
 struct event_base;
 struct session;
 
 struct session_config {
     struct capture_config capture;
+    const struct backend_ops *backend; /* NULL to sample this machine */
+    void *backend_argument;
     struct debug_search debug;
     struct notice_sink notices;
     bool is_continuous;    /* it runs for ever, so steady cost counts for more than promptness */

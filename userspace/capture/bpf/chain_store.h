@@ -4,21 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "abi/runtime.h"
-#include "abi/sample.h"
 #include "base/u64_map.h"
-
-/* Callers, innermost first. */
-struct chain {
-    const uint64_t *frames;
-    size_t len;
-};
-
-/* A language runtime's frames, innermost first. */
-struct runtime_chain {
-    const struct runtime_frame *frames;
-    size_t len;
-};
+#include "capture/chain.h"
 
 /* A zeroed one is empty. */
 struct chain_store {

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/u64_map.h"
-#include "capture/bpf/cpu_events.h"
 #include "capture/bpf/sampler.h"
+#include "capture/perf/cpu_events.h"
 #include "sampler.skel.h"
 
 /* After this many rounds the hand spares nothing, or a sampler that uses all would stall it. */

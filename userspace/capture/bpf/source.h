@@ -2,10 +2,12 @@
  * program in bpf/sampler/, a table of these operations, and a row in source.c. */
 #pragma once
 
-#include "capture/bpf/cpu_events.h"
 #include "capture/bpf/sampler.h"
 #include "capture/capture.h"
 #include "capture/measures.h"
+#include "capture/perf/cpu_events.h"
+
+struct bpf_capture;
 
 /* What a source may use. It all outlives the source. */
 struct source_host {
@@ -14,7 +16,7 @@ struct source_host {
     const struct notice_sink *notices;
     struct sampler *sampler;
     struct cpu_events *cpus;
-    struct capture *capture;
+    struct bpf_capture *capture;
 };
 
 /* Those after `open` may be NULL. */
@@ -57,28 +59,29 @@ struct source_ops {
 /* The rest of a capture, for a source that makes samples of its own. */
 
 /* Handles every record that programs which cannot be interrupted had begun to send. */
-void capture_settle(struct capture *capture);
+void bpf_capture_settle(struct bpf_capture *capture);
 
 /* Hands over the process events so far. */
-void capture_sync(struct capture *capture);
+void bpf_capture_sync(struct bpf_capture *capture);
 
 /* The processes of `--pid` or of the command, with their children. Some may have ended. */
-bool capture_is_target(const struct capture *capture, uint32_t pid);
-void capture_list_targets(const struct capture *capture, struct id_list *out);
+bool bpf_capture_is_target(const struct bpf_capture *capture, uint32_t pid);
+void bpf_capture_list_targets(const struct bpf_capture *capture, struct id_list *out);
 
 /* Fills in the chains and the cgroup's names. Returns whether the stacks' chains were there. */
-bool capture_look_up(struct capture *capture, struct captured_sample *sample, struct sample *head);
+bool bpf_capture_look_up(struct bpf_capture *capture, struct captured_sample *sample,
+                         struct sample *head);
 
-void capture_note_cgroup(struct capture *capture, uint64_t hash, struct span names);
+void bpf_capture_note_cgroup(struct bpf_capture *capture, uint64_t hash, struct span names);
 
 /* Whether the sample passes the filters that BPF leaves to us. */
-bool capture_accepts(struct capture *capture, const struct captured_sample *sample);
+bool bpf_capture_accepts(struct bpf_capture *capture, const struct captured_sample *sample);
 
 /* Hands a sample to the handler as it is. */
-void capture_pass(struct capture *capture, const struct captured_sample *sample);
+void bpf_capture_pass(struct bpf_capture *capture, const struct captured_sample *sample);
 
 /* Likewise if it is accepted, and counts it as taken. */
-void capture_add_sample(struct capture *capture, const struct captured_sample *sample);
+void bpf_capture_add_sample(struct bpf_capture *capture, const struct captured_sample *sample);
 
 extern const struct source_ops event_source;
 extern const struct source_ops off_cpu_source;

@@ -80,7 +80,7 @@ static void schedule_turn(struct jit_frames *frames)
 
 static void schedule_look(struct jit_frames *frames)
 {
-    uint64_t period_ns = capture_drain_period_ns(frames->capture) / LOOKS_PER_DRAIN;
+    uint64_t period_ns = capture_traits(frames->capture)->drain_period_ns / LOOKS_PER_DRAIN;
     struct timeval delay = timeval_from_ns(MAX(period_ns, MIN_LOOK_PERIOD_NS));
 
     if (!evtimer_pending(frames->next_look, NULL))
@@ -94,7 +94,8 @@ static void set_pid_bit(volatile uint64_t *bits, uint32_t pid)
 
 static bool is_watched(const struct tracked *tracked)
 {
-    uint64_t patience_ns = WATCHED_DRAINS * capture_drain_period_ns(tracked->owner->capture);
+    uint64_t patience_ns =
+        WATCHED_DRAINS * capture_traits(tracked->owner->capture)->drain_period_ns;
 
     return tracked->timed_since_ns && !tracked->ended_ns &&
            tracked->polled_ns < tracked->news_ns + patience_ns &&
@@ -116,7 +117,8 @@ static void want_times(struct tracked *tracked)
 
     tracked->wanted_ns = capture_synced_ns(frames->capture);
     if (!tracked->timed_since_ns && jit_process_has_file(tracked->jit, false)) {
-        set_pid_bit(capture_timed_pids(frames->capture), tracked->pid);
+        if (capture_traits(frames->capture)->timed_pids)
+            set_pid_bit(capture_traits(frames->capture)->timed_pids, tracked->pid);
         tracked->timed_since_ns = process_table_now_ns(frames->processes);
     }
     if (is_watched(tracked))
@@ -125,7 +127,8 @@ static void want_times(struct tracked *tracked)
 
 static void review_timed_pids(struct jit_frames *frames)
 {
-    uint64_t patience_ns = TIMED_DRAINS * capture_drain_period_ns(frames->capture);
+    uint64_t patience_ns = TIMED_DRAINS * capture_traits(frames->capture)->drain_period_ns;
+    volatile uint64_t *timed_pids = capture_traits(frames->capture)->timed_pids;
     uint64_t bits[TIMED_PID_WORDS] = {0};
 
     U64_MAP_FOR_EACH(slot, &frames->tracked) {
@@ -136,8 +139,8 @@ static void review_timed_pids(struct jit_frames *frames)
         if (tracked->timed_since_ns)
             set_pid_bit(bits, tracked->pid);
     }
-    for (size_t i = 0; i < TIMED_PID_WORDS; i++)
-        capture_timed_pids(frames->capture)[i] = bits[i];
+    for (size_t i = 0; timed_pids && i < TIMED_PID_WORDS; i++)
+        timed_pids[i] = bits[i];
 }
 
 static uint64_t version_of(const struct jit_match *match)

@@ -6,6 +6,7 @@
 
 #include "base/u64_list.h"
 #include "base/u64_map.h"
+#include "capture/bpf/kernel_tables.h"
 #include "capture/sizes.h"
 #include "session/walk/layout.h"
 
@@ -38,7 +39,7 @@ struct hot_code *hot_code_new(struct capture *capture, struct process_table *pro
     struct hot_code *hot = xcalloc(1, sizeof(*hot));
 
     *hot = (struct hot_code){.capture = capture,
-                             .kernel = capture_kernel_tables(capture),
+                             .kernel = capture_traits(capture)->kernel_tables,
                              .processes = processes,
                              .tables = tables};
     return hot;
@@ -91,7 +92,7 @@ static void withdraw_oldest(struct hot_code *hot)
 static uint32_t max_outdated_layouts(const struct hot_code *hot, const struct process *process)
 {
     return process->code_replaced_ns ? SIZES_MAX_OUTDATED_LAYOUTS
-                                     : capture_max_outdated_layouts(hot->capture);
+                                     : capture_traits(hot->capture)->max_outdated_layouts;
 }
 
 static void publish(struct hot_code *hot, struct process *process, uint64_t unmap_count)
@@ -197,7 +198,7 @@ void hot_code_note_wait(struct hot_code *hot, struct process *process, uint64_t 
                         uint64_t unmap_count, bool has_runtime)
 {
     struct cached_table *entry = table_cache_peek(hot->tables, chunk);
-    bool is_due = capture_expects_bursts(hot->capture)
+    bool is_due = capture_traits(hot->capture)->expects_bursts
                       ? !(++entry->stack_copies % BURST_WAITING_COPIES)
                       : has_runtime;
 

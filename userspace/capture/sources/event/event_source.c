@@ -274,7 +274,7 @@ static void count_nested(struct events *events, size_t index)
                "their CPU was taking another; sample fewer events",
                config->event.items[index].spec.name, head.weight, head.count);
     else
-        capture_add_sample(events->host.capture, &lost);
+        bpf_capture_add_sample(events->host.capture, &lost);
 }
 
 static void warn_of_sharing(struct events *events, const struct counter *counter)

@@ -51,12 +51,12 @@ void ledger_hold(struct ledger *ledger, uint64_t thread, uint64_t since_ns,
     struct account *account = open_account(ledger, thread, since_ns, sample);
     struct captured_sample walk = *sample;
 
-    if (!sample->copy || !capture_accepts(ledger->capture, sample))
+    if (!sample->copy || !bpf_capture_accepts(ledger->capture, sample))
         return;
     account->stack->head.count = 0;
     walk.head = &account->stack->head;
     walk.held = account->stack;
-    capture_pass(ledger->capture, &walk);
+    bpf_capture_pass(ledger->capture, &walk);
 }
 
 static struct account *account_of(struct ledger *ledger, uint64_t thread,
@@ -72,7 +72,7 @@ static struct account *account_of(struct ledger *ledger, uint64_t thread,
 
     if (span->state == THREAD_RUNNING)
         sample_drop_stacks(&head);
-    if (!capture_look_up(ledger->capture, &sample, &head) ||
+    if (!bpf_capture_look_up(ledger->capture, &sample, &head) ||
         (span->is_held && span->state != THREAD_RUNNING))
         head.stack_end = STACK_LOST;
     return open_account(ledger, thread, span->since_ns, &sample);
@@ -98,7 +98,7 @@ static void count(struct ledger *ledger, struct held_stack *stack, enum thread_s
     else
         sample.held = stack;
     sample.loss = LOSS_RING_FULL;
-    capture_add_sample(ledger->capture, &sample);
+    bpf_capture_add_sample(ledger->capture, &sample);
 }
 
 static void count_until(struct ledger *ledger, struct account *account,

@@ -6,9 +6,11 @@
 #include "base/u64_map.h"
 #include "capture/capture.h"
 
+struct bpf_capture;
+
 /* Set the first three; the rest starts as zeros. */
 struct ledger {
-    struct capture *capture;
+    struct bpf_capture *capture;
     const struct off_cpu_config *config;
     size_t max_threads;
     struct u64_map accounts; /* by thread */

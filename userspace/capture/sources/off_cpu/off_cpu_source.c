@@ -156,7 +156,7 @@ static void retake_stacks(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     if (!off_cpu->control->resumed_ns)
         return;
-    capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->host.capture);
     off_cpu->control->is_retaking = true;
     find_threads(off_cpu);
     off_cpu->control->is_retaking = false;
@@ -235,10 +235,10 @@ static void cut(struct off_cpu *off_cpu, bool pauses)
     __atomic_store_n(&off_cpu->control->cut_ns, cut_ns, __ATOMIC_SEQ_CST);
     if (pauses)
         __atomic_store_n(&off_cpu->control->resumed_ns, 0, __ATOMIC_SEQ_CST);
-    capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->host.capture);
     read_spans(off_cpu, &list);
     ledger_begin_cut(&off_cpu->ledger, list.threads.items, list.spans.items, list.spans.len);
-    capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->host.capture);
     ledger_end_cut(&off_cpu->ledger, cut_ns);
     if (pauses) {
         VEC_FOR_EACH(thread, &list.threads)
@@ -272,7 +272,7 @@ static void before_drain(void *state, bool ends_profile)
 
     off_cpu->reported_without_room += head.count;
     if (head.count)
-        capture_add_sample(off_cpu->host.capture, &lost);
+        bpf_capture_add_sample(off_cpu->host.capture, &lost);
     if (ends_profile)
         cut(off_cpu, false);
 }
@@ -316,7 +316,7 @@ static bool take_record(void *state, const void *data)
                                      .copy = (const struct stack_copy *)(copy + 1),
                                      .unmap_count = copy->unmap_count};
 
-    if (capture_look_up(off_cpu->host.capture, &sample, &head))
+    if (bpf_capture_look_up(off_cpu->host.capture, &sample, &head))
         ledger_hold(&off_cpu->ledger, head.detail, head.weight, &sample);
     return true;
 }

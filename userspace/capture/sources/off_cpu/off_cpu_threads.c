@@ -75,13 +75,13 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
         head->count = 1;
         sample.is_lost = true;
         sample.loss = LOSS_THREADS_FULL;
-        capture_add_sample(ledger->capture, &sample);
+        bpf_capture_add_sample(ledger->capture, &sample);
         return;
     }
-    capture_note_cgroup(ledger->capture, head->cgroup, sample.cgroup_names);
+    bpf_capture_note_cgroup(ledger->capture, head->cgroup, sample.cgroup_names);
     /* A thread that a filter refuses is held too, for the names by which it is refused. */
     if (found->span.is_held && (found->kernel_len || found->ip) &&
-        capture_accepts(ledger->capture, &sample)) {
+        bpf_capture_accepts(ledger->capture, &sample)) {
         for (size_t i = 0; i < found->kernel_len; i++)
             found->kernel[i] = walk_call_site(found->kernel[i]);
         if (found->kernel_len) {

@@ -106,7 +106,7 @@ static struct error *insert_by_path(struct probe_points *points)
 static void on_pin_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    capture_sync(context);
+    bpf_capture_sync(context);
 }
 
 /* A thread that has no event yet passes none on, so the target is listed until it shows no such
@@ -122,7 +122,7 @@ struct error *probe_points_follow(struct probe_points *points)
         AUTO_VEC struct id_list pids = {0};
 
         has_grown = false;
-        capture_list_targets(host->capture, &pids);
+        bpf_capture_list_targets(host->capture, &pids);
         for (size_t i = 0; !errnum && i < pids.len; i++)
             errnum = probe_tasks_add_process(&points->tasks, pids.items[i], &has_grown);
     }
@@ -180,7 +180,7 @@ static void pin(struct probe_points *points, const struct process_event *fork)
 {
     const struct source_host *host = points->host;
 
-    if (probe_tasks_pin(&points->tasks, fork, capture_clock_offset_ns(host->capture)) ||
+    if (probe_tasks_pin(&points->tasks, fork, host->sampler->clock_offset_ns) ||
         points->has_warned_of_pins)
         return;
     points->has_warned_of_pins = true;
@@ -216,7 +216,7 @@ void probe_points_note_event(struct probe_points *points, const struct process_e
         probe_tasks_unpin(&points->tasks, event->pid);
         if (was_in_exec)
             renew(points, event->pid);
-    } else if (capture_is_target(points->host->capture, event->pid)) {
+    } else if (bpf_capture_is_target(points->host->capture, event->pid)) {
         if (event->type == PROCESS_FORK && points->tasks.needs_pins)
             pin(points, event);
         if (event->type == PROCESS_EXEC)

@@ -1,4 +1,4 @@
-#include "capture/bpf/cpu_events.h"
+#include "capture/perf/cpu_events.h"
 
 #include <errno.h>
 #include <event2/event.h>
