@@ -21,6 +21,26 @@ bool replay_read_copy(struct walk_home *home, uint64_t address, void *out, size_
     return true;
 }
 
+/* perf's copies begin at the stack pointer. An epilogue's rules still point below that, at the
+ * slots of registers that it has popped, and those hold their caller's values again. */
+static struct unwind_rule without_popped_slots(struct walk_home *home,
+                                               const struct walk_state *state,
+                                               struct unwind_rule rule)
+{
+    uint64_t base;
+
+    if (rule.kind != RULE_OFFSET || !walk_register(home, state, rule.base, &base))
+        return rule;
+    for (unsigned which = SAVED_FP; which < SAVED_REGISTER_COUNT; which++) {
+        uint64_t slot = base + (uint64_t)((int64_t)rule.cfa_offset + rule.saved[which]);
+
+        if (RULE_SAVED_HOW(&rule, which) == SAVED_AT_CFA &&
+            state->registers.sp - slot - 1 < ARCH_RED_ZONE_BYTES)
+            rule.saved_how &= (uint8_t) ~(3U << 2 * which);
+    }
+    return rule;
+}
+
 static uint32_t step(struct walk_home *home, struct walk_state *state,
                      const struct unwind_rule *rule, uint64_t *frame)
 {
@@ -45,9 +65,14 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
         uint64_t *frame = frames->len ? &frames->callers[frames->len - 1] : &leaf;
         uint32_t end = STACK_NEEDS_TABLE;
         const struct unwind_rule *rule = find_rule(context, walk_frame_address(state), &end);
+        struct unwind_rule amended;
 
         if (!rule)
             return end;
+        if (state->was_interrupted && state->registers.sp == copy->start) {
+            amended = without_popped_slots(home, state, *rule);
+            rule = &amended;
+        }
         home->native_depth = (uint16_t)frames->len;
         home->has_left_copy = false;
         end = step(home, state, rule, frame);
