@@ -4,25 +4,24 @@
 #include <stdint.h>
 
 #include "base/bytes.h"
-#include "process/event.h"
-
-struct perf_event_attr;
-struct perf_event_mmap_page;
+#include "capture/perf/task_table.h"
 
 struct sideband_ring {
     struct perf_event_mmap_page *header; /* the data follows, from the next page on */
     uint64_t last_time_ns;
 };
 
-struct queued_event {
-    struct process_event event; /* owns the region's name */
+struct queued_record {
+    struct side_record record; /* owns the region's name */
     uint64_t arrival;
 };
 
 /* A zeroed one is empty. */
 struct sideband {
-    VEC(struct queued_event) queue;
+    VEC(struct queued_record) queue;
+    struct task_table *tasks; /* hears of each record as it is delivered; or NULL */
     uint64_t arrivals;
+    bool is_sorted;
     uint64_t lost_count;
     uint64_t throttle_count;
 };
