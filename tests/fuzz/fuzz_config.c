@@ -118,12 +118,12 @@ static void parse_value(struct span input)
 static void match_pattern(struct span input)
 {
     AUTO_FREE char *text = fuzz_text(input);
-    regex_t pattern;
+    struct pattern *pattern = NULL;
 
     if (!fuzz_succeeds(pattern_compile(text, &pattern)))
         return;
-    (void)regexec(&pattern, "std::vector<int>::push_back", 0, NULL, 0);
-    regfree(&pattern);
+    pattern_matches(pattern, "std::vector<int>::push_back");
+    pattern_free(pattern);
 }
 
 void fuzz_one(struct span input)

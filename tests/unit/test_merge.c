@@ -98,9 +98,6 @@ TEST(bad_and_costly_filters_are_refused)
     assert_fails(profile_filter_add(filter, "focus", "a{"), "not a regular expression");
     assert_fails(profile_filter_add(filter, "focus", "[["), "not a regular expression");
     assert_fails(profile_filter_add(filter, "focus", "((a{255}){255}){255}"), "too complex");
-    assert_fails(profile_filter_add(filter, "focus", "a++++++++++++++++"), "too complex");
-    assert_fails(profile_filter_add(filter, "focus", "(a*|b)*"), "may be empty");
-    assert_fails(profile_filter_add(filter, "focus", "(a)\\1"), "back-references");
     assert_ok(profile_filter_add(filter, "focus", "^(std::|_Z)[][:alnum:]*(]+.*?x{2,8}(ab?)*\\b$"));
     profile_filter_free(filter);
 }

@@ -13,7 +13,7 @@
 #define MAX_TERMS 64
 
 struct patterns {
-    regex_t **items;
+    struct pattern **items;
     size_t len;
     size_t capacity;
 };
@@ -34,10 +34,8 @@ struct profile_filter *profile_filter_new(void)
 
 static void patterns_free(struct patterns *patterns)
 {
-    for (size_t i = 0; i < patterns->len; i++) {
-        regfree(patterns->items[i]);
-        free(patterns->items[i]);
-    }
+    for (size_t i = 0; i < patterns->len; i++)
+        pattern_free(patterns->items[i]);
     free(patterns->items);
 }
 
@@ -55,17 +53,17 @@ void profile_filter_free(struct profile_filter *filter)
 
 static struct error *patterns_add(struct patterns *patterns, const char *text)
 {
-    AUTO_FREE regex_t *regex = xcalloc(1, sizeof(*regex));
+    struct pattern *pattern = NULL;
 
-    TRY(pattern_compile(text, regex));
-    VEC_PUSH(patterns, TAKE(regex));
+    TRY(pattern_compile(text, &pattern));
+    VEC_PUSH(patterns, pattern);
     return NULL;
 }
 
 static bool patterns_match(const struct patterns *patterns, const char *text)
 {
     for (size_t i = 0; i < patterns->len; i++) {
-        if (!regexec(patterns->items[i], text, 0, NULL, 0))
+        if (pattern_matches(patterns->items[i], text))
             return true;
     }
     return false;
@@ -150,4 +148,18 @@ unsigned profile_filter_mark_name(const struct profile_filter *filter, const cha
 bool profile_filter_keeps_marks(const struct profile_filter *filter, unsigned marks)
 {
     return !filter || (!(marks & FILTER_IGNORED) && (!filter->focus.len || marks & FILTER_FOCUSED));
+}
+
+struct error *profile_filter_check(const struct profile_filter *filter)
+{
+    if (!filter)
+        return NULL;
+
+    const struct patterns *all[] = {&filter->focus, &filter->ignore, &filter->comm};
+
+    for (size_t i = 0; i < ARRAY_LEN(all); i++) {
+        VEC_FOR_EACH(pattern, all[i])
+            TRY(pattern_check(*pattern));
+    }
+    return NULL;
 }

@@ -32,3 +32,6 @@ unsigned profile_filter_mark_name(const struct profile_filter *filter, const cha
 
 /* `marks` is the union over the stack's functions. */
 bool profile_filter_keeps_marks(const struct profile_filter *filter, unsigned marks);
+
+/* Fails if a pattern was too complex for some name, which makes the answers above unreliable. */
+MUST_USE struct error *profile_filter_check(const struct profile_filter *filter);

@@ -365,5 +365,5 @@ struct error *profile_merger_add(struct profile_merger *merger, const struct pro
             VEC_PUSH(&merger->sum->moments,
                      {moment->time_ns + delay_ns, source.samples[moment->sample] - 1, moment->cpu});
     }
-    return NULL;
+    return profile_filter_check(merger->filter);
 }

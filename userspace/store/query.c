@@ -175,6 +175,7 @@ static struct error *read_costs(struct reader *reader, const char *path,
             if (profile_filter_keeps_labels(reader->query->filter, names, cost->labels))
                 costs.items[kept++] = *cost;
         }
+        TRY(profile_filter_check(reader->query->filter));
         costs.len = kept;
         reader->take_costs(reader->context,
                            &(struct interval_costs){record->time_ns, record->duration_ns, type,

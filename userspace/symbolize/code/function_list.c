@@ -2,7 +2,6 @@
 
 #include "base/clone_suffix.h"
 #include "base/cursor.h"
-#include "base/pattern.h"
 #include "base/text.h"
 #include "symbolize/demangle.h"
 #include "worker/wire.h"
@@ -110,10 +109,8 @@ struct error *function_writer_open(struct function_writer *writer, struct span r
     writer->text = cursor_string(&cursor);
     writer->reply = reply;
     VEC_PUSH(reply, 0);
-    if (writer->filter == FUNCTIONS_MATCHING && writer->text[0]) {
+    if (writer->filter == FUNCTIONS_MATCHING && writer->text[0])
         TRY(pattern_compile(writer->text, &writer->pattern));
-        writer->has_pattern = true;
-    }
     return NULL;
 }
 
@@ -125,8 +122,8 @@ static bool is_wanted(const struct function_writer *writer, const struct listed_
         return function_naming(function, writer->text) != NAMING_NONE;
     if (function->clone_kinds & CLONE_COLD)
         return false;
-    for (size_t i = 0; writer->has_pattern && i < ARRAY_LEN(names); i++) {
-        if (!regexec(&writer->pattern, names[i], 0, NULL, 0))
+    for (size_t i = 0; writer->pattern && i < ARRAY_LEN(names); i++) {
+        if (pattern_matches(writer->pattern, names[i]))
             return true;
     }
     return strstr(function->signature, writer->text);
@@ -174,6 +171,5 @@ void function_writer_mark(struct function_writer *writer, enum function_list_fla
 
 void function_writer_close(struct function_writer *writer)
 {
-    if (writer->has_pattern)
-        regfree(&writer->pattern);
+    pattern_free(writer->pattern);
 }

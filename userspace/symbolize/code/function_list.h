@@ -4,11 +4,10 @@
  * Reply:   a byte of function_list_flags; then for each function the members of listed_function. */
 #pragma once
 
-#include <regex.h>
 #include <stdbool.h>
 
 #include "base/bytes.h"
-#include "base/error.h"
+#include "base/pattern.h"
 
 enum function_filter {
     FUNCTIONS_MATCHING, /* a regular expression, or "" for all; no cold parts */
@@ -68,8 +67,7 @@ void function_list_free(struct function_list *list);
 struct function_writer {
     enum function_filter filter;
     const char *text;
-    regex_t pattern;
-    bool has_pattern;
+    struct pattern *pattern; /* or NULL; the job ends with pattern_check */
     bool is_full;
     size_t count;
     struct bytes *reply;

@@ -206,5 +206,5 @@ struct error *functions_job(const int *fds, struct span input, struct bytes *rep
         source_has_inlined(source_is_described(&job.binary) ? &job.binary : &job.debug_file,
                            job.writer.text, is_named))
         function_writer_mark(&job.writer, FUNCTION_LIST_NAME_IS_INLINED);
-    return NULL;
+    return pattern_check(job.writer.pattern);
 }

@@ -239,5 +239,6 @@ struct error *kallsyms_functions_job(const int *fds, struct span input, struct b
     AUTO(function_writer_close) struct function_writer writer = {0};
 
     TRY(function_writer_open(&writer, input, reply));
-    return read_lines(fds[0], offer_function, &writer, &writer.is_full);
+    TRY(read_lines(fds[0], offer_function, &writer, &writer.is_full));
+    return pattern_check(writer.pattern);
 }

@@ -48,7 +48,7 @@ static struct error *check(void *context)
 {
     struct options *out = context;
     struct arguments *arguments = &out->call.arguments;
-    regex_t pattern;
+    struct pattern *pattern = NULL;
 
     if (!arguments->words.len || !arguments->words.items[0][0])
         return error_new("funcs needs a program, a library or the word " PROBE_KERNEL);
@@ -64,7 +64,7 @@ static struct error *check(void *context)
     text = arguments->words.items[1] = text + strspn(text, "*");
     if (*text) {
         TRY_CONTEXT(pattern_compile(text, &pattern), "pattern '%s'", text);
-        regfree(&pattern);
+        pattern_free(pattern);
     }
     return console_check_usage(&out->call.console);
 }
