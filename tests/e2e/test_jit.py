@@ -104,7 +104,7 @@ def test_a_map_that_is_written_anew_renames_no_earlier_sample(cbpfprof, jit):
 
 
 def test_the_newest_whole_line_wins(cbpfprof, jit):
-    text = f"\ufeff{SLOT_0} old\r\n\r\n0x200000000 0xc new\r\n{SLOT_0} hal"
+    text = f"{SLOT_0} old\r\n\r\n0x200000000 0xc new\r\n{SLOT_0} hal"
     run = cbpfprof.record("--", *jit("map text", text, "run", 1, 30, "run", 0, 100))
 
     assert set(generated(run.samples)) == {"[anon]", "new"}

@@ -66,10 +66,7 @@ TEST(half_a_line_counts_once_it_is_whole)
     struct code_files shared = {0};
     AUTO_CODE_FILE struct code_file map = open_file(&perf_map_format, &shared);
 
-    append_text(&map,
-                "\xef\xbb\xbf"
-                "100 10 old\r\n\n100 8 ne",
-                10);
+    append_text(&map, "100 10 old\r\n\n100 8 ne", 10);
     assert_name(&map, 0x100, 15, "old");
     append_text(&map, "w one\n", 20);
     assert_name(&map, 0x100, 5, "old");

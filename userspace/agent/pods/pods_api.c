@@ -276,7 +276,7 @@ static struct error *add_token(const char *path, struct pairs *headers)
     const char *token = (const char *)text.items;
     int len = 0;
 
-    token += strspn(token, BYTE_ORDER_MARK " \t\r\n");
+    token += strspn(token, " \t\r\n");
     while (isgraph((unsigned char)token[len]))
         len++;
     if (!len || token[(size_t)len + strspn(token + len, " \t\r\n")])

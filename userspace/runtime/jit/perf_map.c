@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "base/text.h"
 #include "runtime/jit/code_file.h"
 
 struct map_line {
@@ -51,7 +50,6 @@ static bool take_hex(struct span *text, uint64_t *value)
 
 static struct span trim(struct span text)
 {
-    skip_prefix(&text, BYTE_ORDER_MARK);
     skip_blanks(&text);
     while (text.len && isspace(text.data[text.len - 1]))
         text.len--;
