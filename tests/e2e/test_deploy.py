@@ -233,6 +233,13 @@ def test_the_image_holds_every_library_that_the_agent_loads_later(image):
     assert (root / "usr/share/doc/libc6/copyright").exists()
 
 
+def test_the_image_reads_utf16(image):
+    command = ["chroot", image / "rootfs", "/usr/bin/cbpfprof", "convert", "-", "--folded", "-"]
+    text = "main;\U0001f525 1\n"
+    result = subprocess.run(command, input=text.encode("utf-16"), capture_output=True, check=False)
+    assert result.stdout.decode() == text, result.stderr
+
+
 def test_the_chart_and_the_manifest_name_this_version():
     version = run(PROGRAM, "--version").split()[1]
 

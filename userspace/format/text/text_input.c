@@ -1,65 +1,41 @@
 #include "format/text/text_input.h"
 
-#include <sys/param.h>
+#include <errno.h>
+#include <iconv.h>
 
 #include "base/text.h"
 
-#define SNIFF_BYTES 64
-
-/* `high` is the place of a unit's high byte. */
-static uint32_t unit_at(struct span text, size_t at, size_t high)
+/* iconv takes the byte order from the mark. */
+static struct error *decode_utf16(struct bytes *content)
 {
-    return (uint32_t)text.data[at + high] << 8 | text.data[at + !high];
-}
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    AUTO_BYTES struct bytes plain = {0};
 
-static bool is_utf16(struct span text, size_t high)
-{
-    if (text.len < 2)
-        return false;
-    if (unit_at(text, 0, high) == 0xfeff)
-        return true;
+    if (converter == (iconv_t)-1)
+        return error_errno(errno, "the C library cannot convert UTF-16, so save it as UTF-8");
+    VEC_RESERVE(&plain, content->len / 2 * 3); /* a unit becomes three bytes at most */
 
-    size_t units = MIN(text.len, SNIFF_BYTES) / 2, ascii = 0;
+    char *from = (char *)content->items, *to = (char *)plain.items;
+    size_t left = content->len, room = plain.capacity;
+    int errnum = iconv(converter, &from, &left, &to, &room) == (size_t)-1 ? errno : 0;
 
-    for (size_t i = 0; i < units; i++) {
-        if (unit_at(text, 2 * i, high) < '\t')
-            return false;
-        ascii += unit_at(text, 2 * i, high) < 0x80;
-    }
-    return units >= strlen("a 1") && ascii > units * 3 / 4;
-}
-
-/* iconv would need a module of the C library that small images leave out. */
-static struct error *decode_utf16(struct bytes *content, size_t high)
-{
-    struct span text = bytes_span(content);
-    struct bytes plain = {0};
-
-    if (text.len % 2)
-        return error_new("the UTF-16 text is cut short at byte %zu", text.len);
-    for (size_t at = 0; at < text.len; at += 2) {
-        uint32_t character = unit_at(text, at, high);
-        uint32_t next = at + 2 < text.len ? unit_at(text, at + 2, high) : 0;
-        uint8_t encoded[4];
-
-        if (text_join_surrogates(&character, next))
-            at += 2;
-
-        size_t len = text_encode_utf8(character, encoded);
-
-        VEC_APPEND(&plain, encoded, len);
-    }
+    iconv_close(converter);
+    if (errnum)
+        return error_new("the UTF-16 text is %s at byte %zu",
+                         errnum == EINVAL ? "cut short" : "not valid", content->len - left);
+    plain.len = plain.capacity - room;
     VEC_FREE(content);
     *content = plain;
+    plain = (struct bytes){0};
     return NULL;
 }
 
 struct error *text_input_normalize(struct bytes *content)
 {
-    if (is_utf16(bytes_span(content), 1))
-        TRY(decode_utf16(content, 1));
-    else if (is_utf16(bytes_span(content), 0))
-        TRY(decode_utf16(content, 0));
+    struct span start = bytes_span(content);
+
+    if (span_cut_prefix(&start, "\xff\xfe") || span_cut_prefix(&start, "\xfe\xff"))
+        TRY(decode_utf16(content));
     if (!content->len || memchr(content->items, '\n', content->len) ||
         memchr(content->items, 0, content->len))
         return NULL;
@@ -79,7 +55,7 @@ bool text_lines_next(struct text_lines *lines, struct span *out)
 
         lines->rest = span_between(newline ? newline + 1 : end, end);
         lines->number++;
-        while (span_cut_prefix(&line, BYTE_ORDER_MARK)) {
+        while (span_cut_prefix(&line, BYTE_ORDER_MARK)) { /* `cat` leaves one for each file */
         }
         if (!newline)
             span_cut_suffix(&line, "\x1a"); /* how DOS tools end a file */

@@ -9,8 +9,8 @@
 #define TEXT_MAX_FRAMES 65536 /* in a stack */
 #define TEXT_MAX_NAME_BYTES (64 * KIB)
 
-/* Turns UTF-16 into UTF-8, and lines that end in a lone CR into ordinary ones. Leaves any other
- * `content` alone. */
+/* Turns text that starts with UTF-16's byte order mark into UTF-8, and lines that end in a lone CR
+ * into ordinary ones. Leaves any other `content` alone. */
 MUST_USE struct error *text_input_normalize(struct bytes *content);
 
 struct text_lines {
