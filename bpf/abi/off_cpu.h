@@ -11,6 +11,14 @@
 
 #define CGROUP_NAMES_BYTES (CGROUP_PATH_MAX_BYTES + 256)
 
+/* Where waits are sampled, a thread gets about one stack for each period that it waits. Preempted
+ * threads have a longer one: nearly all their stacks differ, and each new stack has to be named. */
+#define WAIT_PERIOD_NS 10000000ULL
+#define PREEMPTED_PERIOD_NS 50000000ULL
+#define WAIT_MAX_ODDS 256
+#define WAIT_MAX_WEIGHT_NS 400000000ULL /* that one sampled wait may stand for */
+#define WAIT_SITES 32768
+
 /* A sample's `detail`. */
 enum thread_state {
     THREAD_RUNNING,
@@ -29,13 +37,19 @@ struct off_cpu_settings {
 };
 ASSERT_SIZE(struct off_cpu_settings, 16);
 
+/* Which threads the task iterator tells of. */
+enum thread_search {
+    SEARCH_NEW,       /* those that have no span yet */
+    SEARCH_RUNTIMES,  /* those whose wait began before their language runtime was known */
+    SEARCH_STACKLESS, /* those for which span_awaits_stack holds */
+};
+
 struct off_cpu_control {
     uint64_t resumed_ns; /* 0 while paused */
     uint64_t cut_ns;
     uint64_t waits_without_room; /* in the map of threads; the sampler writes it */
 
-    /* The task iterator is to tell only of waits that began before their runtime was known. */
-    uint64_t is_retaking;
+    uint64_t search; /* enum thread_search */
 };
 ASSERT_SIZE(struct off_cpu_control, 32);
 
@@ -48,14 +62,40 @@ struct thread_span {
     uint16_t state;        /* at its start */
     uint8_t is_held;       /* userspace has its stack */
     uint8_t is_final;      /* its stack was taken when its process's runtime was known */
+
+    /* From here to `sample`, all is 0 unless waits are sampled. */
+    uint64_t new_sites_ns; /* the thread has used up its stacks for new sites until then */
+    uint64_t fetched_ns;   /* `since_ns` of the last wait whose stack the task iterator took */
+    uint64_t cgroups;      /* the kernel's address of the thread's set */
+    uint32_t identity;     /* a hash of the thread's name and program */
+    uint32_t site;
+    uint16_t odds;       /* the wait had one chance in this many to get a stack; 0 means 1 */
+    uint8_t lacks_stack; /* it got none, so the stacks in `sample` are an earlier wait's */
+    uint8_t padding[5];
+
     struct sample sample;
 };
-ASSERT_SIZE(struct thread_span, 40 + sizeof(struct sample));
+ASSERT_SIZE(struct thread_span, 80 + sizeof(struct sample));
+
+/* Whether a wait has no stack, though it had grown long by the cut. */
+INLINE bool span_awaits_stack(const struct thread_span *span, uint64_t cut_ns)
+{
+    return span->lacks_stack && span->state != THREAD_RUNNING &&
+           span->fetched_ns != span->since_ns && span->since_ns + WAIT_PERIOD_NS < cut_ns;
+}
+
+/* What is known of the waits at one place in one thread. */
+struct wait_site {
+    uint32_t mean_ns;
+    uint16_t waits; /* that went into the mean, up to a limit */
+    uint16_t tag;   /* tells apart the sites that share an entry */
+};
+ASSERT_SIZE(struct wait_site, 8);
 
 /* A span that is userspace's has ended. */
 struct span_record {
     uint32_t type;
-    uint32_t padding;
+    uint32_t scale;  /* its time counts this many times */
     uint64_t thread; /* its key in the map */
     uint64_t end_ns;
     struct thread_span span;

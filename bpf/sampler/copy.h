@@ -51,6 +51,13 @@ __attribute__((noinline)) uint64_t stack_top(uint64_t sp, uint64_t entry_sp, uin
     return thread_top - sp < STACK_MAX_BYTES ? thread_top : 0;
 }
 
+/* Sampled waits get half of the budget and of the ring, so that they cannot cost a tick its stack.
+ */
+INLINE bool is_sampled_wait(const struct draft *draft)
+{
+    return settings.samples_waits && draft->spill.sample.source == SOURCE_OFF_CPU;
+}
+
 INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
 {
     uint64_t now_ns = bpf_ktime_get_ns();
@@ -60,6 +67,8 @@ INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
     if (until_ns < now_ns)
         until_ns = now_ns;
     if (until_ns - now_ns > (settings.expects_bursts ? BURSTS_SAVED_NS : COPY_BURST_NS))
+        return false;
+    if (is_sampled_wait(draft) && until_ns - now_ns > COPY_BURST_NS / 2)
         return false;
     if (bytes < min_bytes)
         bytes = min_bytes;
@@ -195,6 +204,8 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
     /* The last quarter of the ring is for chains: without those, samples are lost altogether. */
     if (!draft || !home || ring_used > settings.ring_bytes / 4 * 3)
         return false;
+    if (is_sampled_wait(draft) && ring_used > settings.ring_bytes / 2)
+        return false;
 
     uint64_t top =
         stack_top(home->state.registers.sp, home->entry_sp, home->sampled[ARCH_GO_G_REGISTER]);
@@ -208,7 +219,8 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
 
     if (!copy_budget_take(draft, end - start) || !introduce_sample(phase))
         return false;
-    if (settings.expects_bursts && reaches_top && send_packed_copy(start, end))
+    if ((settings.expects_bursts || is_sampled_wait(draft)) && reaches_top &&
+        send_packed_copy(start, end))
         return true;
     if (pages <= 2)
         return send_copy_2(start, end, reaches_top);

@@ -49,7 +49,7 @@ __attribute__((noinline)) int forget_thread(uint64_t thread, uint64_t now_ns, ui
     if (off_cpu_settings.is_wall && span->unsampled_ns) {
         rename_span(span);
         begin_span(span, THREAD_RUNNING, now_ns);
-        hand_span_over(thread, now_ns, cut_ns, true);
+        hand_span_over(thread, now_ns, cut_ns, true, 1);
     }
     bpf_map_delete_elem(&thread_spans, &thread);
     return 0;
@@ -78,6 +78,7 @@ __attribute__((noinline)) int keep_stacks(uint64_t thread, uint32_t phase)
 
     span->epoch = PHASE_EPOCH(phase);
     span->is_held = sample->stack_end == STACK_NEEDS_TABLE;
+    span->lacks_stack = false;
     span->is_final = runtime_is_walking(home);
     sample->weight = sample->detail = 0;
     sample->key = sample_key(sample, draft->unmap_count);
@@ -91,11 +92,44 @@ __attribute__((noinline)) int keep_stacks(uint64_t thread, uint32_t phase)
     return 0;
 }
 
+/* All that a switch does where waits are sampled, unless it returns true: then the stacks of the
+ * current thread are to be taken, or its span is to be added or removed. */
+__attribute__((noinline)) int switch_wants_stacks(uint64_t thread, uint64_t next,
+                                                  uint32_t was_preempted)
+{
+    struct instant at = instant_now();
+    uint32_t bits = task_state_bits(current_task());
+    uint16_t state = waiting_state(was_preempted ? 0 : bits);
+
+    switch_in(next, at.now_ns, at.cut_ns);
+
+    struct thread_span *span = span_of(thread);
+
+    if (!span)
+        return READ(current_task(), pid) && identify_task();
+    if (bits & TASK_DEAD ||
+        (off_cpu_settings.filter_cpus && !is_target_cpu(bpf_get_smp_processor_id())))
+        return true;
+    end_overlooked_wait(thread, span, at);
+    span->state = THREAD_RUNNING;
+    if (draw_wait(thread, span, state, at.now_ns))
+        return true;
+    begin_span(span, state, at.now_ns);
+    span->lacks_stack = true;
+    span->is_held = false;
+    return false;
+}
+
 SEC("?raw_tp/sched_switch")
 int on_switch(struct bpf_raw_tracepoint_args *context)
 {
     if (!off_cpu_control.resumed_ns)
         return 0;
+#ifndef WALKER_HEADER /* a walker's program runs after the sampler's has drawn the lot */
+    if (settings.samples_waits &&
+        !switch_wants_stacks(context->args[1], context->args[2], (uint8_t)context->args[0]))
+        return 0;
+#endif
     divert(context, &raw_hit_walkers, SOURCE_OFF_CPU);
 
     struct instant at = instant_now();

@@ -4,6 +4,7 @@
 
 #include "abi/off_cpu.h"
 #include "sampler/take.h"
+#include "sampler/wait_odds.h"
 
 const volatile struct off_cpu_settings off_cpu_settings = {};
 volatile struct off_cpu_control off_cpu_control = {};
@@ -78,14 +79,14 @@ INLINE void count_lost_span(uint64_t source, uint64_t weight)
 
 /* With `takes_unsampled`, the time on a CPU that no tick has claimed goes along. */
 __attribute__((noinline)) int hand_span_over(uint64_t thread, uint64_t end_ns, uint64_t cut_ns,
-                                             uint32_t takes_unsampled)
+                                             uint32_t takes_unsampled, uint32_t scale)
 {
     struct thread_span *span = span_of(thread);
 
     if (!span)
         return 0;
 
-    struct span_record record = {RECORD_SPAN, 0, thread, end_ns, *span};
+    struct span_record record = {RECORD_SPAN, scale, thread, end_ns, *span};
 
     if (takes_unsampled)
         span->unsampled_ns = 0;
@@ -93,7 +94,7 @@ __attribute__((noinline)) int hand_span_over(uint64_t thread, uint64_t end_ns, u
         record.span.unsampled_ns = 0;
     if (bpf_ringbuf_output(&ring, &record, sizeof(record), ring_wake_flag(false))) {
         count_lost_span(span->state == THREAD_RUNNING ? SOURCE_CLOCK : SOURCE_OFF_CPU,
-                        end_ns - (span->since_ns > cut_ns ? span->since_ns : cut_ns));
+                        scale * (end_ns - (span->since_ns > cut_ns ? span->since_ns : cut_ns)));
     }
     return 0;
 }
@@ -117,7 +118,7 @@ INLINE void end_run(uint64_t thread, struct thread_span *span, struct instant at
     if (!off_cpu_settings.is_wall)
         return;
     if (span->since_ns < at.cut_ns) {
-        hand_span_over(thread, at.cut_ns, at.cut_ns, true);
+        hand_span_over(thread, at.cut_ns, at.cut_ns, true, 1);
         span->since_ns = at.cut_ns;
     }
     if (at.now_ns > span->since_ns)
@@ -127,9 +128,19 @@ INLINE void end_run(uint64_t thread, struct thread_span *span, struct instant at
 INLINE void end_wait(uint64_t thread, struct thread_span *span, struct instant at)
 {
     uint64_t since_ns = span->since_ns;
+    uint32_t scale = 1;
 
+    if (settings.samples_waits) {
+        uint64_t wait_ns = at.now_ns > since_ns ? at.now_ns - since_ns : 0;
+
+        if (span->odds)
+            site_note_wait(span->site, wait_ns);
+        scale = wait_scale(span, wait_ns, since_ns < at.cut_ns);
+        if (!scale)
+            return;
+    }
     if (since_ns < at.cut_ns || span->is_held || span->epoch != PHASE_EPOCH(control.phase)) {
-        hand_span_over(thread, at.now_ns, at.cut_ns, since_ns < at.cut_ns);
+        hand_span_over(thread, at.now_ns, at.cut_ns, since_ns < at.cut_ns, scale);
         return;
     }
     if (at.now_ns <= since_ns)
@@ -140,11 +151,14 @@ INLINE void end_wait(uint64_t thread, struct thread_span *span, struct instant a
 
     if (!has_stack && !off_cpu_settings.is_wall)
         return;
+    if (settings.samples_waits && span->lacks_stack)
+        has_stack = false;
     if (woken_ns < since_ns || woken_ns > at.now_ns)
         woken_ns = at.now_ns;
-    count_span_part(thread, at.now_ns, woken_ns - since_ns, span->state, has_stack);
+    count_span_part(thread, at.now_ns, scale * (woken_ns - since_ns), span->state, has_stack);
     if (woken_ns < at.now_ns)
-        count_span_part(thread, at.now_ns, at.now_ns - woken_ns, THREAD_RUNNABLE, has_stack);
+        count_span_part(thread, at.now_ns, scale * (at.now_ns - woken_ns), THREAD_RUNNABLE,
+                        has_stack);
 }
 
 INLINE void begin_span(struct thread_span *span, uint16_t state, uint64_t now_ns)

@@ -186,11 +186,29 @@ INLINE bool reopen_span(struct found_thread *found, struct task_struct *task)
         return false;
     found->span.since_ns = span->since_ns;
     READS_IN_ORDER();
-    if (span->is_final || span->state == THREAD_RUNNING || task_is_on_cpu(task))
+    if (span->is_final || span->lacks_stack || span->state == THREAD_RUNNING ||
+        task_is_on_cpu(task))
         return false;
     found->span.is_held = span->is_final = true;
     /* This makes the span userspace's. Unlike `is_held`, it does no harm to a newer span. */
     span->epoch = PHASE_EPOCH(control.phase) - 1;
+    return true;
+}
+
+/* Returns whether the thread is in a long wait that sampling gave no stack. That wait spans the
+ * cut, so it is userspace's already. */
+INLINE bool claim_stackless_span(struct found_thread *found, struct task_struct *task)
+{
+    struct thread_span *span = span_of(found->thread);
+
+    if (!span)
+        return false;
+    found->span.since_ns = span->since_ns;
+    READS_IN_ORDER();
+    if (!span_awaits_stack(span, off_cpu_control.cut_ns) || task_is_on_cpu(task))
+        return false;
+    span->fetched_ns = found->span.since_ns;
+    found->span.is_held = true;
     return true;
 }
 
@@ -209,7 +227,10 @@ int find_threads(struct bpf_iter__task *context)
     if (task_state_bits(task) & TASK_DEAD || !is_target_cpu(task_cpu(task)) ||
         !identify_other_task(task, &found->span.sample, phase))
         return 0;
-    if (off_cpu_control.is_retaking) {
+    if (settings.samples_waits && off_cpu_control.search == SEARCH_STACKLESS) {
+        if (!claim_stackless_span(found, task))
+            return 0;
+    } else if (off_cpu_control.search == SEARCH_RUNTIMES) {
         if (!reopen_span(found, task))
             return 0;
     } else if (!add_found_span(found, task)) {

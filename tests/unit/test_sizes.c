@@ -22,7 +22,7 @@ static bool is_power_of_two(uint32_t number)
 TEST(sizes_follow_the_number_of_cpus)
 {
     for (size_t i = 0; i < sizeof(hosts) / sizeof(*hosts); i++) {
-        struct sizes_wanted wanted = {hosts[i].cpus, NS_PER_SECOND / 99, false};
+        struct sizes_wanted wanted = {hosts[i].cpus, NS_PER_SECOND / 99, false, false};
         struct sizes sizes = sizes_for(wanted);
 
         assert_int_equal(sizes.slots_per_cpu, 128);
@@ -43,7 +43,7 @@ TEST(any_host_and_rate_get_maskable_sizes_that_hold_a_drain_period)
     for (uint32_t cpus = 1; cpus <= CAPTURE_MAX_CPU + 1; cpus++) {
         for (uint64_t hz = 1; hz <= 100000; hz *= 10) {
             struct sizes sizes =
-                sizes_for((struct sizes_wanted){cpus, NS_PER_SECOND / hz, cpus % 2});
+                sizes_for((struct sizes_wanted){cpus, NS_PER_SECOND / hz, cpus % 2, cpus % 3 == 0});
 
             assert_true(is_power_of_two(sizes.slots_per_cpu));
             assert_true(is_power_of_two(sizes.seen_slots));
@@ -62,7 +62,7 @@ TEST(a_slow_clock_is_drained_less_often_unless_samples_come_in_bursts)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         for (size_t bursts = 0; bursts < 2; bursts++) {
             struct sizes sizes =
-                sizes_for((struct sizes_wanted){2, NS_PER_SECOND / cases[i][0], bursts});
+                sizes_for((struct sizes_wanted){2, NS_PER_SECOND / cases[i][0], bursts, false});
 
             assert_int_equal(sizes.drain_period_ns, cases[i][1 + bursts] * NS_PER_MS);
         }
@@ -74,7 +74,7 @@ TEST(a_low_rate_allows_few_outdated_layouts)
     static const uint32_t cases[][2] = {{1, 1}, {19, 1}, {99, 9}, {997, 16}};
 
     for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
-        struct sizes_wanted wanted = {2, NS_PER_SECOND / cases[i][0], false};
+        struct sizes_wanted wanted = {2, NS_PER_SECOND / cases[i][0], false, false};
 
         assert_int_equal(sizes_for(wanted).outdated_layouts, cases[i][1]);
         wanted.expects_bursts = true;

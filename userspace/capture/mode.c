@@ -42,6 +42,10 @@ char *capture_mode_text(const struct capture_config *config)
         return xasprintf("%" PRIu32 " Hz", hz);
     if (config->probe.text)
         return xasprintf("calls of %.100s", config->probe.text);
+    if (config->off_cpu.is_beside_cpu)
+        return xasprintf("%" PRIu32 " Hz and sampled off-CPU time", hz);
+    if (config->off_cpu.is_sampled)
+        return xstrdup("sampled off-CPU time");
     if (config->off_cpu.is_on)
         return xstrdup(config->off_cpu.is_wall ? "wall time" : "off-CPU time");
 

@@ -47,6 +47,9 @@ struct sizes sizes_for(struct sizes_wanted wanted)
         .walker_processes = (uint32_t)MIN(MAX(cpus * 128, 1024), 8192),
     };
 
+    if (wanted.samples_waits)
+        sizes.slots_per_cpu =
+            MAX(sizes.slots_per_cpu, power_of_two_within(16 * 1024 / cpus, 256, 1024));
     if (wanted.expects_bursts) {
         uint32_t slots = power_of_two_within(64 * 1024 / cpus, 1024, 8192);
 

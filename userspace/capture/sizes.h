@@ -10,6 +10,7 @@ struct sizes_wanted {
     uint32_t possible_cpus; /* a map cannot grow when a CPU comes online */
     uint64_t period_ns;
     bool expects_bursts;
+    bool samples_waits;
 };
 
 struct sizes {

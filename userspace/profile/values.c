@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "profile/streams.h"
 
 static const char *type_name(const struct profile *profile, size_t index)
 {
@@ -157,5 +158,9 @@ uint64_t profile_samples_taken(const struct profile *profile)
         return taken;
     if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
         return profile_sample_count(profile);
-    return (uint64_t)profile_value_total(profile, index);
+    for (size_t i = 0; i < profile->sample_types.len; i++) {
+        if (i == index || stream_is_count_type(type_name(profile, i)))
+            taken += (uint64_t)profile_value_total(profile, i);
+    }
+    return taken;
 }

@@ -288,7 +288,8 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
     *traits = (struct backend_traits){
         .drain_period_ns = sampler->sizes.drain_period_ns,
         .clock_offset_ns = sampler->clock_offset_ns,
-        .expects_bursts = sampler->bpf->rodata->settings.expects_bursts,
+        .expects_bursts =
+            sampler->bpf->rodata->settings.expects_bursts || setup->config->off_cpu.is_sampled,
         .kernel_tables = capture->tables,
         .max_outdated_layouts = sampler->sizes.outdated_layouts,
         .timed_pids = sampler->control->timed_pids,

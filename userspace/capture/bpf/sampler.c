@@ -46,8 +46,9 @@ static void size_sample_maps(struct sampler *sampler, bool expects_bursts)
 {
     struct sampler_bpf *bpf = sampler->bpf;
     struct sampler_settings *settings = (struct sampler_settings *)&bpf->rodata->settings;
-    struct sizes sizes = sizes_for(
-        (struct sizes_wanted){sampler->possible_cpus, settings->clock_period_ns, expects_bursts});
+    struct sizes sizes =
+        sizes_for((struct sizes_wanted){sampler->possible_cpus, settings->clock_period_ns,
+                                        expects_bursts, settings->samples_waits});
 
     sampler->sizes = sizes;
     settings->expects_bursts = expects_bursts;
@@ -88,6 +89,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .filter_container = target->container_id != NULL,
         .include_idle = config->include_idle,
         .has_timeline = config->has_timeline,
+        .samples_waits = config->off_cpu.is_sampled,
         .kernel_walks_user_stack = !is_uprobe && host_user_reads_can_deadlock(),
     };
 

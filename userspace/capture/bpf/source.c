@@ -13,7 +13,7 @@ const struct source_ops *source_for(const struct capture_config *config)
 
 bool capture_uses_clock(const struct capture_config *config)
 {
-    return !source_for(config) || config->off_cpu.is_wall;
+    return !source_for(config) || config->off_cpu.is_wall || config->off_cpu.is_beside_cpu;
 }
 
 struct measures capture_measures(const struct capture_config *config)

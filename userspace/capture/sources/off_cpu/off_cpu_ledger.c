@@ -70,7 +70,7 @@ static struct account *account_of(struct ledger *ledger, uint64_t thread,
     struct sample head = span->sample;
     struct captured_sample sample = {.head = &head};
 
-    if (span->state == THREAD_RUNNING)
+    if (span->state == THREAD_RUNNING || span->lacks_stack)
         sample_drop_stacks(&head);
     if (!bpf_capture_look_up(ledger->capture, &sample, &head) ||
         (span->is_held && span->state != THREAD_RUNNING))
@@ -102,7 +102,7 @@ static void count(struct ledger *ledger, struct held_stack *stack, enum thread_s
 }
 
 static void count_until(struct ledger *ledger, struct account *account,
-                        const struct thread_span *span, uint64_t end_ns)
+                        const struct thread_span *span, uint64_t end_ns, uint64_t scale)
 {
     uint64_t from_ns = account->counted_ns;
     uint64_t ran_ns = account->has_counted_unsampled ? 0 : span->unsampled_ns;
@@ -124,8 +124,8 @@ static void count_until(struct ledger *ledger, struct account *account,
     account->counted_ns = end_ns;
     if (is_running)
         return;
-    count(ledger, account->stack, span->state, woken_ns - from_ns, end_ns, has_stack);
-    count(ledger, account->stack, THREAD_RUNNABLE, end_ns - woken_ns, end_ns, has_stack);
+    count(ledger, account->stack, span->state, scale * (woken_ns - from_ns), end_ns, has_stack);
+    count(ledger, account->stack, THREAD_RUNNABLE, scale * (end_ns - woken_ns), end_ns, has_stack);
 }
 
 void ledger_end_span(struct ledger *ledger, const struct span_record *record)
@@ -135,7 +135,7 @@ void ledger_end_span(struct ledger *ledger, const struct span_record *record)
     if (open && open->since_ns <= record->span.since_ns)
         u64_map_remove(&ledger->open, record->thread);
     count_until(ledger, account_of(ledger, record->thread, &record->span), &record->span,
-                record->end_ns);
+                record->end_ns, record->scale);
     free_account(u64_map_remove(&ledger->accounts, record->thread));
 }
 
@@ -167,7 +167,7 @@ void ledger_end_cut(struct ledger *ledger, uint64_t cut_ns)
         struct account *account = account_of(ledger, slot->key, span);
 
         account->seen_ns = cut_ns;
-        count_until(ledger, account, span, cut_ns);
+        count_until(ledger, account, span, cut_ns, 1);
     }
     u64_map_free(&ledger->open);
     u64_map_retain(&ledger->accounts, keep_if_open, &cut_ns);

@@ -12,6 +12,7 @@
 #include "capture/bpf/source.h"
 #include "capture/sources/off_cpu/off_cpu_threads.h"
 #include "process/kernel_clock.h"
+#include "profile/streams.h"
 #include "sampler.skel.h"
 
 #define SPARE_THREADS 8192
@@ -41,6 +42,19 @@ static bool is_wanted(const struct capture_config *config)
     return config->off_cpu.is_on;
 }
 
+/* profile/streams.h takes such a profile apart again. */
+static void describe_two_streams(const struct capture_config *config, struct measures *out)
+{
+    const uint32_t on = 1 << SOURCE_CLOCK, off = 1 << SOURCE_OFF_CPU;
+
+    measures_add(out, (struct measure){"samples", "count", on, false});
+    measures_add(out, (struct measure){"cpu", "nanoseconds", on, true});
+    measures_add(out, (struct measure){streams[STREAM_OFF_CPU].count_type, "count", off, false});
+    measures_add(out, (struct measure){"off_cpu", "nanoseconds", off, true});
+    out->default_index = 1;
+    out->period = (int64_t)capture_period_ns(config);
+}
+
 static void describe(const struct capture_config *config, struct measures *out)
 {
     static const char *const states[THREAD_STATE_COUNT] = {
@@ -56,6 +70,12 @@ static void describe(const struct capture_config *config, struct measures *out)
     const uint32_t on = 1 << SOURCE_CLOCK, off = 1 << SOURCE_OFF_CPU;
     bool is_wall = config->off_cpu.is_wall;
 
+    out->details[SOURCE_OFF_CPU] =
+        (struct detail_label){"state", states, THREAD_STATE_COUNT, frames};
+    if (config->off_cpu.is_beside_cpu) {
+        describe_two_streams(config, out);
+        return;
+    }
     measures_add(out, (struct measure){"samples", "count", on | off, false});
     if (is_wall)
         measures_add(out, (struct measure){"cpu", "nanoseconds", on, true});
@@ -64,8 +84,9 @@ static void describe(const struct capture_config *config, struct measures *out)
         measures_add(out, (struct measure){"wall", "nanoseconds", on | off, true});
     out->default_index = out->len - 1;
     out->period = is_wall ? (int64_t)capture_period_ns(config) : 1;
-    out->details[SOURCE_CLOCK] = out->details[SOURCE_OFF_CPU] =
-        (struct detail_label){"state", states, THREAD_STATE_COUNT, frames};
+    if (config->off_cpu.is_sampled)
+        out->period = WAIT_PERIOD_NS;
+    out->details[SOURCE_CLOCK] = out->details[SOURCE_OFF_CPU];
 }
 
 /* sysinfo has the same number, but in 16 bits. */
@@ -91,7 +112,10 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
     bpf_map__set_max_entries(bpf->maps.thread_spans, 2 * count_host_threads() + SPARE_THREADS);
     if (config->target.cpus.len)
         bpf_map__set_max_entries(bpf->maps.target_cpus, CAPTURE_MAX_CPU / 64 + 1);
-    sampler_expect_bursts(sampler);
+    if (config->off_cpu.is_sampled)
+        bpf_map__set_max_entries(bpf->maps.wait_sites, WAIT_SITES);
+    else
+        sampler_expect_bursts(sampler);
     bpf_program__set_autoload(bpf->progs.on_switch, true);
     bpf_program__set_autoload(bpf->progs.on_wakeup, true);
     bpf_program__set_autoload(bpf->progs.on_new_thread, true);
@@ -139,8 +163,10 @@ static uint64_t now_ns(const struct off_cpu *off_cpu)
     return kernel_clock_now_ns(off_cpu->host.sampler->clock_offset_ns);
 }
 
-static void find_threads(struct off_cpu *off_cpu)
+static void find_threads(struct off_cpu *off_cpu, enum thread_search search)
 {
+    off_cpu->control->search = search;
+
     AUTO_ERROR struct error *error =
         off_cpu_find_threads(off_cpu->bpf->links.find_threads, &off_cpu->ledger);
 
@@ -157,9 +183,7 @@ static void retake_stacks(evutil_socket_t fd, short what, void *context)
     if (!off_cpu->control->resumed_ns)
         return;
     bpf_capture_settle(off_cpu->host.capture);
-    off_cpu->control->is_retaking = true;
-    find_threads(off_cpu);
-    off_cpu->control->is_retaking = false;
+    find_threads(off_cpu, SEARCH_RUNTIMES);
     off_cpu->retaken_ns = now_ns(off_cpu);
 }
 
@@ -224,6 +248,18 @@ static void read_spans(const struct off_cpu *off_cpu, struct span_list *list)
     }
 }
 
+/* The iterator visits all threads of the host, so it runs only if it has a stack to fetch. */
+static void fetch_missing_stacks(struct off_cpu *off_cpu, const struct span_list *list,
+                                 uint64_t cut_ns)
+{
+    VEC_FOR_EACH(span, &list->spans) {
+        if (span_awaits_stack(span, cut_ns)) {
+            find_threads(off_cpu, SEARCH_STACKLESS);
+            return;
+        }
+    }
+}
+
 /* Counts every open span up to now. */
 static void cut(struct off_cpu *off_cpu, bool pauses)
 {
@@ -237,6 +273,7 @@ static void cut(struct off_cpu *off_cpu, bool pauses)
         __atomic_store_n(&off_cpu->control->resumed_ns, 0, __ATOMIC_SEQ_CST);
     bpf_capture_settle(off_cpu->host.capture);
     read_spans(off_cpu, &list);
+    fetch_missing_stacks(off_cpu, &list, cut_ns);
     ledger_begin_cut(&off_cpu->ledger, list.threads.items, list.spans.items, list.spans.len);
     bpf_capture_settle(off_cpu->host.capture);
     ledger_end_cut(&off_cpu->ledger, cut_ns);
@@ -258,7 +295,7 @@ static void set_sampling(void *state, bool is_sampling)
         return;
     }
     __atomic_store_n(&off_cpu->control->resumed_ns, now_ns(off_cpu), __ATOMIC_SEQ_CST);
-    find_threads(off_cpu);
+    find_threads(off_cpu, SEARCH_NEW);
 }
 
 static void before_drain(void *state, bool ends_profile)

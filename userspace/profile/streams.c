@@ -1,0 +1,152 @@
+#include "profile/streams.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "abi/off_cpu.h"
+
+const struct stream streams[STREAM_COUNT] = {
+    [STREAM_CPU] = {.name = "cpu"},
+    [STREAM_OFF_CPU] = {"off-cpu", "off_cpu_samples", WAIT_PERIOD_NS},
+};
+
+enum stream_id stream_by_name(const char *name)
+{
+    enum stream_id id = 0;
+
+    while (id < STREAM_COUNT && strcmp(streams[id].name, name) != 0)
+        id++;
+    return id;
+}
+
+static const struct stream *stream_counted_by(const char *type)
+{
+    for (const struct stream *stream = streams; stream < streams + STREAM_COUNT; stream++) {
+        if (stream->count_type && !strcmp(stream->count_type, type))
+            return stream;
+    }
+    return NULL;
+}
+
+bool stream_is_count_type(const char *type)
+{
+    return stream_counted_by(type) != NULL;
+}
+
+static const char *type_name(const struct profile *profile, size_t type)
+{
+    return profile_string(profile, profile->sample_types.items[type].type);
+}
+
+/* A later stream takes the name `samples` from the first. */
+static bool starts_later_stream(const struct profile *profile, size_t type)
+{
+    return stream_is_count_type(type_name(profile, type)) &&
+           !strcmp(type_name(profile, 0), "samples");
+}
+
+/* The first sample type of a stream; past the last stream, the number of types. */
+static size_t first_type(const struct profile *profile, size_t index)
+{
+    size_t type = 0;
+
+    while (index && type < profile->sample_types.len) {
+        if (++type < profile->sample_types.len && starts_later_stream(profile, type))
+            index--;
+    }
+    return type;
+}
+
+size_t streams_count(const struct profile *profile)
+{
+    size_t count = 1;
+
+    for (size_t type = 0; type < profile->sample_types.len; type++)
+        count += starts_later_stream(profile, type);
+    return count;
+}
+
+static bool find_stream(const struct profile *profile, const char *wanted, size_t *index)
+{
+    *index = 0;
+    for (size_t type = 0; type < profile->sample_types.len; type++) {
+        if (starts_later_stream(profile, type))
+            ++*index;
+        else if (!strcmp(type_name(profile, type), wanted))
+            return true;
+    }
+    return false;
+}
+
+bool streams_have_type(const struct profile *profile, const char *type)
+{
+    size_t index;
+
+    return find_stream(profile, type, &index);
+}
+
+size_t streams_find(const struct profile *profile, const char *type)
+{
+    size_t index;
+
+    return type && find_stream(profile, type, &index) ? index : 0;
+}
+
+static bool has_value(const int64_t *values, size_t count)
+{
+    while (count && !values[count - 1])
+        count--;
+    return count;
+}
+
+struct profile *stream_view_new(const struct profile *profile, size_t index)
+{
+    struct profile *view = xmemdup(profile, sizeof(*profile));
+    size_t first = first_type(profile, index), width = first_type(profile, index + 1) - first;
+
+    memset(&view->sample_types, 0, sizeof(view->sample_types));
+    memset(&view->samples, 0, sizeof(view->samples));
+    memset(&view->values, 0, sizeof(view->values));
+    memset(&view->taken, 0, sizeof(view->taken));
+    memset(&view->moments, 0, sizeof(view->moments)); /* an agent keeps no timeline */
+    VEC_APPEND(&view->sample_types, profile->sample_types.items + first, width);
+    if (first) {
+        view->sample_types.items[0].type = profile->sample_types.items[0].type;
+        view->period = stream_counted_by(type_name(profile, first))->period;
+        view->period_type = view->sample_types.items[width - 1];
+        view->default_sample_type = view->period_type.type;
+    }
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
+        const int64_t *values = profile_values(profile, i) + first;
+
+        if (width < profile->sample_types.len && !has_value(values, width))
+            continue;
+        profile_add_taken(view, profile_add_sample(view, profile_sample(profile, i), values),
+                          profile_taken(profile, i));
+    }
+    return view;
+}
+
+void stream_view_release(struct profile **view)
+{
+    if (!*view)
+        return;
+    VEC_FREE(&(*view)->sample_types);
+    intern_free(&(*view)->samples);
+    VEC_FREE(&(*view)->values);
+    VEC_FREE(&(*view)->taken);
+    VEC_FREE(&(*view)->moments);
+    free(TAKE(*view));
+}
+
+void streams_keep(struct profile *profile, size_t index)
+{
+    if (streams_count(profile) == 1)
+        return;
+
+    AUTO_STREAM_VIEW struct profile *view = stream_view_new(profile, index);
+    struct profile whole = *profile;
+
+    *profile = *view;
+    *view = whole; /* releasing it frees just the tables that were replaced */
+}
