@@ -22,6 +22,9 @@
 #define WAIT_JITTER_NS 1e6
 #define STALL_NS 5e6
 
+/* The weights of sampled waits differ as their lengths do. This allows for a long tail. */
+#define SAMPLED_WAIT_SPREAD 2
+
 /* Equal sums of queued time may still fall on different threads, so only this much cancels out. */
 #define LIKE_LOAD 0.9
 #define LIKE_DURATION 0.02
@@ -68,6 +71,19 @@ static bool is_queued(const struct profile *profile, uint32_t sample)
     return state && !strcmp(profile_string(profile, state->text), "runnable");
 }
 
+/* The standard deviation that one wait adds. A sampled wait stands for others by chance, so all of
+ * its weight is uncertain; one that is far longer than the period was measured. */
+static double wait_deviation(const struct noise_model *model, double mean_ns)
+{
+    const struct profile *profile = model->profile;
+    bool is_sampled = profile->period > 1 &&
+                      profile->period_type.type == profile->sample_types.items[model->off_cpu].type;
+
+    if (!is_sampled)
+        return fmin(mean_ns, WAIT_JITTER_NS);
+    return SAMPLED_WAIT_SPREAD * fmin(mean_ns, (double)profile->period);
+}
+
 void noise_tally_add(struct noise_tally *tally, const struct noise_model *model, uint32_t sample)
 {
     const int64_t *values = profile_values(model->profile, sample);
@@ -95,7 +111,7 @@ void noise_tally_add(struct noise_tally *tally, const struct noise_model *model,
         if (model->others_queued)
             tally->exposed +=
                 fmin(off, model->others_queued[profile_sample(model->profile, sample).labels]);
-        tally->wait_variance += count * square(fmin(off / count, WAIT_JITTER_NS));
+        tally->wait_variance += count * square(wait_deviation(model, off / count));
     }
 }
 

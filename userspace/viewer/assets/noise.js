@@ -5,6 +5,7 @@ const NOISE_LEVEL = 0.01;
 const NOISE_MIN_SAMPLES = 5;
 const WAIT_JITTER_NS = 1e6;
 const STALL_NS = 5e6;
+const SAMPLED_WAIT_SPREAD = 2;
 const LIKE_LOAD = 0.9;
 const LIKE_DURATION = 0.02;
 const EXACT_MAX_VARIANCE = 1e4;
@@ -38,6 +39,7 @@ const EXACT_MAX_STEPS = 2000;
  * @property {(sample: number) => boolean} isQueued
  * @property {(sample: number) => number} othersQueued The queued time of all other threads.
  * @property {number} period
+ * @property {boolean} samplesWaits
  * @property {number} durationNs
  *
  * @typedef {{whole: NoiseTally, durationNs: number, tickWeight: number}} NoiseSide
@@ -157,6 +159,7 @@ export function noiseModel(input) {
       return thread === undefined ? Infinity : queued - (queuedOfThread.get(thread) ?? 0);
     },
     period: Math.max(1, input.period),
+    samplesWaits: input.period > 1 && input.periodType.name === "off_cpu",
     durationNs: input.durationNs > 0 ? input.durationNs : Infinity,
   };
 }
@@ -189,7 +192,10 @@ export function addToTally(tally, model, sample, fraction = 1) {
     tally.tickVariance += (value - off) * model.period;
     tally.waited += off;
     tally.exposed += Math.min(off, model.othersQueued(sample));
-    tally.waitVariance += count * Math.min(off / count, WAIT_JITTER_NS) ** 2;
+    const deviation = model.samplesWaits
+      ? SAMPLED_WAIT_SPREAD * Math.min(off / count, model.period)
+      : Math.min(off / count, WAIT_JITTER_NS);
+    tally.waitVariance += count * deviation ** 2;
   }
 }
 
