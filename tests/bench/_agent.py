@@ -18,12 +18,12 @@ def loop(command: list[str]) -> list[str]:
 
 
 @contextmanager
-def agent_under(store: Path, commands: list[list[str]]) -> Iterator[int]:
+def agent_under(store: Path, commands: list[list[str]], *flags: str) -> Iterator[int]:
     """Gives the agent's PID."""
     with ExitStack() as cleanup:
         for command in commands:
             cleanup.callback(Child(*command, stdout=subprocess.DEVNULL).stop)
-        agent = Child(PROGRAM, "agent", "--store", store, stderr=subprocess.DEVNULL)
+        agent = Child(PROGRAM, "agent", "--store", store, *flags, stderr=subprocess.DEVNULL)
         cleanup.callback(agent.stop)
         yield agent.pid
         if agent.poll() is not None:

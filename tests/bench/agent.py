@@ -1,7 +1,8 @@
 """The agent's steady cost at its defaults, with a store.
 
 CPU is the time of the agent, its workers and its BPF programs, as a share of all CPUs, over four
-intervals that follow two of warm-up. Memory is counted as in the `memory` benchmark.
+intervals that follow two of warm-up. Memory is counted as in the `memory` benchmark. The busy
+host is then measured again with `--collect cpu,off-cpu`.
 """
 
 import os
@@ -20,8 +21,8 @@ WARM_UP_S = 25
 MEASURED_S = 40
 
 
-def cost(store: Path, commands: list[list[str]]) -> tuple[float, float]:
-    with bpf_statistics(), agent_under(store, commands) as pid:
+def cost(store: Path, commands: list[list[str]], *flags: str) -> tuple[float, float]:
+    with bpf_statistics(), agent_under(store, commands, *flags) as pid:
         time.sleep(WARM_UP_S)
         start, used_ns, peak_mib = time.monotonic(), process_ns(pid) + bpf_ns(pid), 0.0
         while time.monotonic() < start + MEASURED_S:
@@ -46,3 +47,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         is_held_to_targets = name == "busy host"
         yield Figure(f"agent, {name}: CPU", "%", [percent], *(0.2, 0.1) * is_held_to_targets)
         yield Figure(f"agent, {name}: memory", "MiB", [mib], *(35, 25) * is_held_to_targets)
+        if is_held_to_targets:
+            both = cost(folder / "two streams", commands, "--collect", "cpu,off-cpu")
+            yield Figure("  more with off-cpu: CPU", "%", [both[0] - percent], 0.1)
+            yield Figure("  more with off-cpu: memory", "MiB", [both[1] - mib], 8)

@@ -2,6 +2,7 @@
 
 Both add up blocked time by kernel and user stack, for the ping-pong's process alone. A figure is
 the CPU time of that process for its round trips, in which the BPF programs' time is included.
+An agent with `--collect cpu,off-cpu`, which samples the waits, is set beside --off-cpu in turn.
 """
 
 import shutil
@@ -38,14 +39,20 @@ def cpu_ns(pid: int) -> int:
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
 
+def await_start(tracer: Child) -> None:
+    while line := tracer.read_line():
+        if line == "ready" or "info: started" in line:
+            return
+    raise Unavailable(f"this did not start: {tracer.args}")
+
+
 def trip_ns(program: Path, tracer: Callable[[int], list[object]] | None) -> float:
     children = [Child(program, "pingpong", TRIPS).at_gate()]
     target = children[0]
     try:
         if tracer:
-            children.append(Child(*tracer(target.pid), stderr=subprocess.DEVNULL))
-            if children[1].read_line() != "ready":
-                raise Unavailable(f"this did not start: {children[1].args}")
+            children.append(Child(*tracer(target.pid), stderr=subprocess.STDOUT))
+            await_start(children[1])
         before = cpu_ns(target.pid)
         target.release()
         target.read_line()
@@ -60,8 +67,6 @@ def trip_ns(program: Path, tracer: Callable[[int], list[object]] | None) -> floa
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    if not shutil.which("bpftrace"):
-        raise Unavailable("bpftrace is not installed")
     program = compile_workload(folder, "waits")
 
     def ours(pid: int) -> list[object]:
@@ -71,7 +76,17 @@ def measure(folder: Path) -> Iterator[Figure]:
     def theirs(pid: int) -> list[object]:
         return [*WITH_TRACEFS, "bpftrace", "-q", "-B", "none", "-e", SCRIPT, pid]
 
-    rounds = [[trip_ns(program, tracer) for tracer in (None, ours, theirs)] for _ in range(ROUNDS)]
-    yield Figure("a ping-pong's round trip, alone", "µs", [alone / 1000 for alone, _, _ in rounds])
-    added = [((us - alone) / 1000, (them - alone) / 1000) for alone, us, them in rounds]
-    yield from beside("bpftrace", "time added to it", "µs", added, must=1)
+    def sampled(pid: int) -> list[object]:
+        flags = ["--collect", "cpu,off-cpu", "-p", pid, "--store", folder / "store"]
+        return [PROGRAM, "agent", *flags]
+
+    tracers = [None, sampled, ours, *[theirs] * bool(shutil.which("bpftrace"))]
+    rounds = [[trip_ns(program, tracer) / 1000 for tracer in tracers] for _ in range(ROUNDS)]
+    added = [[trip - alone for trip in traced] for alone, *traced in rounds]
+    yield Figure("a ping-pong's round trip, alone", "µs", [alone for alone, *_ in rounds])
+    pairs = [(row[0], row[1]) for row in added]
+    yield from beside("--off-cpu", "time added by the agent's two streams", "µs", pairs, must=0.2)
+    if theirs not in tracers:
+        raise Unavailable("bpftrace is not installed")
+    pairs = [(row[1], row[2]) for row in added]
+    yield from beside("bpftrace", "time added by --off-cpu", "µs", pairs, must=1)

@@ -4,6 +4,8 @@
  *   waits parked N     N threads that wait from before the gate until after it
  *   waits maze         one long read, while another thread sleeps in 2,000 deep stacks
  *   waits crowd        on one CPU: two that spin, one that sleeps, one of short bursts
+ *   waits rapid        between two gates, 8 threads take naps of 0.1 ms and 2 ms in turn, for 2 s
+ *   waits lull N       between two gates, 3,000 very short naps, then one of N ms in the same place
  *   waits pingpong N   N round trips through two pipes, between two gates */
 #include <pthread.h>
 #include <sched.h>
@@ -243,6 +245,81 @@ static void pingpong(long count)
     gate();
 }
 
+FRAME static void brief_naps(void)
+{
+    nap(10, MS / 10);
+}
+
+FRAME static void longer_nap(void)
+{
+    nap(1, 2 * MS);
+}
+
+static long off_cpu_ns(void)
+{
+    struct timespec ran;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &ran);
+    return now_ns() - ran.tv_sec * 1000 * MS - ran.tv_nsec;
+}
+
+static long brief_ns, longer_ns;
+
+static void *doze(void *unused)
+{
+    for (long end_ns = now_ns() + 2000 * MS; now_ns() < end_ns;) {
+        long before_ns = off_cpu_ns();
+
+        brief_naps();
+
+        long between_ns = off_cpu_ns();
+
+        longer_nap();
+        __atomic_fetch_add(&longer_ns, off_cpu_ns() - between_ns, __ATOMIC_RELAXED);
+        __atomic_fetch_add(&brief_ns, between_ns - before_ns, __ATOMIC_RELAXED);
+    }
+    return unused;
+}
+
+static void rapid(void)
+{
+    pthread_t threads[8];
+
+    gate();
+    for (int i = 0; i < 8; i++)
+        threads[i] = start(doze, NULL);
+    for (int i = 0; i < 8; i++)
+        pthread_join(threads[i], NULL);
+    printf("brief_naps %ld\nlonger_nap %ld\n", brief_ns, longer_ns);
+    fflush(stdout);
+    gate();
+}
+
+FRAME static void rest(long ns)
+{
+    nanosleep(&(struct timespec){ns / (1000 * MS), ns % (1000 * MS)}, NULL);
+}
+
+static void *rest_often(void *last_ns)
+{
+    pthread_setname_np(pthread_self(), "lull");
+
+    long before_ns = off_cpu_ns();
+
+    for (int left = 3000; left >= 0; left--)
+        rest(left ? 10000 : *(long *)last_ns);
+    printf("lull %ld\n", off_cpu_ns() - before_ns);
+    return NULL;
+}
+
+static void lull(long last_ns)
+{
+    gate();
+    pthread_join(start(rest_often, &last_ns), NULL);
+    fflush(stdout);
+    gate();
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc > 1 && !pipe(there) && !pipe(back));
@@ -252,6 +329,10 @@ int main(int argc, char **argv)
         crowd();
     else if (!strcmp(argv[1], "maze"))
         maze();
+    else if (!strcmp(argv[1], "rapid"))
+        rapid();
+    else if (!strcmp(argv[1], "lull"))
+        lull(number(argv[2]) * MS);
     else if (!strcmp(argv[1], "parked"))
         parked(number(argv[2]));
     else

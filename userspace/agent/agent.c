@@ -16,6 +16,7 @@
 #include "profile/merge.h"
 #include "profile/probes.h"
 #include "profile/relabel.h"
+#include "profile/streams.h"
 
 #define STALL_INTERVALS 3
 #define STALL_MARGIN_NS (300 * NS_PER_SECOND)
@@ -94,13 +95,22 @@ static void report_losses(struct agent *agent)
     }
 }
 
+static void push_streams(struct pusher *pusher, const struct profile *profile)
+{
+    for (size_t i = 0; i < streams_count(profile); i++) {
+        AUTO_STREAM_VIEW struct profile *view = stream_view_new(profile, i);
+
+        pusher_add(pusher, view);
+    }
+}
+
 static void finish_interval(struct agent *agent, const struct profile *profile)
 {
     if (agent->store)
         store_interval(agent, profile);
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++) {
         if (agent->pushers[i])
-            pusher_add(agent->pushers[i], profile);
+            push_streams(agent->pushers[i], profile);
     }
     report_losses(agent);
     agent->intervals++;

@@ -172,7 +172,8 @@ static struct error *read_costs(struct reader *reader, const char *path,
             !has_type || !is_wanted(reader->query, record))
             continue;
         VEC_FOR_EACH(cost, &costs) {
-            if (profile_filter_keeps_labels(reader->query->filter, names, cost->labels))
+            if (cost->amount &&
+                profile_filter_keeps_labels(reader->query->filter, names, cost->labels))
                 costs.items[kept++] = *cost;
         }
         TRY(profile_filter_check(reader->query->filter));

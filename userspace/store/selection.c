@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "profile/sample_types.h"
+#include "profile/streams.h"
 #include "profile/values.h"
 
 #define MAX_LEFT_OUT 16
@@ -65,14 +66,22 @@ static void narrow_if_different(struct profile *types, const struct profile *oth
     types->sample_types.len = 1;
 }
 
-bool selection_offer(struct selection *selection, const struct profile *types)
+static void leave_out_streams(struct selection *selection, const struct profile *segment)
 {
-    struct value_type type;
+    for (size_t i = 0; i < streams_count(segment); i++) {
+        AUTO_STREAM_VIEW struct profile *view = stream_view_new(segment, i);
 
-    if (!find_type(types, selection->wanted, &type)) {
-        leave_out(selection, types);
+        leave_out(selection, view);
+    }
+}
+
+bool selection_offer(struct selection *selection, struct profile *types)
+{
+    if (selection->wanted && !streams_have_type(types, selection->wanted)) {
+        leave_out_streams(selection, types);
         return true;
     }
+    streams_keep(types, streams_find(types, selection->wanted));
     if (selection->types) {
         narrow_if_different(selection->types, types, selection->wanted);
         return true;
@@ -110,6 +119,10 @@ bool selection_admit(struct selection *selection, struct profile *segment)
 
     const struct profile *types = selection->types;
 
+    if (types)
+        streams_keep(
+            segment,
+            streams_find(segment, profile_string(types, selection_main_type(selection).type)));
     if (!types || !sample_types_include(segment, types) ||
         (!spans_modes(selection) && !sample_types_include(types, segment))) {
         leave_out(selection, segment);

@@ -1,6 +1,8 @@
 /* Which segments of a range make one profile, where the agent has run in several modes.
  *
- * With a wanted type they are those that have it. Without, those with the types of the newest. */
+ * With a wanted type they are those that have it. Without, those with the types of the newest.
+ * A segment that holds several streams counts as one of them: the one with the wanted type, or else
+ * the one like the newest segment, or else its first. */
 #pragma once
 
 #include "base/notice.h"
@@ -18,8 +20,9 @@ struct selection {
     VEC(struct left_out) left_out;
 };
 
-/* Takes the types of each segment, newest first. Returns whether older ones can still matter. */
-bool selection_offer(struct selection *selection, const struct profile *types);
+/* Takes the types of each segment, newest first, and may change them. Returns whether older ones
+ * can still matter. */
+bool selection_offer(struct selection *selection, struct profile *types);
 
 /* After the offers: fails where there were some, and none had the wanted type. */
 MUST_USE struct error *selection_check(const struct selection *selection);

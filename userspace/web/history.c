@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "profile/merge.h"
+#include "profile/streams.h"
 #include "profile/values.h"
 #include "viewer/encode.h"
 #include "web/jobs.h"
@@ -204,7 +205,7 @@ struct error *history_read_condensed(const char *folder, const struct store_quer
     return NULL;
 }
 
-static struct error *add_mode(void *modes, struct profile *types)
+static void add_mode(json_t *modes, const struct profile *types)
 {
     json_t *names = json_array();
 
@@ -213,17 +214,26 @@ static struct error *add_mode(void *modes, struct profile *types)
     for (size_t i = 0; i < json_array_size(modes); i++) {
         if (json_equal(json_array_get(modes, i), names)) {
             json_decref(names);
-            return NULL;
+            return;
         }
     }
     json_array_append_new(modes, names);
+}
+
+static struct error *add_modes(void *modes, struct profile *types)
+{
+    for (size_t i = 0; i < streams_count(types); i++) {
+        AUTO_STREAM_VIEW struct profile *view = stream_view_new(types, i);
+
+        add_mode(modes, view);
+    }
     return NULL;
 }
 
 struct error *history_read_modes(const char *folder, const struct store_query *query, json_t **out)
 {
     json_t *modes = json_array();
-    struct error *error = store_visit_types(folder, query, add_mode, modes);
+    struct error *error = store_visit_types(folder, query, add_modes, modes);
 
     if (error)
         json_decref(modes);

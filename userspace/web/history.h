@@ -14,7 +14,7 @@ MUST_USE struct error *history_read(const char *folder, const struct store_query
 MUST_USE struct error *history_read_condensed(const char *folder, const struct store_query *query,
                                               size_t max_rows, struct profile **out);
 
-/* Gives the caller the modes that the range was recorded in, each as a list of its sample types. */
+/* Gives the caller the modes and streams of the range, each as a list of its sample types. */
 MUST_USE struct error *history_read_modes(const char *folder, const struct store_query *query,
                                           json_t **out);
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "profile/streams.h"
 
 /* Writes one family at a time. Every name and label is a constant, so nothing needs escaping. */
 struct page {
@@ -48,6 +49,9 @@ static void write_sample_types(struct page *page, const struct measures *measure
 {
     begin(page, "sample_type_info", "1 for each sample type that the profiles have.");
     for (size_t i = 0; i < measures->len; i++) {
+        if (stream_is_count_type(measures->items[i].type))
+            continue;
+
         AUTO_FREE char *type = text_for_terminal(measures->items[i].type);
 
         for (char *at = type; (at = strpbrk(at, "\"\\"));)

@@ -8,6 +8,7 @@
 #include "agent/http/server_query.h"
 #include "base/clock.h"
 #include "profile/merge.h"
+#include "profile/streams.h"
 
 #define MAX_REQUESTS 16
 #define MAX_SUM_MIB 32
@@ -174,7 +175,12 @@ void profile_requests_add(struct profile_requests *requests, struct http_exchang
 
 static struct error *merge_piece(struct request *request, const struct profile *piece)
 {
-    TRY(profile_merger_add(request->merger, piece));
+    AUTO_STREAM_VIEW struct profile *view =
+        server_query_wants_all_streams(&request->query)
+            ? NULL
+            : stream_view_new(piece, streams_find(piece, request->query.sample_type));
+
+    TRY(profile_merger_add(request->merger, view ? view : piece));
     request->merged_bytes += profile_memory_bytes(piece);
     if (request->merged_bytes <= MAX_SUM_MIB * MIB)
         return NULL;

@@ -211,6 +211,11 @@ void server_query_reply_job(const struct server_query *query, struct http_exchan
     job_reply(exchange, code, prepare_reply(query->format, exchange), output_fd);
 }
 
+bool server_query_wants_all_streams(const struct server_query *query)
+{
+    return !query->sample_type && !strcmp(query->format->name, "viewer");
+}
+
 bool server_query_needs_job(const struct server_query *query)
 {
     return query->filters.len || query->sample_type || query->format != format_by_name("pprof");

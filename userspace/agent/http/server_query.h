@@ -39,6 +39,10 @@ int server_query_work(const struct server_query *query, const struct profile *li
 void server_query_reply_job(const struct server_query *query, struct http_exchange *exchange,
                             int code, int output_fd);
 
+/* A recording cannot be made twice, so the viewer gets all its streams and switches between them.
+ * Any other request gets one stream. */
+bool server_query_wants_all_streams(const struct server_query *query);
+
 /* Whether answering from a live profile may be slow or large. */
 bool server_query_needs_job(const struct server_query *query);
 

@@ -7,6 +7,7 @@
 #include "base/duration.h"
 #include "base/text.h"
 #include "capture/mode.h"
+#include "profile/streams.h"
 
 #define DEFAULT_FREQUENCY_HZ 19
 #define DEFAULT_INTERVAL_NS (10 * NS_PER_SECOND)
@@ -110,7 +111,24 @@ static struct error *set_label(void *settings, const struct flag *flag, const ch
     return add_pair(&((struct agent_settings *)settings)->labels, key, equals + 1);
 }
 
+static struct error *set_collect(void *settings, const struct flag *flag, const char *value)
+{
+    AUTO_FREE char *list = xstrdup(value);
+
+    (void)flag;
+    for (char *rest = list, *name; (name = strsep(&rest, ","));) {
+        enum stream_id stream = stream_by_name(name + strspn(name, " "));
+
+        if (stream == STREAM_COUNT)
+            return error_new("expected cpu, off-cpu or both, as in cpu,off-cpu");
+        ((struct agent_options *)settings)->streams |= 1u << stream;
+    }
+    return NULL;
+}
+
 static const struct flag profiles[] = {
+    {"collect", 0, "LIST", "the streams to keep: cpu (the default), off-cpu", .set = set_collect,
+     .hint.choices = "cpu off-cpu cpu,off-cpu", .is_repeatable = true},
     {"interval", 0, "TIME", "close a profile each TIME (default 10s)", .set = set_interval},
     {"label", 0, "KEY=VALUE", "give every sample this label; may be repeated", .set = set_label,
      .is_repeatable = true},
@@ -190,6 +208,7 @@ static const struct flag_traits traits[] = {
     {.name = "label", .separators = ",\n", .joiner = "="},
     {.name = "header", .separators = "\n", .joiner = ": ", .is_secret = true},
     {.name = "debug-dir", .separators = ":\n"},
+    {.name = "collect", .separators = "\n"},
     {.name = "event", .separators = "\n"},
     {.name = "pid", .separators = "\n"},
     {.name = "tid", .separators = "\n"},
@@ -233,7 +252,8 @@ static bool shapes_session(const struct config_slot *slot)
 {
     return slot->use->offset == offsetof(struct agent_options, capture) ||
            (slot->flag.name &&
-            (!strcmp(slot->flag.name, "dwarf") || !strcmp(slot->flag.name, "debug-dir")));
+            (!strcmp(slot->flag.name, "collect") || !strcmp(slot->flag.name, "dwarf") ||
+             !strcmp(slot->flag.name, "debug-dir")));
 }
 
 /* The flags of the sources come after the sampling group's own. */
@@ -283,6 +303,22 @@ static struct error *check_outlets(const struct agent_settings *settings)
     return settings->server.listen ? server_config_check(&settings->server) : NULL;
 }
 
+static struct error *choose_streams(unsigned wanted, struct capture_config *capture)
+{
+    bool has_cpu = wanted >> STREAM_CPU & 1;
+
+    if (wanted && capture_has_mode(capture))
+        return error_new("--collect cannot go with --event, --off-cpu, --wall or --probe, which "
+                         "each replace the streams");
+    if (!(wanted >> STREAM_OFF_CPU & 1))
+        return NULL;
+    if (!has_cpu && capture->include_idle)
+        return error_new("--idle needs the stream cpu: an idle CPU is no thread that waits");
+    capture->off_cpu =
+        (struct off_cpu_config){.is_on = true, .is_sampled = true, .is_beside_cpu = has_cpu};
+    return NULL;
+}
+
 struct error *agent_options_load(struct agent_options *options, char **argv)
 {
     struct agent_settings *settings = &options->settings;
@@ -294,6 +330,7 @@ struct error *agent_options_load(struct agent_options *options, char **argv)
     settings->session_key = options->session_key = make_key(&options->config, shapes_session);
     settings->mode_key = options->mode_key =
         capture_has_mode(settings->capture) ? make_key(&options->config, shapes_mode) : NULL;
+    TRY(choose_streams(options->streams, &options->capture.config));
     settings->server.store_folder = settings->store_folder;
     return check_outlets(settings);
 }

@@ -13,6 +13,7 @@ struct agent_options {
     struct capture_options capture;
     struct symbol_options symbols;
     struct console console;
+    unsigned streams; /* a bit for each stream_id that --collect names */
     char *session_key;
     char *mode_key;
 };
