@@ -1,5 +1,6 @@
-/* Walks the fields of a protobuf message in place. protobuf-c would unpack all of it to the heap,
- * which for a profile takes many times its size. */
+/* Walks the fields of a protobuf message in place, for pprof's long tables: samples, locations and
+ * functions. protobuf-c takes three times as long for each of their entries, and would unpack a
+ * whole profile to many times its size. Every other message goes through protobuf-c. */
 #pragma once
 
 #include "base/cursor.h"

@@ -1,8 +1,6 @@
-/* Appends protobuf fields to a buffer, for writers that need each entry's bytes by themselves. */
+/* Appends protobuf fields to a buffer. Only pprof's samples are written this way, since the labels
+ * of one are packed once for all that share them. */
 #pragma once
-
-#include <endian.h>
-#include <string.h>
 
 #include "format/protobuf.h"
 
@@ -27,24 +25,11 @@ static inline void protobuf_put_number(struct bytes *out, uint32_t field, uint64
     protobuf_put_varint(out, value);
 }
 
-static inline void protobuf_put_fixed64(struct bytes *out, uint32_t field, uint64_t value)
-{
-    uint64_t little = htole64(value);
-
-    protobuf_put_tag(out, field, PROTOBUF_FIXED64);
-    VEC_APPEND(out, &little, sizeof(little));
-}
-
 static inline void protobuf_put_bytes(struct bytes *out, uint32_t field, struct span value)
 {
     protobuf_put_tag(out, field, PROTOBUF_BYTES);
     protobuf_put_varint(out, value.len);
     VEC_APPEND(out, value.data, value.len);
-}
-
-static inline void protobuf_put_text(struct bytes *out, uint32_t field, const char *text)
-{
-    protobuf_put_bytes(out, field, (struct span){(const uint8_t *)text, strlen(text)});
 }
 
 /* Moves a message or a packed list into `out`, and leaves `inner` empty for the next one. */

@@ -4,53 +4,33 @@
 
 #include "base/text.h"
 #include "format/otlp/otlp.h"
-#include "format/protobuf_writer.h"
+#include "format/protobuf_message.h"
 #include "io/gzip.h"
-
-/* Field numbers: Pyroscope's PushRequest, then OTLP's ExportProfilesServiceResponse. */
-enum {
-    REQUEST_SERIES = 1
-};
-enum {
-    SERIES_LABELS = 1,
-    SERIES_SAMPLES
-};
-enum {
-    LABEL_NAME = 1,
-    LABEL_VALUE
-};
-enum {
-    SAMPLE_RAW_PROFILE = 1
-};
-enum {
-    RESPONSE_PARTIAL_SUCCESS = 1
-};
-enum {
-    PARTIAL_REJECTED = 1,
-    PARTIAL_MESSAGE
-};
-
-static void put_label(struct bytes *series, const char *name, const char *value)
-{
-    AUTO_BYTES struct bytes label = {0};
-
-    protobuf_put_text(&label, LABEL_NAME, name);
-    protobuf_put_text(&label, LABEL_VALUE, value);
-    protobuf_put_inner(series, SERIES_LABELS, &label);
-}
+#include "otlp.pb-c.h"
+#include "pyroscope.pb-c.h"
 
 /* Pyroscope makes series of the samples' labels, but takes the service only from here. */
 static struct error *encode_pyroscope(const struct push_piece *piece, struct bytes *body)
 {
-    AUTO_BYTES struct bytes series = {0};
-    AUTO_BYTES struct bytes sample = {0};
     bool is_cpu = !*piece->measure || !strcmp(piece->measure, "cpu");
+    Pyroscope__Label name = {MESSAGE(pyroscope__label), .name = "__name__",
+                             .value = is_cpu ? "process_cpu" : piece->measure};
+    Pyroscope__Label service = {MESSAGE(pyroscope__label), .name = PUSH_SERVICE_LABEL,
+                                .value = piece->service};
+    Pyroscope__Sample sample = {MESSAGE(pyroscope__sample),
+                                .raw_profile =
+                                    protobuf_bytes((struct span){piece->pprof, piece->len})};
+    Pyroscope__Series series = {
+        MESSAGE(pyroscope__series),
+        .n_labels = 2,
+        .labels = (Pyroscope__Label *[]){&name, &service},
+        .n_samples = 1,
+        .samples = (Pyroscope__Sample *[]){&sample},
+    };
+    Pyroscope__Request request = {MESSAGE(pyroscope__request), .n_series = 1,
+                                  .series = (Pyroscope__Series *[]){&series}};
 
-    put_label(&series, "__name__", is_cpu ? "process_cpu" : piece->measure);
-    put_label(&series, PUSH_SERVICE_LABEL, piece->service);
-    protobuf_put_bytes(&sample, SAMPLE_RAW_PROFILE, (struct span){piece->pprof, piece->len});
-    protobuf_put_inner(&series, SERIES_SAMPLES, &sample);
-    protobuf_put_inner(body, REQUEST_SERIES, &series);
+    protobuf_pack(&request.base, body);
     return NULL;
 }
 
@@ -71,25 +51,17 @@ static struct error *encode_otlp(const struct push_piece *piece, struct bytes *b
     return NULL;
 }
 
-static struct protobuf_field find_field(struct span message, uint64_t number)
-{
-    struct cursor cursor = cursor_over(message);
-
-    for (struct protobuf_field field; protobuf_next(&cursor, &field);) {
-        if (field.number == number)
-            return field;
-    }
-    return (struct protobuf_field){0};
-}
-
 static bool otlp_is_rejected(struct span reply, char **message)
 {
-    struct span partial = find_field(reply, RESPONSE_PARTIAL_SUCCESS).bytes;
-    struct span text = find_field(partial, PARTIAL_MESSAGE).bytes;
+    Otlp__Response *response = otlp__response__unpack(NULL, reply.len, reply.data);
+    const Otlp__PartialSuccess *partial = response ? response->partial_success : NULL;
+    bool is_rejected = partial && partial->rejected_profiles;
 
-    if (text.len)
-        *message = text_to_utf8((const char *)text.data, text.len);
-    return find_field(partial, PARTIAL_REJECTED).value;
+    if (partial && partial->error_message.len)
+        *message =
+            text_to_utf8((const char *)partial->error_message.data, partial->error_message.len);
+    otlp__response__free_unpacked(response, NULL);
+    return is_rejected;
 }
 
 static const struct push_rules all_rules[PUSH_PROTOCOL_COUNT] = {

@@ -7,100 +7,13 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
-#include "format/protobuf_writer.h"
+#include "format/protobuf_message.h"
+#include "otlp.pb-c.h"
 #include "profile/frames.h"
 #include "profile/values.h"
 
 #define ALL_PARTS SIZE_MAX
 #define HOST_NAME "host.name"
-
-/* Field numbers, by message. */
-enum {
-    REQUEST_RESOURCE_PROFILES = 1,
-    REQUEST_DICTIONARY
-};
-enum table {
-    MAPPINGS = 1,
-    LOCATIONS,
-    FUNCTIONS,
-    LINKS,
-    STRINGS,
-    ATTRIBUTES,
-    STACKS,
-    TABLE_END
-};
-enum {
-    RESOURCE_PROFILES_RESOURCE = 1,
-    RESOURCE_PROFILES_SCOPE_PROFILES
-};
-enum {
-    RESOURCE_ATTRIBUTES = 1
-};
-enum {
-    SCOPE_PROFILES_SCOPE = 1,
-    SCOPE_PROFILES_PROFILES
-};
-enum {
-    SCOPE_NAME = 1,
-    SCOPE_VERSION
-};
-enum {
-    PROFILE_SAMPLE_TYPE = 1,
-    PROFILE_SAMPLES,
-    PROFILE_TIME,
-    PROFILE_DURATION,
-    PROFILE_PERIOD_TYPE,
-    PROFILE_PERIOD
-};
-enum {
-    SAMPLE_STACK = 1,
-    SAMPLE_ATTRIBUTES,
-    SAMPLE_VALUES = 4
-};
-enum {
-    STACK_LOCATIONS = 1
-};
-enum {
-    LOCATION_MAPPING = 1,
-    LOCATION_ADDRESS,
-    LOCATION_LINES,
-    LOCATION_ATTRIBUTES
-};
-enum {
-    LINE_FUNCTION = 1,
-    LINE_LINE,
-    LINE_COLUMN
-};
-enum {
-    FUNCTION_NAME = 1,
-    FUNCTION_SYSTEM_NAME,
-    FUNCTION_FILENAME,
-    FUNCTION_START_LINE
-};
-enum {
-    MAPPING_START = 1,
-    MAPPING_LIMIT,
-    MAPPING_FILE_OFFSET,
-    MAPPING_FILENAME,
-    MAPPING_ATTRIBUTES
-};
-enum {
-    VALUE_TYPE_TYPE = 1,
-    VALUE_TYPE_UNIT
-};
-enum {
-    LINK_TRACE_ID = 1,
-    LINK_SPAN_ID
-};
-enum {
-    ATTRIBUTE_KEY = 1,
-    ATTRIBUTE_VALUE,
-    ATTRIBUTE_UNIT
-};
-enum {
-    ANY_STRING = 1,
-    ANY_INT = 3
-};
 
 enum place {
     ON_SAMPLE,
@@ -140,77 +53,80 @@ struct writer {
     const struct profile *profile;
     const char *host_name; /* or NULL */
     size_t part;
-    struct intern tables[TABLE_END];
+    struct intern mappings, locations, functions, strings, attributes, stacks; /* the dictionary */
     struct intern resources;
     struct intern attribute_lists;
-    uint32_t *locations; /* by index in the profile; 0 where it is not in the table yet */
+    uint32_t *location_numbers; /* by index in the profile; 0 where it is not in the table yet */
+    VEC(uint32_t) frames;
+    struct bytes packed;
 };
 
-static uint32_t add_entry(struct intern *table, const struct bytes *entry)
+static uint32_t add_entry(struct writer *writer, struct intern *table,
+                          const ProtobufCMessage *entry)
 {
-    return intern_add(table, entry->len ? (const void *)entry->items : "", entry->len);
+    struct span packed = protobuf_pack(entry, &writer->packed);
+
+    return intern_add(table, packed.data, packed.len);
 }
 
 static uint32_t add_text(struct writer *writer, const char *text)
 {
-    return intern_add(&writer->tables[STRINGS], text, strlen(text));
+    return intern_add(&writer->strings, text, strlen(text));
 }
 
-static void put_string(struct writer *writer, struct bytes *out, uint32_t field, uint32_t string)
+static uint32_t add_string(struct writer *writer, uint32_t string)
 {
-    protobuf_put_number(out, field, add_text(writer, profile_string(writer->profile, string)));
+    return add_text(writer, profile_string(writer->profile, string));
 }
 
 /* `text` is NULL for a number. */
-static void put_value(struct bytes *out, const char *text, int64_t number)
+static Otlp__Value value_of(const char *text, int64_t number)
 {
-    AUTO_BYTES struct bytes value = {0};
-
-    if (text) {
-        protobuf_put_text(&value, ANY_STRING, text);
-    } else {
-        protobuf_put_tag(&value, ANY_INT, PROTOBUF_VARINT);
-        protobuf_put_varint(&value, (uint64_t)number);
-    }
-    protobuf_put_inner(out, ATTRIBUTE_VALUE, &value);
+    if (text)
+        return (Otlp__Value){MESSAGE(otlp__value), .kind_case = OTLP__VALUE__KIND_TEXT,
+                             .text = (char *)text};
+    return (Otlp__Value){MESSAGE(otlp__value), .kind_case = OTLP__VALUE__KIND_NUMBER,
+                         .number = number};
 }
 
-/* Gives a location or a mapping its one attribute. */
-static void put_attribute(struct writer *writer, struct bytes *out, uint32_t field, const char *key,
-                          const char *text)
+static uint32_t add_attribute(struct writer *writer, const char *key, Otlp__Value value,
+                              uint32_t unit)
 {
-    AUTO_BYTES struct bytes entry = {0};
-    AUTO_BYTES struct bytes list = {0};
+    Otlp__Attribute entry = {MESSAGE(otlp__attribute), .key = add_text(writer, key),
+                             .value = &value};
 
-    protobuf_put_number(&entry, ATTRIBUTE_KEY, add_text(writer, key));
-    put_value(&entry, text, 0);
-    protobuf_put_varint(&list, add_entry(&writer->tables[ATTRIBUTES], &entry));
-    protobuf_put_inner(out, field, &list);
+    entry.unit = add_string(writer, unit);
+    return add_entry(writer, &writer->attributes, &entry.base);
 }
 
 static uint32_t add_mapping(struct writer *writer, const struct profile_mapping *mapping)
 {
-    AUTO_BYTES struct bytes entry = {0};
+    uint32_t build_id = 0;
+    Otlp__Mapping entry = {
+        MESSAGE(otlp__mapping),
+        .memory_start = mapping->start,
+        .memory_limit = mapping->limit,
+        .file_offset = mapping->file_offset,
+        .filename = add_string(writer, mapping->path),
+        .n_attributes = mapping->build_id != 0,
+        .attributes = &build_id,
+    };
 
-    protobuf_put_number(&entry, MAPPING_START, mapping->start);
-    protobuf_put_number(&entry, MAPPING_LIMIT, mapping->limit);
-    protobuf_put_number(&entry, MAPPING_FILE_OFFSET, mapping->file_offset);
-    put_string(writer, &entry, MAPPING_FILENAME, mapping->path);
     if (mapping->build_id)
-        put_attribute(writer, &entry, MAPPING_ATTRIBUTES, "process.executable.build_id.gnu",
-                      profile_string(writer->profile, mapping->build_id));
-    return add_entry(&writer->tables[MAPPINGS], &entry);
+        build_id =
+            add_attribute(writer, "process.executable.build_id.gnu",
+                          value_of(profile_string(writer->profile, mapping->build_id), 0), 0);
+    return add_entry(writer, &writer->mappings, &entry.base);
 }
 
 static uint32_t add_function(struct writer *writer, const struct profile_function *function)
 {
-    AUTO_BYTES struct bytes entry = {0};
+    Otlp__Function entry = {MESSAGE(otlp__function), .start_line = function->start_line};
 
-    put_string(writer, &entry, FUNCTION_NAME, function->name);
-    put_string(writer, &entry, FUNCTION_SYSTEM_NAME, function->system_name);
-    put_string(writer, &entry, FUNCTION_FILENAME, function->filename);
-    protobuf_put_number(&entry, FUNCTION_START_LINE, function->start_line);
-    return add_entry(&writer->tables[FUNCTIONS], &entry);
+    entry.name = add_string(writer, function->name);
+    entry.system_name = add_string(writer, function->system_name);
+    entry.filename = add_string(writer, function->filename);
+    return add_entry(writer, &writer->functions, &entry.base);
 }
 
 /* NULL for a marker, and for generated code of which only a name is known. */
@@ -235,41 +151,47 @@ static uint32_t add_location(struct writer *writer, const struct profile_locatio
 {
     const struct profile *profile = writer->profile;
     const char *type = frame_type(profile, location);
-    AUTO_BYTES struct bytes entry = {0};
-    AUTO_BYTES struct bytes inner = {0};
+    AUTO_FREE Otlp__Line *lines = xcalloc(location->line_count, sizeof(*lines));
+    AUTO_FREE Otlp__Line **line_list = xcalloc(location->line_count, sizeof(Otlp__Line *));
+    uint32_t type_attribute = 0;
+    Otlp__Location entry = {
+        MESSAGE(otlp__location),
+        .mapping = add_mapping(writer, &profile->mappings.items[location->mapping]),
+        .address = location->address,
+        .n_lines = location->line_count,
+        .lines = line_list,
+        .n_attributes = type != NULL,
+        .attributes = &type_attribute,
+    };
 
-    protobuf_put_number(&entry, LOCATION_MAPPING,
-                        add_mapping(writer, &profile->mappings.items[location->mapping]));
-    protobuf_put_number(&entry, LOCATION_ADDRESS, location->address);
     for (uint32_t i = 0; i < location->line_count; i++) {
         const struct profile_line *line = &profile->lines.items[location->first_line + i];
+        uint32_t function = add_function(writer, profile_function(profile, line->function));
 
-        protobuf_put_number(&inner, LINE_FUNCTION,
-                            add_function(writer, profile_function(profile, line->function)));
-        protobuf_put_number(&inner, LINE_LINE, line->line);
-        protobuf_put_number(&inner, LINE_COLUMN, line->column);
-        protobuf_put_inner(&entry, LOCATION_LINES, &inner);
+        lines[i] = (Otlp__Line){MESSAGE(otlp__line), .function = function, .line = line->line,
+                                .column = line->column};
+        line_list[i] = &lines[i];
     }
     if (type)
-        put_attribute(writer, &entry, LOCATION_ATTRIBUTES, "profile.frame.type", type);
-    return add_entry(&writer->tables[LOCATIONS], &entry);
+        type_attribute = add_attribute(writer, "profile.frame.type", value_of(type, 0), 0);
+    return add_entry(writer, &writer->locations, &entry.base);
 }
 
 static uint32_t add_stack(struct writer *writer, struct profile_stack stack)
 {
-    AUTO_BYTES struct bytes entry = {0};
-    AUTO_BYTES struct bytes list = {0};
+    VEC_RESERVE(&writer->frames, stack.len);
+
+    Otlp__Stack entry = {MESSAGE(otlp__stack), .n_locations = stack.len,
+                         .locations = writer->frames.items};
 
     for (size_t i = 0; i < stack.len; i++) {
-        uint32_t *known = &writer->locations[stack.locations[i]];
+        uint32_t *known = &writer->location_numbers[stack.locations[i]];
 
         if (!*known)
             *known = add_location(writer, &writer->profile->locations.items[stack.locations[i]]);
-        protobuf_put_varint(&list, *known);
+        entry.locations[i] = *known;
     }
-    if (list.len)
-        protobuf_put_inner(&entry, STACK_LOCATIONS, &list);
-    return add_entry(&writer->tables[STACKS], &entry);
+    return add_entry(writer, &writer->stacks, &entry.base);
 }
 
 static struct convention find_convention(const struct profile *profile, uint32_t labels,
@@ -302,24 +224,26 @@ static char *attribute_text(const struct profile *profile, const struct profile_
     return label->text ? xasprintf("%s%s", is_cgroup ? "0::" : "", text) : NULL;
 }
 
-static void put_resource_attribute(struct bytes *resource, const char *key, const char *text,
-                                   int64_t number)
+/* Packed messages that follow each other read as one, so a resource grows by appending. */
+static void put_resource_attribute(struct writer *writer, struct bytes *resource, const char *key,
+                                   Otlp__Value value)
 {
-    AUTO_BYTES struct bytes entry = {0};
+    Otlp__KeyValue pair = {MESSAGE(otlp__key_value), .key = (char *)key, .value = &value};
+    Otlp__Resource one = {MESSAGE(otlp__resource), .n_attributes = 1,
+                          .attributes = (Otlp__KeyValue *[]){&pair}};
 
-    protobuf_put_text(&entry, ATTRIBUTE_KEY, key);
-    put_value(&entry, text, number);
-    protobuf_put_inner(resource, RESOURCE_ATTRIBUTES, &entry);
+    protobuf_pack(&one.base, &writer->packed);
+    VEC_APPEND(resource, writer->packed.items, writer->packed.len);
 }
 
 /* In a pod, our own host name is the pod's. */
-static void put_host_name(const struct writer *writer, uint32_t labels, struct bytes *resource)
+static void put_host_name(struct writer *writer, uint32_t labels, struct bytes *resource)
 {
     const struct profile_label *node = profile_find_label(writer->profile, labels, "node");
     const char *name = node ? profile_string(writer->profile, node->text) : writer->host_name;
 
     if (name && *name && !profile_find_label(writer->profile, labels, HOST_NAME))
-        put_resource_attribute(resource, HOST_NAME, name, 0);
+        put_resource_attribute(writer, resource, HOST_NAME, value_of(name, 0));
 }
 
 static struct placed_sample place_labels(struct writer *writer, uint32_t labels)
@@ -328,70 +252,79 @@ static struct placed_sample place_labels(struct writer *writer, uint32_t labels)
     struct profile_labels set = profile_labels(profile, labels);
     bool is_process = profile_find_label(profile, labels, "pid");
     AUTO_BYTES struct bytes resource = {0};
-    AUTO_BYTES struct bytes list = {0};
+    AUTO_FREE uint32_t *list = xcalloc(set.len, sizeof(*list));
+    size_t count = 0;
 
     put_host_name(writer, labels, &resource);
     for (size_t i = 0; i < set.len; i++) {
         const struct profile_label *label = &set.items[i];
         AUTO_FREE char *text = attribute_text(profile, label);
+        Otlp__Value value = value_of(text, label->number);
         struct convention convention =
             find_convention(profile, labels, profile_string(profile, label->key));
-        AUTO_BYTES struct bytes entry = {0};
 
         if (i && label->key == set.items[i - 1].key)
             continue;
-        if (convention.place == ON_RESOURCE || (convention.place == ON_PROCESS && is_process)) {
-            put_resource_attribute(&resource, convention.attribute, text, label->number);
-            continue;
-        }
-        protobuf_put_number(&entry, ATTRIBUTE_KEY, add_text(writer, convention.attribute));
-        put_value(&entry, text, label->number);
-        if (label->unit != label->key)
-            put_string(writer, &entry, ATTRIBUTE_UNIT, label->unit);
-        protobuf_put_varint(&list, add_entry(&writer->tables[ATTRIBUTES], &entry));
+        if (convention.place == ON_RESOURCE || (convention.place == ON_PROCESS && is_process))
+            put_resource_attribute(writer, &resource, convention.attribute, value);
+        else
+            list[count++] = add_attribute(writer, convention.attribute, value,
+                                          label->unit == label->key ? 0 : label->unit);
     }
-    return (struct placed_sample){.resource = add_entry(&writer->resources, &resource),
-                                  .attributes = add_entry(&writer->attribute_lists, &list)};
+    return (struct placed_sample){
+        .resource = intern_add(&writer->resources, resource.len ? (void *)resource.items : "",
+                               resource.len),
+        .attributes = intern_add(&writer->attribute_lists, list, count * sizeof(*list)),
+    };
 }
 
-static void put_value_type(struct writer *writer, struct bytes *out, uint32_t field,
-                           struct value_type type)
+static Otlp__ValueType add_value_type(struct writer *writer, struct value_type type)
 {
-    AUTO_BYTES struct bytes inner = {0};
+    Otlp__ValueType out = {MESSAGE(otlp__value_type), .type = add_string(writer, type.type)};
 
-    put_string(writer, &inner, VALUE_TYPE_TYPE, type.type);
-    put_string(writer, &inner, VALUE_TYPE_UNIT, type.unit);
-    protobuf_put_inner(out, field, &inner);
+    out.unit = add_string(writer, type.unit);
+    return out;
 }
 
-static void put_profile(struct writer *writer, struct bytes *out, size_t type,
-                        const struct placed_sample *samples, size_t count)
+/* The caller frees the result's data. Each sample is packed as a Profile of its own, so that only
+ * one of them is ever in memory as a message. */
+static ProtobufCBinaryData pack_profile(struct writer *writer, size_t type,
+                                        const struct placed_sample *samples, size_t count)
 {
     const struct profile *profile = writer->profile;
-    AUTO_BYTES struct bytes message = {0};
-    AUTO_BYTES struct bytes sample = {0};
-    AUTO_BYTES struct bytes values = {0};
-
-    put_value_type(writer, &message, PROFILE_SAMPLE_TYPE, profile->sample_types.items[type]);
-    for (const struct placed_sample *at = samples; at < samples + count; at++) {
-        struct profile_stack stack =
-            profile_stack(profile, profile_sample(profile, at->index).stack);
-        struct span attributes = intern_get(&writer->attribute_lists, at->attributes);
-
-        protobuf_put_number(&sample, SAMPLE_STACK, add_stack(writer, stack));
-        if (attributes.len)
-            protobuf_put_bytes(&sample, SAMPLE_ATTRIBUTES, attributes);
-        protobuf_put_varint(&values, (uint64_t)profile_values(profile, at->index)[type]);
-        protobuf_put_inner(&sample, SAMPLE_VALUES, &values);
-        protobuf_put_inner(&message, PROFILE_SAMPLES, &sample);
-    }
-    protobuf_put_fixed64(&message, PROFILE_TIME, (uint64_t)profile->time_ns);
-    protobuf_put_number(&message, PROFILE_DURATION, (uint64_t)profile->duration_ns);
+    Otlp__ValueType sample_type = add_value_type(writer, profile->sample_types.items[type]);
     /* Pyroscope refuses a profile with no period. Values that have none are in their own unit. */
-    put_value_type(writer, &message, PROFILE_PERIOD_TYPE,
-                   profile->period ? profile->period_type : profile->sample_types.items[type]);
-    protobuf_put_number(&message, PROFILE_PERIOD, (uint64_t)profile->period ?: 1);
-    protobuf_put_inner(out, SCOPE_PROFILES_PROFILES, &message);
+    Otlp__ValueType period_type =
+        profile->period ? add_value_type(writer, profile->period_type) : sample_type;
+    Otlp__Profile header = {
+        MESSAGE(otlp__profile),
+        .sample_type = &sample_type,
+        .time_unix_nano = (uint64_t)profile->time_ns,
+        .duration_nano = (uint64_t)profile->duration_ns,
+        .period_type = &period_type,
+        .period = profile->period ?: 1,
+    };
+    struct bytes out = {0};
+
+    protobuf_pack(&header.base, &out);
+    for (const struct placed_sample *at = samples; at < samples + count; at++) {
+        uint32_t stack = profile_sample(profile, at->index).stack;
+        struct span attributes = intern_get(&writer->attribute_lists, at->attributes);
+        Otlp__Sample sample = {
+            MESSAGE(otlp__sample),
+            .stack = add_stack(writer, profile_stack(profile, stack)),
+            .n_attributes = attributes.len / sizeof(uint32_t),
+            .attributes = (uint32_t *)attributes.data,
+            .n_values = 1,
+            .values = (int64_t *)&profile_values(profile, at->index)[type],
+        };
+        Otlp__Profile one = {MESSAGE(otlp__profile), .n_samples = 1,
+                             .samples = (Otlp__Sample *[]){&sample}};
+
+        protobuf_pack(&one.base, &writer->packed);
+        VEC_APPEND(&out, writer->packed.items, writer->packed.len);
+    }
+    return protobuf_bytes(bytes_span(&out));
 }
 
 /* Receivers multiply the count of a CPU profile by its period, and would add that to its CPU time.
@@ -424,34 +357,46 @@ static int compare_placed(const void *left, const void *right)
                                       : COMPARE(a->index, b->index);
 }
 
-static void write_field(struct output_file *file, uint32_t field, const struct bytes *message)
-{
-    AUTO_BYTES struct bytes head = {0};
+struct file_buffer {
+    ProtobufCBuffer base;
+    struct output_file *file;
+};
 
-    protobuf_put_tag(&head, field, PROTOBUF_BYTES);
-    protobuf_put_varint(&head, message->len);
-    output_file_write(file, head.items, head.len);
-    output_file_write(file, message->items, message->len);
+static void append_to_file(ProtobufCBuffer *buffer, size_t len, const uint8_t *data)
+{
+    output_file_write(((struct file_buffer *)buffer)->file, data, len);
+}
+
+static void write_request(struct output_file *file, Otlp__Request request)
+{
+    struct file_buffer buffer = {{append_to_file}, file};
+
+    otlp__request__pack_to_buffer(&request, &buffer.base);
 }
 
 static void write_resource(struct writer *writer, struct output_file *file, size_t skipped_type,
                            const struct placed_sample *samples, size_t count)
 {
-    AUTO_BYTES struct bytes message = {0};
-    AUTO_BYTES struct bytes profiles = {0};
-    AUTO_BYTES struct bytes scope = {0};
+    size_t type_count = writer->profile->sample_types.len;
+    AUTO_FREE ProtobufCBinaryData *profiles = xcalloc(type_count, sizeof(*profiles));
+    Otlp__Scope scope = {MESSAGE(otlp__scope), .name = "cbpfprof", .version = CBPFPROF_VERSION};
+    Otlp__ScopeProfiles scoped = {MESSAGE(otlp__scope_profiles), .scope = &scope,
+                                  .profiles = profiles};
+    Otlp__ResourceProfiles all = {
+        MESSAGE(otlp__resource_profiles),
+        .resource = protobuf_bytes(intern_get(&writer->resources, samples->resource)),
+        .n_scope_profiles = 1,
+        .scope_profiles = (Otlp__ScopeProfiles *[]){&scoped},
+    };
 
-    protobuf_put_text(&scope, SCOPE_NAME, "cbpfprof");
-    protobuf_put_text(&scope, SCOPE_VERSION, CBPFPROF_VERSION);
-    protobuf_put_inner(&profiles, SCOPE_PROFILES_SCOPE, &scope);
-    for (size_t type = 0, part = 0; type < writer->profile->sample_types.len; type++) {
+    for (size_t type = 0, part = 0; type < type_count; type++) {
         if (type != skipped_type && (writer->part == part++ || writer->part == ALL_PARTS))
-            put_profile(writer, &profiles, type, samples, count);
+            profiles[scoped.n_profiles++] = pack_profile(writer, type, samples, count);
     }
-    protobuf_put_bytes(&message, RESOURCE_PROFILES_RESOURCE,
-                       intern_get(&writer->resources, samples->resource));
-    protobuf_put_inner(&message, RESOURCE_PROFILES_SCOPE_PROFILES, &profiles);
-    write_field(file, REQUEST_RESOURCE_PROFILES, &message);
+    write_request(file, (Otlp__Request){MESSAGE(otlp__request), .n_resource_profiles = 1,
+                                        .resource_profiles = (Otlp__ResourceProfiles *[]){&all}});
+    for (size_t i = 0; i < scoped.n_profiles; i++)
+        free(profiles[i].data);
 }
 
 static void write_resources(struct writer *writer, struct output_file *file)
@@ -478,15 +423,36 @@ static void write_resources(struct writer *writer, struct output_file *file)
     }
 }
 
-static void start_tables(struct writer *writer)
+/* The caller frees. */
+static ProtobufCBinaryData *list_entries(const struct intern *table, size_t *count)
 {
-    static const uint8_t zeros[16];
-    AUTO_BYTES struct bytes link = {0};
+    ProtobufCBinaryData *entries = xcalloc(intern_count(table), sizeof(*entries));
 
-    protobuf_put_bytes(&link, LINK_TRACE_ID, (struct span){zeros, 16});
-    protobuf_put_bytes(&link, LINK_SPAN_ID, (struct span){zeros, 8});
-    for (enum table table = MAPPINGS; table < TABLE_END; table++)
-        add_entry(&writer->tables[table], table == LINKS ? &link : &(struct bytes){0});
+    for (*count = 0; *count < intern_count(table); ++*count)
+        entries[*count] = protobuf_bytes(intern_get(table, (uint32_t)*count));
+    return entries;
+}
+
+static void write_dictionary(const struct writer *writer, struct output_file *file)
+{
+    uint8_t zeros[16] = {0};
+    Otlp__Link link = {MESSAGE(otlp__link), .trace_id = {16, zeros}, .span_id = {8, zeros}};
+    Otlp__Dictionary out = {MESSAGE(otlp__dictionary), .n_links = 1,
+                            .links = (Otlp__Link *[]){&link}};
+
+    out.mappings = list_entries(&writer->mappings, &out.n_mappings);
+    out.locations = list_entries(&writer->locations, &out.n_locations);
+    out.functions = list_entries(&writer->functions, &out.n_functions);
+    out.strings = list_entries(&writer->strings, &out.n_strings);
+    out.attributes = list_entries(&writer->attributes, &out.n_attributes);
+    out.stacks = list_entries(&writer->stacks, &out.n_stacks);
+    write_request(file, (Otlp__Request){MESSAGE(otlp__request), .dictionary = &out});
+    free(out.mappings);
+    free(out.locations);
+    free(out.functions);
+    free(out.strings);
+    free(out.attributes);
+    free(out.stacks);
 }
 
 size_t otlp_part_count(const struct profile *profile)
@@ -502,18 +468,19 @@ void otlp_write_part(const struct profile *profile, const struct format_options 
                                     ? text_to_utf8(machine.nodename, strlen(machine.nodename))
                                     : NULL;
     AUTO_FREE uint32_t *locations = xcalloc(profile->locations.len, sizeof(*locations));
-    AUTO_BYTES struct bytes dictionary = {0};
     struct writer writer = {
-        .profile = profile, .host_name = host_name, .part = part, .locations = locations};
+        .profile = profile, .host_name = host_name, .part = part, .location_numbers = locations};
+    struct intern *tables[] = {&writer.mappings, &writer.locations,  &writer.functions,
+                               &writer.strings,  &writer.attributes, &writer.stacks};
 
-    start_tables(&writer);
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        intern_add(tables[i], "", 0);
     write_resources(&writer, file);
-    for (enum table table = MAPPINGS; table < TABLE_END; table++) {
-        for (uint32_t i = 0; i < intern_count(&writer.tables[table]); i++)
-            protobuf_put_bytes(&dictionary, table, intern_get(&writer.tables[table], i));
-        intern_free(&writer.tables[table]);
-    }
-    write_field(file, REQUEST_DICTIONARY, &dictionary);
+    write_dictionary(&writer, file);
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        intern_free(tables[i]);
+    VEC_FREE(&writer.frames);
+    VEC_FREE(&writer.packed);
     intern_free(&writer.resources);
     intern_free(&writer.attribute_lists);
 }

@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "format/pprof/pprof_fields.h"
+#include "format/protobuf_message.h"
 #include "format/protobuf_writer.h"
 #include "io/gzip.h"
 #include "profile.pb-c.h"
@@ -64,22 +65,19 @@ static int64_t string_id(struct writer *writer, uint32_t string)
     return string ? id_of(&writer->strings, string) : 0;
 }
 
-static void emit(struct writer *writer, const PbProfile *piece)
+static void emit(struct writer *writer, const PbProfile *fields)
 {
-    VEC_RESERVE(&writer->packed, perftools__profiles__profile__get_packed_size(piece));
-
-    size_t len = perftools__profiles__profile__pack(piece, writer->packed.items);
-
-    gzip_write(writer->gzip, (struct span){writer->packed.items, len});
+    gzip_write(writer->gzip, protobuf_pack(&fields->base, &writer->packed));
+    writer->packed.len = 0;
 }
 
 #define EMIT_ENTRY(writer, table, entry)                                                           \
     do {                                                                                           \
         __typeof__(entry) entry_ = (entry);                                                        \
-        PbProfile piece_ = PB_INIT(PROFILE);                                                       \
-        piece_.n_##table = 1;                                                                      \
-        piece_.table = &entry_;                                                                    \
-        emit(writer, &piece_);                                                                     \
+        PbProfile one_ = PB_INIT(PROFILE);                                                         \
+        one_.n_##table = 1;                                                                        \
+        one_.table = &entry_;                                                                      \
+        emit(writer, &one_);                                                                       \
     } while (0)
 
 static PbValueType convert_value_type(struct writer *writer, struct value_type type)

@@ -1,4 +1,4 @@
-/* The field numbers of profile.proto. */
+/* The field numbers of profile.proto, for the messages that do not go through protobuf-c. */
 #pragma once
 
 enum {
@@ -20,11 +20,6 @@ enum {
     PROFILE_END
 };
 enum {
-    TYPE_NAME = 1,
-    TYPE_UNIT,
-    TYPE_END
-};
-enum {
     SAMPLE_LOCATION = 1,
     SAMPLE_VALUE,
     SAMPLE_LABEL
@@ -35,19 +30,6 @@ enum {
     LABEL_NUMBER,
     LABEL_UNIT,
     LABEL_END
-};
-enum {
-    MAPPING_ID = 1,
-    MAPPING_START,
-    MAPPING_LIMIT,
-    MAPPING_OFFSET,
-    MAPPING_PATH,
-    MAPPING_BUILD_ID,
-    MAPPING_FUNCTIONS,
-    MAPPING_FILENAMES,
-    MAPPING_LINES,
-    MAPPING_INLINES,
-    MAPPING_END
 };
 enum {
     LOCATION_ID = 1,

@@ -12,8 +12,11 @@
 #include "format/pprof/pprof.h"
 #include "format/pprof/pprof_fields.h"
 #include "format/protobuf_checked.h"
+#include "profile.pb-c.h"
 #include "profile/frames.h"
 #include "profile/timeline.h"
+
+#define MAX_UNPACKED_BYTES (64 * KIB) /* unknown fields take many times their size */
 
 struct reader {
     struct profile *profile;
@@ -28,7 +31,20 @@ struct reader {
     VEC(struct profile_line) lines;
     size_t most_lines; /* of any location */
     VEC(struct profile_label) labels;
+    ProtobufCMessage *unpacked;
 };
+
+/* Sets `reader->unpacked`. */
+static struct error *unpack(struct reader *reader, const struct protobuf_field *field,
+                            const ProtobufCMessageDescriptor *type)
+{
+    TRY(protobuf_expect(field, PROTOBUF_BYTES));
+    if (field->bytes.len > MAX_UNPACKED_BYTES)
+        return error_new("larger than the limit of %zu KiB", MAX_UNPACKED_BYTES / KIB);
+    protobuf_c_message_free_unpacked(reader->unpacked, NULL);
+    reader->unpacked = protobuf_c_message_unpack(type, NULL, field->bytes.len, field->bytes.data);
+    return reader->unpacked ? NULL : error_new("a field in it is malformed");
+}
 
 static struct error *find_string(const struct reader *reader, uint64_t index, uint32_t *out)
 {
@@ -66,12 +82,14 @@ static struct error *read_string(struct reader *reader, const struct protobuf_fi
 static struct error *read_value_type(struct reader *reader, const struct protobuf_field *field)
 {
     struct profile *profile = reader->profile;
-    uint64_t numbers[TYPE_END] = {0};
     struct value_type type = {0};
 
-    TRY(protobuf_read_numbers(field, numbers, TYPE_END));
-    TRY(find_string(reader, numbers[TYPE_NAME], &type.type));
-    TRY(find_string(reader, numbers[TYPE_UNIT], &type.unit));
+    TRY(unpack(reader, field, &perftools__profiles__value_type__descriptor));
+
+    const Perftools__Profiles__ValueType *in = (const void *)reader->unpacked;
+
+    TRY(find_string(reader, (uint64_t)in->type, &type.type));
+    TRY(find_string(reader, (uint64_t)in->unit, &type.unit));
     if (field->number == PROFILE_PERIOD_TYPE)
         profile->period_type = type;
     else if (profile->sample_types.len < PPROF_MAX_SAMPLE_TYPES)
@@ -126,29 +144,28 @@ static struct error *read_setting(struct reader *reader, const struct protobuf_f
 
 static struct error *read_mapping(struct reader *reader, const struct protobuf_field *field)
 {
-    uint64_t numbers[MAPPING_END] = {0};
+    TRY(unpack(reader, field, &perftools__profiles__mapping__descriptor));
 
-    TRY(protobuf_read_numbers(field, numbers, MAPPING_END));
-
-    bool has_range = numbers[MAPPING_START] <= numbers[MAPPING_LIMIT];
+    const Perftools__Profiles__Mapping *in = (const void *)reader->unpacked;
+    bool has_range = in->memory_start <= in->memory_limit;
     struct profile_mapping mapping = {
-        .start = has_range ? numbers[MAPPING_START] : 0,
-        .limit = has_range ? numbers[MAPPING_LIMIT] : 0,
-        .file_offset = numbers[MAPPING_OFFSET],
-        .has_functions = numbers[MAPPING_FUNCTIONS] != 0,
-        .has_filenames = numbers[MAPPING_FILENAMES] != 0,
-        .has_line_numbers = numbers[MAPPING_LINES] != 0,
-        .has_inline_frames = numbers[MAPPING_INLINES] != 0,
+        .start = has_range ? in->memory_start : 0,
+        .limit = has_range ? in->memory_limit : 0,
+        .file_offset = in->file_offset,
+        .has_functions = in->has_functions,
+        .has_filenames = in->has_filenames,
+        .has_line_numbers = in->has_line_numbers,
+        .has_inline_frames = in->has_inline_frames,
     };
 
-    TRY(find_string(reader, numbers[MAPPING_PATH], &mapping.path));
-    TRY(find_string(reader, numbers[MAPPING_BUILD_ID], &mapping.build_id));
+    TRY(find_string(reader, (uint64_t)in->filename, &mapping.path));
+    TRY(find_string(reader, (uint64_t)in->build_id, &mapping.build_id));
 
     uint32_t index = profile_add_mapping(reader->profile, &mapping);
 
     if (!reader->profile->main_mapping)
         reader->profile->main_mapping = index;
-    return id_define(&reader->mappings, numbers[MAPPING_ID], index);
+    return id_define(&reader->mappings, in->id, index);
 }
 
 static struct error *read_function(struct reader *reader, const struct protobuf_field *field)
@@ -435,6 +452,7 @@ static void reader_free(struct reader *reader)
     VEC_FREE(&reader->stack);
     VEC_FREE(&reader->lines);
     VEC_FREE(&reader->labels);
+    protobuf_c_message_free_unpacked(reader->unpacked, NULL);
 }
 
 struct error *pprof_read(struct span content, struct profile *profile)
