@@ -6,9 +6,11 @@
 #include "agent/push/push_labels.h"
 #include "agent/push/push_protocols.h"
 #include "base/clock.h"
+#include "io/unpack.h"
 #include "profile/frames.h"
 
-#define PIECES(name) AUTO(push_pieces_free) struct push_pieces name = TAILQ_HEAD_INITIALIZER(name)
+#define REQUESTS(name)                                                                             \
+    AUTO(push_requests_free) struct push_requests name = TAILQ_HEAD_INITIALIZER(name)
 #define NO_RECEIVER "http://127.0.0.1:1" /* no test here gets as far as a request */
 
 /* Names of random letters, which hardly compress. */
@@ -26,15 +28,16 @@ static struct profile *random_profile(size_t stacks, size_t name_len)
     return profile;
 }
 
-static void assert_pieces(const struct push_pieces *pieces, size_t count, uint64_t samples)
+static void assert_requests(const struct push_requests *requests, size_t count, uint64_t samples)
 {
-    for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
+    for (struct push_request *request = TAILQ_FIRST(requests); request;
+         request = TAILQ_NEXT(request, link)) {
         AUTO_PROFILE struct profile *profile = profile_new();
 
-        assert_ok(push_piece_read(piece, profile));
+        assert_ok(push_request_unpack(request, profile));
         assert_in_range(profile_sample_count(profile), 1, PUSH_MAX_STACKS);
-        assert_int_equal(piece->samples, 3 * profile_sample_count(profile));
-        samples -= piece->samples;
+        assert_int_equal(request->samples, 3 * profile_sample_count(profile));
+        samples -= request->samples;
         count--;
     }
     assert_int_equal(count, 0);
@@ -45,41 +48,42 @@ TEST(a_profile_is_cut_by_service_and_size)
 {
     AUTO_PROFILE struct profile *many = random_profile(100, 8);
     AUTO_PROFILE struct profile *large = random_profile(20, 50000);
-    PIECES(of_many);
-    PIECES(of_large);
-    PIECES(halves);
+    REQUESTS(of_many);
+    REQUESTS(of_large);
+    REQUESTS(halves);
 
     add_named(many, "other", "main", 3);
-    assert_ok(push_pieces_cut(many, PUSH_PYROSCOPE, &of_many));
-    assert_pieces(&of_many, 2, 303);
-    assert_ok(push_pieces_cut(large, PUSH_PYROSCOPE, &of_large));
-    assert_pieces(&of_large, 2, 60);
-    assert_ok(push_piece_halve(TAILQ_FIRST(&of_many), &halves));
-    assert_pieces(&halves, 2, 300);
-    assert_fails(push_piece_halve(TAILQ_LAST(&of_many, push_pieces), &halves), "single stack");
+    assert_ok(push_requests_cut(many, PUSH_PYROSCOPE, &of_many));
+    assert_requests(&of_many, 2, 303);
+    assert_ok(push_requests_cut(large, PUSH_PYROSCOPE, &of_large));
+    assert_requests(&of_large, 2, 60);
+    assert_ok(push_request_halve(TAILQ_FIRST(&of_many), &halves));
+    assert_requests(&halves, 2, 300);
+    assert_fails(push_request_halve(TAILQ_LAST(&of_many, push_requests), &halves), "single stack");
 }
 
-TEST(the_pieces_of_a_series_have_few_stacks_and_a_millisecond_each)
+TEST(the_requests_of_a_series_have_few_stacks_and_a_millisecond_each)
 {
     AUTO_PROFILE struct profile *profile = cpu_profile_new();
     uint32_t locations[200];
     int64_t last_ms = -1;
-    PIECES(pieces);
-    PIECES(halves);
+    REQUESTS(requests);
+    REQUESTS(halves);
 
     profile->duration_ns = 100 * NS_PER_MS;
     for (size_t i = 0; i < ARRAY_LEN(locations); i++)
         locations[i] = profile_add_location(profile, 0, i, FRAME_NATIVE);
     for (size_t i = 0; i < PUSH_MAX_STACKS + 8000; i++)
         add_counted(profile, "app", (uint32_t[]){locations[i % 200], locations[i / 200]}, 2, 3);
-    assert_ok(push_pieces_cut(profile, PUSH_PYROSCOPE, &pieces));
-    assert_pieces(&pieces, 2, 3 * (PUSH_MAX_STACKS + 8000));
-    for (struct push_piece *piece = TAILQ_FIRST(&pieces); piece; piece = TAILQ_NEXT(piece, link))
-        assert_ok(push_piece_halve(piece, &halves));
-    for (struct push_piece *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link)) {
+    assert_ok(push_requests_cut(profile, PUSH_PYROSCOPE, &requests));
+    assert_requests(&requests, 2, 3 * (PUSH_MAX_STACKS + 8000));
+    for (struct push_request *request = TAILQ_FIRST(&requests); request;
+         request = TAILQ_NEXT(request, link))
+        assert_ok(push_request_halve(request, &halves));
+    for (struct push_request *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link)) {
         AUTO_PROFILE struct profile *sent = profile_new();
 
-        assert_ok(push_piece_read(half, sent));
+        assert_ok(push_request_unpack(half, sent));
         assert_true(sent->time_ns / (int64_t)NS_PER_MS > last_ms);
         assert_int_equal(sent->time_ns + sent->duration_ns,
                          profile->time_ns + profile->duration_ns);
@@ -94,15 +98,15 @@ TEST(a_long_stack_keeps_its_leaf_end)
         AUTO_PROFILE struct profile *sent = profile_new();
         AUTO_VEC struct frame_names names = {0};
         AUTO_VEC VEC(char) text = {0};
-        PIECES(pieces);
+        REQUESTS(requests);
 
         VEC_APPEND(&text, "leaf", 4);
         for (size_t i = 1; i < depth; i++)
             VEC_APPEND(&text, "|f", 2);
         VEC_PUSH(&text, '\0');
         add_named(profile, "app", text.items, 1);
-        assert_ok(push_pieces_cut(profile, PUSH_PYROSCOPE, &pieces));
-        assert_ok(push_piece_read(TAILQ_FIRST(&pieces), sent));
+        assert_ok(push_requests_cut(profile, PUSH_PYROSCOPE, &requests));
+        assert_ok(push_request_unpack(TAILQ_FIRST(&requests), sent));
         frames_of_stack(sent, profile_sample(sent, 0).stack, &names);
         assert_int_equal(names.len, PUSH_MAX_FRAMES);
         assert_string_equal(frames_text(sent, names.items[0]), "leaf");
@@ -250,11 +254,45 @@ TEST(every_sample_is_counted_when_the_queue_overflows)
     event_base_free(loop);
 }
 
+TEST(an_otlp_request_is_packed_only_to_save_room_and_keeps_its_samples)
+{
+    const struct notice_sink silence = {0};
+    AUTO_PROFILE struct profile *profile = random_profile(2000, 8);
+    AUTO_BYTES struct bytes body = {0};
+    AUTO_BYTES struct bytes later = {0};
+    struct event_base *loop = event_base_new();
+    struct pusher *pusher = NULL;
+    REQUESTS(requests);
+
+    assert_ok(push_requests_cut(profile, PUSH_OTLP, &requests));
+
+    struct push_request *request = TAILQ_FIRST(&requests);
+    size_t twice_too_many = 2 * PUSH_QUEUE_BYTES / push_request_memory_bytes(request);
+
+    assert_ok(push_request_write_otlp(request, &body));
+    assert_int_equal(request->pprof.len, 0);
+    assert_ok(push_request_pack(request));
+    assert_requests(&requests, 1, 6000);
+    assert_ok(push_request_write_otlp(request, &later));
+    assert_ok(unpack_in_place(&body));
+    assert_ok(unpack_in_place(&later));
+    assert_int_equal(later.len, body.len);
+
+    assert_ok(
+        pusher_new(loop, PUSH_OTLP, &(struct push_config){.url = NO_RECEIVER}, &silence, &pusher));
+    for (size_t i = 0; i < twice_too_many; i++)
+        pusher_add(pusher, profile);
+    assert_in_range(pusher_read_stats(pusher).queued_bytes, 1, PUSH_QUEUE_BYTES);
+    assert_int_equal(pusher_read_stats(pusher).queued_samples, twice_too_many * 6000);
+    pusher_free(pusher);
+    event_base_free(loop);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_profile_is_cut_by_service_and_size),
-        cmocka_unit_test(the_pieces_of_a_series_have_few_stacks_and_a_millisecond_each),
+        cmocka_unit_test(the_requests_of_a_series_have_few_stacks_and_a_millisecond_each),
         cmocka_unit_test(a_long_stack_keeps_its_leaf_end),
         cmocka_unit_test(the_service_is_the_most_telling_label),
         cmocka_unit_test(labels_are_made_to_fit),
@@ -262,6 +300,7 @@ int main(void)
         cmocka_unit_test(a_bad_setting_is_named_without_its_secret),
         cmocka_unit_test(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again),
         cmocka_unit_test(every_sample_is_counted_when_the_queue_overflows),
+        cmocka_unit_test(an_otlp_request_is_packed_only_to_save_room_and_keeps_its_samples),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,9 +39,10 @@ struct profile_merger {
 
 /* One profile on its way in. Each array gives an index in the sum plus one, or 0 before first use,
  * so that only what the kept samples need is copied. */
-struct source {
+struct input {
     struct profile_merger *merger;
     const struct profile *profile;
+    const struct profile_selection *selection; /* NULL for all of it */
     uint32_t *strings, *functions, *mappings, *locations, *stacks, *labels, *samples;
     uint32_t *marks; /* of a function, plus one */
 };
@@ -105,40 +106,40 @@ uint64_t profile_mapping_fixed_start(const struct profile *profile, uint32_t map
     return is_anonymous ? profile->mappings.items[mapping].start : 0;
 }
 
-static uint32_t take_string(struct source *source, uint32_t index)
+static uint32_t take_string(struct input *input, uint32_t index)
 {
-    if (!source->strings[index])
-        source->strings[index] =
-            1 + profile_add_string(source->merger->sum, profile_string(source->profile, index));
-    return source->strings[index] - 1;
+    if (!input->strings[index])
+        input->strings[index] =
+            1 + profile_add_string(input->merger->sum, profile_string(input->profile, index));
+    return input->strings[index] - 1;
 }
 
-static uint32_t take_function(struct source *source, uint32_t index)
+static uint32_t take_function(struct input *input, uint32_t index)
 {
-    if (!source->functions[index]) {
-        struct profile_function function = *profile_function(source->profile, index);
+    if (!input->functions[index]) {
+        struct profile_function function = *profile_function(input->profile, index);
 
-        function.name = take_string(source, function.name);
-        function.system_name = take_string(source, function.system_name);
-        function.filename = take_string(source, function.filename);
-        source->functions[index] = 1 + profile_add_function(source->merger->sum, &function);
+        function.name = take_string(input, function.name);
+        function.system_name = take_string(input, function.system_name);
+        function.filename = take_string(input, function.filename);
+        input->functions[index] = 1 + profile_add_function(input->merger->sum, &function);
     }
-    return source->functions[index] - 1;
+    return input->functions[index] - 1;
 }
 
-static uint32_t take_mapping(struct source *source, uint32_t index)
+static uint32_t take_mapping(struct input *input, uint32_t index)
 {
-    if (source->mappings[index])
-        return source->mappings[index] - 1;
+    if (input->mappings[index])
+        return input->mappings[index] - 1;
 
-    struct profile_merger *merger = source->merger;
-    struct profile_mapping from = source->profile->mappings.items[index];
+    struct profile_merger *merger = input->merger;
+    struct profile_mapping from = input->profile->mappings.items[index];
     uint64_t size = from.limit - from.start;
 
-    from.path = take_string(source, from.path);
-    from.build_id = take_string(source, from.build_id);
+    from.path = take_string(input, from.path);
+    from.build_id = take_string(input, from.build_id);
 
-    struct mapping_key key = {profile_mapping_fixed_start(source->profile, index), from.file_offset,
+    struct mapping_key key = {profile_mapping_fixed_start(input->profile, index), from.file_offset,
                               from.path, from.build_id, from.limit != 0};
     uint32_t found;
 
@@ -156,151 +157,179 @@ static uint32_t take_mapping(struct source *source, uint32_t index)
     to->has_filenames |= from.has_filenames;
     to->has_line_numbers |= from.has_line_numbers;
     to->has_inline_frames |= from.has_inline_frames;
-    source->mappings[index] = found + 1;
+    input->mappings[index] = found + 1;
     return found;
 }
 
-static uint32_t copy_location(struct source *source, uint32_t index)
+/* Its lines are those in `merger->lines`. */
+static uint32_t add_location(struct profile_merger *merger, struct location_key key)
 {
-    struct profile_merger *merger = source->merger;
-    const struct profile *profile = source->profile;
-    const struct profile_location *from = &profile->locations.items[index];
-    struct location_key key = {from->address, take_mapping(source, from->mapping), from->kind};
-
-    if (key.address)
-        key.address += merger->sum->mappings.items[key.mapping].start -
-                       profile->mappings.items[from->mapping].start;
-    merger->lines.len = merger->key.len = 0;
-    for (uint32_t i = 0; i < from->line_count; i++) {
-        struct profile_line line = profile->lines.items[from->first_line + i];
-
-        line.function = take_function(source, line.function);
-        VEC_PUSH(&merger->lines, line);
-    }
+    merger->key.len = 0;
     VEC_APPEND(&merger->key, &key, sizeof(key));
     VEC_APPEND(&merger->key, merger->lines.items, merger->lines.len * sizeof(struct profile_line));
 
     uint32_t found = intern_add(&merger->location_keys, merger->key.items, merger->key.len);
 
     if (found == merger->sum->locations.len) {
-        profile_add_location(merger->sum, key.mapping, key.address, from->kind);
+        profile_add_location(merger->sum, key.mapping, key.address, key.kind);
         profile_set_lines(merger->sum, found, merger->lines.items, merger->lines.len);
     }
     return found;
 }
 
-static unsigned marks_of_function(struct source *source, uint32_t function)
+static uint32_t add_truncated_location(struct profile_merger *merger)
 {
-    struct profile_merger *merger = source->merger;
+    struct profile_function mark = {.name = profile_add_string(merger->sum, FRAME_NAME_TRUNCATED)};
 
-    if (!source->marks[function]) {
+    merger->lines.len = 0;
+    VEC_PUSH(&merger->lines, {.function = profile_add_function(merger->sum, &mark)});
+    return add_location(merger, (struct location_key){.kind = FRAME_MARKER});
+}
+
+static uint32_t copy_location(struct input *input, uint32_t index)
+{
+    struct profile_merger *merger = input->merger;
+    const struct profile *profile = input->profile;
+    const struct profile_location *from = &profile->locations.items[index];
+    struct location_key key = {from->address, take_mapping(input, from->mapping), from->kind};
+
+    if (key.address)
+        key.address += merger->sum->mappings.items[key.mapping].start -
+                       profile->mappings.items[from->mapping].start;
+    merger->lines.len = 0;
+    for (uint32_t i = 0; i < from->line_count; i++) {
+        struct profile_line line = profile->lines.items[from->first_line + i];
+
+        line.function = take_function(input, line.function);
+        VEC_PUSH(&merger->lines, line);
+    }
+    return add_location(merger, key);
+}
+
+static unsigned marks_of_function(struct input *input, uint32_t function)
+{
+    struct profile_merger *merger = input->merger;
+
+    if (!input->marks[function]) {
         const char *name =
-            profile_string(source->profile, profile_function(source->profile, function)->name);
+            profile_string(input->profile, profile_function(input->profile, function)->name);
         uint32_t judged = intern_add(&merger->judged_names, name, strlen(name));
 
         if (judged == merger->name_marks.len)
             VEC_PUSH(&merger->name_marks, profile_filter_mark_name(merger->filter, name));
-        source->marks[function] = 1 + merger->name_marks.items[judged];
+        input->marks[function] = 1 + merger->name_marks.items[judged];
     }
-    return source->marks[function] - 1;
+    return input->marks[function] - 1;
 }
 
-static bool keeps_stack(struct source *source, struct profile_stack stack)
+static bool keeps_stack(struct input *input, struct profile_stack stack)
 {
-    const struct profile *profile = source->profile;
+    const struct profile *profile = input->profile;
     unsigned marks = 0;
 
-    for (size_t i = 0; source->merger->filter && i < stack.len; i++) {
+    for (size_t i = 0; input->merger->filter && i < stack.len; i++) {
         const struct profile_location *location = &profile->locations.items[stack.locations[i]];
 
         for (uint32_t line = 0; line < location->line_count; line++)
-            marks |= marks_of_function(source,
+            marks |= marks_of_function(input,
                                        profile->lines.items[location->first_line + line].function);
     }
-    return profile_filter_keeps_marks(source->merger->filter, marks);
+    return profile_filter_keeps_marks(input->merger->filter, marks);
 }
 
-static uint32_t copy_stack(struct source *source, uint32_t index)
+static uint32_t copy_stack(struct input *input, uint32_t index)
 {
-    struct profile_merger *merger = source->merger;
-    struct profile_stack stack = profile_stack(source->profile, index);
+    struct profile_merger *merger = input->merger;
+    struct profile_stack stack = profile_stack(input->profile, index);
 
-    if (!keeps_stack(source, stack))
+    if (!keeps_stack(input, stack))
         return FILTERED_OUT;
-    VEC_RESERVE(&merger->frames, stack.len);
-    for (size_t i = 0; i < stack.len; i++) {
-        uint32_t *known = &source->locations[stack.locations[i]];
+
+    bool is_cut = input->selection && stack.len > input->selection->max_frames;
+    size_t len = is_cut ? input->selection->max_frames - 1 : stack.len;
+
+    VEC_RESERVE(&merger->frames, len + 1);
+    for (size_t i = 0; i < len; i++) {
+        uint32_t *known = &input->locations[stack.locations[i]];
 
         if (!*known)
-            *known = 1 + copy_location(source, stack.locations[i]);
+            *known = 1 + copy_location(input, stack.locations[i]);
         merger->frames.items[i] = *known - 1;
     }
-    return 1 + profile_add_stack(merger->sum, merger->frames.items, stack.len);
+    if (is_cut)
+        merger->frames.items[len++] = add_truncated_location(merger);
+    return 1 + profile_add_stack(merger->sum, merger->frames.items, len);
 }
 
-static uint32_t copy_labels(struct source *source, uint32_t index)
+static uint32_t copy_labels(struct input *input, uint32_t index)
 {
-    struct profile_merger *merger = source->merger;
-    struct profile_labels set = profile_labels(source->profile, index);
+    struct profile_merger *merger = input->merger;
+    struct profile_labels set = profile_labels(input->profile, index);
 
-    if (!profile_filter_keeps_labels(merger->filter, source->profile, index))
+    if (!profile_filter_keeps_labels(merger->filter, input->profile, index))
         return FILTERED_OUT;
     merger->labels.len = 0;
+    if (input->selection) {
+        VEC_FOR_EACH(pair, &input->selection->labels[index])
+            VEC_PUSH(&merger->labels, {.key = profile_add_string(merger->sum, pair->key),
+                                       .text = profile_add_string(merger->sum, pair->value)});
+        return 1 + profile_add_labels(merger->sum, merger->labels.items, merger->labels.len);
+    }
     VEC_APPEND(&merger->labels, set.items, set.len);
     VEC_FOR_EACH(label, &merger->labels) {
-        label->key = take_string(source, label->key);
-        label->text = take_string(source, label->text);
-        label->unit = take_string(source, label->unit);
+        label->key = take_string(input, label->key);
+        label->text = take_string(input, label->text);
+        label->unit = take_string(input, label->unit);
     }
     return 1 + profile_add_labels(merger->sum, merger->labels.items, set.len);
 }
 
-static void take_sample(struct source *source, uint32_t index)
+static void take_sample(struct input *input, uint32_t index)
 {
-    struct profile_sample sample = profile_sample(source->profile, index);
-    uint32_t *labels = &source->labels[sample.labels];
-    uint32_t *stack = &source->stacks[sample.stack];
+    struct profile_sample sample = profile_sample(input->profile, index);
+    uint32_t *labels = &input->labels[sample.labels];
+    uint32_t *stack = &input->stacks[sample.stack];
 
     if (!*labels)
-        *labels = copy_labels(source, sample.labels);
+        *labels = copy_labels(input, sample.labels);
     if (*labels == FILTERED_OUT)
         return;
     if (!*stack)
-        *stack = copy_stack(source, sample.stack);
+        *stack = copy_stack(input, sample.stack);
     if (*stack == FILTERED_OUT)
         return;
     sample = (struct profile_sample){*stack - 1, *labels - 1};
-    source->samples[index] =
-        1 + profile_add_sample(source->merger->sum, sample, profile_values(source->profile, index));
-    profile_add_taken(source->merger->sum, source->samples[index] - 1,
-                      profile_taken(source->profile, index));
+    input->samples[index] =
+        1 + profile_add_sample(input->merger->sum, sample, profile_values(input->profile, index));
+    profile_add_taken(input->merger->sum, input->samples[index] - 1,
+                      profile_taken(input->profile, index));
 }
 
-static struct value_type take_type(struct source *source, struct value_type type)
+static struct value_type take_type(struct input *input, struct value_type type)
 {
-    return (struct value_type){take_string(source, type.type), take_string(source, type.unit)};
+    return (struct value_type){take_string(input, type.type), take_string(input, type.unit)};
 }
 
-static struct error *take_header(struct source *source)
+static struct error *take_header(struct input *input)
 {
-    const struct profile *from = source->profile;
-    struct profile *sum = source->merger->sum;
+    const struct profile *from = input->profile;
+    struct profile *sum = input->merger->sum;
 
     if (!sum->sample_types.len) {
         VEC_FOR_EACH(type, &from->sample_types)
-            VEC_PUSH(&sum->sample_types, take_type(source, *type));
-        sum->default_sample_type = take_string(source, from->default_sample_type);
-        sum->period_type = take_type(source, from->period_type);
-        sum->drop_frames = take_string(source, from->drop_frames);
-        sum->keep_frames = take_string(source, from->keep_frames);
-        sum->doc_url = take_string(source, from->doc_url);
+            VEC_PUSH(&sum->sample_types, take_type(input, *type));
+        sum->default_sample_type = take_string(input, from->default_sample_type);
+        sum->period_type = take_type(input, from->period_type);
+        sum->drop_frames = take_string(input, from->drop_frames);
+        sum->keep_frames = take_string(input, from->keep_frames);
+        sum->doc_url = take_string(input, from->doc_url);
     }
     if (sum->sample_types.len != from->sample_types.len)
         return error_new("it has %zu sample types, but those before it have %zu",
                          from->sample_types.len, sum->sample_types.len);
     for (size_t i = 0; i < from->sample_types.len; i++) {
         struct value_type ours = sum->sample_types.items[i];
-        struct value_type theirs = take_type(source, from->sample_types.items[i]);
+        struct value_type theirs = take_type(input, from->sample_types.items[i]);
 
         if (ours.type != theirs.type || ours.unit != theirs.unit)
             return error_new("it measures %s/%s, but those before it measure %s/%s",
@@ -317,29 +346,30 @@ static struct error *take_header(struct source *source)
     sum->duration_ns = profile_value_add(sum->duration_ns, from->duration_ns);
     sum->period = MAX(sum->period, from->period);
     VEC_FOR_EACH(comment, &from->comments) {
-        uint32_t text = take_string(source, *comment);
+        uint32_t text = take_string(input, *comment);
 
-        if (intern_add(&source->merger->comments, &text, sizeof(text)) == sum->comments.len)
+        if (intern_add(&input->merger->comments, &text, sizeof(text)) == sum->comments.len)
             VEC_PUSH(&sum->comments, text);
     }
     return NULL;
 }
 
-struct error *profile_merger_add(struct profile_merger *merger, const struct profile *profile)
+static struct error *add(struct profile_merger *merger, const struct profile *profile,
+                         const struct profile_selection *selection)
 {
-    struct source source = {.merger = merger, .profile = profile};
+    struct input input = {.merger = merger, .profile = profile, .selection = selection};
     const struct {
         uint32_t **array;
         size_t len;
     } arrays[] = {
-        {&source.strings, profile_string_count(profile)},
-        {&source.functions, profile_function_count(profile)},
-        {&source.marks, profile_function_count(profile)},
-        {&source.mappings, profile->mappings.len},
-        {&source.locations, profile->locations.len},
-        {&source.stacks, intern_count(&profile->stacks)},
-        {&source.labels, intern_count(&profile->label_sets)},
-        {&source.samples, profile_sample_count(profile)},
+        {&input.strings, profile_string_count(profile)},
+        {&input.functions, profile_function_count(profile)},
+        {&input.marks, profile_function_count(profile)},
+        {&input.mappings, profile->mappings.len},
+        {&input.locations, profile->locations.len},
+        {&input.stacks, intern_count(&profile->stacks)},
+        {&input.labels, intern_count(&profile->label_sets)},
+        {&input.samples, profile_sample_count(profile)},
     };
     size_t total = 0;
 
@@ -350,20 +380,36 @@ struct error *profile_merger_add(struct profile_merger *merger, const struct pro
 
     for (size_t i = 0, used = 0; i < ARRAY_LEN(arrays); used += arrays[i++].len)
         *arrays[i].array = block + used;
-    TRY(take_header(&source));
-    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
-        take_sample(&source, i);
-    if (!merger->sum->main_mapping && source.mappings[profile->main_mapping])
-        merger->sum->main_mapping = source.mappings[profile->main_mapping] - 1;
+    TRY(take_header(&input));
+    for (uint32_t i = 0; i < (selection ? selection->count : profile_sample_count(profile)); i++)
+        take_sample(&input, selection ? selection->samples[i] : i);
+    if (!merger->sum->main_mapping && input.mappings[profile->main_mapping])
+        merger->sum->main_mapping = input.mappings[profile->main_mapping] - 1;
 
     /* A profile that does not know when it started is laid over the sum's start. */
     uint64_t delay_ns =
         profile->time_ns ? (uint64_t)profile->time_ns - (uint64_t)merger->sum->time_ns : 0;
 
     VEC_FOR_EACH(moment, &profile->moments) {
-        if (source.samples[moment->sample])
+        if (input.samples[moment->sample])
             VEC_PUSH(&merger->sum->moments,
-                     {moment->time_ns + delay_ns, source.samples[moment->sample] - 1, moment->cpu});
+                     {moment->time_ns + delay_ns, input.samples[moment->sample] - 1, moment->cpu});
     }
     return profile_filter_check(merger->filter);
+}
+
+struct error *profile_merger_add(struct profile_merger *merger, const struct profile *profile)
+{
+    return add(merger, profile, NULL);
+}
+
+struct profile *profile_select(const struct profile *profile,
+                               const struct profile_selection *selection)
+{
+    struct profile_merger merger;
+
+    start(&merger, NULL);
+    error_free(add(&merger, profile, selection)); /* only a filter or a second profile can fail */
+    free_tables(&merger);
+    return merger.sum;
 }

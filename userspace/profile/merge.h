@@ -1,6 +1,7 @@
 /* Adds profiles up. A file's frames merge wherever each profile had the file loaded. */
 #pragma once
 
+#include "base/pairs.h"
 #include "profile/filter.h"
 #include "profile/profile.h"
 
@@ -16,6 +17,17 @@ MUST_USE struct error *profile_merger_add(struct profile_merger *merger,
 
 /* The sum, which the caller owns. The merger starts anew. */
 struct profile *profile_merger_take(struct profile_merger *merger);
+
+struct profile_selection {
+    const uint32_t *samples;
+    size_t count;
+    const struct pairs *labels; /* by label set: the text labels that take its place */
+    size_t max_frames;          /* a longer stack keeps its leaf end, under [truncated] */
+};
+
+/* A copy of some samples, and of only what they refer to. The caller owns it. */
+struct profile *profile_select(const struct profile *profile,
+                               const struct profile_selection *selection);
 
 /* The part of a mapping's start that tells it from others: 0 for a file or the kernel, whose code
  * is the same wherever it is loaded. */

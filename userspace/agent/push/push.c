@@ -22,7 +22,7 @@
 #define WARNING_GAP_NS (60 * NS_PER_SECOND)
 #define MAX_QUOTED_BYTES 300
 
-/* A rate limit with a small burst never takes a large piece, and says only "try again". */
+/* A rate limit with a small burst never takes a large request, and says only "try again". */
 #define REFUSALS_TO_HALVE 2
 #define MIN_HALVED_BYTES (32 * KIB)
 #define MAX_OVERTAKEN 16
@@ -37,7 +37,7 @@ enum warning {
 
 struct slot {
     struct pusher *pusher;
-    struct push_piece *piece; /* NULL in a free slot */
+    struct push_request *request; /* NULL in a free slot */
     bool may_quote;
 };
 
@@ -53,14 +53,14 @@ struct pusher {
     struct pairs headers;
     bool has_secrets;
 
-    /* A piece that the receiver has put off may itself be the cause, so it holds up no new one. */
-    struct push_pieces waiting; /* oldest first */
-    struct push_pieces put_off;
+    /* The receiver may have put a request off for what it holds, so new ones go ahead of it. */
+    struct push_requests waiting; /* oldest first */
+    struct push_requests put_off;
     struct slot slots[MAX_OPEN_REQUESTS];
     size_t open_count;
     struct push_hold all;     /* while the receiver is out of reach, or has asked for a wait */
-    struct push_hold retries; /* while it accepts nothing */
-    uint64_t started_ns;      /* the latest request */
+    struct push_hold retries; /* holds `put_off` while the receiver accepts nothing */
+    uint64_t started_ns;      /* when the latest request was sent */
     uint64_t quiet_until_ns[WARNING_COUNT];
     struct push_stats stats; /* open requests count as queued */
 };
@@ -75,12 +75,12 @@ static enum notice_level level_of(struct pusher *pusher, enum warning warning)
     return NOTICE_WARNING;
 }
 
-static void retire(struct pusher *pusher, struct push_piece *piece)
+static void retire(struct pusher *pusher, struct push_request *request)
 {
     pusher->stats.queued_requests--;
-    pusher->stats.queued_samples -= piece->samples;
-    pusher->stats.queued_bytes -= push_piece_memory_bytes(piece);
-    push_piece_free(piece);
+    pusher->stats.queued_samples -= request->samples;
+    pusher->stats.queued_bytes -= push_request_memory_bytes(request);
+    push_request_free(request);
 }
 
 static void give_up(struct pusher *pusher, uint64_t samples, const char *why)
@@ -90,38 +90,56 @@ static void give_up(struct pusher *pusher, uint64_t samples, const char *why)
     pusher->stats.dropped_samples_refused += samples;
 }
 
-static void drop(struct pusher *pusher, struct push_piece *piece, const char *why)
+static void drop(struct pusher *pusher, struct push_request *request, const char *why)
 {
-    give_up(pusher, piece->samples, why);
-    retire(pusher, piece);
+    give_up(pusher, request->samples, why);
+    retire(pusher, request);
 }
 
-static void enqueue(struct pusher *pusher, struct push_pieces *queue, struct push_pieces *pieces)
+/* Packs requests while the queue is too large, the newest first: they are the last to be sent. */
+static void pack(struct pusher *pusher, struct push_requests *queue)
 {
-    for (struct push_piece *piece = TAILQ_FIRST(pieces); piece; piece = TAILQ_NEXT(piece, link)) {
-        pusher->stats.queued_requests++;
-        pusher->stats.queued_samples += piece->samples;
-        pusher->stats.queued_bytes += push_piece_memory_bytes(piece);
+    for (struct push_request *request = TAILQ_LAST(queue, push_requests);
+         request && pusher->stats.queued_bytes > PUSH_QUEUE_BYTES;
+         request = TAILQ_PREV(request, push_requests, link)) {
+        if (!request->profile)
+            continue;
+        pusher->stats.queued_bytes -= push_request_memory_bytes(request);
+        error_free(push_request_pack(request)); /* one that fails stays unpacked */
+        pusher->stats.queued_bytes += push_request_memory_bytes(request);
     }
-    TAILQ_CONCAT(queue, pieces, link);
+}
+
+static void enqueue(struct pusher *pusher, struct push_requests *queue,
+                    struct push_requests *requests)
+{
+    for (struct push_request *request = TAILQ_FIRST(requests); request;
+         request = TAILQ_NEXT(request, link)) {
+        pusher->stats.queued_requests++;
+        pusher->stats.queued_samples += request->samples;
+        pusher->stats.queued_bytes += push_request_memory_bytes(request);
+    }
+    TAILQ_CONCAT(queue, requests, link);
+    pack(pusher, &pusher->put_off);
+    pack(pusher, &pusher->waiting);
     while (pusher->stats.queued_bytes > PUSH_QUEUE_BYTES) {
         queue = TAILQ_EMPTY(&pusher->put_off) ? &pusher->waiting : &pusher->put_off;
 
-        struct push_piece *piece = TAILQ_FIRST(queue);
+        struct push_request *request = TAILQ_FIRST(queue);
 
-        if (!piece)
+        if (!request)
             return;
-        TAILQ_REMOVE(queue, piece, link);
+        TAILQ_REMOVE(queue, request, link);
         notice(pusher->notices, level_of(pusher, WARN_FULL),
                "push to %s: the queue is full; dropping the oldest samples", pusher->rules->name);
-        pusher->stats.dropped_samples_queue_full += piece->samples;
-        retire(pusher, piece);
+        pusher->stats.dropped_samples_queue_full += request->samples;
+        retire(pusher, request);
     }
 }
 
 struct turn {
-    struct push_pieces *queue;
-    struct push_piece *piece; /* NULL where there is none, or a reply has to come first */
+    struct push_requests *queue;
+    struct push_request *request; /* NULL where there is none, or a reply has to come first */
     uint64_t start_ns;
 };
 
@@ -135,17 +153,17 @@ static struct turn next_turn(struct pusher *pusher, uint64_t now_ns)
         return (struct turn){0};
     if (pusher->open_count)
         turn.start_ns = MAX(turn.start_ns, pusher->started_ns + OVERLAP_AFTER_NS);
-    if (turn.piece || (pusher->open_count && pusher->retries.backoff_ns))
+    if (turn.request || (pusher->open_count && pusher->retries.backoff_ns))
         return turn;
 
     uint64_t due_ns = UINT64_MAX;
 
     turn.queue = &pusher->put_off;
-    for (struct push_piece *piece = TAILQ_FIRST(turn.queue); piece && due_ns > now_ns;
-         piece = TAILQ_NEXT(piece, link)) {
-        if (piece->hold.until_ns < due_ns) {
-            due_ns = piece->hold.until_ns;
-            turn.piece = piece;
+    for (struct push_request *request = TAILQ_FIRST(turn.queue); request && due_ns > now_ns;
+         request = TAILQ_NEXT(request, link)) {
+        if (request->hold.until_ns < due_ns) {
+            due_ns = request->hold.until_ns;
+            turn.request = request;
         }
     }
     turn.start_ns = MAX(MAX(turn.start_ns, due_ns), pusher->retries.until_ns);
@@ -158,7 +176,7 @@ static void schedule(struct pusher *pusher)
     struct turn turn = next_turn(pusher, now_ns);
     struct timeval delay = timeval_from_ns(turn.start_ns > now_ns ? turn.start_ns - now_ns : 0);
 
-    if (turn.piece)
+    if (turn.request)
         event_add(pusher->timer, &delay);
 }
 
@@ -211,42 +229,42 @@ static void settle_accepted(const struct slot *slot, struct span reply)
                                 message ? strlen(message) : 0);
 
     if (is_rejected) {
-        drop(pusher, slot->piece, why);
+        drop(pusher, slot->request, why);
         return;
     }
     if (message)
         notice(pusher->notices, level_of(pusher, WARN_REMARK), "push to %s: %s",
                pusher->rules->name, why);
     pusher->stats.sent_requests++;
-    if (++slot->piece->parts_sent < slot->piece->part_count) {
-        TAILQ_INSERT_HEAD(&pusher->waiting, slot->piece, link);
+    if (++slot->request->parts_sent < slot->request->part_count) {
+        TAILQ_INSERT_HEAD(&pusher->waiting, slot->request, link);
         return;
     }
-    pusher->stats.sent_samples += slot->piece->samples;
-    retire(pusher, slot->piece);
+    pusher->stats.sent_samples += slot->request->samples;
+    retire(pusher, slot->request);
 }
 
-/* On success the halves take the place of `piece`. Each has a first wait of its own. */
-static struct error *halve(struct pusher *pusher, struct push_piece *piece,
-                           struct push_pieces *queue)
+/* On success the halves take the place of `request`. Each has a first wait of its own. */
+static struct error *halve(struct pusher *pusher, struct push_request *request,
+                           struct push_requests *queue)
 {
-    AUTO(push_pieces_free) struct push_pieces halves = TAILQ_HEAD_INITIALIZER(halves);
+    AUTO(push_requests_free) struct push_requests halves = TAILQ_HEAD_INITIALIZER(halves);
 
-    TRY(push_piece_halve(piece, &halves));
-    for (struct push_piece *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link))
+    TRY(push_request_halve(request, &halves));
+    for (struct push_request *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link))
         back_off(&half->hold, 0);
-    retire(pusher, piece);
+    retire(pusher, request);
     enqueue(pusher, queue, &halves);
     return NULL;
 }
 
-static void settle_too_large(struct pusher *pusher, struct push_piece *piece)
+static void settle_too_large(struct pusher *pusher, struct push_request *request)
 {
-    AUTO_ERROR struct error *failure = halve(pusher, piece, &pusher->waiting);
+    AUTO_ERROR struct error *failure = halve(pusher, request, &pusher->waiting);
 
     if (failure) {
         failure = error_wrap(failure, "HTTP 413");
-        drop(pusher, piece, failure->message);
+        drop(pusher, request, failure->message);
     } else {
         pusher->stats.retries++;
     }
@@ -257,43 +275,43 @@ static bool was_seen(const struct http_reply *reply)
     return reply->status || reply->was_sent;
 }
 
-static void count_refusal(struct pusher *pusher, struct push_piece *piece)
+static void count_refusal(struct pusher *pusher, struct push_request *request)
 {
-    if (piece->refusals++) {
-        if (piece->accepted_before == pusher->stats.sent_requests)
+    if (request->refusals++) {
+        if (request->accepted_before == pusher->stats.sent_requests)
             back_off(&pusher->retries, 0);
         else
-            piece->overtaken++;
+            request->overtaken++;
     }
-    piece->accepted_before = pusher->stats.sent_requests;
-    back_off(&piece->hold, 0);
+    request->accepted_before = pusher->stats.sent_requests;
+    back_off(&request->hold, 0);
 }
 
-static void settle_put_off(struct pusher *pusher, struct push_piece *piece,
+static void settle_put_off(struct pusher *pusher, struct push_request *request,
                            const struct http_reply *reply, const char *why)
 {
     if (was_seen(reply))
-        count_refusal(pusher, piece);
-    if (piece->overtaken == MAX_OVERTAKEN) {
+        count_refusal(pusher, request);
+    if (request->overtaken == MAX_OVERTAKEN) {
         AUTO_FREE char *cause = xasprintf("%s, each time, while others were accepted", why);
 
-        drop(pusher, piece, cause);
+        drop(pusher, request, cause);
         return;
     }
     notice(pusher->notices, level_of(pusher, WARN_RETRY), "push to %s: %s; will try again",
            pusher->rules->name, why);
     pusher->stats.retries++;
-    if (push_reply_is_rate_limit(reply) && piece->refusals >= REFUSALS_TO_HALVE &&
-        piece->plain_bytes > MIN_HALVED_BYTES) {
-        AUTO_ERROR struct error *is_single_stack = halve(pusher, piece, &pusher->put_off);
+    if (push_reply_is_rate_limit(reply) && request->refusals >= REFUSALS_TO_HALVE &&
+        request->plain_bytes > MIN_HALVED_BYTES) {
+        AUTO_ERROR struct error *is_single_stack = halve(pusher, request, &pusher->put_off);
 
         if (!is_single_stack)
             return;
     }
     if (was_seen(reply))
-        TAILQ_INSERT_TAIL(&pusher->put_off, piece, link);
+        TAILQ_INSERT_TAIL(&pusher->put_off, request, link);
     else
-        TAILQ_INSERT_HEAD(&pusher->waiting, piece, link);
+        TAILQ_INSERT_HEAD(&pusher->waiting, request, link);
 }
 
 static void on_reply(void *context, const struct http_reply *reply)
@@ -313,26 +331,26 @@ static void on_reply(void *context, const struct http_reply *reply)
         pusher->retries = (struct push_hold){0};
         settle_accepted(slot, reply->body);
     } else if (verdict == PUSH_TOO_LARGE) {
-        settle_too_large(pusher, slot->piece);
+        settle_too_large(pusher, slot->request);
     } else if (verdict == PUSH_TRY_AGAIN) {
-        settle_put_off(pusher, slot->piece, reply, why);
+        settle_put_off(pusher, slot->request, reply, why);
     } else {
-        drop(pusher, slot->piece, why);
+        drop(pusher, slot->request, why);
     }
-    slot->piece = NULL;
+    slot->request = NULL;
     pusher->open_count--;
     schedule(pusher);
 }
 
-static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
+static struct error *send_request(struct pusher *pusher, struct push_request *request)
 {
     AUTO_BYTES struct bytes body = {0};
     struct slot *slot = pusher->slots;
 
-    TRY(pusher->rules->encode(piece, &body));
-    while (slot->piece)
+    TRY(pusher->rules->encode(request, &body));
+    while (slot->request)
         slot++;
-    *slot = (struct slot){pusher, piece, !pusher->has_secrets};
+    *slot = (struct slot){pusher, request, !pusher->has_secrets};
     pusher->open_count++;
     pusher->started_ns = clock_ns(CLOCK_MONOTONIC);
     http_client_send(pusher->client, &(struct http_request){
@@ -348,7 +366,7 @@ static struct error *send_piece(struct pusher *pusher, struct push_piece *piece)
     return NULL;
 }
 
-/* Sends one piece for each turn of the loop, so that sampling goes on in between. */
+/* Sends one request for each turn of the loop, so that sampling goes on in between. */
 static void on_timer(evutil_socket_t socket, short what, void *context)
 {
     struct pusher *pusher = context;
@@ -356,13 +374,13 @@ static void on_timer(evutil_socket_t socket, short what, void *context)
     struct turn turn = next_turn(pusher, now_ns);
 
     (void)socket, (void)what;
-    if (turn.piece && now_ns >= turn.start_ns) {
-        TAILQ_REMOVE(turn.queue, turn.piece, link);
+    if (turn.request && now_ns >= turn.start_ns) {
+        TAILQ_REMOVE(turn.queue, turn.request, link);
 
-        AUTO_ERROR struct error *failure = send_piece(pusher, turn.piece);
+        AUTO_ERROR struct error *failure = send_request(pusher, turn.request);
 
         if (failure)
-            drop(pusher, turn.piece, failure->message);
+            drop(pusher, turn.request, failure->message);
     }
     schedule(pusher);
 }
@@ -386,9 +404,9 @@ void pusher_configure(struct pusher *pusher, const struct push_config *config)
     if (pusher->rules->content_encoding)
         pairs_set(&pusher->headers, "Content-Encoding", pusher->rules->content_encoding);
     pusher->all = pusher->retries = (struct push_hold){0};
-    for (struct push_piece *piece = TAILQ_FIRST(&pusher->put_off); piece;
-         piece = TAILQ_NEXT(piece, link))
-        piece->hold = (struct push_hold){0};
+    for (struct push_request *request = TAILQ_FIRST(&pusher->put_off); request;
+         request = TAILQ_NEXT(request, link))
+        request->hold = (struct push_hold){0};
     memset(pusher->quiet_until_ns, 0, sizeof(pusher->quiet_until_ns));
     schedule(pusher);
 }
@@ -418,11 +436,11 @@ void pusher_free(struct pusher *pusher)
         return;
     http_client_free(pusher->client);
     for (size_t i = 0; i < MAX_OPEN_REQUESTS; i++) {
-        if (pusher->slots[i].piece)
-            push_piece_free(pusher->slots[i].piece);
+        if (pusher->slots[i].request)
+            push_request_free(pusher->slots[i].request);
     }
-    push_pieces_free(&pusher->waiting);
-    push_pieces_free(&pusher->put_off);
+    push_requests_free(&pusher->waiting);
+    push_requests_free(&pusher->put_off);
     event_free(pusher->timer);
     forget_config(pusher);
     free(pusher);
@@ -430,18 +448,18 @@ void pusher_free(struct pusher *pusher)
 
 void pusher_add(struct pusher *pusher, const struct profile *profile)
 {
-    struct push_pieces pieces = TAILQ_HEAD_INITIALIZER(pieces);
-    AUTO_ERROR struct error *failure = push_pieces_cut(profile, pusher->protocol, &pieces);
+    struct push_requests requests = TAILQ_HEAD_INITIALIZER(requests);
+    AUTO_ERROR struct error *failure = push_requests_cut(profile, pusher->protocol, &requests);
 
     if (failure) {
         uint64_t missing = profile_samples_taken(profile);
 
-        for (struct push_piece *piece = TAILQ_FIRST(&pieces); piece;
-             piece = TAILQ_NEXT(piece, link))
-            missing -= piece->samples;
+        for (struct push_request *request = TAILQ_FIRST(&requests); request;
+             request = TAILQ_NEXT(request, link))
+            missing -= request->samples;
         give_up(pusher, missing, failure->message);
     }
-    enqueue(pusher, &pusher->waiting, &pieces);
+    enqueue(pusher, &pusher->waiting, &requests);
     schedule(pusher);
 }
 

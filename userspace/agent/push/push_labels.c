@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "agent/push/push_piece.h"
+#include "agent/push/push_request.h"
 #include "base/text.h"
 #include "format/otlp/otlp.h"
 

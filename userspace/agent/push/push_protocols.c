@@ -3,23 +3,20 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "format/otlp/otlp.h"
 #include "format/protobuf_message.h"
-#include "io/gzip.h"
 #include "otlp.pb-c.h"
 #include "pyroscope.pb-c.h"
 
 /* Pyroscope makes series of the samples' labels, but takes the service only from here. */
-static struct error *encode_pyroscope(const struct push_piece *piece, struct bytes *body)
+static struct error *encode_pyroscope(const struct push_request *request, struct bytes *body)
 {
-    bool is_cpu = !*piece->measure || !strcmp(piece->measure, "cpu");
+    bool is_cpu = !*request->measure || !strcmp(request->measure, "cpu");
     Pyroscope__Label name = {MESSAGE(pyroscope__label), .name = "__name__",
-                             .value = is_cpu ? "process_cpu" : piece->measure};
+                             .value = is_cpu ? "process_cpu" : request->measure};
     Pyroscope__Label service = {MESSAGE(pyroscope__label), .name = PUSH_SERVICE_LABEL,
-                                .value = piece->service};
+                                .value = request->service};
     Pyroscope__Sample sample = {MESSAGE(pyroscope__sample),
-                                .raw_profile =
-                                    protobuf_bytes((struct span){piece->pprof, piece->len})};
+                                .raw_profile = protobuf_bytes(bytes_span(&request->pprof))};
     Pyroscope__Series series = {
         MESSAGE(pyroscope__series),
         .n_labels = 2,
@@ -27,27 +24,10 @@ static struct error *encode_pyroscope(const struct push_piece *piece, struct byt
         .n_samples = 1,
         .samples = (Pyroscope__Sample *[]){&sample},
     };
-    Pyroscope__Request request = {MESSAGE(pyroscope__request), .n_series = 1,
+    Pyroscope__Request message = {MESSAGE(pyroscope__request), .n_series = 1,
                                   .series = (Pyroscope__Series *[]){&series}};
 
-    protobuf_pack(&request.base, body);
-    return NULL;
-}
-
-static struct error *encode_otlp(const struct push_piece *piece, struct bytes *body)
-{
-    AUTO_PROFILE struct profile *profile = profile_new();
-    AUTO_BYTES struct bytes plain = {0};
-    AUTO_OUTPUT_FILE struct output_file *plain_file = output_file_in_memory(&plain);
-    AUTO_OUTPUT_FILE struct output_file *body_file = output_file_in_memory(body);
-    struct gzip_writer *gzip = NULL;
-
-    TRY(push_piece_read(piece, profile));
-    otlp_write_part(profile, &(struct format_options){.is_of_this_host = true}, piece->parts_sent,
-                    plain_file);
-    TRY(gzip_open(body_file, &gzip));
-    gzip_write(gzip, bytes_span(&plain));
-    gzip_close(gzip);
+    protobuf_pack(&message.base, body);
     return NULL;
 }
 
@@ -79,7 +59,7 @@ static const struct push_rules all_rules[PUSH_PROTOCOL_COUNT] = {
             .content_type = "application/x-protobuf",
             .content_encoding = "gzip",
             .resends_unanswered = true,
-            .encode = encode_otlp,
+            .encode = push_request_write_otlp,
             .is_rejected = otlp_is_rejected,
         },
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/push/push.h"
-#include "agent/push/push_piece.h"
+#include "agent/push/push_request.h"
 #include "net/http_client.h"
 
 struct push_rules {
@@ -11,7 +11,7 @@ struct push_rules {
     const char *content_type;
     const char *content_encoding; /* or NULL */
     bool resends_unanswered;      /* after a hang-up or a gateway's timeout */
-    struct error *(*encode)(const struct push_piece *piece, struct bytes *body);
+    struct error *(*encode)(const struct push_request *request, struct bytes *body);
 
     /* Optional. Reads a 2xx reply; sets `*message`, which the caller frees, if it has one. */
     bool (*is_rejected)(struct span reply, char **message);
