@@ -1,16 +1,12 @@
 /* The sample types are known only at the end, so samples wait as records until then. */
 #include "format/text/perf_script_reader.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
+#include "format/perf_events.h"
 #include "format/text/perf_scan.h"
 #include "format/text/perf_script.h"
 #include "profile/frames.h"
-
-/* Each sample has a value of every type, so many types cost much memory. */
-#define MAX_EVENT_TYPES 32
-#define EVENTS_TO_LIST 4
 
 struct task {
     int64_t pid, tid;
@@ -32,7 +28,8 @@ struct reader {
     struct intern tasks;
     struct intern events; /* strings */
     VEC(struct record) records;
-    bool lacks_time, lacks_period, has_weights, has_call_graphs;
+    struct perf_events tallies;
+    bool lacks_time, has_call_graphs;
 
     /* Of the sample that is being read. */
     bool is_open;
@@ -191,8 +188,8 @@ static struct error *start_sample(struct reader *reader, struct perf_header head
                                 .task = intern_add(&reader->tasks, &task, sizeof(task)),
                                 .cpu = header.cpu});
     reader->lacks_time |= !header.has_time;
-    reader->lacks_period |= !header.has_period;
-    reader->has_weights |= header.has_period && header.period != 1;
+    reader->tallies.lacks_period |= !header.has_period;
+    reader->tallies.has_weights |= header.has_period && header.period != 1;
     /* perf pads the command only where no call graph follows. Where an empty one does, an address
      * in the header is that of some data. */
     reader->rest_of_header = reader->has_call_graphs && !is_padded ? (struct span){0} : header.rest;
@@ -229,45 +226,6 @@ static uint32_t event_name(const struct reader *reader, uint32_t event)
 static const struct task *task_of(const struct reader *reader, const struct record *record)
 {
     return (const void *)intern_get(&reader->tasks, record->task).data;
-}
-
-static bool is_clock(const char *event)
-{
-    struct span name = {(const uint8_t *)event, strcspn(event, ":/")};
-
-    return span_is(name, "cpu-clock") || span_is(name, "task-clock");
-}
-
-/* Returns whether each event has a type of its own. If not, they are `samples`, and perhaps the sum
- * of the periods. */
-static bool add_types(const struct reader *reader)
-{
-    struct profile *profile = reader->profile;
-    uint32_t count = intern_count(&reader->events);
-
-    if (count > MAX_EVENT_TYPES) {
-        profile_add_sample_type(profile, "samples", "count");
-        if (reader->has_weights)
-            profile_add_sample_type(profile, PERF_SCRIPT_PERIODS, "count");
-        profile->default_sample_type = profile->sample_types.items[0].type;
-        return false;
-    }
-    for (uint32_t i = 0; i < count; i++) {
-        const char *event = profile_string(profile, event_name(reader, i));
-        bool is_time = is_clock(event) || !strcmp(event, "wall") || !strcmp(event, "off_cpu");
-
-        if (count == 1) {
-            profile_add_sample_type(profile, "samples", "count");
-            if (!strcmp(event, "samples") || ((is_time || !*event) && reader->lacks_period))
-                return false;
-            event = *event ? event : PERF_SCRIPT_PERIODS;
-        }
-        profile_add_sample_type(profile, count == 1 && is_clock(event) ? "cpu" : event,
-                                is_time && !reader->lacks_period ? "nanoseconds" : "count");
-    }
-    profile->period_type = profile->sample_types.items[count == 1];
-    profile->default_sample_type = profile->period_type.type;
-    return count > 1;
 }
 
 static uint32_t add_labels(const struct reader *reader, const struct task *task)
@@ -316,7 +274,7 @@ static int64_t find_period(const struct reader *reader)
 static void add_samples(const struct reader *reader)
 {
     struct profile *profile = reader->profile;
-    bool has_event_types = add_types(reader);
+    bool has_event_types = perf_events_add_types(&reader->tallies, profile);
     AUTO_FREE uint32_t *labels = xcalloc(intern_count(&reader->tasks), sizeof(*labels));
     bool is_period_a_count = profile->sample_types.len == 1;
     uint64_t start_ns = UINT64_MAX, end_ns = 0;
@@ -325,13 +283,13 @@ static void add_samples(const struct reader *reader)
         start_ns = MIN(start_ns, record->time_ns);
         end_ns = MAX(end_ns, record->time_ns);
     }
-    if (!reader->lacks_time)
+    if (reader->records.len && !reader->lacks_time)
         profile->duration_ns = (int64_t)(end_ns - start_ns);
-    if (!has_event_types && profile->period_type.type && !reader->lacks_period)
+    if (!has_event_types && profile->period_type.type && !reader->tallies.lacks_period)
         profile->period = find_period(reader);
     VEC_FOR_EACH(record, &reader->records) {
         const struct task *task = task_of(reader, record);
-        int64_t values[MAX_EVENT_TYPES] = {0};
+        int64_t values[PERF_EVENTS_MAX_TYPES] = {0};
 
         if (!labels[record->task])
             labels[record->task] = add_labels(reader, task);
@@ -356,50 +314,19 @@ static void reader_free(struct reader *reader)
     intern_free(&reader->modules);
     intern_free(&reader->tasks);
     intern_free(&reader->events);
+    VEC_FREE(&reader->tallies.list);
     VEC_FREE(&reader->records);
     VEC_FREE(&reader->stack);
     VEC_FREE(&reader->frames);
     VEC_FREE(&reader->lines);
 }
 
-/* A report shows one sample type, so it would look whole without the others. */
-static char *events_caveat(const struct reader *reader)
+static void tally_events(struct reader *reader)
 {
-    const struct profile *profile = reader->profile;
-    uint32_t event_count = intern_count(&reader->events);
-    size_t counts[MAX_EVENT_TYPES] = {0};
-    AUTO_FREE char *others = xstrdup("");
-
-    if (event_count > MAX_EVENT_TYPES)
-        return xasprintf("the samples of its %" PRIu32 " events are counted together: "
-                         "`report --sort event` lists them, and --label event=NAME keeps one",
-                         event_count);
+    for (uint32_t i = 0; i < intern_count(&reader->events); i++)
+        VEC_PUSH(&reader->tallies.list, {.name = event_name(reader, i)});
     VEC_FOR_EACH(record, &reader->records)
-        counts[task_of(reader, record)->event]++;
-    for (uint32_t i = 1; i < MIN(event_count, 1 + EVENTS_TO_LIST); i++) {
-        AUTO_FREE char *before = others;
-
-        others = xasprintf("%s%s%.100s (%zu)", before, *before ? ", " : "",
-                           profile_string(profile, event_name(reader, i)), counts[i]);
-    }
-    return xasprintf("it has %" PRIu32
-                     " events, and the default, %.100s, leaves out %zu of its %zu "
-                     "samples: --sample-type picks %s%s",
-                     event_count, profile_string(profile, event_name(reader, 0)),
-                     reader->records.len - counts[0], reader->records.len, others,
-                     event_count > 1 + EVENTS_TO_LIST ? " or another" : "");
-}
-
-static void add_caveat(const struct reader *reader, int64_t lost_count)
-{
-    AUTO_FREE char *events =
-        intern_count(&reader->events) > 1 ? events_caveat(reader) : xstrdup("");
-    AUTO_FREE char *all = lost_count
-                              ? xasprintf("perf lost %" PRId64 " records while it recorded%s%s",
-                                          lost_count, *events ? "; " : "", events)
-                              : TAKE(events);
-
-    reader->profile->caveat = profile_add_string(reader->profile, all);
+        reader->tallies.list.items[task_of(reader, record)->event].sample_count++;
 }
 
 struct error *perf_script_read(struct span content, struct profile *profile)
@@ -410,11 +337,13 @@ struct error *perf_script_read(struct span content, struct profile *profile)
     intern_add(&reader.modules, "", 0);
     TRY_CONTEXT(read_items(&reader, &scan), "line %zu", scan.lines.number);
     reader.lacks_time |= span_cut_suffix(&content, "\n" PERF_SCRIPT_MADE_UP_TIMES);
-    if (reader.records.len)
-        add_samples(&reader);
-    else
-        profile_add_sample_type(profile, "samples", "count");
-    add_caveat(&reader, scan.lost_count);
+    reader.tallies.lost_count = (uint64_t)scan.lost_count;
+    tally_events(&reader);
+    add_samples(&reader);
+
+    AUTO_FREE char *caveat = perf_events_caveat(&reader.tallies, profile);
+
+    profile->caveat = profile_add_string(profile, caveat);
     return NULL;
 }
 
