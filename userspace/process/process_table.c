@@ -393,6 +393,8 @@ const char *process_table_kernel_code(const struct process_table *table, uint64_
 {
     const struct mapped_range *range = address_space_find(&table->kernel_code, address, time_ns);
 
+    if (!range && table->recording && table->recording->kernel_stand_in)
+        return table->recording->kernel_stand_in(table->recording->context, address);
     return range ? range->mapping->region.name : NULL;
 }
 

@@ -47,6 +47,14 @@ struct session {
     bool has_stopped;
 };
 
+/* Our monotonic clock, or a recording's. */
+static uint64_t read_clock(const struct session *session)
+{
+    const struct recording *recording = capture_traits(session->capture)->recording;
+
+    return recording ? recording->now_ns(recording->context) : clock_ns(CLOCK_MONOTONIC);
+}
+
 static void on_event(void *context, const struct process_event *event)
 {
     struct session *session = context;
@@ -134,7 +142,8 @@ static void deliver(evutil_socket_t fd, short what, void *context)
 
 static void drain(struct session *session, bool ends_profile)
 {
-    kernel_code_review_modules(session->kernel_code, session->builder);
+    if (!capture_traits(session->capture)->recording)
+        kernel_code_review_modules(session->kernel_code, session->builder);
 
     uint64_t drained_ns = capture_drain(session->capture, ends_profile);
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
@@ -224,7 +233,7 @@ static struct error *start(struct session *session, struct event_base *loop)
                                      config->capture.unwind == UNWIND_FRAME_POINTERS);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
-    open_profile(session, clock_ns(CLOCK_MONOTONIC));
+    open_profile(session, read_clock(session));
 
     struct timeval period = timeval_from_ns(capture_traits(session->capture)->drain_period_ns);
 
@@ -239,7 +248,7 @@ struct error *session_open(struct event_base *loop, const struct session_config 
     struct session *session = xcalloc(1, sizeof(*session));
 
     session->config = config;
-    session->measures = capture_measures(&config->capture);
+    session->measures = config->measures ? *config->measures : capture_measures(&config->capture);
 
     struct error *error = start(session, loop);
 
@@ -295,7 +304,7 @@ void session_resume(struct session *session)
 {
     if (session->resumed_ns || session->has_stopped)
         return;
-    session->resumed_ns = clock_ns(CLOCK_MONOTONIC);
+    session->resumed_ns = read_clock(session);
     if (!session->has_begun)
         session->opened_ns = session->resumed_ns;
     session->has_begun = true;
@@ -307,13 +316,13 @@ void session_pause(struct session *session)
     if (!session->resumed_ns)
         return;
     capture_set_sampling(session->capture, false);
-    session->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
+    session->sampling_ns += read_clock(session) - session->resumed_ns;
     session->resumed_ns = 0;
 }
 
 void session_cut(struct session *session)
 {
-    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    uint64_t now_ns = read_clock(session);
     struct closed_profile closed = {
         .builder = session->builder,
         .start_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - session->opened_ns),
@@ -339,6 +348,11 @@ void session_stop(struct session *session)
     session_cut(session);
 }
 
+bool session_has_waiting_samples(const struct session *session)
+{
+    return finisher_oldest_ns(session->finisher) != UINT64_MAX;
+}
+
 void session_read_stats(struct session *session, struct session_stats *out)
 {
     const struct collector *collector = &session->collector;
@@ -357,7 +371,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
     out->processes = process_table_sampled_count(collector->processes);
     out->sampling_ns = session->sampling_ns;
     if (session->resumed_ns)
-        out->sampling_ns += clock_ns(CLOCK_MONOTONIC) - session->resumed_ns;
+        out->sampling_ns += read_clock(session) - session->resumed_ns;
     if (collector->first_sample_ns) {
         out->first_sample_ns = kernel_clock_to_ours(
             capture_traits(session->capture)->clock_offset_ns, collector->first_sample_ns);

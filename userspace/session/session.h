@@ -12,12 +12,14 @@
 
 struct backend_ops;
 struct event_base;
+struct measures;
 struct session;
 
 struct session_config {
     struct capture_config capture;
     const struct backend_ops *backend; /* NULL to sample this machine */
     void *backend_argument;
+    const struct measures *measures; /* NULL for those that `capture` implies */
     struct debug_search debug;
     struct notice_sink notices;
     bool is_continuous;    /* it runs for ever, so steady cost counts for more than promptness */
@@ -50,5 +52,9 @@ void session_cut(struct session *session);
 
 /* Stops for good, and closes the open profile. It too leads to one `on_profile`. */
 void session_stop(struct session *session);
+
+/* Whether samples wait for unwind tables. There is room for only so many, so whoever can hold
+ * back more should run the loop until none does. */
+bool session_has_waiting_samples(const struct session *session);
 
 void session_read_stats(struct session *session, struct session_stats *out);

@@ -14,8 +14,11 @@
 #define CODE_NAME_MAX_BYTES (8 * KIB)
 #define CODE_FILE_MAX_PIECES (256 * KIB)
 
+struct recording;
+
 /* What all files share. */
 struct code_files {
+    const struct recording *recording; /* NULL where the processes run now */
     struct notice_sink notices;
     size_t piece_count;
     size_t warning_count;
@@ -58,6 +61,7 @@ struct code_file {
     char *label;             /* owned; for notices */
     int fd;                  /* owned, or -1 */
     int64_t clock_offset_ns; /* its writer's monotonic clock less the kernel's */
+    bool has_other_clock;    /* the samples' times are not CLOCK_MONOTONIC */
 
     struct code_reading reading;
     struct code_index previous; /* what it held before it was last written anew */

@@ -17,6 +17,9 @@
 
 #define MAX_SOURCES 6
 
+/* When a recording's files are read: later than all its times. */
+#define AFTER_RECORDING_NS (UINT64_MAX / 2)
+
 /* A process's start is known to a clock tick, and so is a file's time. */
 #define STALE_SLACK_NS (20 * NS_PER_MS)
 
@@ -54,6 +57,13 @@ bool jit_process_is_marker(const struct code_region *region)
     return marker_pid(region);
 }
 
+static void read_whole(struct code_file *file)
+{
+    do
+        code_file_poll(file, AFTER_RECORDING_NS);
+    while (file->is_behind);
+}
+
 static void add_perf_map(struct jit_process *jit, const struct process_identity *writer,
                          uint64_t until_ns)
 {
@@ -67,12 +77,42 @@ static void add_perf_map(struct jit_process *jit, const struct process_identity 
     VEC_PUSH(&jit->sources, {.file = file, .until_ns = until_ns, .writer = *writer});
 }
 
+static void add_recorded_perf_map(struct jit_process *jit, uint32_t pid, uint64_t born_ns,
+                                  uint64_t until_ns)
+{
+    const struct recording *recording = jit->shared->recording;
+
+    if (!recording->open_perf_map)
+        return;
+    add_perf_map(jit, &(struct process_identity){.pid = pid, .own_pid = pid}, until_ns);
+
+    struct code_file *file = &jit->sources.items[jit->sources.len - 1].file;
+
+    file->fd = recording->open_perf_map(recording->context, pid, born_ns);
+    read_whole(file);
+}
+
+static void open_jitdump(struct code_file *file, const struct process *process,
+                         const struct code_region *region)
+{
+    const struct recording *recording = file->shared->recording;
+    struct file_origin origin = {.pid = process->pid, .parent_pid = process->parent_pid};
+    struct stat status;
+
+    if (!recording) {
+        file->fd = mapped_file_open(region, &origin, &status);
+        file->clock_offset_ns = process_identity_clock_offset_ns(process->pid);
+    } else if (recording->open_jitdump) {
+        file->fd = recording->open_jitdump(recording->context, region);
+        file->has_other_clock = !recording->has_monotonic_clock;
+        read_whole(file);
+    }
+}
+
 void jit_process_note_region(struct jit_process *jit, const struct process *process,
                              const struct code_region *region)
 {
     uint32_t writer_pid = marker_pid(region);
-    struct file_origin origin = {.pid = process->pid, .parent_pid = process->parent_pid};
-    struct stat status;
 
     if (!writer_pid || jit->sources.len == MAX_SOURCES)
         return;
@@ -87,10 +127,10 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
         .format = &jitdump_format,
         .shared = jit->shared,
         .label = xasprintf("%s of process %u", region->name, process->pid),
-        .fd = mapped_file_open(region, &origin, &status),
-        .clock_offset_ns = process_identity_clock_offset_ns(process->pid),
+        .fd = -1,
     };
 
+    open_jitdump(&file, process, region);
     if (file.fd < 0)
         code_file_warn(&file, "gone before it could be opened");
     VEC_PUSH(&jit->sources, {.file = file,
@@ -109,14 +149,11 @@ static struct process_identity guess_identity(const struct process *process, uin
     return guess;
 }
 
-struct jit_process *jit_process_new(struct code_files *shared, const struct process *process,
-                                    uint64_t now_ns)
+static void add_live_perf_maps(struct jit_process *jit, const struct process *process,
+                               uint64_t now_ns)
 {
-    struct jit_process *jit = xcalloc(1, sizeof(*jit));
     struct process_identity parent;
 
-    jit->shared = shared;
-    jit->forked_ns = process->is_fork ? process->born_ns : 0;
     jit->tmp_fd = process->ended_ns == UINT64_MAX ? process_identity_open_tmp(process->pid) : -1;
     if (jit->tmp_fd < 0 || !process_identity_read(process->pid, &jit->identity)) {
         fd_close(&jit->tmp_fd);
@@ -126,6 +163,28 @@ struct jit_process *jit_process_new(struct code_files *shared, const struct proc
     add_perf_map(jit, &jit->identity, UINT64_MAX);
     if (jit->forked_ns && process_identity_read(process->parent_pid, &parent))
         add_perf_map(jit, &parent, jit->forked_ns);
+}
+
+static void add_recorded_perf_maps(struct jit_process *jit, const struct process *process)
+{
+    jit->identity.pid = jit->identity.own_pid = process->pid;
+    add_recorded_perf_map(jit, process->pid, process->born_ns, UINT64_MAX);
+    if (jit->forked_ns)
+        add_recorded_perf_map(jit, process->parent_pid, 0, jit->forked_ns);
+}
+
+struct jit_process *jit_process_new(struct code_files *shared, const struct process *process,
+                                    uint64_t now_ns)
+{
+    struct jit_process *jit = xcalloc(1, sizeof(*jit));
+
+    jit->shared = shared;
+    jit->forked_ns = process->is_fork ? process->born_ns : 0;
+    jit->tmp_fd = -1;
+    if (shared->recording)
+        add_recorded_perf_maps(jit, process);
+    else
+        add_live_perf_maps(jit, process, now_ns);
     VEC_FOR_EACH(range, &process->space.current)
         jit_process_note_region(jit, process, &range->mapping->region);
     return jit;
@@ -202,6 +261,8 @@ bool jit_process_poll(struct jit_process *jit, uint64_t now_ns)
 {
     bool has_news = false;
 
+    if (jit->shared->recording)
+        return false;
     VEC_FOR_EACH(source, &jit->sources) {
         if (source->writer.own_pid)
             look_for_perf_map(jit, source);

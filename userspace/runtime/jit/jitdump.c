@@ -30,8 +30,10 @@ enum {
 static void give_up_times(struct code_file *file)
 {
     file->reading.has_times = false;
-    code_file_warn(file, "its times are not CLOCK_MONOTONIC, so samples from around the time "
-                         "that code is replaced have no names");
+    code_file_warn(file, file->has_other_clock
+                             ? "code that shared its address has no names: record with `-k mono`"
+                             : "its times are not CLOCK_MONOTONIC, so samples from around the time "
+                               "that code is replaced have no names");
 }
 
 static uint64_t scan_header(struct code_file *file, struct cursor header)
@@ -51,7 +53,7 @@ static uint64_t scan_header(struct code_file *file, struct cursor header)
     file->reading.is_from_v8 = cursor_u32(&header) == V8_PADDING;
     cursor_span(&header, 12); /* the PID and the time */
     file->reading.has_times = true;
-    if (cursor_u64(&header) & FLAG_CPU_COUNTER)
+    if (cursor_u64(&header) & FLAG_CPU_COUNTER || file->has_other_clock)
         give_up_times(file);
     return size;
 }

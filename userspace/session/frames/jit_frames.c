@@ -97,7 +97,7 @@ static bool is_watched(const struct tracked *tracked)
     uint64_t patience_ns =
         WATCHED_DRAINS * capture_traits(tracked->owner->capture)->drain_period_ns;
 
-    return tracked->timed_since_ns && !tracked->ended_ns &&
+    return tracked->timed_since_ns && !tracked->ended_ns && !tracked->owner->files.recording &&
            tracked->polled_ns < tracked->news_ns + patience_ns &&
            jit_process_has_file(tracked->jit, true);
 }
@@ -281,6 +281,7 @@ struct jit_frames *jit_frames_new(struct event_base *loop, const struct jit_fram
     frames->processes = config->processes;
     frames->stats = config->stats;
     frames->files.notices = *config->notices;
+    frames->files.recording = capture_traits(config->capture)->recording;
     frames->next_turn = evtimer_new(loop, take_turn, frames);
     frames->next_look = evtimer_new(loop, take_look, frames);
     return frames;
