@@ -8,7 +8,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "format/input.h"
+#include "cli/inputs.h"
 #include "profile/merge.h"
 #include "store/store.h"
 
@@ -126,8 +126,10 @@ static void write_day(const char *recording, const char *folder)
     uint64_t append_ns = 0;
     size_t held_bytes = 0;
 
-    check(input_read(recording, &pool.recording));
-    check(input_read(recording, &pool.profile));
+    check(input_read(recording, &(struct input_options){.notices = &(struct notice_sink){0}},
+                     &pool.recording));
+    check(input_read(recording, &(struct input_options){.notices = &(struct notice_sink){0}},
+                     &pool.profile));
     for (uint32_t i = 0; i < profile_sample_count(pool.recording); i++) {
         for (int64_t count = profile_values(pool.recording, i)[0]; count > 0; count--)
             VEC_PUSH(&pool.draws, i);

@@ -114,7 +114,7 @@ def test_text_as_people_save_it_reads_like_clean_text(convert, form):
         (b"", "has no samples"),
         (b"# nothing\n\n", "has no samples"),
         (b"<html>\n<body>\n", "does not start like a profile"),
-        (b"PERFILE2h" + bytes(95), "recording of perf: give the text of `perf script"),
+        (b"PERFILE2h" + bytes(95), "bad perf.data: its header lists no events"),
         (b"a;b 1\n\na;", "line 3: it does not end in a space and a count"),
         (b"stack,count\na;b 1\n", "line 1: it does not end in a space and a count"),
         (b"a 99999999999999999999\n", "line 1: a count is too large"),

@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include "cli/inputs.h"
 #include "format/formats.h"
 #include "format/input.h"
 #include "format/pprof/pprof_reader.h"
@@ -59,7 +60,8 @@ TEST(random_profiles_come_back_as_they_were_written)
     AUTO_VEC struct frame_names names = {0}, old_names = {0};
 
     assert_ok(format_write_file(format_by_name("pprof"), written, NULL, "out"));
-    assert_ok(input_read("out", &read));
+    assert_ok(
+        input_read("out", &(struct input_options){.notices = &(struct notice_sink){0}}, &read));
     assert_ok(profile_check(read));
     assert_int_equal(profile_sample_count(read), 2000);
     assert_string_equal(profile_string(read, read->drop_frames), "drop");

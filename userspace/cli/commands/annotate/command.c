@@ -11,7 +11,7 @@
 #include "cli/commands/annotate/print.h"
 #include "cli/flags/filter_flags.h"
 #include "cli/flags/symbol_flags.h"
-#include "format/inputs.h"
+#include "cli/inputs.h"
 #include "profile/frames.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
@@ -164,6 +164,7 @@ static struct error *annotate(void *context)
 {
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
+    struct input_options reading = {&notices, options->filter.filter, &options->symbols.debug};
     AUTO_PROFILE struct profile *profile = NULL;
     AUTO(source_texts_free) struct source_texts sources = {0};
     AUTO(annotation_free) struct annotation annotation = {0};
@@ -174,7 +175,7 @@ static struct error *annotate(void *context)
     VEC_FOR_EACH(folder, &options->source_folders)
         TRY(source_files_add_folder(&sources.folders, *folder));
     TRY(inputs_read(options->call.arguments.words.items + 1, options->call.arguments.words.len - 1,
-                    options->filter.filter, &notices, &profile));
+                    &reading, &profile));
     TRY(profile_value_index(profile, options->sample_type, &value));
     TRY(find(options, profile, value, &annotation));
     source_texts_date(&sources, profile, annotation.function.mapping);

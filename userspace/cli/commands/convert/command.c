@@ -3,9 +3,9 @@
 #include "cli/commands.h"
 #include "cli/flags/filter_flags.h"
 #include "cli/flags/symbol_flags.h"
+#include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/run/signals.h"
-#include "format/inputs.h"
 
 struct options {
     struct call call;
@@ -39,12 +39,13 @@ static struct error *convert(void *context)
 {
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
+    struct input_options reading = {&notices, options->filter.filter, NULL};
     AUTO_PROFILE struct profile *profile = NULL;
 
     signals_survive_failed_writes();
     TRY(outputs_check_paths(&options->outputs));
     TRY(inputs_read(options->call.arguments.words.items, options->call.arguments.words.len,
-                    options->filter.filter, &notices, &profile));
+                    &reading, &profile));
     rewrite_profile(profile, &options->symbols.rewrite);
     if (!outputs_write(&options->outputs, profile, &options->call.console))
         options->call.status = STATUS_FAILED;

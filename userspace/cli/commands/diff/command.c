@@ -7,11 +7,10 @@
 #include "cli/commands/diff/table.h"
 #include "cli/flags/filter_flags.h"
 #include "cli/flags/symbol_flags.h"
+#include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/report_print.h"
 #include "cli/run/signals.h"
-#include "format/input.h"
-#include "format/inputs.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/amount.h"
@@ -165,10 +164,11 @@ static struct error *read_inputs(struct options *options, struct profile **befor
 {
     const char *const *paths = options->call.arguments.words.items;
     struct notice_sink notices = console_sink(&options->call.console);
+    struct input_options reading = {&notices, options->filter.filter, NULL};
 
     TRY(outputs_check_paths(&options->outputs));
-    TRY(inputs_read(&paths[SIDE_BEFORE], 1, options->filter.filter, &notices, before));
-    TRY(inputs_read(&paths[SIDE_AFTER], 1, options->filter.filter, &notices, after));
+    TRY(inputs_read(&paths[SIDE_BEFORE], 1, &reading, before));
+    TRY(inputs_read(&paths[SIDE_AFTER], 1, &reading, after));
     rewrite_profile(*before, &options->symbols.rewrite);
     rewrite_profile(*after, &options->symbols.rewrite);
     if (options->keeps_names)

@@ -10,8 +10,7 @@
 #include "cli/commands/report/tree.h"
 #include "cli/flags/filter_flags.h"
 #include "cli/flags/symbol_flags.h"
-#include "format/input.h"
-#include "format/inputs.h"
+#include "cli/inputs.h"
 #include "profile/namesakes.h"
 #include "profile/probes.h"
 #include "profile/values.h"
@@ -283,9 +282,10 @@ static struct error *build_histogram(const struct options *options, struct subje
 static struct error *read_subject(struct options *options, struct subject *out)
 {
     struct notice_sink notices = console_sink(&options->call.console);
+    struct input_options reading = {&notices, options->filter.filter, NULL};
 
     TRY(inputs_read(options->call.arguments.words.items, options->call.arguments.words.len,
-                    options->filter.filter, &notices, &out->profile));
+                    &reading, &out->profile));
     TRY(profile_value_index(out->profile, options->sample_type, &out->value));
     rewrite_profile(out->profile, &options->symbols.rewrite);
     namesakes_tell_apart(out->profile, NULL, table_keys_context(&options->table.keys));

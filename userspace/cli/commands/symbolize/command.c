@@ -2,10 +2,10 @@
 
 #include "cli/commands.h"
 #include "cli/flags/symbol_flags.h"
+#include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/run/missing_names.h"
 #include "cli/run/signals.h"
-#include "format/input.h"
 #include "symbolize/late_names.h"
 
 struct options {
@@ -51,14 +51,16 @@ static struct error *check(void *context)
 static struct error *read_and_name(struct options *options, struct profile **profile)
 {
     struct console *console = &options->call.console;
+    struct notice_sink notices = console_sink(console);
+    struct input_options reading = {&notices, NULL, &options->symbols.debug};
     struct late_names_result result;
 
     TRY(symbol_options_prepare(&options->symbols));
     TRY(outputs_check_paths(&options->outputs));
-    TRY(input_read(options->input, profile));
+    TRY(input_read(options->input, &reading, profile));
 
     struct late_names_config config = {
-        .symbolizer = {.debug = options->symbols.debug, .notices = console_sink(console)},
+        .symbolizer = {.debug = options->symbols.debug, .notices = notices},
         .trusts_paths = options->trusts_paths,
     };
 

@@ -5,9 +5,8 @@
 #include "base/loop.h"
 #include "cli/commands.h"
 #include "cli/flags/filter_flags.h"
+#include "cli/inputs.h"
 #include "cli/run/signals.h"
-#include "format/input.h"
-#include "format/inputs.h"
 #include "store/store.h"
 #include "web/site.h"
 
@@ -91,6 +90,7 @@ static struct error *check(void *context)
 static struct error *load(struct view *view)
 {
     struct notice_sink notices = console_sink(&view->call.console);
+    struct input_options reading = {&notices, view->filters.filter, NULL};
     struct store_span span;
 
     VEC_FOR_EACH(folder, &view->options.source_folders)
@@ -98,7 +98,7 @@ static struct error *load(struct view *view)
     VEC_FOR_EACH(path, &view->call.arguments.words) {
         struct site_file file = {.name = input_name(*path)};
 
-        TRY(inputs_read(path, 1, view->filters.filter, &notices, &file.profile));
+        TRY(inputs_read(path, 1, &reading, &file.profile));
         VEC_PUSH(&view->files, file);
     }
     if (view->options.store_folder)

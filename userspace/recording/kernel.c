@@ -1,0 +1,217 @@
+#include "recording/kernel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "elf/elf_file.h"
+#include "profile/profile.h"
+#include "symbolize/kernel/kernel_extents.h"
+
+#define KERNEL_FILE_MAX_BYTES MIB
+
+struct module {
+    uint64_t start;
+    uint64_t end;
+    char *stand_in;
+    bool is_loaded;
+};
+
+struct recorded_kernel {
+    const struct perf_file *file;
+    const struct survey *survey;
+    const struct recording_origin *origin;
+    const char *root;
+
+    /* Found when first needed, since the kernel is slow to list its symbols. */
+    bool has_looked;
+    const char *doubt; /* NULL where it is the running one */
+    const struct surveyed_kernel_map *image;
+    VEC(struct module) modules;
+    bool has_withheld_names;
+};
+
+struct recorded_kernel *recorded_kernel_new(const struct perf_file *file,
+                                            const struct survey *survey,
+                                            const struct recording_origin *origin, const char *root)
+{
+    struct recorded_kernel *kernel = xcalloc(1, sizeof(*kernel));
+
+    *kernel =
+        (struct recorded_kernel){.file = file, .survey = survey, .origin = origin, .root = root};
+    return kernel;
+}
+
+void recorded_kernel_free(struct recorded_kernel *kernel)
+{
+    if (!kernel)
+        return;
+    VEC_FOR_EACH(module, &kernel->modules)
+        free(module->stand_in);
+    VEC_FREE(&kernel->modules);
+    free(kernel);
+}
+
+static bool read_own(const struct recorded_kernel *kernel, const char *path, struct bytes *out)
+{
+    AUTO_FREE char *whole = xasprintf("%s%s", kernel->root, path);
+    AUTO_ERROR struct error *absent = file_read(whole, KERNEL_FILE_MAX_BYTES, out);
+
+    return !absent;
+}
+
+static const char *build_id_of(const struct recorded_kernel *kernel,
+                               const struct surveyed_kernel_map *map, const char *listed_name)
+{
+    const struct surveyed_path *path = survey_path(kernel->survey, listed_name);
+
+    return map->build_id[0] || !path ? map->build_id : path->listed_id;
+}
+
+static bool notes_have(const struct recorded_kernel *kernel, const char *path, const char *build_id)
+{
+    AUTO_BYTES struct bytes notes = {0};
+    char running[ELF_BUILD_ID_TEXT_BYTES] = "";
+
+    if (read_own(kernel, path, &notes))
+        elf_notes_build_id(bytes_span(&notes), sizeof(uint32_t), running);
+    return recorded_id_matches(build_id, running);
+}
+
+/* perf names the image after its first symbol, and ends it with the text or with the data. */
+static bool lies_as_recorded(const struct recorded_kernel *kernel, bool needs_end)
+{
+    const struct surveyed_kernel_map *image = kernel->image;
+    AUTO_FREE char *path = xasprintf("%s/proc/kallsyms", kernel->root);
+    AUTO_FREE char *first = xasprintf("%s\n", image->name + strlen(KERNEL_MAPPING_NAME));
+    AUTO_FREE char *line = NULL;
+    FILE *symbols = fopen(path, "re");
+    size_t capacity = 0;
+    bool has_start = false;
+    bool has_end = !needs_end;
+
+    while (symbols && !(has_start && has_end) && getline(&line, &capacity, symbols) > 0) {
+        uint64_t address = strtoull(line, NULL, 16);
+        const char *space = strrchr(line, ' ');
+        const char *name = space ? space + 1 : "";
+
+        if (!strcmp(name, first) && (!address || address != image->symbol_address))
+            break;
+        has_start |= !strcmp(name, first);
+        has_end |=
+            address == image->end && (!strcmp(name, "_etext\n") || !strcmp(name, "_edata\n"));
+    }
+    if (symbols)
+        fclose(symbols);
+    return has_start && has_end;
+}
+
+static bool fits_this_boot(const struct recorded_kernel *kernel)
+{
+    const struct perf_file *file = kernel->file;
+    struct utsname host;
+
+    return kernel->origin->may_be_of_this_boot && !uname(&host) &&
+           (!file->hostname || !strcmp(file->hostname, host.nodename)) &&
+           (!file->kernel_release || !strcmp(file->kernel_release, host.release));
+}
+
+static const char *doubt_image(const struct recorded_kernel *kernel)
+{
+    if (!kernel->image)
+        return "the recording does not say where the kernel lay";
+
+    const char *build_id = build_id_of(kernel, kernel->image, KERNEL_MAPPING_NAME);
+
+    if (*build_id && !notes_have(kernel, "/sys/kernel/notes", build_id))
+        return "another kernel is running";
+    if (!*build_id && !fits_this_boot(kernel))
+        return "the recording has no build ID for the kernel, and is not from this boot";
+    if (!lies_as_recorded(kernel, !*build_id))
+        return "the running kernel lies at other addresses, or hides them from this user";
+    return NULL;
+}
+
+/* From "/lib/modules/…/nf-log.ko.xz" or "[nf_log]". Caller frees. */
+static char *module_name(const char *recorded)
+{
+    const char *slash = strrchr(recorded, '/');
+    const char *start = slash ? slash + 1 : recorded + (*recorded == '[');
+    char *name = xasprintf("%.*s", (int)strcspn(start, ".]"), start);
+
+    for (char *dash = name; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    return name;
+}
+
+static void add_module(struct recorded_kernel *kernel, const struct surveyed_kernel_map *map,
+                       const struct kernel_extents *loaded)
+{
+    AUTO_FREE char *name = module_name(map->name);
+    struct module module = {map->start, map->end, xasprintf("[%s]", name), false};
+    const char *build_id = build_id_of(kernel, map, map->name);
+
+    VEC_FOR_EACH(extent, loaded) {
+        if (extent->start != map->start || strcmp(extent->tag, name) != 0)
+            continue;
+
+        AUTO_FREE char *notes = xasprintf("/sys/module/%s/notes/.note.gnu.build-id", name);
+
+        module.is_loaded = *build_id ? notes_have(kernel, notes, build_id) : fits_this_boot(kernel);
+    }
+    VEC_PUSH(&kernel->modules, module);
+}
+
+static void look(struct recorded_kernel *kernel)
+{
+    AUTO_VEC struct kernel_extents loaded = {0};
+    AUTO_BYTES struct bytes list = {0};
+
+    kernel->has_looked = true;
+    VEC_FOR_EACH(map, &kernel->survey->kernel_maps) {
+        if (text_starts_with(map->name, KERNEL_MAPPING_NAME))
+            kernel->image = map;
+    }
+    kernel->doubt = doubt_image(kernel);
+    if (!kernel->doubt && read_own(kernel, "/proc/modules", &list))
+        kernel_extents_add_modules(&loaded, (const char *)list.items);
+    VEC_FOR_EACH(map, &kernel->survey->kernel_maps) {
+        if (!text_starts_with(map->name, KERNEL_MAPPING_NAME))
+            add_module(kernel, map, &loaded);
+    }
+}
+
+bool recorded_kernel_is_running(struct recorded_kernel *kernel)
+{
+    if (!kernel->has_looked)
+        look(kernel);
+    return !kernel->doubt;
+}
+
+const char *recorded_kernel_stand_in(struct recorded_kernel *kernel, uint64_t address)
+{
+    bool is_running = recorded_kernel_is_running(kernel);
+    const struct module *nearest = NULL;
+
+    if (is_running && kernel->image->start <= address && address < kernel->image->end)
+        return NULL;
+    /* Since Linux 6.4 a module's size also counts data that lies elsewhere. */
+    VEC_FOR_EACH(module, &kernel->modules) {
+        if (module->start <= address && address < module->end &&
+            (!nearest || module->start > nearest->start))
+            nearest = module;
+    }
+    kernel->has_withheld_names |= !is_running;
+    if (!nearest)
+        return KERNEL_MAPPING_NAME;
+    return nearest->is_loaded ? NULL : nearest->stand_in;
+}
+
+void recorded_kernel_explain(const struct recorded_kernel *kernel,
+                             const struct notice_sink *notices)
+{
+    if (kernel->has_withheld_names)
+        notice(notices, NOTICE_WARNING, "the kernel's frames have no names: %s", kernel->doubt);
+}
