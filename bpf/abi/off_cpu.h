@@ -71,7 +71,8 @@ struct thread_span {
     uint32_t site;
     uint16_t odds;       /* the wait had one chance in this many to get a stack; 0 means 1 */
     uint8_t lacks_stack; /* it got none, so the stacks in `sample` are an earlier wait's */
-    uint8_t padding[5];
+    uint8_t padding;
+    uint32_t delay_ns; /* by which taking its stack made the wait longer */
 
     struct sample sample;
 };

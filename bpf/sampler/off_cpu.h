@@ -159,7 +159,10 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
     /* Userspace finds the leaf, below the frames of tracing. */
     take.sample->kernel_chain = kernel_stack_take(context, chain_seed(take.phase), 0);
     take_user_stack(&take, context, start_at_kernel_entry(&take));
-    return keep_stacks(thread, take.phase);
+    keep_stacks(thread, take.phase);
+    if (settings.samples_waits)
+        note_walk_delay(span, (struct task_struct *)context->args[2]);
+    return 0;
 }
 
 SEC("?raw_tp/sched_wakeup")

@@ -138,6 +138,8 @@ INLINE void end_wait(uint64_t thread, struct thread_span *span, struct instant a
         scale = wait_scale(span, wait_ns, since_ns < at.cut_ns);
         if (!scale)
             return;
+        if (scale > 1)
+            at.now_ns = undo_walk_delay(span, at.now_ns);
     }
     if (since_ns < at.cut_ns || span->is_held || span->epoch != PHASE_EPOCH(control.phase)) {
         hand_span_over(thread, at.now_ns, at.cut_ns, since_ns < at.cut_ns, scale);

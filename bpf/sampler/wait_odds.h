@@ -127,6 +127,26 @@ INLINE bool draw_wait(uint64_t thread, struct thread_span *span, uint32_t state,
     return odds == 1 || !((uint64_t)bpf_get_prandom_u32() * odds >> 32);
 }
 
+/* While the stack is walked, the thread that is to get the CPU stands still. A wait that depends on
+ * it is that much longer than those that it stands for, which can double a short one. */
+INLINE void note_walk_delay(struct thread_span *span, struct task_struct *next)
+{
+    bool holds_up_thread = span->odds > 1 && BPF_CORE_READ(next, pid);
+
+    span->delay_ns = holds_up_thread ? (uint32_t)(bpf_ktime_get_ns() - span->since_ns) : 0;
+}
+
+/* Moves the wake-up back by that delay, and returns the end of the wait, moved likewise. */
+INLINE uint64_t undo_walk_delay(struct thread_span *span, uint64_t end_ns)
+{
+    uint64_t earliest_ns = span->since_ns + span->delay_ns;
+
+    if (span->woken_ns)
+        span->woken_ns =
+            span->woken_ns > earliest_ns ? span->woken_ns - span->delay_ns : span->since_ns;
+    return end_ns > earliest_ns ? end_ns - span->delay_ns : span->since_ns;
+}
+
 /* How many times a wait that has ended counts. One that would weigh too much, or that a cut has
  * split, counts once even without a stack. That rule does not look at the lot, so it adds no bias.
  */

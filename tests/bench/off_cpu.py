@@ -56,6 +56,7 @@ def trip_ns(program: Path, tracer: Callable[[int], list[object]] | None) -> floa
         before = cpu_ns(target.pid)
         target.release()
         target.read_line()
+        target.read_line()
         spent = cpu_ns(target.at_gate().pid) - before
         if tracer:
             interrupt(children[1])

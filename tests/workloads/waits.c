@@ -235,12 +235,24 @@ static void *pong(void *unused)
     return unused;
 }
 
+static long process_cpu_ns(void)
+{
+    struct timespec ran;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &ran);
+    return ran.tv_sec * 1000 * MS + ran.tv_nsec;
+}
+
 static void pingpong(long count)
 {
     stay_on_one_cpu();
     start(pong, NULL);
     gate();
+
+    long ran_ns = -process_cpu_ns();
+
     TIMED("pingpong", ping(count));
+    printf("pingpong.cpu %ld\n", ran_ns + process_cpu_ns());
     fflush(stdout);
     gate();
 }
