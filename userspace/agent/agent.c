@@ -52,6 +52,7 @@ struct agent {
     bool is_wound_down;
 
     uint64_t intervals;
+    uint64_t stream_samples[STREAM_COUNT];
     uint64_t reloads;
     uint64_t reload_failures;
     uint64_t unstored_intervals; /* in a row */
@@ -114,6 +115,8 @@ static void finish_interval(struct agent *agent, const struct profile *profile)
     }
     report_losses(agent);
     agent->intervals++;
+    for (enum stream_id id = 0; id < STREAM_COUNT; id++)
+        agent->stream_samples[id] += stream_sample_total(profile, id);
     agent->finished_ns = clock_ns(CLOCK_MONOTONIC);
     if (agent->give_up_ns && !pieces_waiting(agent->pieces))
         agent->give_up_ns = agent->finished_ns + PUSH_PATIENCE_NS;
@@ -226,6 +229,7 @@ static void read_status(void *context, struct agent_status *out)
                       STALL_INTERVALS * agent->settings->interval_ns + STALL_MARGIN_NS,
         .measures = capture_measures(agent->settings->capture),
         .intervals = agent->intervals,
+        .stream_samples = agent->settings->mode_key ? NULL : agent->stream_samples,
         .profiles_awaiting_names = pieces_waiting(agent->pieces),
         .reloads = agent->reloads,
         .reload_failures = agent->reload_failures,

@@ -15,6 +15,7 @@ struct agent_status {
     bool is_stalled;              /* no interval has been finished for far too long */
     struct measures measures;
     uint64_t intervals;
+    const uint64_t *stream_samples; /* by stream_id; NULL in a mode that replaces the streams */
     uint64_t profiles_awaiting_names;
     uint64_t reloads;
     uint64_t reload_failures;

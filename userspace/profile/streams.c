@@ -6,8 +6,8 @@
 #include "abi/off_cpu.h"
 
 const struct stream streams[STREAM_COUNT] = {
-    [STREAM_CPU] = {.name = "cpu"},
-    [STREAM_OFF_CPU] = {"off-cpu", "off_cpu_samples", WAIT_PERIOD_NS},
+    [STREAM_CPU] = {.name = "cpu", .type = "cpu"},
+    [STREAM_OFF_CPU] = {"off-cpu", "off_cpu", "off_cpu_samples", WAIT_PERIOD_NS},
 };
 
 enum stream_id stream_by_name(const char *name)
@@ -36,6 +36,19 @@ bool stream_is_count_type(const char *type)
 static const char *type_name(const struct profile *profile, size_t type)
 {
     return profile_string(profile, profile->sample_types.items[type].type);
+}
+
+uint64_t stream_sample_total(const struct profile *profile, enum stream_id id)
+{
+    uint64_t total = 0;
+
+    for (size_t type = 1; type < profile->sample_types.len; type++) {
+        if (strcmp(type_name(profile, type), streams[id].type) != 0)
+            continue;
+        for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+            total += (uint64_t)profile_values(profile, i)[type - 1];
+    }
+    return total;
 }
 
 /* A later stream takes the name `samples` from the first. */

@@ -17,10 +17,11 @@ enum stream_id {
 
 struct stream {
     const char *name; /* as --collect has it */
+    const char *type; /* its default sample type, which follows the count of its samples */
 
     /* These are for a stream that follows another. */
     const char *count_type; /* `samples`, once the stream is taken out */
-    int64_t period;         /* in the unit of its last type, which is its default */
+    int64_t period;         /* in the unit of `type` */
 };
 
 extern const struct stream streams[STREAM_COUNT];
@@ -29,6 +30,9 @@ extern const struct stream streams[STREAM_COUNT];
 enum stream_id stream_by_name(const char *name);
 
 bool stream_is_count_type(const char *type);
+
+/* The samples of one stream in an agent's profile, which may lack it. */
+uint64_t stream_sample_total(const struct profile *profile, enum stream_id id);
 
 /* At least 1. An `index` below counts the streams of one profile, and is no stream_id. */
 size_t streams_count(const struct profile *profile);

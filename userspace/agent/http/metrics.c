@@ -154,9 +154,21 @@ static void write_pushes(struct page *page, const struct agent_status *agent)
 #undef PUT_EACH
 }
 
+static void write_streams(struct page *page, const uint64_t *samples)
+{
+    begin(page, "stream_samples_total", "Samples in the finished intervals, by stream.");
+    for (enum stream_id id = 0; id < STREAM_COUNT; id++) {
+        AUTO_FREE char *labels = xasprintf("{stream=\"%s\"}", streams[id].name);
+
+        put(page, labels, samples[id]);
+    }
+}
+
 static void write_agent(struct page *page, const struct agent_status *agent)
 {
     single(page, "intervals_total", agent->intervals, "Intervals that were finished.");
+    if (agent->stream_samples)
+        write_streams(page, agent->stream_samples);
     single(page, "naming_queue_profiles", agent->profiles_awaiting_names,
            "Closed profiles that wait for their names.");
     single(page, "reloads_total", agent->reloads, "Reloads of the settings.");
