@@ -64,8 +64,9 @@ def agent(tmp_path, spawn, workload):
 
 @pytest.fixture
 def stored(cbpfprof, tmp_path):
-    def query():
-        result = cbpfprof.run("query", "--store", "store", "--from", "-1h", "--pprof", "all.pb.gz")
+    def query(*flags):
+        flags += ("--store", "store", "--from", "-1h", "--pprof", "all.pb.gz")
+        result = cbpfprof.run("query", *flags)
         assert result.returncode == 0, result.stderr
         return Profile(tmp_path / "all.pb.gz").samples
 
@@ -195,6 +196,23 @@ def test_an_otlp_request_has_one_resource_and_one_type(
             totals[sample.kind] += sample.count
     kinds = ["samples", "cpu", "off_cpu", "wall"]
     assert totals == {k: sum(s.values[i] for s in stored()) for i, k in enumerate(kinds)}
+
+
+def test_otlp_gets_each_stream_with_its_own_samples(agent, receiver, decoder, stored):
+    server = receiver().start()
+    with agent("--push-otlp", server.url, "--collect", "cpu,off-cpu") as running:
+        wait_until(lambda: metric(running, 'stream_samples_total{stream="off-cpu"'))
+        running.stop()
+    totals = Counter()
+    for request in server.requests:
+        for sample in OtlpRequest(decoder, gzip.decompress(request.body)).samples:
+            totals[sample.kind, "state" in sample.attributes] += sample.count
+    waits = stored("--sample-type", "off_cpu")
+    assert totals == {
+        ("samples", False): stored().total,
+        ("off_cpu", True): sum(sample.values[1] for sample in waits),
+        ("samples", True): waits.total,
+    }
 
 
 def test_the_collector_reads_pushed_otlp(agent, receiver, decoder, stored):

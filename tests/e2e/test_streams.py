@@ -12,9 +12,11 @@ from harness.agent import Agent
 from harness.pprof import Profile, Samples
 from harness.processes import wait_until
 from harness.receivers import FaultyReceiver, Reply
+from harness.viewer import any_browser, viewing
 from harness.workloads import NO_FRAME_POINTERS
 
 SECOND = 10**9
+MAX_WEIGHT_NS = 0.4 * SECOND
 CPU_TYPES = [("samples", "count"), ("cpu", "nanoseconds")]
 WAIT_TYPES = [("samples", "count"), ("off_cpu", "nanoseconds")]
 
@@ -66,6 +68,19 @@ def test_sampled_waits_add_up_to_the_time_waited(tmp_path, spawn, waits, workloa
     assert naps.where(state="sleeping").total < 3 * ns(naps) / 10e6
 
 
+def test_taking_a_stack_does_not_lengthen_the_waits_that_it_stands_for(
+    tmp_path, spawn, waits, query
+):
+    """On one CPU, a thread's wait takes in the walk of its stack, which is as long as the rest."""
+    target = spawn(waits, "pingpong", 300_000).at_gate()
+    measured = run_beside_agent(tmp_path, target, "--collect", "off-cpu")
+    trips = query().samples.where(lambda s: {"ping", "[no stack]"} & set(s.names), tid=target.pid)
+    true_ns = measured["pingpong"] - measured["pingpong.cpu"] / 2
+    # Other work on that CPU makes a few waits long, and each of those weighs up to MAX_WEIGHT_NS.
+    deviation_ns = (max(measured["pingpong"] - measured["pingpong.cpu"], 0) * MAX_WEIGHT_NS) ** 0.5
+    assert ns(trips) == pytest.approx(true_ns, abs=0.25 * true_ns + 3 * deviation_ns)
+
+
 @pytest.mark.parametrize("interval", ["300ms", "1h"])
 def test_a_long_wait_among_short_ones_counts_once(tmp_path, spawn, waits, query, interval):
     target = spawn(waits, "lull", 1500).at_gate()
@@ -77,6 +92,25 @@ def test_a_long_wait_among_short_ones_counts_once(tmp_path, spawn, waits, query,
         assert ns(thread.under("rest", "rest_often")) > 1.49 * SECOND, "a cut fetches the stack"
     else:
         assert max(sample.values[1] for sample in thread) > 1.49 * SECOND
+
+
+def test_sampled_waits_have_a_runtimes_frames(tmp_path, spawn):
+    script = """
+import time
+def doze():
+    time.sleep(0.0002)
+print("ready", flush=True)
+while True:
+    doze()
+"""
+    target = spawn("/usr/bin/python3", "-c", script).at_gate()
+    flags = ["--collect", "cpu,off-cpu", "-p", target.pid, "--listen", "127.0.0.1:0"]
+    with Agent(tmp_path, *flags) as agent:
+        wait_until(lambda: agent.metrics()["runtime_frames_total"])
+        route = "/debug/pprof/profile?seconds=1&sample_type=off_cpu"
+        naps = fetch_profile(agent, tmp_path, route).samples.where(state="sleeping")
+    assert ns(naps.under("doze")) > 0.9 * ns(naps) > 0
+    assert naps.total < 500, "of some thousand waits"
 
 
 @contextmanager
@@ -132,6 +166,8 @@ def test_each_route_gives_one_stream(tmp_path, spawn, workload, waits, query):
 
         listed = [name for name in agent.metrics() if name.startswith("sample_type_info")]
         assert [name.split('"')[1] for name in listed] == ["samples", "cpu", "off_cpu"]
+        for stream in ("cpu", "off-cpu"):
+            assert agent.metrics()[f'stream_samples_total{{stream="{stream}"}}'] > 0
         agent.stop()
     cpu, off_cpu = query(), query("--sample-type", "off_cpu")
     assert_is_cpu(cpu)
@@ -176,6 +212,31 @@ def test_each_stream_is_pushed_on_its_own(tmp_path, spawn, workload, waits, quer
     assert ns(pushed.where(lambda s: "state" in s.labels)) == ns(
         query("--sample-type", "off_cpu").samples
     )
+
+
+def functions(viewer):
+    return {"hot", "park"} & set(viewer.column(".name"))
+
+
+@any_browser
+def test_the_viewer_switches_between_streams(tmp_path, spawn, workload, waits, browser):
+    with two_streams(tmp_path, spawn, workload, waits, "--collect", "cpu,off-cpu") as agent:
+        wait_until(lambda: agent.metrics()["intervals_total"] > 2)
+        with viewing(f"{agent.url}/", browser) as viewer:
+            assert viewer.texts("#type option") == ["samples", "cpu", "off_cpu"]
+            assert (functions(viewer), viewer.text("#warnings")) == ({"hot"}, "")
+            viewer.choose("#type", "off_cpu")
+            assert "park" in functions(viewer) and viewer.chosen("#type") == "off_cpu"
+            viewer.page.wait_for("/waits/.test(document.querySelector('.store-legend').innerText)")
+            viewer.choose("#type", "cpu")
+            assert functions(viewer) == {"hot"}
+
+            viewer.read("document.querySelector('#seconds').options[0].value = 0.3")
+            viewer.click("#record")
+            assert functions(viewer) == {"hot"}
+            viewer.choose("#type", "off_cpu")
+            assert "park" in functions(viewer)
+            assert sum("seconds=" in url.partition("#")[0] for url in viewer.page.requests) == 1
 
 
 @pytest.mark.parametrize(

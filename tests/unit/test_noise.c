@@ -94,6 +94,30 @@ TEST(one_long_wait_is_a_measurement_and_not_one_sample)
     }
 }
 
+static struct profile *waits_profile(int64_t period, int64_t fetch_ms)
+{
+    struct profile *profile =
+        profile_of_types((const char *[]){"samples", "off_cpu", NULL}, period);
+
+    add_part(profile, &(struct part){"fetch", "sleeping", 1, 0, 0},
+             (int64_t[]){fetch_ms / 10, fetch_ms * MS});
+    add_part(profile, &(struct part){"idle", "sleeping", 2, 0, 0}, (int64_t[]){1, 9000 * MS});
+    return profile;
+}
+
+TEST(sampled_waits_have_the_noise_of_samples)
+{
+    for (int is_sampled = 0; is_sampled < 2; is_sampled++) {
+        int64_t period = is_sampled ? 10 * MS : 1;
+        AUTO_PROFILE struct profile *before = waits_profile(period, 1000);
+        AUTO_PROFILE struct profile *again = waits_profile(period, 1200);
+        AUTO_PROFILE struct profile *longer = waits_profile(period, 3000);
+
+        assert_int_equal(change_of(before, again, true, "fetch").is_noise, is_sampled);
+        assert_false(change_of(before, longer, true, "fetch").is_noise);
+    }
+}
+
 TEST(ticks_beside_waits_keep_the_noise_of_samples)
 {
     AUTO_PROFILE struct profile *before =
@@ -225,6 +249,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(load_shortens_the_waits_of_a_run_of_fixed_length),
         cmocka_unit_test(one_long_wait_is_a_measurement_and_not_one_sample),
+        cmocka_unit_test(sampled_waits_have_the_noise_of_samples),
         cmocka_unit_test(ticks_beside_waits_keep_the_noise_of_samples),
         cmocka_unit_test(no_load_is_a_change_and_none_hides_a_threads_own_wait),
         cmocka_unit_test(the_limit_is_held_against_what_load_does_not_explain),

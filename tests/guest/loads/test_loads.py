@@ -79,6 +79,31 @@ def test_a_stack_without_frame_pointers_is_whole(machine, tmp_path):
     assert run.samples.where(lambda s: stacks.shape(s) == ("hot", *stacks.MAIN)).total > 0
 
 
+def test_an_agent_keeps_two_streams(machine, tmp_path):
+    """The last nap of the workload has no stack until a cut fetches it."""
+    waits = compile_workload(tmp_path, "waits", NO_FRAME_POINTERS, cross=machine.cross)
+    python = "python3 -c 'import time\nwhile True: time.sleep(0.01)'"
+    copies = 2 if machine.arch == "amd64" else 1  # with Python's walker
+    result = machine.guest.shell(f"""
+        cbpfprof agent --collect cpu,off-cpu --interval 1s --store streams 2>log & agent=$!
+        {python if copies == 2 else "sleep 600"} & target=$!
+        for try in $(seq 120); do
+            grep -q 'info: started' log &&
+                [ $({LOADED} | grep _on_switch | cut -d' ' -f1 | sort -u | wc -l) = {copies} ] &&
+                echo loaded && break
+            sleep 1
+        done
+        kill $target
+        printf '\\n\\n' | {machine.guest.put(waits)} lull 5000 >/dev/null
+        kill $agent; wait $agent; cat log >&2
+        cbpfprof query --store streams --sample-type off_cpu --label thread_comm=lull --folded -
+    """)
+    loaded, *lines = result.stdout.splitlines()
+    assert (result.returncode, loaded) == (0, "loaded"), result.stderr
+    rested = [int(line.split()[-1]) for line in lines if ";rest_often;rest;" in line]
+    assert sum(rested) > 4.9e9, result.stdout + result.stderr
+
+
 def test_every_program_loads(machine):
     seen = set()
     for runtime in RUNTIMES[machine.arch]:
