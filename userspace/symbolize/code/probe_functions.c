@@ -6,9 +6,9 @@
 #include "base/file.h"
 #include "base/loop.h"
 #include "debuginfo/companion_server.h"
+#include "symbolize/kernel/kallsyms.h"
 #include "worker/worker.h"
 
-#define KALLSYMS_PATH "/proc/kallsyms"
 #define JOB_TIMEOUT_NS (60 * NS_PER_SECOND)
 
 struct reader {

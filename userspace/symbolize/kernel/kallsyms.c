@@ -1,10 +1,12 @@
 #include "symbolize/kernel/kallsyms.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/u64_list.h"
 #include "elf/symbol_table.h"
@@ -14,15 +16,6 @@
 #include "worker/wire.h"
 
 #define READ_BYTES (64 * KIB)
-
-struct kernel_symbol {
-    uint64_t start;
-    char type;
-    const char *name;
-    const char *tag; /* "" in the kernel proper */
-};
-
-typedef void symbol_visitor(void *context, const struct kernel_symbol *symbol);
 
 /* The symbols that start after one address of the batch, up to and including the next. */
 struct gap {
@@ -54,7 +47,10 @@ static struct kernel_symbol last_symbol(const struct gap *gap)
 {
     const char *name = (const char *)gap->last_text.items;
 
-    return (struct kernel_symbol){gap->last_start, gap->last_type, name, name + strlen(name) + 1};
+    return (struct kernel_symbol){.start = gap->last_start,
+                                  .type = gap->last_type,
+                                  .name = name,
+                                  .tag = name + strlen(name) + 1};
 }
 
 static bool is_code(const struct kernel_symbol *symbol)
@@ -118,10 +114,10 @@ static void add_symbol(void *context, const struct kernel_symbol *symbol)
 }
 
 /* A line is "address type name", then "\t[tag]" for loaded code. */
-static void visit_line(char *line, symbol_visitor *visit, void *context)
+static void visit_line(char *line, kernel_symbol_visitor *visit, void *context)
 {
     char *rest;
-    struct kernel_symbol symbol = {.start = strtoull(line, &rest, 16), .tag = ""};
+    struct kernel_symbol symbol = {.start = strtoull(line, &rest, 16), .tag = "", .line = line};
 
     if (rest == line || rest[0] != ' ' || !rest[1] || rest[2] != ' ' || !rest[3])
         return;
@@ -135,7 +131,8 @@ static void visit_line(char *line, symbol_visitor *visit, void *context)
     visit(context, &symbol);
 }
 
-static struct error *read_lines(int fd, symbol_visitor *visit, void *context, const bool *is_done)
+static struct error *read_lines(int fd, kernel_symbol_visitor *visit, void *context,
+                                const bool *is_done)
 {
     AUTO_FREE char *buffer = xcalloc(READ_BYTES, 1);
     size_t len = 0;
@@ -157,6 +154,14 @@ static struct error *read_lines(int fd, symbol_visitor *visit, void *context, co
         memmove(buffer, line, len);
     }
     return NULL;
+}
+
+struct error *kallsyms_read(const char *path, kernel_symbol_visitor *visit, void *context,
+                            const bool *is_done)
+{
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? error_errno(errno, "cannot open") : read_lines(fd, visit, context, is_done);
 }
 
 /* Empty where it is not known. */

@@ -14,11 +14,11 @@
 #include "symbolize/kernel/kallsyms.h"
 
 #define BLOCK_BYTES (16 * KIB)
-#define LINE_MAX_BYTES 1024
 #define TAG_MAX_BYTES 64
 #define LAST_SYMBOL_MAX_BYTES MIB /* of a module, where no later symbol bounds it */
 
 struct open_block {
+    struct kallsyms_snapshot *snapshot;
     struct bytes text;
     uint64_t first_address;
     uint64_t last_address;
@@ -34,63 +34,71 @@ void kallsyms_snapshot_free(struct kallsyms_snapshot *snapshot)
     VEC_FREE(&snapshot->load_ids);
 }
 
-static void add_line(struct open_block *open, const char *line, uint64_t address)
+static void append_line(struct bytes *text, const struct kernel_symbol *symbol)
 {
-    open->first_address = open->text.len ? MIN(open->first_address, address) : address;
-    open->last_address = open->text.len ? MAX(open->last_address, address) : address;
-    VEC_APPEND(&open->text, line, strlen(line));
+    VEC_APPEND(text, symbol->line, strlen(symbol->line));
+    if (*symbol->tag) {
+        VEC_APPEND(text, "\t[", 2);
+        VEC_APPEND(text, symbol->tag, strlen(symbol->tag));
+        VEC_PUSH(text, ']');
+    }
+    VEC_PUSH(text, '\n');
 }
 
-static void close_block(struct kallsyms_snapshot *snapshot, struct open_block *open, uint64_t reach)
+static void add_symbol(struct open_block *open, const struct kernel_symbol *symbol)
+{
+    open->first_address = open->text.len ? MIN(open->first_address, symbol->start) : symbol->start;
+    open->last_address = open->text.len ? MAX(open->last_address, symbol->start) : symbol->start;
+    append_line(&open->text, symbol);
+}
+
+static void close_block(struct open_block *open, uint64_t reach)
 {
     size_t bound = ZSTD_compressBound(open->text.len);
     AUTO_FREE uint8_t *packed = xreallocarray(NULL, bound, 1);
     size_t len = ZSTD_compress(packed, bound, open->text.items, open->text.len, 1);
 
     if (open->text.len && !ZSTD_isError(len)) {
-        VEC_PUSH(&snapshot->blocks, {open->first_address,
-                                     open->last_address + MIN(reach, ~open->last_address),
-                                     open->text.len,
-                                     {xmemdup(packed, len), len, len}});
+        VEC_PUSH(&open->snapshot->blocks, {open->first_address,
+                                           open->last_address + MIN(reach, ~open->last_address),
+                                           open->text.len,
+                                           {xmemdup(packed, len), len, len}});
     }
     open->text.len = 0;
 }
 
 /* The kernel proper comes in order, and is cut into blocks that each end with the next one's first
  * symbol. A module's symbols come in any order, so they stay together. */
-static void take_line(struct kallsyms_snapshot *snapshot, struct open_block *open, const char *line)
+static void take_symbol(void *context, const struct kernel_symbol *symbol)
 {
-    uint64_t address = strtoull(line, NULL, 16);
-    const char *tag = strchr(line, '\t') ?: "";
+    struct open_block *open = context;
 
-    if (strncmp(tag, open->tag, sizeof(open->tag) - 1) != 0) {
-        close_block(snapshot, open, LAST_SYMBOL_MAX_BYTES);
-        snprintf(open->tag, sizeof(open->tag), "%s", tag);
-    } else if (!*tag && open->text.len >= BLOCK_BYTES && address != open->last_address) {
-        add_line(open, line, address);
-        close_block(snapshot, open, 0);
+    if (strncmp(symbol->tag, open->tag, sizeof(open->tag) - 1) != 0) {
+        close_block(open, LAST_SYMBOL_MAX_BYTES);
+        snprintf(open->tag, sizeof(open->tag), "%s", symbol->tag);
+    } else if (!*open->tag && open->text.len >= BLOCK_BYTES &&
+               symbol->start != open->last_address) {
+        add_symbol(open, symbol);
+        close_block(open, 0);
     }
-    if (strstr(line, " _stext\n") || strstr(line, " _etext\n"))
-        VEC_APPEND(&snapshot->text_bounds, line, strlen(line));
-    if (address)
-        add_line(open, line, address);
+    if (!*open->tag && (!strcmp(symbol->name, "_stext") || !strcmp(symbol->name, "_etext")))
+        append_line(&open->snapshot->text_bounds, symbol);
+    if (symbol->start)
+        add_symbol(open, symbol);
 }
 
 static struct error *take(struct kallsyms_snapshot *snapshot, const char *path,
                           const struct kernel_extents *extents)
 {
-    FILE *file = fopen(path, "re");
-    struct open_block open = {0};
-    char line[LINE_MAX_BYTES];
+    struct kallsyms_snapshot fresh = {0};
+    struct open_block open = {.snapshot = &fresh};
+    struct error *error = kallsyms_read(path, take_symbol, &open, &(bool){false});
 
-    if (!file)
-        return error_errno(errno, "cannot open");
-    kallsyms_snapshot_free(snapshot);
-    while (fgets(line, sizeof(line), file))
-        take_line(snapshot, &open, line);
-    fclose(file);
-    close_block(snapshot, &open, LAST_SYMBOL_MAX_BYTES);
+    close_block(&open, LAST_SYMBOL_MAX_BYTES);
     VEC_FREE(&open.text);
+    kallsyms_snapshot_free(error ? &fresh : snapshot);
+    TRY(error);
+    *snapshot = fresh;
     VEC_FOR_EACH(extent, extents)
         VEC_PUSH(&snapshot->load_ids, extent->load_id);
     u64_list_sort_unique(&snapshot->load_ids);

@@ -14,6 +14,7 @@
 #include "process/kernel_clock.h"
 #include "profile/streams.h"
 #include "sampler.skel.h"
+#include "symbolize/kernel/kallsyms.h"
 
 #define SPARE_THREADS 8192
 
@@ -30,6 +31,7 @@ struct off_cpu {
     uint64_t reported_without_room;
     uint64_t scheduler_start; /* of its code; both 0 where the kernel hides its addresses */
     uint64_t scheduler_end;
+    bool has_scheduler;
 };
 
 struct span_list {
@@ -123,21 +125,16 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
     return NULL;
 }
 
-static void find_scheduler(struct off_cpu *off_cpu)
+static void find_scheduler(void *context, const struct kernel_symbol *symbol)
 {
-    FILE *file = fopen("/proc/kallsyms", "re");
-    char line[1024];
+    struct off_cpu *off_cpu = context;
 
-    while (file && fgets(line, sizeof(line), file)) {
-        if (strstr(line, " __sched_text_start\n"))
-            off_cpu->scheduler_start = strtoull(line, NULL, 16);
-        if (strstr(line, " __sched_text_end\n")) {
-            off_cpu->scheduler_end = strtoull(line, NULL, 16);
-            break;
-        }
+    if (!strcmp(symbol->name, "__sched_text_start"))
+        off_cpu->scheduler_start = symbol->start;
+    if (!strcmp(symbol->name, "__sched_text_end")) {
+        off_cpu->scheduler_end = symbol->start;
+        off_cpu->has_scheduler = true;
     }
-    if (file)
-        fclose(file);
 }
 
 static struct error *set_cpus(struct off_cpu *off_cpu)
@@ -213,7 +210,7 @@ static struct error *open_source(const struct source_host *host, void **state)
     off_cpu->retake = evtimer_new(host->loop, retake_stacks, off_cpu);
     if (!off_cpu->retake)
         return error_new("cannot make a timer");
-    find_scheduler(off_cpu);
+    error_free(kallsyms_read(KALLSYMS_PATH, find_scheduler, off_cpu, &off_cpu->has_scheduler));
     TRY(set_cpus(off_cpu));
     TRY(attach(bpf->progs.find_threads, &bpf->links.find_threads));
     TRY(attach(bpf->progs.on_wakeup, &bpf->links.on_wakeup));
