@@ -232,6 +232,30 @@ TEST(forgotten_history_is_gone)
     assert_int_equal(inode_at(&space, 1, 21), 8);
 }
 
+TEST(thousands_of_regions_in_any_order_are_all_found)
+{
+    AUTO_SPACE struct address_space space = {0};
+    static uint64_t inodes[20000];
+    uint64_t seed = 16;
+
+    for (uint64_t now_ns = 1; now_ns < 30000; now_ns++) {
+        uint64_t first = random_next(&seed) % (ARRAY_LEN(inodes) - 1000);
+        uint64_t end = first + 1 + random_next(&seed) % (now_ns % 2000 ? 3 : 1000);
+        uint64_t inode = now_ns % 4 ? now_ns : 0;
+
+        if (inode)
+            map(&space, region_of(inode, first, end), now_ns);
+        else
+            address_space_unmap(&space, first * PAGE, end * PAGE, now_ns);
+        while (first < end)
+            inodes[first++] = inode;
+    }
+    address_space_forget_before(&space, UINT64_MAX);
+    assert_true(space.current.blocks.len > 20);
+    for (uint64_t page = 0; page < ARRAY_LEN(inodes); page++)
+        assert_int_equal(inode_at(&space, page, 30000), inodes[page]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -244,6 +268,7 @@ int main(void)
         cmocka_unit_test(dropping_a_snapshot_spares_events_and_the_forked_child),
         cmocka_unit_test(anonymous_memory_reported_again_is_not_new_but_a_file_is),
         cmocka_unit_test(forgotten_history_is_gone),
+        cmocka_unit_test(thousands_of_regions_in_any_order_are_all_found),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -208,9 +208,9 @@ TEST(a_runtime_is_inspected_again_after_workers_were_killed)
     unsigned inspections = 0;
     struct inspector *inspector = inspector_new(tables.loop, 0, count_inspection, &inspections);
     struct mapping mapping = {.region.name = tables.file->path, .file = tables.file};
-    struct mapped_range range = {.mapping = &mapping};
-    struct address_space space = {.current = {.items = &range, .len = 1}};
+    struct address_space space = {0};
 
+    range_set_insert(&space.current, (struct mapped_range){.end = 1, .mapping = &mapping});
     kill_new_workers(true);
     assert_true(inspector_search(inspector, &space).file->is_pending);
     while (!inspections)
@@ -220,6 +220,7 @@ TEST(a_runtime_is_inspected_again_after_workers_were_killed)
     skip_first_pause();
     assert_true(inspector_search(inspector, &space).file->is_pending);
     inspector_free(inspector);
+    range_set_free(&space.current);
 }
 
 int main(int argc, char **argv)

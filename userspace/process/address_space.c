@@ -45,30 +45,18 @@ struct mapping *mapping_stand_in(struct mapping *mapping, struct object_files *f
     return mapping->stand_in;
 }
 
-/* The index of the first range that ends after `address`. */
-static size_t first_ending_after(const struct mapped_ranges *ranges, uint64_t address)
+/* The first current range that overlaps these addresses, or NULL. */
+static struct mapped_range *first_within(const struct address_space *space, uint64_t start,
+                                         uint64_t end)
 {
-    size_t low = 0;
-    size_t high = ranges->len;
+    struct mapped_range *range = range_set_from(&space->current, start);
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (ranges->items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return range && start < end && range->start < end ? range : NULL;
 }
 
 static const struct mapped_range *find_current(const struct address_space *space, uint64_t address)
 {
-    size_t index = first_ending_after(&space->current, address);
-
-    if (index == space->current.len || space->current.items[index].start > address)
-        return NULL;
-    return &space->current.items[index];
+    return first_within(space, address, address + 1);
 }
 
 const struct mapped_range *address_space_find(const struct address_space *space, uint64_t address,
@@ -100,40 +88,30 @@ static bool stop_sharing(struct address_space *space)
 
 static void prepare_change(struct address_space *space)
 {
-    struct mapped_ranges shared = space->current;
+    struct range_set shared = space->current;
 
     if (!stop_sharing(space))
         return;
-    space->current = (struct mapped_ranges){0};
-    VEC_APPEND(&space->current, shared.items, shared.len);
-    VEC_FOR_EACH(range, &space->current)
+    space->current = (struct range_set){0};
+    RANGE_SET_FOR_EACH(range, &shared) {
         range->mapping->users++;
+        range_set_insert(&space->current, *range);
+    }
 }
 
-static void insert_at(struct mapped_ranges *ranges, size_t index, struct mapped_range range)
+/* Makes `address` a border between ranges. */
+static void split_at(struct range_set *ranges, uint64_t address)
 {
-    VEC_RESERVE(ranges, 1);
-    memmove(ranges->items + index + 1, ranges->items + index,
-            (ranges->len - index) * sizeof(range));
-    ranges->items[index] = range;
-    ranges->len++;
-}
+    struct mapped_range *lower = range_set_from(ranges, address);
 
-/* Makes `address` a border between ranges. Returns the index of the first range from there on. */
-static size_t split_at(struct mapped_ranges *ranges, uint64_t address)
-{
-    size_t index = first_ending_after(ranges, address);
+    if (!lower || lower->start >= address)
+        return;
 
-    if (index == ranges->len || ranges->items[index].start >= address)
-        return index;
+    struct mapped_range upper = *lower;
 
-    struct mapped_range upper = ranges->items[index];
-
-    upper.start = address;
+    upper.start = lower->end = address;
     upper.mapping->users++;
-    ranges->items[index].end = address;
-    insert_at(ranges, index + 1, upper);
-    return index + 1;
+    range_set_insert(ranges, upper);
 }
 
 /* `is_event`: a snapshot that was taken after this event already showed its result, so what that
@@ -141,18 +119,13 @@ static size_t split_at(struct mapped_ranges *ranges, uint64_t address)
 static void retire(struct address_space *space, uint64_t start, uint64_t end, uint64_t time_ns,
                    bool is_event)
 {
-    struct mapped_ranges *ranges = &space->current;
-    size_t first = first_ending_after(ranges, start);
-
-    if (start >= end || first == ranges->len || ranges->items[first].start >= end)
+    if (!first_within(space, start, end))
         return;
     prepare_change(space);
-    first = split_at(ranges, start);
-
-    size_t last = split_at(ranges, end);
-
-    for (size_t i = first; i < last; i++) {
-        struct mapped_range range = ranges->items[i];
+    split_at(&space->current, start);
+    split_at(&space->current, end);
+    for (const struct mapped_range *first; (first = first_within(space, start, end));) {
+        struct mapped_range range = range_set_remove(&space->current, first->start);
 
         range.died_ns = time_ns;
         if (is_event && range.snapshot_ns > time_ns)
@@ -160,9 +133,6 @@ static void retire(struct address_space *space, uint64_t start, uint64_t end, ui
         else
             VEC_PUSH(&space->history, range);
     }
-    memmove(ranges->items + first, ranges->items + last,
-            (ranges->len - last) * sizeof(*ranges->items));
-    ranges->len -= last - first;
 }
 
 static struct mapping *place(struct address_space *space, const struct code_region *region,
@@ -186,7 +156,7 @@ static struct mapping *place(struct address_space *space, const struct code_regi
             code_region_has_file(region) ||
             code_region_has_file(&space->history.items[i].mapping->region);
     }
-    insert_at(&space->current, first_ending_after(&space->current, region->start), range);
+    range_set_insert(&space->current, range);
     return range.mapping;
 }
 
@@ -246,7 +216,6 @@ void address_space_add_past(struct address_space *space, const struct code_regio
 static void place_snapshot(struct address_space *space, const struct code_region *region,
                            uint64_t doubt_since_ns, uint64_t now_ns)
 {
-    const struct mapped_ranges *ranges = &space->current;
     size_t history_len = space->history.len;
     uint64_t born_ns = 0;
 
@@ -254,10 +223,7 @@ static void place_snapshot(struct address_space *space, const struct code_region
         if (range->start < region->end && region->start < range->end)
             born_ns = MAX(born_ns, range->died_ns);
     }
-
-    size_t first = first_ending_after(ranges, region->start);
-
-    if (first < ranges->len && ranges->items[first].start < region->end)
+    if (first_within(space, region->start, region->end))
         born_ns = now_ns;
     place(space, region, born_ns, now_ns);
     for (size_t i = history_len; i < space->history.len; i++) {
@@ -301,7 +267,13 @@ static void drop_ranges(struct mapped_ranges *ranges, uint64_t snapshot_after_ns
 void address_space_drop_snapshots_after(struct address_space *space, uint64_t time_ns)
 {
     prepare_change(space);
-    drop_ranges(&space->current, time_ns, 0);
+    for (struct mapped_range *range = range_set_from(&space->current, 0); range;) {
+        uint64_t end = range->end;
+
+        if (range->snapshot_ns > time_ns)
+            mapping_release(range_set_remove(&space->current, range->start).mapping);
+        range = range_set_from(&space->current, end);
+    }
     drop_ranges(&space->history, time_ns, 0);
 }
 
@@ -319,17 +291,14 @@ void address_space_fork(struct address_space *child, struct address_space *paren
     child->current_sharers = parent->current_sharers;
 }
 
-static void free_ranges(struct mapped_ranges *ranges)
-{
-    VEC_FOR_EACH(range, ranges)
-        mapping_release(range->mapping);
-    VEC_FREE(ranges);
-}
-
 void address_space_free(struct address_space *space)
 {
     if (stop_sharing(space))
-        space->current = (struct mapped_ranges){0};
-    free_ranges(&space->current);
-    free_ranges(&space->history);
+        space->current = (struct range_set){0};
+    RANGE_SET_FOR_EACH(range, &space->current)
+        mapping_release(range->mapping);
+    range_set_free(&space->current);
+    VEC_FOR_EACH(range, &space->history)
+        mapping_release(range->mapping);
+    VEC_FREE(&space->history);
 }

@@ -10,6 +10,7 @@
 #include "base/vec.h"
 #include "process/event.h"
 #include "process/object_file.h"
+#include "process/range_set.h"
 
 /* Which samples may have run other bytes than the file's; see mapped_bytes.h. 0 stands for none. */
 struct mapping_doubt {
@@ -33,25 +34,9 @@ struct mapping {
     struct mapping *stand_in; /* owned; or NULL */
 };
 
-/* What later mappings have left of one. */
-struct mapped_range {
-    uint64_t start;
-    uint64_t end;
-    uint64_t born_ns;
-    uint64_t died_ns;
-    uint64_t snapshot_ns; /* when /proc showed it, or 0 where an event did */
-    struct mapping *mapping;
-};
-
-struct mapped_ranges {
-    struct mapped_range *items;
-    size_t len;
-    size_t capacity;
-};
-
 /* A zeroed one is empty. */
 struct address_space {
-    struct mapped_ranges current; /* sorted, and without overlap */
+    struct range_set current;
     struct mapped_ranges history;
 
     /* Most children exec before they map anything, so a fork shares `current` until a change. */

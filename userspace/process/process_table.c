@@ -135,7 +135,7 @@ static void open_file(struct process_table *table, const struct process *process
 
 static void open_files(struct process_table *table, struct process *process)
 {
-    VEC_FOR_EACH(range, &process->space.current)
+    RANGE_SET_FOR_EACH(range, &process->space.current)
         open_file(table, process, range->mapping);
 }
 
@@ -171,7 +171,7 @@ static void take_snapshot(struct process_table *table, struct process *process)
         address_space_reconcile(&process->space, maps.regions.items, maps.regions.len,
                                 process->doubt_since_ns, process->snapshot_ns);
         if (is_first && process->space.current.len)
-            process->space.current.items[0].mapping->is_main_program = true;
+            range_set_from(&process->space.current, 0)->mapping->is_main_program = true;
         if (!process->executable)
             read_executable(process);
         if (process->image)

@@ -207,7 +207,7 @@ struct runtime_match inspector_search(struct inspector *inspector,
     struct inspected_file *best = NULL;
     const struct mapped_range *best_range = NULL;
 
-    VEC_FOR_EACH(range, &space->current) {
+    RANGE_SET_FOR_EACH(range, &space->current) {
         for (uint32_t runtime = 0; range->mapping->file && runtime < RUNTIME_COUNT; runtime++) {
             if (!may_be_in(inspector, runtime, range->mapping->region.name))
                 continue;

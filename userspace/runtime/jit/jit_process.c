@@ -185,7 +185,7 @@ struct jit_process *jit_process_new(struct code_files *shared, const struct proc
         add_recorded_perf_maps(jit, process);
     else
         add_live_perf_maps(jit, process, now_ns);
-    VEC_FOR_EACH(range, &process->space.current)
+    RANGE_SET_FOR_EACH(range, &process->space.current)
         jit_process_note_region(jit, process, &range->mapping->region);
     return jit;
 }

@@ -335,7 +335,7 @@ static bool may_be_generated(const struct mapping *mapping)
 
 void jit_frames_note_process(struct jit_frames *frames, const struct process *process)
 {
-    VEC_FOR_EACH(range, &process->space.current) {
+    RANGE_SET_FOR_EACH(range, &process->space.current) {
         if (!may_be_generated(range->mapping))
             continue;
 
@@ -372,7 +372,7 @@ static void look_for_markers(struct tracked *tracked, const struct process *proc
     if (process->snapshot_ns == tracked->snapshot_ns)
         return;
     tracked->snapshot_ns = process->snapshot_ns;
-    VEC_FOR_EACH(range, &process->space.current)
+    RANGE_SET_FOR_EACH(range, &process->space.current)
         jit_process_note_region(tracked->jit, process, &range->mapping->region);
 }
 

@@ -32,7 +32,7 @@ void layout_fill_ranges(struct process_layout *layout, const struct address_spac
     AUTO_VEC VEC(struct candidate) candidates = {0};
     bool follows_jit = false;
 
-    VEC_FOR_EACH(range, &space->current) {
+    RANGE_SET_FOR_EACH(range, &space->current) {
         struct candidate next = {{range->start, range->end, mapping_position_bias(range->mapping)},
                                  range->mapping->last_sampled_ns};
         struct candidate *last = candidates.len ? &candidates.items[candidates.len - 1] : NULL;
