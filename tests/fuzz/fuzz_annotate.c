@@ -21,7 +21,7 @@ static size_t started_count;
 static struct u64_list peers; /* the other end of each worker's socket, by its number less one */
 static struct bytes last_request;
 
-/* These four stand in for worker/worker_process.c. A worker says its piece, and hangs up. */
+/* These two stand in for worker/worker_process.c. A worker says its piece, and hangs up. */
 struct error *worker_process_start(struct worker_process *process)
 {
     int ends[2];
@@ -32,7 +32,7 @@ struct error *worker_process_start(struct worker_process *process)
     struct span stream = streams.items[started_count].bytes;
 
     REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
-    REQUIRE(wire_send_some(ends[1], stream, NULL, 0) >= 0 && !shutdown(ends[1], SHUT_WR));
+    REQUIRE(fds_send(ends[1], stream, NULL, 0, MSG_DONTWAIT) >= 0 && !shutdown(ends[1], SHUT_WR));
     VEC_PUSH(&peers, (uint64_t)ends[1]);
     process->socket = ends[0];
     process->pid = (pid_t)peers.len;
@@ -55,17 +55,6 @@ void worker_process_kill(struct worker_process *process)
 
         last_request.len = len < 0 ? 0 : (size_t)len;
     }
-}
-
-size_t worker_process_reap(struct worker_process *process)
-{
-    (void)process;
-    return 0;
-}
-
-void worker_process_free(struct worker_process *process)
-{
-    worker_process_kill(process);
 }
 
 static void check_rows(const struct code_listing *listing)

@@ -128,7 +128,7 @@ static void ignore_table(void *context, uint64_t chunk)
 static struct tables start_tables(void)
 {
     static const struct notice_sink silent = {0};
-    struct tables tables = {.loop = event_base_new(), .files = object_files_new()};
+    struct tables tables = {.loop = event_base_new(), .files = object_files_new(NULL)};
 
     build_library();
     tables.file = open_library(tables.files);

@@ -11,7 +11,10 @@
 
 static struct target_memory ourselves(void)
 {
-    return (struct target_memory){.pid = (uint32_t)getpid(), .bytes_left = MIB, .reads_left = 100};
+    struct target_memory memory = {.pid = (uint32_t)getpid(), .bytes_left = MIB, .reads_left = 100};
+
+    assert_true(target_open(&memory));
+    return memory;
 }
 
 TEST(a_read_past_either_budget_fails)
@@ -83,7 +86,7 @@ TEST(garbage_of_any_length_gives_valid_text)
     }
 }
 
-TEST(a_witness_fails_once_its_process_runs_another_program)
+TEST(memory_ends_when_its_process_runs_another_program)
 {
     int to_child[2] = {0}, from_child[2] = {0};
     char byte;
@@ -101,13 +104,13 @@ TEST(a_witness_fails_once_its_process_runs_another_program)
         _exit(1);
     }
 
-    AUTO_FD int witness = target_witness_open((uint32_t)child);
+    AUTO(target_close) struct target_memory memory = {.pid = (uint32_t)child};
 
-    assert_true(witness >= 0);
-    assert_true(target_witness_holds(witness));
+    assert_true(target_open(&memory));
+    assert_true(target_is_alive(&memory));
     assert_int_equal(write(to_child[1], "ab", 2), 2);
     assert_int_equal(read(from_child[0], &byte, 1), 1);
-    assert_false(target_witness_holds(witness));
+    assert_false(target_is_alive(&memory));
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
 }
@@ -119,7 +122,7 @@ int main(void)
         cmocka_unit_test(a_string_may_end_with_its_mapping_but_not_leave_it),
         cmocka_unit_test(text_of_each_width_becomes_utf8_and_is_cut_between_characters),
         cmocka_unit_test(garbage_of_any_length_gives_valid_text),
-        cmocka_unit_test(a_witness_fails_once_its_process_runs_another_program),
+        cmocka_unit_test(memory_ends_when_its_process_runs_another_program),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -53,4 +54,21 @@ void own_memory_yield(void)
     AUTO_FD int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
 
     error_free(fd_write_all(score, "1000", strlen("1000")));
+}
+
+struct error *own_memory_unshare(void)
+{
+    AUTO_BYTES struct bytes maps = {0};
+
+    TRY(file_read("/proc/self/maps", 16 * MIB, &maps));
+    for (char *rest = (char *)maps.items, *line; (line = strsep(&rest, "\n")) && *line;) {
+        uintptr_t start = strtoull(line, &line, 16);
+        uintptr_t end = strtoull(line + 1, &line, 16);
+        const char *rights = line + 1;
+
+        if (rights[3] == 's' && (rights[1] == 'w' || strstr(rights, "anon_inode:")) &&
+            munmap((void *)start, end - start))
+            return error_errno(errno, "cannot unmap shared memory");
+    }
+    return NULL;
 }

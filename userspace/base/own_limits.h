@@ -21,3 +21,7 @@ MUST_USE struct error *own_limit_lower(int resource, rlim_t value);
 
 /* In a tight cgroup, the kernel should end this process rather than the collector. */
 void own_memory_yield(void);
+
+/* For a fork, which keeps the BPF maps that its parent has mapped: it could steer the sampler
+ * through them, and read other processes' stacks as they arrive. */
+MUST_USE struct error *own_memory_unshare(void);

@@ -44,3 +44,10 @@ struct captured_sample {
     bool is_lost;
     enum loss_reason loss;
 };
+
+/* A copy that outlives the call, without the cgroup's names. Its thread may run meanwhile. */
+struct captured_sample captured_sample_keep(const struct captured_sample *sample);
+void captured_sample_release(struct captured_sample *kept);
+
+/* The memory that keeping it takes. */
+size_t captured_sample_bytes(const struct captured_sample *sample);

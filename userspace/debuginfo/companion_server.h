@@ -3,9 +3,13 @@
 
 #include "base/bytes.h"
 #include "debuginfo/debug_paths.h"
+#include "helper/helpers.h"
+#include "worker/worker.h"
 
 struct companion_server {
     struct debug_origin origin;
+    struct helpers *helpers; /* NULL where waiting does no harm */
+    struct worker *worker;   /* gets the answers that a helper was late with */
 
     /* Gives the path of a downloaded debug file, for the server to free, or NULL. */
     char *(*find_download)(void *context, const char *build_id);
@@ -16,11 +20,13 @@ struct companion_server {
     struct debug_path debug_file; /* likewise, of debug files alone */
     struct debug_paths candidates;
     size_t next_candidate;
-    bool tried_download;
+    enum companion_kind kind;
+    char *untried_build_id;   /* for debuginfod, which comes last */
+    const char *awaited_path; /* that a helper is late with, or NULL */
     size_t question_count;
 };
 
-/* Returns a descriptor for the caller to close, or -1 where there are no more candidates. */
+/* As `answer` in struct worker_request: -1 where there are no more candidates. */
 int companion_server_answer(struct companion_server *server, struct span question);
 
 void companion_server_free(struct companion_server *server);

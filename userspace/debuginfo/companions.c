@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "elf/elf_file.h"
+#include "helper/parcel.h"
 #include "worker/wire.h"
 
 static int ask(const struct companion_query *query, enum companion_step step)
@@ -25,7 +26,7 @@ static int ask(const struct companion_query *query, enum companion_step step)
         unsent = fd_write_all(WIRE_WORKER_FD, question.items, question.len);
     if (unsent || !wire_receive_header(WIRE_WORKER_FD, &header, fds, &fd_count))
         return -1;
-    return fd_count ? fds[0] : -1;
+    return fd_count ? parcel_unwrap(fds[0]) : -1;
 }
 
 int companion_open(const struct companion_query *query, bool (*matches)(int fd, void *context),

@@ -18,14 +18,22 @@ static struct mapping *mapping_new(const struct code_region *region, uint64_t ma
     return mapping;
 }
 
+void mapping_set_file(struct mapping *mapping, struct object_file *file)
+{
+    if (mapping->file && mapping->file != file && mapping->file->holder == mapping)
+        mapping->file->holder = NULL;
+    object_file_release(mapping->file);
+    mapping->file = file;
+}
+
 static void mapping_free(struct mapping *mapping)
 {
-    object_file_release(mapping->file);
+    mapping_set_file(mapping, NULL);
     free((char *)mapping->region.name);
     free(mapping);
 }
 
-static void mapping_release(struct mapping *mapping)
+void mapping_release(struct mapping *mapping)
 {
     if (--mapping->users)
         return;

@@ -28,6 +28,7 @@ struct mapping {
     uint32_t opened_for;       /* the PID for which the file was last looked for, or 0 */
     bool is_main_program;
     bool replaces_code; /* it took over addresses of a file, or as a file those of other code */
+    uint64_t awaited_since_ns; /* while a helper is late with its file; otherwise 0 */
     uint64_t last_sampled_ns;
     uint32_t users;
     struct mapping_doubt doubt;
@@ -50,6 +51,11 @@ static inline uint64_t mapping_file_offset(const struct mapping *mapping, uint64
 {
     return address - mapping->region.start + mapping->region.file_offset;
 }
+
+void mapping_release(struct mapping *mapping);
+
+/* Takes `file`, which may be NULL, in place of the one that it has. */
+void mapping_set_file(struct mapping *mapping, struct object_file *file);
 
 /* The same region with a file that is missing. It lives as long as `mapping`. */
 struct mapping *mapping_stand_in(struct mapping *mapping, struct object_files *files);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/hash.h"
@@ -26,13 +27,14 @@ static uint64_t statx_ns(struct statx_timestamp time)
 }
 
 /* Asks no file server: whoever mapped the file has just done so. */
-static bool read_times(int fd, struct file_stamp *out)
+bool file_stamp_read_times(int fd, struct file_stamp *out)
 {
     const unsigned wanted = STATX_SIZE | STATX_MTIME | STATX_CTIME | STATX_NLINK;
     struct statx status;
 
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &status))
         return false;
+    out->device = makedev(status.stx_dev_major, status.stx_dev_minor);
     out->size = status.stx_size;
     out->modified_ns = statx_ns(status.stx_mtime);
     out->changed_ns = statx_ns(status.stx_ctime);
@@ -71,7 +73,7 @@ bool file_stamp_take(int fd, struct file_stamp *out)
 
     *out = (struct file_stamp){0};
 
-    ssize_t len = read_times(fd, out) ? pread(fd, head, sizeof(head), 0) : -1;
+    ssize_t len = file_stamp_read_times(fd, out) ? pread(fd, head, sizeof(head), 0) : -1;
 
     if (len < 0)
         return false;
@@ -110,12 +112,17 @@ static bool has_same_bytes(const struct file_stamp *old, const struct file_stamp
            file_stamp_has_same_digest(old, fd);
 }
 
+bool file_stamp_has_same_times(const struct file_stamp *old, const struct file_stamp *now)
+{
+    return now->size == old->size && now->modified_ns == old->modified_ns &&
+           (now->changed_ns == old->changed_ns || now->is_deleted);
+}
+
 bool file_stamp_is_current(const struct file_stamp *stamp, int fd)
 {
     struct file_stamp now;
 
-    return read_times(fd, &now) && now.modified_ns == stamp->modified_ns &&
-           (now.changed_ns == stamp->changed_ns || now.is_deleted) &&
+    return file_stamp_read_times(fd, &now) && file_stamp_has_same_times(stamp, &now) &&
            has_same_bytes(stamp, &now, fd);
 }
 
@@ -123,7 +130,7 @@ bool file_stamp_renew(struct file_stamp *stamp, int fd)
 {
     struct file_stamp old = *stamp;
 
-    return read_times(fd, stamp) && has_same_bytes(&old, stamp, fd);
+    return file_stamp_read_times(fd, stamp) && has_same_bytes(&old, stamp, fd);
 }
 
 uint64_t file_time_slack_ns(uint64_t file_time_ns)

@@ -13,6 +13,7 @@
 #define YOUNG_FILE_NS (600 * NS_PER_SECOND)
 
 struct file_stamp {
+    uint64_t device;
     uint64_t size;
     uint64_t modified_ns;
     uint64_t changed_ns;
@@ -21,6 +22,7 @@ struct file_stamp {
     bool is_elf;
     bool is_identified; /* another build cannot have this digest */
     bool is_deleted;
+    bool is_remote;      /* a server may stand behind it; set by whoever knows */
     bool may_miss_write; /* taken so soon after a change that the next may leave the same times */
 };
 
@@ -29,6 +31,12 @@ bool file_stamp_take(int fd, struct file_stamp *out);
 
 /* Whether nothing has happened to the file, but perhaps its deletion. */
 bool file_stamp_is_current(const struct file_stamp *stamp, int fd);
+
+/* The next two read no contents. This one replaces only the size and times. */
+bool file_stamp_read_times(int fd, struct file_stamp *out);
+
+/* Whether the times show no change but a deletion. They prove nothing with `may_miss_write`. */
+bool file_stamp_has_same_times(const struct file_stamp *old, const struct file_stamp *now);
 
 bool file_stamp_has_same_digest(const struct file_stamp *stamp, int fd);
 

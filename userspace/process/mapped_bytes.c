@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "process/kernel_clock.h"
-#include "process/mapped_file.h"
 
 /* The present, on both clocks. */
 struct instant {
@@ -36,7 +35,7 @@ static struct mapping_doubt weigh(const struct mapping *mapping, const struct fi
     doubt.until_ns = known_ns;
     if (file->written_ns > origin->mapped_unix_ns)
         doubt.written_ns = changed_ns;
-    if (mapped_file_is_still_mapped(&mapping->region, origin))
+    if (file_errand_is_still_mapped(object_files_helpers(file->owner), &mapping->region, origin))
         doubt.seen_ns = kernel_clock_now_ns(clock->offset_ns);
     /* A library that is rewritten and loaded again lands where it was, and looks the same. */
     doubt.may_have_seen_successor = !mapping->is_main_program && changed_ns > mapping->mapped_ns &&
@@ -44,22 +43,25 @@ static struct mapping_doubt weigh(const struct mapping *mapping, const struct fi
     return doubt;
 }
 
-void mapped_bytes_open(struct mapping *mapping, struct object_files *files,
-                       struct file_origin origin, const struct bytes_clock *clock)
+uint64_t mapped_bytes_unix_ns(const struct mapping *mapping, const struct bytes_clock *clock)
 {
     struct instant now = read_clocks(clock);
 
-    if (mapping->mapped_ns)
-        origin.mapped_unix_ns = now.unix_ns - (now.kernel_ns - mapping->mapped_ns);
-    object_file_release(mapping->file);
-    mapping->file = object_files_open(files, &mapping->region, &origin);
-    mapping->doubt = weigh(mapping, &origin, clock);
+    return mapping->mapped_ns ? now.unix_ns - (now.kernel_ns - mapping->mapped_ns) : 0;
+}
+
+void mapped_bytes_set_file(struct mapping *mapping, struct object_file *file,
+                           struct object_files *files, const struct file_origin *origin,
+                           const struct bytes_clock *clock)
+{
+    mapping_set_file(mapping, file);
+    mapping->doubt = weigh(mapping, origin, clock);
     if (mapping->file->is_elf)
         return;
 
     /* Some JIT compilers keep their code in shared memory, which has an inode. A library that is
      * being written over is no ELF file either, for a moment. */
-    object_file_release(TAKE(mapping->file));
+    mapping_set_file(mapping, NULL);
     if (mapping->doubt.until_ns && !mapping->region.is_shared &&
         (!mapping->doubt.seen_ns || (mapping->mapped_ns && mapping->doubt.written_ns)))
         mapping->file = object_files_stand_in(files, &mapping->region);

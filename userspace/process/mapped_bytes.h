@@ -17,9 +17,13 @@ struct bytes_clock {
     uint64_t synced_ns; /* events up to here have been applied, and no sample is newer */
 };
 
-/* Gives the mapping its file, or NULL where it is memory that a JIT compiler fills. */
-void mapped_bytes_open(struct mapping *mapping, struct object_files *files,
-                       struct file_origin origin, const struct bytes_clock *clock);
+/* When the mapping was made, or 0 where that is not known. */
+uint64_t mapped_bytes_unix_ns(const struct mapping *mapping, const struct bytes_clock *clock);
+
+/* Takes `file` for the mapping, which keeps none where it is memory that a JIT compiler fills. */
+void mapped_bytes_set_file(struct mapping *mapping, struct object_file *file,
+                           struct object_files *files, const struct file_origin *origin,
+                           const struct bytes_clock *clock);
 
 /* The range's mapping, or its stand-in where a sample at `time_ns` may have run other bytes. */
 struct mapping *mapped_bytes_at(const struct mapped_range *range, struct object_files *files,

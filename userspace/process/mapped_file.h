@@ -1,10 +1,17 @@
-/* Finds the file behind a region of another process. */
+/* Finds the file behind a region of another process. Any call may block. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/stat.h>
 
-#include "process/object_file.h"
+#include "process/event.h"
+
+/* Where to look for a region's file. */
+struct file_origin {
+    uint32_t pid;
+    uint32_t parent_pid;     /* likely to outlive it, with the same root or files; or 0 */
+    uint64_t mapped_unix_ns; /* when the region was mapped, or 0 where that is not known */
+};
 
 /* Returns a descriptor of the very file that was mapped, with its status, or -1. */
 int mapped_file_open(const struct code_region *region, const struct file_origin *origin,

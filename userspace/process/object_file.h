@@ -7,7 +7,7 @@
 
 #include "base/vec.h"
 #include "process/event.h"
-#include "process/file_stamp.h"
+#include "process/file_errands.h"
 #include "process/recording.h"
 
 struct object_files;
@@ -22,6 +22,12 @@ struct object_file {
     bool is_young;       /* written so recently that it may well be written again */
     uint32_t users;
 
+    /* Of the descriptors that we hold, while the file is open and not on our root. */
+    const void
+        *holder; /* the mapping through whose process they were opened; NULL once it is gone */
+    uint64_t mount_id;
+    bool is_on_needed_mount; /* as in struct opened_file */
+
     /* In Unix time. */
     uint64_t written_ns;     /* the time of the last write, where the file shows one; or 0 */
     uint64_t changed_by_ns;  /* nothing happened to the file between this and when we read it */
@@ -30,7 +36,10 @@ struct object_file {
     /* Private. */
     struct object_files *owner;
     struct inode_id inode;
+    uint64_t key; /* in its owner's list */
+    enum file_system_kind kind;
     int fd;
+    int parcel_fd;
     int copy_fd;
     struct file_stamp stamp;  /* from when we first read it */
     struct file_stamp latest; /* of the same bytes */
@@ -42,20 +51,14 @@ struct object_file {
     bool inode_is_ambiguous;
 };
 
-/* Where to look for a region's file. */
-struct file_origin {
-    uint32_t pid;
-    uint32_t parent_pid;     /* likely to outlive it, with the same root or files; or 0 */
-    uint64_t mapped_unix_ns; /* when the region was mapped, or 0 where that is not known */
-};
-
 /* A file whose id will not be met again. */
 struct forgotten_file {
     uint64_t id;
     uint64_t size;
 };
 
-struct object_files *object_files_new(void);
+/* `helpers` is borrowed, and may be NULL where waiting does no harm. */
+struct object_files *object_files_new(struct helpers *helpers);
 
 /* Every file must have been released. */
 void object_files_free(struct object_files *files);
@@ -64,7 +67,14 @@ void object_files_free(struct object_files *files);
 struct object_file *object_files_open(struct object_files *files, const struct code_region *region,
                                       const struct file_origin *origin);
 
-/* Likewise, for a file of a recording. */
+/* The two halves of that. The first returns NULL where a helper has to look for the file; the
+ * second takes what it needs of the result. */
+struct object_file *object_files_find_held(struct object_files *files,
+                                           const struct code_region *region);
+struct object_file *object_files_adopt(struct object_files *files, const struct code_region *region,
+                                       struct opened_file *opened, const void *holder);
+
+/* As object_files_open, for a file of a recording. */
 struct object_file *object_files_open_recorded(struct object_files *files,
                                                const struct code_region *region,
                                                const struct recording *recording);
@@ -79,11 +89,23 @@ struct object_file *object_file_retain(struct object_file *file);
  * mapped. */
 void object_file_release(struct object_file *file);
 
+/* Whether we may be all that keeps the file's mount busy. */
+bool object_file_lacks_holder(const struct object_file *file);
+
+/* Swaps the file's descriptors for those of `opened`, if that has the same bytes. */
+void object_file_hold_through(struct object_file *file, const struct code_region *region,
+                              struct opened_file *opened, const void *holder);
+
+/* Whether any file is held on another mount than our root. */
+bool object_files_hold_mounts(const struct object_files *files);
+
+struct helpers *object_files_helpers(const struct object_files *files);
+
 /* Gives each once, so that what is cached about it can go. Returns false where there is none. */
 bool object_files_take_forgotten(struct object_files *files, struct forgotten_file *out);
 
-/* A borrowed descriptor for the bytes that were mapped, or -1 where they were never found or have
- * since been overwritten. */
+/* A borrowed descriptor or parcel for the bytes that were mapped, or -1 where they were never found
+ * or have since been overwritten. */
 int object_file_contents(const struct object_file *file);
 
 /* What the contents must still match when they are read. Zeroed where they cannot change. */

@@ -118,11 +118,16 @@ uint32_t proc_other_thread(uint32_t pid)
     return tid;
 }
 
+bool proc_maps_read_text(uint32_t pid, struct bytes *text, bool *leader_has_exited)
+{
+    *leader_has_exited = !proc_read_entry(pid, "maps", MAPS_MAX_BYTES, text);
+    return !*leader_has_exited ||
+           proc_read_entry(proc_other_thread(pid), "maps", MAPS_MAX_BYTES, text);
+}
+
 bool proc_maps_read(uint32_t pid, struct proc_maps *maps)
 {
-    maps->leader_has_exited = !proc_read_entry(pid, "maps", MAPS_MAX_BYTES, &maps->text);
-    if (maps->leader_has_exited &&
-        !proc_read_entry(proc_other_thread(pid), "maps", MAPS_MAX_BYTES, &maps->text))
+    if (!proc_maps_read_text(pid, &maps->text, &maps->leader_has_exited))
         return false;
     proc_maps_parse(maps);
     return maps->regions.len > 0;

@@ -16,8 +16,9 @@ struct proc_maps {
 
 #define AUTO_PROC_MAPS AUTO(proc_maps_free)
 
-/* These two return false where the process is gone or we may not look. */
+/* These three return false where the process is gone or we may not look. */
 bool proc_read_entry(uint32_t id, const char *entry, size_t max_bytes, struct bytes *out);
+bool proc_maps_read_text(uint32_t pid, struct bytes *text, bool *leader_has_exited);
 bool proc_maps_read(uint32_t pid, struct proc_maps *maps);
 
 /* Fills `regions` from `text`, which ends in a NUL that its length does not count. */

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/u64_map.h"
+#include "process/file_opener.h"
 #include "process/kernel_clock.h"
-#include "process/mapped_bytes.h"
 #include "process/proc.h"
 
 #define NEVER UINT64_MAX
@@ -18,9 +18,13 @@
 /* Unmapped ranges are found by a snapshot, whenever the count has doubled and grown by this. */
 #define STALE_RANGES_SLACK 64
 
+/* Samples wait this long for a helper that is late, and then go on without what it was to bring. */
+#define PATIENCE_NS NS_PER_SECOND
+
 struct process_table {
     struct u64_map by_pid; /* the newest of each */
     struct object_files *files;
+    struct file_opener opener;
     const struct recording *recording; /* or NULL */
     struct address_space kernel_code;
     struct bytes_clock clock;
@@ -42,11 +46,13 @@ static bool has_other_threads(const struct process_table *table, uint32_t pid)
     return !table->recording && proc_thread_count(pid) > 1;
 }
 
-struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording)
+struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording,
+                                        struct helpers *helpers)
 {
     struct process_table *table = xcalloc(1, sizeof(*table));
 
-    table->files = object_files_new();
+    table->files = object_files_new(recording ? NULL : helpers);
+    table->opener = (struct file_opener){helpers, table->files, .clock = &table->clock};
     table->recording = recording;
     table->clock.offset_ns = clock_offset_ns;
     table->clock.swept_ns = process_table_now_ns(table);
@@ -73,6 +79,7 @@ void process_table_free(struct process_table *table)
         free_lineage(slot->value);
     u64_map_free(&table->by_pid);
     address_space_free(&table->kernel_code);
+    file_opener_free(&table->opener);
     object_files_free(table->files);
     free(table);
 }
@@ -106,6 +113,14 @@ static struct process *current(struct process_table *table, uint32_t pid)
     return process ? process : start(table, pid, 0);
 }
 
+static struct file_origin origin_of(const struct process *process)
+{
+    return (struct file_origin){
+        .pid = process->leader_has_exited ? proc_other_thread(process->pid) : process->pid,
+        .parent_pid = process->parent_pid,
+    };
+}
+
 static void open_file(struct process_table *table, const struct process *process,
                       struct mapping *mapping)
 {
@@ -118,19 +133,11 @@ static void open_file(struct process_table *table, const struct process *process
     mapping->opened_for = process->pid;
     if (!code_region_has_file(&mapping->region))
         return;
-    if (table->recording) {
-        object_file_release(mapping->file);
-        mapping->file =
-            object_files_open_recorded(table->files, &mapping->region, table->recording);
-        return;
-    }
-
-    struct file_origin origin = {
-        .pid = process->leader_has_exited ? proc_other_thread(process->pid) : process->pid,
-        .parent_pid = process->parent_pid,
-    };
-
-    mapped_bytes_open(mapping, table->files, origin, &table->clock);
+    if (table->recording)
+        mapping_set_file(
+            mapping, object_files_open_recorded(table->files, &mapping->region, table->recording));
+    else
+        file_opener_open(&table->opener, mapping, origin_of(process));
 }
 
 static void open_files(struct process_table *table, struct process *process)
@@ -162,9 +169,16 @@ static void take_snapshot(struct process_table *table, struct process *process)
     }
 
     AUTO_PROC_MAPS struct proc_maps maps = {0};
-    bool was_read = process->ended_ns == NEVER && proc_maps_read(process->pid, &maps);
+    bool was_read = false;
     bool is_first = !process->snapshot_ns && !process->born_ns;
 
+    if (process->ended_ns == NEVER &&
+        !file_errand_read_maps(table->opener.helpers, process->pid, &maps, &was_read)) {
+        if (!process->maps_awaited_since_ns)
+            process->maps_awaited_since_ns = process_table_now_ns(table);
+        return;
+    }
+    process->maps_awaited_since_ns = 0;
     process->snapshot_ns = process_table_now_ns(table);
     if (was_read) {
         process->leader_has_exited |= maps.leader_has_exited;
@@ -364,6 +378,22 @@ const struct mapped_range *process_table_locate(struct process_table *table,
     return &table->stand_in;
 }
 
+bool process_table_is_awaited(const struct process_table *table, const struct process *process)
+{
+    if (!process->maps_awaited_since_ns && LIST_EMPTY(&table->opener.late))
+        return false;
+
+    uint64_t since_ns = process_table_now_ns(table) - PATIENCE_NS;
+
+    return (process->doubt_since_ns != NEVER && process->maps_awaited_since_ns > since_ns) ||
+           file_opener_is_awaited(&table->opener, &process->space, since_ns);
+}
+
+struct helpers *process_table_helpers(const struct process_table *table)
+{
+    return table->opener.helpers;
+}
+
 const struct process *process_table_newest(const struct process_table *table, uint32_t pid)
 {
     return u64_map_get(&table->by_pid, pid);
@@ -428,11 +458,24 @@ static bool sweep_lineage(void *value, void *context)
     return true;
 }
 
+static void review_mounts(struct process_table *table)
+{
+    U64_MAP_FOR_EACH(slot, &table->by_pid) {
+        struct process *process = slot->value;
+
+        if (process->image && process->ended_ns == NEVER &&
+            file_opener_review_mounts(&table->opener, &process->space, origin_of(process)))
+            take_snapshot(table, process);
+    }
+}
+
 void process_table_sweep(struct process_table *table, uint64_t time_ns)
 {
     table->clock.swept_ns = time_ns;
     u64_map_retain(&table->by_pid, sweep_lineage, table);
     table->may_have_missed_exits = false;
+    if (object_files_hold_mounts(table->files))
+        review_mounts(table);
     address_space_forget_before(&table->kernel_code, time_ns);
 }
 

@@ -33,6 +33,7 @@ struct process {
     struct process *earlier;     /* with the same PID */
     uint64_t doubt_since_ns;     /* since when events may be missing; UINT64_MAX where none are */
     uint64_t executable_read_ns; /* when /proc gave it, or 0 */
+    uint64_t maps_awaited_since_ns; /* while a helper is late with /proc; otherwise 0 */
     size_t snapshot_ranges;
     bool leader_has_exited;
     bool awaits_main_program;
@@ -42,8 +43,10 @@ struct process {
 struct process_table;
 
 /* `clock_offset_ns` is the kernel's monotonic clock less ours: not 0 in a time namespace.
- * `recording` is borrowed, and NULL for the processes of this machine. */
-struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording);
+ * `recording` is borrowed, and NULL for the processes of this machine. `helpers` is borrowed too.
+ */
+struct process_table *process_table_new(int64_t clock_offset_ns, const struct recording *recording,
+                                        struct helpers *helpers);
 void process_table_free(struct process_table *table);
 
 /* Events come in the order of their times. */
@@ -66,6 +69,12 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
                                                 uint64_t time_ns, bool is_leaf);
+
+/* Whether its samples had better wait: a helper is late with its mappings or files, but not by
+ * long. */
+bool process_table_is_awaited(const struct process_table *table, const struct process *process);
+
+struct helpers *process_table_helpers(const struct process_table *table);
 
 /* The last process that had the PID, or NULL. */
 const struct process *process_table_newest(const struct process_table *table, uint32_t pid);

@@ -3,16 +3,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/text.h"
-#include "process/proc.h"
 
 #define ATTACH_MAX_READS 32768
 #define ATTACH_MAX_BYTES (32 * MIB)
 #define OPERATION_MAX_READS 8192
 #define OPERATION_MAX_BYTES (8 * MIB)
 
-struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match)
+struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match,
+                                      struct helpers *helpers)
 {
     struct attached_runtime *runtime = xcalloc(1, sizeof(*runtime));
 
@@ -20,9 +19,7 @@ struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match)
         .ops = runtimes[match.file->runtime],
         .file = match.file,
         .target = {&match.file->found->file, match.load_bias, &runtime->memory},
-        .memory.pid = pid,
-        .pid = pid,
-        .witness = -1,
+        .memory = {pid, helpers, .fd = -1, .page_map_fd = -1},
     };
     match.file->users++;
     return runtime;
@@ -42,39 +39,9 @@ void attached_free(struct attached_runtime *runtime)
     if (!runtime)
         return;
     forget(runtime);
-    fd_close(&runtime->witness);
+    target_close(&runtime->memory);
     runtime->file->users--;
     free(runtime);
-}
-
-/* A leader that has exited has no memory. Returns whether another thread can stand in. */
-static bool change_thread(struct attached_runtime *runtime)
-{
-    uint32_t tid = proc_other_thread(runtime->pid);
-    bool is_new = tid != runtime->memory.pid;
-
-    runtime->memory.pid = tid;
-    return is_new;
-}
-
-static bool can_reach_memory(const struct attached_runtime *runtime)
-{
-    struct target_memory probe = {.pid = runtime->memory.pid, .bytes_left = 1, .reads_left = 1};
-    uint8_t byte;
-
-    return target_read(&probe, 0, &byte, sizeof(byte)) || errno == EFAULT;
-}
-
-/* Sets errno on failure. */
-static bool open_witness(struct attached_runtime *runtime)
-{
-    if (!can_reach_memory(runtime) && errno == ESRCH)
-        change_thread(runtime);
-    if (!can_reach_memory(runtime))
-        return false;
-    if (runtime->witness < 0)
-        runtime->witness = target_witness_open(runtime->memory.pid);
-    return runtime->witness >= 0;
 }
 
 enum attach_outcome attached_try(struct attached_runtime *runtime, struct error **refusal)
@@ -83,18 +50,21 @@ enum attach_outcome attached_try(struct attached_runtime *runtime, struct error 
 
     *attachment = (struct runtime_attachment){0};
     memcpy(attachment->version, runtime->target.file->version, sizeof(attachment->version));
-    if (!open_witness(runtime)) {
+    if (runtime->memory.fd < 0 && !target_open(&runtime->memory)) {
+        if (errno == ETIMEDOUT)
+            return ATTACH_EARLY;
         if (errno == ENOENT || errno == ESRCH)
             return ATTACH_GONE;
-        *refusal = error_errno(errno, "cannot read the memory of process %u%s", runtime->pid,
-                               errno == EPERM ? ", which takes CAP_SYS_PTRACE" : "");
+        *refusal = error_errno(
+            errno, "cannot read the memory of process %u%s", runtime->memory.pid,
+            errno == EACCES ? ", which takes CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH" : "");
         return ATTACH_REFUSED;
     }
     runtime->memory.reads_left = ATTACH_MAX_READS;
     runtime->memory.bytes_left = ATTACH_MAX_BYTES;
 
     AUTO_ERROR struct error *error = runtime->ops->attach(&runtime->target, attachment);
-    bool is_same_process = target_witness_holds(runtime->witness);
+    bool is_same_process = target_is_alive(&runtime->memory);
 
     attachment->version[sizeof(attachment->version) - 1] = '\0';
     runtime->is_attached = !error && !attachment->is_early;
@@ -131,17 +101,7 @@ static bool name_frame(struct attached_runtime *runtime, const struct runtime_fr
 bool attached_name_frame(struct attached_runtime *runtime, const struct runtime_frame *frame,
                          struct runtime_names *out)
 {
-    if (runtime->witness < 0)
-        return false;
-
-    bool is_named = name_frame(runtime, frame, out);
-
-    if (!is_named && !can_reach_memory(runtime) && change_thread(runtime))
-        is_named = name_frame(runtime, frame, out);
-    if (target_witness_holds(runtime->witness))
-        return is_named;
-    fd_close(&runtime->witness);
-    return false;
+    return name_frame(runtime, frame, out) && target_is_alive(&runtime->memory);
 }
 
 char *runtime_title(enum runtime_id runtime, const char *version)

@@ -19,13 +19,12 @@ struct attached_runtime {
 
     /* Private. */
     struct target_memory memory;
-    uint32_t pid;
-    int witness;
     bool is_attached;
 };
 
-/* The match's file is a supported one. */
-struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match);
+/* The match's file is a supported one. `helpers` is as in struct target_memory. */
+struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match,
+                                      struct helpers *helpers);
 void attached_free(struct attached_runtime *runtime);
 
 enum attach_outcome attached_try(struct attached_runtime *runtime, struct error **refusal);

@@ -5,15 +5,76 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "helper/helpers.h"
+#include "process/proc.h"
 
 #define PAGE_BYTES 4096
 #define STRING_STEP_BYTES 256
 #define TEXT_MAX_BYTES 4096
 #define REPLACEMENT_CHARACTER 0xfffd
+
+#define PAGE_MAP_PRESENT (UINT64_C(1) << 63)
+#define RESIDENT_MAX_PAGES 32
+
+struct read_request {
+    uint64_t address;
+    size_t len;
+};
+
+/* Unlike process_vm_readv, this fails at a page that userfaultfd has yet to serve. */
+static bool read_now(int fd, uint64_t address, void *out, size_t len)
+{
+    return pread(fd, out, len, (off_t)address) == (ssize_t)len;
+}
+
+/* Any other page may have to come from a file or from swap. */
+static bool is_resident(const struct target_memory *memory, uint64_t address, size_t len)
+{
+    uint64_t entries[RESIDENT_MAX_PAGES];
+    uint64_t first = address / (uint64_t)getpagesize();
+    uint64_t count = (address + len - 1) / (uint64_t)getpagesize() - first + 1;
+
+    if (count > ARRAY_LEN(entries) ||
+        !read_now(memory->page_map_fd, first * sizeof(*entries), entries, count * sizeof(*entries)))
+        return false;
+    while (count && entries[count - 1] & PAGE_MAP_PRESENT)
+        count--;
+    return !count;
+}
+
+static void read_errand(const struct errand_message *message, struct errand_message *reply)
+{
+    const struct read_request *request = (const struct read_request *)message->data.items;
+
+    VEC_RESERVE(&reply->data, request->len);
+    if (read_now(message->fds[0], request->address, reply->data.items, request->len))
+        reply->data.len = request->len;
+}
+
+static bool run_errand(const struct target_memory *memory, const struct errand *errand,
+                       struct errand_message *reply)
+{
+    return helpers_run(memory->helpers, (struct errand_subjects){.first = memory->pid}, errand,
+                       reply) == ERRAND_DONE;
+}
+
+static bool read_by_helper(const struct target_memory *memory, uint64_t address, void *out,
+                           size_t len)
+{
+    struct read_request request = {address, len};
+    struct errand errand = {
+        read_errand, {(const uint8_t *)&request, sizeof(request)}, {memory->fd}, .fd_count = 1};
+    AUTO_MESSAGE struct errand_message reply = {0};
+
+    if (address < PAGE_BYTES || !run_errand(memory, &errand, &reply) || reply.data.len != len)
+        return false;
+    memcpy(out, reply.data.items, len);
+    return true;
+}
 
 bool target_read(struct target_memory *memory, uint64_t address, void *out, size_t len)
 {
@@ -25,11 +86,8 @@ bool target_read(struct target_memory *memory, uint64_t address, void *out, size
     memory->bytes_left -= len;
     if (memory->read)
         return memory->read(memory->context, address, out, len);
-
-    struct iovec ours = {out, len};
-    struct iovec theirs = {(void *)(uintptr_t)address, len}; // NOLINT(performance-no-int-to-ptr)
-
-    return process_vm_readv((pid_t)memory->pid, &ours, 1, &theirs, 1, 0) == (ssize_t)len;
+    return is_resident(memory, address, len) ? read_now(memory->fd, address, out, len)
+                                             : read_by_helper(memory, address, out, len);
 }
 
 uint64_t target_u64(struct target_memory *memory, uint64_t address)
@@ -107,19 +165,68 @@ bool target_text(struct target_memory *memory, uint64_t address, size_t count, s
     return true;
 }
 
-int target_witness_open(uint32_t pid)
+/* Its first entry can be read while the memory lives, whatever is mapped. */
+static bool has_memory(int page_map_fd)
 {
-    char path[sizeof("/proc/4294967295/mem")];
+    uint64_t entry;
 
-    snprintf(path, sizeof(path), "/proc/%u/mem", pid);
+    return read_now(page_map_fd, 0, &entry, sizeof(entry));
+}
+
+static int open_entry(uint32_t id, const char *entry)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%u/%s", id, entry);
+
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-/* Address 0 gives an error while the memory lives, and the end of the file afterwards. */
-bool target_witness_holds(int witness)
+/* Returns an errno. If the page map still has its memory afterwards, both have the same. */
+static int open_thread(uint32_t tid, struct errand_message *reply)
 {
-    uint8_t byte;
-    ssize_t got = pread(witness, &byte, sizeof(byte), 0);
+    AUTO_FD int page_map_fd = open_entry(tid, "pagemap");
+    AUTO_FD int fd = page_map_fd < 0 ? -1 : open_entry(tid, "mem");
 
-    return got > 0 || (got < 0 && errno == EIO);
+    if (fd < 0)
+        return errno;
+    if (!has_memory(page_map_fd))
+        return ESRCH;
+    errand_message_add_fd(reply, TAKE_FD(fd));
+    errand_message_add_fd(reply, TAKE_FD(page_map_fd));
+    return 0;
+}
+
+/* Opening waits for an exec that is under way. */
+static void open_errand(const struct errand_message *request, struct errand_message *reply)
+{
+    uint32_t pid = *(const uint32_t *)request->data.items;
+    int errnum = open_thread(pid, reply);
+
+    if (errnum) /* a leader that has exited has no memory */
+        errnum = open_thread(proc_other_thread(pid), reply);
+    VEC_APPEND(&reply->data, &errnum, sizeof(errnum));
+}
+
+bool target_open(struct target_memory *memory)
+{
+    struct errand errand = {open_errand,
+                            .input = {(const uint8_t *)&memory->pid, sizeof(memory->pid)}};
+    AUTO_MESSAGE struct errand_message reply = {0};
+
+    errno = run_errand(memory, &errand, &reply) ? *(const int *)reply.data.items : ETIMEDOUT;
+    if (!reply.fd_count)
+        return false;
+    memory->fd = TAKE_FD(reply.fds[0]);
+    memory->page_map_fd = TAKE_FD(reply.fds[1]);
+    return true;
+}
+
+void target_close(struct target_memory *memory)
+{
+    fd_close(&memory->fd);
+    fd_close(&memory->page_map_fd);
+}
+
+bool target_is_alive(const struct target_memory *memory)
+{
+    return has_memory(memory->page_map_fd);
 }

@@ -5,8 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct helpers;
+
 struct target_memory {
     uint32_t pid;
+    struct helpers *helpers; /* borrowed; NULL where waiting does no harm */
+    int fd;                  /* these two are set by target_open */
+    int page_map_fd;
 
     /* What one operation may still do; a read past either fails. */
     size_t bytes_left;
@@ -32,9 +37,13 @@ bool target_string(struct target_memory *memory, uint64_t address, char *out, si
 bool target_text(struct target_memory *memory, uint64_t address, size_t count, size_t width,
                  char *out, size_t size);
 
-/* A PID outlives its memory: an exec replaces that, and the number is given out again. A witness is
- * a descriptor that is tied to the memory itself. Returns -1 and sets errno on failure. */
-int target_witness_open(uint32_t pid);
+/* Ties `memory` to what the process has now, since a PID outlives its memory: an exec replaces
+ * that, and the number is given out again. Sets errno on failure, to ETIMEDOUT where a helper is
+ * late. */
+bool target_open(struct target_memory *memory);
 
-/* If so, all reads since the witness was opened were of that memory. */
-bool target_witness_holds(int witness);
+/* Only after target_open has succeeded. */
+void target_close(struct target_memory *memory);
+
+/* Whether the process still has that memory. */
+bool target_is_alive(const struct target_memory *memory);

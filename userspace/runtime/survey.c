@@ -74,7 +74,7 @@ static void add_region(struct surveyor *surveyor, struct address_space *space,
 /* Some runtimes tell their version, or that they are not supported, only once they run. */
 static void try_process(struct surveyed_runtime *entry, uint32_t pid, struct runtime_match match)
 {
-    struct attached_runtime *runtime = attached_new(pid, match);
+    struct attached_runtime *runtime = attached_new(pid, match, NULL);
     AUTO_ERROR struct error *refusal = NULL;
 
     attached_try(runtime, &refusal);
@@ -180,7 +180,7 @@ void runtime_survey_take(struct event_base *loop, const char *search_path,
 {
     struct surveyor surveyor = {.loop = loop,
                                 .inspector = inspector_new(loop, 0, on_inspected, NULL),
-                                .files = object_files_new(),
+                                .files = object_files_new(NULL),
                                 .out = out};
     AUTO(close_folder) DIR *processes = opendir("/proc");
 

@@ -10,10 +10,11 @@
 
 #include "base/clock.h"
 #include "capture/target.h"
+#include "helper/helpers.h"
 #include "process/kernel_clock.h"
 #include "profile/timeline.h"
 #include "session/frames/kernel_code.h"
-#include "session/walk/finisher.h"
+#include "session/walk/waiting_room.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
 #define COLLECTOR_NICENESS (-10)
@@ -36,6 +37,8 @@ struct session {
     struct hot_code *hot_code;
     struct kernel_code *kernel_code;
     struct finisher *finisher;
+    struct waiting_room *waiting_room;
+    struct helpers *helpers;
     struct builder *builder; /* of the open profile */
     struct event *drain_timer;
     struct event *delivery;
@@ -91,7 +94,7 @@ static void on_sample(void *context, const struct captured_sample *sample)
 
     process_table_note_sync(session->collector.processes, capture_synced_ns(session->capture));
     builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
-    finisher_add(session->finisher, session->builder, sample);
+    waiting_room_add(session->waiting_room, session->builder, sample);
 }
 
 static void on_table(void *context, uint64_t chunk)
@@ -148,6 +151,7 @@ static void drain(struct session *session, bool ends_profile)
     uint64_t drained_ns = capture_drain(session->capture, ends_profile);
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
+    settled_ns = MIN(settled_ns, waiting_room_oldest_ns(session->waiting_room));
     process_table_sweep(session->collector.processes, settled_ns);
     jit_frames_sweep(session->collector.jit, settled_ns);
     runtime_frames_sweep(session->collector.runtimes, settled_ns);
@@ -205,11 +209,14 @@ static struct error *start(struct session *session, struct event_base *loop)
 
     if (!config->backend)
         raise_priority();
+    session->helpers = helpers_new(loop);
+    if (!config->backend && !config->is_continuous)
+        helpers_renew(session->helpers); /* a fork is cheapest now */
     TRY(capture_open(config->backend, &setup, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes =
         process_table_new(capture_traits(session->capture)->clock_offset_ns,
-                          capture_traits(session->capture)->recording);
+                          capture_traits(session->capture)->recording, session->helpers);
     session->collector.jit = jit_frames_new(
         loop, &(struct jit_frames_config){session->capture, session->collector.processes,
                                           &config->notices, &session->collector.stats});
@@ -222,6 +229,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
                                                          .notices = config->notices,
+                                                         .helpers = session->helpers,
                                                          .is_continuous = config->is_continuous,
                                                          .skips_dwarf = config->is_continuous &&
                                                                         !config->insists_on_dwarf});
@@ -231,6 +239,7 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->finisher = finisher_new(&session->collector, session->tables, session->hot_code,
                                      capture_traits(session->capture)->expects_bursts,
                                      config->capture.unwind == UNWIND_FRAME_POINTERS);
+    session->waiting_room = waiting_room_new(loop, session->collector.processes, session->finisher);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, read_clock(session));
@@ -263,6 +272,7 @@ void session_free(struct session *session)
 {
     if (!session)
         return;
+    waiting_room_free(session->waiting_room);
     finisher_free(session->finisher);
     jit_frames_free(session->collector.jit);
     runtime_frames_free(session->collector.runtimes);
@@ -277,6 +287,7 @@ void session_free(struct session *session)
     VEC_FREE(&session->closed);
     builder_free(session->builder);
     process_table_free(session->collector.processes);
+    helpers_free(session->helpers);
     if (session->drain_timer)
         event_free(session->drain_timer);
     if (session->delivery)
@@ -304,6 +315,9 @@ void session_resume(struct session *session)
 {
     if (session->resumed_ns || session->has_stopped)
         return;
+    /* An agent has dropped its privileges by now. */
+    if (!session->has_begun && session->config->is_continuous)
+        helpers_renew(session->helpers);
     session->resumed_ns = read_clock(session);
     if (!session->has_begun)
         session->opened_ns = session->resumed_ns;

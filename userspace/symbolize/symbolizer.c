@@ -126,8 +126,10 @@ static uint64_t task_of(const struct request *request)
 static void take_failure(struct symbolizer *symbolizer, struct request *request, const char *cause,
                          bool was_cut_short)
 {
-    enum file_fault fault =
-        symbolizer->companions.last_offered ? FILE_HAS_BAD_COMPANION : FILE_REFUSED;
+    const struct companion_server *companions = &symbolizer->companions;
+    const char *companion =
+        companions->awaited_path ? companions->awaited_path : companions->last_offered;
+    enum file_fault fault = companion ? FILE_HAS_BAD_COMPANION : FILE_REFUSED;
 
     if (was_cut_short)
         bad_files_suspend(&symbolizer->bad_files[fault], request->file->id, task_of(request),
@@ -138,7 +140,7 @@ static void take_failure(struct symbolizer *symbolizer, struct request *request,
         warn_of_file(symbolizer, request, cause);
         return;
     }
-    request->suspect = TAKE(symbolizer->companions.last_offered);
+    request->suspect = xstrdup(companion);
     request->suspect_cause = xstrdup(cause);
 }
 
@@ -242,6 +244,8 @@ static bool ask_about_file(struct symbolizer *symbolizer, const struct request *
 
     symbolizer->companions = (struct companion_server){
         .origin = {&symbolizer->config.debug, request->file->fd, request->root_fd, request->path},
+        .helpers = symbolizer->config.helpers,
+        .worker = symbolizer->worker,
         .find_download = find_download,
         .on_stale = on_stale,
         .context = symbolizer,

@@ -15,11 +15,13 @@
 #include "worker/wire.h"
 
 struct event_base;
+struct helpers;
 struct symbolizer;
 
 struct symbolizer_config {
     struct debug_search debug; /* borrowed */
     struct notice_sink notices;
+    struct helpers *helpers;   /* they search for debug files; NULL where waiting does no harm */
     bool is_continuous;        /* small requests will come for ever */
     bool skips_dwarf;          /* no lines or inlined calls, but for Go code */
     const char *kallsyms_path; /* NULL for /proc/kallsyms; borrowed */

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "debuginfo/download_job.h"
+#include "helper/parcel.h"
 #include "symbolize/code/code_job.h"
 #include "symbolize/code/functions_job.h"
 #include "symbolize/elf_names.h"
@@ -45,12 +46,13 @@ struct request {
     int fds[WIRE_MAX_FDS];
     size_t fd_count;
     struct bytes input;
+    struct file_stamp stamp; /* or zeroed */
 };
 
 static void request_release(struct request *request)
 {
-    for (size_t i = 0; i < request->fd_count; i++)
-        close(request->fds[i]);
+    while (request->fd_count)
+        close(request->fds[--request->fd_count]);
     VEC_FREE(&request->input);
 }
 
@@ -69,10 +71,17 @@ static bool receive_request(struct request *request)
             return false;
         request->input.len += (size_t)got;
     }
+    for (size_t i = 0; i < request->fd_count; i++)
+        request->fds[i] = parcel_unwrap(request->fds[i]);
+    if (request->header.code & WIRE_HAS_STAMP && request->input.len >= sizeof(request->stamp)) {
+        request->header.code &= ~WIRE_HAS_STAMP;
+        request->input.len -= sizeof(request->stamp);
+        memcpy(&request->stamp, request->input.items + request->input.len, sizeof(request->stamp));
+    }
     return true;
 }
 
-static struct error *run_job(const struct request *request, bool is_downloader,
+static struct error *run_job(struct request *request, bool is_downloader,
                              worker_job_function *runtime_job, struct bytes *reply)
 {
     uint32_t job = request->header.code;
@@ -80,6 +89,8 @@ static struct error *run_job(const struct request *request, bool is_downloader,
     if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count ||
         is_downloader != (job == WORKER_JOB_DOWNLOAD) || (!jobs[job].run && !runtime_job))
         return error_new("the worker process got a malformed request");
+    if (request->stamp.size && !file_stamp_renew(&request->stamp, request->fds[0]))
+        return error_new(WIRE_CAUSE_OVERWRITTEN);
     /* Stacks wait for tables and for runtimes, so those keep the collector's priority. */
     if (job != WORKER_JOB_UNWIND_TABLE && job != WORKER_JOB_RUNTIME &&
         getpriority(PRIO_PROCESS, 0) < 0)
@@ -108,9 +119,15 @@ static bool serve_one(bool is_downloader, worker_job_function *runtime_job,
     AUTO_ERROR struct error *failure =
         unconfined ? NULL : run_job(&request, is_downloader, runtime_job, &reply);
     const struct error *fault = unconfined ? unconfined : failure;
-    AUTO_ERROR struct error *unsent = fault ? send_reply(unconfined ? WIRE_UNAVAILABLE : WIRE_ERROR,
-                                                         fault->message, strlen(fault->message))
-                                            : send_reply(WIRE_OK, reply.items, reply.len);
+    enum wire_status status = unconfined ? WIRE_UNAVAILABLE : failure ? WIRE_ERROR : WIRE_OK;
+
+    if (!unconfined && request.stamp.size && !file_stamp_is_current(&request.stamp, request.fds[0]))
+        status = WIRE_STALE;
+    request_release(&request); /* a close that blocks is part of this job, not of the next */
+
+    AUTO_ERROR struct error *unsent =
+        fault ? send_reply(status, fault->message, strlen(fault->message))
+              : send_reply(status, reply.items, status == WIRE_OK ? reply.len : 0);
 
     return !unsent;
 }

@@ -22,7 +22,6 @@
 #include "worker/sandbox.h"
 
 #define JOB_NICENESS 10
-#define MAPS_MAX_BYTES (16 * MIB)
 #define CHECK_PERIOD_NS (10 * NS_PER_MS)
 
 struct job {
@@ -48,28 +47,9 @@ static void end_with(pid_t parent)
         raise(SIGKILL);
 }
 
-/* A fork keeps the BPF maps that the server has mapped: it could steer the sampler through them,
- * and read other processes' stacks as they arrive. */
-static struct error *unmap_shared_memory(void)
-{
-    AUTO_BYTES struct bytes maps = {0};
-
-    TRY(file_read("/proc/self/maps", MAPS_MAX_BYTES, &maps));
-    for (char *rest = (char *)maps.items, *line; (line = strsep(&rest, "\n")) && *line;) {
-        uintptr_t start = strtoull(line, &line, 16);
-        uintptr_t end = strtoull(line + 1, &line, 16);
-        const char *rights = line + 1;
-
-        if (rights[3] == 's' && (rights[1] == 'w' || strstr(rights, "anon_inode:")) &&
-            munmap((void *)start, end - start))
-            return error_errno(errno, "cannot unmap the server's shared memory");
-    }
-    return NULL;
-}
-
 static struct error *prepare_and_confine(const struct job_handlers *handlers)
 {
-    TRY(unmap_shared_memory());
+    TRY(own_memory_unshare());
     TRY(own_limit_lower(RLIMIT_AS, own_memory_read().address_space + JOB_MAX_MIB * MIB));
     if (handlers->prepare)
         TRY(handlers->prepare(handlers->context));

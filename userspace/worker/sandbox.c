@@ -78,7 +78,7 @@ static int add_rules(scmp_filter_ctx filter)
         SCMP_SYS(getrandom),    SCMP_SYS(clock_gettime),   SCMP_SYS(sysinfo),
         SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask),  SCMP_SYS(rt_sigreturn),
         SCMP_SYS(sigaltstack),  SCMP_SYS(restart_syscall), SCMP_SYS(exit),
-        SCMP_SYS(exit_group),   SCMP_SYS(uname),
+        SCMP_SYS(exit_group),   SCMP_SYS(uname),           SCMP_SYS(clock_getres),
     };
     const struct {
         int call;
@@ -96,6 +96,7 @@ static int add_rules(scmp_filter_ctx filter)
         {SCMP_SYS(mprotect), 1, {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}}},
         /* glibc's fstat */
         {SCMP_SYS(newfstatat), 1, {{3, SCMP_CMP_EQ, AT_EMPTY_PATH, 0}}},
+        {SCMP_SYS(statx), 1, {{2, SCMP_CMP_EQ, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0}}},
         {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_LE, F_GETFL, 0}}},
         {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_EQ, F_DUPFD_CLOEXEC, 0}}},
         {SCMP_SYS(fcntl), 1, {{1, SCMP_CMP_EQ, F_OFD_GETLK, 0}}},

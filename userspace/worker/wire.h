@@ -4,20 +4,26 @@
 
 #include <stdbool.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
+#include "base/fd_passing.h"
 
 #define WORKER_ARG "--internal-worker" /* the first argument of a worker */
 #define WIRE_WORKER_FD STDIN_FILENO
 #define WIRE_MAX_QUESTION_BYTES (8 * KIB)
-#define WIRE_MAX_FDS 4
+#define WIRE_MAX_FDS MAX_PASSED_FDS
+#define WIRE_CAUSE_OVERWRITTEN "it was written over before it could be read"
 #define WIRE_MAX_BYTES (64 * MIB)
+
+/* In a request's code: its bytes end in the struct file_stamp that its first file must match. */
+#define WIRE_HAS_STAMP (1u << 31)
 
 enum wire_status {
     WIRE_OK,
     WIRE_ERROR,       /* the bytes are the message */
     WIRE_UNAVAILABLE, /* likewise, where the job was not run */
+    WIRE_STALE,       /* the file got other bytes while the job read it */
     WIRE_QUESTION, /* the job goes on after the answer: a bare header, with a descriptor or none */
 };
 
@@ -26,12 +32,13 @@ struct wire_header {
     uint32_t len;
 };
 
-/* Does not block. Returns as sendmsg does. */
-ssize_t wire_send_some(int socket, struct span data, const int *fds, size_t fd_count);
-
-/* Blocks. The caller closes the descriptors. */
-bool wire_receive_header(int socket, struct wire_header *header, int fds[WIRE_MAX_FDS],
-                         size_t *fd_count);
+/* Blocks. The caller closes the descriptors, which may be parcels. */
+static inline bool wire_receive_header(int socket, struct wire_header *header,
+                                       int fds[WIRE_MAX_FDS], size_t *fd_count)
+{
+    return fds_receive(socket, header, sizeof(*header), fds, fd_count, MSG_WAITALL) ==
+           sizeof(*header);
+}
 
 static inline void wire_put_u32(struct bytes *out, uint32_t value)
 {

@@ -15,7 +15,13 @@
 #define FIRST_RETRY_PAUSE_NS (10 * NS_PER_SECOND)
 #define MAX_RETRY_PAUSE_NS (3600 * NS_PER_SECOND)
 #define CAUSE_MAX_BYTES 512
-#define CAUSE_OVERWRITTEN "it was written over before it could be read"
+#define CAUSE_HUNG "its file system does not answer"
+
+/* Other files wait behind a job, so it ends once its child has been blocked for this long with no
+ * progress. A local disk gets longer, since it is more likely to be slow than gone. */
+#define REMOTE_STALL_NS (500 * NS_PER_MS)
+#define LOCAL_STALL_NS (3 * NS_PER_SECOND)
+#define STALL_LOOK_PERIOD_NS (100 * NS_PER_MS)
 
 /* A second, fresh child tells a bad input from a child that was killed from outside. */
 #define MAX_ATTEMPTS 2
@@ -27,6 +33,7 @@ struct job {
     size_t sent_bytes;
     struct bytes reply; /* header first */
     unsigned attempts;
+    bool has_asked; /* so it may be reading another file than its own */
 };
 
 struct worker {
@@ -39,6 +46,13 @@ struct worker {
     struct event *writable;
     struct event *timer; /* the job's deadline if busy, else the next job's start or the idle end */
     struct event *reaper;
+    bool awaits_answer;
+
+    struct event *watch;    /* looks for a stall, while busy */
+    uint64_t cpu_ns;        /* the child's, at the last look */
+    uint64_t progress_ns;   /* when that last grew */
+    uint64_t hung_device;   /* its files are not tried, */
+    uint64_t hung_until_ns; /* until this time */
 };
 
 static void arm(struct event *timer, uint64_t delay_ns)
@@ -61,6 +75,7 @@ static void stop_child(struct worker *worker)
         return;
     event_free(TAKE(worker->readable));
     event_free(TAKE(worker->writable));
+    worker->awaits_answer = false;
     worker_process_kill(&worker->process);
     arm(worker->reaper, REAP_PERIOD_NS);
 }
@@ -72,6 +87,7 @@ static void finish(struct worker *worker, struct worker_result result)
 
     STAILQ_REMOVE_HEAD(&worker->jobs, link);
     worker->busy = false;
+    event_del(worker->watch);
     arm(worker->timer, STAILQ_EMPTY(&worker->jobs) ? worker->idle_ns : 0);
     job->request.done(job->request.context, &result);
     job_free(job);
@@ -102,16 +118,29 @@ static void on_child_death(struct worker *worker)
 }
 
 /* A child that waits for its answer has left room for it in the socket. */
-static void answer(struct worker *worker, struct span question)
+void worker_answer(struct worker *worker, int fd)
 {
-    struct job *job = STAILQ_FIRST(&worker->jobs);
-    AUTO_FD int fd = job->request.answer ? job->request.answer(job->request.context, question) : -1;
+    AUTO_FD int taken = fd;
     struct wire_header header = {0};
     struct span message = {(const uint8_t *)&header, sizeof(header)};
 
-    job->reply.len = 0;
-    if (wire_send_some(worker->process.socket, message, &fd, fd >= 0) != sizeof(header))
+    if (!worker->awaits_answer)
+        return;
+    worker->awaits_answer = false;
+    if (fds_send(worker->process.socket, message, &taken, taken >= 0, MSG_DONTWAIT) !=
+        sizeof(header))
         on_child_death(worker);
+}
+
+static void answer(struct worker *worker, struct span question)
+{
+    struct job *job = STAILQ_FIRST(&worker->jobs);
+    int fd = job->request.answer ? job->request.answer(job->request.context, question) : -1;
+
+    job->reply.len = 0;
+    worker->awaits_answer = job->has_asked = true;
+    if (fd != WORKER_ANSWER_LATER)
+        worker_answer(worker, fd);
 }
 
 static size_t max_body_bytes(const struct job *job, uint32_t status)
@@ -121,15 +150,10 @@ static size_t max_body_bytes(const struct job *job, uint32_t status)
     return status == WIRE_QUESTION ? WIRE_MAX_QUESTION_BYTES : CAUSE_MAX_BYTES;
 }
 
-static bool has_file_changed(const struct worker_request *request)
-{
-    return request->stamp.size && !file_stamp_is_current(&request->stamp, request->fds[0]);
-}
-
 static void fail_as_overwritten(struct worker *worker)
 {
     finish(worker,
-           (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = CAUSE_OVERWRITTEN});
+           (struct worker_result){.outcome = WORKER_JOB_FAILED, .cause = WIRE_CAUSE_OVERWRITTEN});
 }
 
 /* The child may have read other bytes, even if the first ones are back by now. */
@@ -149,7 +173,7 @@ static void deliver(struct worker *worker, uint32_t status, struct span body)
         answer(worker, body);
         return;
     }
-    if (has_file_changed(&STAILQ_FIRST(&worker->jobs)->request)) {
+    if (status == WIRE_STALE) {
         discard_reply(worker);
         return;
     }
@@ -210,8 +234,8 @@ static ssize_t send_some(int socket, const struct job *job)
 {
     struct span rest = {job->message.items + job->sent_bytes, job->message.len - job->sent_bytes};
 
-    return wire_send_some(socket, rest, job->request.fds,
-                          job->sent_bytes ? 0 : job->request.fd_count);
+    return fds_send(socket, rest, job->request.fds, job->sent_bytes ? 0 : job->request.fd_count,
+                    MSG_DONTWAIT);
 }
 
 static void give_up(struct worker *worker, struct error *error)
@@ -253,8 +277,11 @@ static struct error *start_child(struct worker *worker)
 
 static void begin(struct worker *worker, struct job *job)
 {
-    if (job->request.stamp.size && !file_stamp_renew(&job->request.stamp, job->request.fds[0])) {
-        fail_as_overwritten(worker);
+    if (job->request.stamp.size && job->request.stamp.device == worker->hung_device &&
+        clock_ns(CLOCK_MONOTONIC) < worker->hung_until_ns) {
+        finish(worker, (struct worker_result){.outcome = WORKER_JOB_FAILED,
+                                              .cause = CAUSE_HUNG,
+                                              .was_cut_short = true});
         return;
     }
 
@@ -269,6 +296,9 @@ static void begin(struct worker *worker, struct job *job)
     job->sent_bytes = 0;
     job->reply.len = 0;
     arm(worker->timer, job->request.timeout_ns);
+    worker->progress_ns = clock_ns(CLOCK_MONOTONIC);
+    if (!worker->process.is_downloader)
+        arm(worker->watch, STALL_LOOK_PERIOD_NS);
     on_writable(worker->process.socket, EV_WRITE, worker);
 }
 
@@ -285,13 +315,46 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
         begin(worker, STAILQ_FIRST(&worker->jobs));
 }
 
+static bool has_progressed(struct worker *worker)
+{
+    uint64_t before_ns = worker->cpu_ns;
+    clockid_t clock;
+
+    if (!clock_getcpuclockid(worker->process.pid, &clock))
+        worker->cpu_ns = clock_ns(clock);
+    return worker->cpu_ns != before_ns || !child_is_blocked(worker->process.pid);
+}
+
+static void on_watch(evutil_socket_t fd, short what, void *context)
+{
+    struct worker *worker = context;
+    const struct job *job = STAILQ_FIRST(&worker->jobs);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    (void)fd, (void)what;
+    if (!worker->busy)
+        return;
+    if (has_progressed(worker))
+        worker->progress_ns = now_ns;
+    if (now_ns - worker->progress_ns <
+        (job->request.stamp.is_remote ? REMOTE_STALL_NS : LOCAL_STALL_NS)) {
+        arm(worker->watch, STALL_LOOK_PERIOD_NS);
+        return;
+    }
+    if (job->request.stamp.is_remote && !job->has_asked) {
+        worker->hung_device = job->request.stamp.device;
+        worker->hung_until_ns = now_ns + FIRST_RETRY_PAUSE_NS;
+    }
+    cut_short(worker, CAUSE_HUNG);
+}
+
 static void on_reaper(evutil_socket_t fd, short what, void *context)
 {
     struct worker *worker = context;
 
     (void)fd, (void)what;
-    if (worker_process_reap(&worker->process))
-        arm(worker->reaper, REAP_PERIOD_NS);
+    if (dying_children_reap(&worker->process.dying))
+        arm(worker->reaper, NS_PER_SECOND);
 }
 
 struct worker *worker_new(struct event_base *loop, uint64_t idle_ns)
@@ -303,6 +366,7 @@ struct worker *worker_new(struct event_base *loop, uint64_t idle_ns)
     STAILQ_INIT(&worker->jobs);
     worker->timer = evtimer_new(loop, on_timer, worker);
     worker->reaper = evtimer_new(loop, on_reaper, worker);
+    worker->watch = evtimer_new(loop, on_watch, worker);
     return worker;
 }
 
@@ -319,7 +383,7 @@ void worker_free(struct worker *worker)
     if (!worker)
         return;
     stop_child(worker);
-    worker_process_free(&worker->process);
+    dying_children_free(&worker->process.dying);
     while (!STAILQ_EMPTY(&worker->jobs)) {
         struct job *job = STAILQ_FIRST(&worker->jobs);
 
@@ -328,17 +392,21 @@ void worker_free(struct worker *worker)
     }
     event_free(worker->timer);
     event_free(worker->reaper);
+    event_free(worker->watch);
     free(worker);
 }
 
 void worker_submit(struct worker *worker, const struct worker_request *request)
 {
     struct job *job = xcalloc(1, sizeof(*job));
-    struct wire_header header = {request->job, (uint32_t)request->input.len};
+    size_t stamp_bytes = request->stamp.size ? sizeof(request->stamp) : 0;
+    struct wire_header header = {request->job | (stamp_bytes ? WIRE_HAS_STAMP : 0),
+                                 (uint32_t)(request->input.len + stamp_bytes)};
 
     job->request = *request;
     VEC_APPEND(&job->message, &header, sizeof(header));
     VEC_APPEND(&job->message, request->input.data, request->input.len);
+    VEC_APPEND(&job->message, &request->stamp, stamp_bytes);
     STAILQ_INSERT_TAIL(&worker->jobs, job, link);
     if (!worker->busy)
         arm(worker->timer, 0);

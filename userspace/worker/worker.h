@@ -18,6 +18,8 @@
 #define WORKER_IDLE_NS (2 * NS_PER_SECOND)
 #define WORKER_CONTINUOUS_IDLE_NS (60 * NS_PER_SECOND)
 
+#define WORKER_ANSWER_LATER (-2)
+
 struct event_base;
 struct worker;
 
@@ -46,8 +48,9 @@ struct worker_result {
     struct span reply; /* untrusted */
     const char *cause; /* of a failure, fit for a terminal */
 
-    /* The child died or ran out of time. A kill from outside or a starved host does that too, so
-     * the job deserves another try, after worker_retry_pause_ns. Other failures are final. */
+    /* The child died, stalled or ran out of time. A kill from outside or a starved host does that
+     * too, so the job deserves another try, after worker_retry_pause_ns. Other failures are final.
+     */
     bool was_cut_short;
 };
 
@@ -64,7 +67,8 @@ struct worker_request {
     void (*done)(void *context, const struct worker_result *result);
     void *context;
 
-    /* Or NULL. Answers a job's untrusted question with a descriptor, which it gives up, or -1. */
+    /* Or NULL. Answers a job's untrusted question with a descriptor, which it gives up; with -1;
+     * or with WORKER_ANSWER_LATER. */
     int (*answer)(void *context, struct span question);
 };
 
@@ -77,6 +81,9 @@ struct worker *worker_new_downloader(struct event_base *loop, uint64_t idle_ns);
 void worker_free(struct worker *worker);
 
 void worker_submit(struct worker *worker, const struct worker_request *request);
+
+/* Gives the answer that was put off, and takes `fd`. It does nothing where the job has ended. */
+void worker_answer(struct worker *worker, int fd);
 
 /* After one input's job was cut short so many times. It grows, so a true hang costs little. */
 uint64_t worker_retry_pause_ns(unsigned failures);

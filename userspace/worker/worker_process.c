@@ -6,14 +6,10 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "worker/wire.h"
-
-#define LAST_WAIT_STEP_US 250
-#define LAST_WAIT_STEPS 200
 
 static bool starts_with_any(const char *text, const char *const *prefixes, size_t count)
 {
@@ -96,28 +92,7 @@ void worker_process_kill(struct worker_process *process)
 {
     if (!process->pid)
         return;
-    kill(process->pid, SIGKILL);
+    dying_children_kill(&process->dying, process->pid);
     fd_close(&process->socket);
-    VEC_PUSH(&process->dying, process->pid);
     process->pid = 0;
-}
-
-size_t worker_process_reap(struct worker_process *process)
-{
-    size_t left = 0;
-
-    VEC_FOR_EACH(pid, &process->dying) {
-        if (waitpid(*pid, NULL, WNOHANG) == 0)
-            process->dying.items[left++] = *pid;
-    }
-    process->dying.len = left;
-    return left;
-}
-
-void worker_process_free(struct worker_process *process)
-{
-    worker_process_kill(process);
-    for (int step = 0; step < LAST_WAIT_STEPS && worker_process_reap(process); step++)
-        usleep(LAST_WAIT_STEP_US);
-    VEC_FREE(&process->dying);
 }

@@ -1,11 +1,11 @@
-/* Starts, ends and reaps a worker's child processes. It waits for no other process. */
+/* Starts and ends a worker's child processes. It waits for no other process. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "base/children.h"
 #include "base/error.h"
-#include "base/vec.h"
 
 #define WORKER_DOWNLOADER_ARG "download"
 
@@ -13,16 +13,10 @@ struct worker_process {
     bool is_downloader;
     pid_t pid;  /* 0 while none runs */
     int socket; /* valid while one runs */
-    VEC(pid_t) dying;
+    struct dying_children dying;
 };
 
 MUST_USE struct error *worker_process_start(struct worker_process *process);
 
 /* Does not wait: a child that reads from a hung file system may never die. */
 void worker_process_kill(struct worker_process *process);
-
-/* Collects the children that have died. Returns how many are left. */
-size_t worker_process_reap(struct worker_process *process);
-
-/* Kills the child, and waits for it briefly. */
-void worker_process_free(struct worker_process *process);

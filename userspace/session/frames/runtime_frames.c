@@ -173,7 +173,8 @@ static void follow_match(struct runtime_frames *frames, struct runtime_host *hos
     if (!old || old->file != match.file || old->target.load_bias != match.load_bias) {
         withdraw(frames, host);
         attached_free(host->runtime);
-        host->runtime = attached_new(host->pid, match);
+        host->runtime =
+            attached_new(host->pid, match, process_table_helpers(frames->config.processes));
         host->serial = ++frames->last_serial;
     } else if (host->state != HOST_IS_EARLY) {
         return;

@@ -6,7 +6,7 @@
 struct checked_sample {
     struct builder *builder;
     struct sample head;
-    struct captured_sample sample; /* its arrays are owned once it has waited */
+    struct captured_sample sample; /* kept once it has waited */
     size_t depth;                  /* of the next user frame to check */
     uint64_t awaited_chunk;
     struct caller_gaps gaps;
@@ -32,26 +32,7 @@ struct frame_check *frame_check_new(struct collector *collector, struct table_ca
 
 static size_t waiting_bytes(const struct captured_sample *sample)
 {
-    return sizeof(struct checked_sample) + sample->runtime.len * sizeof(struct runtime_frame) +
-           (sample->kernel.len + sample->user.len + sample->time_count) * sizeof(uint64_t);
-}
-
-static void free_arrays(struct captured_sample *sample)
-{
-    free((void *)sample->kernel.frames);
-    free((void *)sample->user.frames);
-    free((void *)sample->runtime.frames);
-    free((void *)sample->times_ns);
-}
-
-static void copy_arrays(struct captured_sample *sample)
-{
-    sample->kernel.frames = xmemdup(sample->kernel.frames, sample->kernel.len * sizeof(uint64_t));
-    sample->user.frames = xmemdup(sample->user.frames, sample->user.len * sizeof(uint64_t));
-    sample->runtime.frames =
-        xmemdup(sample->runtime.frames, sample->runtime.len * sizeof(struct runtime_frame));
-    sample->times_ns = xmemdup(sample->times_ns, sample->time_count * sizeof(uint64_t));
-    sample->cgroup_names = (struct span){0};
+    return sizeof(struct checked_sample) + captured_sample_bytes(sample);
 }
 
 void frame_check_free(struct frame_check *check)
@@ -59,7 +40,7 @@ void frame_check_free(struct frame_check *check)
     if (!check)
         return;
     VEC_FOR_EACH(checked, &check->waiting)
-        free_arrays(&checked->sample);
+        captured_sample_release(&checked->sample);
     VEC_FREE(&check->waiting);
     free(check);
 }
@@ -146,7 +127,7 @@ void frame_check_add(struct frame_check *check, struct builder *builder,
         end_here(&checked, TRUNCATED_NO_TABLE);
         complete(check, &checked);
     } else {
-        copy_arrays(&checked.sample);
+        checked.sample = captured_sample_keep(&checked.sample);
         check->waiting_bytes += waiting_bytes(sample);
         VEC_PUSH(&check->waiting, checked);
         builder_expect_sample(builder);
@@ -167,7 +148,7 @@ void frame_check_note_table(struct frame_check *check, uint64_t chunk)
         complete(check, checked);
         builder_got_sample(checked->builder);
         check->waiting_bytes -= bytes;
-        free_arrays(&checked->sample);
+        captured_sample_release(&checked->sample);
     }
     check->waiting.len = kept;
     if (!kept)

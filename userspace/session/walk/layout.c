@@ -43,7 +43,8 @@ void layout_fill_ranges(struct process_layout *layout, const struct address_spac
         if (last && follows_jit && next.range.bias == BIAS_JIT) {
             last->range.end = range->end;
             last->last_sampled_ns = MAX(last->last_sampled_ns, next.last_sampled_ns);
-        } else if (next.range.bias != BIAS_UNREAD || range->mapping->opened_for) {
+        } else if (next.range.bias != BIAS_UNREAD ||
+                   (range->mapping->opened_for && !range->mapping->awaited_since_ns)) {
             /* A file that has yet to be opened is left out, so its stacks are copied. */
             VEC_PUSH(&candidates, next);
         }
