@@ -17,6 +17,7 @@
 #include "profile/probes.h"
 #include "profile/relabel.h"
 #include "profile/streams.h"
+#include "store/store_helper.h"
 
 #define STALL_INTERVALS 3
 #define STALL_MARGIN_NS (300 * NS_PER_SECOND)
@@ -34,7 +35,7 @@ struct agent {
     struct agent_settings *settings;
 
     struct pieces *pieces;
-    struct store *store; /* each from here to `pods` may be NULL */
+    struct store_helper *store; /* each from here to `pods` may be NULL */
     struct server *server;
     struct pusher *pushers[PUSH_PROTOCOL_COUNT];
     struct pods *pods;
@@ -55,28 +56,8 @@ struct agent {
     uint64_t stream_samples[STREAM_COUNT];
     uint64_t reloads;
     uint64_t reload_failures;
-    uint64_t unstored_intervals; /* in a row */
-    uint64_t reported_unstored_samples;
     uint64_t reported_losses[LOSS_REASON_COUNT];
 };
-
-static void store_interval(struct agent *agent, const struct profile *profile)
-{
-    AUTO_ERROR struct error *error = store_append(agent->store, profile);
-
-    if (error) {
-        agent->unstored_intervals++;
-        notice(&agent->notices, NOTICE_WARNING, "an interval was not stored: %s", error->message);
-    } else if (agent->unstored_intervals) {
-        uint64_t samples = store_read_stats(agent->store).dropped_samples;
-
-        log_info(agent->log,
-                 "the store works again; intervals missing from it: %" PRIu64 ", samples: %" PRIu64,
-                 agent->unstored_intervals, samples - agent->reported_unstored_samples);
-        agent->reported_unstored_samples = samples;
-        agent->unstored_intervals = 0;
-    }
-}
 
 static void report_losses(struct agent *agent)
 {
@@ -108,7 +89,7 @@ static void push_streams(struct pusher *pusher, const struct profile *profile)
 static void finish_interval(struct agent *agent, const struct profile *profile)
 {
     if (agent->store)
-        store_interval(agent, profile);
+        store_helper_append(agent->store, profile);
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++) {
         if (agent->pushers[i])
             push_streams(agent->pushers[i], profile);
@@ -238,7 +219,7 @@ static void read_status(void *context, struct agent_status *out)
     };
     pieces_read_stats(agent->pieces, &out->session);
     if (agent->store)
-        out->store = store_read_stats(agent->store);
+        out->store = store_helper_read_stats(agent->store);
     if (agent->pods)
         out->pods = pods_read_stats(agent->pods);
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++) {
@@ -350,6 +331,18 @@ static void adopt_clients(struct agent *agent, struct clients *clients)
     agent->pods = TAKE(clients->pods);
 }
 
+static struct error *open_store(struct agent *agent)
+{
+    const struct agent_settings *settings = agent->settings;
+
+    if (!settings->store_folder)
+        return NULL;
+    if (agent->store)
+        store_helper_close(TAKE(agent->store));
+    return store_helper_open(agent->loop, settings->store_folder, &settings->store_limits,
+                             &agent->notices, &agent->store);
+}
+
 static struct error *start(struct agent *agent)
 {
     struct agent_settings *settings = agent->settings;
@@ -359,13 +352,12 @@ static struct error *start(struct agent *agent)
 
     if (!agent->cut_timer || !agent->stop_timer)
         return error_new("cannot start the interval timer");
-    if (settings->store_folder)
-        TRY(store_open(settings->store_folder, &settings->store_limits, &agent->notices,
-                       &agent->store));
+    TRY(open_store(agent));
     if (settings->server.listen)
         TRY(server_open(agent->loop, &settings->server, &hooks, &agent->notices, &agent->server));
     TRY(pieces_prepare(agent->pieces, settings));
     TRY(privileges_drop(settings->store_folder, &capabilities)); /* clients may start threads */
+    TRY(open_store(agent)); /* again, for a helper that lacks them too */
     TRY(open_clients(agent, settings, &clients));
     adopt_clients(agent, &clients);
     pieces_switch(agent->pieces);
@@ -413,7 +405,7 @@ void agent_free(struct agent *agent)
     if (agent->pods)
         pods_free(agent->pods);
     if (agent->store)
-        store_close(agent->store);
+        store_helper_close(agent->store);
     if (agent->merger)
         profile_merger_free(agent->merger);
     if (agent->cut_timer)
@@ -477,7 +469,7 @@ struct error *agent_reload(struct agent *agent, struct agent_settings *settings)
     agent->settings = agent_settings_hold(settings);
     adopt_clients(agent, &clients);
     if (agent->store)
-        store_set_limits(agent->store, &settings->store_limits);
+        store_helper_set_limits(agent->store, &settings->store_limits);
     pieces_switch(agent->pieces);
     if (settings->interval_ns != old->interval_ns)
         begin_intervals(agent);
@@ -493,7 +485,7 @@ struct error *agent_reload(struct agent *agent, struct agent_settings *settings)
 void agent_note_failed_reload(struct agent *agent, struct error *error)
 {
     agent->reload_failures++;
-    log_error("reload failed, so the old settings stay: %s", error->message);
+    log_error(agent->log, "reload failed, so the old settings stay: %s", error->message);
     error_free(error);
 }
 
@@ -515,6 +507,8 @@ struct error *agent_finish(struct agent *agent)
 
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++)
         close_pusher(agent, i);
+    if (agent->store)
+        store_helper_close(TAKE(agent->store));
     if (pieces_waiting(agent->pieces))
         return error_new("profiles that were lost, still waiting for names: %zu",
                          pieces_waiting(agent->pieces));

@@ -14,25 +14,20 @@
 #define LINE_MAX_BYTES 8192
 #define REPEAT_PERIOD_NS (60 * NS_PER_SECOND)
 
-static void print_line(const char *level, const char *text)
+static void print_line(struct log *log, const char *level, const char *text)
 {
     AUTO_FREE char *safe = text_for_terminal(text);
-    struct timespec now;
-    struct tm utc;
-    char stamp[32];
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(stamp, sizeof(stamp), "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    fprintf(stderr, "%s.%03dZ %s: %s\n", stamp, (int)(now.tv_nsec / (long)NS_PER_MS), level, safe);
+    log_output_add(&log->output, level, safe);
 }
 
-__attribute__((format(printf, 2, 0))) static void print_format(const char *level,
+__attribute__((format(printf, 3, 0))) static void print_format(struct log *log, const char *level,
                                                                const char *format, va_list args)
 {
     char line[LINE_MAX_BYTES];
 
     vsnprintf(line, sizeof(line), format, args);
-    print_line(level, line);
+    print_line(log, level, line);
 }
 
 void log_info(struct log *log, const char *format, ...)
@@ -42,16 +37,16 @@ void log_info(struct log *log, const char *format, ...)
     if (log->quiet)
         return;
     va_start(args, format);
-    print_format("info", format, args);
+    print_format(log, "info", format, args);
     va_end(args);
 }
 
-void log_error(const char *format, ...)
+void log_error(struct log *log, const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
-    print_format("error", format, args);
+    print_format(log, "error", format, args);
     va_end(args);
 }
 
@@ -93,7 +88,7 @@ static void warn(struct log *log, const char *text)
         kind->held_back ? xasprintf("%s (%" PRIu64 " more were not shown)", text, kind->held_back)
                         : xstrdup(text);
 
-    print_line("warning", line);
+    print_line(log, "warning", line);
     kind->shown_ns = now_ns;
     kind->held_back = 0;
 }
@@ -111,7 +106,7 @@ static void receive_notice(void *context, enum notice_level level, const char *t
 
         for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
             if (*line)
-                print_line("debug", line);
+                print_line(log, "debug", line);
         }
     }
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/log_output.h"
 #include "base/notice.h"
 
 #define LOG_KINDS 64
@@ -17,6 +18,7 @@ struct log_kind {
 
 /* A zeroed one is ready. */
 struct log {
+    struct log_output output;
     bool verbose;
     bool quiet;
     struct log_kind kinds[LOG_KINDS];
@@ -24,7 +26,7 @@ struct log {
 };
 
 __attribute__((format(printf, 2, 3))) void log_info(struct log *log, const char *format, ...);
-__attribute__((format(printf, 1, 2))) void log_error(const char *format, ...);
+__attribute__((format(printf, 2, 3))) void log_error(struct log *log, const char *format, ...);
 
 /* Shows each kind of warning once a minute, with the number that were held back. */
 struct notice_sink log_sink(struct log *log);

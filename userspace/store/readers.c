@@ -12,11 +12,12 @@
 bool store_candidate_group(const char *folder, gid_t *out)
 {
     const mode_t may_list = S_IRGRP | S_IXGRP;
-    struct stat status;
+    struct statx status;
 
-    if (stat(folder, &status) || (status.st_mode & may_list) != may_list)
+    if (statx(AT_FDCWD, folder, AT_STATX_DONT_SYNC, STATX_MODE | STATX_GID, &status) ||
+        (status.stx_mode & may_list) != may_list)
         return false;
-    *out = status.st_gid;
+    *out = status.stx_gid;
     return true;
 }
 

@@ -179,7 +179,7 @@ static void end_segment(struct store *store)
     encoder_free(&store->encoder);
 }
 
-/* Only here do we wait for the disk. While sampling, a slow one would cost samples. */
+/* A sync for each interval would keep a disk from sleeping, for little gain. */
 static void end_segment_durably(struct store *store)
 {
     AUTO_FD int fd = store->fd < 0 ? -1 : fcntl(store->fd, F_DUPFD_CLOEXEC, 0);
@@ -202,6 +202,11 @@ void store_close(struct store *store)
     VEC_FREE(&store->files);
     free(store->folder);
     free(store);
+}
+
+int store_take_lock(struct store *store)
+{
+    return TAKE_FD(store->lock_fd);
 }
 
 void store_set_limits(struct store *store, const struct store_limits *limits)

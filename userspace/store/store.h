@@ -27,6 +27,10 @@ struct store_stats {
 MUST_USE struct error *store_open(const char *folder, const struct store_limits *limits,
                                   const struct notice_sink *notices, struct store **out);
 void store_close(struct store *store);
+
+/* The descriptor that holds the lock, for the caller to keep; or -1 where that has it already. */
+int store_take_lock(struct store *store);
+
 void store_set_limits(struct store *store, const struct store_limits *limits);
 
 /* Adds one interval, and removes what the limits no longer allow. After a failure, such as a full

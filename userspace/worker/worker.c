@@ -21,6 +21,7 @@
  * progress. A local disk gets longer, since it is more likely to be slow than gone. */
 #define REMOTE_STALL_NS (500 * NS_PER_MS)
 #define LOCAL_STALL_NS (3 * NS_PER_SECOND)
+#define SEARCH_STALL_NS NS_PER_SECOND /* for a debug file */
 #define STALL_LOOK_PERIOD_NS (100 * NS_PER_MS)
 
 /* A second, fresh child tells a bad input from a child that was killed from outside. */
@@ -325,6 +326,13 @@ static bool has_progressed(struct worker *worker)
     return worker->cpu_ns != before_ns || !child_is_blocked(worker->process.pid);
 }
 
+static uint64_t stall_limit_ns(const struct worker *worker, const struct job *job)
+{
+    if (worker->awaits_answer)
+        return SEARCH_STALL_NS;
+    return job->request.stamp.is_remote ? REMOTE_STALL_NS : LOCAL_STALL_NS;
+}
+
 static void on_watch(evutil_socket_t fd, short what, void *context)
 {
     struct worker *worker = context;
@@ -336,8 +344,7 @@ static void on_watch(evutil_socket_t fd, short what, void *context)
         return;
     if (has_progressed(worker))
         worker->progress_ns = now_ns;
-    if (now_ns - worker->progress_ns <
-        (job->request.stamp.is_remote ? REMOTE_STALL_NS : LOCAL_STALL_NS)) {
+    if (now_ns - worker->progress_ns < stall_limit_ns(worker, job)) {
         arm(worker->watch, STALL_LOOK_PERIOD_NS);
         return;
     }

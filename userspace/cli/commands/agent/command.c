@@ -72,6 +72,7 @@ static struct error *start(struct service *service, struct agent_options *option
     TRY(symbol_options_prepare(&options->symbols));
     TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     TRY(loop_new(&service->loop));
+    log_output_attach(&service->log.output, service->loop);
     service->signal_event =
         event_new(service->loop, service->signals.fd, EV_READ | EV_PERSIST, on_signal, service);
     if (!service->signal_event || event_add(service->signal_event, NULL))
@@ -86,13 +87,14 @@ static int serve(struct service *service)
                                          : agent_finish(service->agent);
 
     if (error)
-        log_error("%s", error->message);
+        log_error(&service->log, "%s", error->message);
     return error ? STATUS_FAILED : STATUS_DONE;
 }
 
 static void service_free(struct service *service)
 {
     agent_free(service->agent);
+    log_output_close(&service->log.output);
     loop_release_event(&service->signal_event);
     loop_release(&service->loop);
     fd_close(&service->signals.fd);
