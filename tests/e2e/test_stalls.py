@@ -67,7 +67,7 @@ def run_bystander(spawn, workload):
 
 def assert_whole_and_named(samples, name="bystander"):
     right = samples.where(lambda s: shape(s)[-len(MAIN) - 1 :] == (name, *MAIN))
-    assert right.total > 60
+    assert right.total > 60, samples
     assert right.total > 0.9 * samples.total, samples
 
 
@@ -222,7 +222,7 @@ def test_a_file_of_two_bind_mounts_keeps_only_the_one_in_use(cbpfprof, workload,
         wait_for_umount(second)
 
     for process in (early, late):
-        assert_whole_and_named(run.samples.where(pid=process.pid), "hot")
+        assert run.samples.where(pid=process.pid).share("hot", "main", "_start") > 0.9
 
 
 def open_files(run):

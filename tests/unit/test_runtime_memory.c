@@ -38,7 +38,7 @@ TEST(a_string_may_end_with_its_mapping_but_not_leave_it)
     char *text = page + PAGE - sizeof("last");
     char out[64];
 
-    assert_int_equal(mprotect(page + PAGE, PAGE, PROT_NONE), 0);
+    assert_int_equal(munmap(page + PAGE, PAGE), 0);
     memcpy(text, "last", sizeof("last"));
     assert_true(target_string(&memory, (uintptr_t)text, out, sizeof(out)));
     assert_string_equal(out, "last");
