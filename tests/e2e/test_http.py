@@ -235,6 +235,17 @@ def test_slow_and_silent_clients_lock_nobody_out(shared):
     assert shared.metrics()["http_dropped_connections_total"] == dropped + 101
 
 
+def test_a_client_that_leaves_early_holds_nothing_and_is_not_counted_as_dropped(tmp_path):
+    with Server(tmp_path) as server:
+        for start in (b"", b"GET / HT", b"nonsense\r\n\r\n") * 5:
+            server.send(start).close()
+        server.wait_for_metric("http_connections", lambda count: count == 1)
+        assert server.metrics()["http_dropped_connections_total"] == 0
+        with server.send(b"GET /healthz HTTP/1.1\r\n\r\n") as client:
+            client.shutdown(socket.SHUT_WR)
+            assert b" 200 " in client.recv(100)
+
+
 def test_requests_are_limited_and_a_hang_up_frees_one(tmp_path):
     with Server(tmp_path) as server:
         assert server.get(STORED).status == 404

@@ -1,6 +1,7 @@
 /* evhttp 2.1 says nothing of a connection until its request is whole, and nothing of a hang-up
  * while a reply is awaited. So each connection gets its record when evhttp asks us for a
- * bufferevent, with a deadline and a watch on the socket that are our own. */
+ * bufferevent, with a deadline and a watch on the socket that are our own. Until the request is
+ * whole we know only the bufferevent, which our reference keeps alive. */
 #include "net/http_server.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,7 +36,7 @@ struct http_exchange {
     TAILQ_ENTRY(http_exchange) link;
     struct http_server *server;
     struct bufferevent *stream;
-    struct evhttp_connection *connection; /* NULL until it is adopted */
+    struct evhttp_connection *connection; /* NULL until its request is whole */
     struct evhttp_request *request;       /* only while it awaits its reply */
     struct event *timer;
     struct event *hang_up_watch;
@@ -52,7 +54,7 @@ struct http_server {
     VEC(struct bound_route) routes;
     struct evhttp *http;
     struct evconnlistener *listener; /* `http` owns it */
-    struct event *accept_retry;
+    struct event *accept_again;
     char *token;
     void (*judge)(void *context, struct http_exchange *exchange);
     void *judge_context;
@@ -102,7 +104,21 @@ static void on_close(struct evhttp_connection *connection, void *context)
 static void drop(struct http_exchange *exchange)
 {
     exchange->server->stats.dropped++;
-    evhttp_connection_free(exchange->connection);
+    if (exchange->connection) {
+        evhttp_connection_free(exchange->connection);
+    } else {
+        /* As after any error of the socket, evhttp frees its connection, if it still has one. */
+        bufferevent_trigger_event(exchange->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, 0);
+        forget(exchange);
+    }
+}
+
+/* Whether both sides have ended a connection that never had a whole request. */
+static bool ended_early(const struct http_exchange *exchange)
+{
+    struct pollfd socket = {.fd = bufferevent_getfd(exchange->stream)};
+
+    return !exchange->connection && poll(&socket, 1, 0) > 0;
 }
 
 static void set_deadline(struct http_exchange *exchange, time_t seconds)
@@ -113,46 +129,26 @@ static void set_deadline(struct http_exchange *exchange, time_t seconds)
 /* Silent connections give way to new ones, so that they cannot lock a probe out. */
 static void make_room(struct http_server *server)
 {
-    struct http_exchange *exchange;
+    struct http_exchange *oldest = NULL;
 
-    if (server->stats.connections <= HTTP_MAX_CONNECTIONS)
-        return;
-    TAILQ_FOREACH(exchange, &server->exchanges, link)
-    {
-        if (exchange->connection && !exchange->is_admitted) {
-            drop(exchange);
-            return;
-        }
+    for (struct http_exchange *next, *at = TAILQ_FIRST(&server->exchanges); at; at = next) {
+        next = TAILQ_NEXT(at, link);
+        if (ended_early(at))
+            forget(at);
+        else if (!oldest && !at->is_admitted)
+            oldest = at;
     }
+    if (oldest && server->stats.connections > HTTP_MAX_CONNECTIONS)
+        drop(oldest);
 }
 
-/* By now evhttp has made its connection the argument of the stream's callbacks. */
-static void adopt(struct http_exchange *exchange)
+static void on_timer(evutil_socket_t fd, short what, void *exchange)
 {
-    struct http_server *server = exchange->server;
-    void *connection = NULL;
-
-    evconnlistener_enable(server->listener);
-    bufferevent_getcb(exchange->stream, NULL, NULL, NULL, &connection);
-    if (!connection) {
-        forget(exchange);
-        return;
-    }
-    exchange->connection = connection;
-    evhttp_connection_set_closecb(connection, on_close, exchange);
-    set_deadline(exchange, HTTP_HEAD_TIMEOUT_SECONDS);
-    make_room(server);
-}
-
-static void on_timer(evutil_socket_t fd, short what, void *context)
-{
-    struct http_exchange *exchange = context;
-
     (void)fd, (void)what;
-    if (exchange->connection)
-        drop(exchange);
+    if (ended_early(exchange))
+        forget(exchange);
     else
-        adopt(exchange);
+        drop(exchange);
 }
 
 static struct bufferevent *on_accept(struct event_base *loop, void *context)
@@ -169,9 +165,10 @@ static struct bufferevent *on_accept(struct event_base *loop, void *context)
     evbuffer_add_cb(bufferevent_get_input(exchange->stream), on_input, exchange);
     TAILQ_INSERT_TAIL(&server->exchanges, exchange, link);
     server->stats.connections++;
-    /* One connection a turn of the loop, until `adopt`: a flood must not starve other events. */
+    set_deadline(exchange, HTTP_HEAD_TIMEOUT_SECONDS);
+    /* One connection a turn of the loop: a flood must not starve other events. */
     evconnlistener_disable(server->listener);
-    event_active(exchange->timer, EV_TIMEOUT, 0);
+    event_active(server->accept_again, EV_TIMEOUT, 0);
     return exchange->stream;
 }
 
@@ -182,11 +179,13 @@ static void on_accept_error(struct evconnlistener *listener, void *http)
     evconnlistener_disable(listener);
 }
 
-static void on_accept_retry(evutil_socket_t fd, short what, void *context)
+/* Runs after each accept, and every ACCEPT_RETRY_SECONDS. */
+static void on_accept_again(evutil_socket_t fd, short what, void *context)
 {
     struct http_server *server = context;
 
     (void)fd, (void)what;
+    make_room(server);
     evconnlistener_enable(server->listener);
 }
 
@@ -392,12 +391,15 @@ static void dispatch(struct http_server *server, struct http_exchange *exchange)
 static void on_request(struct evhttp_request *request, void *context)
 {
     struct http_server *server = context;
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
     struct http_exchange *exchange;
 
     server->stats.requests++;
     TAILQ_FOREACH(exchange, &server->exchanges, link)
     {
-        if (exchange->connection == evhttp_request_get_connection(request)) {
+        if (exchange->stream == evhttp_connection_get_bufferevent(connection)) {
+            evhttp_connection_set_closecb(connection, on_close, exchange);
+            exchange->connection = connection;
             exchange->request = request;
             event_del(exchange->timer);
             dispatch(server, exchange);
@@ -440,14 +442,14 @@ static struct error *start(struct http_server *server)
     if (fd < 0)
         return error_errno(errno, "cannot listen on %s", name);
     server->http = evhttp_new(server->loop);
-    server->accept_retry = event_new(server->loop, -1, EV_PERSIST, on_accept_retry, server);
+    server->accept_again = event_new(server->loop, -1, EV_PERSIST, on_accept_again, server);
     server->listener = evconnlistener_new(server->loop, NULL, NULL,
                                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    if (!server->http || !server->accept_retry || !server->listener ||
+    if (!server->http || !server->accept_again || !server->listener ||
         !evhttp_bind_listener(server->http, server->listener))
         abort(); /* out of memory */
     evconnlistener_set_error_cb(server->listener, on_accept_error);
-    event_add(server->accept_retry, &(struct timeval){.tv_sec = ACCEPT_RETRY_SECONDS});
+    event_add(server->accept_again, &(struct timeval){.tv_sec = ACCEPT_RETRY_SECONDS});
     evhttp_set_max_headers_size(server->http, HTTP_MAX_HEAD_BYTES);
     evhttp_set_max_body_size(server->http, KIB);
     evhttp_set_bevcb(server->http, on_accept, server);
@@ -484,8 +486,8 @@ void http_server_free(struct http_server *server)
         next = TAILQ_NEXT(left, link);
         forget(left);
     }
-    if (server->accept_retry)
-        event_free(server->accept_retry);
+    if (server->accept_again)
+        event_free(server->accept_again);
     VEC_FREE(&server->routes);
     free(server->token);
     free(server);
