@@ -12,7 +12,7 @@ TEST(a_full_set_starts_again_only_for_a_new_file)
     assert_false(bad_files_has(&set, BAD_FILES_MAX));
     bad_files_add(&set, BAD_FILES_MAX);
     assert_true(bad_files_has(&set, BAD_FILES_MAX));
-    assert_int_equal(set.sentences.len, 1);
+    assert_int_equal(set.faults.len, 1);
 }
 
 TEST(suspensions_grow_until_the_file_works)
@@ -22,6 +22,8 @@ TEST(suspensions_grow_until_the_file_works)
 
     bad_files_add(&set, 1);
     bad_files_suspend(&set, 2, 7, 0);
+    assert_true(bad_files_has_for_good(&set, 1));
+    assert_false(bad_files_has_for_good(&set, 2));
     assert_false(bad_files_review(&set, 2, pause_ns - 1));
     assert_true(bad_files_review(&set, 2, pause_ns));
     assert_false(bad_files_has(&set, 2));

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/u64_map.h"
+#include "worker/bad_files.h"
 #include "worker/worker.h"
 
 #define MAX_IDLE_FILES 128
@@ -14,6 +15,7 @@
 struct inspector {
     struct worker *worker;
     struct u64_map files;
+    struct bad_files suspended; /* by the keys of `files` */
     uint64_t use_clock;
     uint32_t ignored;
     void (*on_inspected)(void *context, struct inspected_file *file);
@@ -49,6 +51,7 @@ void inspector_free(struct inspector *inspector)
     U64_MAP_FOR_EACH(slot, &inspector->files)
         free_file(slot->value);
     u64_map_free(&inspector->files);
+    bad_files_free(&inspector->suspended);
     free(inspector);
 }
 
@@ -97,8 +100,11 @@ static void on_result(void *context, const struct worker_result *result)
     object_file_release(TAKE(file->file));
     file->found = take_reply(result);
     file->is_pending = false;
-    if (result->was_cut_short || result->outcome == WORKER_UNAVAILABLE)
-        file->retry_ns = clock_ns(CLOCK_MONOTONIC) + worker_retry_pause_ns(++file->failures);
+    file->needs_retry = result->was_cut_short || result->outcome == WORKER_UNAVAILABLE;
+    if (file->needs_retry)
+        bad_files_suspend(&inspector->suspended, file->key, 0, clock_ns(CLOCK_MONOTONIC));
+    else
+        bad_files_acquit(&inspector->suspended, file->key, 0);
     inspector->on_inspected(inspector->context, file);
 }
 
@@ -108,7 +114,10 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
 {
     uint64_t key = hash_combine(hash_combine(0, object->id), runtime);
     struct inspected_file *file = u64_map_get(&inspector->files, key);
-    bool is_due = !file || (file->retry_ns && clock_ns(CLOCK_MONOTONIC) >= file->retry_ns);
+
+    bad_files_review(&inspector->suspended, key, clock_ns(CLOCK_MONOTONIC));
+
+    bool is_due = !file || (file->needs_retry && !bad_files_has(&inspector->suspended, key));
     int fd = is_due ? object_file_contents(object) : -1;
 
     if (fd >= 0) {
@@ -121,7 +130,7 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
         free(TAKE(file->found));
         file->is_pending = true;
         file->has_been_reported = false;
-        file->retry_ns = 0;
+        file->needs_retry = false;
         file->file = object_file_retain(object);
         worker_submit(inspector->worker, &(struct worker_request){
                                              .job = WORKER_JOB_RUNTIME,

@@ -21,8 +21,7 @@ struct inspected_file {
     struct object_file *file; /* held while pending */
     uint64_t key;
     uint64_t last_used;
-    unsigned failures; /* through which the file may be blameless */
-    uint64_t retry_ns; /* after the latest of them; or 0 */
+    bool needs_retry; /* its job failed, and the file may not be the cause */
 };
 
 struct runtime_match {
@@ -50,7 +49,7 @@ bool inspector_is_busy(const struct inspector *inspector);
 /* Whether a later search may find more in it. */
 static inline bool inspected_file_is_undecided(const struct inspected_file *file)
 {
-    return file->is_pending || file->retry_ns;
+    return file->is_pending || file->needs_retry;
 }
 
 static inline bool inspected_file_is_supported(const struct inspected_file *file)

@@ -35,7 +35,6 @@ struct table_reader {
     STAILQ_HEAD(request_list, request) requests;
     size_t job_chunks; /* the first so many requests are with the worker */
     struct bad_files bad_files;
-    struct bad_files suspended_files;
     bool warned_of_resources;
 };
 
@@ -87,7 +86,7 @@ static struct unwind_table *take_tables(struct table_reader *reader, struct span
         request->table = unwind_table_decode(cursor_span(&cursor, size));
         if (!request->table)
             break;
-        bad_files_acquit(&reader->suspended_files, request->file_id, request->chunk);
+        bad_files_acquit(&reader->bad_files, request->file_id, request->chunk);
     }
     return TAKE(STAILQ_FIRST(&reader->requests)->table);
 }
@@ -107,7 +106,7 @@ static void on_result(void *context, const struct worker_result *result)
         const struct request *first = STAILQ_FIRST(&reader->requests);
 
         tell(reader, NOTICE_WARNING, result->cause);
-        bad_files_suspend(&reader->suspended_files, first->file_id, first->chunk,
+        bad_files_suspend(&reader->bad_files, first->file_id, first->chunk,
                           clock_ns(CLOCK_MONOTONIC));
         finish(reader, NULL);
         return;
@@ -172,12 +171,12 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     struct request *request = STAILQ_FIRST(&reader->requests);
 
     (void)fd, (void)what;
-    bad_files_review(&reader->suspended_files, request->file_id, clock_ns(CLOCK_MONOTONIC));
+    bad_files_review(&reader->bad_files, request->file_id, clock_ns(CLOCK_MONOTONIC));
     if (request->table)
         finish(reader, TAKE(request->table));
-    else if (bad_files_has(&reader->bad_files, request->file_id))
+    else if (bad_files_has_for_good(&reader->bad_files, request->file_id))
         finish(reader, unwind_table_uniform(RULE_CORRUPT));
-    else if (bad_files_has(&reader->suspended_files, request->file_id))
+    else if (bad_files_has(&reader->bad_files, request->file_id))
         finish(reader, NULL);
     else if (request->fd < 0)
         finish(reader, unwind_table_uniform(RULE_UNREAD));
@@ -205,7 +204,6 @@ void table_reader_free(struct table_reader *reader)
     while (!STAILQ_EMPTY(&reader->requests))
         free(take_first_request(reader).table);
     bad_files_free(&reader->bad_files);
-    bad_files_free(&reader->suspended_files);
     free(reader);
 }
 
