@@ -1,14 +1,31 @@
 #include "base/children.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/own_limits.h"
 
 #define LAST_WAIT_STEP_US 250
 #define LAST_WAIT_STEPS 200
+
+void child_end_with(pid_t parent)
+{
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
+        _exit(EXIT_FAILURE);
+}
+
+struct error *child_detach(pid_t parent, const char *name)
+{
+    child_end_with(parent);
+    closefrom(STDERR_FILENO + 1);
+    prctl(PR_SET_NAME, name);
+    return own_memory_unshare();
+}
 
 void dying_children_kill(struct dying_children *dying, pid_t pid)
 {

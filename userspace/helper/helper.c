@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,7 +12,6 @@
 #include "base/children.h"
 #include "base/file.h"
 #include "base/loop.h"
-#include "base/own_limits.h"
 
 /* A helper that has begun to receive or to reply waits for nothing else, unless it is stopped. */
 #define TRANSFER_TIMEOUT_SECONDS 5
@@ -119,13 +117,11 @@ static bool serve_one(void)
 /* A helper that is left behind must hold nothing of ours: no port, no lock, no pipe, no BPF map. */
 static void serve(int socket, const char *name, pid_t parent)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent || dup2(socket, STDIN_FILENO) < 0 ||
-        dup2(socket, STDOUT_FILENO) < 0 || dup2(open("/dev/null", O_WRONLY), STDERR_FILENO) < 0)
+    if (dup2(socket, STDIN_FILENO) < 0 || dup2(socket, STDOUT_FILENO) < 0 ||
+        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO) < 0)
         return;
-    closefrom(STDERR_FILENO + 1);
-    prctl(PR_SET_NAME, name);
 
-    AUTO_ERROR struct error *error = own_memory_unshare();
+    AUTO_ERROR struct error *error = child_detach(parent, name);
 
     while (!error && serve_one()) {
     }

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/children.h"
 #include "base/file.h"
 #include "debuginfo/download_job.h"
 #include "helper/parcel.h"
@@ -154,9 +155,7 @@ int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_j
     AUTO_ERROR struct error *unconfined =
         is_downloader ? download_drop_privileges() : sandbox_enter();
 
-    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
-    if (getppid() != parent.pid)      /* it died before the line above */
-        return EXIT_FAILURE;
+    child_end_with(parent.pid);
     while (serve_one(is_downloader, runtime_job, unconfined)) {
     }
     return EXIT_SUCCESS;

@@ -9,12 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/children.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/own_limits.h"
@@ -40,16 +40,10 @@ struct jobs {
     size_t running;
 };
 
-/* Changing the user undoes this. */
-static void end_with(pid_t parent)
+static struct error *prepare_and_confine(const struct job_handlers *handlers, pid_t parent)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
-        raise(SIGKILL);
-}
-
-static struct error *prepare_and_confine(const struct job_handlers *handlers)
-{
-    TRY(own_memory_unshare());
+    TRY(child_detach(parent, "cbpfprof-query"));
+    setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
     TRY(own_limit_lower(RLIMIT_AS, own_memory_read().address_space + JOB_MAX_MIB * MIB));
     if (handlers->prepare)
         TRY(handlers->prepare(handlers->context));
@@ -57,22 +51,17 @@ static struct error *prepare_and_confine(const struct job_handlers *handlers)
     return sandbox_enter();
 }
 
-/* With the server's descriptors the child would hold its clients' sockets and the store's lock. */
 static int run_in_child(const struct job *job, pid_t parent)
 {
-    end_with(parent);
     if (dup2(job->output_fd, STDOUT_FILENO) < 0)
         raise(SIGKILL);
     close(STDIN_FILENO);
-    closefrom(STDERR_FILENO + 1);
-    prctl(PR_SET_NAME, "cbpfprof-query");
-    setpriority(PRIO_PROCESS, 0, JOB_NICENESS);
 
-    struct error *error = prepare_and_confine(&job->handlers);
+    struct error *error = prepare_and_confine(&job->handlers, parent);
 
     if (error)
         return job_refuse(JOB_ERROR, error);
-    end_with(parent);
+    child_end_with(parent);
     return job->handlers.work ? job->handlers.work(job->handlers.context) : JOB_DONE;
 }
 
