@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "elf/elf_file.h"
 #include "profile/profile.h"
+#include "symbolize/kernel/kallsyms.h"
 #include "symbolize/kernel/kernel_extents.h"
 
 #define KERNEL_FILE_MAX_BYTES MIB
@@ -80,32 +81,37 @@ static bool notes_have(const struct recorded_kernel *kernel, const char *path, c
     return recorded_id_matches(build_id, running);
 }
 
+struct image_search {
+    const struct surveyed_kernel_map *image;
+    bool has_start;
+    bool has_end;
+    bool is_done;
+};
+
 /* perf names the image after its first symbol, and ends it with the text or with the data. */
+static void compare_symbol(void *context, const struct kernel_symbol *symbol)
+{
+    struct image_search *search = context;
+    const struct surveyed_kernel_map *image = search->image;
+
+    if (search->is_done)
+        return;
+    if (!strcmp(symbol->name, image->name + strlen(KERNEL_MAPPING_NAME))) {
+        search->has_start = symbol->start && symbol->start == image->symbol_address;
+        search->is_done = !search->has_start;
+    }
+    search->has_end |= symbol->start == image->end &&
+                       (!strcmp(symbol->name, "_etext") || !strcmp(symbol->name, "_edata"));
+    search->is_done |= search->has_start && search->has_end;
+}
+
 static bool lies_as_recorded(const struct recorded_kernel *kernel, bool needs_end)
 {
-    const struct surveyed_kernel_map *image = kernel->image;
-    AUTO_FREE char *path = xasprintf("%s/proc/kallsyms", kernel->root);
-    AUTO_FREE char *first = xasprintf("%s\n", image->name + strlen(KERNEL_MAPPING_NAME));
-    AUTO_FREE char *line = NULL;
-    FILE *symbols = fopen(path, "re");
-    size_t capacity = 0;
-    bool has_start = false;
-    bool has_end = !needs_end;
+    AUTO_FREE char *path = xasprintf("%s" KALLSYMS_PATH, kernel->root);
+    struct image_search search = {.image = kernel->image, .has_end = !needs_end};
 
-    while (symbols && !(has_start && has_end) && getline(&line, &capacity, symbols) > 0) {
-        uint64_t address = strtoull(line, NULL, 16);
-        const char *space = strrchr(line, ' ');
-        const char *name = space ? space + 1 : "";
-
-        if (!strcmp(name, first) && (!address || address != image->symbol_address))
-            break;
-        has_start |= !strcmp(name, first);
-        has_end |=
-            address == image->end && (!strcmp(name, "_etext\n") || !strcmp(name, "_edata\n"));
-    }
-    if (symbols)
-        fclose(symbols);
-    return has_start && has_end;
+    error_free(kallsyms_read(path, compare_symbol, &search, &search.is_done));
+    return search.has_start && search.has_end;
 }
 
 static bool fits_this_boot(const struct recorded_kernel *kernel)
