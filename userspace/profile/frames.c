@@ -17,6 +17,17 @@ static void add_location(const struct profile *profile, const struct profile_loc
     }
 }
 
+void frames_of_profile(const struct profile *profile, struct frame_names *out)
+{
+    AUTO_FREE bool *is_seen = xcalloc(profile_function_count(profile) + 1, sizeof(bool));
+
+    VEC_FOR_EACH(line, &profile->lines) {
+        if (!is_seen[line->function])
+            VEC_PUSH(out, profile_function(profile, line->function)->name);
+        is_seen[line->function] = true;
+    }
+}
+
 void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame_names *out)
 {
     struct profile_stack frames = profile_stack(profile, stack);

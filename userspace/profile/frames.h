@@ -22,6 +22,9 @@ struct frame_names {
 /* Replaces what `out` holds. An empty stack gives one frame with no name, so it still counts. */
 void frames_of_stack(const struct profile *profile, uint32_t stack, struct frame_names *out);
 
+/* Fills an empty `out` with the name of each function that some location has. */
+void frames_of_profile(const struct profile *profile, struct frame_names *out);
+
 /* Whether it is code that has no name, or only a stand-in such as `libz.so.1+0x3a40` or [anon]. */
 bool frames_is_unnamed(const struct profile *profile, uint32_t location);
 

@@ -98,14 +98,11 @@ static void spellings_free(struct spellings *spellings)
 
 static void collect_spellings(const struct profile *profile, struct spellings *out)
 {
-    AUTO_FREE bool *is_seen = xcalloc(profile_function_count(profile) + 1, sizeof(bool));
+    AUTO_VEC struct frame_names names = {0};
 
-    VEC_FOR_EACH(line, &profile->lines) {
-        if (is_seen[line->function])
-            continue;
-        is_seen[line->function] = true;
-
-        const char *name = profile_string(profile, profile_function(profile, line->function)->name);
+    frames_of_profile(profile, &names);
+    VEC_FOR_EACH(string, &names) {
+        const char *name = profile_string(profile, *string);
         size_t len = namesakes_bare_length(name);
 
         intern_add(name[len] ? &out->qualified : &out->bare, name, len);

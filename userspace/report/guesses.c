@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "profile/frames.h"
 #include "profile/namesakes.h"
 
 #define GUESS " [guess]"
@@ -9,14 +10,11 @@
 /* Adds the names without their mark. */
 static void collect_guessed(const struct profile *profile, struct intern *out)
 {
-    AUTO_FREE bool *is_seen = xcalloc(profile_function_count(profile) + 1, sizeof(bool));
+    AUTO_VEC struct frame_names names = {0};
 
-    VEC_FOR_EACH(line, &profile->lines) {
-        if (is_seen[line->function])
-            continue;
-        is_seen[line->function] = true;
-
-        const char *name = profile_string(profile, profile_function(profile, line->function)->name);
+    frames_of_profile(profile, &names);
+    VEC_FOR_EACH(string, &names) {
+        const char *name = profile_string(profile, *string);
         size_t len = namesakes_bare_length(name);
 
         if (!strcmp(name + len, GUESS))
