@@ -1,5 +1,5 @@
 /* Walks the fields of a protobuf message in place, for pprof's long tables: samples, locations and
- * functions. protobuf-c takes three times as long for each of their entries, and would unpack a
+ * functions. protobuf-c is slower for each entry (`make bench B=protobuf`), and would unpack a
  * whole profile to many times its size. Every other message goes through protobuf-c. */
 #pragma once
 

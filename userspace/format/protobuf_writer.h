@@ -1,5 +1,5 @@
-/* Appends protobuf fields to a buffer. Only pprof's samples are written this way, since the labels
- * of one are packed once for all that share them. */
+/* Appends protobuf fields to a buffer. Only pprof's samples are written this way: see
+ * `make bench B=protobuf`. */
 #pragma once
 
 #include "format/protobuf.h"

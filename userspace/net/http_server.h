@@ -96,7 +96,7 @@ http_exchange_parameters(struct http_exchange *exchange,
 /* Whether the Accept header names this very type. */
 bool http_exchange_accepts(struct http_exchange *exchange, const char *content_type);
 
-/* For the reply to come. */
+/* Adds a header to the reply that is given later. */
 void http_exchange_add_header(struct http_exchange *exchange, const char *name, const char *value);
 
 /* Promises a later reply. If the client hangs up first, `on_abandon` runs and must not reply. */

@@ -20,14 +20,14 @@ union address {
     struct sockaddr_in6 v6;
 };
 
-static void put_end(const union address *address, __be16 *port, __be32 host[4])
+static void put_end(const union address *address, __be16 *port, __be32 ip[4])
 {
     if (address->any.sa_family == AF_INET) {
         *port = address->v4.sin_port;
-        host[0] = address->v4.sin_addr.s_addr;
+        ip[0] = address->v4.sin_addr.s_addr;
     } else {
         *port = address->v6.sin6_port;
-        memcpy(host, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
+        memcpy(ip, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
     }
 }
 

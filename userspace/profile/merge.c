@@ -16,7 +16,7 @@ struct mapping_key {
     uint64_t has_range;
 };
 
-/* Its lines follow it in the key: the same address can hold other code later. */
+/* A location's lines follow this in its key, since an address can hold other code later. */
 struct location_key {
     uint64_t address;
     uint32_t mapping;
@@ -30,7 +30,7 @@ struct profile_merger {
     struct intern location_keys;
     struct intern comments;
     struct intern judged_names;
-    VEC(uint8_t) name_marks; /* of `judged_names` */
+    VEC(uint8_t) name_marks; /* a filter_mark for each of `judged_names` */
     struct bytes key;
     VEC(struct profile_line) lines;
     VEC(uint32_t) frames;
@@ -44,7 +44,7 @@ struct input {
     const struct profile *profile;
     const struct profile_selection *selection; /* NULL for all of it */
     uint32_t *strings, *functions, *mappings, *locations, *stacks, *labels, *samples;
-    uint32_t *marks; /* of a function, plus one */
+    uint32_t *marks; /* each function's filter_mark, plus one */
 };
 
 static void start(struct profile_merger *merger, const struct profile_filter *filter)
@@ -161,7 +161,7 @@ static uint32_t take_mapping(struct input *input, uint32_t index)
     return found;
 }
 
-/* Its lines are those in `merger->lines`. */
+/* Finds or adds the location that has this key and the lines in `merger->lines`. */
 static uint32_t add_location(struct profile_merger *merger, struct location_key key)
 {
     merger->key.len = 0;

@@ -89,7 +89,7 @@ static struct intern copy_table(const struct intern *table)
     return copy;
 }
 
-/* It owns only the tables that renaming changes. */
+/* The copy owns only the tables that renaming changes, and borrows the rest. */
 static struct profile *copy_names(const struct profile *profile)
 {
     struct profile *copy = xmemdup(profile, sizeof(*profile));

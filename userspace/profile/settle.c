@@ -60,24 +60,24 @@ static void settle_file(const struct variants *variants, struct group group)
     }
 }
 
-/* Where a variant's file was read from. */
-enum source {
-    SOURCE_NONE,
-    SOURCE_LINES,
-    SOURCE_SYMBOLS, /* or from a row for line 0, until drop_stray_files */
+/* The table that gave a variant its file. */
+enum file_table {
+    TABLE_NONE,
+    TABLE_LINES,
+    TABLE_SYMBOLS, /* or from a row for line 0, until drop_stray_files */
 };
 
-static uint64_t by_source(const struct variant *variant)
+static uint64_t by_table(const struct variant *variant)
 {
     if (!by_file(variant))
-        return SOURCE_NONE;
-    return variant->lowest_line == UINT32_MAX ? SOURCE_SYMBOLS : SOURCE_LINES;
+        return TABLE_NONE;
+    return variant->lowest_line == UINT32_MAX ? TABLE_SYMBOLS : TABLE_LINES;
 }
 
-static bool has_source(struct group group, enum source source)
+static bool has_table(struct group group, enum file_table table)
 {
     for (size_t i = 0; i < group.len; i++) {
-        if (by_source(group.items[i]) == source)
+        if (by_table(group.items[i]) == table)
             return true;
     }
     return false;
@@ -91,40 +91,40 @@ static void drop_stray_files(const struct variants *variants, struct group group
         struct variant *variant = group.items[i];
         const char *path = origins_path(&variants->files, variant->traits[TRAIT_FILE]);
 
-        if (by_source(variant) == SOURCE_SYMBOLS && (variant->is_inlined || strchr(path, '/')))
+        if (by_table(variant) == TABLE_SYMBOLS && (variant->is_inlined || strchr(path, '/')))
             variant->traits[TRAIT_FILE] = 0;
     }
 }
 
-/* Whether the binary was read once with DWARF and once without. The other way to get both sources
+/* Whether the binary was read once with DWARF and once without. The other way to get both tables
  * is that only some units have DWARF: then one process shows both, and no file has both. */
 static bool was_read_both_ways(const struct variants *variants, struct group group)
 {
     AUTO(intern_free) struct intern units = {0};
     uint32_t number;
 
-    FOR_EACH_PART(part, group, by_source) {
-        for (size_t i = 0; by_source(part.items[0]) && i < part.len; i++) {
+    FOR_EACH_PART(part, group, by_table) {
+        for (size_t i = 0; by_table(part.items[0]) && i < part.len; i++) {
             const char *name = origins_file_name(
                 origins_path(&variants->files, part.items[i]->traits[TRAIT_FILE]));
 
-            if (by_source(part.items[0]) == SOURCE_LINES)
+            if (by_table(part.items[0]) == TABLE_LINES)
                 intern_add(&units, name, strlen(name));
             else if (intern_find(&units, name, strlen(name), &number))
                 return true;
         }
     }
-    return !group_differs_in_one_run(variants, group, by_source, false);
+    return !group_differs_in_one_run(variants, group, by_table, false);
 }
 
-/* The two sources name different files for a header's function, and the symbols name none for a
+/* The two tables name different files for a header's function, and the symbols name none for a
  * global one. So the namesakes of such readings cannot be matched, and only their sum is known. */
-static void settle_sources(const struct variants *variants, struct group group)
+static void settle_tables(const struct variants *variants, struct group group)
 {
-    if (!has_source(group, SOURCE_LINES))
+    if (!has_table(group, TABLE_LINES))
         return;
     drop_stray_files(variants, group);
-    if (!has_source(group, SOURCE_SYMBOLS) || !was_read_both_ways(variants, group))
+    if (!has_table(group, TABLE_SYMBOLS) || !was_read_both_ways(variants, group))
         return;
     for (size_t i = 0; i < group.len; i++)
         group.items[i]->traits[TRAIT_FILE] = group.items[i]->traits[TRAIT_LINE] = 0;
@@ -135,7 +135,7 @@ static void settle_files(const struct variants *variants, struct group group)
     FOR_EACH_PART(in_binary, group, by_binary) {
         if (!by_binary(in_binary.items[0]) || in_binary.items[0]->is_script)
             continue;
-        settle_sources(variants, in_binary);
+        settle_tables(variants, in_binary);
         FOR_EACH_PART(anchored, in_binary, by_anchor)
             settle_file(variants, anchored);
     }

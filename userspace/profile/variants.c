@@ -21,7 +21,7 @@ struct name_use {
     bool is_contested; /* another differs from that one in a trait */
 };
 
-struct collector {
+struct gatherer {
     struct variants *out;
     struct intern builds;          /* a file's name and build ID */
     VEC(uint32_t) binary_of_build; /* the first path that it was seen at */
@@ -48,12 +48,12 @@ static bool is_known(const char *text)
     return text[strspn(text, "?")];
 }
 
-static uint32_t add_binary(struct collector *collector, const struct profile *profile,
+static uint32_t add_binary(struct gatherer *gatherer, const struct profile *profile,
                            const struct profile_location *location, bool is_base)
 {
     const struct profile_mapping *mapping = &profile->mappings.items[location->mapping];
     const char *path = profile_string(profile, mapping->path);
-    struct origins *binaries = &collector->out->binaries;
+    struct origins *binaries = &gatherer->out->binaries;
 
     if (location->kind == FRAME_KERNEL && (!*path || text_starts_with(path, KERNEL_MAPPING_NAME) ||
                                            text_starts_with(origins_file_name(path), "vmlinux")))
@@ -66,12 +66,12 @@ static uint32_t add_binary(struct collector *collector, const struct profile *pr
     /* Containers and hard links give one file several paths. */
     AUTO_FREE char *key =
         xasprintf("%s/%s", profile_string(profile, mapping->build_id), origins_file_name(path));
-    uint32_t build = intern_add(&collector->builds, key, strlen(key));
+    uint32_t build = intern_add(&gatherer->builds, key, strlen(key));
 
-    if (build >= collector->binary_of_build.len)
-        VEC_PUSH(&collector->binary_of_build, origins_add(binaries, path, is_base));
-    binaries->list.items[collector->binary_of_build.items[build]].is_in[is_base] = true;
-    return collector->binary_of_build.items[build];
+    if (build >= gatherer->binary_of_build.len)
+        VEC_PUSH(&gatherer->binary_of_build, origins_add(binaries, path, is_base));
+    binaries->list.items[gatherer->binary_of_build.items[build]].is_in[is_base] = true;
+    return gatherer->binary_of_build.items[build];
 }
 
 static bool is_rust(const char *symbol)
@@ -124,11 +124,11 @@ static uint8_t entry_number(const char *name)
     return 0;
 }
 
-static void add_variant(struct collector *collector, const struct profile *profile,
+static void add_variant(struct gatherer *gatherer, const struct profile *profile,
                         const struct profile_location *location, uint32_t index,
                         struct variant variant)
 {
-    struct variants *out = collector->out;
+    struct variants *out = gatherer->out;
     const struct profile_function *function = profile_function(profile, index);
     const struct profile_mapping *mapping = &profile->mappings.items[location->mapping];
     const char *name = profile_string(profile, function->name ?: function->system_name);
@@ -146,7 +146,7 @@ static void add_variant(struct collector *collector, const struct profile *profi
     if (!variant.is_script) {
         variant.shown_dso =
             add_text(out, origins_file_name(profile_string(profile, mapping->path)));
-        variant.traits[TRAIT_BINARY] = add_binary(collector, profile, location, variant.is_base);
+        variant.traits[TRAIT_BINARY] = add_binary(gatherer, profile, location, variant.is_base);
         read_symbol(out, profile_string(profile, function->system_name), &variant);
     } else if (*file) { /* without one, it may be a binary's own code under a perf map's name */
         variant.traits[TRAIT_BINARY] = out->script_binary;
@@ -156,14 +156,14 @@ static void add_variant(struct collector *collector, const struct profile *profi
     if (!is_go && (is_known(file) || !*file))
         variant.traits[TRAIT_LINE] = function->start_line;
     VEC_PUSH(&out->list, variant);
-    while (collector->names.len <= variant.name)
-        VEC_PUSH(&collector->names, {0});
+    while (gatherer->names.len <= variant.name)
+        VEC_PUSH(&gatherer->names, {0});
 
-    struct name_use *use = &collector->names.items[variant.name];
+    struct name_use *use = &gatherer->names.items[variant.name];
 
     use->first = use->first ?: (uint32_t)out->list.len;
     if (memcmp(out->list.items[use->first - 1].traits, variant.traits, sizeof(variant.traits)) != 0)
-        use->is_contested = collector->has_contest = true;
+        use->is_contested = gatherer->has_contest = true;
 }
 
 static bool fits(const struct profile *profile, uint32_t string)
@@ -180,9 +180,9 @@ static bool is_eligible(const struct profile *profile, uint32_t index)
            is_known(profile_string(profile, function->name ?: function->system_name));
 }
 
-static void add_profile(struct collector *collector, const struct profile *profile, bool is_base)
+static void add_profile(struct gatherer *gatherer, const struct profile *profile, bool is_base)
 {
-    struct variants *out = collector->out;
+    struct variants *out = gatherer->out;
     AUTO(intern_free) struct intern keys = {0};
     uint32_t *of_lines = xcalloc(profile->lines.len + 1, sizeof(*of_lines));
     uint32_t first = (uint32_t)out->list.len;
@@ -207,7 +207,7 @@ static void add_profile(struct collector *collector, const struct profile *profi
             uint32_t number = first + intern_add(&keys, key, sizeof(key));
 
             if (number >= out->list.len)
-                add_variant(collector, profile, location, line->function,
+                add_variant(gatherer, profile, location, line->function,
                             (struct variant){.is_base = is_base, .is_inlined = is_inlined});
             if (line->line)
                 out->list.items[number].lowest_line =
@@ -239,11 +239,11 @@ static void note_entry(struct variant *variant, struct entries *entries)
         *named = variant;
 }
 
-static void walk_stack(struct collector *collector, const struct profile *profile,
+static void walk_stack(struct gatherer *gatherer, const struct profile *profile,
                        const uint32_t *of_lines, struct profile_stack stack,
                        struct sighting process, double share)
 {
-    struct variants *out = collector->out;
+    struct variants *out = gatherer->out;
     struct entries entries = {0};
 
     for (size_t depth = 0; depth < stack.len; depth++) {
@@ -256,14 +256,14 @@ static void walk_stack(struct collector *collector, const struct profile *profil
 
             struct variant *variant = &out->list.items[process.variant];
 
-            if (collector->are_programs[variant->traits[TRAIT_BINARY]])
+            if (gatherer->are_programs[variant->traits[TRAIT_BINARY]])
                 entries.binary = variant->traits[TRAIT_BINARY];
             if (variant->entry)
                 note_entry(variant, &entries);
-            if (collector->names.items[variant->name].is_contested &&
-                memcmp(&collector->latest[process.variant], &process, sizeof(process)) != 0) {
-                collector->latest[process.variant] = process;
-                intern_add(&collector->sightings, &process, sizeof(process));
+            if (gatherer->names.items[variant->name].is_contested &&
+                memcmp(&gatherer->latest[process.variant], &process, sizeof(process)) != 0) {
+                gatherer->latest[process.variant] = process;
+                intern_add(&gatherer->sightings, &process, sizeof(process));
             }
         }
     }
@@ -276,7 +276,7 @@ static void walk_stack(struct collector *collector, const struct profile *profil
     }
 }
 
-static void walk_samples(struct collector *collector, const struct profile *profile,
+static void walk_samples(struct gatherer *gatherer, const struct profile *profile,
                          const uint32_t *of_lines)
 {
     size_t value = profile_sample_count(profile) ? profile_default_index(profile) : 0;
@@ -292,11 +292,11 @@ static void walk_samples(struct collector *collector, const struct profile *prof
             const struct profile_label *pid = profile_find_label(profile, sample.labels, "pid");
             uint32_t name = comm && fits(profile, comm->text) ? comm->text : 0;
 
-            process.comm = add_text(collector->out, profile_string(profile, name));
+            process.comm = add_text(gatherer->out, profile_string(profile, name));
             process.pid = pid ? pid->number : 0;
             labels = sample.labels;
         }
-        walk_stack(collector, profile, of_lines, profile_stack(profile, sample.stack), process,
+        walk_stack(gatherer, profile, of_lines, profile_stack(profile, sample.stack), process,
                    fabs((double)profile_values(profile, index)[value]) / whole);
     }
 }
@@ -307,22 +307,22 @@ static int compare_sightings(const void *left, const void *right)
                    ((const struct sighting *)right)->variant);
 }
 
-static void add_sightings(struct collector *collector, const struct profile *const *profiles,
+static void add_sightings(struct gatherer *gatherer, const struct profile *const *profiles,
                           size_t count, const struct profile *base)
 {
-    struct variants *out = collector->out;
+    struct variants *out = gatherer->out;
     AUTO_FREE struct sighting *latest = xcalloc(out->list.len + 1, sizeof(*latest));
     AUTO_FREE bool *are_programs = xcalloc(out->binaries.list.len, sizeof(*are_programs));
 
     memset(latest, 0xff, out->list.len * sizeof(*latest));
     for (uint32_t binary = 0; binary < out->binaries.list.len; binary++)
         are_programs[binary] = is_program(origins_path(&out->binaries, binary));
-    collector->latest = latest;
-    collector->are_programs = are_programs;
+    gatherer->latest = latest;
+    gatherer->are_programs = are_programs;
     for (size_t i = 0; i < out->of_lines.len; i++)
-        walk_samples(collector, i < count ? profiles[i] : base, out->of_lines.items[i]);
-    for (uint32_t i = 0; i < intern_count(&collector->sightings); i++)
-        VEC_APPEND(&out->sightings, intern_get(&collector->sightings, i).data, 1);
+        walk_samples(gatherer, i < count ? profiles[i] : base, out->of_lines.items[i]);
+    for (uint32_t i = 0; i < intern_count(&gatherer->sightings); i++)
+        VEC_APPEND(&out->sightings, intern_get(&gatherer->sightings, i).data, 1);
     VEC_SORT(&out->sightings, compare_sightings);
     for (uint32_t i = (uint32_t)out->sightings.len; i--;) {
         struct variant *variant = &out->list.items[out->sightings.items[i].variant];
@@ -335,7 +335,7 @@ static void add_sightings(struct collector *collector, const struct profile *con
 void variants_collect(const struct profile *const *profiles, size_t count,
                       const struct profile *base, struct variants *out)
 {
-    struct collector collector = {.out = out};
+    struct gatherer gatherer = {.out = out};
 
     add_text(out, "");
     origins_add(&out->files, "", false);
@@ -343,11 +343,11 @@ void variants_collect(const struct profile *const *profiles, size_t count,
     out->script_binary = origins_add(&out->binaries, INTERPRETED_MAPPING_NAME, false);
     origins_add(&out->binaries, INTERPRETED_MAPPING_NAME, true);
     for (size_t i = 0; i < count; i++)
-        add_profile(&collector, profiles[i], false);
+        add_profile(&gatherer, profiles[i], false);
     if (base)
-        add_profile(&collector, base, true);
-    if (collector.has_contest)
-        add_sightings(&collector, profiles, count, base);
+        add_profile(&gatherer, base, true);
+    if (gatherer.has_contest)
+        add_sightings(&gatherer, profiles, count, base);
     if (base) {
         origins_pair(&out->binaries);
         origins_pair(&out->files);
@@ -357,10 +357,10 @@ void variants_collect(const struct profile *const *profiles, size_t count,
             origins_paired(&out->binaries, variant->traits[TRAIT_BINARY]);
         variant->traits[TRAIT_FILE] = origins_paired(&out->files, variant->traits[TRAIT_FILE]);
     }
-    intern_free(&collector.builds);
-    intern_free(&collector.sightings);
-    VEC_FREE(&collector.binary_of_build);
-    VEC_FREE(&collector.names);
+    intern_free(&gatherer.builds);
+    intern_free(&gatherer.sightings);
+    VEC_FREE(&gatherer.binary_of_build);
+    VEC_FREE(&gatherer.names);
 }
 
 void variants_free(struct variants *variants)

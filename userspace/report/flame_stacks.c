@@ -8,7 +8,7 @@
 #include "profile/values.h"
 
 struct merger {
-    const struct flame_source *source;
+    const struct flame_input *input;
     const struct profile *profile;
     struct flame_stacks *out;
     uint32_t (*known_words)[2]; /* by string and `is_last`: the word plus one, or 0 */
@@ -16,23 +16,23 @@ struct merger {
 
 static uint32_t word_of(struct merger *merger, uint32_t string, bool is_last)
 {
-    uint32_t *known = &merger->known_words[string][is_last && merger->source->respell];
+    uint32_t *known = &merger->known_words[string][is_last && merger->input->respell];
 
     if (!*known) {
         AUTO_FREE char *name = text_for_terminal(frames_text(merger->profile, string));
 
-        if (merger->source->respell)
-            merger->source->respell(name, is_last);
+        if (merger->input->respell)
+            merger->input->respell(name, is_last);
         *known = intern_add(&merger->out->words, name, strlen(name) + 1) + 1;
     }
     return *known - 1;
 }
 
-static void merge_samples(const struct flame_source *source, const struct profile *profile,
+static void merge_samples(const struct flame_input *input, const struct profile *profile,
                           size_t value_index, bool is_base, struct flame_stacks *out)
 {
     AUTO_FREE void *known_words = xcalloc(profile_string_count(profile), sizeof(uint32_t[2]));
-    struct merger merger = {source, profile, out, known_words};
+    struct merger merger = {input, profile, out, known_words};
     AUTO_VEC struct frame_names names = {0};
     AUTO_VEC VEC(uint32_t) words = {0};
 
@@ -45,7 +45,7 @@ static void merge_samples(const struct flame_source *source, const struct profil
             VEC_PUSH(&names, comm->text);
         VEC_RESERVE(&words, names.len);
         for (size_t i = 0, len = names.len; i < len; i++) {
-            uint32_t name = names.items[source->is_reversed ? i : len - 1 - i];
+            uint32_t name = names.items[input->is_reversed ? i : len - 1 - i];
 
             words.items[i] = word_of(&merger, name, i + 1 == len);
         }
@@ -63,31 +63,31 @@ static void merge_samples(const struct flame_source *source, const struct profil
     }
 }
 
-static struct error *merge_base(const struct flame_source *source, struct flame_stacks *out)
+static struct error *merge_base(const struct flame_input *input, struct flame_stacks *out)
 {
-    const struct profile *profile = source->profile;
+    const struct profile *profile = input->profile;
     const char *type = profile_string(profile, profile->sample_types.items[out->value_index].type);
     size_t index;
 
-    TRY_CONTEXT(profile_value_index(source->base, type, &index), "the base profile");
-    merge_samples(source, source->base, index, true, out);
+    TRY_CONTEXT(profile_value_index(input->base, type, &index), "the base profile");
+    merge_samples(input, input->base, index, true, out);
 
     int64_t total = profile_value_total(profile, out->value_index);
-    int64_t base_total = profile_value_total(source->base, index);
+    int64_t base_total = profile_value_total(input->base, index);
 
-    if (!source->compares_raw && total > 0 && base_total > 0)
+    if (!input->compares_raw && total > 0 && base_total > 0)
         out->base_scale = (double)total / (double)base_total;
     return NULL;
 }
 
-struct error *flame_stacks_merge(const struct flame_source *source, struct flame_stacks *out)
+struct error *flame_stacks_merge(const struct flame_input *input, struct flame_stacks *out)
 {
-    TRY(profile_value_index(source->profile, source->sample_type, &out->value_index));
+    TRY(profile_value_index(input->profile, input->sample_type, &out->value_index));
     out->base_scale = 1;
-    out->profile = source->profile;
-    out->is_reversed = source->is_reversed;
-    merge_samples(source, source->profile, out->value_index, false, out);
-    return source->base ? merge_base(source, out) : NULL;
+    out->profile = input->profile;
+    out->is_reversed = input->is_reversed;
+    merge_samples(input, input->profile, out->value_index, false, out);
+    return input->base ? merge_base(input, out) : NULL;
 }
 
 uint8_t flame_kind(const struct flame_stacks *stacks, const struct flame_stack *stack, size_t at)

@@ -14,7 +14,7 @@ enum {
 
 #define FLAME_NO_STACK UINT32_MAX
 
-struct flame_source {
+struct flame_input {
     const struct profile *profile;
     const struct profile *base; /* what it is compared with, or NULL */
     const char *sample_type;    /* see profile_value_index */
@@ -46,7 +46,7 @@ struct flame_stacks {
 #define AUTO_FLAME_STACKS AUTO(flame_stacks_free)
 
 /* `out` starts zeroed, and is to be freed whatever the result. */
-MUST_USE struct error *flame_stacks_merge(const struct flame_source *source,
+MUST_USE struct error *flame_stacks_merge(const struct flame_input *input,
                                           struct flame_stacks *out);
 
 static inline const char *flame_word(const struct flame_stacks *stacks, uint32_t word)

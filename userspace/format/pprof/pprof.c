@@ -371,7 +371,7 @@ static void write_mapping(struct writer *writer, uint32_t index)
     out.file_offset = mapping->file_offset;
     out.filename = string_id(writer, mapping->path);
     out.build_id = string_id(writer, mapping->build_id);
-    /* Without it, pprof names the frames again from whatever file has that path on its host. */
+    /* Unless this is set, pprof names the frames again, from any file that it finds at the path. */
     out.has_functions = mapping->has_functions || !writer->mapping_uses[index].has_unnamed;
     out.has_filenames = mapping->has_filenames;
     out.has_line_numbers = mapping->has_line_numbers;

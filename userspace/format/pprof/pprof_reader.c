@@ -24,12 +24,12 @@ struct reader {
     struct id_table mappings, functions, locations;
     struct id_table rangeless; /* by the index of the mapping that it is a copy of */
 
-    /* Of the entry that is being read. */
+    /* Working memory for the entry that is being read. */
     struct bytes text;
     struct u64_list ids, values;
     VEC(uint32_t) stack;
     VEC(struct profile_line) lines;
-    size_t most_lines; /* of any location */
+    size_t most_lines; /* that any one location has */
     VEC(struct profile_label) labels;
     ProtobufCMessage *unpacked;
 };
@@ -288,7 +288,7 @@ static struct error *read_label(struct reader *reader, const struct protobuf_fie
     }
     if (!label.key || (!label.text && !label.number && !label.unit))
         return NULL;
-    /* That unit is there only to keep the 0 from being dropped. */
+    /* Our writer gives a 0 its key as a unit, since readers drop a 0 that has none. */
     if (!label.number && label.unit == label.key)
         label.unit = 0;
     if (reader->labels.len == PPROF_MAX_LABELS)

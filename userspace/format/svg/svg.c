@@ -292,15 +292,15 @@ struct error *svg_write(const struct profile *profile, const struct format_optio
 {
     AUTO_FLAME_STACKS struct flame_stacks stacks = {0};
     AUTO_FLAME_LAYOUT struct flame_layout layout = {0};
-    struct flame_source source = {.profile = profile,
-                                  .base = options->base,
-                                  .sample_type = options->sample_type,
-                                  .compares_raw = options->compares_raw,
-                                  .is_reversed = options->is_reversed};
+    struct flame_input input = {.profile = profile,
+                                .base = options->base,
+                                .sample_type = options->sample_type,
+                                .compares_raw = options->compares_raw,
+                                .is_reversed = options->is_reversed};
     double min_width =
         options->has_min_width ? options->min_width_pixels : DEFAULT_MIN_WIDTH_PIXELS;
 
-    TRY(flame_stacks_merge(&source, &stacks));
+    TRY(flame_stacks_merge(&input, &stacks));
     flame_lay_out(&stacks, min_width / GRAPH_WIDTH, &layout);
 
     struct value_type value_type = profile->sample_types.items[stacks.value_index];

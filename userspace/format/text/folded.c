@@ -88,14 +88,14 @@ struct error *folded_write(const struct profile *profile, const struct format_op
                            struct output_file *file)
 {
     AUTO_FLAME_STACKS struct flame_stacks stacks = {0};
-    struct flame_source source = {.profile = profile,
-                                  .base = options->base,
-                                  .sample_type = options->sample_type,
-                                  .compares_raw = options->compares_raw,
-                                  .respell = respell};
+    struct flame_input input = {.profile = profile,
+                                .base = options->base,
+                                .sample_type = options->sample_type,
+                                .compares_raw = options->compares_raw,
+                                .respell = respell};
     double remainder = 0;
 
-    TRY(flame_stacks_merge(&source, &stacks));
+    TRY(flame_stacks_merge(&input, &stacks));
     flame_stacks_sort(&stacks, compare_lines);
     VEC_FOR_EACH(stack, &stacks.list) {
         if (!stack->value && !stack->base_value)

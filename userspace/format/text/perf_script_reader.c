@@ -31,7 +31,7 @@ struct reader {
     struct perf_events tallies;
     bool lacks_time, has_call_graphs;
 
-    /* Of the sample that is being read. */
+    /* These describe the sample that is being read. */
     bool is_open;
     struct span rest_of_header;
     VEC(uint32_t) stack;

@@ -17,7 +17,7 @@ struct text_lines {
     struct span rest;
     bool keeps_comments;
 
-    /* Of the latest line. */
+    /* These describe the line that was returned last. */
     size_t number;     /* from 1 */
     struct span whole; /* with the white space around it */
     bool is_indented;
@@ -26,7 +26,7 @@ struct text_lines {
 /* The next line that is neither blank nor a comment, with no BOM and no white space around it. */
 bool text_lines_next(struct text_lines *lines, struct span *out);
 
-/* As profile_add_string, for text that has no NUL at its end. */
+/* Adds `name`, which has no NUL at its end, to the profile's strings. Fails if it is too long. */
 MUST_USE struct error *text_input_add_name(struct profile *profile, struct span name,
                                            uint32_t *out);
 

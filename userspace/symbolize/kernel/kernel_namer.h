@@ -11,7 +11,8 @@ struct kernel_namer *kernel_namer_new(struct event_base *loop,
                                       const struct symbolizer_config *config);
 void kernel_namer_free(struct kernel_namer *namer);
 
-/* As symbolizer_name. */
+/* Names each of `locations`, which is copied. `done` runs once, from the loop and never from inside
+ * this call; `profile` must live until then. */
 void kernel_namer_name(struct kernel_namer *namer, struct profile *profile,
                        const uint32_t *locations, size_t count, void (*done)(void *context),
                        void *context);
