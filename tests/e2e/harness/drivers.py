@@ -16,7 +16,7 @@ def link_driver(name: str, program: Path, folder: Path) -> Path:
     packages = (ROOT / "mk/packages.txt").read_text().split()
     libraries = [word for word in packages if word.startswith("-l")]
     flags = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/userspace", f"-I{ROOT}/bpf"]
-    flags += ["-Wl,--gc-sections,--as-needed"]
+    flags += [f"-I{program.parent}/gen", "-Wl,--gc-sections,--as-needed"]
     inputs = [ROOT / f"tests/bench/{name}.c", archive, *libraries, "-lm"]
     subprocess.run(["gcc", *flags, *inputs, "-o", driver], check=True)
     return driver
