@@ -6,8 +6,8 @@ Each obstacle lasts until the test ends, so a test that would wait for it never 
 import fcntl
 import os
 import re
-import signal
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from harness.agent import Agent
+from harness.fuse import FOR_EVER, FUSE_FLAGS, MoodyMount
 from harness.pprof import Profile
 from harness.processes import SLOWNESS, Child, wait_until
 from harness.profiler import PROGRAM
@@ -24,27 +25,7 @@ from harness.workloads import SOURCES
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
-FOR_EVER = -1
 AGENT = ["--listen", "127.0.0.1:0", "--interval", "1s", "-F", 499]
-
-
-class MoodyMount:
-    """`folder` is on a disk, and `point` shows it through FUSE."""
-
-    def __init__(self, program, place):
-        self.folder, self.point = place / "behind", place / "fuse"
-        self.folder.mkdir()
-        self.point.mkdir()
-        self.server = Child(program, self.folder, self.point).at_gate()
-
-    def add(self, path):
-        copy = Path(shutil.copy(path, self.folder))
-        os.truncate(copy, 1 << 20)  # the profiler would copy a small new file
-        return self.point / copy.name
-
-    def answer_after(self, ms):
-        self.server.stdin.write(b"%d\n" % ms)
-        self.server.read_line()
 
 
 @pytest.fixture
@@ -52,10 +33,9 @@ def fuse(workload, tmp_path, spawn):
     """It ends before `spawn` does, which frees the processes that wait for it."""
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         pytest.skip("this kernel has no FUSE")
-    mount = MoodyMount(workload("moody_fs", "-lfuse3", "-pthread"), tmp_path)
+    mount = MoodyMount(workload("moody_fs", *FUSE_FLAGS), tmp_path)
     yield mount
-    mount.server.stop()
-    subprocess.run(["umount", "--lazy", mount.point], check=True)
+    mount.close()
 
 
 def run_bystander(spawn, workload):
@@ -133,11 +113,32 @@ def test_a_hung_debug_folder_costs_no_symbols(cbpfprof, workload, spawn, fuse):
     program = shutil.copy(workload("spin", "-static"), cbpfprof.folder)
     subprocess.run(["strip", "--strip-debug", program], check=True)
 
-    with cbpfprof.recording("-p", (process := spawn(program, 300).at_gate()).pid, "--debug-dir", fuse.point) as run:
+    with cbpfprof.recording(
+        "-p", (process := spawn(program, 300).at_gate()).pid, "--debug-dir", fuse.point
+    ) as run:
         fuse.answer_after(FOR_EVER)
         process.finish()
 
     assert run.samples.under("hot", "main").total > 100
+
+
+@pytest.mark.parametrize("form", ["map", "dump"])
+def test_a_jit_file_on_fuse_gives_names_until_it_hangs(cbpfprof, workload, spawn, fuse, form):
+    os.link(workload("jit"), cbpfprof.folder / "jit")
+    inside = 'exec 3<jit && mount --bind "$0" /tmp && cd /tmp && exec /proc/self/fd/3 "$@"'
+    steps = f"{form} load 0 first run 0 300 pause gate run 0 60000".split()
+
+    with cbpfprof.recording("-a") as run:
+        jit = spawn(
+            "unshare", "--mount", "sh", "-c", inside, fuse.point, *steps, cwd=cbpfprof.folder
+        )
+        jit.at_gate()
+        fuse.answer_after(FOR_EVER)
+        jit.release()
+        bystander = run_bystander(spawn, workload)
+
+    assert_whole_and_named(run.samples.where(pid=bystander))
+    assert run.samples.where(pid=jit.pid).under("first", "run").total > 100
 
 
 def test_a_hung_store_holds_up_nothing_and_catches_up(cbpfprof, workload, spawn, fuse, tmp_path):

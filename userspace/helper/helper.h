@@ -22,6 +22,9 @@ struct errand_message {
 
 #define AUTO_MESSAGE AUTO(errand_message_free)
 
+/* A variable's bytes, as an errand's input. */
+#define SPAN_OF(value) ((struct span){(const uint8_t *)&(value), sizeof(value)})
+
 void errand_message_free(struct errand_message *message);
 
 /* Takes `fd`. */

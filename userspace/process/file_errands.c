@@ -11,18 +11,10 @@
 #include "base/file.h"
 #include "base/hash.h"
 
-/* The region's name follows. */
-struct region_request {
-    struct code_region region;
-    struct file_origin origin;
-};
-
 struct renewal {
     struct file_stamp stamp;
     bool is_same;
 };
-
-#define SPAN_OF(value) ((struct span){(const uint8_t *)&(value), sizeof(value)})
 
 static uint64_t subject_of(uint64_t device, uint64_t number)
 {
@@ -35,20 +27,27 @@ static enum errand_outcome run_on_region(struct helpers *helpers, struct errand 
                                          struct errand_message *reply)
 {
     const struct inode_id *inode = &region->inode;
-    struct region_request request = {*region, *origin};
-    AUTO_BYTES struct bytes input = {0};
+    AUTO_BYTES struct bytes input = region_request_new(region, origin);
 
     /* Where a file on a disk takes long, the cause is more likely in its process. */
     struct errand_subjects subjects = {
         origin->pid, major(inode->device) ? 0 : subject_of(inode->device, inode->number)};
 
-    VEC_APPEND(&input, &request, sizeof(request));
-    VEC_APPEND(&input, region->name, strlen(region->name));
     errand.input = bytes_span(&input);
     return helpers_run(helpers, subjects, &errand, reply);
 }
 
-static struct region_request region_request_of(const struct errand_message *message)
+struct bytes region_request_new(const struct code_region *region, const struct file_origin *origin)
+{
+    struct region_request request = {*region, *origin};
+    struct bytes input = {0};
+
+    VEC_APPEND(&input, &request, sizeof(request));
+    VEC_APPEND(&input, region->name, strlen(region->name));
+    return input;
+}
+
+struct region_request region_request_of(const struct errand_message *message)
 {
     struct region_request request = *(const struct region_request *)message->data.items;
 

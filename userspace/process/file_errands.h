@@ -7,6 +7,15 @@
 #include "process/mapped_file.h"
 #include "process/proc.h"
 
+/* The input of an errand about a region. */
+struct region_request {
+    struct code_region region;
+    struct file_origin origin;
+};
+
+struct bytes region_request_new(const struct code_region *region, const struct file_origin *origin);
+struct region_request region_request_of(const struct errand_message *message);
+
 /* A mapped file, as a helper found it. The loop can close each descriptor without waiting. */
 struct opened_file {
     int fd;        /* good only for statx where there is a parcel; -1 where nothing was found */

@@ -66,8 +66,7 @@ static bool read_by_helper(const struct target_memory *memory, uint64_t address,
                            size_t len)
 {
     struct read_request request = {address, len};
-    struct errand errand = {
-        read_errand, {(const uint8_t *)&request, sizeof(request)}, {memory->fd}, .fd_count = 1};
+    struct errand errand = {read_errand, SPAN_OF(request), {memory->fd}, .fd_count = 1};
     AUTO_MESSAGE struct errand_message reply = {0};
 
     if (address < PAGE_BYTES || !run_errand(memory, &errand, &reply) || reply.data.len != len)
@@ -208,8 +207,7 @@ static void open_errand(const struct errand_message *request, struct errand_mess
 
 bool target_open(struct target_memory *memory)
 {
-    struct errand errand = {open_errand,
-                            .input = {(const uint8_t *)&memory->pid, sizeof(memory->pid)}};
+    struct errand errand = {open_errand, .input = SPAN_OF(memory->pid)};
     AUTO_MESSAGE struct errand_message reply = {0};
 
     errno = run_errand(memory, &errand, &reply) ? *(const int *)reply.data.items : ETIMEDOUT;

@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "process/file_stamp.h"
+#include "runtime/jit/jit_errands.h"
 
 #define SLICE_BYTES (256 * KIB)
 #define FINGERPRINT_BYTES 256
@@ -40,9 +40,7 @@ void code_file_refuse(struct code_file *file, const char *problem)
 
 struct span code_file_read(const struct code_file *file, uint64_t offset, void *buffer, size_t len)
 {
-    ssize_t got = pread(file->fd, buffer, len, (off_t)offset);
-
-    return (struct span){buffer, got < 0 ? 0 : (size_t)got};
+    return (struct span){buffer, jit_errand_read(file, offset, buffer, len)};
 }
 
 void code_file_add(struct code_file *file, struct code_piece piece)
@@ -139,7 +137,7 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns)
 {
     struct stat now;
 
-    if (file->fd < 0 || fstat(file->fd, &now)) {
+    if (file->fd < 0 || !jit_errand_stat(file, &now)) {
         file->is_behind = false;
         return false;
     }
@@ -180,7 +178,7 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns)
 void code_file_skip(struct code_file *file)
 {
     forget(file);
-    if (fstat(file->fd, &file->status))
+    if (!jit_errand_stat(file, &file->status))
         return;
     file->is_behind = false;
     file->reading.position = (uint64_t)file->status.st_size;

@@ -14,11 +14,13 @@
 #define CODE_NAME_MAX_BYTES (8 * KIB)
 #define CODE_FILE_MAX_PIECES (256 * KIB)
 
+struct helpers;
 struct recording;
 
 /* What all files share. */
 struct code_files {
     const struct recording *recording; /* NULL where the processes run now */
+    struct helpers *helpers;
     struct notice_sink notices;
     size_t piece_count;
     size_t warning_count;
@@ -60,6 +62,8 @@ struct code_file {
     struct code_files *shared;
     char *label;             /* owned; for notices */
     int fd;                  /* owned, or -1 */
+    bool is_remote;          /* `fd` is a parcel */
+    uint32_t reader_pid;     /* on whose behalf it is read */
     int64_t clock_offset_ns; /* its writer's monotonic clock less the kernel's */
     bool has_other_clock;    /* the samples' times are not CLOCK_MONOTONIC */
 

@@ -12,8 +12,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "process/identity.h"
-#include "process/mapped_file.h"
+#include "runtime/jit/jit_errands.h"
 
 #define MAX_SOURCES 6
 
@@ -32,8 +31,10 @@ struct source {
 
 struct jit_process {
     struct code_files *shared;
-    struct process_identity identity;
-    int tmp_fd;
+    struct jit_identity self;
+    bool is_identified; /* otherwise a helper was late, and `self` is a guess without a folder */
+    uint32_t parent_pid;
+    bool had_ended;
     uint64_t forked_ns; /* or 0 */
     VEC(struct source) sources;
 };
@@ -72,6 +73,7 @@ static void add_perf_map(struct jit_process *jit, const struct process_identity 
         .shared = jit->shared,
         .label = xasprintf("/tmp/perf-%u.map of process %u", writer->own_pid, writer->pid),
         .fd = -1,
+        .reader_pid = jit->self.identity.pid,
     };
 
     VEC_PUSH(&jit->sources, {.file = file, .until_ns = until_ns, .writer = *writer});
@@ -97,11 +99,14 @@ static void open_jitdump(struct code_file *file, const struct process *process,
 {
     const struct recording *recording = file->shared->recording;
     struct file_origin origin = {.pid = process->pid, .parent_pid = process->parent_pid};
-    struct stat status;
+    struct found_code_file found = {.fd = -1};
 
     if (!recording) {
-        file->fd = mapped_file_open(region, &origin, &status);
-        file->clock_offset_ns = process_identity_clock_offset_ns(process->pid);
+        jit_errand_find_dump(file->shared->helpers, region, &origin, &found);
+        file->fd = found.fd;
+        file->is_remote = found.is_remote;
+        file->reader_pid = process->pid;
+        file->clock_offset_ns = found.clock_offset_ns;
     } else if (recording->open_jitdump) {
         file->fd = recording->open_jitdump(recording->context, region);
         file->has_other_clock = !recording->has_monotonic_clock;
@@ -114,7 +119,7 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
 {
     uint32_t writer_pid = marker_pid(region);
 
-    if (!writer_pid || jit->sources.len == MAX_SOURCES)
+    if (!writer_pid || jit->sources.len >= MAX_SOURCES)
         return;
     VEC_FOR_EACH(source, &jit->sources) {
         if (source->inode.number == region->inode.number &&
@@ -122,7 +127,7 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
             return;
     }
 
-    bool is_inherited = jit->forked_ns && writer_pid != jit->identity.own_pid;
+    bool is_inherited = jit->forked_ns && writer_pid != jit->self.identity.own_pid;
     struct code_file file = {
         .format = &jitdump_format,
         .shared = jit->shared,
@@ -138,36 +143,31 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
                              .inode = region->inode});
 }
 
-/* A process that has ended may have left a map in our own /tmp, under the PID that we know. */
-static struct process_identity guess_identity(const struct process *process, uint64_t now_ns)
+static void add_live_perf_maps(struct jit_process *jit)
 {
-    struct process_identity guess = {.user = geteuid()};
-
-    process_identity_read(process->parent_pid, &guess);
-    guess.pid = guess.own_pid = process->pid;
-    guess.started_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - process->born_ns);
-    return guess;
-}
-
-static void add_live_perf_maps(struct jit_process *jit, const struct process *process,
-                               uint64_t now_ns)
-{
+    struct helpers *helpers = jit->shared->helpers;
+    struct process_identity guess = jit->self.identity;
     struct process_identity parent;
 
-    jit->tmp_fd = process->ended_ns == UINT64_MAX ? process_identity_open_tmp(process->pid) : -1;
-    if (jit->tmp_fd < 0 || !process_identity_read(process->pid, &jit->identity)) {
-        fd_close(&jit->tmp_fd);
-        jit->identity = guess_identity(process, now_ns);
-        jit->tmp_fd = open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    jit->is_identified = jit_errand_identify(helpers, jit->had_ended ? 0 : guess.pid, &jit->self);
+    if (!jit->is_identified)
+        return;
+
+    bool knows_parent = (jit->forked_ns || !jit->self.is_alive) &&
+                        jit_errand_read_identity(helpers, jit->parent_pid, &parent);
+
+    /* A process that has ended may have left a map in our own /tmp, under the PID that we know. */
+    if (!jit->self.is_alive) {
+        guess.user = knows_parent ? parent.user : guess.user;
+        jit->self.identity = guess;
     }
-    add_perf_map(jit, &jit->identity, UINT64_MAX);
-    if (jit->forked_ns && process_identity_read(process->parent_pid, &parent))
+    add_perf_map(jit, &jit->self.identity, UINT64_MAX);
+    if (jit->forked_ns && knows_parent)
         add_perf_map(jit, &parent, jit->forked_ns);
 }
 
 static void add_recorded_perf_maps(struct jit_process *jit, const struct process *process)
 {
-    jit->identity.pid = jit->identity.own_pid = process->pid;
     add_recorded_perf_map(jit, process->pid, process->born_ns, UINT64_MAX);
     if (jit->forked_ns)
         add_recorded_perf_map(jit, process->parent_pid, 0, jit->forked_ns);
@@ -180,11 +180,17 @@ struct jit_process *jit_process_new(struct code_files *shared, const struct proc
 
     jit->shared = shared;
     jit->forked_ns = process->is_fork ? process->born_ns : 0;
-    jit->tmp_fd = -1;
+    jit->parent_pid = process->parent_pid;
+    jit->had_ended = process->ended_ns != UINT64_MAX;
+    jit->self = (struct jit_identity){
+        .identity = {process->pid, process->pid, geteuid(),
+                     .started_unix_ns = clock_ns(CLOCK_REALTIME) - (now_ns - process->born_ns)},
+        .tmp_fd = -1,
+    };
     if (shared->recording)
         add_recorded_perf_maps(jit, process);
     else
-        add_live_perf_maps(jit, process, now_ns);
+        add_live_perf_maps(jit);
     RANGE_SET_FOR_EACH(range, &process->space.current)
         jit_process_note_region(jit, process, &range->mapping->region);
     return jit;
@@ -197,18 +203,19 @@ void jit_process_free(struct jit_process *jit)
     VEC_FOR_EACH(source, &jit->sources)
         code_file_free(&source->file);
     VEC_FREE(&jit->sources);
-    fd_close(&jit->tmp_fd);
+    fd_close(&jit->self.tmp_fd);
     free(jit);
 }
 
-static bool is_rightful_owner(struct process_identity *writer, uid_t owner)
+static bool is_rightful_owner(struct helpers *helpers, struct process_identity *writer, uid_t owner)
 {
     struct process_identity now;
 
     if (!owner || owner == writer->user)
         return true;
     /* It may have changed its user since we looked. */
-    if (process_identity_read(writer->pid, &now) && now.start_ticks == writer->start_ticks)
+    if (jit_errand_read_identity(helpers, writer->pid, &now) &&
+        now.start_ticks == writer->start_ticks)
         writer->user = now.user;
     return owner == writer->user;
 }
@@ -224,34 +231,35 @@ static bool is_stale(const struct process_identity *writer, const struct stat *s
 static void look_for_perf_map(const struct jit_process *jit, struct source *source)
 {
     struct code_file *file = &source->file;
-    struct stat status;
+    struct found_code_file found;
     char name[32];
 
     snprintf(name, sizeof(name), "perf-%u.map", source->writer.own_pid);
-    if (fstatat(jit->tmp_fd, name, &status, AT_SYMLINK_NOFOLLOW) ||
-        (file->fd >= 0 && status.st_ino == file->status.st_ino))
+    if (!jit_errand_find_map(jit->shared->helpers, &jit->self, name,
+                             file->fd < 0 ? 0 : file->status.st_ino, &found))
         return;
-    if (!S_ISREG(status.st_mode)) {
-        code_file_warn(file, S_ISLNK(status.st_mode) ? "not read: it is a symbolic link"
-                                                     : "not read: it is not a regular file");
+
+    AUTO_FD int fd = found.fd;
+
+    if (!S_ISREG(found.status.st_mode)) {
+        code_file_warn(file, S_ISLNK(found.status.st_mode) ? "not read: it is a symbolic link"
+                                                           : "not read: it is not a regular file");
         return;
     }
-
-    AUTO_FD int fd = file_open_regular(jit->tmp_fd, name);
-
-    if (fd < 0 || fstat(fd, &status)) {
-        AUTO_ERROR struct error *error = error_errno(errno, "cannot open");
+    if (fd < 0) {
+        AUTO_ERROR struct error *error = error_errno(found.errnum, "cannot open");
 
         code_file_warn(file, error->message);
         return;
     }
-    if (!is_rightful_owner(&source->writer, status.st_uid)) {
+    if (!is_rightful_owner(jit->shared->helpers, &source->writer, found.status.st_uid)) {
         code_file_warn(file, "not read: it belongs to another user than the process");
         return;
     }
     fd_close(&file->fd);
     file->fd = TAKE_FD(fd);
-    if (is_stale(&source->writer, &status)) {
+    file->is_remote = found.is_remote;
+    if (is_stale(&source->writer, &found.status)) {
         code_file_warn(file, "ignoring what it holds: it is older than the process");
         code_file_skip(file);
     }
@@ -263,6 +271,8 @@ bool jit_process_poll(struct jit_process *jit, uint64_t now_ns)
 
     if (jit->shared->recording)
         return false;
+    if (!jit->is_identified)
+        add_live_perf_maps(jit);
     VEC_FOR_EACH(source, &jit->sources) {
         if (source->writer.own_pid)
             look_for_perf_map(jit, source);

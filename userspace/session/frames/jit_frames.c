@@ -280,6 +280,7 @@ struct jit_frames *jit_frames_new(struct event_base *loop, const struct jit_fram
     frames->capture = config->capture;
     frames->processes = config->processes;
     frames->stats = config->stats;
+    frames->files.helpers = process_table_helpers(config->processes);
     frames->files.notices = *config->notices;
     frames->files.recording = capture_traits(config->capture)->recording;
     frames->next_turn = evtimer_new(loop, take_turn, frames);
