@@ -37,7 +37,9 @@ static struct error *reload(struct service *service)
     agent_options_warn(options, &notices);
     TRY(symbol_options_prepare(&options->symbols));
     TRY(agent_check_reload(service->agent, settings));
-    TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
+    /* A probe cannot have changed, and the search for its file could block. */
+    if (!settings->capture->probe.text)
+        TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     TRY(agent_reload(service->agent, settings));
     set_log_level(service, &options->console);
     return NULL;
