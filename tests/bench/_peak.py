@@ -36,14 +36,19 @@ def status_bytes(pid: int, field: str) -> int:
 
 
 def resident_bytes(pid: int) -> int:
-    """The profiler as it is now, and each live worker at its peak so far."""
-    workers = [child for child in children(pid) if is_past_exec(child)]
-    return status_bytes(pid, "VmRSS") + sum(status_bytes(child, "VmHWM") for child in workers)
+    """The profiler as it is now, each live worker at its peak so far, and the helpers."""
+    return status_bytes(pid, "VmRSS") + sum(map(child_bytes, children(pid)))
 
 
-def is_past_exec(pid: int) -> bool:
-    """Until then, a worker shows its parent's memory."""
-    return proc_fields(Path(f"/proc/{pid}/status")).get("Name") == "cbpfprof-worker"
+def child_bytes(pid: int) -> int:
+    """A helper is a fork, so it adds only the pages that it does not share with the profiler. Until
+    its exec, a worker has the profiler's name and memory."""
+    name = proc_fields(Path(f"/proc/{pid}/status")).get("Name")
+    if name not in ("cbpfprof-files", "cbpfprof-store"):
+        return status_bytes(pid, "VmHWM") if name == "cbpfprof-worker" else 0
+    sums = proc_fields(Path(f"/proc/{pid}/smaps_rollup"))
+    kinds = ("Private_Clean", "Private_Dirty")
+    return sum(int(sums.get(kind, "0 kB").split()[0]) for kind in kinds) * 1024
 
 
 def map_bytes(pid: int) -> int:

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from bench._common import proc_fields
-from bench._peak import children, is_past_exec
+from bench._peak import children
 from harness.receivers import FaultyReceiver, Reply, Request
 
 # A receiver that is down hangs up on the connections that it still has.
@@ -72,13 +72,17 @@ class Disk:
         subprocess.run(["umount", "--lazy", self.path], check=True)
 
 
+def is_live_worker(status: dict[str, str]) -> bool:
+    return status["Name"] == "cbpfprof-worker" and status["State"][0] != "Z"
+
+
 def kill_workers(agent_pid: int) -> int:
     """Returns how many were alive before, and dead after."""
     deaths = 0
-    for pid in filter(is_past_exec, children(agent_pid)):
+    for pid in children(agent_pid):
         with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
             status = proc_fields(Path(f"/proc/{pid}/status"))
-            if status.get("PPid") == str(agent_pid) and status["State"][0] != "Z":
+            if status.get("PPid") == str(agent_pid) and is_live_worker(status):
                 signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
                 deaths += bool(select.select([handle], [], [], 60)[0])
     return deaths
