@@ -102,7 +102,7 @@ TEST(patterns_that_defeat_backtracking_get_the_right_answer)
     static char name[64 * KIB];
 
     memset(name, 'a', sizeof(name) - 3);
-    strcat(name, "-b");
+    memcpy(name + sizeof(name) - 3, "-b", 3);
     assert_false(matches("(a+)+b", name));
     assert_false(matches("(a*|c)*b.", name));
     assert_false(matches("a.*a.*a.*a\\<b", name));

@@ -238,9 +238,9 @@ struct error *push_requests_cut(const struct profile *profile, enum push_protoco
 struct error *push_request_halve(const struct push_request *request, struct push_requests *out)
 {
     AUTO_PROFILE struct profile *unpacked = request->profile ? NULL : profile_new();
-    const struct profile *profile = unpacked ?: request->profile;
+    const struct profile *profile = request->profile ?: unpacked;
 
-    if (unpacked)
+    if (!request->profile)
         TRY(push_request_unpack(request, unpacked));
     if (profile_sample_count(profile) < 2)
         return error_new("a single stack is too large");
