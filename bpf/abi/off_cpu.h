@@ -11,12 +11,17 @@
 
 #define CGROUP_NAMES_BYTES (CGROUP_PATH_MAX_BYTES + 256)
 
-/* Where waits are sampled, a thread gets about one stack for each period that it waits. Preempted
- * threads have a longer one: nearly all their stacks differ, and each new stack has to be named. */
+/* Where waits are sampled, a thread gets about one stack for each period that it waits. Preemptions
+ * have a far longer one: nearly all their stacks differ, each new stack has to be named, and the
+ * ticks of the clock show the same code. */
 #define WAIT_PERIOD_NS 10000000ULL
-#define PREEMPTED_PERIOD_NS 50000000ULL
+#define PREEMPTED_PERIOD_NS 500000000ULL
 #define WAIT_MAX_ODDS 256
-#define WAIT_MAX_WEIGHT_NS 400000000ULL /* that one sampled wait may stand for */
+
+/* The most time that one sampled wait may stand for. */
+#define WAIT_MAX_WEIGHT_NS 400000000ULL
+#define PREEMPTED_MAX_WEIGHT_NS 2500000000ULL
+
 #define WAIT_SITES 32768
 
 /* A sample's `detail`. */

@@ -152,7 +152,9 @@ INLINE uint64_t undo_walk_delay(struct thread_span *span, uint64_t end_ns)
  */
 INLINE uint32_t wait_scale(const struct thread_span *span, uint64_t wait_ns, bool spans_cut)
 {
-    if (spans_cut || span->odds <= 1 || wait_ns * span->odds > WAIT_MAX_WEIGHT_NS)
+    uint64_t max_ns = span->state == THREAD_RUNNABLE ? PREEMPTED_MAX_WEIGHT_NS : WAIT_MAX_WEIGHT_NS;
+
+    if (spans_cut || span->odds <= 1 || wait_ns * span->odds > max_ns)
         return 1;
     return span->lacks_stack ? 0 : span->odds;
 }
