@@ -18,9 +18,12 @@
 #define PREEMPTED_PERIOD_NS 500000000ULL
 #define WAIT_MAX_ODDS 256
 
-/* The most time that one sampled wait may stand for. */
+/* One sampled wait stands for at most this much time, unless it is near its site's mean. */
 #define WAIT_MAX_WEIGHT_NS 400000000ULL
-#define PREEMPTED_MAX_WEIGHT_NS 2500000000ULL
+#define WAIT_NEAR_MEANS 5
+
+/* A wait that has lasted this long at a cut is worth a search of all threads for its stack. */
+#define WAIT_FETCH_NS 100000000ULL
 
 #define WAIT_SITES 32768
 
@@ -58,6 +61,14 @@ struct off_cpu_control {
 };
 ASSERT_SIZE(struct off_cpu_control, 32);
 
+/* What is known of the waits at one place in one thread. */
+struct wait_site {
+    uint32_t mean_ns;
+    uint16_t waits; /* that went into the mean, up to a limit */
+    uint16_t tag;   /* tells apart the sites that share an entry */
+};
+ASSERT_SIZE(struct wait_site, 8);
+
 struct thread_span {
     uint64_t since_ns;
     uint64_t woken_ns;     /* when a wait became one for a CPU, or 0 */
@@ -74,29 +85,22 @@ struct thread_span {
     uint64_t cgroups;      /* the kernel's address of the thread's set */
     uint32_t identity;     /* a hash of the thread's name and program */
     uint32_t site;
-    uint16_t odds;       /* the wait had one chance in this many to get a stack; 0 means 1 */
+    uint16_t odds; /* the wait had one chance in this many to get a stack; 0 if no lot was drawn */
     uint8_t lacks_stack; /* it got none, so the stacks in `sample` are an earlier wait's */
     uint8_t padding;
     uint32_t delay_ns; /* by which taking its stack made the wait longer */
+    struct wait_site preemptions;
 
     struct sample sample;
 };
-ASSERT_SIZE(struct thread_span, 80 + sizeof(struct sample));
+ASSERT_SIZE(struct thread_span, 88 + sizeof(struct sample));
 
 /* Whether a wait has no stack, though it had grown long by the cut. */
 INLINE bool span_awaits_stack(const struct thread_span *span, uint64_t cut_ns)
 {
     return span->lacks_stack && span->state != THREAD_RUNNING &&
-           span->fetched_ns != span->since_ns && span->since_ns + WAIT_PERIOD_NS < cut_ns;
+           span->fetched_ns != span->since_ns && span->since_ns + WAIT_FETCH_NS < cut_ns;
 }
-
-/* What is known of the waits at one place in one thread. */
-struct wait_site {
-    uint32_t mean_ns;
-    uint16_t waits; /* that went into the mean, up to a limit */
-    uint16_t tag;   /* tells apart the sites that share an entry */
-};
-ASSERT_SIZE(struct wait_site, 8);
 
 /* A span that is userspace's has ended. */
 struct span_record {

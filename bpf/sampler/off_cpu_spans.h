@@ -131,11 +131,8 @@ INLINE void end_wait(uint64_t thread, struct thread_span *span, struct instant a
     uint32_t scale = 1;
 
     if (settings.samples_waits) {
-        uint64_t wait_ns = at.now_ns > since_ns ? at.now_ns - since_ns : 0;
-
-        if (span->odds)
-            site_note_wait(span->site, wait_ns);
-        scale = wait_scale(span, wait_ns, since_ns < at.cut_ns);
+        scale =
+            weigh_wait(span, at.now_ns > since_ns ? at.now_ns - since_ns : 0, since_ns < at.cut_ns);
         if (!scale)
             return;
         if (scale > 1)

@@ -28,45 +28,49 @@ struct {
     __type(value, struct wait_site);
 } wait_sites SEC(".maps");
 
-INLINE struct wait_site *site_entry(uint32_t site)
+/* A thread can be preempted anywhere, and where has no bearing on how long it then waits. So all
+ * its preemptions share a site, which lies in its span to spare a cache miss. */
+INLINE struct wait_site *site_entry(struct thread_span *span, uint32_t state)
 {
-    return array_at(&wait_sites, site % WAIT_SITES);
+    return state == THREAD_RUNNABLE ? &span->preemptions
+                                    : array_at(&wait_sites, span->site % WAIT_SITES);
 }
 
-/* The site at which the current thread begins to wait. It can be preempted anywhere, and where has
- * no bearing on how long it then waits, so all its preemptions share a site. */
+/* The site at which the current thread begins to wait; 0 for a preemption. */
 INLINE uint32_t current_site(uint64_t thread, uint32_t state)
 {
-    uint64_t hash = hash_mix(thread, state);
     struct draft *draft = state == THREAD_RUNNABLE ? 0 : array_at(&drafts, 0);
 
-    if (draft && task_read_user_registers(current_task(), &draft->saved_user_registers)) {
+    if (!draft)
+        return 0;
+
+    uint64_t hash = hash_mix(thread, state);
+
+    if (task_read_user_registers(current_task(), &draft->saved_user_registers)) {
         hash = hash_mix(hash, arch_ip(&draft->saved_user_registers));
         hash = hash_mix(hash, arch_sp(&draft->saved_user_registers));
     }
     return (uint32_t)hash;
 }
 
-INLINE void site_note_wait(uint32_t site, uint64_t wait_ns)
+/* Returns the mean of the site's earlier waits, or 0 where there are none. */
+INLINE uint64_t site_note_wait(struct thread_span *span, uint64_t wait_ns)
 {
-    struct wait_site *entry = site_entry(site);
+    struct wait_site *entry = site_entry(span, span->state);
+    uint16_t tag = (uint16_t)(span->site >> 16);
 
     if (!entry)
-        return;
+        return 0;
 
-    uint32_t waits = entry->tag == (uint16_t)(site >> 16) ? entry->waits : 0;
-    uint64_t mean_ns = entry->mean_ns;
+    uint32_t waits = entry->tag == tag ? entry->waits : 0;
+    uint64_t mean_ns = waits ? entry->mean_ns : 0;
 
     if (wait_ns > SITE_MAX_WAIT_NS)
         wait_ns = SITE_MAX_WAIT_NS;
-    if (waits >= SITE_MEMORY_WAITS - 1) {
-        entry->mean_ns =
-            (uint32_t)((mean_ns * (SITE_MEMORY_WAITS - 1) + wait_ns) / SITE_MEMORY_WAITS);
-        return;
-    }
     entry->mean_ns = (uint32_t)((mean_ns * waits + wait_ns) / (waits + 1));
-    entry->waits = (uint16_t)(waits + 1);
-    entry->tag = (uint16_t)(site >> 16);
+    entry->waits = (uint16_t)(waits + (waits < SITE_MEMORY_WAITS - 1));
+    entry->tag = tag;
+    return mean_ns;
 }
 
 INLINE uint32_t new_site_odds(struct thread_span *span, uint64_t now_ns)
@@ -82,7 +86,7 @@ INLINE uint32_t new_site_odds(struct thread_span *span, uint64_t now_ns)
 /* For a wait at `span->site` that begins now. */
 INLINE uint32_t site_odds(struct thread_span *span, uint32_t state, uint64_t now_ns)
 {
-    const struct wait_site *entry = site_entry(span->site);
+    const struct wait_site *entry = site_entry(span, state);
     bool is_preempted = state == THREAD_RUNNABLE;
 
     if (!entry || entry->tag != (uint16_t)(span->site >> 16) ||
@@ -147,14 +151,18 @@ INLINE uint64_t undo_walk_delay(struct thread_span *span, uint64_t end_ns)
     return end_ns > earliest_ns ? end_ns - span->delay_ns : span->since_ns;
 }
 
-/* How many times a wait that has ended counts. One that would weigh too much, or that a cut has
- * split, counts once even without a stack. That rule does not look at the lot, so it adds no bias.
- */
-INLINE uint32_t wait_scale(const struct thread_span *span, uint64_t wait_ns, bool spans_cut)
+/* Notes a wait that has ended, and returns how many times it counts. One that would weigh too much,
+ * or that a cut has split, counts once even without a stack. That rule does not look at the lot, so
+ * it adds no bias. */
+INLINE uint32_t weigh_wait(struct thread_span *span, uint64_t wait_ns, bool spans_cut)
 {
-    uint64_t max_ns = span->state == THREAD_RUNNABLE ? PREEMPTED_MAX_WEIGHT_NS : WAIT_MAX_WEIGHT_NS;
+    if (!span->odds)
+        return 1;
 
-    if (spans_cut || span->odds <= 1 || wait_ns * span->odds > max_ns)
+    uint64_t mean_ns = site_note_wait(span, wait_ns);
+
+    if (spans_cut ||
+        (wait_ns * span->odds > WAIT_MAX_WEIGHT_NS && wait_ns > WAIT_NEAR_MEANS * mean_ns))
         return 1;
     return span->lacks_stack ? 0 : span->odds;
 }

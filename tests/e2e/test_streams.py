@@ -89,7 +89,8 @@ def test_a_long_wait_among_short_ones_counts_once(tmp_path, spawn, waits, query,
     # Only the short waits are estimated.
     assert abs(ns(thread) - measured["lull"]) < max(measured["lull"] - 1.5 * SECOND, 0.3 * SECOND)
     if interval == "300ms":
-        assert ns(thread.under("rest", "rest_often")) > 1.49 * SECOND, "a cut fetches the stack"
+        # A cut in the wait's first 100 ms leaves that part without a stack.
+        assert ns(thread.under("rest", "rest_often")) > 1.39 * SECOND, "a cut fetches the stack"
     else:
         assert max(sample.values[1] for sample in thread) > 1.49 * SECOND
 

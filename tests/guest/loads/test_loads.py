@@ -101,7 +101,7 @@ def test_an_agent_keeps_two_streams(machine, tmp_path):
     loaded, *lines = result.stdout.splitlines()
     assert (result.returncode, loaded) == (0, "loaded"), result.stderr
     rested = [int(line.split()[-1]) for line in lines if ";rest_often;rest;" in line]
-    assert sum(rested) > 4.9e9, result.stdout + result.stderr
+    assert sum(rested) > 4.8e9, result.stdout + result.stderr
 
 
 def test_every_program_loads(machine):
