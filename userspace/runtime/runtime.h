@@ -100,6 +100,10 @@ struct runtime_ops {
     /* An object that is gone may soon be at its address again, so name_frame is asked again. */
     bool objects_come_back;
 
+    /* walker_begin only notes a state of the process that a later step compares with the present.
+     * So a copy that was taken without it may start from what it noted at any earlier time. */
+    bool may_begin_early;
+
     /* Optional: sets the depths of frames that came from walker_next, never falling. A frame whose
      * place is in doubt gets RUNTIME_DEPTH_UNKNOWN. It reads nothing from the process. */
     void (*place)(void *state, const struct runtime_target *target, struct runtime_stack *stack);

@@ -104,5 +104,6 @@ const struct runtime_ops hotspot_runtime = {
     .attach = hotspot_attach,
     .walker = &hotspot_walker,
     .name_frame = name_frame,
+    .may_begin_early = true,
     .forget = free,
 };

@@ -26,6 +26,12 @@ enum host_state {
     HOST_IS_NATIVE, /* until it maps another runtime */
 };
 
+/* What a runtime's walker_begin has noted. */
+struct early_begin {
+    uint64_t time_ns; /* when it had ended; 0 for none */
+    uint64_t state[WALKER_STATE_WORDS];
+};
+
 struct runtime_host {
     uint32_t pid;
     uint64_t image;
@@ -33,6 +39,7 @@ struct runtime_host {
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
     struct u64_list name_keys;        /* so that its names go when it does */
+    struct early_begin begins[2];     /* the newer first */
     uint64_t found_ns;
     uint64_t retry_ns;
     uint64_t ended_ns; /* when we saw that it had, or 0 */
@@ -176,6 +183,7 @@ static void follow_match(struct runtime_frames *frames, struct runtime_host *hos
         host->runtime =
             attached_new(host->pid, match, process_table_helpers(frames->config.processes));
         host->serial = ++frames->last_serial;
+        memset(host->begins, 0, sizeof(host->begins));
     } else if (host->state != HOST_IS_EARLY) {
         return;
     }
@@ -339,6 +347,31 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
     *out = (struct replay_runtime){host->runtime->ops->walker, host->runtime->attachment.layout,
                                    read_target, attached_memory(host->runtime)};
     return true;
+}
+
+void runtime_frames_begin_early(struct runtime_frames *frames, const struct sample *head,
+                                const struct stack_copy *copy, const struct replay_runtime *runtime,
+                                struct replay_progress *progress)
+{
+    struct runtime_host *host = runtime_frames_host(frames, head->pid, head->image);
+
+    if (!host->runtime->ops->may_begin_early)
+        return;
+
+    struct early_begin *newer = &host->begins[0];
+    struct early_begin *older = &host->begins[1];
+
+    /* Samples come in batches, so this runs once for each batch. */
+    if (newer->time_ns <= head->time_ns) {
+        struct replay_progress now = {0};
+
+        replay_walk_heap(copy, 0, runtime, &now);
+        *older = *newer;
+        memcpy(newer->state, now.state, sizeof(now.state));
+        newer->time_ns = now_ns(frames);
+    }
+    if (older->time_ns && older->time_ns <= head->time_ns)
+        memcpy(progress->state, older->state, sizeof(older->state));
 }
 
 enum frame_runtime runtime_frames_kind(const struct runtime_host *host)

@@ -10,6 +10,7 @@
 #include "runtime/name_cache.h"
 
 struct event_base;
+struct replay_progress;
 struct replay_runtime;
 struct runtime_frames;
 struct runtime_host; /* a process that has a runtime */
@@ -43,6 +44,12 @@ void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint
 /* Whether the process has a runtime. `out` is valid until the next call. */
 bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
                            struct replay_runtime *out);
+
+/* After runtime_frames_replay, for a copy that no walker has seen: starts `progress` from what the
+ * walker noted before the sample, where its runtime allows that. */
+void runtime_frames_begin_early(struct runtime_frames *frames, const struct sample *head,
+                                const struct stack_copy *copy, const struct replay_runtime *runtime,
+                                struct replay_progress *progress);
 
 /* The process as one that has a runtime, or NULL. Valid until the next sweep. */
 struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,

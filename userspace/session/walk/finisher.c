@@ -118,6 +118,9 @@ static void start_over(struct walk *walk, const struct replay_runtime *runtime)
     walk->frames.len = MIN(walk->kernel_walked, walk->frames.len);
     if (walk->thread_pointer)
         replay_walk_heap(walk->copy, walk->thread_pointer, runtime, &walk->progress);
+    else
+        runtime_frames_begin_early(walk->finisher->collector->runtimes, &walk->head, walk->copy,
+                                   runtime, &walk->progress);
 }
 
 static uint32_t advance(struct walk *walk)
