@@ -27,6 +27,7 @@ struct capture_handlers {
 };
 
 struct capture_stats {
+    const char *backend; /* set by capture_read_stats */
     uint64_t samples_taken;
     uint64_t samples_spilled;
     uint64_t events_lost;
@@ -62,6 +63,8 @@ struct backend_traits {
 };
 
 struct backend_ops {
+    const char *name; /* as in --backend; or NULL */
+
     /* Sampling starts off. After a failure, `close` runs if `*state` was set. */
     struct error *(*open)(const struct backend_setup *setup, void **state,
                           struct backend_traits *traits);
@@ -82,3 +85,4 @@ struct backend_ops {
 };
 
 extern const struct backend_ops bpf_backend;
+extern const struct backend_ops perf_backend;

@@ -41,6 +41,7 @@ struct captured_sample {
     /* Stands in for the chains. With `copy` there is nothing to count yet: the walk fills it in. */
     struct held_stack *held;
 
+    const char *marker; /* the only frame of time that no sample saw; otherwise NULL */
     bool is_lost;
     enum loss_reason loss;
 };

@@ -20,6 +20,12 @@ enum unwind_mode {
     UNWIND_FRAME_POINTERS,
 };
 
+enum backend_choice {
+    BACKEND_AUTO, /* BPF, or plain perf events where this host does not allow that */
+    BACKEND_BPF,
+    BACKEND_PERF,
+};
+
 /* A task is sampled if it is in our PID namespace and passes every filter that is set.
  * `pids`, `tids` and `follows_command` count as one filter: a match in any of them passes. */
 struct capture_target {
@@ -37,6 +43,7 @@ struct capture_config {
     struct event_config event;
     struct off_cpu_config off_cpu;
     struct probe_config probe;
+    enum backend_choice backend;
     uint32_t frequency_hz;
     enum unwind_mode unwind;
     uint32_t ignored_runtimes; /* a bit for each runtime_id */

@@ -203,7 +203,7 @@ static struct host_finding check_system_calls(const struct host_facts *facts)
     if (is_refusal(errnum) && (!is_privileged(facts) || paranoia_blocks(facts)))
         return found(HOST_FAIL, "mend the failure above", "%s is refused (%s)", call,
                      strerror(errnum));
-    if (facts->has_seccomp_filter && (is_refusal(errnum) || errnum == ENOSYS))
+    if (facts->has_seccomp_filter && host_is_refusal(errnum))
         return found(HOST_FAIL,
                      "allow it in the profile, or start the container with `--security-opt "
                      "seccomp=unconfined` (Helm: `--set seccompProfile.type=Unconfined`, which "
@@ -361,6 +361,54 @@ struct error *host_diagnose(int errnum)
     if (errnum == EPERM && !facts.bpf_errno && memlock_binds(&facts))
         facts.bpf_errno = EPERM;
     return host_first_failure(&facts);
+}
+
+bool host_is_refusal(int errnum)
+{
+    return is_refusal(errnum) || errnum == ENOSYS;
+}
+
+static bool paranoia_blocks_users(const struct host_facts *facts)
+{
+    return facts->own_perf_errno == EACCES && facts->perf_event_paranoid > 2;
+}
+
+const char *host_perf_alternative(void)
+{
+    struct host_facts facts;
+
+    host_facts_read("", &facts);
+    if (!facts.own_perf_errno)
+        return "; or name a command or a process of your own";
+    if (paranoia_blocks_users(&facts) && !paranoia_blocks(&facts))
+        return "; or, for your own commands, `sudo sysctl kernel.perf_event_paranoid=2`";
+    return "";
+}
+
+struct error *host_explain_perf(const struct host_facts *facts, const struct error *refusal)
+{
+    int64_t level = facts->perf_event_paranoid;
+    bool has_perfmon = has_or_admin(facts, CAP_PERFMON) && !facts->in_user_namespace;
+    const char *fix = "look for an SELinux or AppArmor denial in `sudo dmesg`";
+
+    if (paranoia_blocks_users(facts))
+        fix = "run with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`";
+    else if (facts->own_perf_errno && facts->has_seccomp_filter)
+        fix = "allow perf_event_open in the seccomp profile";
+    else if (facts->own_perf_errno == ENOSYS)
+        fix = "boot a kernel with CONFIG_PERF_EVENTS=y";
+    else if (!facts->own_perf_errno && !has_perfmon)
+        fix = "name a command or a process of your own, or run with sudo or CAP_PERFMON";
+    return error_new("%s, with kernel.perf_event_paranoid at %" PRId64 ": %s", refusal->message,
+                     level, fix);
+}
+
+struct error *host_diagnose_perf(const struct error *refusal)
+{
+    struct host_facts facts;
+
+    host_facts_read("", &facts);
+    return host_explain_perf(&facts, refusal);
 }
 
 struct error *host_require_own_proc(void)

@@ -32,6 +32,17 @@ MUST_USE struct error *host_first_failure(const struct host_facts *facts);
 /* host_first_failure for this host, now. `errnum` is what a start failed with, or 0. */
 MUST_USE struct error *host_diagnose(int errnum);
 
+/* Whether an errno of bpf or perf_event_open means that the call is not allowed, or not there. */
+bool host_is_refusal(int errnum);
+
+/* For the end of a line that says why BPF failed: how to do without privileges, or "". */
+const char *host_perf_alternative(void);
+
+/* Why plain perf events were refused, as one line with its fix. */
+MUST_USE struct error *host_explain_perf(const struct host_facts *facts,
+                                         const struct error *refusal);
+MUST_USE struct error *host_diagnose_perf(const struct error *refusal);
+
 /* With a missing or foreign /proc the sampler loads well, but names would come from the wrong
  * processes. So this one check comes before every start. */
 MUST_USE struct error *host_require_own_proc(void);

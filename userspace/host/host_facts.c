@@ -231,17 +231,18 @@ static int probe_bpf(void)
     return fd < 0 ? errno : 0;
 }
 
-static int probe_perf(void)
+static int probe_perf(bool is_cpu_wide)
 {
     struct perf_event_attr clock = {
         .type = PERF_TYPE_SOFTWARE,
         .size = sizeof(clock),
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .disabled = 1,
+        .exclude_kernel = !is_cpu_wide,
     };
     int cpu = sched_getcpu();
-    AUTO_FD int fd =
-        (int)syscall(SYS_perf_event_open, &clock, -1, cpu < 0 ? 0 : cpu, -1, PERF_FLAG_FD_CLOEXEC);
+    AUTO_FD int fd = (int)syscall(SYS_perf_event_open, &clock, is_cpu_wide ? -1 : 0,
+                                  cpu < 0 ? 0 : cpu, -1, PERF_FLAG_FD_CLOEXEC);
 
     return fd < 0 ? errno : 0;
 }
@@ -274,6 +275,7 @@ void host_facts_read(const char *root, struct host_facts *out)
         .memlock_bytes = memlock.rlim_max == RLIM_INFINITY ? HOST_UNLIMITED : memlock.rlim_max,
         .memory_limit_bytes = read_memory_limit(root),
         .bpf_errno = probe_bpf(),
-        .perf_errno = probe_perf(),
+        .perf_errno = probe_perf(true),
+        .own_perf_errno = probe_perf(false),
     };
 }

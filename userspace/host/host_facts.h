@@ -47,6 +47,7 @@ struct host_facts {
     uint64_t memory_limit_bytes; /* the tightest of our cgroups' */
     int bpf_errno;               /* from creating a map */
     int perf_errno;              /* from opening a CPU-wide clock that is never enabled */
+    int own_perf_errno;          /* likewise, for one on our own user code */
 };
 
 /* `root` stands before each path: "" for this host. What cannot be read counts as harmless. */

@@ -373,6 +373,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
     struct capture_stats captured = capture_read_stats(session->capture);
 
     *out = collector->stats;
+    out->backend = captured.backend;
     out->samples_taken = captured.samples_taken;
     hot_code_read_stats(session->hot_code, out);
     out->samples_spilled = captured.samples_spilled;

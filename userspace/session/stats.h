@@ -8,9 +8,11 @@
 /* Once a session has stopped: samples_taken = samples_stored + the sum of `lost`, and
  * samples_stored = whole_stacks + the sum of `truncated`. */
 struct session_stats {
+    const char *backend; /* "bpf", "perf" or NULL */
     uint64_t samples_taken;
     uint64_t samples_stored;
     uint64_t whole_stacks;
+    uint64_t unsampled; /* of those: periods that gave no sample, and have a marker for a stack */
     uint64_t truncated[TRUNCATION_REASON_COUNT];
     uint64_t lost[LOSS_REASON_COUNT];
     uint64_t samples_spilled;  /* stored by way of the ring buffer: the count map was full */

@@ -14,6 +14,7 @@ import pytest
 SYS_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}[platform.machine()]
 HARDWARE_INSTRUCTIONS = (0, 1)  # an event's type and config
 SOFTWARE_CPU_CLOCK = (1, 0)
+EXCLUDE_KERNEL = 1 << 5
 
 
 def sysctl(name: str) -> int:
@@ -36,10 +37,19 @@ def has_hardware_counters() -> bool:
     return fd >= 0
 
 
+def _opens_clock(prefix: Sequence[object], flags: int) -> bool:
+    attr = struct.pack("IIQ24xQ", SOFTWARE_CPU_CLOCK[0], 64, SOFTWARE_CPU_CLOCK[1], flags)
+    arguments = f"{SYS_PERF_EVENT_OPEN}, {attr + bytes(16)!r}, 0, -1, -1, 0"
+    script = f"import ctypes; print(ctypes.CDLL(None).syscall({arguments}))"
+    return int(subprocess.check_output([*map(str, prefix), sys.executable, "-c", script])) >= 0
+
+
 def need_perf_events(prefix: Sequence[object]) -> None:
     """Debian's kernels have a level of perf_event_paranoid that admits only CAP_SYS_ADMIN."""
-    attr = struct.pack("IIQ", SOFTWARE_CPU_CLOCK[0], 64, SOFTWARE_CPU_CLOCK[1]).ljust(64, b"\0")
-    call = f"ctypes.CDLL(None).syscall({SYS_PERF_EVENT_OPEN}, {attr!r}, 0, -1, -1, 0)"
-    command = [*map(str, prefix), sys.executable, "-c", f"import ctypes; print({call})"]
-    if int(subprocess.check_output(command)) < 0:
+    if not _opens_clock(prefix, 0):
         pytest.skip("this kernel's perf_event_paranoid admits only CAP_SYS_ADMIN")
+
+
+def has_own_perf_events(prefix: Sequence[object]) -> bool:
+    """Whether a command under `prefix` may sample its own user code."""
+    return _opens_clock(prefix, EXCLUDE_KERNEL)

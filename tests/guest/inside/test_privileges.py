@@ -107,8 +107,8 @@ def test_a_missing_capability_costs_only_its_own_names(named, missing, unnamed):
 
 
 @pytest.mark.parametrize("missing", ["bpf", "perfmon"])
-def test_there_is_no_start_without(cbpfprof, missing):
-    result = cbpfprof.run("-d", "0.1", prefix=as_user(4321, ENOUGH - {missing}))
+def test_there_is_no_bpf_without(cbpfprof, missing):
+    result = cbpfprof.run("--backend", "bpf", "-d", "0.1", prefix=as_user(4321, ENOUGH - {missing}))
     assert result.returncode == 1
     assert f"sampling needs CAP_{missing.upper()}:" in result.stderr
 
@@ -121,6 +121,33 @@ def test_two_capabilities_give_whole_stacks_of_the_users_own_command(cbpfprof, f
     assert result.returncode == 0, result.stderr
     samples = Profile(folder / "out.pb.gz").samples
     assert samples.where(lambda s: shape(s) == ("hot", *MAIN)).total > 100
+
+
+@pytest.mark.parametrize("memlock", [8 << 20, 0])
+@pytest.mark.parametrize("paranoid", [2, 1])
+def test_a_plain_user_profiles_their_own_command(
+    cbpfprof, folder, workload, sysctl, paranoid, memlock
+):
+    sysctl(perf_event_paranoid=paranoid)
+    program = shutil.copy(workload("spin", "-fomit-frame-pointer"), folder)
+    script = f"{program} 500; exec {' '.join(map(str, READS_ZEROS))} count=500"
+    flags = ["-F", 199, "-o", "out.pb.gz", "--", "sh", "-c", script]
+    result = cbpfprof.run(*flags, prefix=as_user(4321, memlock=memlock))
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("--backend perf") == 1
+    samples = Profile(folder / "out.pb.gz").samples
+    assert samples.where(lambda s: shape(s) == ("hot", *MAIN)).total > 70
+    in_kernel = samples.where(lambda s: s.frames[0].in_kernel).total
+    unseen = samples.under("[kernel or unsampled]").total
+    assert (in_kernel > 0, unseen > 0) == (paranoid == 1, paranoid == 2)
+
+
+def test_a_plain_user_is_told_of_debians_paranoid_level(cbpfprof, sysctl):
+    sysctl(perf_event_paranoid=3)
+    for backend in ("auto", "perf"):
+        result = cbpfprof.run("--backend", backend, "--", "true", prefix=as_user(4321))
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+        assert "kernel.perf_event_paranoid=2" in result.stderr
 
 
 def test_debians_paranoid_level_admits_only_sys_admin(cbpfprof, sysctl, named):
@@ -147,13 +174,14 @@ def test_doctors_advice_to_a_plain_user_is_enough(cbpfprof, sysctl, paranoid):
 
 
 def test_locked_memory_limits_maps_only_before_5_11(cbpfprof):
-    low = cbpfprof.run("-d", "0.1", prefix=as_user(4321, ENOUGH, memlock=65536))
+    flags = ["--backend", "bpf", "-d", "0.1"]
+    low = cbpfprof.run(*flags, prefix=as_user(4321, ENOUGH, memlock=65536))
     if KERNEL >= (5, 11):
         assert low.returncode == 0, low.stderr
         return
     assert low.returncode == 1
     assert "RLIMIT_MEMLOCK is 64 KiB" in low.stderr
-    raised = cbpfprof.run("-d", "0.1", prefix=as_user(4321, {*ENOUGH, "sys_resource"}, 65536))
+    raised = cbpfprof.run(*flags, prefix=as_user(4321, {*ENOUGH, "sys_resource"}, 65536))
     assert raised.returncode == 0, raised.stderr
 
 

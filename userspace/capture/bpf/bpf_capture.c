@@ -456,6 +456,7 @@ static struct capture_stats read_stats(const void *state)
 }
 
 const struct backend_ops bpf_backend = {
+    .name = "bpf",
     .open = open_backend,
     .close = close_backend,
     .set_sampling = set_sampling,

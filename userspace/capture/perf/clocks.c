@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -118,7 +119,7 @@ static struct error *open_timer(struct clocks *clocks, uint32_t cpu, int ring_fd
     if (*fd < 0)
         return error_errno(errno, "cannot open a perf event on CPU %u", cpu);
     if (ioctl(*fd, PERF_EVENT_IOC_SET_OUTPUT, ring_fd) ||
-        ioctl(*fd, PERF_EVENT_IOC_SET_BPF, clocks->program_fd))
+        (clocks->program_fd >= 0 && ioctl(*fd, PERF_EVENT_IOC_SET_BPF, clocks->program_fd)))
         return error_errno(errno, "cannot attach the sampler to CPU %u", cpu);
     return NULL;
 }
@@ -152,6 +153,25 @@ void clocks_remove_cpu(struct clocks *clocks, uint32_t cpu)
             return;
         }
     }
+}
+
+uint64_t clocks_read_lost(const struct clocks *clocks)
+{
+    uint64_t lost = 0;
+
+    VEC_FOR_EACH(clock, &clocks->cpus) {
+        for (size_t i = 0; i < TICK_TIMERS; i++)
+            lost += clock_reading_take(clock->fds[i]).lost;
+    }
+    return lost;
+}
+
+struct clock_reading clock_reading_take(int fd)
+{
+    struct clock_reading reading = {0};
+
+    (void)!read(fd, &reading, sizeof(reading));
+    return reading;
 }
 
 void clocks_set_running(struct clocks *clocks, bool is_running)

@@ -4,23 +4,20 @@
 #include <event2/event.h>
 #include <linux/perf_event.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "capture/perf/clocks.h"
+#include "capture/perf/ring.h"
 #include "capture/sizes.h"
 #include "event/online_cpus.h"
-#include "event/open.h"
 #include "host/host.h"
 
 struct cpu {
     uint32_t number;
-    int sideband_fd;
     bool is_sampled;
+    struct perf_ring buffer;
     struct sideband_ring ring;
-    struct event *readable;
     uint64_t running_ns;
     bool is_dead;
 };
@@ -35,11 +32,6 @@ struct cpu_events {
     bool has_refused_cpu; /* one that came online, at the last try */
 };
 
-static size_t mapped_bytes(const struct cpu_events *events)
-{
-    return (size_t)getpagesize() + events->ring_bytes;
-}
-
 static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     struct cpu_events *events = context;
@@ -50,30 +42,20 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 
 static struct error *open_sideband(struct cpu_events *events, struct cpu *cpu)
 {
-    struct perf_event_attr attr = {
-        .type = PERF_TYPE_SOFTWARE,
-        .config = PERF_COUNT_SW_DUMMY,
-        .read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
-        .watermark = 1,
-        .wakeup_watermark = (uint32_t)(events->ring_bytes / 4),
+    struct perf_ring_config ring = {
+        .loop = events->loop,
+        .attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .is_cpu_wide = true,
+        .bytes = events->ring_bytes,
+        .wake_bytes = events->ring_bytes / 4,
+        .on_filling = on_readable,
+        .context = events,
     };
 
-    sideband_request_records(&attr);
-    sideband_set_format(&attr);
-    cpu->sideband_fd = event_open(&attr, -1, (int)cpu->number, -1);
-    if (cpu->sideband_fd < 0)
-        return error_errno(errno, "cannot open a perf event on CPU %u", cpu->number);
-
-    void *ring =
-        mmap(NULL, mapped_bytes(events), PROT_READ | PROT_WRITE, MAP_SHARED, cpu->sideband_fd, 0);
-
-    if (ring == MAP_FAILED)
-        return error_errno(errno, "cannot map the perf ring of CPU %u", cpu->number);
-    cpu->ring.header = ring;
-    cpu->readable = event_new(events->loop, cpu->sideband_fd, EV_READ | EV_PERSIST | EV_ET,
-                              on_readable, events);
-    if (!cpu->readable || event_add(cpu->readable, NULL))
-        return error_new("cannot watch the perf ring of CPU %u", cpu->number);
+    sideband_request_records(&ring.attr);
+    sideband_set_format(&ring.attr);
+    TRY(perf_ring_open(&ring, cpu->number, &cpu->buffer));
+    cpu->ring.header = cpu->buffer.page;
     return NULL;
 }
 
@@ -96,26 +78,22 @@ static void close_cpu(const struct cpu_events *events, struct cpu *cpu)
 {
     if (events->guest.close)
         events->guest.close(events->guest.context, cpu->number);
-    if (cpu->readable)
-        event_free(cpu->readable);
     clocks_remove_cpu(events->clocks, cpu->number);
-    if (cpu->ring.header)
-        munmap(cpu->ring.header, mapped_bytes(events));
-    fd_close(&cpu->sideband_fd);
+    perf_ring_close(&cpu->buffer);
 }
 
 /* A process that is sampled on one CPU may map its code on any, so every CPU has a ring. */
 static struct error *open_cpu(struct cpu_events *events, uint32_t number)
 {
     const struct id_list *wanted = &events->config.capture->target.cpus;
-    struct cpu cpu = {.number = number, .sideband_fd = -1};
+    struct cpu cpu = {.number = number};
     struct error *error = open_sideband(events, &cpu);
 
     cpu.is_sampled = !wanted->len || id_list_has(wanted, number);
     if (!error && cpu.is_sampled && events->clocks)
-        error = clocks_add_cpu(events->clocks, number, cpu.sideband_fd);
+        error = clocks_add_cpu(events->clocks, number, cpu.buffer.fd);
     if (!error && cpu.is_sampled && events->guest.open)
-        error = events->guest.open(events->guest.context, number, cpu.sideband_fd);
+        error = events->guest.open(events->guest.context, number, cpu.buffer.fd);
     if (error)
         close_cpu(events, &cpu);
     else
@@ -133,9 +111,9 @@ static struct error *open_all(struct cpu_events *events)
         if (*number >= (uint32_t)sysconf(_SC_NPROCESSORS_CONF) && !id_list_has(&online, *number))
             return error_new("CPU %u: no such CPU; see " ONLINE_CPUS_PATH, *number);
     }
-    if (capture_uses_clock(events->config.capture))
+    if (events->config.program_fd >= 0 && capture_uses_clock(events->config.capture))
         TRY(make_clocks(events));
-    events->ring_bytes = sizes_sideband_bytes((uint32_t)online.len);
+    events->ring_bytes = events->config.ring_bytes ?: sizes_sideband_bytes((uint32_t)online.len);
     VEC_FOR_EACH(number, &online) {
         AUTO_ERROR struct error *error = open_cpu(events, *number);
 
@@ -179,7 +157,7 @@ struct error *cpu_events_add_guest(struct cpu_events *events, const struct cpu_g
     events->guest = *guest;
     VEC_FOR_EACH(cpu, &events->cpus) {
         AUTO_ERROR struct error *error =
-            cpu->is_sampled ? guest->open(guest->context, cpu->number, cpu->sideband_fd) : NULL;
+            cpu->is_sampled ? guest->open(guest->context, cpu->number, cpu->buffer.fd) : NULL;
 
         if (error && error->errnum != ENODEV)
             return TAKE(error);
@@ -218,7 +196,7 @@ void cpu_events_barrier(struct cpu_events *events)
         } reading = {0};
 
         /* An event stops for good when its CPU goes offline, even if the CPU comes back. */
-        cpu->is_dead = read(cpu->sideband_fd, &reading, sizeof(reading)) != sizeof(reading) ||
+        cpu->is_dead = read(cpu->buffer.fd, &reading, sizeof(reading)) != sizeof(reading) ||
                        reading.running_ns == cpu->running_ns;
         cpu->running_ns = reading.running_ns;
     }

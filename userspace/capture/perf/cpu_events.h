@@ -16,7 +16,8 @@ struct cpu_events;
 struct cpu_events_config {
     const struct capture_config *capture;
     uint32_t possible_cpus;
-    int program_fd;
+    int program_fd;            /* -1 for no clocks */
+    size_t ring_bytes;         /* 0 for the usual */
     struct sideband *sideband; /* where records go */
     const struct notice_sink *notices;
 

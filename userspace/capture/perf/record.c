@@ -9,10 +9,8 @@
      PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
 /* These are newer than some of the kernel headers that we build with. */
-#define FORMAT_LOST (1U << 4)
 #define BRANCH_HARDWARE_INDEX (1U << 17)
 #define BRANCH_COUNTERS (1U << 19)
-#define SAMPLE_CGROUP (1U << 21)
 #define SAMPLE_WEIGHT_STRUCT (1U << 24)
 
 #define BRANCH_ENTRY_WORDS 3
@@ -69,7 +67,7 @@ static size_t time_words(uint64_t format)
 /* A lone counter has its times after its value. A group has them once, before all its counters. */
 static size_t counter_words(uint64_t format)
 {
-    return 1 + count_bits(format & (PERF_FORMAT_ID | FORMAT_LOST)) +
+    return 1 + count_bits(format & (PERF_FORMAT_ID | RECORD_FORMAT_LOST)) +
            (format & PERF_FORMAT_GROUP ? 0 : time_words(format));
 }
 
@@ -162,7 +160,7 @@ bool sample_record_parse(const struct perf_event_attr *attr, struct span record,
     }
     if (fields & PERF_SAMPLE_STACK_USER)
         out->stack = read_stack(&cursor);
-    if (fields & SAMPLE_CGROUP)
+    if (fields & PERF_SAMPLE_CGROUP)
         out->cgroup_id = read_cgroup_id(&cursor, attr);
     return !cursor.failed;
 }

@@ -10,6 +10,8 @@
 
 #include "base/bytes.h"
 
+#define RECORD_FORMAT_LOST (1U << 4) /* PERF_FORMAT_LOST, of Linux 6.0 */
+
 /* Where and when a record was written. */
 struct record_origin {
     uint64_t event_id;

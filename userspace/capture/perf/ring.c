@@ -1,6 +1,54 @@
 #include "capture/perf/ring.h"
 
+#include <errno.h>
+#include <event2/event.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/loop.h"
+#include "event/open.h"
+
+struct error *perf_ring_open(const struct perf_ring_config *config, uint32_t cpu,
+                             struct perf_ring *out)
+{
+    struct perf_event_attr attr = config->attr;
+    size_t mapped_bytes = (size_t)getpagesize() + config->bytes;
+
+    attr.type = PERF_TYPE_SOFTWARE;
+    attr.config = PERF_COUNT_SW_DUMMY;
+    attr.exclude_kernel = !config->is_cpu_wide;
+    attr.watermark = 1;
+    attr.wakeup_watermark = (uint32_t)config->wake_bytes;
+
+    AUTO_FD int fd = event_open(&attr, config->is_cpu_wide ? -1 : 0, (int)cpu, -1);
+
+    if (fd < 0)
+        return error_errno(errno, "cannot open a perf event on CPU %u", cpu);
+
+    void *page = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (page == MAP_FAILED)
+        return error_errno(errno == EPERM ? ENOMEM : errno, "cannot map the perf ring of CPU %u",
+                           cpu);
+    *out = (struct perf_ring){.fd = TAKE_FD(fd), .page = page, .mapped_bytes = mapped_bytes};
+    out->readable = event_new(config->loop, out->fd, EV_READ | EV_PERSIST | EV_ET,
+                              config->on_filling, config->context);
+    if (out->readable && !event_add(out->readable, NULL))
+        return NULL;
+    perf_ring_close(out);
+    return error_new("cannot watch the perf ring of CPU %u", cpu);
+}
+
+void perf_ring_close(struct perf_ring *ring)
+{
+    if (!ring->page)
+        return;
+    loop_release_event(&ring->readable);
+    munmap(TAKE(ring->page), ring->mapped_bytes);
+    fd_close(&ring->fd);
+}
 
 struct ring_reader ring_reader_begin(struct perf_event_mmap_page *page)
 {

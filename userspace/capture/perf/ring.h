@@ -1,4 +1,4 @@
-/* Reads the ring buffer that the kernel fills with a perf event's records. */
+/* The ring buffer that the kernel fills with the records of one CPU's perf events. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -6,8 +6,37 @@
 #include <stdint.h>
 
 #include "base/bytes.h"
+#include "base/error.h"
 
 #define PERF_RECORD_MAX_BYTES UINT16_MAX
+
+struct event;
+struct event_base;
+
+/* A zeroed one is closed. */
+struct perf_ring {
+    int fd; /* of a dummy event, to which others send their records */
+    struct perf_event_mmap_page *page;
+    size_t mapped_bytes;
+    struct event *readable;
+};
+
+struct perf_ring_config {
+    struct event_base *loop;
+    struct perf_event_attr attr; /* what the dummy event asks for */
+    bool is_cpu_wide; /* otherwise that event is on our own thread, as any user's may be */
+    size_t bytes;     /* a power of two */
+    size_t wake_bytes;
+
+    /* Runs from the loop each time that `wake_bytes` more have been written. */
+    void (*on_filling)(int fd, short what, void *context);
+    void *context;
+};
+
+/* The error is ENOMEM where we may not lock that much memory. */
+MUST_USE struct error *perf_ring_open(const struct perf_ring_config *config, uint32_t cpu,
+                                      struct perf_ring *out);
+void perf_ring_close(struct perf_ring *ring);
 
 /* Goes over the records that a ring held when it began. */
 struct ring_reader {

@@ -144,6 +144,21 @@ static struct error *set_unwind(void *settings, const struct flag *flag, const c
     return NULL;
 }
 
+static struct error *set_backend(void *settings, const struct flag *flag, const char *value)
+{
+    static const char *const names[] = {
+        [BACKEND_AUTO] = "auto", [BACKEND_BPF] = "bpf", [BACKEND_PERF] = "perf"};
+
+    (void)flag;
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (!strcmp(value, names[i])) {
+            config_of(settings)->backend = (enum backend_choice)i;
+            return NULL;
+        }
+    }
+    return error_new("expected auto, bpf or perf");
+}
+
 /* The number is perf's depth or copy size, neither of which we need. */
 static bool is_perf_mode(const char *value, const char *mode)
 {
@@ -200,6 +215,8 @@ static const struct flag sampling[] = {
     {"freq", 'F', "HZ", "samples a second on each CPU (default 99)", .set = set_frequency},
     {"unwind", 0, "MODE", "auto (the default): by unwind tables; fp: frame pointers only",
      .set = set_unwind, .hint.choices = "auto fp"},
+    {"backend", 0, "NAME", "bpf, perf (plain perf events), or auto: bpf where it is allowed",
+     .set = set_backend, .hint.choices = "auto bpf perf"},
     {"idle", 0, NULL, "also sample CPUs that have nothing to run",
      FLAG_SWITCH(struct capture_options, config.include_idle)},
     {NULL, 'g', NULL, "as in perf; stacks are always recorded", .set = flag_set_nothing},

@@ -44,7 +44,9 @@ uint64_t run_stats_lost(const struct session_stats *stats)
 
 double run_stats_whole_share(const struct session_stats *stats)
 {
-    return stats->samples_stored ? (double)stats->whole_stacks / (double)stats->samples_stored : 0;
+    uint64_t stacks = stats->samples_stored - stats->unsampled;
+
+    return stacks ? (double)(stats->whole_stacks - stats->unsampled) / (double)stacks : 0;
 }
 
 static void put(json_t *object, const char *key, uint64_t value)
@@ -83,6 +85,7 @@ static json_t *to_json(const struct run_stats *stats)
 
 #define PUT_FIELD(owner, field) put(root, #field, (owner)->field)
     json_object_set_new(root, "version", json_string(CBPFPROF_VERSION));
+    json_object_set_new(root, "backend", json_string(session->backend));
     PUT_FIELD(stats, frequency_hz);
     json_object_set_new(root, "sample_types", type_names(&stats->measures));
     PUT_FIELD(session, samples_taken);
@@ -96,6 +99,7 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, tables_loaded);
     PUT_FIELD(session, tables_evicted);
     PUT_FIELD(session, whole_stacks);
+    PUT_FIELD(session, unsampled);
     json_object_set_new(root, "whole_stack_share", json_real(run_stats_whole_share(session)));
     put_reasons(root, session);
     PUT_FIELD(session, runtime_frames);

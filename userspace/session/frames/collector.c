@@ -239,7 +239,7 @@ static uint32_t push_user_frames(struct collector *collector, const struct captu
 static void add_moments(struct collector *collector, struct builder *builder,
                         const struct captured_sample *sample, uint32_t index)
 {
-    if (!collector->has_timeline)
+    if (!collector->has_timeline || sample->marker)
         return;
     collector->stats.times_lost += sample->head->count - sample->time_count;
     for (size_t i = 0; i < sample->time_count; i++) {
@@ -274,6 +274,14 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
         struct sample bare = {.source = head->source, .count = head->count, .weight = head->weight};
 
         return add_lost(collector, builder, &bare, LOSS_PROFILE_FULL);
+    }
+    if (sample->marker) {
+        uint32_t marker = builder_marker_frame(builder, sample->marker);
+
+        collector->stats.samples_stored += head->count;
+        collector->stats.whole_stacks += head->count;
+        collector->stats.unsampled += head->count;
+        return builder_add_sample(builder, head, NULL, &marker, 1);
     }
     if (sample->is_lost)
         return add_lost(collector, builder, head, sample->loss);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -100,6 +101,7 @@ static struct error *sample_ourselves(struct console *console, struct session_st
     session_resume(session);
     for (int i = 0; i < TRIAL_MAX_SPINS && !stats->samples_taken; i++) {
         spin();
+        event_base_loop(loop, EVLOOP_NONBLOCK);
         session_read_stats(session, stats);
     }
     session_stop(session);
@@ -107,9 +109,22 @@ static struct error *sample_ourselves(struct console *console, struct session_st
         continue;
     session_read_stats(session, stats);
     session_free(session);
-    if (!stats->samples_stored)
+    if (stats->samples_stored == stats->unsampled)
         return error_new("the sampler loaded, but no sample of this process arrived");
     return NULL;
+}
+
+static void print_backend(const struct console *console, bool has_fallen_back,
+                          const struct host_facts *facts)
+{
+    if (!has_fallen_back) {
+        print_row(console, HOST_OK, "backend", "bpf", "");
+        return;
+    }
+    print_row(console, HOST_WARN, "backend",
+              facts->perf_errno ? "perf: only CPU time, of a command or a process of your own"
+                                : "perf: only CPU time",
+              "mend the first warning above, for BPF");
 }
 
 /* The trial has the last word, since a vendor's kernel may do more than its version says. */
@@ -121,16 +136,20 @@ static struct error *examine(void *context)
     struct session_stats stats = {0};
 
     host_facts_read("", &facts);
+
+    AUTO_ERROR struct error *error = sample_ourselves(console, &stats);
+    bool has_fallen_back = !error && !strcmp(stats.backend, "perf");
+
     for (size_t i = 0; i < host_check_count(); i++) {
         struct host_finding finding = host_check(i, &facts);
 
+        if (has_fallen_back && finding.verdict == HOST_FAIL)
+            finding.verdict = HOST_WARN;
         print_row(console, finding.verdict, finding.check, finding.state, finding.fix);
     }
     print_runtimes(console);
-    fflush(stdout);
 
     AUTO_ERROR struct error *cause = host_first_failure(&facts);
-    AUTO_ERROR struct error *error = sample_ourselves(console, &stats);
 
     if (error) {
         print_row(console, HOST_FAIL, "trial run", error->message,
@@ -142,6 +161,7 @@ static struct error *examine(void *context)
     AUTO_FREE char *state =
         xasprintf("took %" PRIu64 " samples of this process: sampling works", stats.samples_stored);
 
+    print_backend(console, has_fallen_back, &facts);
     print_row(console, HOST_OK, "trial run", state, "");
     return NULL;
 }
