@@ -61,9 +61,10 @@ def await_text(tool: Child, path: Path, text: str) -> None:
         time.sleep(0.02)
 
 
-def cbpfprof(turn: Turn) -> Output:
+def cbpfprof(turn: Turn, *flags: str) -> Output:
     path = turn.folder / "out.pb.gz"
-    turn.sample_until_gate(PROGRAM, "-q", "-F", RATE_HZ, "-p", turn.pid_list, "--pprof", path)
+    common = ["-q", "-F", RATE_HZ, "-p", turn.pid_list, "--pprof", path]
+    turn.sample_until_gate(PROGRAM, *flags, *common)
     roots = Roots()
     for sample in Profile(path).samples:
         root = sample.frames[-1]
