@@ -62,14 +62,9 @@ const struct unwind_rule *unwind_table_find(const struct unwind_table *table, ui
     const struct unwind_row *rows = unwind_table_rows(table);
     uint32_t low = 0;
 
-    for (uint32_t high = table->row_count; high - low > 1;) {
-        uint32_t middle = (low + high) / 2;
-
-        if (rows[middle].offset <= offset)
-            low = middle;
-        else
-            high = middle;
-    }
+    /* In this form it compiles without a branch, which the CPU would mispredict half the time. */
+    for (uint32_t count = table->row_count; count > 1; count -= count / 2)
+        low = rows[low + count / 2].offset <= offset ? low + count / 2 : low;
     return &table->rules[rows[low].rule];
 }
 
