@@ -216,6 +216,8 @@ struct runtime_match inspector_search(struct inspector *inspector,
     struct inspected_file *best = NULL;
     const struct mapped_range *best_range = NULL;
 
+    if (!(~inspector->ignored & ((1U << RUNTIME_COUNT) - 1)))
+        return (struct runtime_match){0};
     RANGE_SET_FOR_EACH(range, &space->current) {
         for (uint32_t runtime = 0; range->mapping->file && runtime < RUNTIME_COUNT; runtime++) {
             if (!may_be_in(inspector, runtime, range->mapping->region.name))
