@@ -64,7 +64,8 @@ static struct error *read_file(const char *path, const struct input_options *opt
     if (!perf_data_recognizes(bytes_span(&content)))
         return input_decode(&content, out);
 
-    struct perf_data_input input = {fd, bytes_span(&content), options->notices, options->debug};
+    struct perf_data_input input = {fd, bytes_span(&content), options->notices, options->debug,
+                                    options->needs_timeline};
 
     return perf_data_read(&input, out);
 }
@@ -99,9 +100,11 @@ static struct error *read_merged(const char *const *paths, size_t count,
     AUTO(profile_sum_free)
     struct profile_sum sum = {.merger = profile_merger_new(options->filter),
                               .has_several_files = count > 1};
+    struct input_options each = *options;
 
+    each.needs_timeline |= count > 1; /* it gives the label `recording` */
     for (size_t i = 0; i < count; i++)
-        TRY(add_input(&sum, paths[i], count == 1, options));
+        TRY(add_input(&sum, paths[i], count == 1, &each));
     profile_sum_take(&sum, options->notices, out);
     return NULL;
 }

@@ -12,6 +12,8 @@ struct input_options {
     const struct notice_sink *notices;
     const struct profile_filter *filter; /* or NULL */
     const struct debug_search *debug;    /* for a recording's binaries; or NULL */
+    bool
+        needs_timeline; /* otherwise a lone recording gets none, since that grows with its length */
 };
 
 /* What messages call `path`. */

@@ -75,6 +75,15 @@ bool path_is_stream(const char *path)
            (stat_path(path, &status) && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
 }
 
+bool outputs_keep_timeline(const struct outputs *outputs)
+{
+    VEC_FOR_EACH(output, &outputs->list) {
+        if (output->format->keeps_timeline)
+            return true;
+    }
+    return false;
+}
+
 bool outputs_use_stdout(const struct outputs *outputs)
 {
     VEC_FOR_EACH(output, &outputs->list) {

@@ -38,6 +38,7 @@ MUST_USE struct error *outputs_check_usage(const struct outputs *outputs, const 
 MUST_USE struct error *outputs_check_paths(const struct outputs *outputs);
 
 bool outputs_use_stdout(const struct outputs *outputs);
+bool outputs_keep_timeline(const struct outputs *outputs);
 
 /* Tries every output, reports each failure, and returns whether all were written. */
 bool outputs_write(struct outputs *outputs, const struct profile *profile, struct console *console);

@@ -24,6 +24,7 @@ const struct format formats[] = {
         .extensions = {".pb.gz", ".pprof", ".pb", ".prof"},
         .is_binary = true,
         .can_compare = true,
+        .keeps_timeline = true,
         .write = pprof_write,
         .recognizes = pprof_recognizes,
         .read = pprof_read,
@@ -59,6 +60,7 @@ const struct format formats[] = {
         .extensions = {".html", ".htm"},
         .names = FORMAT_NAMES_APART,
         .can_compare = true,
+        .keeps_timeline = true,
         .write = html_write,
     },
     {
@@ -66,6 +68,7 @@ const struct format formats[] = {
         .help = "JSON for speedscope",
         .extensions = {".speedscope.json", ".json"},
         .names = FORMAT_NAMES_APART,
+        .keeps_timeline = true,
         .write = speedscope_write,
     },
     {
@@ -74,6 +77,7 @@ const struct format formats[] = {
         .extensions = {".linux-perf.txt", ".perf"},
         .needs_one_rate = true,
         .names = FORMAT_NAMES_APART_BY_COMM,
+        .keeps_timeline = true,
         .write = perf_script_write,
         .recognizes = perf_script_recognizes,
         .read = perf_script_read,

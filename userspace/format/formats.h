@@ -22,7 +22,8 @@ struct format {
     bool is_binary;
     enum format_names names;
     bool needs_one_rate; /* some of its readers count the samples and ignore their weights */
-    bool can_compare;    /* it writes a difference, given `base` in its options */
+    bool keeps_timeline;
+    bool can_compare; /* it writes a difference, given `base` in its options */
     struct error *(*write)(const struct profile *profile, const struct format_options *options,
                            struct output_file *file);
 

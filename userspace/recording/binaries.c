@@ -29,6 +29,8 @@ struct binaries {
     struct event_base *loop;
     struct worker *worker;
     struct u64_map problems; /* texts, by the hash of a path */
+    struct u64_map missing;  /* the surveyed files that were sought in vain, by their addresses */
+    bool lacks_vdso;
 };
 
 struct identity {
@@ -60,6 +62,7 @@ void binaries_free(struct binaries *binaries)
     worker_free(binaries->worker);
     loop_release(&binaries->loop);
     u64_map_free(&binaries->problems);
+    u64_map_free(&binaries->missing);
     free(binaries->cache_folder);
     free(binaries);
 }
@@ -195,14 +198,10 @@ static int give_up(struct binaries *binaries, const char *path, const char *prob
     return -1;
 }
 
-int binaries_open(struct binaries *binaries, const struct code_region *region)
+static int search(struct binaries *binaries, const struct code_region *region,
+                  const struct surveyed_file *file)
 {
     const struct survey *survey = binaries->config.survey;
-    const struct surveyed_file *file = survey_file(survey, region);
-
-    if (!file)
-        return give_up(binaries, region->name, "the recording has too many files");
-
     const char *build_id = build_id_of(survey_path(survey, region->name), file);
     struct stat status;
     AUTO_FD int fd = recording_origin_open(region->name, &status);
@@ -225,14 +224,37 @@ int binaries_open(struct binaries *binaries, const struct code_region *region)
                                "no file there or in perf's cache has the recorded build ID");
 }
 
+int binaries_open(struct binaries *binaries, const struct code_region *region)
+{
+    const struct surveyed_file *file = survey_file(binaries->config.survey, region);
+
+    if (!file)
+        return give_up(binaries, region->name, "the recording has too many files");
+    if (u64_map_get(&binaries->missing, (uintptr_t)file))
+        return -1;
+
+    int fd = search(binaries, region, file);
+
+    if (fd < 0)
+        u64_map_put(&binaries->missing, (uintptr_t)file, (void *)file);
+    return fd;
+}
+
 int binaries_open_vdso(struct binaries *binaries, struct recorded_kernel *kernel)
 {
+    if (binaries->lacks_vdso)
+        return -1;
+
     const char *build_id = build_id_of(survey_path(binaries->config.survey, VDSO_NAME), NULL);
     AUTO_FD int own = mapped_file_open_vdso();
 
-    if (*build_id ? has_build_id(binaries, own, build_id) : recorded_kernel_is_running(kernel))
+    if (*build_id ? has_build_id(binaries, own, build_id) : recorded_kernel_is_same_build(kernel))
         return TAKE_FD(own);
-    return open_copy(binaries, VDSO_NAME, build_id);
+
+    int copy = open_copy(binaries, VDSO_NAME, build_id);
+
+    binaries->lacks_vdso = copy < 0;
+    return copy;
 }
 
 void binaries_explain(const struct binaries *binaries, struct profile *profile,

@@ -1,6 +1,5 @@
 #include "recording/kernel.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 
@@ -9,8 +8,8 @@
 #include "elf/elf_file.h"
 #include "profile/profile.h"
 #include "symbolize/kernel/kallsyms.h"
-#include "symbolize/kernel/kernel_extents.h"
 
+#define NOTES_PATH "/sys/kernel/notes"
 #define KERNEL_FILE_MAX_BYTES MIB
 
 struct module {
@@ -94,24 +93,24 @@ static void compare_symbol(void *context, const struct kernel_symbol *symbol)
     struct image_search *search = context;
     const struct surveyed_kernel_map *image = search->image;
 
-    if (search->is_done)
+    if (symbol->tag[0])
         return;
     if (!strcmp(symbol->name, image->name + strlen(KERNEL_MAPPING_NAME))) {
         search->has_start = symbol->start && symbol->start == image->symbol_address;
         search->is_done = !search->has_start;
     }
-    search->has_end |= symbol->start == image->end &&
-                       (!strcmp(symbol->name, "_etext") || !strcmp(symbol->name, "_edata"));
+    if (!strcmp(symbol->name, "_etext") || !strcmp(symbol->name, "_edata"))
+        search->has_end |= symbol->start == image->end;
     search->is_done |= search->has_start && search->has_end;
 }
 
 static bool lies_as_recorded(const struct recorded_kernel *kernel, bool needs_end)
 {
     AUTO_FREE char *path = xasprintf("%s" KALLSYMS_PATH, kernel->root);
-    struct image_search search = {.image = kernel->image, .has_end = !needs_end};
+    struct image_search search = {kernel->image, .has_end = !needs_end};
+    AUTO_ERROR struct error *unread = kallsyms_read(path, compare_symbol, &search, &search.is_done);
 
-    error_free(kallsyms_read(path, compare_symbol, &search, &search.is_done));
-    return search.has_start && search.has_end;
+    return !unread && search.has_start && search.has_end;
 }
 
 static bool fits_this_boot(const struct recorded_kernel *kernel)
@@ -124,6 +123,12 @@ static bool fits_this_boot(const struct recorded_kernel *kernel)
            (!file->kernel_release || !strcmp(file->kernel_release, host.release));
 }
 
+/* Of a recording that fits this boot: whether that is beyond doubt. */
+static bool is_of_this_boot(const struct recorded_kernel *kernel)
+{
+    return kernel->origin->is_of_this_boot && kernel->file->hostname;
+}
+
 static const char *doubt_image(const struct recorded_kernel *kernel)
 {
     if (!kernel->image)
@@ -131,11 +136,11 @@ static const char *doubt_image(const struct recorded_kernel *kernel)
 
     const char *build_id = build_id_of(kernel, kernel->image, KERNEL_MAPPING_NAME);
 
-    if (*build_id && !notes_have(kernel, "/sys/kernel/notes", build_id))
+    if (*build_id && !notes_have(kernel, NOTES_PATH, build_id))
         return "another kernel is running";
     if (!*build_id && !fits_this_boot(kernel))
         return "the recording has no build ID for the kernel, and is not from this boot";
-    if (!lies_as_recorded(kernel, !*build_id))
+    if (!lies_as_recorded(kernel, !*build_id && !is_of_this_boot(kernel)))
         return "the running kernel lies at other addresses, or hides them from this user";
     return NULL;
 }
@@ -189,16 +194,25 @@ static void look(struct recorded_kernel *kernel)
     }
 }
 
-bool recorded_kernel_is_running(struct recorded_kernel *kernel)
+static bool is_in_place(struct recorded_kernel *kernel)
 {
     if (!kernel->has_looked)
         look(kernel);
     return !kernel->doubt;
 }
 
+bool recorded_kernel_is_same_build(struct recorded_kernel *kernel)
+{
+    const struct surveyed_path *listed = survey_path(kernel->survey, KERNEL_MAPPING_NAME);
+
+    if (listed && listed->listed_id[0])
+        return notes_have(kernel, NOTES_PATH, listed->listed_id);
+    return (is_of_this_boot(kernel) && fits_this_boot(kernel)) || is_in_place(kernel);
+}
+
 const char *recorded_kernel_stand_in(struct recorded_kernel *kernel, uint64_t address)
 {
-    bool is_running = recorded_kernel_is_running(kernel);
+    bool is_running = is_in_place(kernel);
     const struct module *nearest = NULL;
 
     if (is_running && kernel->image->start <= address && address < kernel->image->end)

@@ -1,8 +1,8 @@
 /* Decides which of a recording's kernel addresses the running kernel may name.
  *
  * It must be the recorded build at the recorded address. Where perf wrote no build ID, the
- * recording must fit this boot: its times, the host's name, the release, and both ends of the
- * kernel's image. A module must also still be loaded where it was. */
+ * recording must fit this boot: its times, the host's name, the release, and in any doubt the end
+ * of the kernel's image too. A module must also still be loaded where it was. */
 #pragma once
 
 #include "base/notice.h"
@@ -17,7 +17,8 @@ struct recorded_kernel *recorded_kernel_new(const struct perf_file *file,
                                             const char *root);
 void recorded_kernel_free(struct recorded_kernel *kernel);
 
-bool recorded_kernel_is_running(struct recorded_kernel *kernel);
+/* Whether the running kernel is the recorded build, wherever it lies. */
+bool recorded_kernel_is_same_build(struct recorded_kernel *kernel);
 
 /* Returns NULL where the running kernel's symbols hold, and otherwise a name such as "[ext4]". */
 const char *recorded_kernel_stand_in(struct recorded_kernel *kernel, uint64_t address);

@@ -41,9 +41,15 @@ static clockid_t clock_of(const struct perf_file *file)
     return is_chosen ? attr->clockid : CLOCK_MONOTONIC_RAW;
 }
 
-/* The Unix time of the first sample, or 0. */
-static uint64_t find_start_ns(int fd, const struct stat *status, const struct perf_file *file,
-                              const struct survey *survey)
+/* What the Unix time of the first sample can be. */
+struct start_bounds {
+    uint64_t by_write_ns; /* at the latest */
+    uint64_t by_boot_ns;  /* likewise, but for drift */
+    uint64_t earliest_ns; /* or 0 */
+};
+
+static struct start_bounds find_bounds(int fd, const struct stat *status,
+                                       const struct perf_file *file, const struct survey *survey)
 {
     uint64_t now_ns = clock_ns(CLOCK_REALTIME);
     uint64_t span_ns = survey->end_ns - survey->first_ns;
@@ -52,18 +58,13 @@ static uint64_t find_start_ns(int fd, const struct stat *status, const struct pe
     uint64_t born_ns = is_file ? file_birth_ns(fd) : 0;
 
     if (span_ns >= written_ns)
-        return 0;
-    /* Where perf wrote this very file, that is older than every sample, whatever the drift. */
-    if (born_ns + MAX(span_ns, MIN_WRITING_NS) > written_ns)
-        born_ns = 0;
-    if (survey->lacks_time)
-        return born_ns;
-    if (file->unix_offset_ns)
-        return file->unix_offset_ns + survey->first_ns;
-
-    uint64_t by_boot_ns = now_ns - clock_ns(clock_of(file)) + survey->first_ns;
-
-    return MAX(MIN(by_boot_ns, written_ns - span_ns), born_ns);
+        return (struct start_bounds){0};
+    return (struct start_bounds){
+        .by_write_ns = written_ns - span_ns,
+        .by_boot_ns = now_ns - clock_ns(clock_of(file)) + survey->first_ns,
+        /* Where perf wrote this very file, that is older than every sample. */
+        .earliest_ns = born_ns + MAX(span_ns, MIN_WRITING_NS) <= written_ns ? born_ns : 0,
+    };
 }
 
 struct recording_origin recording_origin_find(int input_fd, const struct perf_file *file,
@@ -73,13 +74,22 @@ struct recording_origin recording_origin_find(int input_fd, const struct perf_fi
 
     fstat(input_fd, &status);
 
-    uint64_t start_ns = find_start_ns(input_fd, &status, file, survey);
+    struct start_bounds bounds = find_bounds(input_fd, &status, file, survey);
+    uint64_t start_ns = MIN(bounds.by_boot_ns, bounds.by_write_ns);
+    bool bounds_agree = start_ns + DRIFT_NS > MAX(bounds.by_boot_ns, bounds.by_write_ns);
 
+    if (survey->lacks_time)
+        start_ns = bounds.earliest_ns;
+    else if (file->unix_offset_ns)
+        start_ns = file->unix_offset_ns + survey->first_ns;
+    else if (bounds.earliest_ns < start_ns + DRIFT_NS)
+        start_ns = MAX(start_ns, bounds.earliest_ns);
     return (struct recording_origin){
         .owner = status.st_uid,
         .is_dated = start_ns,
         .may_be_of_this_boot = start_ns >= clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) &&
                                survey->end_ns < clock_ns(clock_of(file)) + DRIFT_NS,
+        .is_of_this_boot = bounds_agree && !survey->lacks_time,
         .unix_offset_ns = start_ns - survey->first_ns,
         .first_ns = survey->first_ns,
     };

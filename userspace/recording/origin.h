@@ -13,6 +13,7 @@ struct recording_origin {
     uid_t owner;
     bool is_dated;
     bool may_be_of_this_boot;
+    bool is_of_this_boot; /* the two bounds agree */
     uint64_t unix_offset_ns;
     uint64_t first_ns;
 };

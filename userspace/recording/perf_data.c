@@ -119,8 +119,8 @@ static struct error *prepare(struct reading *reading)
         .capture = {.unwind = UNWIND_FRAME_POINTERS,
                     /* Their frames are in memory that no recording holds. */
                     .ignored_runtimes = UINT32_MAX,
-                    .has_timeline =
-                        !survey->lacks_time && survey->sample_count <= TIMELINE_MAX_SAMPLES},
+                    .has_timeline = input->needs_timeline && !survey->lacks_time &&
+                                    survey->sample_count <= TIMELINE_MAX_SAMPLES},
         .backend = &player_backend,
         .measures = &reading->types.measures,
         .notices = *input->notices,
@@ -195,7 +195,7 @@ static void add_caveat(const struct reading *reading, uint64_t orphan_count)
         add_clause(&text, xasprintf("%" PRIu64 " samples are left out, since the profile reached "
                                     "its size limit",
                                     orphan_count));
-    if (survey->sample_count > TIMELINE_MAX_SAMPLES)
+    if (reading->input->needs_timeline && survey->sample_count > TIMELINE_MAX_SAMPLES)
         add_clause(&text, xasprintf("it has over %d samples, so it gets no timeline",
                                     TIMELINE_MAX_SAMPLES));
     if (is_foreign(&reading->file))

@@ -14,6 +14,7 @@ struct perf_data_input {
     struct span head; /* what was read from `fd` so far, or what that unpacked to */
     const struct notice_sink *notices;
     const struct debug_search *debug; /* or NULL */
+    bool needs_timeline;
 };
 
 bool perf_data_recognizes(struct span head);

@@ -8,8 +8,9 @@
 /* Two rounds of 128 CPUs, with perf's default rings. */
 #define HELD_MAX_BYTES (128 * MIB)
 
-/* A longer record, such as one with a stack, is read again where that can be done. */
-#define COPY_MAX_BYTES KIB
+/* Past this, a long record is not copied where it can be read again. */
+#define AMPLE_BYTES (4 * MIB)
+#define LONG_RECORD_BYTES KIB
 
 static bool is_before(const struct held_record *a, const struct held_record *b)
 {
@@ -28,7 +29,7 @@ void record_order_add(struct record_order *order, const struct file_record *reco
                                record->header.size};
     size_t at = order->heap.len;
 
-    if (!record->offset || held.size <= COPY_MAX_BYTES)
+    if (!record->offset || held.size < LONG_RECORD_BYTES || order->held_bytes < AMPLE_BYTES)
         held.copy = xmemdup(record->bytes.data, held.size);
     order->held_bytes += cost_bytes(&held);
     order->newest_ns = MAX(order->newest_ns, time_ns);
@@ -75,14 +76,12 @@ bool record_order_take(struct record_order *order, struct file_record *out)
 
     struct held_record held = pop_oldest(order);
 
-    VEC_RESERVE(&order->taken, held.size);
-    if (held.copy)
-        memcpy(order->taken.items, held.copy, held.size);
-    else if (pread(order->fd, order->taken.items, held.size, (off_t)held.offset) != held.size)
-        memset(order->taken.items, 0, held.size); /* the file has shrunk; no record has type 0 */
-    free(held.copy);
-    *out = (struct file_record){.bytes = {order->taken.items, held.size}, .offset = held.offset};
-    memcpy(&out->header, order->taken.items, sizeof(out->header));
+    free(order->taken);
+    order->taken = held.copy ? held.copy : xreallocarray(NULL, held.size, 1);
+    if (!held.copy && pread(order->fd, order->taken, held.size, (off_t)held.offset) != held.size)
+        memset(order->taken, 0, held.size); /* the file has shrunk; no record has type 0 */
+    *out = (struct file_record){.bytes = {order->taken, held.size}, .offset = held.offset};
+    memcpy(&out->header, order->taken, sizeof(out->header));
     return true;
 }
 
@@ -91,5 +90,5 @@ void record_order_free(struct record_order *order)
     VEC_FOR_EACH(held, &order->heap)
         free(held->copy);
     VEC_FREE(&order->heap);
-    VEC_FREE(&order->taken);
+    free(order->taken);
 }

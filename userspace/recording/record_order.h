@@ -23,7 +23,7 @@ struct record_order {
     uint64_t newest_ns;
     uint64_t round_end_ns; /* `newest_ns` at the end of the last round */
     uint64_t ready_ns;
-    struct bytes taken;
+    uint8_t *taken;
 };
 
 void record_order_add(struct record_order *order, const struct file_record *record,

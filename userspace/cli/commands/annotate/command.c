@@ -164,7 +164,8 @@ static struct error *annotate(void *context)
 {
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
-    struct input_options reading = {&notices, options->filter.filter, &options->symbols.debug};
+    struct input_options reading = {&notices, options->filter.filter, &options->symbols.debug,
+                                    false};
     AUTO_PROFILE struct profile *profile = NULL;
     AUTO(source_texts_free) struct source_texts sources = {0};
     AUTO(annotation_free) struct annotation annotation = {0};

@@ -39,7 +39,8 @@ static struct error *convert(void *context)
 {
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
-    struct input_options reading = {&notices, options->filter.filter, NULL};
+    struct input_options reading = {&notices, options->filter.filter, NULL,
+                                    outputs_keep_timeline(&options->outputs)};
     AUTO_PROFILE struct profile *profile = NULL;
 
     signals_survive_failed_writes();
@@ -74,13 +75,13 @@ static void release(void *context)
 static const struct example examples[] = {
     {"cbpfprof convert cpu.pb.gz -o flame.svg", "A flame graph"},
     {"cbpfprof convert a.pb.gz b.folded --pprof sum.pb.gz", "The sum of two profiles"},
-    {"perf script | cbpfprof convert - --comm nginx --folded -", "One program out of perf's data"},
+    {"cbpfprof convert perf.data --comm nginx --folded -", "One program out of perf's data"},
     {0},
 };
 
 const struct command convert_command = {
     .name = "convert",
-    .summary = "Merge and filter pprof, folded or perf script files, to any output.",
+    .summary = "Merge and filter pprof, folded or perf's files, to any output.",
     .usage = "FILE... [FLAGS]",
     .flags = flags,
     .examples = examples,

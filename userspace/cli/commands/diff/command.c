@@ -164,7 +164,8 @@ static struct error *read_inputs(struct options *options, struct profile **befor
 {
     const char *const *paths = options->call.arguments.words.items;
     struct notice_sink notices = console_sink(&options->call.console);
-    struct input_options reading = {&notices, options->filter.filter, NULL};
+    struct input_options reading = {&notices, options->filter.filter, NULL,
+                                    outputs_keep_timeline(&options->outputs)};
 
     TRY(outputs_check_paths(&options->outputs));
     TRY(inputs_read(&paths[SIDE_BEFORE], 1, &reading, before));

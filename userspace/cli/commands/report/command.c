@@ -282,7 +282,7 @@ static struct error *build_histogram(const struct options *options, struct subje
 static struct error *read_subject(struct options *options, struct subject *out)
 {
     struct notice_sink notices = console_sink(&options->call.console);
-    struct input_options reading = {&notices, options->filter.filter, NULL};
+    struct input_options reading = {&notices, options->filter.filter, NULL, false};
 
     TRY(inputs_read(options->call.arguments.words.items, options->call.arguments.words.len,
                     &reading, &out->profile));

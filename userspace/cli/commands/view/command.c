@@ -90,7 +90,7 @@ static struct error *check(void *context)
 static struct error *load(struct view *view)
 {
     struct notice_sink notices = console_sink(&view->call.console);
-    struct input_options reading = {&notices, view->filters.filter, NULL};
+    struct input_options reading = {&notices, view->filters.filter, NULL, true};
     struct store_span span;
 
     VEC_FOR_EACH(folder, &view->options.source_folders)
