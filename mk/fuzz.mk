@@ -28,6 +28,8 @@ $(FUZZ)/all.a: $(FUZZ_ARCHIVED) $(BUILD)/inputs
 # Calls that a target takes over.
 $(addprefix $(FUZZ)/fuzz_,annotate cfi dwarf elf go replies): FUZZ_WRAPPED := pread companion_open
 $(FUZZ)/fuzz_http: FUZZ_WRAPPED := job_start job_cancel
+$(FUZZ)/fuzz_perf_data: FUZZ_WRAPPED := recorded_kernel_new debug_path_open late_names_open_file \
+	mapped_file_open_vdso
 
 $(FUZZ)/fuzz_%: $(FUZZ)/obj/tests/fuzz/fuzz_%.o $(FUZZ)/obj/tests/fuzz/harness.o $(FUZZ)/all.a
 	$(call step,LINK,$@) $(CLANG) -fsanitize=address,undefined,fuzzer $(LDFLAGS) \
