@@ -95,6 +95,15 @@ def test_a_long_wait_among_short_ones_counts_once(tmp_path, spawn, waits, query,
         assert max(sample.values[1] for sample in thread) > 1.49 * SECOND
 
 
+def test_a_stack_page_that_never_arrives_holds_up_nothing(tmp_path, spawn, waits, query):
+    target = spawn(waits, "unserved")
+    if target.read_line() != "ready":
+        pytest.skip("this kernel has no userfaultfd")
+    with Agent(tmp_path, "--collect", "off-cpu", "-p", target.pid, "--store", "store") as agent:
+        agent.stop()
+    assert query().samples.under("unserved", "main")
+
+
 def test_sampled_waits_have_a_runtimes_frames(tmp_path, spawn):
     script = """
 import time

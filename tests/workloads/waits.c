@@ -6,10 +6,17 @@
  *   waits crowd        on one CPU: two that spin, one that sleeps, one of short bursts
  *   waits rapid        between two gates, 8 threads take naps of 0.1 ms and 2 ms in turn, for 2 s
  *   waits lull N       between two gates, 3,000 very short naps, then one of N ms in the same place
+ *   waits unserved     waits at a gate, below a stack page that userfaultfd never serves
  *   waits pingpong N   N round trips through two pipes, between two gates */
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdint.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "workload.h"
 
@@ -332,6 +339,24 @@ static void lull(long last_ns)
     gate();
 }
 
+FRAME static void unserved(void)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+    char room[2 * 65536]; /* holds a whole page of any size */
+    char *start = room + -(uintptr_t)room % page;
+    int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
+    struct uffdio_register missing = {{(uintptr_t)start, page}, UFFDIO_REGISTER_MODE_MISSING, 0};
+
+    if (faults < 0) {
+        puts("no userfaultfd");
+        return;
+    }
+    CHECK(!ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}));
+    CHECK(!madvise(start, page, MADV_DONTNEED) && !ioctl(faults, UFFDIO_REGISTER, &missing));
+    gate();
+    close(faults);
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc > 1 && !pipe(there) && !pipe(back));
@@ -345,6 +370,8 @@ int main(int argc, char **argv)
         rapid();
     else if (!strcmp(argv[1], "lull"))
         lull(number(argv[2]) * MS);
+    else if (!strcmp(argv[1], "unserved"))
+        unserved();
     else if (!strcmp(argv[1], "parked"))
         parked(number(argv[2]));
     else

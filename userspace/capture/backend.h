@@ -38,13 +38,16 @@ struct capture_stats {
     uint64_t run_count;
 };
 
+struct helpers;
+
 /* What a backend may use. All but the struct itself outlives the backend. */
 struct backend_setup {
     struct event_base *loop;
     const struct capture_config *config;
     const struct capture_handlers *handlers;
     const struct notice_sink *notices;
-    void *argument; /* from whoever chose the backend; or NULL */
+    void *argument;          /* from whoever chose the backend; or NULL */
+    struct helpers *helpers; /* for reading other processes' memory */
 };
 
 /* What a backend says of itself, once it is open. */

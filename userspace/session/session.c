@@ -204,14 +204,20 @@ static struct error *start(struct session *session, struct event_base *loop)
 {
     const struct session_config *config = session->config;
     struct capture_handlers handlers = {on_event, on_process, on_sample, on_runtime_frame, session};
-    struct backend_setup setup = {loop, &config->capture, &handlers, &config->notices,
-                                  config->backend_argument};
 
     if (!config->backend)
         raise_priority();
     session->helpers = helpers_new(loop);
     if (!config->backend && !config->is_continuous)
         helpers_renew(session->helpers); /* a fork is cheapest now */
+
+    struct backend_setup setup = {loop,
+                                  &config->capture,
+                                  &handlers,
+                                  &config->notices,
+                                  config->backend_argument,
+                                  session->helpers};
+
     TRY(capture_open(config->backend, &setup, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
     session->collector.processes =

@@ -245,7 +245,8 @@ static void on_runtime_added(void *context)
 }
 
 static struct error *start(struct bpf_capture *capture, struct event_base *loop,
-                           const struct capture_config *config, const struct notice_sink *notices)
+                           const struct capture_config *config, const struct notice_sink *notices,
+                           struct helpers *helpers)
 {
     own_limit_raise(RLIMIT_MEMLOCK, RLIM_INFINITY);
     TRY(sampler_load(&capture->sampler, config, notices));
@@ -271,7 +272,8 @@ static struct error *start(struct bpf_capture *capture, struct event_base *loop,
     capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     TRY(sampler_attach(&capture->sampler));
 
-    struct source_host host = {loop, config, notices, &capture->sampler, capture->cpus, capture};
+    struct source_host host = {loop,          config,  notices, &capture->sampler,
+                               capture->cpus, capture, helpers};
 
     return capture->source ? capture->source->open(&host, &capture->source_state) : NULL;
 }
@@ -284,7 +286,7 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
 
     capture->handlers = *setup->handlers;
     capture->source = source_for(setup->config);
-    TRY(start(capture, setup->loop, setup->config, setup->notices));
+    TRY(start(capture, setup->loop, setup->config, setup->notices, setup->helpers));
     *traits = (struct backend_traits){
         .drain_period_ns = sampler->sizes.drain_period_ns,
         .clock_offset_ns = sampler->clock_offset_ns,

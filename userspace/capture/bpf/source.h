@@ -17,6 +17,7 @@ struct source_host {
     struct sampler *sampler;
     struct cpu_events *cpus;
     struct bpf_capture *capture;
+    struct helpers *helpers;
 };
 
 /* Those after `open` may be NULL. */

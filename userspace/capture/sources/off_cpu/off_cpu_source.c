@@ -164,8 +164,8 @@ static void find_threads(struct off_cpu *off_cpu, enum thread_search search)
 {
     off_cpu->control->search = search;
 
-    AUTO_ERROR struct error *error =
-        off_cpu_find_threads(off_cpu->bpf->links.find_threads, &off_cpu->ledger);
+    AUTO_ERROR struct error *error = off_cpu_find_threads(off_cpu->bpf->links.find_threads,
+                                                          off_cpu->host.helpers, &off_cpu->ledger);
 
     if (error)
         notice(off_cpu->host.notices, NOTICE_WARNING, "%s", error->message);

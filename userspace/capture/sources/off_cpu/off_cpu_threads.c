@@ -5,28 +5,48 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "capture/bpf/source.h"
+#include "runtime/memory.h"
 
 #define COPY_MAX_BYTES ((uint64_t)COPY_MAX_PAGES * ARCH_PAGE_BYTES)
 
-static void read_pages(uint32_t tid, struct stack_copy *copy)
+/* The memory of the process whose thread came last. The iterator mostly gives those in a row. */
+struct stack_reader {
+    struct target_memory memory;
+    uint64_t image;
+    bool is_open;
+};
+
+static void close_reader(struct stack_reader *reader)
+{
+    if (reader->is_open)
+        target_close(&reader->memory);
+}
+
+static bool turn_to_process(struct stack_reader *reader, const struct sample *head)
+{
+    if (reader->memory.pid != head->pid || reader->image != head->image) {
+        close_reader(reader);
+        reader->memory.pid = head->pid;
+        reader->image = head->image;
+        reader->is_open = target_open(&reader->memory);
+    }
+    return reader->is_open;
+}
+
+/* Page by page, because those above one that fails may still be there. */
+static void read_pages(struct target_memory *memory, struct stack_copy *copy)
 {
     uint64_t base = stack_copy_base(copy);
 
-    /* A read ends at the first page that fails; those above it may still be there. */
+    memory->bytes_left = COPY_MAX_BYTES;
+    memory->reads_left = COPY_MAX_PAGES;
     for (uint64_t offset = 0; base + offset < copy->end; offset += ARCH_PAGE_BYTES) {
-        struct iovec to = {copy->bytes + offset, copy->end - base - offset};
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        struct iovec from = {(void *)(uintptr_t)(base + offset), to.iov_len};
-        ssize_t got = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);
-
-        if (got < 0 && errno != EFAULT)
-            return;
-        for (; got > 0; got -= ARCH_PAGE_BYTES, offset += ARCH_PAGE_BYTES)
+        if (target_read(memory, base + offset, copy->bytes + offset,
+                        MIN(ARCH_PAGE_BYTES, copy->end - base - offset)))
             copy->present_pages |= UINT64_C(1) << offset / ARCH_PAGE_BYTES;
     }
 }
@@ -41,7 +61,8 @@ static uint64_t top_of_stack(const struct found_thread *found, uint64_t sp)
     return found->thread_pointer - sp < STACK_MAX_BYTES ? found->thread_pointer : 0;
 }
 
-static void copy_stack(const struct found_thread *found, struct stack_copy *copy)
+static void copy_stack(struct stack_reader *reader, const struct found_thread *found,
+                       struct stack_copy *copy)
 {
     uint64_t sp = found->registers[ARCH_SP_REGISTER];
     uint64_t top = top_of_stack(found, sp);
@@ -58,10 +79,12 @@ static void copy_stack(const struct found_thread *found, struct stack_copy *copy
 
     copy->reaches_top = top && top - base <= max_bytes;
     copy->end = copy->reaches_top ? top : base + MIN(max_bytes, UINT64_MAX - base);
-    read_pages(found->span.sample.tid, copy);
+    if (turn_to_process(reader, &found->span.sample))
+        read_pages(&reader->memory, copy);
 }
 
-static void hold(struct ledger *ledger, struct found_thread *found, struct stack_copy *copy)
+static void hold(struct ledger *ledger, struct stack_reader *reader, struct found_thread *found,
+                 struct stack_copy *copy)
 {
     struct sample *head = &found->span.sample;
     struct captured_sample sample = {
@@ -92,7 +115,7 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
         if (head->stack_end == STACK_NOT_TAKEN)
             head->stack_end = STACK_WHOLE;
         if (found->ip && head->stack_end == STACK_WHOLE) {
-            copy_stack(found, copy);
+            copy_stack(reader, found, copy);
             sample.copy = copy;
             sample.thread_pointer = found->thread_pointer;
         }
@@ -100,10 +123,12 @@ static void hold(struct ledger *ledger, struct found_thread *found, struct stack
     ledger_hold(ledger, found->thread, found->span.since_ns, &sample);
 }
 
-struct error *off_cpu_find_threads(struct bpf_link *iterator, struct ledger *ledger)
+struct error *off_cpu_find_threads(struct bpf_link *iterator, struct helpers *helpers,
+                                   struct ledger *ledger)
 {
     AUTO_FD int fd = bpf_iter_create(bpf_link__fd(iterator));
     AUTO_FREE struct stack_copy *copy = xcalloc(1, sizeof(*copy) + COPY_MAX_BYTES);
+    AUTO(close_reader) struct stack_reader reader = {.memory.helpers = helpers};
     struct found_thread found;
     size_t len = 0;
 
@@ -120,7 +145,7 @@ struct error *off_cpu_find_threads(struct bpf_link *iterator, struct ledger *led
             return error_errno(errno, "cannot list the threads that already wait");
         len += (size_t)MAX(got, 0);
         if (len == sizeof(found)) {
-            hold(ledger, &found, copy);
+            hold(ledger, &reader, &found, copy);
             len = 0;
         }
     }

@@ -7,4 +7,5 @@
 struct bpf_link;
 
 /* `iterator` is the link of find_threads. */
-MUST_USE struct error *off_cpu_find_threads(struct bpf_link *iterator, struct ledger *ledger);
+MUST_USE struct error *off_cpu_find_threads(struct bpf_link *iterator, struct helpers *helpers,
+                                            struct ledger *ledger);
