@@ -66,8 +66,12 @@ static bool advance(struct frame_check *check, struct checked_sample *checked)
     struct process *process =
         process_table_resolve(processes, head->pid, head->image, head->time_ns);
 
+    /* The kernel's own walk does not say why it ended. Its last frame may be the thread's entry. */
+    bool may_be_whole = head->stack_end == TRUNCATED_KERNEL_WALK && callers.len;
+
     /* A walk that broke off took no step out of its last frame. */
-    for (; checked->depth < callers.len + (head->stack_end == STACK_WHOLE); checked->depth++) {
+    for (; checked->depth < callers.len + (head->stack_end == STACK_WHOLE || may_be_whole);
+         checked->depth++) {
         size_t depth = checked->depth;
         uint64_t address = depth ? caller_at(checked, depth - 1) : head->user_leaf;
         const struct mapped_range *range =
@@ -80,6 +84,10 @@ static bool advance(struct frame_check *check, struct checked_sample *checked)
 
         if (!rule && reason == STACK_NEEDS_TABLE)
             return false;
+        if (may_be_whole && rule && rule->kind == RULE_ENTRY)
+            head->stack_end = STACK_WHOLE;
+        else if (may_be_whole && depth == callers.len)
+            break;
         if (!rule || rule->kind == RULE_ENTRY) {
             end_here(checked, rule ? head->stack_end : reason);
             break;
