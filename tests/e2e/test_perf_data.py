@@ -152,6 +152,15 @@ def test_copies_give_whole_stacks_without_frame_pointers(desk, workload):
     assert desk.share(";main;") > 0.98
 
 
+def test_frame_pointers_that_reach_the_entry_give_whole_stacks(desk, tool):
+    loop = "for i := 1; i < 3e8; i++ { if i*i == 2 { println() } }"  # the call gives it a frame
+    (desk.folder / "main.go").write_text(f"package main\nfunc main() {{ {loop} }}")
+    subprocess.run([tool("go"), "build", "-o", "spin", "main.go"], cwd=desk.folder, check=True)
+    desk.record(*CLOCK, "-g", command=["./spin"])
+
+    assert desk.share("spin;runtime.goexit;") > 0.7
+
+
 def test_a_process_that_ran_before_perf_is_named(desk, spawn):
     app = spawn(desk.app, 100)
     desk.record(*CLOCK, *DWARF, "-z", "-p", str(app.pid), command=["sleep", "0.3"])
@@ -246,9 +255,11 @@ def test_another_users_recording_reveals_no_file_that_is_closed_to_them(desk):
 
 @pytest.mark.parametrize("form", ["dwarf", "zstd", "pipe"])
 def test_a_torn_file_gives_what_it_has(desk, form):
-    desk.record(*FORMS[form], command=["./app", "3"])
+    desk.record(*FORMS[form], "-m", "64", command=["./app", "3"])
     whole = desk.stacks()
-    os.truncate(desk.data, desk.data.stat().st_size * 2 // 3 | 1)
+    content = desk.data.read_bytes()
+    start, size = (0, len(content)) if form == "pipe" else struct.unpack_from("<QQ", content, 40)
+    os.truncate(desk.data, start + size * 2 // 3 | 1)
     torn = desk.stacks()
 
     assert "it is cut short" in desk.warnings

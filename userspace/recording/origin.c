@@ -13,13 +13,15 @@
 
 #include "base/clock.h"
 #include "process/overlay.h"
+#include "recording/perf_clock.h"
 #include "symbolize/late_names.h"
 
 /* perf takes longer than this to start and finish, and `cp` is done sooner with a short file. */
 #define MIN_WRITING_NS (100 * NS_PER_MS)
 
-/* perf's own clock and the kernel's others drift apart. */
+/* perf's own clock drifts from Unix time: by this much, and by a share of the time since. */
 #define DRIFT_NS (10 * NS_PER_SECOND)
+#define DRIFT_SHARE 5000
 
 uint64_t file_birth_ns(int fd)
 {
@@ -30,15 +32,15 @@ uint64_t file_birth_ns(int fd)
     return (uint64_t)status.stx_btime.tv_sec * NS_PER_SECOND + status.stx_btime.tv_nsec;
 }
 
-/* Like perf's own clock, the raw one ignores NTP. */
-static clockid_t clock_of(const struct perf_file *file)
+/* The recording's clock as it would stand now, if it is this boot's. */
+static uint64_t read_clock_of(const struct perf_file *file)
 {
-    const struct perf_event_attr *attr = file->events.len ? &file->events.items[0]->attr : NULL;
-    bool is_chosen = attr && attr->use_clockid &&
-                     (attr->clockid == CLOCK_REALTIME || attr->clockid == CLOCK_MONOTONIC ||
-                      attr->clockid == CLOCK_BOOTTIME || attr->clockid == CLOCK_TAI);
+    const struct perf_event_attr *attr = &file->events.items[0]->attr;
+    bool is_chosen = attr->use_clockid && attr->clockid >= 0 && attr->clockid <= CLOCK_TAI;
+    struct timespec now;
 
-    return is_chosen ? attr->clockid : CLOCK_MONOTONIC_RAW;
+    return is_chosen && !clock_gettime(attr->clockid, &now) ? timespec_to_ns(now)
+                                                            : perf_clock_now_ns();
 }
 
 /* What the Unix time of the first sample can be. */
@@ -46,11 +48,13 @@ struct start_bounds {
     uint64_t by_write_ns; /* at the latest */
     uint64_t by_boot_ns;  /* likewise, but for drift */
     uint64_t earliest_ns; /* or 0 */
+    uint64_t drift_ns;    /* at most */
 };
 
 static struct start_bounds find_bounds(int fd, const struct stat *status,
                                        const struct perf_file *file, const struct survey *survey)
 {
+    uint64_t own_now_ns = read_clock_of(file);
     uint64_t now_ns = clock_ns(CLOCK_REALTIME);
     uint64_t span_ns = survey->end_ns - survey->first_ns;
     bool is_file = S_ISREG(status->st_mode);
@@ -61,9 +65,10 @@ static struct start_bounds find_bounds(int fd, const struct stat *status,
         return (struct start_bounds){0};
     return (struct start_bounds){
         .by_write_ns = written_ns - span_ns,
-        .by_boot_ns = now_ns - clock_ns(clock_of(file)) + survey->first_ns,
+        .by_boot_ns = now_ns - own_now_ns + survey->first_ns,
         /* Where perf wrote this very file, that is older than every sample. */
         .earliest_ns = born_ns + MAX(span_ns, MIN_WRITING_NS) <= written_ns ? born_ns : 0,
+        .drift_ns = DRIFT_NS + (now_ns - written_ns) / DRIFT_SHARE,
     };
 }
 
@@ -82,13 +87,13 @@ struct recording_origin recording_origin_find(int input_fd, const struct perf_fi
         start_ns = bounds.earliest_ns;
     else if (file->unix_offset_ns)
         start_ns = file->unix_offset_ns + survey->first_ns;
-    else if (bounds.earliest_ns < start_ns + DRIFT_NS)
+    else if (bounds.earliest_ns < start_ns + bounds.drift_ns)
         start_ns = MAX(start_ns, bounds.earliest_ns);
     return (struct recording_origin){
         .owner = status.st_uid,
         .is_dated = start_ns,
         .may_be_of_this_boot = start_ns >= clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) &&
-                               survey->end_ns < clock_ns(clock_of(file)) + DRIFT_NS,
+                               bounds.by_boot_ns < bounds.by_write_ns + bounds.drift_ns,
         .is_of_this_boot = bounds_agree && !survey->lacks_time,
         .unix_offset_ns = start_ns - survey->first_ns,
         .first_ns = survey->first_ns,
