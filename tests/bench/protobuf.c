@@ -84,10 +84,10 @@ static void put_sample(const Perftools__Profiles__Sample *sample, struct bytes b
     static const uint8_t labels[8 * PPROF_MAX_LABELS];
 
     for (size_t i = 0; i < sample->n_location_id; i++)
-        protobuf_put_varint(&buffers[0], sample->location_id[i]);
+        bytes_put_varint(&buffers[0], sample->location_id[i]);
     protobuf_put_inner(&buffers[1], SAMPLE_LOCATION, &buffers[0]);
     for (size_t i = 0; i < sample->n_value; i++)
-        protobuf_put_varint(&buffers[0], (uint64_t)sample->value[i]);
+        bytes_put_varint(&buffers[0], (uint64_t)sample->value[i]);
     protobuf_put_inner(&buffers[1], SAMPLE_VALUE, &buffers[0]);
     VEC_APPEND(&buffers[1], labels, 6 * sample->n_label);
     protobuf_put_inner(&buffers[2], PROFILE_SAMPLE, &buffers[1]);

@@ -37,7 +37,7 @@ static void pack(const struct piece *columns, struct bytes *payload)
     AUTO_BYTES struct bytes plain = {0};
 
     for (size_t i = 0; i < COLUMN_COUNT; i++)
-        protobuf_put_varint(&plain, columns[i].bytes.len);
+        bytes_put_varint(&plain, columns[i].bytes.len);
     for (size_t i = 0; i < COLUMN_COUNT; i++)
         VEC_APPEND(&plain, columns[i].bytes.data, columns[i].bytes.len);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -20,16 +21,9 @@ bool debug_is_build_id(const char *text)
     return !text[len] && len >= MIN_BUILD_ID_DIGITS && len < ELF_BUILD_ID_TEXT_BYTES;
 }
 
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 static char *folder_of(const char *path)
 {
-    size_t len = (size_t)(base_name(path) - path);
+    size_t len = (size_t)(basename(path) - path);
 
     return len ? xasprintf("%.*s", (int)len - 1, path) : xstrdup(".");
 }
@@ -80,7 +74,7 @@ static void add_by_id_in_any_layout(struct debug_paths *out, const char *folder,
 static void add_debug_files(const struct debug_origin *origin, const struct companion_query *query,
                             struct debug_paths *out)
 {
-    const char *link = base_name(query->name);
+    const char *link = basename(query->name);
     AUTO_FREE char *home = folder_of(origin->path);
     AUTO_FREE char *mirrored = *link ? xasprintf("%s/%s", home, link) : xstrdup("");
 
@@ -94,8 +88,8 @@ static void add_debug_files(const struct debug_origin *origin, const struct comp
         add_by_id_in_any_layout(out, *folder, query->build_id, ".debug", "debuginfo");
         add_under(out, AT_FDCWD, *folder, mirrored, "");
         add_under(out, AT_FDCWD, *folder, link, "");
-        add_under(out, AT_FDCWD, *folder, base_name(origin->path), ".debug");
-        add_under(out, AT_FDCWD, *folder, base_name(origin->path), "");
+        add_under(out, AT_FDCWD, *folder, basename(origin->path), ".debug");
+        add_under(out, AT_FDCWD, *folder, basename(origin->path), "");
     }
     add_by_id(out, AT_FDCWD, SYSTEM_FOLDER, query->build_id, ".debug");
     add_under(out, AT_FDCWD, SYSTEM_FOLDER, mirrored, "");
@@ -113,7 +107,7 @@ static void add_named_files(const struct debug_origin *origin, const struct debu
                             const char *name, struct debug_paths *out)
 {
     const char *in_dwz_folder = strstr(name, ".dwz/");
-    const char *last = base_name(name);
+    const char *last = basename(name);
 
     if (*name == '/')
         add(out, origin->root_fd, false, xstrdup(name));
@@ -146,7 +140,7 @@ void debug_paths_of_companion(const struct debug_origin *origin,
     if (*query->name)
         add_named_files(origin, debug_file, query->name, out);
     if (query->kind == COMPANION_SPLIT_UNIT) {
-        AUTO_FREE char *package = xasprintf("%s.dwp", base_name(origin->path));
+        AUTO_FREE char *package = xasprintf("%s.dwp", basename(origin->path));
 
         add_named_files(origin, debug_file, package, out);
     }
@@ -158,7 +152,7 @@ void debug_paths_of_companion(const struct debug_origin *origin,
 void debug_paths_of_binary(const struct debug_origin *origin, const char *build_id,
                            struct debug_paths *out)
 {
-    const char *name = base_name(origin->path);
+    const char *name = basename(origin->path);
 
     if (!debug_is_build_id(build_id))
         return;

@@ -4,16 +4,9 @@
 
 #include "format/protobuf.h"
 
-static inline void protobuf_put_varint(struct bytes *out, uint64_t value)
-{
-    for (; value >= 0x80; value >>= 7)
-        VEC_PUSH(out, (uint8_t)(value | 0x80));
-    VEC_PUSH(out, (uint8_t)value);
-}
-
 static inline void protobuf_put_tag(struct bytes *out, uint32_t field, enum protobuf_wire wire)
 {
-    protobuf_put_varint(out, (uint64_t)field << 3 | wire);
+    bytes_put_varint(out, (uint64_t)field << 3 | wire);
 }
 
 /* Leaves out a zero. */
@@ -22,13 +15,13 @@ static inline void protobuf_put_number(struct bytes *out, uint32_t field, uint64
     if (!value)
         return;
     protobuf_put_tag(out, field, PROTOBUF_VARINT);
-    protobuf_put_varint(out, value);
+    bytes_put_varint(out, value);
 }
 
 static inline void protobuf_put_bytes(struct bytes *out, uint32_t field, struct span value)
 {
     protobuf_put_tag(out, field, PROTOBUF_BYTES);
-    protobuf_put_varint(out, value.len);
+    bytes_put_varint(out, value.len);
     VEC_APPEND(out, value.data, value.len);
 }
 

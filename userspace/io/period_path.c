@@ -8,17 +8,10 @@
 
 #include "base/memory.h"
 
-static const char *file_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 /* "a.pb.gz" has one extension, and ".hidden" has none. */
 static const char *extension(const char *path)
 {
-    const char *name = file_name(path);
+    const char *name = basename(path);
     const char *dot = strrchr(name, '.');
 
     if (!dot || dot == name)
@@ -38,7 +31,7 @@ static char *insert_before_extension(const char *path, const char *text)
 
 static char *expand(const char *pattern, time_t start)
 {
-    const char *name = file_name(pattern);
+    const char *name = basename(pattern);
     AUTO_FREE char *format =
         strchr(name, '%') ? xstrdup(name) : insert_before_extension(name, "-%Y%m%d-%H%M%S");
     char expanded[PATH_MAX];

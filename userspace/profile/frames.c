@@ -54,8 +54,7 @@ bool frames_is_unnamed(const struct profile *profile, uint32_t location)
     uint32_t function = profile->lines.items[place->first_line].function;
     const char *name = profile_string(profile, profile_function(profile, function)->name);
     const char *path = profile_string(profile, profile->mappings.items[place->mapping].path);
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
+    const char *file = basename(path);
 
     return !*name || text_starts_with(name, FRAME_NAME_UNKNOWN) ||
            text_starts_with(name, FRAME_NAME_ANONYMOUS) ||
@@ -64,8 +63,7 @@ bool frames_is_unnamed(const struct profile *profile, uint32_t location)
 
 enum frame_kind frames_kind_at(const char *path, uint64_t address)
 {
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
+    const char *file = basename(path);
     const char *extension = strchrnul(file, '.');
 
     /* Modules go by names such as [ext4], and [vsyscall] is the one user mapping up there. */

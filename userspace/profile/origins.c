@@ -65,11 +65,6 @@ static const char *last_parts(const char *path, size_t count)
     return path;
 }
 
-const char *origins_file_name(const char *path)
-{
-    return last_parts(path, 1);
-}
-
 /* The length of "libz" in "libz.so.1.3", of "requests" in "requests-2.31". */
 static size_t stem_length(const char *part)
 {

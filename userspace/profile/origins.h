@@ -28,9 +28,6 @@ uint32_t origins_add(struct origins *origins, const char *path, bool is_base);
 
 const char *origins_path(const struct origins *origins, uint32_t origin);
 
-/* The end of `path`, after its last slash. */
-const char *origins_file_name(const char *path);
-
 /* Call it once, after the last origins_add. */
 void origins_pair(struct origins *origins);
 

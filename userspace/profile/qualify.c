@@ -141,7 +141,7 @@ static void set_qualifier(const struct variants *variants, struct group group, s
     for (size_t i = 0; i < group.len && !*path; i++)
         path = origins_path(&variants->files, group.items[i]->traits[TRAIT_FILE]);
     if (!words.file && (words.needs_file || words.line))
-        words.file = origins_file_name(path);
+        words.file = basename(path);
 
     AUTO_FREE char *place = words.line ? xasprintf("%s:%" PRIu32, words.file, words.line) : NULL;
     const char *parts[] = {words.binary, place ?: words.file, words.symbol};

@@ -105,8 +105,8 @@ static bool was_read_both_ways(const struct variants *variants, struct group gro
 
     FOR_EACH_PART(part, group, by_table) {
         for (size_t i = 0; by_table(part.items[0]) && i < part.len; i++) {
-            const char *name = origins_file_name(
-                origins_path(&variants->files, part.items[i]->traits[TRAIT_FILE]));
+            const char *name =
+                basename(origins_path(&variants->files, part.items[i]->traits[TRAIT_FILE]));
 
             if (by_table(part.items[0]) == TABLE_LINES)
                 intern_add(&units, name, strlen(name));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "abi/off_cpu.h"
+#include "profile/values.h"
 
 const struct stream streams[STREAM_COUNT] = {
     [STREAM_CPU] = {.name = "cpu", .type = "cpu"},
@@ -33,17 +34,12 @@ bool stream_is_count_type(const char *type)
     return stream_counted_by(type) != NULL;
 }
 
-static const char *type_name(const struct profile *profile, size_t type)
-{
-    return profile_string(profile, profile->sample_types.items[type].type);
-}
-
 uint64_t stream_sample_total(const struct profile *profile, enum stream_id id)
 {
     uint64_t total = 0;
 
     for (size_t type = 1; type < profile->sample_types.len; type++) {
-        if (strcmp(type_name(profile, type), streams[id].type) != 0)
+        if (strcmp(profile_type_name(profile, type), streams[id].type) != 0)
             continue;
         for (uint32_t i = 0; i < profile_sample_count(profile); i++)
             total += (uint64_t)profile_values(profile, i)[type - 1];
@@ -54,8 +50,8 @@ uint64_t stream_sample_total(const struct profile *profile, enum stream_id id)
 /* A later stream takes the name `samples` from the first. */
 static bool starts_later_stream(const struct profile *profile, size_t type)
 {
-    return stream_is_count_type(type_name(profile, type)) &&
-           !strcmp(type_name(profile, 0), "samples");
+    return stream_is_count_type(profile_type_name(profile, type)) &&
+           !strcmp(profile_type_name(profile, 0), "samples");
 }
 
 /* The first sample type of a stream; past the last stream, the number of types. */
@@ -85,7 +81,7 @@ static bool find_stream(const struct profile *profile, const char *wanted, size_
     for (size_t type = 0; type < profile->sample_types.len; type++) {
         if (starts_later_stream(profile, type))
             ++*index;
-        else if (!strcmp(type_name(profile, type), wanted))
+        else if (!strcmp(profile_type_name(profile, type), wanted))
             return true;
     }
     return false;
@@ -125,7 +121,7 @@ struct profile *stream_view_new(const struct profile *profile, size_t index)
     VEC_APPEND(&view->sample_types, profile->sample_types.items + first, width);
     if (first) {
         view->sample_types.items[0].type = profile->sample_types.items[0].type;
-        view->period = stream_counted_by(type_name(profile, first))->period;
+        view->period = stream_counted_by(profile_type_name(profile, first))->period;
         view->period_type = view->sample_types.items[width - 1];
         view->default_sample_type = view->period_type.type;
     }

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "profile/streams.h"
 
-static const char *type_name(const struct profile *profile, size_t index)
+const char *profile_type_name(const struct profile *profile, size_t index)
 {
     return profile_string(profile, profile->sample_types.items[index].type);
 }
@@ -14,7 +14,7 @@ static const char *type_name(const struct profile *profile, size_t index)
 static bool find_type(const struct profile *profile, const char *name, size_t *out)
 {
     for (size_t i = 0; i < profile->sample_types.len; i++) {
-        if (!strcmp(type_name(profile, i), name)) {
+        if (!strcmp(profile_type_name(profile, i), name)) {
             *out = i;
             return true;
         }
@@ -24,12 +24,12 @@ static bool find_type(const struct profile *profile, const char *name, size_t *o
 
 static struct error *no_such_type(const struct profile *profile, const char *name)
 {
-    AUTO_FREE char *known = xstrdup(type_name(profile, 0));
+    AUTO_FREE char *known = xstrdup(profile_type_name(profile, 0));
 
     for (size_t i = 1; i < profile->sample_types.len; i++) {
         AUTO_FREE char *before = known;
 
-        known = xasprintf("%s, %s", before, type_name(profile, i));
+        known = xasprintf("%s, %s", before, profile_type_name(profile, i));
     }
     return error_new("no sample type is called '%s': the profile has %s", name, known);
 }
@@ -149,7 +149,7 @@ int64_t profile_value_magnitude(const struct profile *profile, size_t index)
 uint64_t profile_samples_taken(const struct profile *profile)
 {
     size_t index = profile_count_index(profile);
-    const char *type = profile_string(profile, profile->sample_types.items[index].type);
+    const char *type = profile_type_name(profile, index);
     uint64_t taken = 0;
 
     VEC_FOR_EACH(count, &profile->taken)
@@ -159,7 +159,7 @@ uint64_t profile_samples_taken(const struct profile *profile)
     if (strcmp(type, "samples") != 0 && strcmp(type, "hits") != 0)
         return profile_sample_count(profile);
     for (size_t i = 0; i < profile->sample_types.len; i++) {
-        if (i == index || stream_is_count_type(type_name(profile, i)))
+        if (i == index || stream_is_count_type(profile_type_name(profile, i)))
             taken += (uint64_t)profile_value_total(profile, i);
     }
     return taken;

@@ -3,6 +3,8 @@
 
 #include "profile/profile.h"
 
+const char *profile_type_name(const struct profile *profile, size_t index);
+
 /* The default type's value, else the last; but CPU time is shown as the samples that it was made
  * from, as long as they were all taken at one rate. The profile has a sample type. */
 size_t profile_default_index(const struct profile *profile);

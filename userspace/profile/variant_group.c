@@ -59,7 +59,7 @@ bool group_differs_in_one_run(const struct variants *variants, struct group grou
 bool variant_is_everywhere(const struct variants *variants, const struct variant *variant)
 {
     const char *path = origins_path(&variants->binaries, variant->traits[TRAIT_BINARY]);
-    const char *name = origins_file_name(path);
+    const char *name = basename(path);
 
     return !variant->is_script &&
            (*path == '[' || (text_starts_with(name, "ld-") && strstr(name, ".so")));

@@ -56,7 +56,7 @@ static uint32_t add_binary(struct gatherer *gatherer, const struct profile *prof
     struct origins *binaries = &gatherer->out->binaries;
 
     if (location->kind == FRAME_KERNEL && (!*path || text_starts_with(path, KERNEL_MAPPING_NAME) ||
-                                           text_starts_with(origins_file_name(path), "vmlinux")))
+                                           text_starts_with(basename(path), "vmlinux")))
         return origins_add(binaries, "[kernel]", is_base);
     if (!strcmp(path, FRAME_NAME_UNKNOWN))
         return 0;
@@ -65,7 +65,7 @@ static uint32_t add_binary(struct gatherer *gatherer, const struct profile *prof
 
     /* Containers and hard links give one file several paths. */
     AUTO_FREE char *key =
-        xasprintf("%s/%s", profile_string(profile, mapping->build_id), origins_file_name(path));
+        xasprintf("%s/%s", profile_string(profile, mapping->build_id), basename(path));
     uint32_t build = intern_add(&gatherer->builds, key, strlen(key));
 
     if (build >= gatherer->binary_of_build.len)
@@ -144,8 +144,7 @@ static void add_variant(struct gatherer *gatherer, const struct profile *profile
     variant.entry = entry_number(name);
     variant.is_script = frame_kind_is_tier(location->kind);
     if (!variant.is_script) {
-        variant.shown_dso =
-            add_text(out, origins_file_name(profile_string(profile, mapping->path)));
+        variant.shown_dso = add_text(out, basename(profile_string(profile, mapping->path)));
         variant.traits[TRAIT_BINARY] = add_binary(gatherer, profile, location, variant.is_base);
         read_symbol(out, profile_string(profile, function->system_name), &variant);
     } else if (*file) { /* without one, it may be a binary's own code under a perf map's name */
@@ -219,7 +218,7 @@ static void add_profile(struct gatherer *gatherer, const struct profile *profile
 
 static bool is_program(const char *path)
 {
-    return *path && *path != '[' && !strstr(origins_file_name(path), ".so");
+    return *path && *path != '[' && !strstr(basename(path), ".so");
 }
 
 /* Where a stack starts. An interpreter's `main` gives way to a script's. */

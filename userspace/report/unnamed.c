@@ -30,11 +30,10 @@ static const struct {
 
 static uint32_t runtime_called(const char *path)
 {
-    const char *slash = strrchr(path, '/');
 
     for (uint32_t i = 0; i < OTHER_RUNTIME; i++) {
         for (const char *const *mark = runtimes[i].marks; *mark; mark++) {
-            if (text_starts_with(slash ? slash + 1 : path, *mark))
+            if (text_starts_with(basename(path), *mark))
                 return i;
         }
     }

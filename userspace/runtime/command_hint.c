@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -12,8 +13,7 @@
 /* Where a word may well be data, only a version may follow the runtime's name. */
 static uint32_t hint_of_word(const char *word, bool is_program)
 {
-    const char *slash = strrchr(word, '/');
-    const char *file_name = slash ? slash + 1 : word;
+    const char *file_name = basename(word);
 
     for (uint32_t id = 0; id < RUNTIME_COUNT; id++) {
         size_t len = strlen(runtimes[id]->name);

@@ -24,16 +24,9 @@ struct packer {
     struct bytes key;
 };
 
-static void put_number(struct bytes *out, uint64_t value)
-{
-    for (; value >= 0x80; value >>= 7)
-        VEC_PUSH(out, (uint8_t)(value | 0x80));
-    VEC_PUSH(out, (uint8_t)value);
-}
-
 static void put_signed(struct bytes *out, uint64_t value)
 {
-    put_number(out, value << 1 ^ -(value >> 63));
+    bytes_put_varint(out, value << 1 ^ -(value >> 63));
 }
 
 static void put_text(struct bytes *out, const struct profile *profile, uint32_t string)
@@ -49,7 +42,7 @@ static void put_reference(struct packer *packer, enum column column, enum column
 {
     uint32_t *newest = &packer->newest[column][table];
 
-    put_number(&packer->columns[column], entry == *newest + 1 ? 0 : (uint64_t)entry + 1);
+    bytes_put_varint(&packer->columns[column], entry == *newest + 1 ? 0 : (uint64_t)entry + 1);
     if (entry > *newest)
         *newest = entry;
 }
@@ -94,7 +87,7 @@ static uint32_t function_entry(struct packer *packer, uint32_t index)
     if (find_entry(packer, TABLE_FUNCTIONS, key, sizeof(key), entry)) {
         bool has_one_name = key[0] == key[1];
 
-        put_number(&packer->columns[TABLE_FUNCTIONS], (uint64_t)key[3] << 1 | has_one_name);
+        bytes_put_varint(&packer->columns[TABLE_FUNCTIONS], (uint64_t)key[3] << 1 | has_one_name);
         put_reference(packer, TABLE_FUNCTIONS, TABLE_STRINGS, key[0]);
         if (!has_one_name)
             put_reference(packer, TABLE_FUNCTIONS, TABLE_STRINGS, key[1]);
@@ -116,8 +109,8 @@ static void put_extent(struct packer *packer, uint32_t entry, const struct profi
 
     if (find_entry(packer, TABLE_EXTENTS, key, sizeof(key), &extent)) {
         put_reference(packer, TABLE_EXTENTS, TABLE_MAPPINGS, entry);
-        put_number(&packer->columns[TABLE_EXTENTS], key[1]);
-        put_number(&packer->columns[TABLE_EXTENTS], flags);
+        bytes_put_varint(&packer->columns[TABLE_EXTENTS], key[1]);
+        bytes_put_varint(&packer->columns[TABLE_EXTENTS], flags);
     }
 }
 
@@ -137,8 +130,8 @@ static uint32_t mapping_entry(struct packer *packer, uint32_t index)
     if (find_entry(packer, TABLE_MAPPINGS, key, sizeof(key), entry)) {
         put_reference(packer, TABLE_MAPPINGS, TABLE_STRINGS, path);
         put_reference(packer, TABLE_MAPPINGS, TABLE_STRINGS, build_id);
-        put_number(&packer->columns[TABLE_MAPPINGS], mapping->file_offset);
-        put_number(&packer->columns[TABLE_MAPPINGS], mapping->start);
+        bytes_put_varint(&packer->columns[TABLE_MAPPINGS], mapping->file_offset);
+        bytes_put_varint(&packer->columns[TABLE_MAPPINGS], mapping->start);
     }
     put_extent(packer, *entry, mapping);
     return *entry;
@@ -159,28 +152,28 @@ static uint32_t location_entry(struct packer *packer, uint32_t index)
     struct bytes *key = &packer->key;
 
     key->len = 0;
-    put_number(key, mapping);
-    put_number(key, shape);
-    put_number(key, location->address ? offset : 0);
+    bytes_put_varint(key, mapping);
+    bytes_put_varint(key, shape);
+    bytes_put_varint(key, location->address ? offset : 0);
     for (uint32_t i = 0; i < location->line_count; i++) {
         const struct profile_line *line = &profile->lines.items[location->first_line + i];
 
-        put_number(key, function_entry(packer, line->function));
-        put_number(key, line->line);
-        put_number(key, line->column);
+        bytes_put_varint(key, function_entry(packer, line->function));
+        bytes_put_varint(key, line->line);
+        bytes_put_varint(key, line->column);
     }
     if (!find_entry(packer, TABLE_LOCATIONS, key->items, key->len, entry))
         return *entry;
     put_reference(packer, TABLE_LOCATIONS, TABLE_MAPPINGS, mapping);
-    put_number(&packer->columns[TABLE_LOCATIONS], shape);
+    bytes_put_varint(&packer->columns[TABLE_LOCATIONS], shape);
     if (location->address)
-        put_number(&packer->columns[COLUMN_OFFSETS], offset);
+        bytes_put_varint(&packer->columns[COLUMN_OFFSETS], offset);
     for (uint32_t i = 0; i < location->line_count; i++) {
         const struct profile_line *line = &profile->lines.items[location->first_line + i];
 
         put_reference(packer, TABLE_LOCATIONS, TABLE_FUNCTIONS, packer->functions[line->function]);
-        put_number(&packer->columns[TABLE_LOCATIONS], line->line);
-        put_number(&packer->columns[TABLE_LOCATIONS], line->column);
+        bytes_put_varint(&packer->columns[TABLE_LOCATIONS], line->line);
+        bytes_put_varint(&packer->columns[TABLE_LOCATIONS], line->column);
     }
     return *entry;
 }
@@ -194,8 +187,8 @@ static uint32_t caller_entry(struct packer *packer, struct profile_stack stack)
         uint32_t key[] = {caller, location_entry(packer, stack.locations[i - 1])};
 
         if (find_entry(packer, TABLE_CALLERS, key, sizeof(key), &caller)) {
-            put_number(&packer->columns[COLUMN_CALLER_PARENTS],
-                       key[0] == caller - 1 ? 0 : key[0] + 1);
+            bytes_put_varint(&packer->columns[COLUMN_CALLER_PARENTS],
+                             key[0] == caller - 1 ? 0 : key[0] + 1);
             put_reference(packer, TABLE_CALLERS, TABLE_LOCATIONS, key[1]);
         }
     }
@@ -214,13 +207,13 @@ static uint32_t labels_entry(struct packer *packer, uint32_t index)
     uint64_t previous = 0;
 
     key->len = 0;
-    put_number(key, set.len);
+    bytes_put_varint(key, set.len);
     for (const struct profile_label *label = set.items; label < set.items + set.len; label++) {
-        put_number(key, string_entry(packer, label->key));
-        put_number(key, string_entry(packer, label->text));
+        bytes_put_varint(key, string_entry(packer, label->key));
+        bytes_put_varint(key, string_entry(packer, label->text));
         if (label->text)
             continue;
-        put_number(key, string_entry(packer, label->unit));
+        bytes_put_varint(key, string_entry(packer, label->unit));
         put_signed(key, (uint64_t)label->number - previous); /* a thread's ID is near its PID */
         previous = (uint64_t)label->number;
     }
@@ -265,8 +258,8 @@ static void put_header(struct packer *packer)
     struct bytes *out = &packer->columns[COLUMN_HEADER];
 
     for (size_t table = 0; table < TABLE_COUNT; table++)
-        put_number(out, packer->bases[table]);
-    put_number(out, profile->sample_types.len);
+        bytes_put_varint(out, packer->bases[table]);
+    bytes_put_varint(out, profile->sample_types.len);
     VEC_FOR_EACH(type, &profile->sample_types) {
         put_text(out, profile, type->type);
         put_text(out, profile, type->unit);
@@ -274,9 +267,9 @@ static void put_header(struct packer *packer)
     put_text(out, profile, profile->default_sample_type);
     put_text(out, profile, profile->period_type.type);
     put_text(out, profile, profile->period_type.unit);
-    put_number(out, (uint64_t)profile->period);
-    put_number(out, packer->mappings[profile->main_mapping]);
-    put_number(out, profile->comments.len);
+    bytes_put_varint(out, (uint64_t)profile->period);
+    bytes_put_varint(out, packer->mappings[profile->main_mapping]);
+    bytes_put_varint(out, profile->comments.len);
     VEC_FOR_EACH(comment, &profile->comments)
         put_text(out, profile, *comment);
 }
@@ -315,7 +308,7 @@ static struct error *compress_columns(const struct packer *packer, struct bytes 
     if (!compressor)
         return error_new("cannot compress: out of memory");
     for (size_t i = 0; i < COLUMN_COUNT; i++) {
-        put_number(&lengths, packer->columns[i].len);
+        bytes_put_varint(&lengths, packer->columns[i].len);
         total += packer->columns[i].len;
     }
     if (lengths.len + total > INTERVAL_MAX_BYTES)

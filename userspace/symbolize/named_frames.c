@@ -1,6 +1,7 @@
 #include "symbolize/named_frames.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "symbolize/demangle.h"
 #include "worker/wire.h"
@@ -77,8 +78,7 @@ static struct profile_line add_line(struct profile *profile, const struct named_
 static struct profile_line add_unnamed_line(struct profile *profile, const char *path,
                                             uint64_t address)
 {
-    const char *slash = strrchr(path, '/');
-    AUTO_FREE char *name = xasprintf("%s+0x%" PRIx64, slash ? slash + 1 : path, address);
+    AUTO_FREE char *name = xasprintf("%s+0x%" PRIx64, basename(path), address);
 
     return add_line(profile,
                     &(struct named_frame){.name = name, .system_name = "", .filename = ""});

@@ -23,9 +23,7 @@ struct encoder {
 
 static void put(struct encoder *encoder, uint64_t value)
 {
-    for (; value >= 0x80; value >>= 7)
-        VEC_PUSH(encoder->out, (uint8_t)(value | 0x80));
-    VEC_PUSH(encoder->out, (uint8_t)value);
+    bytes_put_varint(encoder->out, value);
 }
 
 static void put_signed(struct encoder *encoder, int64_t value)

@@ -141,8 +141,8 @@ static void pack_moments(struct writer *writer, uint32_t sample)
     for (uint32_t at = writer->first_moments[sample]; at; at = writer->next_moments[at - 1]) {
         const struct profile_moment *moment = &writer->profile->moments.items[at - 1];
 
-        protobuf_put_varint(&writer->inner, moment->time_ns - time_ns);
-        protobuf_put_varint(&writer->inner, moment->cpu);
+        bytes_put_varint(&writer->inner, moment->time_ns - time_ns);
+        bytes_put_varint(&writer->inner, moment->cpu);
         time_ns = moment->time_ns;
     }
     if (writer->inner.len)
@@ -156,11 +156,11 @@ static void write_sample(struct writer *writer, uint32_t index, struct profile_s
     const int64_t *values = profile_values(profile, index);
 
     for (size_t i = 0; i < stack.len; i++)
-        protobuf_put_varint(&writer->inner, id_of(&writer->locations, stack.locations[i]));
+        bytes_put_varint(&writer->inner, id_of(&writer->locations, stack.locations[i]));
     if (stack.len)
         protobuf_put_inner(&writer->sample, SAMPLE_LOCATION, &writer->inner);
     for (size_t i = 0; i < profile->sample_types.len; i++)
-        protobuf_put_varint(&writer->inner, (uint64_t)values[i]);
+        bytes_put_varint(&writer->inner, (uint64_t)values[i]);
     protobuf_put_inner(&writer->sample, SAMPLE_VALUE, &writer->inner);
     VEC_APPEND(&writer->sample, writer->labels.items, writer->labels.len);
     if (writer->first_moments)

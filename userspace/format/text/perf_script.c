@@ -89,11 +89,6 @@ static char *task_text(const struct profile *profile, uint32_t labels)
                      tid ? tid->number : 0);
 }
 
-static const char *type_name(const struct profile *profile, size_t index)
-{
-    return profile_string(profile, profile->sample_types.items[index].type);
-}
-
 /* A sample of one of several events has a value only under that event. */
 static size_t value_of(const struct writer *writer, uint32_t sample)
 {
@@ -157,7 +152,7 @@ static void write_untimed(struct writer *writer, const uint32_t *moment_counts, 
     const struct profile *profile = writer->profile;
     size_t count = profile_count_index(profile);
     bool is_one_each =
-        !strcmp(type_name(profile, count), "samples") &&
+        !strcmp(profile_type_name(profile, count), "samples") &&
         !strcmp(profile_string(profile, profile->sample_types.items[count].unit), "count") &&
         profile_value_total(profile, count) <= (int64_t)profile->moments.len + MAX_MADE_UP_RECORDS;
 
@@ -208,23 +203,23 @@ struct error *perf_script_write(const struct profile *profile, const struct form
             return error_new("perf script text cannot hold the negative values of a difference");
     }
     for (size_t i = 0; !options->sample_type && i < type_count; i++) {
-        if (!strcmp(type_name(profile, writer.value), "samples") &&
-            (!strcmp(type_name(profile, i), "cpu") ||
-             !strcmp(type_name(profile, i), PERF_SCRIPT_PERIODS)))
+        if (!strcmp(profile_type_name(profile, writer.value), "samples") &&
+            (!strcmp(profile_type_name(profile, i), "cpu") ||
+             !strcmp(profile_type_name(profile, i), PERF_SCRIPT_PERIODS)))
             writer.value = i;
     }
     writer.has_several_events =
         !options->sample_type && profile_sample_count(profile) &&
-        strcmp(type_name(profile, 0), "samples") != 0 &&
+        strcmp(profile_type_name(profile, 0), "samples") != 0 &&
         profile_find_label(profile, profile_sample(profile, 0).labels, "event");
     writer.has_shared_types =
-        !strcmp(type_name(profile, 0), "samples") &&
-        (type_count == 1 || !strcmp(type_name(profile, 1), PERF_SCRIPT_PERIODS));
+        !strcmp(profile_type_name(profile, 0), "samples") &&
+        (type_count == 1 || !strcmp(profile_type_name(profile, 1), PERF_SCRIPT_PERIODS));
     writer.locations = (char **)xcalloc(profile->locations.len, sizeof(char *));
     writer.tasks = (char **)xcalloc(intern_count(&profile->label_sets), sizeof(char *));
     writer.events = (char **)xcalloc(type_count, sizeof(char *));
     for (size_t i = 0; i < type_count; i++) {
-        const char *name = type_name(profile, i);
+        const char *name = profile_type_name(profile, i);
 
         writer.events[i] = one_word(strcmp(name, "cpu") ? name : "cpu-clock", " ");
     }

@@ -1,6 +1,7 @@
 /* The sample types are known only at the end, so samples wait as records until then. */
 #include "format/text/perf_script_reader.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "format/perf_events.h"
@@ -62,9 +63,7 @@ static struct error *find_mapping(struct reader *reader, const struct perf_frame
 
 static struct error *add_unnamed(struct reader *reader, const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    AUTO_FREE char *name =
-        xasprintf(*path && *path != '[' ? "[%s]" : "%s", slash ? slash + 1 : path);
+    AUTO_FREE char *name = xasprintf(*path && *path != '[' ? "[%s]" : "%s", basename(path));
 
     return text_input_add_line(reader->profile, span_of_text(name), &reader->lines);
 }

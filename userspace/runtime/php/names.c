@@ -69,23 +69,16 @@ static bool read_text(struct target_memory *memory, uint64_t address, struct tex
     return true;
 }
 
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 /* The engine's own name for a closure differs by version, and before 8.4 is the same for all. */
 static char *function_name(const char *name, const char *scope, const char *file, uint32_t line)
 {
     if (!*name)
-        return xasprintf("{file:%s}", base_name(file));
+        return xasprintf("{file:%s}", basename(file));
     if (!strstr(name, "{closure"))
         return xasprintf("%s%s%s", scope, *scope ? "::" : "", name);
     if (*scope)
         return xasprintf("%s::{closure:%u}", scope, line);
-    return xasprintf("{closure:%s:%u}", base_name(file), line);
+    return xasprintf("{closure:%s:%u}", basename(file), line);
 }
 
 static bool read_name(const struct php_layout *layout, struct target_memory *memory,

@@ -158,8 +158,7 @@ static void find_calls(struct match *match, const struct loop_code *loop, uint64
 static bool is_in_greenlet(const struct runtime_stack *stack, size_t depth)
 {
     const char *path = stack->path_at(stack->context, stack->native[depth]);
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
+    const char *name = basename(path);
 
     return text_starts_with(name, "_greenlet.") || text_starts_with(name, "greenlet.");
 }

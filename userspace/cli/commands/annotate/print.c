@@ -238,7 +238,6 @@ static void print_origin(const struct annotation_page *page, const struct profil
         const struct profile_line *line = &lines[count - 1 - depth];
         const struct profile_function *function = profile_function(names, line->function);
         const char *file = profile_string(names, function->filename);
-        const char *slash = strrchr(file, '/');
 
         is_same = is_same && depth < before_count &&
                   old[before_count - 1 - depth].function == line->function &&
@@ -249,9 +248,9 @@ static void print_origin(const struct annotation_page *page, const struct profil
         AUTO_FREE char *text = source_text_line(source_texts_get(page->sources, file), line->line);
 
         print_line(page, COLOUR_SOURCE, BLANK_SHARES "  %*s%s:%" PRIu32 "%s%.100s%s  %s",
-                   (int)(2 * depth), "", slash ? slash + 1 : file, line->line,
-                   depth ? " (inlined " : "", depth ? frames_text(names, function->name) : "",
-                   depth ? ")" : "", text + strspn(text, " "));
+                   (int)(2 * depth), "", basename(file), line->line, depth ? " (inlined " : "",
+                   depth ? frames_text(names, function->name) : "", depth ? ")" : "",
+                   text + strspn(text, " "));
     }
 }
 
