@@ -12,7 +12,7 @@ struct held_stack {
     struct chain user;
     struct runtime_chain runtime;
     struct span cgroup_names;
-    size_t kernel_walked; /* as for collector_add */
+    size_t kernel_walked; /* the user frames whose rules the kernel chose; SIZE_MAX for all */
     void *walk;           /* the finisher's, while it has yet to fill in `user` */
 };
 

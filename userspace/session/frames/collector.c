@@ -62,7 +62,7 @@ static bool is_newer_than_layout(const struct mapped_range *range, uint64_t layo
 
 /* A language runtime's frames, on their way in among the native ones. */
 struct merge {
-    struct runtime_host *host; /* NULL where the process has no runtime */
+    struct runtime_instance *instance; /* NULL where the process has no runtime */
     size_t next;
     size_t count;
     size_t root_end; /* where a coroutine's native frames end, or SIZE_MAX */
@@ -91,11 +91,11 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
 {
     const struct sample *head = sample->head;
 
-    merge->host = runtime_frames_host(collector->runtimes, head->pid, head->image);
+    merge->instance = runtime_frames_instance(collector->runtimes, head->pid, head->image);
     merge->next = merge->count = 0;
     merge->root_end = merge->gap_depth = SIZE_MAX;
     merge->outlives_native_stack = false;
-    if (!merge->host) {
+    if (!merge->instance) {
         /* Its runtime has been loaded anew since the sample. */
         collector->stats.runtime_frames += sample->runtime.len * head->count;
         collector->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
@@ -124,7 +124,7 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
     }
     for (size_t i = 0; i < stack.frame_count; i++)
         merge->frames[i] = sample->runtime.frames[i];
-    merge->outlives_native_stack = runtime_frames_place(merge->host, &stack);
+    merge->outlives_native_stack = runtime_frames_place(merge->instance, &stack);
     merge->count = MIN(stack.frame_count, ARRAY_LEN(merge->frames));
     if (stack.native_count < native_count || stack.is_whole != is_whole)
         merge->root_end = stack.native_count;
@@ -136,7 +136,8 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
 static bool push_runtime_frames(struct collector *collector, const struct sample *head,
                                 struct merge *merge, size_t depth, struct stack *stack)
 {
-    bool is_hidden = merge->host && depth < ARRAY_LEN(merge->is_hidden) && merge->is_hidden[depth];
+    bool is_hidden =
+        merge->instance && depth < ARRAY_LEN(merge->is_hidden) && merge->is_hidden[depth];
 
     for (; merge->next < merge->count && merge->frames[merge->next].native_depth <= depth;
          merge->next++) {
@@ -148,8 +149,8 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
         }
 
         const struct frame_name *name =
-            runtime_frames_name(collector->runtimes, merge->host, frame);
-        enum frame_runtime runtime = runtime_frames_kind(merge->host);
+            runtime_frames_name(collector->runtimes, merge->instance, frame);
+        enum frame_runtime runtime = runtime_frames_kind(merge->instance);
         bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
 
         collector->stats.runtime_frames += head->count;

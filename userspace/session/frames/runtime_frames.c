@@ -12,18 +12,18 @@
 #include "session/frames/second_looks.h"
 #include "unwind/replay.h"
 
-#define MAX_HOSTS 4096
-#define MAX_LISTED_NAMES 2048 /* of a host; its further names just age */
+#define MAX_INSTANCES 4096
+#define MAX_LISTED_NAMES 2048 /* of an instance; its further names just age */
 #define RETRY_MIN_NS NS_PER_MS
 #define RETRY_MAX_NS (5 * NS_PER_SECOND)
 #define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
 #define NEVER UINT64_MAX
 
-enum host_state {
-    HOST_AWAITS_FILE,
-    HOST_IS_EARLY,
-    HOST_IS_WALKED,
-    HOST_IS_NATIVE, /* until it maps another runtime */
+enum instance_state {
+    INSTANCE_AWAITS_FILE,
+    INSTANCE_IS_EARLY,
+    INSTANCE_IS_WALKED,
+    INSTANCE_IS_NATIVE, /* until it maps another runtime */
 };
 
 /* What a runtime's walker_begin has noted. */
@@ -32,10 +32,10 @@ struct early_begin {
     uint64_t state[WALKER_STATE_WORDS];
 };
 
-struct runtime_host {
+struct runtime_instance {
     uint32_t pid;
     uint64_t image;
-    enum host_state state;
+    enum instance_state state;
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
     struct u64_list name_keys;        /* so that its names go when it does */
@@ -48,7 +48,7 @@ struct runtime_host {
 struct runtime_frames {
     struct runtime_frames_config config;
     struct inspector *inspector;
-    struct u64_map hosts;
+    struct u64_map instances;
     struct u64_map walked_by_pid;
     struct name_cache names;
     struct u64_map failures;       /* since the last sweep */
@@ -61,7 +61,7 @@ struct runtime_frames {
     bool has_warned_of_count;
 };
 
-static uint64_t host_key(uint32_t pid, uint64_t image)
+static uint64_t instance_key(uint32_t pid, uint64_t image)
 {
     return hash_combine(hash_combine(0, pid), image);
 }
@@ -84,26 +84,26 @@ static void report(struct runtime_frames *frames, struct inspected_file *file, c
                   "%s in %.300s gets only native frames: %s", title, file->path, cause);
 }
 
-static void withdraw(struct runtime_frames *frames, const struct runtime_host *host)
+static void withdraw(struct runtime_frames *frames, const struct runtime_instance *instance)
 {
-    if (u64_map_get(&frames->walked_by_pid, host->pid) != host)
+    if (u64_map_get(&frames->walked_by_pid, instance->pid) != instance)
         return;
-    u64_map_remove(&frames->walked_by_pid, host->pid);
-    capture_forget_runtime(frames->config.capture, host->pid);
+    u64_map_remove(&frames->walked_by_pid, instance->pid);
+    capture_forget_runtime(frames->config.capture, instance->pid);
 }
 
-static struct error *publish(struct runtime_frames *frames, struct runtime_host *host)
+static struct error *publish(struct runtime_frames *frames, struct runtime_instance *instance)
 {
-    const struct attached_runtime *runtime = host->runtime;
+    const struct attached_runtime *runtime = instance->runtime;
     struct runtime_process process = {
-        .image = host->image, .runtime = runtime->file->runtime, .pid = host->pid};
+        .image = instance->image, .runtime = runtime->file->runtime, .pid = instance->pid};
     AUTO_FREE char *title = runtime_title(runtime->file->runtime, runtime->attachment.version);
 
     memcpy(process.layout, runtime->attachment.layout, sizeof(process.layout));
     TRY(capture_set_runtime(frames->config.capture, &process));
-    u64_map_put(&frames->walked_by_pid, host->pid, host);
-    host->state = HOST_IS_WALKED;
-    notice(frames->config.notices, NOTICE_DEBUG, "process %u runs %s", host->pid, title);
+    u64_map_put(&frames->walked_by_pid, instance->pid, instance);
+    instance->state = INSTANCE_IS_WALKED;
+    notice(frames->config.notices, NOTICE_DEBUG, "process %u runs %s", instance->pid, title);
     return NULL;
 }
 
@@ -119,28 +119,29 @@ static void schedule_retry(struct runtime_frames *frames, uint64_t time_ns)
     evtimer_add(frames->retry_timer, &delay);
 }
 
-static void attach(struct runtime_frames *frames, struct runtime_host *host)
+static void attach(struct runtime_frames *frames, struct runtime_instance *instance)
 {
     AUTO_ERROR struct error *refusal = NULL;
-    enum attach_outcome outcome = attached_try(host->runtime, &refusal);
+    enum attach_outcome outcome = attached_try(instance->runtime, &refusal);
 
-    host->state = outcome == ATTACH_EARLY ? HOST_IS_EARLY : HOST_IS_NATIVE;
+    instance->state = outcome == ATTACH_EARLY ? INSTANCE_IS_EARLY : INSTANCE_IS_NATIVE;
     if (outcome == ATTACH_DONE)
-        refusal = publish(frames, host);
+        refusal = publish(frames, instance);
     if (refusal)
-        report(frames, host->runtime->file, host->runtime->attachment.version, refusal->message);
+        report(frames, instance->runtime->file, instance->runtime->attachment.version,
+               refusal->message);
     if (outcome == ATTACH_EARLY) {
         uint64_t current_ns = now_ns(frames);
-        uint64_t wait_ns = (current_ns - host->found_ns) / RETRY_SHARE;
+        uint64_t wait_ns = (current_ns - instance->found_ns) / RETRY_SHARE;
 
-        host->retry_ns = current_ns + MIN(MAX(wait_ns, RETRY_MIN_NS), RETRY_MAX_NS);
-        schedule_retry(frames, host->retry_ns);
+        instance->retry_ns = current_ns + MIN(MAX(wait_ns, RETRY_MIN_NS), RETRY_MAX_NS);
+        schedule_retry(frames, instance->retry_ns);
     }
 }
 
-static bool is_running(const struct runtime_frames *frames, const struct runtime_host *host)
+static bool is_running(const struct runtime_frames *frames, const struct runtime_instance *instance)
 {
-    return process_table_is_running(frames->config.processes, host->pid, host->image);
+    return process_table_is_running(frames->config.processes, instance->pid, instance->image);
 }
 
 static void on_retry_timer(evutil_socket_t fd, short what, void *context)
@@ -150,58 +151,59 @@ static void on_retry_timer(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     frames->next_retry_ns = NEVER;
-    U64_MAP_FOR_EACH(slot, &frames->hosts) {
-        struct runtime_host *host = slot->value;
+    U64_MAP_FOR_EACH(slot, &frames->instances) {
+        struct runtime_instance *instance = slot->value;
 
-        if (host->state != HOST_IS_EARLY)
+        if (instance->state != INSTANCE_IS_EARLY)
             continue;
-        if (host->retry_ns > current_ns)
-            schedule_retry(frames, host->retry_ns);
-        else if (is_running(frames, host))
-            attach(frames, host);
+        if (instance->retry_ns > current_ns)
+            schedule_retry(frames, instance->retry_ns);
+        else if (is_running(frames, instance))
+            attach(frames, instance);
     }
 }
 
-static void follow_match(struct runtime_frames *frames, struct runtime_host *host,
+static void follow_match(struct runtime_frames *frames, struct runtime_instance *instance,
                          struct runtime_match match)
 {
-    const struct attached_runtime *old = host->runtime;
+    const struct attached_runtime *old = instance->runtime;
 
     if (!match.file || !inspected_file_is_supported(match.file)) {
         bool awaits = match.file && inspected_file_is_undecided(match.file);
 
         if (!old)
-            host->state = awaits ? HOST_AWAITS_FILE : HOST_IS_NATIVE;
+            instance->state = awaits ? INSTANCE_AWAITS_FILE : INSTANCE_IS_NATIVE;
         return;
     }
     /* The runtime that a process had first stays, unless it is loaded anew. */
-    if (old && old->file->runtime != match.file->runtime && host->state == HOST_IS_WALKED)
+    if (old && old->file->runtime != match.file->runtime && instance->state == INSTANCE_IS_WALKED)
         return;
     if (!old || old->file != match.file || old->target.load_bias != match.load_bias) {
-        withdraw(frames, host);
-        attached_free(host->runtime);
-        host->runtime =
-            attached_new(host->pid, match, process_table_helpers(frames->config.processes));
-        host->serial = ++frames->last_serial;
-        memset(host->begins, 0, sizeof(host->begins));
-    } else if (host->state != HOST_IS_EARLY) {
+        withdraw(frames, instance);
+        attached_free(instance->runtime);
+        instance->runtime =
+            attached_new(instance->pid, match, process_table_helpers(frames->config.processes));
+        instance->serial = ++frames->last_serial;
+        memset(instance->begins, 0, sizeof(instance->begins));
+    } else if (instance->state != INSTANCE_IS_EARLY) {
         return;
     }
-    host->found_ns = now_ns(frames);
-    attach(frames, host);
+    instance->found_ns = now_ns(frames);
+    attach(frames, instance);
 }
 
 static void search_again(struct runtime_frames *frames)
 {
-    U64_MAP_FOR_EACH(slot, &frames->hosts) {
-        struct runtime_host *host = slot->value;
+    U64_MAP_FOR_EACH(slot, &frames->instances) {
+        struct runtime_instance *instance = slot->value;
 
-        if (host->state != HOST_AWAITS_FILE || !is_running(frames, host))
+        if (instance->state != INSTANCE_AWAITS_FILE || !is_running(frames, instance))
             continue;
 
-        const struct process *process = process_table_newest(frames->config.processes, host->pid);
+        const struct process *process =
+            process_table_newest(frames->config.processes, instance->pid);
 
-        follow_match(frames, host, inspector_search(frames->inspector, &process->space));
+        follow_match(frames, instance, inspector_search(frames->inspector, &process->space));
     }
 }
 
@@ -231,20 +233,20 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
     return frames;
 }
 
-static void free_host(struct runtime_host *host)
+static void free_instance(struct runtime_instance *instance)
 {
-    attached_free(host->runtime);
-    VEC_FREE(&host->name_keys);
-    free(host);
+    attached_free(instance->runtime);
+    VEC_FREE(&instance->name_keys);
+    free(instance);
 }
 
 void runtime_frames_free(struct runtime_frames *frames)
 {
     if (!frames)
         return;
-    U64_MAP_FOR_EACH(slot, &frames->hosts)
-        free_host(slot->value);
-    u64_map_free(&frames->hosts);
+    U64_MAP_FOR_EACH(slot, &frames->instances)
+        free_instance(slot->value);
+    u64_map_free(&frames->instances);
     u64_map_free(&frames->walked_by_pid);
     u64_map_free(&frames->failures);
     name_cache_free(&frames->names);
@@ -271,24 +273,25 @@ bool runtime_frames_is_busy(const struct runtime_frames *frames)
 }
 
 /* Returns NULL where there are too many. */
-static struct runtime_host *add_host(struct runtime_frames *frames, const struct process *process)
+static struct runtime_instance *add_instance(struct runtime_frames *frames,
+                                             const struct process *process)
 {
-    if (frames->hosts.len == MAX_HOSTS) {
+    if (frames->instances.len == MAX_INSTANCES) {
         if (!frames->has_warned_of_count)
             notice(
                 frames->config.notices, NOTICE_WARNING,
                 "more than %d processes have a language runtime; the rest get only native frames",
-                MAX_HOSTS);
+                MAX_INSTANCES);
         frames->has_warned_of_count = true;
         return NULL;
     }
 
-    struct runtime_host *host = xcalloc(1, sizeof(*host));
+    struct runtime_instance *instance = xcalloc(1, sizeof(*instance));
 
-    host->pid = process->pid;
-    host->image = process->image;
-    u64_map_put(&frames->hosts, host_key(host->pid, host->image), host);
-    return host;
+    instance->pid = process->pid;
+    instance->image = process->image;
+    u64_map_put(&frames->instances, instance_key(instance->pid, instance->image), instance);
+    return instance;
 }
 
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process)
@@ -299,12 +302,13 @@ void runtime_frames_note_process(struct runtime_frames *frames, const struct pro
         !process_table_is_running(frames->config.processes, process->pid, process->image))
         return;
 
-    struct runtime_host *host = u64_map_get(&frames->hosts, host_key(process->pid, process->image));
+    struct runtime_instance *instance =
+        u64_map_get(&frames->instances, instance_key(process->pid, process->image));
 
-    if (!host)
-        host = add_host(frames, process);
-    if (host)
-        follow_match(frames, host, match);
+    if (!instance)
+        instance = add_instance(frames, process);
+    if (instance)
+        follow_match(frames, instance, match);
 }
 
 void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event)
@@ -318,12 +322,12 @@ void runtime_frames_note_event(struct runtime_frames *frames, const struct proce
         runtime_frames_note_process(frames, process);
 }
 
-struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,
-                                         uint64_t image)
+struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames, uint32_t pid,
+                                                 uint64_t image)
 {
-    struct runtime_host *host = u64_map_get(&frames->hosts, host_key(pid, image));
+    struct runtime_instance *instance = u64_map_get(&frames->instances, instance_key(pid, image));
 
-    return host && host->state == HOST_IS_WALKED ? host : NULL;
+    return instance && instance->state == INSTANCE_IS_WALKED ? instance : NULL;
 }
 
 static bool read_target(void *memory, uint64_t address, void *out, size_t len)
@@ -337,15 +341,17 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
     if (!frames)
         return false;
     /* A thread that has slept since before we began was never announced. */
-    if (!u64_map_get(&frames->hosts, host_key(process->pid, process->image)))
+    if (!u64_map_get(&frames->instances, instance_key(process->pid, process->image)))
         runtime_frames_note_process(frames, process);
 
-    struct runtime_host *host = runtime_frames_host(frames, process->pid, process->image);
+    struct runtime_instance *instance =
+        runtime_frames_instance(frames, process->pid, process->image);
 
-    if (!host || !host->runtime->ops->walker)
+    if (!instance || !instance->runtime->ops->walker)
         return false;
-    *out = (struct replay_runtime){host->runtime->ops->walker, host->runtime->attachment.layout,
-                                   read_target, attached_memory(host->runtime)};
+    *out = (struct replay_runtime){instance->runtime->ops->walker,
+                                   instance->runtime->attachment.layout, read_target,
+                                   attached_memory(instance->runtime)};
     return true;
 }
 
@@ -353,13 +359,13 @@ void runtime_frames_begin_early(struct runtime_frames *frames, const struct samp
                                 const struct stack_copy *copy, const struct replay_runtime *runtime,
                                 struct replay_progress *progress)
 {
-    struct runtime_host *host = runtime_frames_host(frames, head->pid, head->image);
+    struct runtime_instance *instance = runtime_frames_instance(frames, head->pid, head->image);
 
-    if (!host->runtime->ops->may_begin_early)
+    if (!instance->runtime->ops->may_begin_early)
         return;
 
-    struct early_begin *newer = &host->begins[0];
-    struct early_begin *older = &host->begins[1];
+    struct early_begin *newer = &instance->begins[0];
+    struct early_begin *older = &instance->begins[1];
 
     /* Samples come in batches, so this runs once for each batch. */
     if (newer->time_ns <= head->time_ns) {
@@ -374,40 +380,42 @@ void runtime_frames_begin_early(struct runtime_frames *frames, const struct samp
         memcpy(progress->state, older->state, sizeof(older->state));
 }
 
-enum frame_runtime runtime_frames_kind(const struct runtime_host *host)
+enum frame_runtime runtime_frames_kind(const struct runtime_instance *instance)
 {
-    return host->runtime->ops->frame_runtime;
+    return instance->runtime->ops->frame_runtime;
 }
 
-bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack)
+bool runtime_frames_place(struct runtime_instance *instance, struct runtime_stack *stack)
 {
-    struct attached_runtime *runtime = host->runtime;
+    struct attached_runtime *runtime = instance->runtime;
 
     if (runtime->ops->place)
         runtime->ops->place(runtime->attachment.state, &runtime->target, stack);
     return runtime->ops->place;
 }
 
-static uint64_t frame_key(const struct runtime_host *host, const struct runtime_frame *frame)
+static uint64_t frame_key(const struct runtime_instance *instance,
+                          const struct runtime_frame *frame)
 {
-    uint64_t key = hash_combine(hash_combine(0, host->serial), frame->object);
+    uint64_t key = hash_combine(hash_combine(0, instance->serial), frame->object);
 
     return hash_combine(hash_combine(key, frame->detail),
                         (uint64_t)frame->check << 8 | frame->kind);
 }
 
-static const struct frame_name *read_name(struct runtime_frames *frames, struct runtime_host *host,
+static const struct frame_name *read_name(struct runtime_frames *frames,
+                                          struct runtime_instance *instance,
                                           const struct runtime_frame *frame)
 {
     if (!frames->scratch)
         frames->scratch = xcalloc(1, sizeof(*frames->scratch));
-    if (!attached_name_frame(host->runtime, frame, frames->scratch))
+    if (!attached_name_frame(instance->runtime, frame, frames->scratch))
         return NULL;
 
-    uint64_t key = frame_key(host, frame);
+    uint64_t key = frame_key(instance, frame);
 
-    if (host->name_keys.len < MAX_LISTED_NAMES)
-        VEC_PUSH(&host->name_keys, key);
+    if (instance->name_keys.len < MAX_LISTED_NAMES)
+        VEC_PUSH(&instance->name_keys, key);
     return name_cache_put(&frames->names, key, frames->scratch);
 }
 
@@ -416,10 +424,10 @@ static bool look_at_frame(void *context, uint32_t pid, uint64_t image,
                           const struct runtime_frame *frame)
 {
     struct runtime_frames *frames = context;
-    struct runtime_host *host = runtime_frames_host(frames, pid, image);
+    struct runtime_instance *instance = runtime_frames_instance(frames, pid, image);
 
-    return !host || name_cache_get(&frames->names, frame_key(host, frame)) ||
-           read_name(frames, host, frame) || !host->runtime->ops->objects_come_back;
+    return !instance || name_cache_get(&frames->names, frame_key(instance, frame)) ||
+           read_name(frames, instance, frame) || !instance->runtime->ops->objects_come_back;
 }
 
 void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
@@ -430,35 +438,35 @@ void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint
 }
 
 const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
-                                             struct runtime_host *host,
+                                             struct runtime_instance *instance,
                                              const struct runtime_frame *frame)
 {
-    uint64_t key = frame_key(host, frame);
+    uint64_t key = frame_key(instance, frame);
     const struct frame_name *name = name_cache_get(&frames->names, key);
 
     if (name || u64_map_get(&frames->failures, key))
         return name;
-    name = read_name(frames, host, frame);
+    name = read_name(frames, instance, frame);
     if (!name)
-        u64_map_put(&frames->failures, key, host);
+        u64_map_put(&frames->failures, key, instance);
     return name;
 }
 
-static bool keep_host(void *value, void *context)
+static bool keep_instance(void *value, void *context)
 {
-    struct runtime_host *host = value;
+    struct runtime_instance *instance = value;
     struct runtime_frames *frames = context;
 
-    if (!host->ended_ns && !is_running(frames, host)) {
-        host->ended_ns = now_ns(frames);
-        withdraw(frames, host);
+    if (!instance->ended_ns && !is_running(frames, instance)) {
+        instance->ended_ns = now_ns(frames);
+        withdraw(frames, instance);
     }
-    if (!host->ended_ns || host->ended_ns >= frames->swept_ns)
+    if (!instance->ended_ns || instance->ended_ns >= frames->swept_ns)
         return true;
-    withdraw(frames, host);
-    VEC_FOR_EACH(key, &host->name_keys)
+    withdraw(frames, instance);
+    VEC_FOR_EACH(key, &instance->name_keys)
         name_cache_remove(&frames->names, *key);
-    free_host(host);
+    free_instance(instance);
     return false;
 }
 
@@ -466,8 +474,8 @@ void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns)
 {
     frames->swept_ns = time_ns;
     u64_map_free(&frames->failures);
-    u64_map_retain(&frames->hosts, keep_host, frames);
+    u64_map_retain(&frames->instances, keep_instance, frames);
     search_again(frames);
-    if (!frames->hosts.len)
+    if (!frames->instances.len)
         name_cache_free(&frames->names);
 }

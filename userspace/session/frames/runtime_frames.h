@@ -13,7 +13,7 @@ struct event_base;
 struct replay_progress;
 struct replay_runtime;
 struct runtime_frames;
-struct runtime_host; /* a process that has a runtime */
+struct runtime_instance; /* a language runtime in one process */
 
 struct runtime_frames_config {
     struct capture *capture;
@@ -52,17 +52,17 @@ void runtime_frames_begin_early(struct runtime_frames *frames, const struct samp
                                 struct replay_progress *progress);
 
 /* The process as one that has a runtime, or NULL. Valid until the next sweep. */
-struct runtime_host *runtime_frames_host(const struct runtime_frames *frames, uint32_t pid,
-                                         uint64_t image);
+struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames, uint32_t pid,
+                                                 uint64_t image);
 
-enum frame_runtime runtime_frames_kind(const struct runtime_host *host);
+enum frame_runtime runtime_frames_kind(const struct runtime_instance *instance);
 
 /* Returns whether the depths come from the runtime's `place`, and not from the native walk. */
-bool runtime_frames_place(struct runtime_host *host, struct runtime_stack *stack);
+bool runtime_frames_place(struct runtime_instance *instance, struct runtime_stack *stack);
 
 /* NULL where the frame has no name. Valid until the next call. */
 const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
-                                             struct runtime_host *host,
+                                             struct runtime_instance *instance,
                                              const struct runtime_frame *frame);
 
 /* Lets go of processes that had ended by `time_ns`, up to which all samples are in. */
