@@ -51,6 +51,14 @@ def assert_whole_and_named(samples, name="bystander"):
     assert right.total > 0.9 * samples.total, samples
 
 
+def jit_on(fuse, cbpfprof, workload, spawn, steps):
+    """Starts tests/workloads/jit.c with the mount for its /tmp and its working directory."""
+    os.link(workload("jit"), cbpfprof.folder / "jit")
+    inside = 'exec 3<jit && mount --bind "$0" /tmp && cd /tmp && exec /proc/self/fd/3 "$@"'
+    command = ["unshare", "--mount", "sh", "-c", inside, fuse.point, *steps.split()]
+    return spawn(*command, cwd=cbpfprof.folder)
+
+
 def stored(cbpfprof, store):
     result = cbpfprof.run("query", "--store", store, "--from", "-1h", "-o", "stored.pb.gz")
     assert result.returncode == 0, result.stderr
@@ -124,14 +132,10 @@ def test_a_hung_debug_folder_costs_no_symbols(cbpfprof, workload, spawn, fuse):
 
 @pytest.mark.parametrize("form", ["map", "dump"])
 def test_a_jit_file_on_fuse_gives_names_until_it_hangs(cbpfprof, workload, spawn, fuse, form):
-    os.link(workload("jit"), cbpfprof.folder / "jit")
-    inside = 'exec 3<jit && mount --bind "$0" /tmp && cd /tmp && exec /proc/self/fd/3 "$@"'
-    steps = f"{form} load 0 first run 0 300 pause gate run 0 60000".split()
+    steps = f"{form} load 0 first run 0 300 pause gate run 0 60000"
 
     with cbpfprof.recording("-a") as run:
-        jit = spawn(
-            "unshare", "--mount", "sh", "-c", inside, fuse.point, *steps, cwd=cbpfprof.folder
-        )
+        jit = jit_on(fuse, cbpfprof, workload, spawn, steps)
         jit.at_gate()
         fuse.answer_after(FOR_EVER)
         jit.release()
@@ -139,6 +143,45 @@ def test_a_jit_file_on_fuse_gives_names_until_it_hangs(cbpfprof, workload, spawn
 
     assert_whole_and_named(run.samples.where(pid=bystander))
     assert run.samples.where(pid=jit.pid).under("first", "run").total > 100
+
+
+@pytest.mark.parametrize("form", ["map", "dump"])
+def test_a_jit_file_that_was_slow_to_read_still_gives_names(cbpfprof, workload, spawn, fuse, form):
+    jit = jit_on(fuse, cbpfprof, workload, spawn, f"{form} load 0 first gate run 0 400 gate").at_gate()
+    fuse.answer_after(50)
+
+    with cbpfprof.recording("-a") as run:
+        jit.release()
+        jit.at_gate()
+        fuse.answer_after(0)
+        run_bystander(spawn, workload)
+
+    assert run.samples.where(pid=jit.pid).under("first", "run").total > 100
+    assert "gone before" not in run.stderr
+
+
+def test_an_agent_that_starts_on_a_hung_store_can_be_ended(spawn, fuse):
+    fuse.answer_after(FOR_EVER)
+    agent = spawn(PROGRAM, "agent", "--store", fuse.point / "store", stderr=subprocess.STDOUT)
+    wait_until(Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text)
+
+    agent.terminate()
+
+    assert "its disk does not answer" in agent.read_line()
+    assert agent.wait(60) == 1
+
+
+def test_files_on_fuse_leave_others_free_to_pass_descriptors(cbpfprof, workload, spawn, fuse):
+    """The kernel counts descriptors in flight by user, against the sender's limit on open files."""
+    program = fuse.add(workload("spin"))
+    for number in range(40):
+        shutil.copy(fuse.folder / program.name, fuse.folder / str(number))
+    pids = [str(spawn(fuse.point / str(number), 1).at_gate().pid) for number in range(40)]
+    script = "import socket as s; a, b = s.socketpair(); s.send_fds(a, [b'x'], [0])"
+    powerless = ["prlimit", "--nofile=20", "setpriv", "--bounding-set=-all"]
+
+    with cbpfprof.recording("-p", ",".join(pids)):
+        subprocess.run([*powerless, sys.executable, "-c", script], check=True)
 
 
 def test_a_hung_store_holds_up_nothing_and_catches_up(cbpfprof, workload, spawn, fuse, tmp_path):

@@ -68,10 +68,10 @@ TEST(an_errand_that_blocks_holds_up_only_its_subject)
                      ERRAND_FAILED);
     assert_echoes(helpers, 2, 4 * MIB);
 
-    assert_int_equal(write(ends[1], "abc", 3), 3);
+    assert_int_equal(write(ends[1], "ab", 2), 2);
     while (got.len < 2)
         event_base_loop(loop, EVLOOP_ONCE);
-    assert_memory_equal(got.items, "ac", 2);
+    assert_memory_equal(got.items, "ab", 2);
     assert_int_equal(cancelled.len, 0);
     assert_echoes(helpers, 1, 1);
     close(ends[1]);

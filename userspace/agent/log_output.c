@@ -1,6 +1,7 @@
 #include "agent/log_output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
@@ -37,7 +38,8 @@ static void flush(struct log_output *output, int patience_ms)
     struct bytes *waiting = &output->waiting;
 
     while (waiting->len && poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, patience_ms) > 0) {
-        ssize_t written = write(STDERR_FILENO, waiting->items, MIN(waiting->len, PIPE_BUF));
+        ssize_t written = write(output->terminal_fd ? output->terminal_fd : STDERR_FILENO,
+                                waiting->items, MIN(waiting->len, PIPE_BUF));
 
         if (written < 0 && (errno == EAGAIN || errno == EINTR))
             break;
@@ -67,6 +69,12 @@ static void on_retry(evutil_socket_t fd, short what, void *context)
 
 void log_output_attach(struct log_output *output, struct event_base *loop)
 {
+    /* A terminal polls as writable with room for one byte, so it gets a descriptor of our own. */
+    int fd = isatty(STDERR_FILENO)
+                 ? open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+                 : -1;
+
+    output->terminal_fd = MAX(fd, 0);
     output->retry = evtimer_new(loop, on_retry, output);
 }
 
@@ -74,6 +82,8 @@ void log_output_close(struct log_output *output)
 {
     loop_release_event(&output->retry);
     flush(output, CLOSE_PATIENCE_MS);
+    if (output->terminal_fd)
+        close(output->terminal_fd);
     VEC_FREE(&output->waiting);
 }
 

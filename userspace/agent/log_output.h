@@ -12,6 +12,7 @@ struct log_output {
     struct bytes waiting;
     uint64_t dropped_lines;
     struct event *retry;
+    int terminal_fd; /* or 0 */
 };
 
 /* From now on `loop` writes what has waited. */

@@ -3,12 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/own_limits.h"
 #include "capture/perf/perf_capture.h"
 #include "capture/target.h"
 #include "host/host.h"
-
-#define MAX_OPEN_FILES 65536
 
 struct capture {
     const struct backend_ops *ops;
@@ -85,7 +82,6 @@ static struct error *open_perf(const struct backend_setup *setup, struct capture
 struct error *capture_open(const struct backend_ops *backend, const struct backend_setup *setup,
                            struct capture **out)
 {
-    own_limit_raise(RLIMIT_NOFILE, MAX_OPEN_FILES);
     if (backend)
         return open_with(backend, setup, out);
     TRY(host_require_own_proc());

@@ -9,7 +9,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/children.h"
 #include "base/file.h"
 #include "base/loop.h"
 
@@ -38,7 +37,7 @@ struct helper {
     struct event *failure; /* reports a first errand that could not be sent */
     STAILQ_HEAD(, queued_errand) errands;
     size_t errand_count;
-    struct dying_children dying;
+    struct dying_children *dying;
 };
 
 void errand_message_free(struct errand_message *message)
@@ -132,7 +131,7 @@ static void stop_process(struct helper *helper)
     if (!helper->pid)
         return;
     loop_release_event(&helper->readable);
-    dying_children_kill(&helper->dying, helper->pid);
+    dying_children_kill(helper->dying, helper->pid);
     fd_close(&helper->socket);
     helper->pid = 0;
 }
@@ -147,7 +146,7 @@ void helper_start(struct helper *helper)
     sigset_t all, before;
     int ends[2];
 
-    dying_children_reap(&helper->dying);
+    dying_children_reap(helper->dying);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return;
 
@@ -189,14 +188,12 @@ static void begin(struct helper *helper, const struct errand *errand)
     loop_arm(helper->failure, 0);
 }
 
-static void drop_first(struct helper *helper)
+static void drop(struct helper *helper, struct queued_errand *queued)
 {
-    struct queued_errand *first = STAILQ_FIRST(&helper->errands);
-
-    STAILQ_REMOVE_HEAD(&helper->errands, link);
+    STAILQ_REMOVE(&helper->errands, queued, queued_errand, link);
     helper->errand_count--;
-    errand_message_free(&first->request);
-    free(first);
+    errand_message_free(&queued->request);
+    free(queued);
 }
 
 /* Returns whether `reply` was filled. */
@@ -208,7 +205,7 @@ static bool end_first(struct helper *helper, struct errand_message *reply)
     event_del(helper->failure);
     if (!has_run)
         stop_process(helper);
-    drop_first(helper);
+    drop(helper, STAILQ_FIRST(&helper->errands));
     if (helper->errand_count)
         begin(helper, &STAILQ_FIRST(&helper->errands)->errand);
     return has_run;
@@ -239,11 +236,11 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
         errand.done(errand.context, has_run ? &reply : NULL);
 }
 
-struct helper *helper_new(struct event_base *loop, const char *name)
+struct helper *helper_new(struct event_base *loop, const char *name, struct dying_children *dying)
 {
     struct helper *helper = xcalloc(1, sizeof(*helper));
 
-    *helper = (struct helper){.loop = loop, .name = name, .socket = -1};
+    *helper = (struct helper){.loop = loop, .name = name, .socket = -1, .dying = dying};
     helper->failure = evtimer_new(loop, on_readable, helper);
     STAILQ_INIT(&helper->errands);
     return helper;
@@ -254,9 +251,8 @@ void helper_free(struct helper *helper)
     if (!helper)
         return;
     stop_process(helper);
-    dying_children_free(&helper->dying);
     while (helper->errand_count)
-        drop_first(helper);
+        drop(helper, STAILQ_FIRST(&helper->errands));
     event_free(helper->failure);
     free(helper);
 }
@@ -290,12 +286,15 @@ bool helper_await(struct helper *helper, int timeout_ms, struct errand_message *
 
 void helper_cancel(struct helper *helper, const void *context)
 {
-    struct queued_errand *queued;
-
-    STAILQ_FOREACH(queued, &helper->errands, link)
-    {
-        if (queued->errand.context == context)
+    for (struct queued_errand *next, *queued = STAILQ_FIRST(&helper->errands); queued;
+         queued = next) {
+        next = STAILQ_NEXT(queued, link);
+        if (queued->errand.context != context)
+            continue;
+        if (queued == STAILQ_FIRST(&helper->errands))
             queued->errand.done = NULL;
+        else
+            drop(helper, queued);
     }
 }
 

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "base/children.h"
 #include "base/fd_passing.h"
 
 struct event_base;
@@ -48,10 +49,11 @@ struct errand {
     void *context;
 };
 
-/* The process starts with its first errand, and again after it has died. `name` is its comm. */
-struct helper *helper_new(struct event_base *loop, const char *name);
+/* The process starts with its first errand, and again after it has died. `name` is its comm. A
+ * process that is killed goes to `dying`, for the caller to reap. */
+struct helper *helper_new(struct event_base *loop, const char *name, struct dying_children *dying);
 
-/* Kills the process without waiting for long, and drops its errands without calling `done`. */
+/* Kills the process without waiting, and drops its errands without calling `done`. */
 void helper_free(struct helper *helper);
 
 /* Starts the process ahead of its first errand. */
@@ -64,7 +66,7 @@ void helper_submit(struct helper *helper, const struct errand *errand);
 bool helper_await(struct helper *helper, int timeout_ms, struct errand_message *reply,
                   bool *has_run);
 
-/* The errands with this context still run, but their `done` does not. */
+/* Drops the errands with this context. One that has begun goes on, without its `done`. */
 void helper_cancel(struct helper *helper, const void *context);
 
 size_t helper_errand_count(const struct helper *helper);

@@ -19,7 +19,8 @@
 #define BLOCKED_BURST_NS (30 * NS_PER_MS)
 
 #define MAX_LATE_HELPERS 64
-#define MAX_LATE_ERRANDS 1024 /* of each */
+#define WITNESSES_OF_BLOCKED_FILE 3 /* fewer may each be late for their own process's sake */
+#define MAX_LATE_ERRANDS 1024       /* of each */
 
 struct late_helper {
     struct helper *helper;
@@ -31,20 +32,20 @@ struct helpers {
     struct event_base *loop;
     struct helper *prompt; /* it has no errand between calls; or NULL */
     VEC(struct late_helper) late;
+    struct dying_children dying;
     struct event *review;
     uint64_t patience_spent_until_ns;
 };
 
-static bool is_about(struct errand_subjects subjects, uint64_t subject)
-{
-    return subject && (subjects.first == subject || subjects.second == subject);
-}
-
 static struct helper *find_late(const struct helpers *helpers, struct errand_subjects subjects)
 {
+    size_t witnesses = 0;
+
     VEC_FOR_EACH(late, &helpers->late) {
-        if (helper_errand_count(late->helper) &&
-            (is_about(late->subjects, subjects.first) || is_about(late->subjects, subjects.second)))
+        if (!helper_errand_count(late->helper))
+            continue;
+        witnesses += subjects.second && late->subjects.second == subjects.second;
+        if (late->subjects.first == subjects.first || witnesses == WITNESSES_OF_BLOCKED_FILE)
             return late->helper;
     }
     return NULL;
@@ -64,7 +65,7 @@ static void review(evutil_socket_t fd, short what, void *context)
             helper_free(late->helper);
     }
     helpers->late.len = kept;
-    if (kept)
+    if (dying_children_reap(&helpers->dying) || kept)
         loop_arm(helpers->review, NS_PER_SECOND);
 }
 
@@ -148,7 +149,7 @@ enum errand_outcome helpers_run(struct helpers *helpers, struct errand_subjects 
     if (!helpers->prompt && helpers->late.len == MAX_LATE_HELPERS)
         return ERRAND_FAILED;
     if (!helpers->prompt)
-        helpers->prompt = helper_new(helpers->loop, HELPER_NAME);
+        helpers->prompt = helper_new(helpers->loop, HELPER_NAME, &helpers->dying);
     helper_submit(helpers->prompt, errand);
 
     enum errand_outcome outcome = await(helpers, reply);
@@ -184,6 +185,7 @@ void helpers_free(struct helpers *helpers)
     VEC_FOR_EACH(late, &helpers->late)
         helper_free(late->helper);
     VEC_FREE(&helpers->late);
+    dying_children_free(&helpers->dying);
     event_free(helpers->review);
     free(helpers);
 }
@@ -192,7 +194,9 @@ void helpers_renew(struct helpers *helpers)
 {
     VEC_FOR_EACH(late, &helpers->late)
         late->is_outdated = true;
+    if (helpers->prompt)
+        loop_arm(helpers->review, NS_PER_SECOND);
     helper_free(helpers->prompt);
-    helpers->prompt = helper_new(helpers->loop, HELPER_NAME);
+    helpers->prompt = helper_new(helpers->loop, HELPER_NAME, &helpers->dying);
     helper_start(helpers->prompt);
 }

@@ -9,10 +9,11 @@
 
 struct helpers;
 
-/* What an errand may have to wait for, such as a process and a file. 0 stands for nothing. */
+/* What an errand may have to wait for. */
 struct errand_subjects {
-    uint64_t first;
-    uint64_t second;
+    uint64_t first; /* such as its process */
+    uint64_t
+        second; /* a file, or 0. It counts as blocked once several first subjects wait for it. */
 };
 
 enum errand_outcome {

@@ -3,13 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdbool.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "base/fd_passing.h"
 #include "base/file.h"
 
 #define ZFS_MAGIC 0x2fc12fc1
+#define UNUSED_UID 4294967293u
 
 enum file_system_kind file_system_kind_of(int fd)
 {
@@ -36,6 +40,21 @@ enum file_system_kind file_system_kind_of(int fd)
     }
 }
 
+/* The kernel counts the descriptors in all queues by their sender's real user, and refuses more to
+ * any of that user's processes whose limit on open files is lower. Ours must not count as root's.
+ */
+static bool send_uncounted(int socket, int fd)
+{
+    uid_t user = getuid();
+    bool has_changed = !syscall(SYS_setresuid, UNUSED_UID, -1, -1);
+    bool is_sent =
+        fds_send(socket, (struct span){(const uint8_t *)"", 1}, &fd, 1, MSG_DONTWAIT) == 1;
+
+    if (has_changed)
+        syscall(SYS_setresuid, user, -1, -1);
+    return is_sent;
+}
+
 int parcel_wrap(int fd)
 {
     AUTO_FD int contents = fd;
@@ -47,9 +66,7 @@ int parcel_wrap(int fd)
     AUTO_FD int sender = ends[0];
     AUTO_FD int parcel = ends[1];
 
-    if (fds_send(sender, (struct span){(const uint8_t *)"", 1}, &contents, 1, MSG_DONTWAIT) != 1)
-        return -1;
-    return TAKE_FD(parcel);
+    return send_uncounted(sender, contents) ? TAKE_FD(parcel) : -1;
 }
 
 int parcel_wrap_unless_local(int fd)

@@ -28,10 +28,7 @@ static enum errand_outcome run_on_region(struct helpers *helpers, struct errand 
 {
     const struct inode_id *inode = &region->inode;
     AUTO_BYTES struct bytes input = region_request_new(region, origin);
-
-    /* Where a file on a disk takes long, the cause is more likely in its process. */
-    struct errand_subjects subjects = {
-        origin->pid, major(inode->device) ? 0 : subject_of(inode->device, inode->number)};
+    struct errand_subjects subjects = {origin->pid, subject_of(inode->device, inode->number)};
 
     errand.input = bytes_span(&input);
     return helpers_run(helpers, subjects, &errand, reply);
@@ -91,6 +88,8 @@ static void open_mapped(const struct errand_message *message, struct errand_mess
     if (fd < 0 || !file_stamp_take(fd, &file.stamp))
         return;
     file.read_unix_ns = clock_ns(CLOCK_REALTIME);
+    if (mapped_file_is_still_mapped(&request.region, &request.origin))
+        file.seen_mapped_ns = clock_ns(CLOCK_MONOTONIC);
     file.inode_number = status.st_ino;
     file.kind = file_system_kind_of(fd);
     file.stamp.is_remote = file.kind != FILE_SYSTEM_LOCAL;

@@ -26,6 +26,7 @@ struct opened_file {
     uint64_t inode_number;
     uint64_t mount_id;
     uint64_t read_unix_ns;
+    uint64_t seen_mapped_ns; /* when the region was still there, after the reading; or 0 */
     bool inode_is_ambiguous;
     bool may_be_in_image;
     bool is_on_our_root;     /* so holding it keeps nobody from unmounting */

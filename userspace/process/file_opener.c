@@ -11,6 +11,7 @@ struct late_open {
     struct file_opener *opener;
     struct mapping *mapping; /* held */
     struct file_origin origin;
+    uint64_t asked_ns;
 };
 
 static void end_late_open(struct late_open *late)
@@ -37,7 +38,7 @@ static void take_reply(struct file_opener *opener, struct mapping *mapping,
     struct object_file *file =
         object_files_adopt(opener->files, &mapping->region, &opened, mapping);
 
-    mapped_bytes_set_file(mapping, file, opener->files, origin, opener->clock);
+    mapped_bytes_set_file(mapping, file, &opened, opener->files, origin, opener->clock);
 }
 
 static void on_late_reply(void *context, struct errand_message *reply)
@@ -46,8 +47,10 @@ static void on_late_reply(void *context, struct errand_message *reply)
     const struct object_file *file = late->mapping->file;
 
     /* A process that shares the mapping may have been quicker. */
-    if (file && file->is_missing)
+    if (file && file->is_missing && reply)
         take_reply(late->opener, late->mapping, &late->origin, reply);
+    else if (file && file->is_missing)
+        late->mapping->opened_for = 0;
     end_late_open(late);
 }
 
@@ -58,7 +61,7 @@ void file_opener_open(struct file_opener *opener, struct mapping *mapping,
 
     origin.mapped_unix_ns = mapped_bytes_unix_ns(mapping, opener->clock);
     if (held) {
-        mapped_bytes_set_file(mapping, held, opener->files, &origin, opener->clock);
+        mapped_bytes_set_file(mapping, held, NULL, opener->files, &origin, opener->clock);
         return;
     }
 
@@ -68,12 +71,15 @@ void file_opener_open(struct file_opener *opener, struct mapping *mapping,
         file_errand_open(opener->helpers, &mapping->region, &origin, on_late_reply, late, &reply);
 
     take_reply(opener, mapping, &origin, outcome == ERRAND_DONE ? &reply : NULL);
+    if (outcome == ERRAND_FAILED)
+        mapping->opened_for = 0; /* so its next sample tries again */
     if (outcome != ERRAND_LATE)
         return;
     *late = (struct late_open){.opener = opener, .mapping = mapping, .origin = origin};
+    late->asked_ns = kernel_clock_now_ns(opener->clock->offset_ns);
     mapping->users++;
     if (!mapping->awaited_since_ns)
-        mapping->awaited_since_ns = kernel_clock_now_ns(opener->clock->offset_ns);
+        mapping->awaited_since_ns = late->asked_ns;
     LIST_INSERT_HEAD(&opener->late, late, link);
     late = NULL;
 }
@@ -88,7 +94,7 @@ bool file_opener_is_awaited(const struct file_opener *opener, const struct addre
 {
     const struct late_open *newest = LIST_FIRST(&opener->late);
 
-    if (!newest)
+    if (!newest || newest->asked_ns <= since_ns)
         return false;
     RANGE_SET_FOR_EACH(range, &space->current) {
         if (is_awaited(range, since_ns))

@@ -21,8 +21,8 @@ static uint64_t to_kernel_ns(struct instant now, uint64_t unix_ns)
     return now.kernel_ns - MIN(now.kernel_ns, now.unix_ns - MIN(now.unix_ns, unix_ns));
 }
 
-static struct mapping_doubt weigh(const struct mapping *mapping, const struct file_origin *origin,
-                                  const struct bytes_clock *clock)
+static struct mapping_doubt weigh(const struct mapping *mapping, const struct opened_file *opened,
+                                  const struct file_origin *origin, const struct bytes_clock *clock)
 {
     const struct object_file *file = mapping->file;
     struct instant now = read_clocks(clock);
@@ -35,7 +35,10 @@ static struct mapping_doubt weigh(const struct mapping *mapping, const struct fi
     doubt.until_ns = known_ns;
     if (file->written_ns > origin->mapped_unix_ns)
         doubt.written_ns = changed_ns;
-    if (file_errand_is_still_mapped(object_files_helpers(file->owner), &mapping->region, origin))
+    if (opened && opened->seen_mapped_ns)
+        doubt.seen_ns = kernel_clock_from_ours(clock->offset_ns, opened->seen_mapped_ns);
+    else if (!opened && file_errand_is_still_mapped(object_files_helpers(file->owner),
+                                                    &mapping->region, origin))
         doubt.seen_ns = kernel_clock_now_ns(clock->offset_ns);
     /* A library that is rewritten and loaded again lands where it was, and looks the same. */
     doubt.may_have_seen_successor = !mapping->is_main_program && changed_ns > mapping->mapped_ns &&
@@ -51,11 +54,11 @@ uint64_t mapped_bytes_unix_ns(const struct mapping *mapping, const struct bytes_
 }
 
 void mapped_bytes_set_file(struct mapping *mapping, struct object_file *file,
-                           struct object_files *files, const struct file_origin *origin,
-                           const struct bytes_clock *clock)
+                           const struct opened_file *opened, struct object_files *files,
+                           const struct file_origin *origin, const struct bytes_clock *clock)
 {
     mapping_set_file(mapping, file);
-    mapping->doubt = weigh(mapping, origin, clock);
+    mapping->doubt = weigh(mapping, opened, origin, clock);
     if (mapping->file->is_elf)
         return;
 

@@ -20,10 +20,11 @@ struct bytes_clock {
 /* When the mapping was made, or 0 where that is not known. */
 uint64_t mapped_bytes_unix_ns(const struct mapping *mapping, const struct bytes_clock *clock);
 
-/* Takes `file` for the mapping, which keeps none where it is memory that a JIT compiler fills. */
+/* Takes `file` for the mapping, which keeps none where it is memory that a JIT compiler fills.
+ * `opened` is NULL where we held the file already. */
 void mapped_bytes_set_file(struct mapping *mapping, struct object_file *file,
-                           struct object_files *files, const struct file_origin *origin,
-                           const struct bytes_clock *clock);
+                           const struct opened_file *opened, struct object_files *files,
+                           const struct file_origin *origin, const struct bytes_clock *clock);
 
 /* The range's mapping, or its stand-in where a sample at `time_ns` may have run other bytes. */
 struct mapping *mapped_bytes_at(const struct mapped_range *range, struct object_files *files,

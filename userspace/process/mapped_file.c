@@ -202,9 +202,9 @@ static bool is_our_root(int fd)
     struct statx ours;
     struct statx theirs;
 
-    return !statx(AT_FDCWD, "/", 0, wanted, &ours) &&
-           !statx(fd, "", AT_EMPTY_PATH, wanted, &theirs) && ours.stx_mnt_id == theirs.stx_mnt_id &&
-           ours.stx_ino == theirs.stx_ino;
+    return !statx(AT_FDCWD, "/", AT_STATX_DONT_SYNC, wanted, &ours) &&
+           !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &theirs) &&
+           ours.stx_mnt_id == theirs.stx_mnt_id && ours.stx_ino == theirs.stx_ino;
 }
 
 static int open_root(uint32_t pid)

@@ -361,7 +361,8 @@ const struct mapped_range *process_table_locate(struct process_table *table,
         take_snapshot(table, process);
         range = address_space_find(&process->space, address, time_ns);
     }
-    if (!range)
+    /* Events were lost, and /proc has yet to make up for them. */
+    if (!range || (process->maps_awaited_since_ns && time_ns >= process->doubt_since_ns))
         return NULL;
     open_file(table, process, range->mapping);
     range->mapping->last_sampled_ns = time_ns;

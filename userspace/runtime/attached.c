@@ -62,18 +62,19 @@ enum attach_outcome attached_try(struct attached_runtime *runtime, struct error 
     }
     runtime->memory.reads_left = ATTACH_MAX_READS;
     runtime->memory.bytes_left = ATTACH_MAX_BYTES;
+    runtime->memory.was_late = false;
 
     AUTO_ERROR struct error *error = runtime->ops->attach(&runtime->target, attachment);
     bool is_same_process = target_is_alive(&runtime->memory);
 
     attachment->version[sizeof(attachment->version) - 1] = '\0';
-    runtime->is_attached = !error && !attachment->is_early;
+    runtime->is_attached = !error && !attachment->is_early && !runtime->memory.was_late;
     if (runtime->is_attached && is_same_process)
         return ATTACH_DONE;
     forget(runtime);
     if (!is_same_process)
         return ATTACH_GONE;
-    *refusal = TAKE(error);
+    *refusal = runtime->memory.was_late ? NULL : TAKE(error);
     return *refusal ? ATTACH_REFUSED : ATTACH_EARLY;
 }
 
@@ -81,6 +82,7 @@ struct target_memory *attached_memory(struct attached_runtime *runtime)
 {
     runtime->memory.reads_left = OPERATION_MAX_READS;
     runtime->memory.bytes_left = OPERATION_MAX_BYTES;
+    runtime->memory.was_late = false;
     return &runtime->memory;
 }
 
@@ -101,7 +103,8 @@ static bool name_frame(struct attached_runtime *runtime, const struct runtime_fr
 bool attached_name_frame(struct attached_runtime *runtime, const struct runtime_frame *frame,
                          struct runtime_names *out)
 {
-    return name_frame(runtime, frame, out) && target_is_alive(&runtime->memory);
+    return name_frame(runtime, frame, out) && !runtime->memory.was_late &&
+           target_is_alive(&runtime->memory);
 }
 
 char *runtime_title(enum runtime_id runtime, const char *version)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -23,6 +24,7 @@
 struct read_request {
     uint64_t address;
     size_t len;
+    uint32_t pid;
 };
 
 /* Unlike process_vm_readv, this fails at a page that userfaultfd has yet to serve. */
@@ -31,7 +33,7 @@ static bool read_now(int fd, uint64_t address, void *out, size_t len)
     return pread(fd, out, len, (off_t)address) == (ssize_t)len;
 }
 
-/* Any other page may have to come from a file or from swap. */
+/* Any other page may have to come from a file, from swap or from userfaultfd. */
 static bool is_resident(const struct target_memory *memory, uint64_t address, size_t len)
 {
     uint64_t entries[RESIDENT_MAX_PAGES];
@@ -46,30 +48,47 @@ static bool is_resident(const struct target_memory *memory, uint64_t address, si
     return !count;
 }
 
+/* Unlike a read of /proc/PID/mem, this lets go of the process's lock while it waits for a page. */
+static bool read_patiently(uint32_t tid, const struct read_request *request, void *out)
+{
+    struct iovec ours = {out, request->len};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    struct iovec theirs = {(void *)(uintptr_t)request->address, request->len};
+
+    errno = 0;
+    return process_vm_readv((pid_t)tid, &ours, 1, &theirs, 1, 0) == (ssize_t)request->len;
+}
+
 static void read_errand(const struct errand_message *message, struct errand_message *reply)
 {
     const struct read_request *request = (const struct read_request *)message->data.items;
 
     VEC_RESERVE(&reply->data, request->len);
-    if (read_now(message->fds[0], request->address, reply->data.items, request->len))
+    if (read_patiently(request->pid, request, reply->data.items) ||
+        (errno == ESRCH &&
+         read_patiently(proc_other_thread(request->pid), request, reply->data.items)))
         reply->data.len = request->len;
 }
 
-static bool run_errand(const struct target_memory *memory, const struct errand *errand,
+/* A page that never comes holds up only other such reads, and not the process's files. */
+static bool run_errand(struct target_memory *memory, const struct errand *errand,
                        struct errand_message *reply)
 {
-    return helpers_run(memory->helpers, (struct errand_subjects){.first = memory->pid}, errand,
-                       reply) == ERRAND_DONE;
+    struct errand_subjects subjects = {.first = UINT64_C(1) << 32 | memory->pid};
+    bool is_done = helpers_run(memory->helpers, subjects, errand, reply) == ERRAND_DONE;
+
+    memory->was_late |= !is_done;
+    return is_done;
 }
 
-static bool read_by_helper(const struct target_memory *memory, uint64_t address, void *out,
-                           size_t len)
+static bool read_by_helper(struct target_memory *memory, uint64_t address, void *out, size_t len)
 {
-    struct read_request request = {address, len};
-    struct errand errand = {read_errand, SPAN_OF(request), {memory->fd}, .fd_count = 1};
+    struct read_request request = {address, len, memory->pid};
+    struct errand errand = {read_errand, .input = SPAN_OF(request)};
     AUTO_MESSAGE struct errand_message reply = {0};
 
-    if (address < PAGE_BYTES || !run_errand(memory, &errand, &reply) || reply.data.len != len)
+    if (address < PAGE_BYTES || !run_errand(memory, &errand, &reply) || reply.data.len != len ||
+        !target_is_alive(memory))
         return false;
     memcpy(out, reply.data.items, len);
     return true;

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/own_limits.h"
 #include "capture/target.h"
 #include "helper/helpers.h"
 #include "process/kernel_clock.h"
@@ -18,6 +19,8 @@
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
 #define COLLECTOR_NICENESS (-10)
+
+#define MAX_OPEN_FILES 65536
 
 /* A profile that waits for its names, or for those of an earlier one. */
 struct closed_profile {
@@ -207,6 +210,7 @@ static struct error *start(struct session *session, struct event_base *loop)
 
     if (!config->backend)
         raise_priority();
+    own_limit_raise(RLIMIT_NOFILE, MAX_OPEN_FILES);
     session->helpers = helpers_new(loop);
     if (!config->backend && !config->is_continuous)
         helpers_renew(session->helpers); /* a fork is cheapest now */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <malloc.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,6 +28,8 @@ struct store_helper {
     struct store_limits limits;
     const struct notice_sink *notices;
     struct helper *helper;
+    struct dying_children dying;
+    pid_t lock_giver;
     int lock; /* a parcel, or -1 */
     VEC(struct queued_interval) queue;
     size_t queued_bytes;
@@ -118,6 +121,9 @@ static struct error *take_reply(struct store_helper *store, struct errand_messag
     if (reply->fd_count && reply->fds[0] >= 0) {
         fd_close(&store->lock);
         store->lock = TAKE_FD(reply->fds[0]);
+        store->lock_giver = helper_pid(store->helper);
+    } else if (store->lock_giver != helper_pid(store->helper)) {
+        fd_close(&store->lock); /* it keeps the new helper out */
     }
     return *failure ? error_new("%s", failure) : NULL;
 }
@@ -185,10 +191,20 @@ void store_helper_append(struct store_helper *store, const struct profile *profi
 static void store_helper_free(struct store_helper *store)
 {
     helper_free(store->helper);
+    dying_children_free(&store->dying);
     fd_close(&store->lock);
     VEC_FREE(&store->queue);
     free(store->folder);
     free(store);
+}
+
+/* Such signals are blocked, and wait for the loop. */
+static bool is_told_to_end(void)
+{
+    sigset_t pending;
+
+    return !sigpending(&pending) &&
+           (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT));
 }
 
 struct error *store_helper_open(struct event_base *loop, const char *folder,
@@ -198,17 +214,20 @@ struct error *store_helper_open(struct event_base *loop, const char *folder,
     struct store_helper *store = xcalloc(1, sizeof(*store));
 
     *store = (struct store_helper){xstrdup(folder), *limits, notices,
-                                   helper_new(loop, "cbpfprof-store"), .lock = -1};
+                                   helper_new(loop, "cbpfprof-store", &store->dying), .lock = -1};
 
     AUTO_BYTES struct bytes request = request_of(store);
     AUTO_MESSAGE struct errand_message reply = {0};
-    bool has_run = false;
+    uint64_t patient_until_ns = clock_ns(CLOCK_MONOTONIC) + CLOSE_PATIENCE_NS;
+    bool has_run = false, is_over;
 
     helper_submit(store->helper, &(struct errand){append_errand, .input = bytes_span(&request)});
-    while (!helper_await(store->helper, -1, &reply, &has_run))
+    while (!(is_over = helper_await(store->helper, 50, &reply, &has_run)) &&
+           (clock_ns(CLOCK_MONOTONIC) < patient_until_ns || !is_told_to_end()))
         continue;
 
-    struct error *error = take_reply(store, has_run ? &reply : NULL);
+    struct error *error = is_over ? take_reply(store, has_run ? &reply : NULL)
+                                  : error_new("store %s: its disk does not answer", folder);
 
     if (error)
         store_helper_free(store);

@@ -96,6 +96,14 @@ static uint64_t fingerprint(const struct code_file *file)
     return hash_combine(hash_combine(0, head), tail); /* in a short file the two are equal */
 }
 
+static void take_fingerprint(struct code_file *file)
+{
+    uint64_t late_reads = file->shared->late_reads;
+
+    file->reading.fingerprint = fingerprint(file);
+    file->reading.lacks_fingerprint = file->shared->late_reads != late_reads;
+}
+
 static bool is_same_file(const struct stat *a, const struct stat *b)
 {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
@@ -105,7 +113,8 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 static bool was_rewritten(const struct code_file *file, const struct stat *now)
 {
     return !is_same_file(&file->status, now) || now->st_size < file->status.st_size ||
-           (file->reading.position && fingerprint(file) != file->reading.fingerprint);
+           (file->reading.position && !file->reading.lacks_fingerprint &&
+            fingerprint(file) != file->reading.fingerprint);
 }
 
 static void read_slice(struct code_file *file)
@@ -130,23 +139,31 @@ static void read_slice(struct code_file *file)
 
     file->is_behind = step && reading->position + len < size;
     reading->position += step;
-    reading->fingerprint = fingerprint(file);
+    take_fingerprint(file);
 }
 
 bool code_file_poll(struct code_file *file, uint64_t now_ns)
 {
+    uint64_t late_reads = file->shared->late_reads;
+    bool was_late = file->is_late;
     struct stat now;
 
     if (file->fd < 0 || !jit_errand_stat(file, &now)) {
+        file->is_late = file->fd >= 0;
         file->is_behind = false;
         return false;
     }
 
     bool has_changed = !is_same_file(&file->status, &now) || now.st_size != file->status.st_size ||
                        timespec_to_ns(now.st_mtim) != timespec_to_ns(file->status.st_mtim);
-    bool has_news = has_changed || file->is_behind;
+    bool has_news = has_changed || file->is_behind || was_late;
+    bool is_rewritten = has_changed && was_rewritten(file, &now);
 
-    if (has_changed && was_rewritten(file, &now))
+    if ((file->is_late = file->shared->late_reads != late_reads)) {
+        file->is_behind = false;
+        return false;
+    }
+    if (is_rewritten)
         start_over(file, now_ns);
     file->status = now;
     file->polled_ns = now_ns;
@@ -164,25 +181,29 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns)
     }
     if (has_news)
         read_slice(file);
+    if (file->reading.lacks_fingerprint && file->shared->late_reads == late_reads)
+        take_fingerprint(file);
+    file->is_late = file->shared->late_reads != late_reads;
     if (has_changed && !file->reading.has_times)
         file->reading.last_write_ns = write_ns;
 
     /* A writer that stops in the middle of an entry has a buffer, which may hold more. */
     bool is_held_back = !has_changed && file->reading.position < (uint64_t)now.st_size;
 
-    if (!file->is_behind && !is_held_back)
+    if (!file->is_behind && !file->is_late && !is_held_back)
         file->reading.caught_up_ns = now_ns;
     return has_news;
 }
 
-void code_file_skip(struct code_file *file)
+bool code_file_skip(struct code_file *file)
 {
     forget(file);
     if (!jit_errand_stat(file, &file->status))
-        return;
+        return false;
     file->is_behind = false;
     file->reading.position = (uint64_t)file->status.st_size;
-    file->reading.fingerprint = fingerprint(file);
+    take_fingerprint(file);
+    return true;
 }
 
 const struct code_piece *code_file_find(const struct code_file *file, uint64_t address,

@@ -24,6 +24,8 @@ struct code_files {
     struct notice_sink notices;
     size_t piece_count;
     size_t warning_count;
+    uint64_t
+        late_reads; /* they gave nothing because a helper was late, not because the file ends */
 };
 
 struct code_file;
@@ -49,6 +51,7 @@ struct code_reading {
     uint64_t written_by_ns; /* what is being read was written before this */
     uint64_t last_write_ns; /* samples before this have all the names that they will get */
     bool has_times;         /* otherwise a piece is born between the first two */
+    bool lacks_fingerprint; /* a helper was late with it */
     bool is_refused;
     bool is_inside_line;
     bool is_from_v8;
@@ -75,14 +78,16 @@ struct code_file {
     uint64_t polled_ns;
     uint32_t rewrites;
     bool is_behind; /* more is there to read */
+    bool is_late;   /* a helper was, at the last poll, so there may be more */
     bool has_warned;
 };
 
 /* Reads a slice of what is new. Returns whether there was anything. */
 bool code_file_poll(struct code_file *file, uint64_t now_ns);
 
-/* Takes what the file holds now for another process's: only later writes count. */
-void code_file_skip(struct code_file *file);
+/* Takes what the file holds now for another process's: only later writes count. Returns false
+ * where the file cannot be looked at now. */
+bool code_file_skip(struct code_file *file);
 
 const struct code_piece *code_file_find(const struct code_file *file, uint64_t address,
                                         uint64_t time_ns);

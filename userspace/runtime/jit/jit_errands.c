@@ -173,8 +173,9 @@ size_t jit_errand_read(const struct code_file *file, uint64_t offset, void *buff
     struct errand errand = {read_file, SPAN_OF(request), {file->fd}, .fd_count = 1};
     AUTO_MESSAGE struct errand_message reply = {0};
 
-    helpers_run(file->shared->helpers, (struct errand_subjects){.first = file->reader_pid}, &errand,
-                &reply);
+    file->shared->late_reads +=
+        helpers_run(file->shared->helpers, (struct errand_subjects){.first = file->reader_pid},
+                    &errand, &reply) != ERRAND_DONE;
     if (reply.data.len)
         memcpy(buffer, reply.data.items, reply.data.len);
     return reply.data.len;

@@ -36,5 +36,5 @@ bool jit_errand_find_dump(struct helpers *helpers, const struct code_region *reg
 
 bool jit_errand_stat(const struct code_file *file, struct stat *out);
 
-/* Returns how many bytes it got. */
+/* Returns how many bytes it got, and counts a failure in `late_reads`. */
 size_t jit_errand_read(const struct code_file *file, uint64_t offset, void *buffer, size_t len);

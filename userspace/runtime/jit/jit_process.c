@@ -26,7 +26,8 @@ struct source {
     struct code_file file;
     uint64_t until_ns;              /* of a parent's file, the time of the fork */
     struct process_identity writer; /* of a perf map */
-    struct inode_id inode;          /* of a jitdump */
+    struct code_region marker;      /* of a jitdump; it owns its name */
+    bool is_unsought;               /* a helper was late with the search for that */
 };
 
 struct jit_process {
@@ -94,24 +95,26 @@ static void add_recorded_perf_map(struct jit_process *jit, uint32_t pid, uint64_
     read_whole(file);
 }
 
-static void open_jitdump(struct code_file *file, const struct process *process,
-                         const struct code_region *region)
+static void open_jitdump(const struct jit_process *jit, struct source *source)
 {
-    const struct recording *recording = file->shared->recording;
-    struct file_origin origin = {.pid = process->pid, .parent_pid = process->parent_pid};
+    struct code_file *file = &source->file;
+    const struct recording *recording = jit->shared->recording;
+    struct file_origin origin = {.pid = file->reader_pid, .parent_pid = jit->parent_pid};
     struct found_code_file found = {.fd = -1};
 
     if (!recording) {
-        jit_errand_find_dump(file->shared->helpers, region, &origin, &found);
+        source->is_unsought =
+            !jit_errand_find_dump(jit->shared->helpers, &source->marker, &origin, &found);
         file->fd = found.fd;
         file->is_remote = found.is_remote;
-        file->reader_pid = process->pid;
         file->clock_offset_ns = found.clock_offset_ns;
     } else if (recording->open_jitdump) {
-        file->fd = recording->open_jitdump(recording->context, region);
+        file->fd = recording->open_jitdump(recording->context, &source->marker);
         file->has_other_clock = !recording->has_monotonic_clock;
         read_whole(file);
     }
+    if (file->fd < 0 && !source->is_unsought)
+        code_file_warn(file, "gone before it could be opened");
 }
 
 void jit_process_note_region(struct jit_process *jit, const struct process *process,
@@ -122,8 +125,8 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
     if (!writer_pid || jit->sources.len >= MAX_SOURCES)
         return;
     VEC_FOR_EACH(source, &jit->sources) {
-        if (source->inode.number == region->inode.number &&
-            source->inode.device == region->inode.device)
+        if (source->marker.inode.number == region->inode.number &&
+            source->marker.inode.device == region->inode.device)
             return;
     }
 
@@ -133,14 +136,13 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
         .shared = jit->shared,
         .label = xasprintf("%s of process %u", region->name, process->pid),
         .fd = -1,
+        .reader_pid = process->pid,
     };
+    struct source source = {file, is_inherited ? jit->forked_ns : UINT64_MAX, .marker = *region};
 
-    open_jitdump(&file, process, region);
-    if (file.fd < 0)
-        code_file_warn(&file, "gone before it could be opened");
-    VEC_PUSH(&jit->sources, {.file = file,
-                             .until_ns = is_inherited ? jit->forked_ns : UINT64_MAX,
-                             .inode = region->inode});
+    source.marker.name = xstrdup(region->name);
+    open_jitdump(jit, &source);
+    VEC_PUSH(&jit->sources, source);
 }
 
 static void add_live_perf_maps(struct jit_process *jit)
@@ -200,8 +202,10 @@ void jit_process_free(struct jit_process *jit)
 {
     if (!jit)
         return;
-    VEC_FOR_EACH(source, &jit->sources)
+    VEC_FOR_EACH(source, &jit->sources) {
         code_file_free(&source->file);
+        free((char *)source->marker.name);
+    }
     VEC_FREE(&jit->sources);
     fd_close(&jit->self.tmp_fd);
     free(jit);
@@ -261,7 +265,8 @@ static void look_for_perf_map(const struct jit_process *jit, struct source *sour
     file->is_remote = found.is_remote;
     if (is_stale(&source->writer, &found.status)) {
         code_file_warn(file, "ignoring what it holds: it is older than the process");
-        code_file_skip(file);
+        if (!code_file_skip(file))
+            fd_close(&file->fd); /* the next poll finds it again */
     }
 }
 
@@ -274,6 +279,8 @@ bool jit_process_poll(struct jit_process *jit, uint64_t now_ns)
     if (!jit->is_identified)
         add_live_perf_maps(jit);
     VEC_FOR_EACH(source, &jit->sources) {
+        if (source->is_unsought)
+            open_jitdump(jit, source);
         if (source->writer.own_pid)
             look_for_perf_map(jit, source);
         has_news |= code_file_poll(&source->file, now_ns);
@@ -315,7 +322,9 @@ struct jit_match jit_process_find(const struct jit_process *jit, uint64_t addres
     VEC_FOR_EACH(source, &jit->sources) {
         const struct code_file *file = &source->file;
         const struct code_piece *piece =
-            file->is_behind ? NULL : code_file_find(file, address, MIN(last_ns, source->until_ns));
+            file->is_behind || file->is_late
+                ? NULL
+                : code_file_find(file, address, MIN(last_ns, source->until_ns));
 
         top_rank = MAX(top_rank, rank(source));
         if (!piece || rank(source) < match_rank)

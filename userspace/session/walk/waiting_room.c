@@ -99,18 +99,17 @@ void waiting_room_add(struct waiting_room *room, struct builder *builder,
                       const struct captured_sample *sample)
 {
     uint32_t pid = sample->head->pid;
+    struct queue *queue = u64_map_get(&room->queues, pid);
+    bool is_full = room->bytes > WAITING_MAX_BYTES;
 
-    if (room->bytes > WAITING_MAX_BYTES || !must_wait(room, sample)) {
-        struct queue *earlier = u64_map_remove(&room->queues, pid);
-
-        if (earlier)
-            let_through(room, earlier);
+    if (queue && (is_full || !must_wait(room, &queue->samples.items[0].sample))) {
+        let_through(room, u64_map_remove(&room->queues, pid));
+        queue = NULL;
+    }
+    if (!queue && (is_full || !must_wait(room, sample))) {
         finisher_add(room->finisher, builder, sample);
         return;
     }
-
-    struct queue *queue = u64_map_get(&room->queues, pid);
-
     if (!queue)
         u64_map_put(&room->queues, pid, queue = xcalloc(1, sizeof(*queue)));
     VEC_PUSH(&queue->samples, {builder, captured_sample_keep(sample)});
