@@ -99,6 +99,22 @@ TEST(tables_and_frame_pointers_mix_and_a_walk_resumes_when_its_table_comes)
     assert_callers(scene, IN(1) - 1, IN(2) - 1, IN(3) - 1);
 }
 
+TEST(a_copy_without_a_red_zone_needs_no_slot_that_an_epilogue_has_popped)
+{
+    AUTO_SCENE struct scene scene = scene_in(0);
+
+    scene.rules[0] = frame_of(ARCH_SP_REGISTER, 8);
+    scene.rules[0].saved[SAVED_FP] = -16;
+    scene.rules[0].saved_how |= SAVED_AT_CFA << 2 * SAVED_FP;
+    scene.state.registers.fp = AT(10);
+    scene.words[0] = IN(1);
+    scene.rules[1] = frame_of(ARCH_FP_REGISTER, 16);
+    scene.words[11] = IN(2);
+    scene.rules[2].kind = RULE_ENTRY;
+    assert_int_equal(walk(&scene), STACK_WHOLE);
+    assert_callers(scene, IN(1) - 1, IN(2) - 1);
+}
+
 TEST(a_scratch_register_serves_only_a_frame_that_was_interrupted)
 {
     AUTO_SCENE struct scene scene = scene_in(0);
@@ -232,6 +248,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tables_and_frame_pointers_mix_and_a_walk_resumes_when_its_table_comes),
+        cmocka_unit_test(a_copy_without_a_red_zone_needs_no_slot_that_an_epilogue_has_popped),
         cmocka_unit_test(a_scratch_register_serves_only_a_frame_that_was_interrupted),
         cmocka_unit_test(a_leaf_that_saves_nothing_keeps_its_caller_s_registers),
         cmocka_unit_test(a_signal_gives_exact_addresses_and_every_register),

@@ -69,7 +69,10 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
 
         if (!rule)
             return end;
-        if (state->was_interrupted && state->registers.sp == copy->start) {
+
+        bool lacks_red_zone = state->was_interrupted && state->registers.sp == copy->start;
+
+        if (lacks_red_zone) {
             amended = without_popped_slots(home, state, *rule);
             rule = &amended;
         }
@@ -78,7 +81,7 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
         end = step(home, state, rule, frame);
         if (home->has_left_copy && end != STACK_UNFINISHED) {
             /* Past the top of the one stack there is nothing that a true frame points to. */
-            bool had_all = copy->reaches_top && !walk_may_switch(rule) &&
+            bool had_all = copy->reaches_top && !lacks_red_zone && !walk_may_switch(rule) &&
                            state->stack_switches == copy->state.stack_switches;
 
             return had_all ? TRUNCATED_BAD_FRAME : TRUNCATED_COPY_SHORT;

@@ -216,10 +216,10 @@ static void warn_of_unsampled(struct perf_capture *capture, double percent, cons
         return;
     capture->has_warned_of_unsampled = true;
     notice(capture->setup.notices, NOTICE_WARNING,
-           "%.0f%% of the CPU time has no stack and %s%s: it was %sin tasks that ended before "
-           "their next tick",
+           "%.0f%% of the CPU time has no stack and %s%s: perf events do not sample %sa task's "
+           "time after its last tick",
            percent, marker ? "stands under " : "is left out", marker ?: "",
-           capture->setup.clock.exclude_kernel ? "in the kernel, or " : "");
+           capture->setup.clock.exclude_kernel ? "the kernel, or " : "");
 }
 
 /* A task's clock counts all of its time. But it first ticks after a whole period, and a tick in the
