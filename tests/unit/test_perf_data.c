@@ -235,7 +235,7 @@ TEST(the_kernel_and_its_modules_must_be_the_same_builds_at_the_same_places)
         {"/lib/modules/6.1/nf-log.ko.xz", MODULES, MODULES + 4096, 0, "22222222"},
         {"[xfs]", MODULES + 4096, MODULES + 8192, 0, "33333333"},
     };
-    struct survey survey = {.kernel_maps = {maps, ARRAY_LEN(maps)}};
+    struct survey survey = {.kernel_maps = {.items = maps, .len = ARRAY_LEN(maps)}};
 
     write_file("proc/modules", modules, strlen(modules));
     write_file("proc/kallsyms", here, strlen(here));

@@ -53,9 +53,9 @@ static struct error *read_file(const char *path, const struct input_options *opt
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status))
-        return error_errno(errno, "cannot open");
+        return error_is_set(error_errno(errno, "cannot open"));
     if (isatty(fd))
-        return error_new("it is a terminal: name a file, or pipe one in");
+        return error_is_set(error_new("it is a terminal: name a file, or pipe one in"));
     TRY(read_magic(fd, &content));
     if (!perf_data_recognizes(bytes_span(&content))) {
         TRY(read_rest(fd, &status, &content));
