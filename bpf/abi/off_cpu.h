@@ -25,7 +25,7 @@
 /* A wait that has lasted this long at a cut is worth a search of all threads for its stack. */
 #define WAIT_FETCH_NS 100000000ULL
 
-#define WAIT_SITES 32768
+#define WAIT_SITES 16384
 
 /* A sample's `detail`. */
 enum thread_state {
@@ -63,11 +63,12 @@ ASSERT_SIZE(struct off_cpu_control, 32);
 
 /* What is known of the waits at one place in one thread. */
 struct wait_site {
+    int64_t surplus_ns; /* what the sampled waits have counted for, less the length of all waits */
     uint32_t mean_ns;
     uint16_t waits; /* that went into the mean, up to a limit */
     uint16_t tag;   /* tells apart the sites that share an entry */
 };
-ASSERT_SIZE(struct wait_site, 8);
+ASSERT_SIZE(struct wait_site, 16);
 
 struct thread_span {
     uint64_t since_ns;
@@ -88,12 +89,12 @@ struct thread_span {
     uint16_t odds; /* the wait had one chance in this many to get a stack; 0 if no lot was drawn */
     uint8_t lacks_stack; /* it got none, so the stacks in `sample` are an earlier wait's */
     uint8_t padding;
-    uint32_t delay_ns; /* by which taking its stack made the wait longer */
+    uint32_t delay_ns; /* the most by which taking its stack made the wait longer */
     struct wait_site preemptions;
 
     struct sample sample;
 };
-ASSERT_SIZE(struct thread_span, 88 + sizeof(struct sample));
+ASSERT_SIZE(struct thread_span, 96 + sizeof(struct sample));
 
 /* Whether a wait has no stack, though it had grown long by the cut. */
 INLINE bool span_awaits_stack(const struct thread_span *span, uint64_t cut_ns)

@@ -128,16 +128,10 @@ INLINE void end_run(uint64_t thread, struct thread_span *span, struct instant at
 INLINE void end_wait(uint64_t thread, struct thread_span *span, struct instant at)
 {
     uint64_t since_ns = span->since_ns;
-    uint32_t scale = 1;
+    uint32_t scale = settings.samples_waits ? weigh_wait(span, &at.now_ns, at.cut_ns) : 1;
 
-    if (settings.samples_waits) {
-        scale =
-            weigh_wait(span, at.now_ns > since_ns ? at.now_ns - since_ns : 0, since_ns < at.cut_ns);
-        if (!scale)
-            return;
-        if (scale > 1)
-            at.now_ns = undo_walk_delay(span, at.now_ns);
-    }
+    if (!scale)
+        return;
     if (since_ns < at.cut_ns || span->is_held || span->epoch != PHASE_EPOCH(control.phase)) {
         hand_span_over(thread, at.now_ns, at.cut_ns, since_ns < at.cut_ns, scale);
         return;

@@ -20,6 +20,9 @@
 #define NEW_SITE_BURST 64
 #define NEW_SITE_ODDS 64
 
+/* A site's surplus is put down to chance while it is less than what this many samples weigh. */
+#define SITE_SLACK_SAMPLES 16
+
 /* Direct-mapped. CPUs may race for an entry, which can only make the odds less apt. */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -54,22 +57,17 @@ INLINE uint32_t current_site(uint64_t thread, uint32_t state)
 }
 
 /* Returns the mean of the site's earlier waits, or 0 where there are none. */
-INLINE uint64_t site_note_wait(struct thread_span *span, uint64_t wait_ns)
+INLINE uint64_t site_note_wait(struct wait_site *entry, uint32_t site, uint64_t wait_ns)
 {
-    struct wait_site *entry = site_entry(span, span->state);
-    uint16_t tag = (uint16_t)(span->site >> 16);
+    if (entry->tag != (uint16_t)(site >> 16))
+        *entry = (struct wait_site){.tag = (uint16_t)(site >> 16)};
 
-    if (!entry)
-        return 0;
-
-    uint32_t waits = entry->tag == tag ? entry->waits : 0;
-    uint64_t mean_ns = waits ? entry->mean_ns : 0;
+    uint64_t waits = entry->waits, mean_ns = entry->mean_ns;
 
     if (wait_ns > SITE_MAX_WAIT_NS)
         wait_ns = SITE_MAX_WAIT_NS;
     entry->mean_ns = (uint32_t)((mean_ns * waits + wait_ns) / (waits + 1));
     entry->waits = (uint16_t)(waits + (waits < SITE_MEMORY_WAITS - 1));
-    entry->tag = tag;
     return mean_ns;
 }
 
@@ -140,29 +138,43 @@ INLINE void note_walk_delay(struct thread_span *span, struct task_struct *next)
     span->delay_ns = holds_up_thread ? (uint32_t)(bpf_ktime_get_ns() - span->since_ns) : 0;
 }
 
-/* Moves the wake-up back by that delay, and returns the end of the wait, moved likewise. */
-INLINE uint64_t undo_walk_delay(struct thread_span *span, uint64_t end_ns)
+/* A wait for a timer is no longer for that delay, and nothing tells the two kinds apart. But all
+ * waits are timed, so the delay is taken out only while the site's samples add up to too much.
+ * Returns the length to count, and moves the wake-up back to match. */
+INLINE uint64_t undo_walk_delay(struct thread_span *span, const struct wait_site *entry,
+                                uint64_t wait_ns)
 {
-    uint64_t earliest_ns = span->since_ns + span->delay_ns;
+    uint64_t delay_ns = span->delay_ns < wait_ns ? span->delay_ns : wait_ns;
 
+    if (entry->surplus_ns <= (int64_t)(SITE_SLACK_SAMPLES * wait_ns * span->odds))
+        return wait_ns;
     if (span->woken_ns)
         span->woken_ns =
-            span->woken_ns > earliest_ns ? span->woken_ns - span->delay_ns : span->since_ns;
-    return end_ns > earliest_ns ? end_ns - span->delay_ns : span->since_ns;
+            span->woken_ns > span->since_ns + delay_ns ? span->woken_ns - delay_ns : span->since_ns;
+    return wait_ns - delay_ns;
 }
 
-/* Notes a wait that has ended, and returns how many times it counts. One that would weigh too much,
- * or that a cut has split, counts once even without a stack. That rule does not look at the lot, so
- * it adds no bias. */
-INLINE uint32_t weigh_wait(struct thread_span *span, uint64_t wait_ns, bool spans_cut)
+/* Notes the wait that ends at `*end_ns`, which it may move back. Returns how many times it counts.
+ * One that would weigh too much, or that a cut has split, counts once even without a stack. That
+ * rule does not look at the lot, so it adds no bias. */
+INLINE uint32_t weigh_wait(struct thread_span *span, uint64_t *end_ns, uint64_t cut_ns)
 {
-    if (!span->odds)
+    struct wait_site *entry = site_entry(span, span->state);
+
+    if (!entry || !span->odds || *end_ns <= span->since_ns)
         return 1;
 
-    uint64_t mean_ns = site_note_wait(span, wait_ns);
+    uint64_t wait_ns = *end_ns - span->since_ns;
+    uint64_t mean_ns = site_note_wait(entry, span->site, wait_ns);
 
-    if (spans_cut ||
+    if (span->odds == 1 || span->since_ns < cut_ns ||
         (wait_ns * span->odds > WAIT_MAX_WEIGHT_NS && wait_ns > WAIT_NEAR_MEANS * mean_ns))
         return 1;
-    return span->lacks_stack ? 0 : span->odds;
+    entry->surplus_ns -= (int64_t)wait_ns;
+    if (span->lacks_stack)
+        return 0;
+    wait_ns = undo_walk_delay(span, entry, wait_ns);
+    entry->surplus_ns += (int64_t)(wait_ns * span->odds);
+    *end_ns = span->since_ns + wait_ns;
+    return span->odds;
 }
