@@ -147,7 +147,9 @@ def test_a_jit_file_on_fuse_gives_names_until_it_hangs(cbpfprof, workload, spawn
 
 @pytest.mark.parametrize("form", ["map", "dump"])
 def test_a_jit_file_that_was_slow_to_read_still_gives_names(cbpfprof, workload, spawn, fuse, form):
-    jit = jit_on(fuse, cbpfprof, workload, spawn, f"{form} load 0 first gate run 0 400 gate").at_gate()
+    jit = jit_on(
+        fuse, cbpfprof, workload, spawn, f"{form} load 0 first gate run 0 400 gate"
+    ).at_gate()
     fuse.answer_after(50)
 
     with cbpfprof.recording("-a") as run:

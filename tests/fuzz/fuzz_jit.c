@@ -20,14 +20,14 @@ enum {
 
 static void look_up(const struct code_file *file, uint64_t address, uint64_t time_ns)
 {
-    const struct code_piece *piece = code_file_find(file, address, time_ns);
+    const struct code_body *body = code_file_find(file, address, time_ns);
     AUTO_JIT_NAME struct jit_name name = {0};
 
-    if (!piece)
+    if (!body)
         return;
-    REQUIRE(address - piece->start < piece->len);
-    code_file_is_ambiguous(file, piece, address, 0);
-    if (file->format->describe(file, piece, address, &name))
+    REQUIRE(address - body->start < body->len);
+    code_file_is_ambiguous(file, body, address, 0);
+    if (file->format->describe(file, body, address, &name))
         REQUIRE(name.function);
 }
 
@@ -45,13 +45,13 @@ void fuzz_one(struct span input)
     do
         code_file_poll(&file, NOW_NS + NS_PER_SECOND);
     while (file.is_behind);
-    REQUIRE(shared.piece_count == file.reading.index.pieces.len + file.previous.pieces.len);
-    for (size_t i = 0; i < MIN(file.reading.index.pieces.len, MAX_LOOKUPS); i++) {
-        const struct code_piece *piece = &file.reading.index.pieces.items[i];
+    REQUIRE(shared.body_count == file.reading.index.bodies.len + file.previous.bodies.len);
+    for (size_t i = 0; i < MIN(file.reading.index.bodies.len, MAX_LOOKUPS); i++) {
+        const struct code_body *body = &file.reading.index.bodies.items[i];
 
-        look_up(&file, piece->start, piece->born_ns);
-        look_up(&file, piece->start + piece->len - 1, UINT64_MAX);
-        look_up(&file, piece->start + piece->len, 0);
+        look_up(&file, body->start, body->born_ns);
+        look_up(&file, body->start + body->len - 1, UINT64_MAX);
+        look_up(&file, body->start + body->len, 0);
     }
     code_file_free(&file);
 }
@@ -70,13 +70,13 @@ static const char *const names[] = {
     "TRACE-1$main$/a.php$3",
 };
 
-static void put_record(struct bytes *out, uint32_t id, struct bytes *body)
+static void put_record(struct bytes *out, uint32_t id, struct bytes *payload)
 {
     wire_put_u32(out, id);
-    wire_put_u32(out, (uint32_t)body->len + 16);
+    wire_put_u32(out, (uint32_t)payload->len + 16);
     wire_put_u64(out, NOW_NS - NS_PER_SECOND + out->len);
-    VEC_APPEND(out, body->items, body->len);
-    body->len = 0;
+    VEC_APPEND(out, payload->items, payload->len);
+    payload->len = 0;
 }
 
 static void seed_jitdump(const char *name, uint32_t padding)
@@ -85,19 +85,19 @@ static void seed_jitdump(const char *name, uint32_t padding)
     const uint64_t lines[] = {0x1000, 2, 0x1040, 12}, second_line[] = {0x1050, 14};
     const uint64_t load[] = {1, 0x1000, 0x1000, 0x80, 1}, move[] = {1, 0, 0x1000, 0x2000, 0x80, 1};
     AUTO_BYTES struct bytes seed = {0};
-    AUTO_BYTES struct bytes body = {0};
+    AUTO_BYTES struct bytes payload = {0};
 
     VEC_APPEND(&seed, header, sizeof(header));
-    VEC_APPEND(&body, lines, sizeof(lines));
-    wire_put_string(&body, "/app/main.js");
-    VEC_APPEND(&body, second_line, sizeof(second_line));
-    wire_put_string(&body, padding ? "/app/main.js" : "\xff");
-    put_record(&seed, 2, &body);
-    VEC_APPEND(&body, load, sizeof(load));
-    wire_put_string(&body, name);
-    put_record(&seed, 0, &body);
-    VEC_APPEND(&body, move, sizeof(move));
-    put_record(&seed, 1, &body);
+    VEC_APPEND(&payload, lines, sizeof(lines));
+    wire_put_string(&payload, "/app/main.js");
+    VEC_APPEND(&payload, second_line, sizeof(second_line));
+    wire_put_string(&payload, padding ? "/app/main.js" : "\xff");
+    put_record(&seed, 2, &payload);
+    VEC_APPEND(&payload, load, sizeof(load));
+    wire_put_string(&payload, name);
+    put_record(&seed, 0, &payload);
+    VEC_APPEND(&payload, move, sizeof(move));
+    put_record(&seed, 1, &payload);
     seed_write_choice(JITDUMP, bytes_span(&seed));
 }
 

@@ -150,7 +150,7 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
             find_rule(walker, walk_frame_address(&state), &out->ends_in_go);
 
         if (!rule || out->len == ARRAY_LEN(out->callers)) {
-            out->len -= !rule && out->len; /* as the collector drops it */
+            out->len -= !rule && out->len; /* as the resolver drops it */
             out->end = rule ? TRUNCATED_TOO_DEEP : TRUNCATED_NOT_CODE;
             return;
         }

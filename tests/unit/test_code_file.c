@@ -29,8 +29,8 @@ static void assert_name(const struct code_file *file, uint64_t address, uint64_t
                         const char *expected)
 {
     AUTO_JIT_NAME struct jit_name name = {0};
-    const struct code_piece *piece = code_file_find(file, address, time_ns);
-    bool is_named = piece && file->format->describe(file, piece, address, &name);
+    const struct code_body *body = code_file_find(file, address, time_ns);
+    bool is_named = body && file->format->describe(file, body, address, &name);
 
     assert_string_equal(is_named ? name.function : "", expected);
 }
@@ -41,20 +41,20 @@ TEST(the_index_agrees_with_a_plain_search)
     uint64_t seed = 1;
 
     for (uint32_t i = 0; i < 2000; i++) {
-        struct code_piece piece = {.start = random_next(&seed) % MIB, .born_ns = i / 10};
+        struct code_body body = {.start = random_next(&seed) % MIB, .born_ns = i / 10};
 
-        piece.len = 1 + (uint32_t)(random_next(&seed) % (4U << i % 14));
-        code_index_add(&index, piece);
+        body.len = 1 + (uint32_t)(random_next(&seed) % (4U << i % 14));
+        code_index_add(&index, body);
     }
     for (int i = 0; i < 2000; i++) {
         uint64_t address = random_next(&seed) % MIB;
         uint64_t time_ns = random_next(&seed) % 200;
-        const struct code_piece *expected = NULL;
+        const struct code_body *expected = NULL;
 
-        VEC_FOR_EACH(piece, &index.pieces) {
-            if (address - piece->start < piece->len &&
-                (!expected || piece->born_ns <= time_ns || piece->born_ns == expected->born_ns))
-                expected = piece;
+        VEC_FOR_EACH(body, &index.bodies) {
+            if (address - body->start < body->len &&
+                (!expected || body->born_ns <= time_ns || body->born_ns == expected->born_ns))
+                expected = body;
         }
         assert_ptr_equal(code_index_find(&index, address, time_ns), expected);
     }
@@ -86,7 +86,7 @@ TEST(a_map_that_is_written_anew_is_read_anew)
     append_text(&map, "200 10 other\n300 10 more\n", 20);
     assert_name(&map, 0x100, 30, "");
     assert_name(&map, 0x200, 30, "other");
-    assert_int_equal(shared.piece_count, 3);
+    assert_int_equal(shared.body_count, 3);
 }
 
 static bool is_ambiguous(const struct code_file *file, uint64_t address, uint64_t first_ns,
@@ -161,11 +161,11 @@ TEST(past_the_limit_the_newest_entries_stay)
     struct code_files shared = {0};
     AUTO_CODE_FILE struct code_file map = open_file(&perf_map_format, &shared);
 
-    for (uint64_t i = 0; i <= CODE_FILE_MAX_PIECES; i++)
-        code_file_add(&map, (struct code_piece){.start = 64 * i, .len = 64});
+    for (uint64_t i = 0; i <= CODE_FILE_MAX_BODIES; i++)
+        code_file_add(&map, (struct code_body){.start = 64 * i, .len = 64});
     assert_null(code_file_find(&map, 0, 0));
-    assert_non_null(code_file_find(&map, 64 * CODE_FILE_MAX_PIECES, 0));
-    assert_int_equal(shared.piece_count, CODE_FILE_MAX_PIECES / 2 + 1);
+    assert_non_null(code_file_find(&map, 64 * CODE_FILE_MAX_BODIES, 0));
+    assert_int_equal(shared.body_count, CODE_FILE_MAX_BODIES / 2 + 1);
     assert_int_equal(shared.warning_count, 1);
 }
 
@@ -206,10 +206,10 @@ TEST(a_damaged_jitdump_gives_at_most_one_warning)
             damaged[random % sizeof(dump)] = (uint8_t)(random >> 32);
         }
         append(&file, damaged, sizeof(dump), 100);
-        VEC_FOR_EACH(piece, &file.reading.index.pieces) {
+        VEC_FOR_EACH(body, &file.reading.index.bodies) {
             AUTO_JIT_NAME struct jit_name name = {0};
 
-            if (jitdump_format.describe(&file, piece, piece->start, &name))
+            if (jitdump_format.describe(&file, body, body->start, &name))
                 assert_true(*name.function);
         }
         assert_true(shared.warning_count <= 1);

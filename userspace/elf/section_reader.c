@@ -142,11 +142,11 @@ bool section_reader_read(struct section_reader *reader, uint64_t offset, void *o
             continue;
         }
 
-        size_t piece = MIN(len, inflater->plain_len - skipped);
+        size_t chunk = MIN(len, inflater->plain_len - skipped);
 
-        out = mempcpy(out, inflater->plain + skipped, piece);
-        offset += piece;
-        len -= piece;
+        out = mempcpy(out, inflater->plain + skipped, chunk);
+        offset += chunk;
+        len -= chunk;
     }
     if (!ok) {
         section_reader_close(reader);

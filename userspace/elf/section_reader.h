@@ -1,4 +1,4 @@
-/* Reads a section's contents a piece at a time, inflating zlib and zstd on the way, so that a part
+/* Reads a section's contents a chunk at a time, inflating zlib and zstd on the way, so that a part
  * of a compressed section costs no memory for the rest, and no time for what follows it. */
 #pragma once
 

@@ -35,7 +35,7 @@ struct session {
     struct measures measures;
     struct capture *capture;
     struct symbolizer *symbolizer;
-    struct collector collector;
+    struct resolver resolver;
     struct table_cache *tables;
     struct hot_code *hot_code;
     struct kernel_code *kernel_code;
@@ -66,20 +66,20 @@ static void on_event(void *context, const struct process_event *event)
     struct session *session = context;
 
     kernel_code_note_event(session->kernel_code, session->builder, event);
-    process_table_apply(session->collector.processes, event);
+    process_table_apply(session->resolver.processes, event);
     hot_code_note_event(session->hot_code, event);
-    jit_frames_note_event(session->collector.jit, event);
-    runtime_frames_note_event(session->collector.runtimes, event);
+    jit_frames_note_event(session->resolver.jit, event);
+    runtime_frames_note_event(session->resolver.runtimes, event);
 }
 
 static void on_process(void *context, const struct process_record *record)
 {
     struct session *session = context;
-    const struct process *process = process_table_resolve(session->collector.processes, record->pid,
+    const struct process *process = process_table_resolve(session->resolver.processes, record->pid,
                                                           record->image, record->time_ns);
 
-    jit_frames_note_process(session->collector.jit, process);
-    runtime_frames_note_process(session->collector.runtimes, process);
+    jit_frames_note_process(session->resolver.jit, process);
+    runtime_frames_note_process(session->resolver.runtimes, process);
 }
 
 static void on_runtime_frame(void *context, uint32_t pid, uint64_t image, uint64_t time_ns,
@@ -88,14 +88,14 @@ static void on_runtime_frame(void *context, uint32_t pid, uint64_t image, uint64
     struct session *session = context;
 
     (void)time_ns;
-    runtime_frames_note_frame(session->collector.runtimes, pid, image, frame);
+    runtime_frames_note_frame(session->resolver.runtimes, pid, image, frame);
 }
 
 static void on_sample(void *context, const struct captured_sample *sample)
 {
     struct session *session = context;
 
-    process_table_note_sync(session->collector.processes, capture_synced_ns(session->capture));
+    process_table_note_sync(session->resolver.processes, capture_synced_ns(session->capture));
     builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
     waiting_room_add(session->waiting_room, session->builder, sample);
 }
@@ -155,13 +155,13 @@ static void drain(struct session *session, bool ends_profile)
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
     settled_ns = MIN(settled_ns, waiting_room_oldest_ns(session->waiting_room));
-    process_table_sweep(session->collector.processes, settled_ns);
-    jit_frames_sweep(session->collector.jit, settled_ns);
-    runtime_frames_sweep(session->collector.runtimes, settled_ns);
+    process_table_sweep(session->resolver.processes, settled_ns);
+    jit_frames_sweep(session->resolver.jit, settled_ns);
+    runtime_frames_sweep(session->resolver.runtimes, settled_ns);
     hot_code_sweep(session->hot_code);
     builder_release_orphans(session->builder, drained_ns);
     for (struct forgotten_file file;
-         process_table_take_forgotten_file(session->collector.processes, &file);) {
+         process_table_take_forgotten_file(session->resolver.processes, &file);) {
         symbolizer_forget(session->symbolizer, file.id);
         table_cache_forget(session->tables, &file);
     }
@@ -197,9 +197,9 @@ static void prepare_targets(struct session *session)
     if (target->pids.len || target->tids.len || capture_traits(session->capture)->expects_bursts)
         target_list_processes(target, &pids);
     VEC_FOR_EACH(pid, &pids) {
-        process_table_prepare(session->collector.processes, *pid);
-        runtime_frames_note_process(session->collector.runtimes,
-                                    process_table_newest(session->collector.processes, *pid));
+        process_table_prepare(session->resolver.processes, *pid);
+        runtime_frames_note_process(session->resolver.runtimes,
+                                    process_table_newest(session->resolver.processes, *pid));
     }
 }
 
@@ -224,17 +224,17 @@ static struct error *start(struct session *session, struct event_base *loop)
 
     TRY(capture_open(config->backend, &setup, &session->capture));
     malloc_trim(0); /* libbpf has just freed the kernel's type information */
-    session->collector.processes =
+    session->resolver.processes =
         process_table_new(capture_traits(session->capture)->clock_offset_ns,
                           capture_traits(session->capture)->recording, session->helpers);
-    session->collector.jit = jit_frames_new(
-        loop, &(struct jit_frames_config){session->capture, session->collector.processes,
-                                          &config->notices, &session->collector.stats});
-    session->collector.runtimes = runtime_frames_new(
-        loop, &(struct runtime_frames_config){session->capture, session->collector.processes,
+    session->resolver.jit = jit_frames_new(
+        loop, &(struct jit_frames_config){session->capture, session->resolver.processes,
+                                          &config->notices, &session->resolver.stats});
+    session->resolver.runtimes = runtime_frames_new(
+        loop, &(struct runtime_frames_config){session->capture, session->resolver.processes,
                                               &config->notices, config->capture.ignored_runtimes});
-    session->kernel_code = kernel_code_new(session->collector.processes);
-    session->collector.has_timeline = config->capture.has_timeline;
+    session->kernel_code = kernel_code_new(session->resolver.processes);
+    session->resolver.has_timeline = config->capture.has_timeline;
     prepare_targets(session);
     session->symbolizer =
         symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
@@ -245,11 +245,11 @@ static struct error *start(struct session *session, struct event_base *loop)
                                                                         !config->insists_on_dwarf});
     session->tables = table_cache_new(loop, &config->notices, on_table, session);
     session->hot_code =
-        hot_code_new(session->capture, session->collector.processes, session->tables);
-    session->finisher = finisher_new(&session->collector, session->tables, session->hot_code,
+        hot_code_new(session->capture, session->resolver.processes, session->tables);
+    session->finisher = finisher_new(&session->resolver, session->tables, session->hot_code,
                                      capture_traits(session->capture)->expects_bursts,
                                      config->capture.unwind == UNWIND_FRAME_POINTERS);
-    session->waiting_room = waiting_room_new(loop, session->collector.processes, session->finisher);
+    session->waiting_room = waiting_room_new(loop, session->resolver.processes, session->finisher);
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, read_clock(session));
@@ -284,8 +284,8 @@ void session_free(struct session *session)
         return;
     waiting_room_free(session->waiting_room);
     finisher_free(session->finisher);
-    jit_frames_free(session->collector.jit);
-    runtime_frames_free(session->collector.runtimes);
+    jit_frames_free(session->resolver.jit);
+    runtime_frames_free(session->resolver.runtimes);
     kernel_code_free(session->kernel_code);
     hot_code_free(session->hot_code);
     table_cache_free(session->tables);
@@ -296,7 +296,7 @@ void session_free(struct session *session)
         builder_free(closed->builder);
     VEC_FREE(&session->closed);
     builder_free(session->builder);
-    process_table_free(session->collector.processes);
+    process_table_free(session->resolver.processes);
     helpers_free(session->helpers);
     if (session->drain_timer)
         event_free(session->drain_timer);
@@ -312,7 +312,7 @@ void session_follow(struct session *session, uint32_t pid)
 
 void session_await_runtimes(struct session *session, char *const *argv)
 {
-    struct runtime_frames *frames = session->collector.runtimes;
+    struct runtime_frames *frames = session->resolver.runtimes;
     struct event_base *loop = event_get_base(session->delivery);
 
     if (argv)
@@ -357,7 +357,7 @@ void session_cut(struct session *session)
 
     drain(session, true);
     builder_finish(closed.builder);
-    jit_frames_note_finish(session->collector.jit);
+    jit_frames_note_finish(session->resolver.jit);
     VEC_PUSH(&session->closed, closed);
     open_profile(session, now_ns);
     session->has_begun = true;
@@ -379,10 +379,10 @@ bool session_has_waiting_samples(const struct session *session)
 
 void session_read_stats(struct session *session, struct session_stats *out)
 {
-    const struct collector *collector = &session->collector;
+    const struct resolver *resolver = &session->resolver;
     struct capture_stats captured = capture_read_stats(session->capture);
 
-    *out = collector->stats;
+    *out = resolver->stats;
     out->backend = captured.backend;
     out->samples_taken = captured.samples_taken;
     hot_code_read_stats(session->hot_code, out);
@@ -393,12 +393,12 @@ void session_read_stats(struct session *session, struct session_stats *out)
     out->bpf_map_bytes = captured.map_bytes;
     out->bpf_run_ns = captured.run_ns;
     out->bpf_run_count = captured.run_count;
-    out->processes = process_table_sampled_count(collector->processes);
+    out->processes = process_table_sampled_count(resolver->processes);
     out->sampling_ns = session->sampling_ns;
     if (session->resumed_ns)
         out->sampling_ns += read_clock(session) - session->resumed_ns;
-    if (collector->first_sample_ns) {
+    if (resolver->first_sample_ns) {
         out->first_sample_ns = kernel_clock_to_ours(
-            capture_traits(session->capture)->clock_offset_ns, collector->first_sample_ns);
+            capture_traits(session->capture)->clock_offset_ns, resolver->first_sample_ns);
     }
 }

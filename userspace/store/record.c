@@ -12,7 +12,7 @@
 #define PARITY_MASK 0xff
 
 /* A run of the file: one good record, or what lies between two. */
-struct piece {
+struct extent {
     size_t offset;
     size_t len;
     unsigned version; /* 0 where it is damaged */
@@ -55,26 +55,26 @@ void record_add_to_parity(struct bytes *parity, struct span record)
 }
 
 /* What starts at `offset`. Where the header is damaged, that runs to the next magic number. */
-static struct piece read_piece(struct span file, size_t offset)
+static struct extent read_extent(struct span file, size_t offset)
 {
     if (!file.data || file.len - offset < RECORD_HEADER_BYTES)
-        return (struct piece){.offset = offset, .len = file.len - offset};
+        return (struct extent){.offset = offset, .len = file.len - offset};
 
     const uint8_t *start = file.data + offset;
     struct cursor cursor = cursor_over((struct span){start, file.len - offset});
-    struct piece piece = {.offset = offset};
+    struct extent extent = {.offset = offset};
 
     cursor_seek(&cursor, MAGIC_BYTES);
 
     unsigned version = cursor_u16(&cursor);
 
-    piece.record.kind = cursor_u16(&cursor);
+    extent.record.kind = cursor_u16(&cursor);
 
     uint32_t payload_len = cursor_u32(&cursor);
 
-    piece.record.group_offset = cursor_u32(&cursor);
-    piece.record.time_ns = (int64_t)cursor_u64(&cursor);
-    piece.record.duration_ns = (int64_t)cursor_u64(&cursor);
+    extent.record.group_offset = cursor_u32(&cursor);
+    extent.record.time_ns = (int64_t)cursor_u64(&cursor);
+    extent.record.duration_ns = (int64_t)cursor_u64(&cursor);
 
     uint32_t payload_sum = cursor_u32(&cursor);
     uint32_t header_sum = cursor_u32(&cursor);
@@ -82,30 +82,30 @@ static struct piece read_piece(struct span file, size_t offset)
     if (header_sum != checksum(start, RECORD_HEADER_BYTES - sizeof(header_sum))) {
         const uint8_t *next = memmem(start + 1, cursor.len - 1, MAGIC, MAGIC_BYTES);
 
-        piece.len = next ? (size_t)(next - start) : cursor.len;
-        return piece;
+        extent.len = next ? (size_t)(next - start) : cursor.len;
+        return extent;
     }
-    piece.record.payload = cursor_span(&cursor, payload_len);
-    piece.len = cursor.position;
-    if (!cursor.failed && payload_sum == checksum(piece.record.payload.data, payload_len))
-        piece.version = version;
-    return piece;
+    extent.record.payload = cursor_span(&cursor, payload_len);
+    extent.len = cursor.position;
+    if (!cursor.failed && payload_sum == checksum(extent.record.payload.data, payload_len))
+        extent.version = version;
+    return extent;
 }
 
-/* Rebuilds the damaged piece of the group that `pieces[last]` ends, if it has just one. */
-static bool repair_group(struct bytes *file, struct piece *pieces, size_t last)
+/* Rebuilds the damaged extent of the group that `extents[last]` ends, if it has just one. */
+static bool repair_group(struct bytes *file, struct extent *extents, size_t last)
 {
-    const struct record *parity = &pieces[last].record;
-    struct piece *damaged = NULL;
+    const struct record *parity = &extents[last].record;
+    struct extent *damaged = NULL;
     size_t first = last;
 
-    for (; first && pieces[first - 1].offset >= parity->group_offset; first--) {
-        struct piece *piece = &pieces[first - 1];
+    for (; first && extents[first - 1].offset >= parity->group_offset; first--) {
+        struct extent *extent = &extents[first - 1];
 
-        if (piece->version ? piece->record.kind == RECORD_PARITY : damaged != NULL)
+        if (extent->version ? extent->record.kind == RECORD_PARITY : damaged != NULL)
             return false;
-        if (!piece->version)
-            damaged = piece;
+        if (!extent->version)
+            damaged = extent;
     }
     if (!damaged || damaged->len > parity->payload.len)
         return false;
@@ -113,43 +113,44 @@ static bool repair_group(struct bytes *file, struct piece *pieces, size_t last)
     AUTO_BYTES struct bytes rebuilt = {0};
 
     record_add_to_parity(&rebuilt, parity->payload);
-    for (const struct piece *piece = &pieces[first]; piece < &pieces[last]; piece++) {
-        if (piece != damaged)
-            record_add_to_parity(&rebuilt, (struct span){file->items + piece->offset, piece->len});
+    for (const struct extent *extent = &extents[first]; extent < &extents[last]; extent++) {
+        if (extent != damaged)
+            record_add_to_parity(&rebuilt,
+                                 (struct span){file->items + extent->offset, extent->len});
     }
 
-    struct piece trial = read_piece(bytes_span(&rebuilt), 0);
+    struct extent trial = read_extent(bytes_span(&rebuilt), 0);
 
     if (!trial.version || trial.len != damaged->len)
         return false;
     memcpy(file->items + damaged->offset, rebuilt.items, trial.len);
-    *damaged = read_piece(bytes_span(file), damaged->offset);
+    *damaged = read_extent(bytes_span(file), damaged->offset);
     return true;
 }
 
 void record_scan(struct bytes *file, struct record_scan *out)
 {
-    AUTO_VEC VEC(struct piece) pieces = {0};
+    AUTO_VEC VEC(struct extent) extents = {0};
 
     for (size_t offset = 0; offset < file->len;) {
-        struct piece piece = read_piece(bytes_span(file), offset);
+        struct extent extent = read_extent(bytes_span(file), offset);
 
-        offset += piece.len;
-        if (!piece.version && pieces.len && !pieces.items[pieces.len - 1].version)
-            pieces.items[pieces.len - 1].len += piece.len;
+        offset += extent.len;
+        if (!extent.version && extents.len && !extents.items[extents.len - 1].version)
+            extents.items[extents.len - 1].len += extent.len;
         else
-            VEC_PUSH(&pieces, piece);
-        if (piece.version == STORE_FORMAT_VERSION && piece.record.kind == RECORD_PARITY)
-            out->repaired += repair_group(file, pieces.items, pieces.len - 1);
+            VEC_PUSH(&extents, extent);
+        if (extent.version == STORE_FORMAT_VERSION && extent.record.kind == RECORD_PARITY)
+            out->repaired += repair_group(file, extents.items, extents.len - 1);
     }
-    VEC_FOR_EACH(piece, &pieces) {
-        if (piece->version > STORE_FORMAT_VERSION)
-            out->newer_version = piece->version;
-        else if (piece->version && piece->record.kind == RECORD_INTERVAL)
-            VEC_PUSH(&out->intervals, piece->record);
-        else if (!piece->version && piece->offset + piece->len == file->len)
-            out->tail_bytes = piece->len;
-        else if (!piece->version)
-            out->damaged_bytes += piece->len;
+    VEC_FOR_EACH(extent, &extents) {
+        if (extent->version > STORE_FORMAT_VERSION)
+            out->newer_version = extent->version;
+        else if (extent->version && extent->record.kind == RECORD_INTERVAL)
+            VEC_PUSH(&out->intervals, extent->record);
+        else if (!extent->version && extent->offset + extent->len == file->len)
+            out->tail_bytes = extent->len;
+        else if (!extent->version)
+            out->damaged_bytes += extent->len;
     }
 }

@@ -129,8 +129,8 @@ enum {
 };
 
 /* A string with no hash is marked by this much of its start, and of its end. */
-#define PHP_PIECE_WORDS 5
-#define PHP_PIECE_BYTES (PHP_PIECE_WORDS * sizeof(uint64_t))
+#define PHP_CHUNK_WORDS 5
+#define PHP_CHUNK_BYTES (PHP_CHUNK_WORDS * sizeof(uint64_t))
 
 INLINE uint64_t php_mix(uint64_t mark, uint64_t value)
 {
@@ -138,9 +138,9 @@ INLINE uint64_t php_mix(uint64_t mark, uint64_t value)
     return mark ^ mark >> 32;
 }
 
-INLINE uint64_t php_mix_piece(uint64_t mark, const uint64_t words[PHP_PIECE_WORDS], uint64_t len)
+INLINE uint64_t php_mix_chunk(uint64_t mark, const uint64_t words[PHP_CHUNK_WORDS], uint64_t len)
 {
-    for (uint64_t i = 0; i < PHP_PIECE_WORDS; i++) {
+    for (uint64_t i = 0; i < PHP_CHUNK_WORDS; i++) {
         if (len < (i + 1) * 8)
             return php_mix(mark, words[i] & ((1ULL << len % 8 * 8) - 1));
         mark = php_mix(mark, words[i]);

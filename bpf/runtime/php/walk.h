@@ -54,7 +54,7 @@ struct PHP_VIEW php_walk {
 
 struct PHP_VIEW php_text_head {
     struct php_string string;
-    uint64_t piece[PHP_PIECE_WORDS];
+    uint64_t chunk[PHP_CHUNK_WORDS];
 };
 
 struct PHP_VIEW php_scratch {
@@ -96,7 +96,7 @@ INLINE const void *php_field(const struct php_function *function, uint64_t offse
 INLINE void php_mark_string(struct walk_home *home, const struct php_text_head *head,
                             uint64_t string, struct php_marked *text)
 {
-    uint64_t *tail = php_scratch(home)->head.piece;
+    uint64_t *tail = php_scratch(home)->head.chunk;
 
     text->is_by_address = true;
     text->mark = text->address;
@@ -107,12 +107,12 @@ INLINE void php_mark_string(struct walk_home *home, const struct php_text_head *
     uint64_t len = head->string.len;
 
     if (!mark) {
-        mark = php_mix_piece(len, head->piece, len);
-        if (len > PHP_PIECE_BYTES) {
-            if (!walker_read(home, string + sizeof(head->string) + len - PHP_PIECE_BYTES, tail,
-                             PHP_PIECE_BYTES))
+        mark = php_mix_chunk(len, head->chunk, len);
+        if (len > PHP_CHUNK_BYTES) {
+            if (!walker_read(home, string + sizeof(head->string) + len - PHP_CHUNK_BYTES, tail,
+                             PHP_CHUNK_BYTES))
                 return;
-            mark = php_mix_piece(mark, tail, PHP_PIECE_BYTES);
+            mark = php_mix_chunk(mark, tail, PHP_CHUNK_BYTES);
         }
     }
     text->is_by_address = false;

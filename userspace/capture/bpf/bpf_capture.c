@@ -272,10 +272,10 @@ static struct error *start(struct bpf_capture *capture, struct event_base *loop,
     capture->drained_ns = kernel_clock_now_ns(capture->sampler.clock_offset_ns);
     TRY(sampler_attach(&capture->sampler));
 
-    struct source_host host = {loop,          config,  notices, &capture->sampler,
-                               capture->cpus, capture, helpers};
+    struct source_setup setup = {loop,          config,  notices, &capture->sampler,
+                                 capture->cpus, capture, helpers};
 
-    return capture->source ? capture->source->open(&host, &capture->source_state) : NULL;
+    return capture->source ? capture->source->open(&setup, &capture->source_state) : NULL;
 }
 
 static struct error *open_backend(const struct backend_setup *setup, void **state,

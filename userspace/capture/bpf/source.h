@@ -10,7 +10,7 @@
 struct bpf_capture;
 
 /* What a source may use. It all outlives the source. */
-struct source_host {
+struct source_setup {
     struct event_base *loop;
     const struct capture_config *config;
     const struct notice_sink *notices;
@@ -29,7 +29,7 @@ struct source_ops {
     struct error *(*configure)(struct sampler *sampler, const struct capture_config *config);
 
     /* Sampling starts off. After a failure, `close` runs if `*state` was set. */
-    struct error *(*open)(const struct source_host *host, void **state);
+    struct error *(*open)(const struct source_setup *setup, void **state);
 
     void (*set_sampling)(void *state, bool is_sampling);
     void (*follow)(void *state, uint32_t pid);

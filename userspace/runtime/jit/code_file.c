@@ -14,8 +14,8 @@
 #define FINGERPRINT_BYTES 256
 #define BACKLOG_MAX_BYTES (64 * MIB)
 #define FILE_MAX_BYTES (2048 * MIB)
-#define ALL_FILES_MAX_PIECES (2 * CODE_FILE_MAX_PIECES)
-#define GUARANTEED_PIECES (4 * KIB)
+#define ALL_FILES_MAX_BODIES (2 * CODE_FILE_MAX_BODIES)
+#define GUARANTEED_BODIES (4 * KIB)
 #define MAX_WARNINGS 16
 #define MAX_NAMESAKES 64 /* in a row at one address, when looking back for other code */
 
@@ -43,32 +43,32 @@ struct span code_file_read(const struct code_file *file, uint64_t offset, void *
     return (struct span){buffer, jit_errand_read(file, offset, buffer, len)};
 }
 
-void code_file_add(struct code_file *file, struct code_piece piece)
+void code_file_add(struct code_file *file, struct code_body body)
 {
     struct code_index *index = &file->reading.index;
-    size_t count = index->pieces.len;
+    size_t count = index->bodies.len;
 
-    if (count >= CODE_FILE_MAX_PIECES ||
-        (count >= GUARANTEED_PIECES && file->shared->piece_count >= ALL_FILES_MAX_PIECES)) {
+    if (count >= CODE_FILE_MAX_BODIES ||
+        (count >= GUARANTEED_BODIES && file->shared->body_count >= ALL_FILES_MAX_BODIES)) {
         code_file_warn(file, "too many entries to keep; the oldest lose their names");
         code_index_drop_older_half(index);
-        file->shared->piece_count -= count - index->pieces.len;
+        file->shared->body_count -= count - index->bodies.len;
     }
-    piece.born_by_ns = file->reading.has_times ? piece.born_ns : file->reading.written_by_ns;
-    code_index_add(index, piece);
-    file->shared->piece_count++;
+    body.born_by_ns = file->reading.has_times ? body.born_ns : file->reading.written_by_ns;
+    code_index_add(index, body);
+    file->shared->body_count++;
 }
 
 static void drop_index(struct code_file *file, struct code_index *index)
 {
-    file->shared->piece_count -= index->pieces.len;
+    file->shared->body_count -= index->bodies.len;
     code_index_free(index);
 }
 
 /* Keeps the entries, though not their names, to tell which addresses pass to other code. */
 static void start_over(struct code_file *file, uint64_t now_ns)
 {
-    if (file->reading.index.pieces.len) {
+    if (file->reading.index.bodies.len) {
         drop_index(file, &file->previous);
         file->previous = file->reading.index;
         file->previous_since_ns = file->rewritten_ns;
@@ -206,14 +206,14 @@ bool code_file_skip(struct code_file *file)
     return true;
 }
 
-const struct code_piece *code_file_find(const struct code_file *file, uint64_t address,
-                                        uint64_t time_ns)
+const struct code_body *code_file_find(const struct code_file *file, uint64_t address,
+                                       uint64_t time_ns)
 {
-    const struct code_piece *piece = code_index_find(&file->reading.index, address, time_ns);
+    const struct code_body *body = code_index_find(&file->reading.index, address, time_ns);
 
-    if (!piece || piece->record == CODE_RECORD_NONE)
+    if (!body || body->record == CODE_RECORD_NONE)
         return NULL;
-    return file->reading.has_times && piece->born_ns > time_ns ? NULL : piece;
+    return file->reading.has_times && body->born_ns > time_ns ? NULL : body;
 }
 
 enum past {
@@ -222,41 +222,41 @@ enum past {
     PAST_OTHER,
 };
 
-static bool is_same_code(const struct code_file *file, const struct code_piece *a,
-                         const struct code_piece *b)
+static bool is_same_code(const struct code_file *file, const struct code_body *a,
+                         const struct code_body *b)
 {
     return file->format->has_name_digests ? a->name_digest == b->name_digest
                                           : a->record == b->record && a->start == b->start;
 }
 
 static enum past look_back(const struct code_file *file, const struct code_index *index,
-                           const struct code_piece *piece, uint64_t address, uint64_t since_ns)
+                           const struct code_body *body, uint64_t address, uint64_t since_ns)
 {
-    for (size_t steps = 0; piece->born_by_ns > since_ns; steps++) {
-        const struct code_piece *before;
+    for (size_t steps = 0; body->born_by_ns > since_ns; steps++) {
+        const struct code_body *before;
 
-        if (steps == MAX_NAMESAKES || !code_index_find_before(index, address, piece, &before))
+        if (steps == MAX_NAMESAKES || !code_index_find_before(index, address, body, &before))
             return PAST_OTHER;
         if (!before)
             return PAST_UNKNOWN;
-        if (!is_same_code(file, piece, before))
+        if (!is_same_code(file, body, before))
             return PAST_OTHER;
-        piece = before;
+        body = before;
     }
     return PAST_SAME;
 }
 
-bool code_file_is_ambiguous(const struct code_file *file, const struct code_piece *piece,
+bool code_file_is_ambiguous(const struct code_file *file, const struct code_body *body,
                             uint64_t address, uint64_t since_ns)
 {
-    enum past past = look_back(file, &file->reading.index, piece, address, since_ns);
+    enum past past = look_back(file, &file->reading.index, body, address, since_ns);
 
     if (past != PAST_UNKNOWN)
         return past == PAST_OTHER;
 
-    const struct code_piece *previous = code_index_find(&file->previous, address, UINT64_MAX);
+    const struct code_body *previous = code_index_find(&file->previous, address, UINT64_MAX);
 
-    if (previous && (!file->format->has_name_digests || !is_same_code(file, piece, previous)))
+    if (previous && (!file->format->has_name_digests || !is_same_code(file, body, previous)))
         return true;
     if (previous)
         past = look_back(file, &file->previous, previous, address, since_ns);

@@ -12,7 +12,7 @@
 #include "runtime/jit/jit_name.h"
 
 #define CODE_NAME_MAX_BYTES (8 * KIB)
-#define CODE_FILE_MAX_PIECES (256 * KIB)
+#define CODE_FILE_MAX_BODIES (256 * KIB)
 
 struct helpers;
 struct recording;
@@ -22,7 +22,7 @@ struct code_files {
     const struct recording *recording; /* NULL where the processes run now */
     struct helpers *helpers;
     struct notice_sink notices;
-    size_t piece_count;
+    size_t body_count;
     size_t warning_count;
     uint64_t
         late_reads; /* they gave nothing because a helper was late, not because the file ends */
@@ -33,7 +33,7 @@ struct code_file;
 struct code_format {
     /* Indexes the whole records in `bytes`, which lie at `position`. Returns how far to move on. */
     uint64_t (*scan)(struct code_file *file, struct span bytes);
-    bool (*describe)(const struct code_file *file, const struct code_piece *piece, uint64_t address,
+    bool (*describe)(const struct code_file *file, const struct code_body *body, uint64_t address,
                      struct jit_name *out);
     bool can_start_anywhere;
     bool has_name_digests;
@@ -50,7 +50,7 @@ struct code_reading {
     uint64_t caught_up_ns;  /* what is still unread was written after this */
     uint64_t written_by_ns; /* what is being read was written before this */
     uint64_t last_write_ns; /* samples before this have all the names that they will get */
-    bool has_times;         /* otherwise a piece is born between the first two */
+    bool has_times;         /* otherwise a body is born between the first two */
     bool lacks_fingerprint; /* a helper was late with it */
     bool is_refused;
     bool is_inside_line;
@@ -89,11 +89,11 @@ bool code_file_poll(struct code_file *file, uint64_t now_ns);
  * where the file cannot be looked at now. */
 bool code_file_skip(struct code_file *file);
 
-const struct code_piece *code_file_find(const struct code_file *file, uint64_t address,
-                                        uint64_t time_ns);
+const struct code_body *code_file_find(const struct code_file *file, uint64_t address,
+                                       uint64_t time_ns);
 
-/* Whether other code than `piece` may have lain at `address` at some time from `since_ns` on. */
-bool code_file_is_ambiguous(const struct code_file *file, const struct code_piece *piece,
+/* Whether other code than `body` may have lain at `address` at some time from `since_ns` on. */
+bool code_file_is_ambiguous(const struct code_file *file, const struct code_body *body,
                             uint64_t address, uint64_t since_ns);
 
 /* Only a file's first warning is shown. */
@@ -102,7 +102,7 @@ void code_file_warn(struct code_file *file, const char *problem);
 void code_file_free(struct code_file *file);
 
 /* For formats. */
-#define CODE_RECORD_NONE UINT32_MAX /* of a piece that marks a range as vacated */
-void code_file_add(struct code_file *file, struct code_piece piece); /* sets `born_by_ns` */
+#define CODE_RECORD_NONE UINT32_MAX /* of a body that marks a range as vacated */
+void code_file_add(struct code_file *file, struct code_body body); /* sets `born_by_ns` */
 struct span code_file_read(const struct code_file *file, uint64_t offset, void *buffer, size_t len);
 void code_file_refuse(struct code_file *file, const char *problem);

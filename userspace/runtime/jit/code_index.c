@@ -1,4 +1,4 @@
-/* A piece of up to 2^n bytes is hashed by its start divided by 2^n. So for each n, the pieces that
+/* A body of up to 2^n bytes is hashed by its start divided by 2^n. So for each n, the bodies that
  * hold an address are in two buckets. */
 #include "runtime/jit/code_index.h"
 
@@ -10,7 +10,7 @@
 
 #define MIN_SIZE_CLASS 8
 #define MIN_BUCKETS 64
-#define BUCKET_MAX_STEPS 1024 /* a file can put all its pieces at one address */
+#define BUCKET_MAX_STEPS 1024 /* a file can put all its bodies at one address */
 
 static uint32_t *bucket(const struct code_index *index, unsigned size_class, uint64_t block)
 {
@@ -18,14 +18,14 @@ static uint32_t *bucket(const struct code_index *index, unsigned size_class, uin
                            (index->bucket_count - 1)];
 }
 
-static void link_piece(struct code_index *index, size_t number)
+static void link_body(struct code_index *index, size_t number)
 {
-    struct code_piece *piece = &index->pieces.items[number];
-    unsigned size_class = MAX(MIN_SIZE_CLASS, 32 - (unsigned)__builtin_clz(piece->len));
-    uint32_t *head = bucket(index, size_class, piece->start >> size_class);
+    struct code_body *body = &index->bodies.items[number];
+    unsigned size_class = MAX(MIN_SIZE_CLASS, 32 - (unsigned)__builtin_clz(body->len));
+    uint32_t *head = bucket(index, size_class, body->start >> size_class);
 
     index->size_classes |= UINT64_C(1) << size_class;
-    piece->next = *head;
+    body->next = *head;
     *head = (uint32_t)number + 1;
 }
 
@@ -34,50 +34,49 @@ static void rebuild(struct code_index *index, size_t bucket_count)
     free(index->buckets);
     index->buckets = xcalloc(bucket_count, sizeof(*index->buckets));
     index->bucket_count = bucket_count;
-    for (size_t number = 0; number < index->pieces.len; number++)
-        link_piece(index, number);
+    for (size_t number = 0; number < index->bodies.len; number++)
+        link_body(index, number);
 }
 
-void code_index_add(struct code_index *index, struct code_piece piece)
+void code_index_add(struct code_index *index, struct code_body body)
 {
-    if (index->pieces.len == index->bucket_count)
+    if (index->bodies.len == index->bucket_count)
         rebuild(index, MAX(MIN_BUCKETS, 2 * index->bucket_count));
-    VEC_PUSH(&index->pieces, piece);
-    link_piece(index, index->pieces.len - 1);
+    VEC_PUSH(&index->bodies, body);
+    link_body(index, index->bodies.len - 1);
 }
 
-static bool is_better(const struct code_piece *piece, const struct code_piece *best,
-                      uint64_t time_ns)
+static bool is_better(const struct code_body *body, const struct code_body *best, uint64_t time_ns)
 {
     if (!best)
         return true;
-    if (piece->born_ns == best->born_ns || MAX(piece->born_ns, best->born_ns) <= time_ns)
-        return piece > best;
-    return piece->born_ns < best->born_ns;
+    if (body->born_ns == best->born_ns || MAX(body->born_ns, best->born_ns) <= time_ns)
+        return body > best;
+    return body->born_ns < best->born_ns;
 }
 
-static const struct code_piece *search(const struct code_index *index, uint32_t next,
-                                       uint64_t address, uint64_t time_ns,
-                                       const struct code_piece *best)
+static const struct code_body *search(const struct code_index *index, uint32_t next,
+                                      uint64_t address, uint64_t time_ns,
+                                      const struct code_body *best)
 {
     for (size_t steps = 0; next && steps < BUCKET_MAX_STEPS; steps++) {
-        const struct code_piece *piece = &index->pieces.items[next - 1];
+        const struct code_body *body = &index->bodies.items[next - 1];
 
-        next = piece->next;
-        if (address < piece->start || address - piece->start >= piece->len)
+        next = body->next;
+        if (address < body->start || address - body->start >= body->len)
             continue;
-        if (is_better(piece, best, time_ns))
-            best = piece;
-        if (piece->born_ns <= time_ns)
+        if (is_better(body, best, time_ns))
+            best = body;
+        if (body->born_ns <= time_ns)
             break;
     }
     return best;
 }
 
-const struct code_piece *code_index_find(const struct code_index *index, uint64_t address,
-                                         uint64_t time_ns)
+const struct code_body *code_index_find(const struct code_index *index, uint64_t address,
+                                        uint64_t time_ns)
 {
-    const struct code_piece *best = NULL;
+    const struct code_body *best = NULL;
 
     for (uint64_t left = index->size_classes; left; left &= left - 1) {
         unsigned size_class = (unsigned)__builtin_ctzll(left);
@@ -90,16 +89,16 @@ const struct code_piece *code_index_find(const struct code_index *index, uint64_
 }
 
 static bool search_before(const struct code_index *index, uint32_t next, uint64_t address,
-                          const struct code_piece *later, const struct code_piece **best)
+                          const struct code_body *later, const struct code_body **best)
 {
     for (size_t steps = 0; next; steps++) {
-        const struct code_piece *piece = &index->pieces.items[next - 1];
+        const struct code_body *body = &index->bodies.items[next - 1];
 
         if (steps == BUCKET_MAX_STEPS)
             return false;
-        next = piece->next;
-        if (piece < later && address >= piece->start && address - piece->start < piece->len) {
-            *best = *best && *best > piece ? *best : piece;
+        next = body->next;
+        if (body < later && address >= body->start && address - body->start < body->len) {
+            *best = *best && *best > body ? *best : body;
             break;
         }
     }
@@ -107,15 +106,15 @@ static bool search_before(const struct code_index *index, uint32_t next, uint64_
 }
 
 bool code_index_find_before(const struct code_index *index, uint64_t address,
-                            const struct code_piece *piece, const struct code_piece **out)
+                            const struct code_body *body, const struct code_body **out)
 {
     *out = NULL;
     for (uint64_t left = index->size_classes; left; left &= left - 1) {
         unsigned size_class = (unsigned)__builtin_ctzll(left);
         uint64_t block = address >> size_class;
 
-        if (!search_before(index, *bucket(index, size_class, block), address, piece, out) ||
-            !search_before(index, *bucket(index, size_class, block - 1), address, piece, out))
+        if (!search_before(index, *bucket(index, size_class, block), address, body, out) ||
+            !search_before(index, *bucket(index, size_class, block - 1), address, body, out))
             return false;
     }
     return true;
@@ -125,15 +124,15 @@ void code_index_drop_older_half(struct code_index *index)
 {
     struct code_index newer = {0};
 
-    for (size_t number = index->pieces.len / 2; number < index->pieces.len; number++)
-        code_index_add(&newer, index->pieces.items[number]);
+    for (size_t number = index->bodies.len / 2; number < index->bodies.len; number++)
+        code_index_add(&newer, index->bodies.items[number]);
     code_index_free(index);
     *index = newer;
 }
 
 void code_index_free(struct code_index *index)
 {
-    VEC_FREE(&index->pieces);
+    VEC_FREE(&index->bodies);
     free(index->buckets);
     *index = (struct code_index){0};
 }

@@ -321,23 +321,23 @@ struct jit_match jit_process_find(const struct jit_process *jit, uint64_t addres
 
     VEC_FOR_EACH(source, &jit->sources) {
         const struct code_file *file = &source->file;
-        const struct code_piece *piece =
+        const struct code_body *body =
             file->is_behind || file->is_late
                 ? NULL
                 : code_file_find(file, address, MIN(last_ns, source->until_ns));
 
         top_rank = MAX(top_rank, rank(source));
-        if (!piece || rank(source) < match_rank)
+        if (!body || rank(source) < match_rank)
             continue;
         match_rank = rank(source);
         match = (struct jit_match){
             .file = file,
-            .piece = piece,
+            .body = body,
             .version = hash_combine(hash_combine(file->rewrites, (uint64_t)match_rank << 32),
-                                    piece->record),
+                                    body->record),
             .is_final = file->reading.last_write_ns > last_ns,
             .is_ambiguous =
-                code_file_is_ambiguous(file, piece, address, MIN(first_ns, source->until_ns)),
+                code_file_is_ambiguous(file, body, address, MIN(first_ns, source->until_ns)),
         };
     }
     match.is_final &= match_rank == top_rank;

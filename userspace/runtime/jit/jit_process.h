@@ -11,8 +11,8 @@ struct jit_process;
 /* Valid until the next poll. */
 struct jit_match {
     const struct code_file *file; /* NULL where nothing names the address */
-    const struct code_piece *piece;
-    uint64_t version;  /* differs for each piece, and is 0 for none */
+    const struct code_body *body;
+    uint64_t version;  /* differs for each body, and is 0 for none */
     bool is_final;     /* the file was written to after the times asked for */
     bool is_ambiguous; /* other code may have lain there at one of those times */
 };

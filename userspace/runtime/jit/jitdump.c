@@ -71,41 +71,42 @@ static uint64_t birth_ns(struct code_file *file, uint64_t stamp)
     return time_ns;
 }
 
-static void add_load(struct code_file *file, struct cursor *body, uint32_t record, uint64_t stamp)
+static void add_load(struct code_file *file, struct cursor *payload, uint32_t record,
+                     uint64_t stamp)
 {
     struct code_reading *reading = &file->reading;
-    struct code_piece piece = {.record = record, .born_ns = birth_ns(file, stamp)};
+    struct code_body body = {.record = record, .born_ns = birth_ns(file, stamp)};
 
-    cursor_span(body, 16); /* the PID, the thread, and the address once more */
-    piece.start = cursor_u64(body);
+    cursor_span(payload, 16); /* the PID, the thread, and the address once more */
+    body.start = cursor_u64(payload);
 
-    uint64_t len = cursor_u64(body);
+    uint64_t len = cursor_u64(payload);
 
-    if (reading->lines_address == piece.start) {
-        piece.lines_record = reading->lines_record;
+    if (reading->lines_address == body.start) {
+        body.lines_record = reading->lines_record;
         reading->lines_record = 0;
     }
-    piece.len = (uint32_t)len;
+    body.len = (uint32_t)len;
     if (len && len <= UINT32_MAX)
-        code_file_add(file, piece);
+        code_file_add(file, body);
 }
 
-static void add_move(struct code_file *file, struct cursor *body, uint64_t stamp)
+static void add_move(struct code_file *file, struct cursor *payload, uint64_t stamp)
 {
-    cursor_span(body, 16);
+    cursor_span(payload, 16);
 
-    uint64_t from = cursor_u64(body);
-    uint64_t to = cursor_u64(body);
-    const struct code_piece *old = code_file_find(file, from, UINT64_MAX);
+    uint64_t from = cursor_u64(payload);
+    uint64_t to = cursor_u64(payload);
+    const struct code_body *old = code_file_find(file, from, UINT64_MAX);
 
-    if (body->failed || !old || old->start != from)
+    if (payload->failed || !old || old->start != from)
         return;
 
-    struct code_piece moved = *old;
+    struct code_body moved = *old;
 
     moved.born_ns = birth_ns(file, stamp);
     if (file->reading.has_times) {
-        struct code_piece vacated = moved;
+        struct code_body vacated = moved;
 
         vacated.record = CODE_RECORD_NONE;
         code_file_add(file, vacated);
@@ -125,25 +126,25 @@ static uint64_t scan(struct code_file *file, struct span bytes)
     if (!reading->position && (!done || done > left_in_file))
         return 0;
     while (done + PREFIX_BYTES <= bytes.len) {
-        struct cursor body = cursor_over((struct span){bytes.data + done, bytes.len - done});
+        struct cursor payload = cursor_over((struct span){bytes.data + done, bytes.len - done});
         uint32_t record = (uint32_t)(reading->position + done);
-        uint32_t id = cursor_u32(&body);
-        uint32_t size = cursor_u32(&body);
-        uint64_t stamp = cursor_u64(&body);
+        uint32_t id = cursor_u32(&payload);
+        uint32_t size = cursor_u32(&payload);
+        uint64_t stamp = cursor_u64(&payload);
 
         if (size < PREFIX_BYTES) {
             code_file_refuse(file, "a record is damaged; the code after it has no names");
             break;
         }
-        if (done + size > left_in_file || body.len < MIN(size, MOVE_BYTES))
+        if (done + size > left_in_file || payload.len < MIN(size, MOVE_BYTES))
             break;
-        body.len = MIN(body.len, size);
+        payload.len = MIN(payload.len, size);
         if (id == CODE_LOAD) {
-            add_load(file, &body, record, stamp);
+            add_load(file, &payload, record, stamp);
         } else if (id == CODE_MOVE) {
-            add_move(file, &body, stamp);
+            add_move(file, &payload, stamp);
         } else if (id == CODE_DEBUG_INFO) {
-            reading->lines_address = cursor_u64(&body);
+            reading->lines_address = cursor_u64(&payload);
             reading->lines_record = record;
         }
         done += size;
@@ -222,11 +223,11 @@ static void find_line(const struct code_file *file, uint32_t record, uint64_t ad
         name->file = xstrdup(found_path);
 }
 
-static bool describe(const struct code_file *file, const struct code_piece *piece, uint64_t address,
+static bool describe(const struct code_file *file, const struct code_body *body, uint64_t address,
                      struct jit_name *out)
 {
     uint8_t buffer[LOAD_BYTES + CODE_NAME_MAX_BYTES];
-    struct cursor load = cursor_over(code_file_read(file, piece->record, buffer, sizeof(buffer)));
+    struct cursor load = cursor_over(code_file_read(file, body->record, buffer, sizeof(buffer)));
     uint32_t id = cursor_u32(&load);
     uint32_t size = cursor_u32(&load);
 
@@ -242,11 +243,11 @@ static bool describe(const struct code_file *file, const struct code_piece *piec
 
     const char *raw = cursor_string(&load);
 
-    if (!*raw || len != piece->len)
+    if (!*raw || len != body->len)
         return false;
     jit_name_parse(raw, out);
-    if (piece->lines_record)
-        find_line(file, piece->lines_record, address - piece->start + loaded_at, out);
+    if (body->lines_record)
+        find_line(file, body->lines_record, address - body->start + loaded_at, out);
     return true;
 }
 

@@ -81,11 +81,11 @@ static void add_line(struct code_file *file, struct span text, uint64_t offset)
         if (trim(text).len)
             warn_of_bad_line(file);
     } else if (line.len) {
-        code_file_add(file, (struct code_piece){.start = line.start,
-                                                .len = (uint32_t)line.len,
-                                                .born_ns = file->reading.caught_up_ns,
-                                                .record = (uint32_t)offset,
-                                                .name_digest = digest_name(&line)});
+        code_file_add(file, (struct code_body){.start = line.start,
+                                               .len = (uint32_t)line.len,
+                                               .born_ns = file->reading.caught_up_ns,
+                                               .record = (uint32_t)offset,
+                                               .name_digest = digest_name(&line)});
     }
 }
 
@@ -109,19 +109,19 @@ static uint64_t scan(struct code_file *file, struct span bytes)
     return bytes.len;
 }
 
-static bool describe(const struct code_file *file, const struct code_piece *piece, uint64_t address,
+static bool describe(const struct code_file *file, const struct code_body *body, uint64_t address,
                      struct jit_name *out)
 {
     uint8_t buffer[CODE_NAME_MAX_BYTES];
-    struct span text = code_file_read(file, piece->record, buffer, sizeof(buffer));
+    struct span text = code_file_read(file, body->record, buffer, sizeof(buffer));
     const uint8_t *end = memchr(text.data, '\n', text.len);
     struct map_line line;
 
     (void)address;
     /* The file may have been written anew since it was indexed. */
     if (!end || !parse_line((struct span){buffer, (size_t)(end - buffer)}, &line) ||
-        line.start != piece->start || line.len != piece->len ||
-        digest_name(&line) != piece->name_digest)
+        line.start != body->start || line.len != body->len ||
+        digest_name(&line) != body->name_digest)
         return false;
     buffer[line.name.data + line.name.len - buffer] = '\0';
     jit_name_parse((const char *)line.name.data, out);

@@ -26,7 +26,7 @@ struct php_names {
 
 struct text {
     uint64_t mark;
-    char bytes[STRING_MAX_BYTES + PHP_PIECE_BYTES];
+    char bytes[STRING_MAX_BYTES + PHP_CHUNK_BYTES];
 };
 
 /* The engine's: DJB's hash, with the top bit set. Whether a char has a sign depends on the build.
@@ -43,12 +43,12 @@ static bool has_hash(const char *bytes, size_t len, uint64_t hash)
     return hash == (with_sign | 1ULL << 63) || hash == (without | 1ULL << 63);
 }
 
-static uint64_t mix_piece(uint64_t mark, const char *bytes, uint64_t len)
+static uint64_t mix_chunk(uint64_t mark, const char *bytes, uint64_t len)
 {
-    uint64_t words[PHP_PIECE_WORDS] = {0};
+    uint64_t words[PHP_CHUNK_WORDS] = {0};
 
     memcpy(words, bytes, MIN(len, sizeof(words)));
-    return php_mix_piece(mark, words, len);
+    return php_mix_chunk(mark, words, len);
 }
 
 static bool read_text(struct target_memory *memory, uint64_t address, struct text *out)
@@ -62,10 +62,10 @@ static bool read_text(struct target_memory *memory, uint64_t address, struct tex
     out->mark = string.hash;
     if (string.hash)
         return has_hash(out->bytes, string.len, string.hash);
-    out->mark = mix_piece(string.len, out->bytes, string.len);
-    if (string.len > PHP_PIECE_BYTES)
+    out->mark = mix_chunk(string.len, out->bytes, string.len);
+    if (string.len > PHP_CHUNK_BYTES)
         out->mark =
-            mix_piece(out->mark, out->bytes + string.len - PHP_PIECE_BYTES, PHP_PIECE_BYTES);
+            mix_chunk(out->mark, out->bytes + string.len - PHP_CHUNK_BYTES, PHP_CHUNK_BYTES);
     return true;
 }
 

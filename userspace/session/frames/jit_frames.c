@@ -159,7 +159,7 @@ static bool rename_frame(struct jit_frames *frames, struct open_frame *frame,
     if (match->is_ambiguous) {
         name = (struct jit_name){.function = xstrdup(FRAME_NAME_AMBIGUOUS), .kind = FRAME_JIT};
         frames->stats->jit_frames_ambiguous += frame->count;
-    } else if (!match->file->format->describe(match->file, match->piece, frame->address, &name)) {
+    } else if (!match->file->format->describe(match->file, match->body, frame->address, &name)) {
         return false;
     }
     builder_name_jit_frame(frame->builder, frame->location, &name);

@@ -39,7 +39,7 @@ struct walk {
 };
 
 struct finisher {
-    struct collector *collector;
+    struct resolver *resolver;
     struct table_cache *tables;
     struct hot_code *hot;
     struct frame_check *check;
@@ -50,14 +50,14 @@ struct finisher {
     size_t untrimmed_bytes; /* the most that have waited since the heap was trimmed */
 };
 
-struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
+struct finisher *finisher_new(struct resolver *resolver, struct table_cache *tables,
                               struct hot_code *hot, bool expects_bursts, bool walks_frame_pointers)
 {
     struct finisher *finisher = xcalloc(1, sizeof(*finisher));
 
-    *finisher = (struct finisher){.collector = collector, .tables = tables, .hot = hot};
+    *finisher = (struct finisher){.resolver = resolver, .tables = tables, .hot = hot};
     finisher->waiting_max_bytes = expects_bursts ? BURSTS_WAITING_MAX_BYTES : WAITING_MAX_BYTES;
-    finisher->check = frame_check_new(collector, tables, finisher->waiting_max_bytes);
+    finisher->check = frame_check_new(resolver, tables, finisher->waiting_max_bytes);
     finisher->walks_frame_pointers = walks_frame_pointers;
     return finisher;
 }
@@ -99,7 +99,7 @@ static const struct unwind_rule *find_rule(void *context, uint64_t address, uint
 {
     struct walk *walk = context;
     const struct mapped_range *range =
-        process_table_locate(walk->finisher->collector->processes, walk->process, address,
+        process_table_locate(walk->finisher->resolver->processes, walk->process, address,
                              walk->head.time_ns, !walk->frames.len);
 
     if (!range) {
@@ -119,17 +119,17 @@ static void start_over(struct walk *walk, const struct replay_runtime *runtime)
     if (walk->thread_pointer)
         replay_walk_heap(walk->copy, walk->thread_pointer, runtime, &walk->progress);
     else
-        runtime_frames_begin_early(walk->finisher->collector->runtimes, &walk->head, walk->copy,
+        runtime_frames_begin_early(walk->finisher->resolver->runtimes, &walk->head, walk->copy,
                                    runtime, &walk->progress);
 }
 
 static uint32_t advance(struct walk *walk)
 {
-    struct runtime_frames *known = walk->finisher->collector->runtimes;
+    struct runtime_frames *known = walk->finisher->resolver->runtimes;
     size_t named = walk->progress.frames.len;
     struct replay_runtime runtime;
 
-    walk->process = process_table_resolve(walk->finisher->collector->processes, walk->head.pid,
+    walk->process = process_table_resolve(walk->finisher->resolver->processes, walk->head.pid,
                                           walk->head.image, walk->head.time_ns);
     if (!runtime_frames_replay(known, walk->process, &runtime))
         return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
@@ -157,7 +157,7 @@ static void add_finished(struct finisher *finisher, struct builder *builder,
     if (had_no_tables && sample->head->user_leaf && !sample->is_lost)
         frame_check_add(finisher->check, builder, sample);
     else
-        collector_add(finisher->collector, builder, sample, kernel_walked);
+        resolver_add(finisher->resolver, builder, sample, kernel_walked);
 }
 
 static void add_held(struct finisher *finisher, struct builder *builder, struct sample head,
@@ -201,7 +201,7 @@ static void complete(struct walk *walk, uint32_t end)
     if (walk->held)
         complete_held(walk, &sample);
     else
-        collector_add(walk->finisher->collector, walk->builder, &sample, walk->kernel_walked);
+        resolver_add(walk->finisher->resolver, walk->builder, &sample, walk->kernel_walked);
     hot_code_note_walk(
         walk->finisher->hot,
         &(struct finished_walk){walk->process, &sample, walk->kernel_walked, walk->has_runtime});
@@ -279,8 +279,8 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
     if (walk.frames.len)
         memcpy(walk.frames.callers, sample->user.frames, walk.frames.len * sizeof(uint64_t));
     take_over_walker(&walk, sample->runtime);
-    finisher->collector->stats.stack_copies++;
-    finisher->collector->stats.stack_copy_bytes += sample->copy->end - sample->copy->start;
+    finisher->resolver->stats.stack_copies++;
+    finisher->resolver->stats.stack_copy_bytes += sample->copy->end - sample->copy->start;
 
     uint32_t end = advance(&walk);
 

@@ -1,4 +1,4 @@
-/* Finishes the walks that the kernel could not, and hands all samples to the collector.
+/* Finishes the walks that the kernel could not, and hands all samples to the resolver.
  *
  * A walk that meets code whose table has not been read yet keeps its copy of the stack and goes on
  * when the table is there. Sampling never waits for that. */
@@ -6,13 +6,13 @@
 
 #include <stdint.h>
 
-#include "session/frames/collector.h"
+#include "session/frames/resolver.h"
 #include "session/walk/hot_code.h"
 #include "session/walk/table_cache.h"
 
 struct finisher;
 
-struct finisher *finisher_new(struct collector *collector, struct table_cache *tables,
+struct finisher *finisher_new(struct resolver *resolver, struct table_cache *tables,
                               struct hot_code *hot, bool expects_bursts, bool walks_frame_pointers);
 
 /* Drops the walks that still wait. */

@@ -14,19 +14,19 @@ struct checked_sample {
 };
 
 struct frame_check {
-    struct collector *collector;
+    struct resolver *resolver;
     struct table_cache *tables;
     VEC(struct checked_sample) waiting;
     size_t waiting_bytes;
     size_t waiting_max_bytes;
 };
 
-struct frame_check *frame_check_new(struct collector *collector, struct table_cache *tables,
+struct frame_check *frame_check_new(struct resolver *resolver, struct table_cache *tables,
                                     size_t waiting_max_bytes)
 {
     struct frame_check *check = xcalloc(1, sizeof(*check));
 
-    *check = (struct frame_check){collector, tables, .waiting_max_bytes = waiting_max_bytes};
+    *check = (struct frame_check){resolver, tables, .waiting_max_bytes = waiting_max_bytes};
     return check;
 }
 
@@ -60,7 +60,7 @@ static uint64_t caller_at(const struct checked_sample *checked, size_t index)
 /* Returns false where a table has yet to be read. */
 static bool advance(struct frame_check *check, struct checked_sample *checked)
 {
-    struct process_table *processes = check->collector->processes;
+    struct process_table *processes = check->resolver->processes;
     struct sample *head = &checked->head;
     struct chain callers = checked->sample.user;
     struct process *process =
@@ -117,7 +117,7 @@ static void complete(struct frame_check *check, struct checked_sample *checked)
         callers[i] = caller_at(checked, i);
     sample.head = &checked->head;
     sample.gaps = &checked->gaps;
-    collector_add(check->collector, checked->builder, &sample, SIZE_MAX);
+    resolver_add(check->resolver, checked->builder, &sample, SIZE_MAX);
 }
 
 void frame_check_add(struct frame_check *check, struct builder *builder,

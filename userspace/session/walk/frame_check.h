@@ -1,15 +1,15 @@
-/* Checks the stacks that were walked by frame pointers alone, and hands them to the collector.
+/* Checks the stacks that were walked by frame pointers alone, and hands them to the resolver.
  *
  * Such a walk cannot see that a function keeps no frame, and then skips its caller. The unwind
  * tables tell where that may have happened, so a sample may wait for one. */
 #pragma once
 
-#include "session/frames/collector.h"
+#include "session/frames/resolver.h"
 #include "session/walk/table_cache.h"
 
 struct frame_check;
 
-struct frame_check *frame_check_new(struct collector *collector, struct table_cache *tables,
+struct frame_check *frame_check_new(struct resolver *resolver, struct table_cache *tables,
                                     size_t waiting_max_bytes);
 
 /* Drops the samples that still wait. */

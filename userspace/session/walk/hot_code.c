@@ -20,7 +20,7 @@
 
 /* A layout that ends at the next munmap can never hand a new library the rules of the old one. But
  * allocators unmap all the time, so a process gets that care only a few times after its start, and
- * after each time that it replaces code. Without it, the collector cuts the stacks that were walked
+ * after each time that it replaces code. Without it, the resolver cuts the stacks that were walked
  * wrongly.
  */
 #define REPLACING_GOES_ON_NS NS_PER_SECOND

@@ -27,7 +27,7 @@ struct counter {
 };
 
 struct events {
-    struct source_host host;
+    struct source_setup setup;
     struct shared_array cpus; /* of struct event_cpu */
     VEC(struct counter) counters;
     struct clocks *clocks[MAX_SAMPLED_EVENTS]; /* NULL for an event that is no clock */
@@ -106,13 +106,13 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
 
 static int program_fd(const struct events *events, size_t index)
 {
-    return bpf_program__fd(program_of(events->host.sampler, events->host.config, index));
+    return bpf_program__fd(program_of(events->setup.sampler, events->setup.config, index));
 }
 
 static struct error *open_counter(struct events *events, size_t index,
                                   const struct event_variant *variant, uint32_t cpu, int ring_fd)
 {
-    const struct capture_config *config = events->host.config;
+    const struct capture_config *config = events->setup.config;
     const struct sampled_event *event = &config->event.items[index];
     struct counter counter = {.cpu = cpu, .index = index};
     int errnum = sampled_event_open(event, variant, config, -1, (int)cpu, &counter.fds);
@@ -132,7 +132,7 @@ static struct error *open_counter(struct events *events, size_t index,
 static struct error *open_cpu(void *state, uint32_t cpu, int ring_fd)
 {
     struct events *events = state;
-    const struct event_config *config = &events->host.config->event;
+    const struct event_config *config = &events->setup.config->event;
 
     for (size_t i = 0; i < config->count; i++) {
         const struct event_spec *spec = &config->items[i].spec;
@@ -176,7 +176,7 @@ static void wait_for_programs(void *state)
     const struct events *events = state;
     uint64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + BARRIER_MAX_NS;
 
-    for (uint32_t number = 0; number < events->host.sampler->possible_cpus; number++) {
+    for (uint32_t number = 0; number < events->setup.sampler->possible_cpus; number++) {
         volatile struct event_cpu *cpu = cpu_at(events, number);
         uint64_t ended = cpu->ended;
 
@@ -187,7 +187,7 @@ static void wait_for_programs(void *state)
 
 static struct error *attach_tracepoint(struct events *events, size_t index)
 {
-    const struct sampled_event *event = &events->host.config->event.items[index];
+    const struct sampled_event *event = &events->setup.config->event.items[index];
     int program = program_fd(events, index);
 
     /* The program runs on every CPU and in every task, though the event is ours, and stopped. */
@@ -207,21 +207,21 @@ static struct error *attach_tracepoint(struct events *events, size_t index)
 
 static struct error *make_clocks(struct events *events, size_t index)
 {
-    const struct capture_config *config = events->host.config;
+    const struct capture_config *config = events->setup.config;
     const struct sampled_event *event = &config->event.items[index];
     struct perf_event_attr attr = sampled_event_attr(event, event->spec.variants.items, config);
 
-    return clocks_new(events->host.loop, &attr, program_fd(events, index), &events->clocks[index]);
+    return clocks_new(events->setup.loop, &attr, program_fd(events, index), &events->clocks[index]);
 }
 
-static struct error *open_events(const struct source_host *host, void **state)
+static struct error *open_events(const struct source_setup *setup, void **state)
 {
     struct events *events = *state = xcalloc(1, sizeof(*events));
 
-    events->host = *host;
-    TRY(shared_array_map(&events->cpus, host->sampler->bpf->maps.event_cpus));
-    for (size_t i = 0; i < host->config->event.count; i++) {
-        const struct event_spec *spec = &host->config->event.items[i].spec;
+    events->setup = *setup;
+    TRY(shared_array_map(&events->cpus, setup->sampler->bpf->maps.event_cpus));
+    for (size_t i = 0; i < setup->config->event.count; i++) {
+        const struct event_spec *spec = &setup->config->event.items[i].spec;
 
         if (spec->tracepoint)
             TRY(attach_tracepoint(events, i));
@@ -229,16 +229,16 @@ static struct error *open_events(const struct source_host *host, void **state)
             TRY(make_clocks(events, i));
     }
     return cpu_events_add_guest(
-        host->cpus, &(struct cpu_guest){open_cpu, close_cpu, wait_for_programs, events});
+        setup->cpus, &(struct cpu_guest){open_cpu, close_cpu, wait_for_programs, events});
 }
 
 static void set_sampling(void *state, bool is_sampling)
 {
     struct events *events = state;
-    const struct id_list *wanted = &events->host.config->target.cpus;
+    const struct id_list *wanted = &events->setup.config->target.cpus;
 
     events->is_sampling = is_sampling;
-    for (uint32_t cpu = 0; cpu < events->host.sampler->possible_cpus; cpu++)
+    for (uint32_t cpu = 0; cpu < events->setup.sampler->possible_cpus; cpu++)
         cpu_at(events, cpu)->is_on = is_sampling && (!wanted->len || id_list_has(wanted, cpu));
     VEC_FOR_EACH(counter, &events->counters)
         ioctl(counter->fds.event, is_sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
@@ -248,11 +248,11 @@ static void set_sampling(void *state, bool is_sampling)
 
 static void count_nested(struct events *events, size_t index)
 {
-    const struct capture_config *config = events->host.config;
+    const struct capture_config *config = events->setup.config;
     struct dropped_samples *reported = &events->reported[index];
     struct dropped_samples sum = {0};
 
-    for (uint32_t cpu = 0; cpu < events->host.sampler->possible_cpus; cpu++) {
+    for (uint32_t cpu = 0; cpu < events->setup.sampler->possible_cpus; cpu++) {
         sum.count += cpu_at(events, cpu)->events[index].nested_count;
         sum.weight += cpu_at(events, cpu)->events[index].nested_weight;
     }
@@ -269,17 +269,17 @@ static void count_nested(struct events *events, size_t index)
     *reported = sum;
     /* They have passed only the filters on numbers, so under any other they may be strangers'. */
     if (config->target.cgroup_path || config->target.container_id || config->target.comm_regex)
-        notice(events->host.notices, NOTICE_WARNING,
+        notice(events->setup.notices, NOTICE_WARNING,
                "%s is up to %" PRIu64 " too low: %" PRIu64 " samples, of any process, came while "
                "their CPU was taking another; sample fewer events",
                config->event.items[index].spec.name, head.weight, head.count);
     else
-        bpf_capture_add_sample(events->host.capture, &lost);
+        bpf_capture_add_sample(events->setup.capture, &lost);
 }
 
 static void warn_of_sharing(struct events *events, const struct counter *counter)
 {
-    const struct event_spec *spec = &events->host.config->event.items[counter->index].spec;
+    const struct event_spec *spec = &events->setup.config->event.items[counter->index].spec;
     struct {
         uint64_t value;
         uint64_t enabled_ns;
@@ -291,7 +291,7 @@ static void warn_of_sharing(struct events *events, const struct counter *counter
         reading.running_ns >= reading.enabled_ns / 100 * SHARED_BELOW_PERCENT)
         return;
     events->has_warned_of_sharing[counter->index] = true;
-    notice(events->host.notices, NOTICE_WARNING,
+    notice(events->setup.notices, NOTICE_WARNING,
            "%s had a hardware counter %.0f%% of the time, so its counts are too low: sample fewer "
            "events",
            spec->name, 100 * (double)reading.running_ns / (double)reading.enabled_ns);
@@ -303,7 +303,7 @@ static void before_drain(void *state, bool ends_profile)
 
     if (!ends_profile)
         return;
-    for (size_t i = 0; i < events->host.config->event.count; i++)
+    for (size_t i = 0; i < events->setup.config->event.count; i++)
         count_nested(events, i);
     VEC_FOR_EACH(counter, &events->counters)
         warn_of_sharing(events, counter);
@@ -313,7 +313,7 @@ static void close_events(void *state)
 {
     struct events *events = state;
 
-    cpu_events_remove_guest(events->host.cpus);
+    cpu_events_remove_guest(events->setup.cpus);
     VEC_FOR_EACH(fd, &events->tracepoint_fds)
         fd_close(fd);
     VEC_FREE(&events->tracepoint_fds);

@@ -22,7 +22,7 @@
 #define RETAKE_MIN_PERIOD_NS (200 * NS_PER_MS)
 
 struct off_cpu {
-    struct source_host host;
+    struct source_setup setup;
     struct sampler_bpf *bpf;
     volatile struct off_cpu_control *control;
     struct ledger ledger;
@@ -142,7 +142,7 @@ static struct error *set_cpus(struct off_cpu *off_cpu)
     struct shared_array cpus = {0};
 
     TRY(shared_array_map(&cpus, off_cpu->bpf->maps.target_cpus));
-    VEC_FOR_EACH(cpu, &off_cpu->host.config->target.cpus)
+    VEC_FOR_EACH(cpu, &off_cpu->setup.config->target.cpus)
         ((uint64_t *)cpus.items)[*cpu / 64] |= UINT64_C(1) << *cpu % 64;
     shared_array_unmap(&cpus);
     return NULL;
@@ -157,7 +157,7 @@ static struct error *attach(struct bpf_program *program, struct bpf_link **link)
 
 static uint64_t now_ns(const struct off_cpu *off_cpu)
 {
-    return kernel_clock_now_ns(off_cpu->host.sampler->clock_offset_ns);
+    return kernel_clock_now_ns(off_cpu->setup.sampler->clock_offset_ns);
 }
 
 static void find_threads(struct off_cpu *off_cpu, enum thread_search search)
@@ -165,10 +165,10 @@ static void find_threads(struct off_cpu *off_cpu, enum thread_search search)
     off_cpu->control->search = search;
 
     AUTO_ERROR struct error *error = off_cpu_find_threads(off_cpu->bpf->links.find_threads,
-                                                          off_cpu->host.helpers, &off_cpu->ledger);
+                                                          off_cpu->setup.helpers, &off_cpu->ledger);
 
     if (error)
-        notice(off_cpu->host.notices, NOTICE_WARNING, "%s", error->message);
+        notice(off_cpu->setup.notices, NOTICE_WARNING, "%s", error->message);
 }
 
 /* A thread may wait from before its runtime was known until the profile ends. */
@@ -179,7 +179,7 @@ static void retake_stacks(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     if (!off_cpu->control->resumed_ns)
         return;
-    bpf_capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->setup.capture);
     find_threads(off_cpu, SEARCH_RUNTIMES);
     off_cpu->retaken_ns = now_ns(off_cpu);
 }
@@ -194,20 +194,20 @@ static void note_runtime(void *state)
         evtimer_add(off_cpu->retake, &delay);
 }
 
-static struct error *open_source(const struct source_host *host, void **state)
+static struct error *open_source(const struct source_setup *setup, void **state)
 {
     struct off_cpu *off_cpu = *state = xcalloc(1, sizeof(*off_cpu));
-    struct sampler_bpf *bpf = host->sampler->bpf;
+    struct sampler_bpf *bpf = setup->sampler->bpf;
 
     *off_cpu = (struct off_cpu){
-        .host = *host,
+        .setup = *setup,
         .bpf = bpf,
         .control = &bpf->bss->off_cpu_control,
-        .ledger = {.capture = host->capture,
-                   .config = &host->config->off_cpu,
+        .ledger = {.capture = setup->capture,
+                   .config = &setup->config->off_cpu,
                    .max_threads = bpf_map__max_entries(bpf->maps.thread_spans)},
     };
-    off_cpu->retake = evtimer_new(host->loop, retake_stacks, off_cpu);
+    off_cpu->retake = evtimer_new(setup->loop, retake_stacks, off_cpu);
     if (!off_cpu->retake)
         return error_new("cannot make a timer");
     error_free(kallsyms_read(KALLSYMS_PATH, find_scheduler, off_cpu, &off_cpu->has_scheduler));
@@ -235,7 +235,7 @@ static void read_spans(const struct off_cpu *off_cpu, struct span_list *list)
                                  list->spans.items + list->spans.len, &count, NULL);
 
         if (failure && errno != ENOENT) {
-            notice(off_cpu->host.notices, NOTICE_WARNING,
+            notice(off_cpu->setup.notices, NOTICE_WARNING,
                    "cannot read which threads still wait: %s", strerror(errno));
             return;
         }
@@ -268,11 +268,11 @@ static void cut(struct off_cpu *off_cpu, bool pauses)
     __atomic_store_n(&off_cpu->control->cut_ns, cut_ns, __ATOMIC_SEQ_CST);
     if (pauses)
         __atomic_store_n(&off_cpu->control->resumed_ns, 0, __ATOMIC_SEQ_CST);
-    bpf_capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->setup.capture);
     read_spans(off_cpu, &list);
     fetch_missing_stacks(off_cpu, &list, cut_ns);
     ledger_begin_cut(&off_cpu->ledger, list.threads.items, list.spans.items, list.spans.len);
-    bpf_capture_settle(off_cpu->host.capture);
+    bpf_capture_settle(off_cpu->setup.capture);
     ledger_end_cut(&off_cpu->ledger, cut_ns);
     if (pauses) {
         VEC_FOR_EACH(thread, &list.threads)
@@ -306,7 +306,7 @@ static void before_drain(void *state, bool ends_profile)
 
     off_cpu->reported_without_room += head.count;
     if (head.count)
-        bpf_capture_add_sample(off_cpu->host.capture, &lost);
+        bpf_capture_add_sample(off_cpu->setup.capture, &lost);
     if (ends_profile)
         cut(off_cpu, false);
 }
@@ -350,7 +350,7 @@ static bool take_record(void *state, const void *data)
                                      .copy = (const struct stack_copy *)(copy + 1),
                                      .unmap_count = copy->unmap_count};
 
-    if (bpf_capture_look_up(off_cpu->host.capture, &sample, &head))
+    if (bpf_capture_look_up(off_cpu->setup.capture, &sample, &head))
         ledger_hold(&off_cpu->ledger, head.detail, head.weight, &sample);
     return true;
 }

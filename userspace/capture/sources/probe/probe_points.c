@@ -74,7 +74,7 @@ static struct error *explain(const struct probe_config *probe, int errnum)
 
 static struct error *insert_by_path(struct probe_points *points)
 {
-    const struct capture_config *config = points->host->config;
+    const struct capture_config *config = points->setup->config;
     const struct probe_config *probe = &config->probe;
     AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", probe->file_fd);
     size_t count = probe->kernel_symbol ? 1 : probe->offset_count;
@@ -114,7 +114,7 @@ static void on_pin_timer(evutil_socket_t fd, short what, void *context)
  * time. */
 struct error *probe_points_follow(struct probe_points *points)
 {
-    const struct source_host *host = points->host;
+    const struct source_setup *setup = points->setup;
     bool has_grown = points->event.id;
     int errnum = 0;
 
@@ -122,20 +122,20 @@ struct error *probe_points_follow(struct probe_points *points)
         AUTO_VEC struct id_list pids = {0};
 
         has_grown = false;
-        bpf_capture_list_targets(host->capture, &pids);
+        bpf_capture_list_targets(setup->capture, &pids);
         for (size_t i = 0; !errnum && i < pids.len; i++)
             errnum = probe_tasks_add_process(&points->tasks, pids.items[i], &has_grown);
     }
     if (points->tasks.needs_pins && !points->pin_timer) {
-        points->pin_timer = event_new(host->loop, -1, EV_PERSIST, on_pin_timer, host->capture);
+        points->pin_timer = event_new(setup->loop, -1, EV_PERSIST, on_pin_timer, setup->capture);
         loop_arm(points->pin_timer, PIN_PERIOD_NS);
     }
-    return errnum ? explain(&host->config->probe, errnum) : NULL;
+    return errnum ? explain(&setup->config->probe, errnum) : NULL;
 }
 
 static struct error *insert_in_tasks(struct probe_points *points)
 {
-    const struct capture_config *config = points->host->config;
+    const struct capture_config *config = points->setup->config;
     AUTO_ERROR struct error *undefined = uprobe_event_define(&points->event, &config->probe);
 
     if (undefined && (undefined->errnum == EACCES || undefined->errnum == EPERM))
@@ -157,7 +157,7 @@ static struct error *insert_in_tasks(struct probe_points *points)
 struct error *probe_points_insert(struct probe_points *points)
 {
     struct error *error =
-        has_task_events(points->host->config) ? insert_in_tasks(points) : insert_by_path(points);
+        has_task_events(points->setup->config) ? insert_in_tasks(points) : insert_by_path(points);
 
     if (error)
         probe_points_remove(points);
@@ -178,13 +178,13 @@ void probe_points_remove(struct probe_points *points)
 
 static void pin(struct probe_points *points, const struct process_event *fork)
 {
-    const struct source_host *host = points->host;
+    const struct source_setup *setup = points->setup;
 
-    if (probe_tasks_pin(&points->tasks, fork, host->sampler->clock_offset_ns) ||
+    if (probe_tasks_pin(&points->tasks, fork, setup->sampler->clock_offset_ns) ||
         points->has_warned_of_pins)
         return;
     points->has_warned_of_pins = true;
-    notice(host->notices, NOTICE_WARNING,
+    notice(setup->notices, NOTICE_WARNING,
            "PID %u forked early, or from a new thread. Before Linux 6.12, the probe can then miss "
            "calls for 2 ms; -a misses none, but slows every process that maps the file",
            fork->parent_pid);
@@ -192,12 +192,12 @@ static void pin(struct probe_points *points, const struct process_event *fork)
 
 static void renew(struct probe_points *points, uint32_t pid)
 {
-    if (!points->host->config->target.tids.len)
+    if (!points->setup->config->target.tids.len)
         probe_tasks_renew(&points->tasks, pid);
     if (points->has_warned_of_exec)
         return;
     points->has_warned_of_exec = true;
-    notice(points->host->notices, NOTICE_WARNING,
+    notice(points->setup->notices, NOTICE_WARNING,
            "PID %u ran a program that is set-user-ID, has capabilities or cannot be read. The "
            "kernel takes the probe out of those, so calls may be missing; -a misses none",
            pid);
@@ -216,7 +216,7 @@ void probe_points_note_event(struct probe_points *points, const struct process_e
         probe_tasks_unpin(&points->tasks, event->pid);
         if (was_in_exec)
             renew(points, event->pid);
-    } else if (bpf_capture_is_target(points->host->capture, event->pid)) {
+    } else if (bpf_capture_is_target(points->setup->capture, event->pid)) {
         if (event->type == PROCESS_FORK && points->tasks.needs_pins)
             pin(points, event);
         if (event->type == PROCESS_EXEC)

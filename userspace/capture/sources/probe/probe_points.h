@@ -8,7 +8,7 @@
 
 /* Set the first two, and zero the rest. */
 struct probe_points {
-    const struct source_host *host;
+    const struct source_setup *setup;
     int program_fd;
 
     bool are_inserted;

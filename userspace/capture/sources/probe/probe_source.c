@@ -16,7 +16,7 @@
 #define BARRIER_MAX_NS (2 * NS_PER_SECOND)
 
 struct probe {
-    struct source_host host;
+    struct source_setup setup;
     struct probe_points points;
     struct shared_array mapped_gates;
     struct {
@@ -70,20 +70,20 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
 static void warn_of(const struct probe *probe, struct error *error)
 {
     if (error)
-        notice(probe->host.notices, NOTICE_WARNING, "%s", error->message);
+        notice(probe->setup.notices, NOTICE_WARNING, "%s", error->message);
     error_free(error);
 }
 
-static struct error *open_probe(const struct source_host *host, void **state)
+static struct error *open_probe(const struct source_setup *setup, void **state)
 {
     struct probe *probe = *state = xcalloc(1, sizeof(*probe));
 
-    probe->host = *host;
-    TRY(shared_array_map(&probe->mapped_gates, host->sampler->bpf->maps.probe_gates));
+    probe->setup = *setup;
+    TRY(shared_array_map(&probe->mapped_gates, setup->sampler->bpf->maps.probe_gates));
     probe->gates.items = probe->mapped_gates.items;
-    probe->gates.len = host->sampler->possible_cpus;
-    probe->points.host = &probe->host;
-    probe->points.program_fd = bpf_program__fd(host->sampler->bpf->progs.on_probe);
+    probe->gates.len = setup->sampler->possible_cpus;
+    probe->points.setup = &probe->setup;
+    probe->points.program_fd = bpf_program__fd(setup->sampler->bpf->progs.on_probe);
     return probe_points_insert(&probe->points);
 }
 
@@ -103,7 +103,7 @@ static void note_event(void *state, const struct process_event *event)
 static void set_sampling(void *state, bool is_sampling)
 {
     struct probe *probe = state;
-    const struct id_list *cpus = &probe->host.config->target.cpus;
+    const struct id_list *cpus = &probe->setup.config->target.cpus;
     uint32_t cpu = 0;
 
     probe->is_sampling = is_sampling;
@@ -153,15 +153,15 @@ static void watch_rate(struct probe *probe, uint64_t total_hits)
         per_second < SLOWING_HITS_PER_SECOND)
         return;
     probe->has_warned_of_rate = true;
-    notice(probe->host.notices, NOTICE_WARNING,
+    notice(probe->setup.notices, NOTICE_WARNING,
            "%s is hit %" PRIu64 " times a second, which slows its callers: each hit takes a few "
            "microseconds",
-           probe->host.config->probe.text, per_second);
+           probe->setup.config->probe.text, per_second);
 }
 
 static void forget_values(struct probe *probe)
 {
-    int fd = bpf_map__fd(probe->host.sampler->bpf->maps.probe_values);
+    int fd = bpf_map__fd(probe->setup.sampler->bpf->maps.probe_values);
     uint64_t values[PROBE_MAX_EXACT_VALUES];
     uint8_t unused[PROBE_MAX_EXACT_VALUES];
     uint32_t count = PROBE_MAX_EXACT_VALUES;
@@ -185,12 +185,12 @@ static void before_drain(void *state, bool ends_profile)
     watch_rate(probe, hits);
     if (rounded_hits && !probe->has_warned_of_rounding) {
         probe->has_warned_of_rounding = true;
-        notice(probe->host.notices, NOTICE_WARNING,
+        notice(probe->setup.notices, NOTICE_WARNING,
                "the argument has more than %d different values, so the label arg rounds further "
                "ones to their %d leading bits; the sums stay exact",
                PROBE_MAX_EXACT_VALUES, PROBE_ROUNDED_BITS);
     }
-    if (ends_profile && probe->host.config->probe.argument)
+    if (ends_profile && probe->setup.config->probe.argument)
         forget_values(probe);
     /* Not in set_sampling: this takes the kernel tens of milliseconds, and the last pause of a run
      * comes just before the drain that must find short-lived files. */

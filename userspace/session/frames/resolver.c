@@ -1,4 +1,4 @@
-#include "session/frames/collector.h"
+#include "session/frames/resolver.h"
 
 #include <sys/param.h>
 
@@ -35,7 +35,7 @@ static uint64_t frame_at(uint64_t leaf, struct chain callers, size_t depth)
     return depth ? callers.frames[depth - 1] : leaf;
 }
 
-static void push_kernel_frames(struct collector *collector, const struct captured_sample *sample,
+static void push_kernel_frames(struct resolver *resolver, const struct captured_sample *sample,
                                struct stack *stack)
 {
     for (size_t depth = 0; depth <= sample->kernel.len; depth++) {
@@ -47,7 +47,7 @@ static void push_kernel_frames(struct collector *collector, const struct capture
         }
 
         const char *name =
-            process_table_kernel_code(collector->processes, address, sample->head->time_ns);
+            process_table_kernel_code(resolver->processes, address, sample->head->time_ns);
 
         push(stack, builder_kernel_frame(stack->builder, address, name));
     }
@@ -86,24 +86,24 @@ static const char *path_at(const void *context, uint64_t address)
     return range && range->mapping->region.name ? range->mapping->region.name : "";
 }
 
-static void begin_merge(struct collector *collector, const struct captured_sample *sample,
+static void begin_merge(struct resolver *resolver, const struct captured_sample *sample,
                         struct merge *merge)
 {
     const struct sample *head = sample->head;
 
-    merge->instance = runtime_frames_instance(collector->runtimes, head->pid, head->image);
+    merge->instance = runtime_frames_instance(resolver->runtimes, head->pid, head->image);
     merge->next = merge->count = 0;
     merge->root_end = merge->gap_depth = SIZE_MAX;
     merge->outlives_native_stack = false;
     if (!merge->instance) {
         /* Its runtime has been loaded anew since the sample. */
-        collector->stats.runtime_frames += sample->runtime.len * head->count;
-        collector->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
+        resolver->stats.runtime_frames += sample->runtime.len * head->count;
+        resolver->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
         return;
     }
 
     const struct process *process =
-        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
+        process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns);
     uint64_t native[ARRAY_LEN(merge->is_hidden)];
     size_t native_count = MIN(sample->user.len + 1, ARRAY_LEN(native));
     bool is_whole = head->stack_end >= TRUNCATION_REASON_COUNT;
@@ -133,7 +133,7 @@ static void begin_merge(struct collector *collector, const struct captured_sampl
 
 /* Pushes the frames up to those that the native frame at `depth` called or ran. Returns whether
  * that one is still to be shown. */
-static bool push_runtime_frames(struct collector *collector, const struct sample *head,
+static bool push_runtime_frames(struct resolver *resolver, const struct sample *head,
                                 struct merge *merge, size_t depth, struct stack *stack)
 {
     bool is_hidden =
@@ -149,17 +149,17 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
         }
 
         const struct frame_name *name =
-            runtime_frames_name(collector->runtimes, merge->instance, frame);
+            runtime_frames_name(resolver->runtimes, merge->instance, frame);
         enum frame_runtime runtime = runtime_frames_kind(merge->instance);
         bool replaces = (frame->flags & RUNTIME_FRAME_REPLACES) && frame->native_depth == depth;
 
-        collector->stats.runtime_frames += head->count;
-        collector->stats.runtime_frames_unnamed += name ? 0 : head->count;
-        collector->stats.runtime_frames_guessed += name && name->has_guess ? head->count : 0;
+        resolver->stats.runtime_frames += head->count;
+        resolver->stats.runtime_frames_unnamed += name ? 0 : head->count;
+        resolver->stats.runtime_frames_guessed += name && name->has_guess ? head->count : 0;
         if (name && name->may_hide_callees) {
             push(stack, builder_runtime_frame(stack->builder, runtime, NULL));
-            collector->stats.runtime_frames += head->count;
-            collector->stats.runtime_frames_unnamed += head->count;
+            resolver->stats.runtime_frames += head->count;
+            resolver->stats.runtime_frames_unnamed += head->count;
         }
         if (name || !replaces || is_hidden)
             push(stack, builder_runtime_frame(stack->builder, runtime, name));
@@ -170,31 +170,30 @@ static bool push_runtime_frames(struct collector *collector, const struct sample
     return !is_hidden;
 }
 
-static uint32_t native_frame(struct collector *collector, struct builder *builder,
+static uint32_t native_frame(struct resolver *resolver, struct builder *builder,
                              const struct process *process, const struct mapping *mapping,
                              uint64_t address, const struct sample *head, bool runs_runtime_frames)
 {
     if (mapping->file)
         return builder_user_frame(builder, mapping, address, runs_runtime_frames);
-    return jit_frames_add(collector->jit, builder, process, mapping, address, head);
+    return jit_frames_add(resolver->jit, builder, process, mapping, address, head);
 }
 
 /* Returns how the stack ends. It stops before the first caller that is not code: from there on
  * the walk followed garbage. */
-static uint32_t push_native_frames(struct collector *collector,
-                                   const struct captured_sample *sample, size_t kernel_walked,
-                                   struct merge *merge, struct stack *stack)
+static uint32_t push_native_frames(struct resolver *resolver, const struct captured_sample *sample,
+                                   size_t kernel_walked, struct merge *merge, struct stack *stack)
 {
     const struct sample *head = sample->head;
     struct process *process =
-        process_table_resolve(collector->processes, head->pid, head->image, head->time_ns);
+        process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns);
 
-    process_table_note_sample(collector->processes, process);
+    process_table_note_sample(resolver->processes, process);
     stack->executable = process->executable;
     for (size_t depth = 0; depth <= sample->user.len; depth++) {
         uint64_t address = frame_at(head->user_leaf, sample->user, depth);
         const struct mapped_range *range =
-            process_table_locate(collector->processes, process, address, head->time_ns, !depth);
+            process_table_locate(resolver->processes, process, address, head->time_ns, !depth);
 
         if (!range) {
             if (!depth)
@@ -204,8 +203,8 @@ static uint32_t push_native_frames(struct collector *collector,
 
         size_t callees = stack->len;
 
-        if (push_runtime_frames(collector, head, merge, depth, stack))
-            push(stack, native_frame(collector, stack->builder, process, range->mapping, address,
+        if (push_runtime_frames(resolver, head, merge, depth, stack))
+            push(stack, native_frame(resolver, stack->builder, process, range->mapping, address,
                                      head, stack->len > callees));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
             return TRUNCATED_REMAPPED;
@@ -219,47 +218,47 @@ static uint32_t push_native_frames(struct collector *collector,
     return head->stack_end;
 }
 
-static uint32_t push_user_frames(struct collector *collector, const struct captured_sample *sample,
+static uint32_t push_user_frames(struct resolver *resolver, const struct captured_sample *sample,
                                  size_t kernel_walked, struct stack *stack)
 {
     struct merge merge;
 
-    begin_merge(collector, sample, &merge);
+    begin_merge(resolver, sample, &merge);
 
-    uint32_t end = push_native_frames(collector, sample, kernel_walked, &merge, stack);
+    uint32_t end = push_native_frames(resolver, sample, kernel_walked, &merge, stack);
 
     /* Frames that are linked in the heap are true even where they have no place among the native
      * ones, but they did not call the outermost of those. */
     if (merge.outlives_native_stack && merge.next < merge.count) {
         push_gap(stack, TRUNCATED_RUNTIME_PLACE);
-        push_runtime_frames(collector, sample->head, &merge, SIZE_MAX, stack);
+        push_runtime_frames(resolver, sample->head, &merge, SIZE_MAX, stack);
     }
     return end;
 }
 
-static void add_moments(struct collector *collector, struct builder *builder,
+static void add_moments(struct resolver *resolver, struct builder *builder,
                         const struct captured_sample *sample, uint32_t index)
 {
-    if (!collector->has_timeline || sample->marker)
+    if (!resolver->has_timeline || sample->marker)
         return;
-    collector->stats.times_lost += sample->head->count - sample->time_count;
+    resolver->stats.times_lost += sample->head->count - sample->time_count;
     for (size_t i = 0; i < sample->time_count; i++) {
         struct profile_moment moment = {sample->times_ns[i], index, sample->head->cpu};
 
-        collector->stats.times_over_limit += !builder_add_moment(builder, moment);
+        resolver->stats.times_over_limit += !builder_add_moment(builder, moment);
     }
 }
 
-static uint32_t add_lost(struct collector *collector, struct builder *builder,
+static uint32_t add_lost(struct resolver *resolver, struct builder *builder,
                          const struct sample *head, enum loss_reason reason)
 {
     uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
 
-    collector->stats.lost[reason] += head->count;
+    resolver->stats.lost[reason] += head->count;
     return builder_add_sample(builder, head, NULL, &lost, 1);
 }
 
-static uint32_t add_sample(struct collector *collector, struct builder *builder,
+static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
                            const struct captured_sample *sample, size_t kernel_walked)
 {
     const struct sample *head = sample->head;
@@ -267,25 +266,24 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     const char *detail_frame = builder_detail_frame_name(builder, head);
     struct stack stack;
 
-    if (head->time_ns &&
-        (!collector->first_sample_ns || head->time_ns < collector->first_sample_ns))
-        collector->first_sample_ns = head->time_ns;
+    if (head->time_ns && (!resolver->first_sample_ns || head->time_ns < resolver->first_sample_ns))
+        resolver->first_sample_ns = head->time_ns;
     if (builder_is_full(builder)) {
         /* Without labels, or the profile would grow on. */
         struct sample bare = {.source = head->source, .count = head->count, .weight = head->weight};
 
-        return add_lost(collector, builder, &bare, LOSS_PROFILE_FULL);
+        return add_lost(resolver, builder, &bare, LOSS_PROFILE_FULL);
     }
     if (sample->marker) {
         uint32_t marker = builder_marker_frame(builder, sample->marker);
 
-        collector->stats.samples_stored += head->count;
-        collector->stats.whole_stacks += head->count;
-        collector->stats.unsampled += head->count;
+        resolver->stats.samples_stored += head->count;
+        resolver->stats.whole_stacks += head->count;
+        resolver->stats.unsampled += head->count;
         return builder_add_sample(builder, head, NULL, &marker, 1);
     }
     if (sample->is_lost)
-        return add_lost(collector, builder, head, sample->loss);
+        return add_lost(resolver, builder, head, sample->loss);
     stack.builder = builder;
     stack.executable = NULL;
     stack.len = stack.gap_end = 0;
@@ -294,25 +292,25 @@ static uint32_t add_sample(struct collector *collector, struct builder *builder,
     if (end == STACK_NOT_TAKEN)
         push(&stack, builder_marker_frame(builder, FRAME_NAME_NO_STACK));
     if (head->kernel_leaf)
-        push_kernel_frames(collector, sample, &stack);
+        push_kernel_frames(resolver, sample, &stack);
     if (head->user_leaf)
-        end = push_user_frames(collector, sample, kernel_walked, &stack);
+        end = push_user_frames(resolver, sample, kernel_walked, &stack);
     if (!stack.len)
         end = TRUNCATED_NOT_CODE; /* a jump to address 0 */
     if (stack.gap_end && end >= TRUNCATION_REASON_COUNT)
         end = stack.gap_reason;
-    collector->stats.samples_stored += head->count;
+    resolver->stats.samples_stored += head->count;
     if (end < TRUNCATION_REASON_COUNT) {
-        collector->stats.truncated[end] += head->count;
+        resolver->stats.truncated[end] += head->count;
         push_gap(&stack, end);
     } else {
-        collector->stats.whole_stacks += head->count;
+        resolver->stats.whole_stacks += head->count;
     }
     return builder_add_sample(builder, head, stack.executable, stack.locations, stack.len);
 }
 
-void collector_add(struct collector *collector, struct builder *builder,
-                   const struct captured_sample *sample, size_t kernel_walked)
+void resolver_add(struct resolver *resolver, struct builder *builder,
+                  const struct captured_sample *sample, size_t kernel_walked)
 {
-    add_moments(collector, builder, sample, add_sample(collector, builder, sample, kernel_walked));
+    add_moments(resolver, builder, sample, add_sample(resolver, builder, sample, kernel_walked));
 }

@@ -9,7 +9,7 @@
 #include "session/frames/runtime_frames.h"
 #include "session/stats.h"
 
-struct collector {
+struct resolver {
     struct process_table *processes;
     struct jit_frames *jit;
     struct runtime_frames *runtimes;
@@ -19,5 +19,5 @@ struct collector {
 };
 
 /* The kernel chose the rules of the first `kernel_walked` user frames; SIZE_MAX stands for all. */
-void collector_add(struct collector *collector, struct builder *builder,
-                   const struct captured_sample *sample, size_t kernel_walked);
+void resolver_add(struct resolver *resolver, struct builder *builder,
+                  const struct captured_sample *sample, size_t kernel_walked);
