@@ -25,8 +25,18 @@ $(EMBEDDERS:%.c=$(SANITIZED)/%.o): $(EMBEDDED)
 $(SANITIZED)/all.a: $(UNIT_ARCHIVED) $(BUILD)/inputs
 	$(call step,AR,$@) rm -f $@ && $(AR) rcsT $@ $(UNIT_ARCHIVED)
 
+LINK_UNIT = $(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka -ldw
+
 $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
-	$(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka -ldw
+	$(LINK_UNIT)
+
+# These test base/, which needs no other folder, so they give a result before the rest is compiled.
+BASE_UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,cursor duration file id_list intern pattern \
+	text time_text u64_map)
+
+$(BASE_UNIT_PROGRAMS): $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o \
+		$(filter $(SANITIZED)/userspace/base/%,$(UNIT_ARCHIVED))
+	$(LINK_UNIT)
 
 # Installing these would start php-fpm as a service, and reconfigure an Apache that is in use.
 PHP_SERVERS := $(BUILD)/php-servers
@@ -43,8 +53,10 @@ RUN_E2E = CBPFPROF=$(abspath $(PROGRAM)) $(PYTHON) -B -m pytest tests/e2e $(if $
 test: $(UNIT_PROGRAMS) $(PROGRAM) ## run the unit tests, then the end-to-end tests
 	@status=0; $(RUN_UNIT) || status=1; $(RUN_E2E) || status=1; exit $$status
 
-unit: $(UNIT_PROGRAMS) ## run the unit tests under ASan and UBSan; T=cursor runs test_cursor.c
-	@$(RUN_UNIT)
+unit: $(if $(T),$(UNIT_PROGRAMS),$(BASE_UNIT_PROGRAMS))
+unit: ## run the unit tests under ASan and UBSan; T=cursor runs test_cursor.c
+	@scripts/run-unit-tests $(filter $(BUILD)/unit/%,$^)
+	@$(if $(T),,$(MAKE) unit T='$(filter-out $(^:$(BUILD)/unit/test_%=%),$(UNIT_NAMES))')
 
 e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by name
 	@$(RUN_E2E)
