@@ -195,6 +195,16 @@ TEST(each_way_to_run_out_of_stack_has_its_reason)
     }
 }
 
+TEST(a_frame_address_in_a_red_zone_that_was_not_copied_is_no_bad_frame)
+{
+    AUTO_SCENE struct scene scene = scene_in(0);
+
+    scene.copy->reaches_top = true;
+    scene.rules[0] = frame_of(ARCH_SP_REGISTER, -8);
+    scene.rules[0].kind = RULE_DEREFERENCE;
+    assert_int_equal(walk(&scene), TRUNCATED_COPY_SHORT);
+}
+
 TEST(a_call_on_another_stack_is_left_to_the_kernel)
 {
     AUTO_SCENE struct scene scene = scene_in(0);
@@ -254,6 +264,7 @@ int main(void)
         cmocka_unit_test(a_signal_gives_exact_addresses_and_every_register),
         cmocka_unit_test(a_signal_frame_that_leads_to_itself_ends),
         cmocka_unit_test(each_way_to_run_out_of_stack_has_its_reason),
+        cmocka_unit_test(a_frame_address_in_a_red_zone_that_was_not_copied_is_no_bad_frame),
         cmocka_unit_test(a_call_on_another_stack_is_left_to_the_kernel),
         cmocka_unit_test(a_walk_stops_at_the_frame_limit),
         cmocka_unit_test(random_rules_on_random_stacks_end_with_a_reason),

@@ -80,8 +80,10 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
         home->has_left_copy = false;
         end = step(home, state, rule, frame);
         if (home->has_left_copy && end != STACK_UNFINISHED) {
-            /* Past the top of the one stack there is nothing that a true frame points to. */
-            bool had_all = copy->reaches_top && !lacks_red_zone && !walk_may_switch(rule) &&
+            /* Past the top of the one stack there is nothing that a true frame points to. But a
+             * function may keep its frame's address in the red zone. */
+            bool needs_red_zone = lacks_red_zone && rule->kind == RULE_DEREFERENCE;
+            bool had_all = copy->reaches_top && !needs_red_zone && !walk_may_switch(rule) &&
                            state->stack_switches == copy->state.stack_switches;
 
             return had_all ? TRUNCATED_BAD_FRAME : TRUNCATED_COPY_SHORT;
