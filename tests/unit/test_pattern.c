@@ -1,6 +1,7 @@
 #include <regex.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/pattern.h"
 #include "checks.h"
 
@@ -109,6 +110,24 @@ TEST(patterns_that_defeat_backtracking_get_the_right_answer)
     assert_true(matches("(a|aa)+b|\\<b$", name));
 }
 
+static uint64_t cost_of_misses_ns(const char *text, const char *name)
+{
+    uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+    for (int i = 0; i < 500; i++)
+        assert_false(matches(text, name));
+    return clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+}
+
+/* Backtracking takes over a hundred times as long. */
+TEST(a_leading_wildcard_costs_little_more_than_none)
+{
+    char name[400] = "";
+
+    memset(name, 'c', sizeof(name) - 1);
+    assert_true(cost_of_misses_ns(".*malloc.*", name) < 10 * cost_of_misses_ns("malloc", name));
+}
+
 TEST(a_match_that_passes_the_limits_is_an_error)
 {
     struct pattern *pattern = NULL;
@@ -125,6 +144,7 @@ int main(void)
         cmocka_unit_test(whatever_regcomp_takes_matches_the_same_names),
         cmocka_unit_test(perls_syntax_has_its_posix_meaning_or_is_refused),
         cmocka_unit_test(patterns_that_defeat_backtracking_get_the_right_answer),
+        cmocka_unit_test(a_leading_wildcard_costs_little_more_than_none),
         cmocka_unit_test(a_match_that_passes_the_limits_is_an_error),
     };
 

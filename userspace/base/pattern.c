@@ -189,17 +189,16 @@ bool pattern_matches(struct pattern *pattern, const char *text)
     if (pattern->gave_up)
         return false;
 
-    int result = pcre2_match(pattern->code, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0, 0,
+    /* The DFA matcher reads the text once, where backtracking is quadratic for a plain ".*x". */
+    int workspace[DFA_WORKSPACE_INTS];
+    int result =
+        pcre2_dfa_match(pattern->code, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0,
+                        PCRE2_DFA_SHORTEST, pattern->match, NULL, workspace, ARRAY_LEN(workspace));
+
+    /* It takes no back-reference, and only so many states. */
+    if (result < PCRE2_ERROR_NOMATCH)
+        result = pcre2_match(pattern->code, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0, 0,
                              pattern->match, pattern->limits);
-
-    /* The DFA matcher is slower on most patterns, but it reads the text only once. */
-    if (result < PCRE2_ERROR_NOMATCH) {
-        int workspace[DFA_WORKSPACE_INTS];
-
-        result = pcre2_dfa_match(pattern->code, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0,
-                                 PCRE2_DFA_SHORTEST, pattern->match, NULL, workspace,
-                                 ARRAY_LEN(workspace));
-    }
     pattern->gave_up = result < PCRE2_ERROR_NOMATCH;
     return result >= 0;
 }
