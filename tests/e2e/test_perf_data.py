@@ -141,6 +141,24 @@ def test_kernel_frames_have_perfs_names(desk):
     assert desk.rows("symbol")[name] == expected[name]
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([*DWARF, "--user-callchains"], r"app;.+;\[truncated\];[^;]+"),
+        (["-g", "--kernel-callchains"], r"app;\[truncated\];.+"),
+        (["--call-graph", "fp,1"], r"app;\[truncated\];[^;]+"),
+    ],
+    ids=["user", "kernel", "depth"],
+)
+def test_callers_that_perf_left_out_are_marked(desk, flags, expected):
+    """A context switch is sampled in the kernel, many calls below the system call."""
+    shutil.copy("/bin/sleep", desk.app)
+    desk.record("-e", "context-switches", "-c", "1", *flags, command=["./app", "0.05"])
+
+    assert any(re.fullmatch(expected, stack) for stack in desk.stacks())
+    assert desk.share("[truncated]") == 1
+
+
 def test_copies_give_whole_stacks_without_frame_pointers(desk, workload):
     """More copies come at once than can wait for their tables."""
     shutil.copy(workload("split", NO_FRAME_POINTERS), desk.app)

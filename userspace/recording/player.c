@@ -1,6 +1,7 @@
 #include "recording/player.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "capture/perf/sample_maker.h"
@@ -26,6 +27,7 @@ struct player {
     struct sample_maker *maker;
     struct sample_counts counts;
     struct bytes name;
+    uint64_t kernel_callers[KERNEL_MAX_FRAMES];
     uint64_t played_ns;
     uint64_t samples_played;
 };
@@ -90,6 +92,23 @@ static void play_side_record(struct player *player, struct side_record *side)
         player->handlers.on_event(player->handlers.context, &event);
 }
 
+/* perf can be told to leave out the kernel's callers or the user's, or to stop at some depth. */
+static void mark_gaps(struct player *player, const struct perf_event_attr *attr,
+                      struct sample *head, struct chain *kernel)
+{
+    if (!head->kernel_leaf || !(attr->sample_type & PERF_SAMPLE_CALLCHAIN))
+        return;
+    if (attr->exclude_callchain_user && !(attr->sample_type & PERF_SAMPLE_STACK_USER))
+        head->stack_end = TRUNCATED_KERNEL_WALK;
+    if (attr->exclude_callchain_kernel ||
+        (kernel->len + 1 == attr->sample_max_stack && attr->sample_max_stack < KERNEL_MAX_FRAMES)) {
+        memcpy(player->kernel_callers, kernel->frames, kernel->len * sizeof(*kernel->frames));
+        player->kernel_callers[kernel->len] = KERNEL_FRAMES_CUT;
+        *kernel =
+            (struct chain){player->kernel_callers, MIN(kernel->len + 1, KERNEL_MAX_FRAMES - 1)};
+    }
+}
+
 static void play_sample(struct player *player, const struct recorded_event *event,
                         struct sample_record *record)
 {
@@ -109,6 +128,7 @@ static void play_sample(struct player *player, const struct recorded_event *even
 
         struct sample *head = sample_maker_make(player->maker, &player->tasks, record, &sample);
 
+        mark_gaps(player, &event->attr, head, &sample.kernel);
         head->weight = count->weight;
         head->detail = player->config.details[count->event->index];
         player->samples_played++;
