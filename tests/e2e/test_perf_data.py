@@ -130,6 +130,7 @@ def test_labels_types_and_times_are_those_of_the_text(desk):
             desk.report("--sort", "pid,thread,comm,event", "--sample-type", event, source=source)
             for source in ("perf.data", "text")
         )
+        ours.pop("has_uncounted_loss", None)  # this text does not show losses
         assert ours | {"truncated": 0} == texts
 
 
@@ -305,6 +306,10 @@ def test_lost_records_are_counted(desk):
     desk.stacks()
 
     assert 50 < lost <= int(re.search(r"perf lost (\d+) records", desk.warnings)[1]) < 2 * lost
+    desk.run("convert", "perf.data", "-o", "kept.pb.gz")
+    for source in ("perf.data", "kept.pb.gz"):
+        assert "truncated, an unknown share lost\n" in desk.run("report", source)
+        assert desk.report(source=source)["has_uncounted_loss"]
 
 
 @pytest.fixture

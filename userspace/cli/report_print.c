@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "format/perf_events.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "report/columns.h"
@@ -142,6 +143,7 @@ struct overview overview_of(const struct profile *profile, size_t value)
         .unit = profile_string(profile, profile->sample_types.items[value].unit),
         .magnitude = profile_value_magnitude(profile, value),
         .duration_ns = profile->duration_ns,
+        .has_uncounted_loss = perf_events_were_lost(profile),
     };
 
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
@@ -169,12 +171,15 @@ void overview_print(const struct overview *overview, const char *title)
 {
     AUTO_FREE char *cpu = time_phrase(" (", overview->cpu_ns, " of CPU)");
     AUTO_FREE char *duration = time_phrase(" in ", overview->duration_ns, "");
+    AUTO_FREE char *lost =
+        overview->has_uncounted_loss
+            ? xstrdup("an unknown share")
+            : xasprintf("%.2f%%", amount_percent(overview->lost, overview->magnitude));
 
-    print_safe_line("%s: %s %.100s%s%s, %.2f%% truncated, %.2f%% lost", title,
+    print_safe_line("%s: %s %.100s%s%s, %.2f%% truncated, %s lost", title,
                     amount_text(overview->sum, overview->unit).text,
                     amount_noun(overview->sum, overview->type), cpu, duration,
-                    amount_percent(overview->truncated, overview->magnitude),
-                    amount_percent(overview->lost, overview->magnitude));
+                    amount_percent(overview->truncated, overview->magnitude), lost);
     if (overview->magnitude != overview->sum)
         print_safe_line("Some values are negative: shares are of %s, the sum without signs.",
                         amount_text(overview->magnitude, overview->unit).text);
@@ -199,6 +204,8 @@ void overview_print_json(const struct overview *overview)
     printf(", \"total\": %" PRId64 ", \"truncated\": %" PRId64 ", \"lost\": %" PRId64
            ", \"duration_ns\": %" PRId64,
            overview->sum, overview->truncated, overview->lost, overview->duration_ns);
+    if (overview->has_uncounted_loss)
+        printf(", \"has_uncounted_loss\": true");
 }
 
 void print_json_keys(const struct table_keys *keys)

@@ -33,7 +33,8 @@ struct overview {
     int64_t truncated;
     int64_t lost;
     int64_t duration_ns;
-    int64_t cpu_ns; /* beside a count of samples; else 0 */
+    int64_t cpu_ns;          /* beside a count of samples; else 0 */
+    bool has_uncounted_loss; /* beyond `lost` */
 };
 
 struct overview overview_of(const struct profile *profile, size_t value);

@@ -4,9 +4,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/text.h"
 #include "format/text/perf_script.h"
 
 #define EVENTS_TO_LIST 4
+#define LOSS_PREFIX "perf lost "
 
 static bool is_clock(const char *event)
 {
@@ -72,12 +74,25 @@ static char *tell_of_others(const struct perf_events *events, const struct profi
                      count > 1 + EVENTS_TO_LIST ? " or another" : "");
 }
 
-char *perf_events_caveat(const struct perf_events *events, const struct profile *profile)
+char *perf_events_caveat(const struct perf_events *events, struct profile *profile)
 {
     AUTO_FREE char *others = events->list.len > 1 ? tell_of_others(events, profile) : xstrdup("");
 
     if (!events->lost_count)
         return TAKE(others);
-    return xasprintf("perf lost %" PRIu64 " records while it recorded%s%s", events->lost_count,
-                     *others ? "; " : "", others);
+
+    AUTO_FREE char *loss =
+        xasprintf(LOSS_PREFIX "%" PRIu64 " records while it recorded", events->lost_count);
+
+    VEC_PUSH(&profile->comments, profile_add_string(profile, loss));
+    return xasprintf("%s%s%s", loss, *others ? "; " : "", others);
+}
+
+bool perf_events_were_lost(const struct profile *profile)
+{
+    VEC_FOR_EACH(comment, &profile->comments) {
+        if (text_starts_with(profile_string(profile, *comment), LOSS_PREFIX))
+            return true;
+    }
+    return false;
 }

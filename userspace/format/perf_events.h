@@ -23,5 +23,9 @@ struct perf_events {
  * of the periods. */
 bool perf_events_add_types(const struct perf_events *events, struct profile *profile);
 
-/* Tells of lost records, and of samples that the default type leaves out; or "". Caller frees. */
-char *perf_events_caveat(const struct perf_events *events, const struct profile *profile);
+/* Tells of lost records, and of samples that the default type leaves out; or "". Caller frees.
+ * The loss also becomes a comment of the profile, which outlasts a merge or a conversion. */
+char *perf_events_caveat(const struct perf_events *events, struct profile *profile);
+
+/* Whether it has such a comment. Those records are in no total, so their share is not known. */
+bool perf_events_were_lost(const struct profile *profile);
