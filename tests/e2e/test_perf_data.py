@@ -244,6 +244,9 @@ def test_perfs_cache_has_a_binary_that_has_gone(desk):
     desk.app.unlink()
 
     assert desk.share("main;sixty") > 0.4
+    assert re.search(
+        r"\bret", desk.run("annotate", desk.rows("symbol").most_common(1)[0][0], "perf.data")
+    )
 
 
 def test_a_link_in_perfs_cache_is_no_change(desk):

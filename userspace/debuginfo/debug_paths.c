@@ -149,9 +149,22 @@ void debug_paths_of_companion(const struct debug_origin *origin,
     add_by_id(out, AT_FDCWD, SYSTEM_FOLDER, query->build_id, ".debug");
 }
 
+char *debug_perf_cache_path(const char *build_id, const char *name)
+{
+    const char *chosen = getenv("PERF_BUILDID_DIR");
+    const char *home = getenv("HOME");
+
+    if (!debug_is_build_id(build_id) || (!chosen && !home))
+        return NULL;
+    return xasprintf("%s%s/.build-id/%.2s/%.38s%s", chosen ?: home, chosen ? "" : "/.debug",
+                     build_id, build_id + 2, name);
+}
+
 void debug_paths_of_binary(const struct debug_origin *origin, const char *build_id,
                            struct debug_paths *out)
 {
+    /* Before Linux 4.8 an entry of perf's cache was the file itself. */
+    static const char *const cached_names[] = {"/elf", "/vdso", ""};
     const char *name = basename(origin->path);
 
     if (!debug_is_build_id(build_id))
@@ -161,6 +174,12 @@ void debug_paths_of_binary(const struct debug_origin *origin, const char *build_
         add(out, AT_FDCWD, true, xasprintf("%s/%s/%s", *folder, build_id, name));
         add_under(out, AT_FDCWD, *folder, origin->path, "");
         add_under(out, AT_FDCWD, *folder, name, "");
+    }
+    for (size_t i = 0; i < ARRAY_LEN(cached_names); i++) {
+        char *cached = debug_perf_cache_path(build_id, cached_names[i]);
+
+        if (cached)
+            add(out, AT_FDCWD, true, cached);
     }
     add_by_id(out, AT_FDCWD, SYSTEM_FOLDER, build_id, "");
     add_debug_files(origin, &(struct companion_query){COMPANION_DEBUG_FILE, build_id, ""}, out);

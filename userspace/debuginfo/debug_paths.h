@@ -33,7 +33,11 @@ void debug_paths_of_companion(const struct debug_origin *origin,
                               const struct debug_path *debug_file,
                               const struct companion_query *query, struct debug_paths *out);
 
-/* Appends the places in the debug folders that may hold the binary, then its debug file. */
+/* `name` appended to a build ID's entry in perf's cache; NULL where there is none. Caller frees. */
+char *debug_perf_cache_path(const char *build_id, const char *name);
+
+/* Appends the places in the debug folders and in perf's cache that may hold the binary, then those
+ * of its debug file. */
 void debug_paths_of_binary(const struct debug_origin *origin, const char *build_id,
                            struct debug_paths *out);
 

@@ -25,7 +25,6 @@ static const char replaced_meanwhile[] = "it was replaced while perf recorded";
 
 struct binaries {
     struct binaries_config config;
-    char *cache_folder; /* or NULL */
     struct event_base *loop;
     struct worker *worker;
     struct u64_map problems; /* texts, by the hash of a path */
@@ -41,8 +40,6 @@ struct identity {
 
 struct error *binaries_new(const struct binaries_config *config, struct binaries **out)
 {
-    const char *chosen = getenv("PERF_BUILDID_DIR");
-    const char *home = getenv("HOME");
     struct event_base *loop;
 
     /* The pipeline asks from inside its own loop, and waits for the answer. */
@@ -50,8 +47,6 @@ struct error *binaries_new(const struct binaries_config *config, struct binaries
     *out = xcalloc(1, sizeof(**out));
     **out = (struct binaries){
         .config = *config, .loop = loop, .worker = worker_new(loop, WORKER_IDLE_NS)};
-    if (chosen || home)
-        (*out)->cache_folder = chosen ? xstrdup(chosen) : xasprintf("%s/.debug", home);
     return NULL;
 }
 
@@ -63,7 +58,6 @@ void binaries_free(struct binaries *binaries)
     loop_release(&binaries->loop);
     u64_map_free(&binaries->problems);
     u64_map_free(&binaries->missing);
-    free(binaries->cache_folder);
     free(binaries);
 }
 
@@ -105,23 +99,11 @@ static bool has_build_id(struct binaries *binaries, int fd, const char *build_id
     return recorded_id_matches(build_id, identify(binaries, fd).build_id);
 }
 
-static char *cache_path(const struct binaries *binaries, const char *build_id, const char *name)
-{
-    return xasprintf("%s/.build-id/%.2s/%.38s%s", binaries->cache_folder, build_id, build_id + 2,
-                     name);
-}
-
 static int open_copy(struct binaries *binaries, const char *path, const char *build_id)
 {
-    /* Before Linux 4.8 an entry of the cache was the file itself. */
-    static const char *const cached_names[] = {"/elf", "/vdso", ""};
     struct debug_origin origin = {binaries->config.debug, -1, AT_FDCWD, path};
     AUTO(debug_paths_free) struct debug_paths candidates = {0};
 
-    if (!debug_is_build_id(build_id))
-        return -1;
-    for (size_t i = 0; binaries->cache_folder && i < ARRAY_LEN(cached_names); i++)
-        VEC_PUSH(&candidates, {AT_FDCWD, cache_path(binaries, build_id, cached_names[i]), true});
     debug_paths_of_binary(&origin, build_id, &candidates);
     VEC_FOR_EACH(candidate, &candidates) {
         AUTO_FD int fd = debug_path_open(&origin, candidate);
@@ -133,18 +115,13 @@ static int open_copy(struct binaries *binaries, const char *path, const char *bu
 }
 
 /* perf fills its cache with hard links, and making one moves a file's change time. */
-static bool was_changed_by_caching(const struct binaries *binaries, const struct stat *status,
-                                   const char *build_id)
+static bool was_changed_by_caching(const struct stat *status, const char *build_id)
 {
-    if (!binaries->cache_folder || !*build_id)
-        return false;
-
-    AUTO_FREE char *folder_path = cache_path(binaries, build_id, "/.");
-    AUTO_FREE char *link_path = cache_path(binaries, build_id, "/elf");
-    AUTO_FD int folder = open(folder_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FREE char *folder_path = debug_perf_cache_path(build_id, "/.");
+    AUTO_FD int folder = folder_path ? open(folder_path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     struct stat link;
 
-    return !stat(link_path, &link) && link.st_dev == status->st_dev &&
+    return folder >= 0 && !fstatat(folder, "elf", &link, 0) && link.st_dev == status->st_dev &&
            link.st_ino == status->st_ino &&
            timespec_to_ns(status->st_ctim) - file_birth_ns(folder) < LINK_SLACK_NS;
 }
@@ -167,7 +144,7 @@ static const char *doubt_inode(struct binaries *binaries, const struct surveyed_
         return "it is no ELF file that can be read";
     if (timespec_to_ns(status->st_ctim) <= mapped_ns ||
         (timespec_to_ns(status->st_mtim) <= mapped_ns &&
-         was_changed_by_caching(binaries, status, identity.build_id)))
+         was_changed_by_caching(status, identity.build_id)))
         return NULL;
     return "the recording has no build ID for it, and it may have changed since; "
            "`perf record --buildid-mmap` records one";
