@@ -363,3 +363,14 @@ def test_a_map_that_may_be_another_processes_is_not_read(jit_desk, doubt):
 
     assert jit_desk.share("first") == 0
     assert doubt in jit_desk.warnings
+
+
+@pytest.mark.parametrize("form", ["map", "dump"])
+def test_a_file_that_a_later_process_wrote_over_is_not_read(jit_desk, form):
+    record_jit(jit_desk, f"{form} load 0 first run 0 50")
+    (path,) = jit_desk.folder.glob(f"tmp/**/*.{form}")
+    assert jit_desk.share("first") > 0.5
+    os.utime(path, (path.stat().st_mtime + 60,) * 2)
+
+    assert jit_desk.share("first") == 0
+    assert "written after the recorded process had ended" in jit_desk.warnings

@@ -1,6 +1,8 @@
 #include "recording/jit_files.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/account.h"
@@ -13,6 +15,8 @@
 /* A JVM writes its map when `jcmd` asks, which is done after recording. */
 #define LATE_MAP_NS (600 * NS_PER_SECOND)
 
+static const char written_late[] = "it was written after the recorded process had ended";
+
 /* Anyone can write to /tmp. */
 static bool is_trusted(const struct jit_files *files, uid_t owner)
 {
@@ -23,13 +27,30 @@ static bool is_trusted(const struct jit_files *files, uid_t owner)
            (account_sudo_caller(&caller, &group) && owner == caller);
 }
 
+/* A later process with the same PID writes to the same inode. */
+static bool was_written_after_exit(const struct jit_files *files, const struct stat *status,
+                                   uint32_t pid, uint64_t alive_ns)
+{
+    uint64_t exit_ns = survey_jit_exit_ns(files->survey, pid);
+
+    return exit_ns > alive_ns && timespec_to_ns(status->st_mtim) >
+                                     recording_origin_unix_ns(files->origin, exit_ns) + SLACK_NS;
+}
+
+static int refuse(struct jit_files *files, const char *path, const char *doubt)
+{
+    notice_masked(files->notices,
+                  files->warning_count++ < MAX_WARNINGS ? NOTICE_WARNING : NOTICE_DEBUG,
+                  "%.300s is not read: %s", path, doubt);
+    return -1;
+}
+
 /* Returns NULL, or why the map is not read. */
 static const char *doubt_map(const struct jit_files *files, int fd, const struct stat *status,
                              uint32_t pid, uint64_t born_ns)
 {
     const struct recording_origin *origin = files->origin;
     uint64_t written_ns = timespec_to_ns(status->st_mtim);
-    uint64_t exit_ns = survey_jit_exit_ns(files->survey, pid);
 
     if (!is_trusted(files, status->st_uid) || !recording_origin_may_see(origin, fd))
         return "it belongs to another user";
@@ -37,8 +58,8 @@ static const char *doubt_map(const struct jit_files *files, int fd, const struct
         return "the recording has no times to tell whose it is";
     if (born_ns && written_ns + SLACK_NS < recording_origin_unix_ns(origin, born_ns))
         return "it is older than the recorded process";
-    if (exit_ns > born_ns && written_ns > recording_origin_unix_ns(origin, exit_ns) + SLACK_NS)
-        return "it was written after the recorded process had ended";
+    if (was_written_after_exit(files, status, pid, born_ns))
+        return written_late;
     if ((file_birth_ns(fd) ?: written_ns) >
         recording_origin_unix_ns(origin, files->survey->end_ns) + LATE_MAP_NS)
         return "it was made long after the recording";
@@ -59,14 +80,10 @@ int jit_files_open_perf_map(struct jit_files *files, uint32_t pid, uint64_t born
     const char *doubt = is_open ? doubt_map(files, fd, &opened, pid, born_ns)
                                 : "it is no regular file that this user can open";
 
-    if (!doubt)
-        return TAKE_FD(fd);
-    notice(files->notices, files->warning_count++ < MAX_WARNINGS ? NOTICE_WARNING : NOTICE_DEBUG,
-           "%s is not read: %s", path, doubt);
-    return -1;
+    return doubt ? refuse(files, path, doubt) : TAKE_FD(fd);
 }
 
-int jit_files_open_jitdump(const struct jit_files *files, const struct code_region *region)
+int jit_files_open_jitdump(struct jit_files *files, const struct code_region *region)
 {
     struct stat status;
     AUTO_FD int fd = recording_origin_open(region->name, &status);
@@ -74,5 +91,11 @@ int jit_files_open_jitdump(const struct jit_files *files, const struct code_regi
     if (fd < 0 || !recording_origin_may_see(files->origin, fd) ||
         !recording_origin_has_inode(fd, &region->inode))
         return -1;
+
+    const struct surveyed_file *file = survey_file(files->survey, region);
+    uint32_t pid = (uint32_t)strtoul(basename(region->name) + strlen("jit-"), NULL, 10);
+
+    if (file && was_written_after_exit(files, &status, pid, file->first_mapped_ns))
+        return refuse(files, region->name, written_late);
     return TAKE_FD(fd);
 }

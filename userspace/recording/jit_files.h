@@ -18,4 +18,4 @@ struct jit_files {
 /* Each returns a descriptor for the caller to close, or -1. `born_ns` is 0 where it is not known.
  */
 int jit_files_open_perf_map(struct jit_files *files, uint32_t pid, uint64_t born_ns);
-int jit_files_open_jitdump(const struct jit_files *files, const struct code_region *region);
+int jit_files_open_jitdump(struct jit_files *files, const struct code_region *region);
