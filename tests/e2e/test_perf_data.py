@@ -197,6 +197,17 @@ def test_stdin_and_a_packed_file_give_the_same(desk, spawn, form):
     assert desk.stacks("packed") == expected
 
 
+def test_a_folder_is_read_unless_its_samples_are_in_several_files(desk):
+    desk.record(*CLOCK, "-g")
+    expected = desk.stacks()
+    (desk.folder / "as-with-kcore").mkdir()
+    desk.data.rename(desk.folder / "as-with-kcore/data")
+    assert desk.stacks("as-with-kcore") == expected
+
+    desk.record(*CLOCK, "--threads")
+    assert "record without --threads" in desk.cbpfprof.run("report", "perf.data").stderr
+
+
 def test_every_command_reads_it(desk, workload, spawn):
     shutil.copy(workload("split", "-g"), desk.app)
     desk.record(*CLOCK, *DWARF)

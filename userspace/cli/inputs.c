@@ -44,11 +44,22 @@ static struct error *read_rest(int fd, const struct stat *status, struct bytes *
     return fd_read_all(fd, UNPACK_MAX_BYTES, out);
 }
 
+/* With --kcore or --threads, perf.data is a folder that has the recording as `data`. */
+static int open_input(const char *path)
+{
+    if (!strcmp(path, INPUT_STDIN))
+        return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+
+    AUTO_FREE char *inner = xasprintf("%s/data", path);
+    int fd = *path ? file_open_regular(AT_FDCWD, inner) : -1;
+
+    return fd >= 0 ? fd : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+}
+
 static struct error *read_file(const char *path, const struct input_options *options,
                                struct profile **out)
 {
-    AUTO_FD int fd = strcmp(path, INPUT_STDIN) ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
-                                               : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    AUTO_FD int fd = open_input(path);
     AUTO_BYTES struct bytes content = {0};
     struct stat status;
 
