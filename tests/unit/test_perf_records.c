@@ -173,6 +173,19 @@ TEST(a_fork_keeps_the_name_and_only_a_new_program_or_process_has_a_new_image)
     assert_int_not_equal(task_table_get(&tasks, PID, PID)->image, image);
 }
 
+/* The backend asks for a parent's name before the record of that thread's own start is applied. */
+TEST(a_thread_that_was_met_before_its_start_counts_once)
+{
+    AUTO_TASKS struct task_table tasks = {0};
+
+    task_table_get(&tasks, PID, TID);
+    apply(&tasks, SIDE_FORK, PID, TID, 1);
+    assert_false(apply(&tasks, SIDE_EXIT, PID, TID, 2));
+    apply(&tasks, SIDE_FORK, PID, TID, 3);
+    assert_false(apply(&tasks, SIDE_EXIT, PID, PID, 4));
+    assert_true(apply(&tasks, SIDE_EXIT, PID, TID, 5));
+}
+
 TEST(tasks_that_have_ended_do_not_pile_up)
 {
     AUTO_TASKS struct task_table tasks = {0};
@@ -275,6 +288,7 @@ int main(void)
         cmocka_unit_test(a_sample_with_any_fields_reads_back_and_a_cut_one_fails),
         cmocka_unit_test(a_side_band_record_has_its_trailer_whatever_the_samples_have),
         cmocka_unit_test(a_fork_keeps_the_name_and_only_a_new_program_or_process_has_a_new_image),
+        cmocka_unit_test(a_thread_that_was_met_before_its_start_counts_once),
         cmocka_unit_test(tasks_that_have_ended_do_not_pile_up),
         cmocka_unit_test(the_first_stack_pointer_is_found_only_with_all_that_lies_above_it),
         cmocka_unit_test(a_sample_becomes_a_copy_where_it_has_one_and_else_a_chain_to_check),

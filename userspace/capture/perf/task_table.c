@@ -65,7 +65,8 @@ static void apply_fork(struct task_table *table, const struct side_record *recor
     }
     if (parent)
         memcpy(inherited.comm, parent->comm, COMM_BYTES);
-    if (record->pid != record->tid)
+    /* A thread that is new to the table is counted by task_table_get. */
+    if (record->pid != record->tid && task_table_get(table, record->pid, record->tid)->exited_ns)
         leader_of(table, record->pid)->live_threads++;
 
     struct task *child = start(table, record->pid, record->tid);
