@@ -132,6 +132,13 @@ def test_the_whole_system_is_our_pid_namespace_and_comm_narrows_it(cbpfprof, spi
     assert min(with_shape(run.samples, HOT) for run in (everything, named)) > 140
 
 
+def test_a_thread_that_has_given_up_its_number_still_counts_for_its_process(cbpfprof, workload):
+    run = cbpfprof.record(*PERF, "-a", "--", workload("storms"), "threads", 20000)
+
+    numberless = run.samples.where(comm="storms").where(lambda s: not s.labels.get("tid"))
+    assert numberless.under("do_exit").total == numberless.total > 0
+
+
 def test_a_stack_past_the_copy_is_marked(cbpfprof, workload, spawn):
     target = spawn(workload("deep", NO_FRAME_POINTERS), 1000).at_gate()
     run = cbpfprof.record(*PERF, "-F", 9999, "-p", target.pid, "-d", "0.05")

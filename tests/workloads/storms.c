@@ -1,9 +1,11 @@
 /* storms forks COUNT: starts COUNT short children, 20 at a time; every fourth runs another program.
+ * storms threads COUNT: starts COUNT threads that end at once, one at a time.
  * storms libraries COUNT TEMPLATE FOLDER: opens, runs, closes and deletes COUNT copies of
  * plugin.c's library, built with -DHOT=hot_XXXXXXXXXXXX. Each copy has its own name for that
  * function. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -31,6 +33,17 @@ static void fork_storm(long count)
         while ((i % 20 == 0 || i == count) && wait(NULL) > 0)
             continue;
     }
+}
+
+static void *end_at_once(void *unused)
+{
+    return unused;
+}
+
+static void thread_storm(long count)
+{
+    for (pthread_t thread; count--;)
+        CHECK(!pthread_create(&thread, NULL, end_at_once, NULL) && !pthread_join(thread, NULL));
 }
 
 FRAME void run_library(const char *path)
@@ -80,6 +93,8 @@ int main(int argc, char **argv)
     CHECK(argc == 3 || argc == 5);
     if (!strcmp(argv[1], "forks"))
         fork_storm(number(argv[2]));
+    else if (!strcmp(argv[1], "threads"))
+        thread_storm(number(argv[2]));
     else
         library_storm(number(argv[2]), argv[3], argv[4]);
     return 0;

@@ -126,12 +126,13 @@ static void take_sample(struct perf_capture *capture, const struct sample_record
     struct captured_sample sample;
 
     capture->samples_read++;
-    /* A task outside our PID namespace has the number 0, and one that has been reaped -1. */
-    if (origin->pid - 1 >= CAPTURE_MAX_PID || origin->tid - 1 >= CAPTURE_MAX_PID)
+    /* A process outside our PID namespace has the number 0, as a reaped one may have had. */
+    if (!origin->pid || origin->pid == RECORD_REAPED_ID)
         return;
     deliver_events(capture, origin->time_ns);
     learn_comm(capture, origin->pid, origin->pid);
-    learn_comm(capture, origin->pid, origin->tid);
+    if (origin->tid != RECORD_REAPED_ID)
+        learn_comm(capture, origin->pid, origin->tid);
 
     struct sample *head = sample_maker_make(capture->maker, &capture->tasks, record, &sample);
 

@@ -12,6 +12,10 @@
 
 #define RECORD_FORMAT_LOST (1U << 4) /* PERF_FORMAT_LOST, of Linux 6.0 */
 
+/* The `pid` or `tid` of a task that has given up its number, and is running the last of its exit.
+ */
+#define RECORD_REAPED_ID UINT32_MAX
+
 /* Where and when a record was written. */
 struct record_origin {
     uint64_t event_id;

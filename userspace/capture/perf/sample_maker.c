@@ -121,12 +121,14 @@ struct sample *sample_maker_make(struct sample_maker *maker, struct task_table *
         .weight = record->period,
         .time_ns = origin->time_ns,
         .pid = origin->pid,
-        .tid = origin->tid,
         .cpu = origin->cpu,
         .stack_end = STACK_WHOLE,
     };
     *out = (struct captured_sample){.head = head, .times_ns = &head->time_ns, .time_count = 1};
-    memcpy(head->thread_comm, task_table_get(tasks, origin->pid, origin->tid)->comm, COMM_BYTES);
+    if (origin->tid != RECORD_REAPED_ID) {
+        head->tid = origin->tid;
+        memcpy(head->thread_comm, task_table_get(tasks, head->pid, head->tid)->comm, COMM_BYTES);
+    }
 
     struct task *leader = task_table_get(tasks, origin->pid, origin->pid);
 

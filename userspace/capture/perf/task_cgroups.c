@@ -170,7 +170,7 @@ const struct task_cgroup *task_cgroups_find(struct task_cgroups *cgroups, const 
 
     if (cgroup)
         return cgroup;
-    cgroup = read_cgroup(cgroups, head->tid);
+    cgroup = read_cgroup(cgroups, head->tid ?: head->pid);
     /* Tasks in the root of that hierarchy may be anywhere in the others. */
     if (cgroup && number > ROOT_NUMBER && !u64_map_get(&cgroups->by_number, number))
         u64_map_put(&cgroups->by_number, number, cgroup);
