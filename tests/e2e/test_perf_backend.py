@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cgroups import new_container_id, own_cgroups
 from harness.host import has_own_perf_events, need_perf_events
 from harness.pprof import Profile
 from harness.processes import wait_until
@@ -41,6 +42,13 @@ def users_copy():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o777)
         yield Profiler(Path(folder), Path(shutil.copy(PROGRAM, folder)))
+
+
+@pytest.fixture
+def cgroups():
+    """Comes before `spawn` in a test's arguments, so that it outlasts the processes."""
+    with own_cgroups() as made:
+        yield made
 
 
 def with_shape(samples, stack):
@@ -137,6 +145,34 @@ def test_a_thread_that_has_given_up_its_number_still_counts_for_its_process(cbpf
 
     numberless = run.samples.where(comm="storms").where(lambda s: not s.labels.get("tid"))
     assert numberless.under("do_exit").total == numberless.total > 0
+
+
+@pytest.mark.parametrize("flag", ["--cgroup", "--container"])
+def test_a_cgroup_is_sampled_with_its_subtree_and_labelled(cgroups, cbpfprof, spin, spawn, flag):
+    container = new_container_id()
+    paths = [container, f"{container}/inner", f"{container}-other"[1:]]
+    targets = [spawn(*cgroups.prefix(path), spin, 100).at_gate() for path in paths]
+    value = cgroups.make(container) if flag == "--cgroup" else container
+    with cbpfprof.recording(*PERF, "-a", flag, value) as run:
+        for target in targets:
+            target.finish()
+
+    places = {(s.labels["pid"], s.labels["cgroup"]) for s in run.samples}
+    assert places == {(targets[i].pid, cgroups.label(paths[i])) for i in (0, 1)}
+
+
+def test_a_cgroup_namespace_gives_no_outsider_and_hides_no_target(cgroups, cbpfprof, spin, spawn):
+    targets = [spawn(*cgroups.prefix(path), spin, 600000).at_gate() for path in ("a/own", "a/b")]
+    for target in targets:
+        target.release()
+    folder = cgroups.make("a/own")
+    inside = [*cgroups.prefix("a/own"), "unshare", "--cgroup"]
+    remounted = [*inside, "--mount", "sh", "-c", 'mount -t cgroup2 none "$0" && exec "$@"', folder]
+    own = cbpfprof.record(*PERF, "--cgroup", folder, "-d", "0.3", prefix=remounted)
+    beside = cbpfprof.run(*PERF, "--cgroup", cgroups.make("a/b"), "-d", "0.3", prefix=inside)
+
+    assert own.samples.under("hot").label_values("pid") == {targets[0].pid}
+    assert (beside.returncode, "cgroup namespace" in beside.stderr) == (1, True)
 
 
 def test_a_stack_past_the_copy_is_marked(cbpfprof, workload, spawn):

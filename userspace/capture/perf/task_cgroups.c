@@ -25,6 +25,12 @@ static const char *below(const char *path, const char *folder)
     return !strncmp(path, folder, len) && (!path[len] || path[len] == '/') ? path + len : NULL;
 }
 
+/* /proc gives the shortest way from the top of our cgroup namespace, which may first lead up. */
+static bool leaves_namespace(const char *path)
+{
+    return below(path, "/..");
+}
+
 /* A line of mountinfo has the cgroup at the mount's top, then the mount point, as fields 4 and 5.
  */
 static char *path_in_hierarchy(const char *folder, char *mounts)
@@ -61,6 +67,11 @@ static struct error *find_target_path(const char *given, char **out)
     AUTO_FREE char *folder = realpath(link, NULL);
 
     *out = folder ? path_in_hierarchy(folder, (char *)mounts.items) : NULL;
+    if (*out && leaves_namespace(*out))
+        return error_new(
+            "cgroup %s: it was mounted outside our cgroup namespace, so --backend perf "
+            "cannot tell its tasks; use --container, or `--cgroupns=host`",
+            given);
     return *out ? NULL : error_new("cgroup %s: cannot tell its path from its mount", given);
 }
 
@@ -132,7 +143,8 @@ static struct task_cgroup *parse(const struct task_cgroups *cgroups, const char 
     struct task_cgroup *cgroup = xcalloc(1, sizeof(*cgroup));
     AUTO_FREE char *path = path_of(text, "");
 
-    cgroup->is_in_target = !cgroups->target_path || below(path, cgroups->target_path);
+    cgroup->is_in_target =
+        !cgroups->target_path || (below(path, cgroups->target_path) && !leaves_namespace(path));
     for (size_t i = 0; i < ARRAY_LEN(v1_controllers) && !strcmp(path, "/"); i++) {
         free(path);
         path = path_of(text, v1_controllers[i]);
