@@ -65,6 +65,7 @@ def test_auto_falls_back_and_says_so_once(cbpfprof, spin, prefix):
 
     assert run.stats["backend"] == "perf"
     assert (run.stderr.count(FALLBACK), run.stderr.count("cannot see")) == (1, 1)
+    assert "the totals lack set-user-ID programs" in run.stderr and "at its exit" in run.stderr
     assert with_shape(run.samples, HOT) > 150
 
 
@@ -137,6 +138,7 @@ def test_the_whole_system_is_our_pid_namespace_and_comm_narrows_it(cbpfprof, spi
         "pid"
     )
     assert named.samples.label_values("comm") == {"spin"}
+    assert "the totals lack" not in everything.stderr
     assert min(with_shape(run.samples, HOT) for run in (everything, named)) > 140
 
 

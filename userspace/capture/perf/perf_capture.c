@@ -446,12 +446,15 @@ void perf_backend_tell_limits(const void *state)
             ? xasprintf("stacks past %u KiB", (uint32_t)howmany(clock->sample_stack_user, KIB))
             : xstrdup("stacks past 127 frames");
 
-    notice(capture->setup.notices, NOTICE_WARNING, "perf events cannot see %s%s, or %s",
+    notice(capture->setup.notices, NOTICE_WARNING, "perf events cannot see %s%s, or %s%s",
            clock->exclude_kernel
                ? "kernel frames (that time stands under " FRAME_NAME_KERNEL_OR_UNSAMPLED "), "
                : "",
            clock->sample_stack_user ? "CPython's and PHP's frames" : "language runtimes' frames",
-           stacks);
+           stacks,
+           capture->scope == &task_scope ? "; the totals lack set-user-ID programs and, on newer "
+                                           "kernels, the freeing of a process at its exit"
+                                         : "");
 }
 
 const struct backend_ops perf_backend = {
