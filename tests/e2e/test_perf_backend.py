@@ -1,6 +1,7 @@
 """Sampling by plain perf events: on request, and where BPF cannot be had."""
 
 import json
+import platform
 import shutil
 import signal
 import tempfile
@@ -16,8 +17,9 @@ from harness.processes import wait_until
 from harness.profiler import PROGRAM, Profiler
 from harness.programs import DISTRIBUTION_PROGRAMS
 from harness.restrictions import HIDE_BTF, NOBODY, blocking, nobody_with
+from harness.server_java import compile_java
 from harness.stacks import MAIN, THREAD, TRUNCATED, misses, shape, whole_share
-from harness.workloads import NO_FRAME_POINTERS
+from harness.workloads import NO_FRAME_POINTERS, SOURCES
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
@@ -98,6 +100,21 @@ def test_the_distributions_programs_have_whole_stacks(cbpfprof, tool, name):
 
     assert whole_share(samples) >= 0.99, misses(samples)
     assert samples.where(lambda s: s.frames[0].in_kernel).total > 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the runtimes' walkers are x86-64's")
+def test_v8_and_hotspot_have_their_frames_from_a_copy(cbpfprof, tool, tmp_path):
+    node = cbpfprof.record(*PERF, "--", tool("node"), SOURCES / "node/chain.js", 0.6, 0)
+    classes = compile_java(tmp_path, "Phase", "Chain")
+    java = cbpfprof.record(*PERF, "--", tool("java"), "-cp", classes, "shop.Chain", 0.7)
+
+    for run, thread, chain in [
+        (node, "chain", ["weigh", "sort", "shop.inner", "outer", "run"]),
+        (java, "measured", ["shop.Chain.leaf(long)", "shop.Chain.main(java.lang.String[])"]),
+    ]:
+        samples = run.samples.where(thread_comm=thread)
+        chained = samples.where(lambda s, c=chain: [n for n in s.names if n in c] == c)
+        assert chained.total >= 0.9 * samples.total > 100, samples
 
 
 def test_children_have_their_parents_name_until_they_exec(cbpfprof, workload, spin):
@@ -205,7 +222,9 @@ def test_samples_that_a_full_ring_drops_are_counted(cbpfprof, spin, spawn, scope
         time.sleep(0.05)
 
     assert run.samples.total > 400
-    assert run.stats["lost"]["ring_full"] + run.stats["unsampled"] > 100
+    # An older kernel tells of a loss only along with a next sample, and an ended task has none.
+    tells_at_once = tuple(map(int, platform.release().split(".")[:2])) >= (6, 0)
+    assert run.stats["lost"]["ring_full"] + (0 if tells_at_once else run.stats["unsampled"]) > 100
 
 
 @pytest.mark.parametrize("memlock", [8 << 20, 0])
