@@ -89,7 +89,7 @@ struct thread_span {
     uint16_t odds; /* the wait had one chance in this many to get a stack; 0 if no lot was drawn */
     uint8_t lacks_stack; /* it got none, so the stacks in `sample` are an earlier wait's */
     uint8_t padding;
-    uint32_t delay_ns; /* the most by which taking its stack made the wait longer */
+    uint32_t delay_ns; /* how long it took to take its stack */
     struct wait_site preemptions;
 
     struct sample sample;

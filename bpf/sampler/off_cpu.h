@@ -161,7 +161,7 @@ int on_switch(struct bpf_raw_tracepoint_args *context)
     take_user_stack(&take, context, start_at_kernel_entry(&take));
     keep_stacks(thread, take.phase);
     if (settings.samples_waits)
-        note_walk_delay(span, (struct task_struct *)context->args[2]);
+        span->delay_ns = (uint32_t)(bpf_ktime_get_ns() - span->since_ns);
     return 0;
 }
 

@@ -21,7 +21,7 @@
 #define NEW_SITE_ODDS 64
 
 /* A site's surplus is put down to chance while it is less than what this many samples weigh. */
-#define SITE_SLACK_SAMPLES 16
+#define SITE_SLACK_SAMPLES 4
 
 /* Direct-mapped. CPUs may race for an entry, which can only make the odds less apt. */
 struct {
@@ -129,29 +129,29 @@ INLINE bool draw_wait(uint64_t thread, struct thread_span *span, uint32_t state,
     return odds == 1 || !((uint64_t)bpf_get_prandom_u32() * odds >> 32);
 }
 
-/* While the stack is walked, the thread that is to get the CPU stands still. A wait that depends on
- * it is that much longer than those that it stands for, which can double a short one. */
-INLINE void note_walk_delay(struct thread_span *span, struct task_struct *next)
+/* While a stack is walked, the CPU runs no thread, so that wait is unlike those that it stands for.
+ * One for a thread on the same CPU is longer, which can double a short one. One for a timer is not,
+ * and can be shorter. Nothing tells the kinds apart, but all waits are timed. So while a site's
+ * samples add up to too much, the walk's time is taken out of each, and while they add up to too
+ * little, it is put in. Doing only the first would cut off one side of chance, which is a bias.
+ *
+ * Returns how many times the wait counts. Its end, and its wake-up with it, can only move back. */
+INLINE uint32_t offset_walk_delay(struct thread_span *span, const struct wait_site *entry,
+                                  uint64_t *end_ns)
 {
-    bool holds_up_thread = span->odds > 1 && BPF_CORE_READ(next, pid);
-
-    span->delay_ns = holds_up_thread ? (uint32_t)(bpf_ktime_get_ns() - span->since_ns) : 0;
-}
-
-/* A wait for a timer is no longer for that delay, and nothing tells the two kinds apart. But all
- * waits are timed, so the delay is taken out only while the site's samples add up to too much.
- * Returns the length to count, and moves the wake-up back to match. */
-INLINE uint64_t undo_walk_delay(struct thread_span *span, const struct wait_site *entry,
-                                uint64_t wait_ns)
-{
+    uint64_t wait_ns = *end_ns - span->since_ns;
     uint64_t delay_ns = span->delay_ns < wait_ns ? span->delay_ns : wait_ns;
+    int64_t slack_ns = (int64_t)(SITE_SLACK_SAMPLES * wait_ns * span->odds);
 
-    if (entry->surplus_ns <= (int64_t)(SITE_SLACK_SAMPLES * wait_ns * span->odds))
-        return wait_ns;
+    if (entry->surplus_ns < -slack_ns)
+        return span->odds + (uint32_t)((span->odds * delay_ns + wait_ns / 2) / wait_ns);
+    if (entry->surplus_ns <= slack_ns)
+        return span->odds;
     if (span->woken_ns)
         span->woken_ns =
             span->woken_ns > span->since_ns + delay_ns ? span->woken_ns - delay_ns : span->since_ns;
-    return wait_ns - delay_ns;
+    *end_ns -= delay_ns;
+    return span->odds;
 }
 
 /* Notes the wait that ends at `*end_ns`, which it may move back. Returns how many times it counts.
@@ -173,8 +173,9 @@ INLINE uint32_t weigh_wait(struct thread_span *span, uint64_t *end_ns, uint64_t 
     entry->surplus_ns -= (int64_t)wait_ns;
     if (span->lacks_stack)
         return 0;
-    wait_ns = undo_walk_delay(span, entry, wait_ns);
-    entry->surplus_ns += (int64_t)(wait_ns * span->odds);
-    *end_ns = span->since_ns + wait_ns;
-    return span->odds;
+
+    uint32_t scale = offset_walk_delay(span, entry, end_ns);
+
+    entry->surplus_ns += (int64_t)((*end_ns - span->since_ns) * scale);
+    return scale;
 }

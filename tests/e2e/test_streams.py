@@ -2,6 +2,7 @@
 of an agent that keeps two streams."""
 
 import json
+import subprocess
 import time
 import urllib.error
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from harness.viewer import any_browser, viewing
 from harness.workloads import NO_FRAME_POINTERS
 
 SECOND = 10**9
-MAX_WEIGHT_NS = 0.4 * SECOND
 CPU_TYPES = [("samples", "count"), ("cpu", "nanoseconds")]
 WAIT_TYPES = [("samples", "count"), ("off_cpu", "nanoseconds")]
 
@@ -68,17 +68,33 @@ def test_sampled_waits_add_up_to_the_time_waited(tmp_path, spawn, waits, workloa
     assert naps.where(state="sleeping").total < 3 * ns(naps) / 10e6
 
 
+@pytest.fixture
+def undisturbed(spawn):
+    """Other work on a workload's CPU would make a few waits long, and their sum uncertain."""
+    real_time = ["chrt", "--fifo", "1"]
+    if subprocess.run([*real_time, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("real-time priority is refused")
+    return lambda *command: spawn(*real_time, *command)
+
+
 def test_taking_a_stack_does_not_lengthen_the_waits_that_it_stands_for(
-    tmp_path, spawn, waits, query
+    tmp_path, undisturbed, waits, query
 ):
-    """On one CPU, a thread's wait takes in the walk of its stack, which is as long as the rest."""
-    target = spawn(waits, "pingpong", 300_000).at_gate()
+    """On one CPU, a thread's wait takes in the walk of its stack, which adds over a half."""
+    target = undisturbed(waits, "pingpong", 200_000).at_gate()
     measured = run_beside_agent(tmp_path, target, "--collect", "off-cpu")
     trips = query().samples.where(lambda s: {"ping", "[no stack]"} & set(s.names), tid=target.pid)
     true_ns = measured["pingpong"] - measured["pingpong.cpu"] / 2
-    # Other work on that CPU makes a few waits long, and each of those weighs up to MAX_WEIGHT_NS.
-    deviation_ns = (max(measured["pingpong"] - measured["pingpong.cpu"], 0) * MAX_WEIGHT_NS) ** 0.5
-    assert ns(trips) == pytest.approx(true_ns, abs=0.25 * true_ns + 3 * deviation_ns)
+    assert ns(trips) == pytest.approx(true_ns, rel=0.2)
+
+
+def test_taking_a_stack_does_not_shorten_waits_for_a_timer(tmp_path, undisturbed, waits, query):
+    """The walk takes nearly as long as the nap, and the nap is no longer for it."""
+    target = undisturbed(waits, "timers").at_gate()
+    measured = run_beside_agent(tmp_path, target, "--collect", "off-cpu")
+    naps = query().samples.where(thread_comm="timers")
+    assert ns(naps) == pytest.approx(measured["timers"], rel=0.04)
+    assert naps.where(state="sleeping").total < 2000, "of some ten thousand waits"
 
 
 @pytest.mark.parametrize("interval", ["300ms", "1h"])

@@ -5,6 +5,8 @@
  *   waits maze         one long read, while another thread sleeps in 2,000 deep stacks
  *   waits crowd        on one CPU: two that spin, one that sleeps, one of short bursts
  *   waits rapid        between two gates, 8 threads take naps of 0.1 ms and 2 ms in turn, for 2 s
+ *   waits timers       between two gates, 4 threads take naps of 0.04 ms in deep stacks, for 2 s,
+ *                      on a CPU that is never idle
  *   waits lull N       between two gates, 3,000 very short naps, then one of N ms in the same place
  *   waits unserved     waits at a gate, below a stack page that userfaultfd never serves
  *   waits pingpong N   N round trips through two pipes, between two gates */
@@ -314,6 +316,44 @@ static void rapid(void)
     gate();
 }
 
+FRAME static void nap_below(int depth)
+{
+    if (depth)
+        nap_below(depth - 1);
+    for (long end_ns = now_ns() + 2000 * MS; !depth && now_ns() < end_ns;)
+        nap(1, MS / 25);
+    __asm__ volatile("nop");
+}
+
+static void *nap_deeply(void *unused)
+{
+    pthread_setname_np(pthread_self(), "timers");
+
+    long before_ns = off_cpu_ns();
+
+    nap_below(500);
+    __atomic_fetch_add(&brief_ns, off_cpu_ns() - before_ns, __ATOMIC_RELAXED);
+    return unused;
+}
+
+static void timers(void)
+{
+    pthread_t threads[4];
+
+    stay_on_one_cpu();
+    gate();
+    for (int i = 0; i < 4; i++)
+        threads[i] = start(nap_deeply, NULL);
+    CHECK(!pthread_setschedparam(pthread_self(), SCHED_IDLE, &(struct sched_param){0}));
+    for (int i = 0; i < 4; i++) {
+        while (pthread_tryjoin_np(threads[i], NULL))
+            continue;
+    }
+    printf("timers %ld\n", brief_ns);
+    fflush(stdout);
+    gate();
+}
+
 FRAME static void rest(long ns)
 {
     nanosleep(&(struct timespec){ns / (1000 * MS), ns % (1000 * MS)}, NULL);
@@ -368,6 +408,8 @@ int main(int argc, char **argv)
         maze();
     else if (!strcmp(argv[1], "rapid"))
         rapid();
+    else if (!strcmp(argv[1], "timers"))
+        timers();
     else if (!strcmp(argv[1], "lull"))
         lull(number(argv[2]) * MS);
     else if (!strcmp(argv[1], "unserved"))
