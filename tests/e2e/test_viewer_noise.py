@@ -43,3 +43,16 @@ def test_the_same_rows_are_noise(cbpfprof, tmp_path, flags, queued_ms, duration_
     assert marks == {name: rows[name]["noise"] for name in marks}
     assert 5 <= sum(marks.values()) <= len(marks) - 5
     assert sum(row["own_percent"] != row["change_percent"] for row in rows.values()) > 5
+
+
+def test_a_heavy_sample_of_waits_is_noise_to_both(cbpfprof, tmp_path):
+    """No sample weighs 500 ms, so those waits were measured."""
+    files = []
+    for count in (4, 8):
+        spans = [Span(f"f{ms}", 1, "sleeping", count, count * ms * MS) for ms in (200, 500)]
+        files.append(write_wall_profile(tmp_path / f"{count}.pb", spans, count * 1000 * MS, True))
+    result = cbpfprof.run("diff", *files, "--json", "--html", "diff.html", "--raw")
+    rows = {row["symbol"]: row["total"]["noise"] for row in json.loads(result.stdout)["rows"]}
+    with viewing(tmp_path / "diff.html", "chromium") as viewer:
+        marks = {name: text.endswith("~") for name, text in viewer.changes(2).items()}
+    assert marks == rows == {"f200": True, "f500": False}

@@ -118,6 +118,33 @@ TEST(sampled_waits_have_the_noise_of_samples)
     }
 }
 
+static struct profile *heavy_samples(const char *state, int64_t count, int64_t weight_ms)
+{
+    struct profile *profile =
+        profile_of_types((const char *[]){"samples", "off_cpu", NULL}, 10 * MS);
+
+    add_part(profile, &(struct part){"fetch", state, 1, 0, 0},
+             (int64_t[]){count, count * weight_ms * MS});
+    return profile;
+}
+
+/* Four samples against eight is chance. Four measured waits against eight is not. */
+TEST(a_sample_that_stands_for_many_waits_is_uncertain_by_all_its_weight)
+{
+    static const struct {
+        const char *state;
+        int64_t weight_ms;
+        bool is_noise;
+    } cases[] = {{"sleeping", 200, true}, {"runnable", 500, true}, {"sleeping", 500, false}};
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        AUTO_PROFILE struct profile *before = heavy_samples(cases[i].state, 4, cases[i].weight_ms);
+        AUTO_PROFILE struct profile *after = heavy_samples(cases[i].state, 8, cases[i].weight_ms);
+
+        assert_int_equal(change_of(before, after, true, "fetch").is_noise, cases[i].is_noise);
+    }
+}
+
 TEST(ticks_beside_waits_keep_the_noise_of_samples)
 {
     AUTO_PROFILE struct profile *before =
@@ -250,6 +277,7 @@ int main(void)
         cmocka_unit_test(load_shortens_the_waits_of_a_run_of_fixed_length),
         cmocka_unit_test(one_long_wait_is_a_measurement_and_not_one_sample),
         cmocka_unit_test(sampled_waits_have_the_noise_of_samples),
+        cmocka_unit_test(a_sample_that_stands_for_many_waits_is_uncertain_by_all_its_weight),
         cmocka_unit_test(ticks_beside_waits_keep_the_noise_of_samples),
         cmocka_unit_test(no_load_is_a_change_and_none_hides_a_threads_own_wait),
         cmocka_unit_test(the_limit_is_held_against_what_load_does_not_explain),

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/off_cpu.h"
 #include "report/count_tests.h"
 
 /* With fewer samples in both profiles together, a row is not tested. */
@@ -72,7 +73,8 @@ static bool is_queued(const struct profile *profile, uint32_t sample)
 }
 
 /* The standard deviation that one wait adds. A sampled wait stands for others by chance, so all of
- * its weight is uncertain; one that is far longer than the period was measured. */
+ * its weight is uncertain. Only a weight that no sample can have shows that it was measured, and a
+ * preemption can have any. */
 static double wait_deviation(const struct noise_model *model, double mean_ns)
 {
     const struct profile *profile = model->profile;
@@ -81,7 +83,11 @@ static double wait_deviation(const struct noise_model *model, double mean_ns)
 
     if (!is_sampled)
         return fmin(mean_ns, WAIT_JITTER_NS);
-    return SAMPLED_WAIT_SPREAD * fmin(mean_ns, (double)profile->period);
+
+    bool is_measured = mean_ns > WAIT_MAX_WEIGHT_NS && !model->has_only_queued;
+
+    return fmax(SAMPLED_WAIT_SPREAD * fmin(mean_ns, (double)profile->period),
+                is_measured ? 0 : mean_ns);
 }
 
 void noise_tally_add(struct noise_tally *tally, const struct noise_model *model, uint32_t sample)

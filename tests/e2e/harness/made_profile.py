@@ -75,8 +75,10 @@ class Span(NamedTuple):
     ns: int
 
 
-def write_wall_profile(path: Path, spans: list[Span], duration_ns: int) -> Path:
-    """As `--wall -F 1000` writes it."""
+def write_wall_profile(
+    path: Path, spans: list[Span], duration_ns: int, samples_waits: bool = False
+) -> Path:
+    """As `--wall -F 1000` writes it. `samples_waits` gives it the period of the stream off-cpu."""
     strings = {"": 0}
 
     def text(value: str) -> int:
@@ -86,7 +88,8 @@ def write_wall_profile(path: Path, spans: list[Span], duration_ns: int) -> Path:
         _message((1, text(name)), (2, text("nanoseconds"))) for name in ("cpu", "off_cpu", "wall")
     ]
     fields = [(1, kind) for kind in (_message((1, text("samples")), (2, text("count"))), *times)]
-    fields += [(10, duration_ns), (11, times[-1]), (12, 1_000_000)]
+    period_type, period = (times[1], 10_000_000) if samples_waits else (times[2], 1_000_000)
+    fields += [(10, duration_ns), (11, period_type), (12, period)]
     for number, span in enumerate(spans, 1):
         cpu_ns = span.ns if span.state == "running" else 0
         values = [(2, value) for value in (span.count, cpu_ns, span.ns - cpu_ns, span.ns)]

@@ -6,6 +6,7 @@ const NOISE_MIN_SAMPLES = 5;
 const WAIT_JITTER_NS = 1e6;
 const STALL_NS = 5e6;
 const SAMPLED_WAIT_SPREAD = 2;
+const WAIT_MAX_WEIGHT_NS = 4e8;
 const LIKE_LOAD = 0.9;
 const LIKE_DURATION = 0.02;
 const EXACT_MAX_VARIANCE = 1e4;
@@ -40,6 +41,7 @@ const EXACT_MAX_STEPS = 2000;
  * @property {(sample: number) => number} othersQueued The queued time of all other threads.
  * @property {number} period
  * @property {boolean} samplesWaits
+ * @property {boolean} hasOnlyQueued
  * @property {number} durationNs
  *
  * @typedef {{whole: NoiseTally, durationNs: number, tickWeight: number}} NoiseSide
@@ -160,8 +162,20 @@ export function noiseModel(input) {
     },
     period: Math.max(1, input.period),
     samplesWaits: input.period > 1 && input.periodType.name === "off_cpu",
+    hasOnlyQueued,
     durationNs: input.durationNs > 0 ? input.durationNs : Infinity,
   };
+}
+
+/**
+ * The standard deviation that one wait adds.
+ * @param {NoiseModel} model
+ * @param {number} meanNs
+ */
+function waitDeviation(model, meanNs) {
+  if (!model.samplesWaits) return Math.min(meanNs, WAIT_JITTER_NS);
+  const isMeasured = meanNs > WAIT_MAX_WEIGHT_NS && !model.hasOnlyQueued;
+  return Math.max(SAMPLED_WAIT_SPREAD * Math.min(meanNs, model.period), isMeasured ? 0 : meanNs);
 }
 
 /** @returns {NoiseTally} */
@@ -192,10 +206,7 @@ export function addToTally(tally, model, sample, fraction = 1) {
     tally.tickVariance += (value - off) * model.period;
     tally.waited += off;
     tally.exposed += Math.min(off, model.othersQueued(sample));
-    const deviation = model.samplesWaits
-      ? SAMPLED_WAIT_SPREAD * Math.min(off / count, model.period)
-      : Math.min(off / count, WAIT_JITTER_NS);
-    tally.waitVariance += count * deviation ** 2;
+    tally.waitVariance += count * waitDeviation(model, off / count) ** 2;
   }
 }
 
