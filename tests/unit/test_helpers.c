@@ -78,6 +78,30 @@ TEST(an_errand_that_blocks_holds_up_only_its_subject)
     helpers_free(helpers);
 }
 
+TEST(one_group_cannot_take_all_helpers)
+{
+    AUTO_LOOP struct event_base *loop = event_base_new();
+    struct helpers *helpers = helpers_new(loop);
+    AUTO_BYTES struct bytes got = {0};
+    AUTO_MESSAGE struct errand_message reply = {0};
+    int ends[2];
+
+    assert_int_equal(pipe(ends), 0);
+
+    struct errand errand = {read_byte, .fds = {ends[0]}, .fd_count = 1, .done = collect,
+                            .context = &got};
+
+    for (uint64_t i = 1; i <= 200; i++) {
+        struct errand_subjects subjects = {.first = i, .second = i, .group = 7};
+
+        assert_int_equal(helpers_run(helpers, subjects, &errand, &reply), ERRAND_LATE);
+    }
+    assert_echoes(helpers, 1000, 1);
+    close(ends[0]);
+    close(ends[1]);
+    helpers_free(helpers);
+}
+
 TEST(a_helper_that_dies_fails_one_errand)
 {
     AUTO_LOOP struct event_base *loop = event_base_new();
@@ -130,6 +154,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_errand_that_blocks_holds_up_only_its_subject),
+        cmocka_unit_test(one_group_cannot_take_all_helpers),
         cmocka_unit_test(a_helper_that_dies_fails_one_errand),
         cmocka_unit_test(a_helper_holds_none_of_our_descriptors),
         cmocka_unit_test(a_parcel_gives_its_file_again_and_again_and_closes_it_at_last),

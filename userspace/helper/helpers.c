@@ -19,6 +19,7 @@
 #define BLOCKED_BURST_NS (30 * NS_PER_MS)
 
 #define MAX_LATE_HELPERS 64
+#define MAX_LATE_HELPERS_OF_GROUP 16
 #define WITNESSES_OF_BLOCKED_FILE 3 /* fewer may each be late for their own process's sake */
 #define MAX_LATE_ERRANDS 1024       /* of each */
 
@@ -35,17 +36,20 @@ struct helpers {
     struct dying_children dying;
     struct event *review;
     uint64_t patience_spent_until_ns;
+    bool has_failed; /* the last helper died, or could not be forked */
 };
 
 static struct helper *find_late(const struct helpers *helpers, struct errand_subjects subjects)
 {
-    size_t witnesses = 0;
+    size_t witnesses = 0, of_group = 0;
 
     VEC_FOR_EACH(late, &helpers->late) {
         if (!helper_errand_count(late->helper))
             continue;
         witnesses += subjects.second && late->subjects.second == subjects.second;
-        if (late->subjects.first == subjects.first || witnesses == WITNESSES_OF_BLOCKED_FILE)
+        of_group += subjects.group && late->subjects.group == subjects.group;
+        if (late->subjects.first == subjects.first || witnesses == WITNESSES_OF_BLOCKED_FILE ||
+            of_group == MAX_LATE_HELPERS_OF_GROUP)
             return late->helper;
     }
     return NULL;
@@ -144,6 +148,8 @@ enum errand_outcome helpers_run(struct helpers *helpers, struct errand_subjects 
         helper_submit(late, errand);
         return ERRAND_LATE;
     }
+    if (helpers->has_failed && !spend_patience(helpers, clock_ns(CLOCK_MONOTONIC)))
+        return ERRAND_FAILED;
     if (!helpers->prompt)
         helpers->prompt = take_returned(helpers);
     if (!helpers->prompt && helpers->late.len == MAX_LATE_HELPERS)
@@ -154,6 +160,7 @@ enum errand_outcome helpers_run(struct helpers *helpers, struct errand_subjects 
 
     enum errand_outcome outcome = await(helpers, reply);
 
+    helpers->has_failed = outcome == ERRAND_FAILED;
     if (outcome != ERRAND_LATE)
         return outcome;
     VEC_PUSH(&helpers->late, {TAKE(helpers->prompt), subjects, false});

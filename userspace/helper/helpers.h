@@ -12,8 +12,13 @@ struct helpers;
 /* What an errand may have to wait for. */
 struct errand_subjects {
     uint64_t first; /* such as its process */
-    uint64_t
-        second; /* a file, or 0. It counts as blocked once several first subjects wait for it. */
+
+    /* A file, or 0. It counts as blocked once several first subjects wait for it. */
+    uint64_t second;
+
+    /* What many subjects may all wait for, such as a file system; or 0. It gets only a part of the
+     * helpers. */
+    uint64_t group;
 };
 
 enum errand_outcome {

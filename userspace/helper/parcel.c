@@ -50,8 +50,9 @@ static bool send_uncounted(int socket, int fd)
     bool is_sent =
         fds_send(socket, (struct span){(const uint8_t *)"", 1}, &fd, 1, MSG_DONTWAIT) == 1;
 
-    if (has_changed)
-        syscall(SYS_setresuid, user, -1, -1);
+    /* Only a helper gets here, and the next one is forked with the right user. */
+    if (has_changed && syscall(SYS_setresuid, user, -1, -1))
+        _exit(1);
     return is_sent;
 }
 

@@ -28,7 +28,8 @@ static enum errand_outcome run_on_region(struct helpers *helpers, struct errand 
 {
     const struct inode_id *inode = &region->inode;
     AUTO_BYTES struct bytes input = region_request_new(region, origin);
-    struct errand_subjects subjects = {origin->pid, subject_of(inode->device, inode->number)};
+    struct errand_subjects subjects = {origin->pid, subject_of(inode->device, inode->number),
+                                       subject_of(inode->device, 0)};
 
     errand.input = bytes_span(&input);
     return helpers_run(helpers, subjects, &errand, reply);

@@ -21,6 +21,9 @@
 #define PAGE_MAP_PRESENT (UINT64_C(1) << 63)
 #define RESIDENT_MAX_PAGES 32
 
+/* The group of errands that wait for a page. */
+#define ABSENT_PAGES 1
+
 struct read_request {
     uint64_t address;
     size_t len;
@@ -74,7 +77,8 @@ static void read_errand(const struct errand_message *message, struct errand_mess
 static bool run_errand(struct target_memory *memory, const struct errand *errand,
                        struct errand_message *reply)
 {
-    struct errand_subjects subjects = {.first = UINT64_C(1) << 32 | memory->pid};
+    struct errand_subjects subjects = {.first = UINT64_C(1) << 32 | memory->pid,
+                                       .group = errand->run == read_errand ? ABSENT_PAGES : 0};
     bool is_done = helpers_run(memory->helpers, subjects, errand, reply) == ERRAND_DONE;
 
     memory->was_late |= !is_done;
