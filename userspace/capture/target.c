@@ -123,11 +123,8 @@ struct error *target_filter_open(struct target_filter *filter, const struct capt
         bitmap_set(&filter->pids, *pid);
     VEC_FOR_EACH(tid, &target->tids)
         bitmap_set(&filter->tids, *tid);
-    if (target->comm_regex) {
-        if (regcomp(&filter->comm_regex, target->comm_regex, REG_EXTENDED | REG_NOSUB))
-            return error_new("%s: not a regular expression", target->comm_regex);
-        filter->has_comm_regex = true;
-    }
+    if (target->comm_regex)
+        TRY(pattern_compile(target->comm_regex, &filter->comm_pattern));
     return target->cgroup_path ? set_cgroup(sampler, target->cgroup_path) : NULL;
 }
 
@@ -135,8 +132,7 @@ void target_filter_close(struct target_filter *filter)
 {
     shared_array_unmap(&filter->pids);
     shared_array_unmap(&filter->tids);
-    if (filter->has_comm_regex)
-        regfree(&filter->comm_regex);
+    pattern_free(filter->comm_pattern);
     *filter = (struct target_filter){0};
 }
 
@@ -172,10 +168,10 @@ bool target_filter_accepts_comm(struct target_filter *filter, const char comm[CO
     char name[COMM_BYTES + 1] = {0};
     uint8_t present = 1;
 
-    if (!filter->has_comm_regex)
+    if (!filter->comm_pattern)
         return true;
     memcpy(name, comm, COMM_BYTES);
-    if (!regexec(&filter->comm_regex, name, 0, NULL, 0))
+    if (pattern_matches(filter->comm_pattern, name))
         return true;
     /* Where the map is full, this function goes on refusing the name. */
     bpf_map_update_elem(bpf_map__fd(filter->sampler->bpf->maps.refused_comms), comm, &present,

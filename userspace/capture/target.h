@@ -1,10 +1,10 @@
 /* Checks a target, and sets the sampler's filters for it. */
 #pragma once
 
-#include <regex.h>
 #include <stdbool.h>
 
 #include "base/bytes.h"
+#include "base/pattern.h"
 #include "capture/bpf/sampler.h"
 
 /* A zeroed one is closed. */
@@ -13,8 +13,7 @@ struct target_filter {
     struct sampler *sampler;
     struct shared_array pids;
     struct shared_array tids;
-    regex_t comm_regex;
-    bool has_comm_regex;
+    struct pattern *comm_pattern; /* or NULL */
 };
 
 /* Says which PID, thread, cgroup or container does not exist. It needs no privileges. */

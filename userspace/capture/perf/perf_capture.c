@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -12,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/own_limits.h"
+#include "base/pattern.h"
 #include "capture/backend.h"
 #include "capture/mode.h"
 #include "capture/perf/registers.h"
@@ -46,8 +46,7 @@ struct perf_capture {
     struct task_table tasks;
     struct task_cgroups cgroups;
     struct sample_maker *maker;
-    regex_t comm_regex;
-    bool has_comm_regex;
+    struct pattern *comm_pattern; /* or NULL */
     int64_t clock_offset_ns;
     uint64_t synced_ns;  /* events up to here have been handed over */
     uint64_t drained_ns; /* when the last drain began */
@@ -136,7 +135,7 @@ static void take_sample(struct perf_capture *capture, const struct sample_record
 
     struct sample *head = sample_maker_make(capture->maker, &capture->tasks, record, &sample);
 
-    if (capture->has_comm_regex && regexec(&capture->comm_regex, head->comm, 0, NULL, 0))
+    if (capture->comm_pattern && !pattern_matches(capture->comm_pattern, head->comm))
         return;
 
     const struct task_cgroup *cgroup =
@@ -362,11 +361,8 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
     capture->maker = sample_maker_new();
     capture->clock_offset_ns = -process_identity_clock_offset_ns((uint32_t)getpid());
     capture->drained_ns = kernel_clock_now_ns(capture->clock_offset_ns);
-    if (target->comm_regex) {
-        if (regcomp(&capture->comm_regex, target->comm_regex, REG_EXTENDED | REG_NOSUB))
-            return error_new("%s: not a regular expression", target->comm_regex);
-        capture->has_comm_regex = true;
-    }
+    if (target->comm_regex)
+        TRY(pattern_compile(target->comm_regex, &capture->comm_pattern));
     own_limit_raise(RLIMIT_MEMLOCK, RLIM_INFINITY);
     TRY(task_cgroups_open(&capture->cgroups, target));
     TRY(choose_clock(setup->config, &capture->setup.clock));
@@ -387,8 +383,7 @@ static void close_backend(void *state)
     task_table_free(&capture->tasks);
     task_cgroups_close(&capture->cgroups);
     sample_maker_free(capture->maker);
-    if (capture->has_comm_regex)
-        regfree(&capture->comm_regex);
+    pattern_free(capture->comm_pattern);
     free(capture);
 }
 

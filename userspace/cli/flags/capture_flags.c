@@ -1,9 +1,9 @@
 #include "cli/flags/capture_flags.h"
 
-#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/pattern.h"
 #include "cli/flags/source_flags.h"
 #include "cli/run/child.h"
 #include "process/cgroup.h"
@@ -45,20 +45,13 @@ static struct error *set_cpus(void *settings, const struct flag *flag, const cha
 static struct error *set_comm(void *settings, const struct flag *flag, const char *value)
 {
     struct capture_target *target = &config_of(settings)->target;
-    regex_t regex;
-    char reason[128];
+    struct pattern *pattern;
 
     (void)flag;
     if (target->comm_regex)
         return error_new("only one pattern can be given: join them with |");
-
-    int failure = regcomp(&regex, value, REG_EXTENDED | REG_NOSUB);
-
-    if (failure) {
-        regerror(failure, &regex, reason, sizeof(reason));
-        return error_new("not a regular expression: %s", reason);
-    }
-    regfree(&regex);
+    TRY(pattern_compile(value, &pattern));
+    pattern_free(pattern);
     target->comm_regex = value;
     return NULL;
 }
