@@ -50,7 +50,7 @@ static bool send_uncounted(int socket, int fd)
     bool is_sent =
         fds_send(socket, (struct span){(const uint8_t *)"", 1}, &fd, 1, MSG_DONTWAIT) == 1;
 
-    /* Only a helper gets here, and the next one is forked with the right user. */
+    /* It must not go on as another user. */
     if (has_changed && syscall(SYS_setresuid, user, -1, -1))
         _exit(1);
     return is_sent;
