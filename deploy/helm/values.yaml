@@ -25,7 +25,7 @@ push:
   caConfigMap: ""  # a ConfigMap whose ca.crt replaces the image's certificates
 
 labels: {}         # added to every sample, such as {cluster: east}
-extraArgs: []      # any other flag of `cbpfprof agent`, such as [--freq=49]
+extraArgs: []      # any other flag of `cbpfprof agent`, such as [--freq=49, "--collect=cpu,off-cpu"]
 
 # A Secret whose keys become variables: CBPFPROF_HEADER, or a CBPFPROF_PUSH_* URL with a password.
 # Secrets do not belong in arguments, which every user of the node can read.
