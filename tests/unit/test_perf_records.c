@@ -228,7 +228,7 @@ TEST(a_sample_becomes_a_copy_where_it_has_one_and_else_a_chain_to_check)
 {
     AUTO_TASKS struct task_table tasks = {0};
     AUTO_BYTES struct bytes stack = {0};
-    struct sample_maker *maker = sample_maker_new();
+    struct sample_maker *maker = sample_maker_new(KERNEL_MAX_FRAMES);
     const uint64_t chain[] = {PERF_CONTEXT_KERNEL, 0x9000, 0x9101, PERF_CONTEXT_USER, 0x100, 0x201};
     uint64_t registers[ARCH_REGISTER_COUNT + 1];
     struct sample_record record = {.origin = {.pid = PID, .tid = PID},

@@ -1,9 +1,14 @@
 #include "capture/sizes.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
+#include "abi/sample.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/memory.h"
+
+#define MAX_STACK_PATH "/proc/sys/kernel/perf_event_max_stack"
 
 #define DRAIN_USUAL_PERIOD_NS (500 * NS_PER_MS)
 #define DRAIN_MAX_PERIOD_NS (2 * NS_PER_SECOND)
@@ -65,4 +70,14 @@ struct sizes sizes_for(struct sizes_wanted wanted)
 uint32_t sizes_sideband_bytes(uint32_t online_cpus)
 {
     return online_cpus < 16 ? 256 * KIB : 64 * KIB;
+}
+
+uint32_t sizes_kernel_frames(void)
+{
+    AUTO_BYTES struct bytes text = {0};
+    AUTO_ERROR struct error *unreadable = file_read(MAX_STACK_PATH, KIB, &text);
+    unsigned long limit =
+        unreadable ? KERNEL_MAX_FRAMES : strtoul((const char *)text.items, NULL, 10);
+
+    return (uint32_t)MIN(limit, KERNEL_MAX_FRAMES);
 }

@@ -28,3 +28,6 @@ struct sizes sizes_for(struct sizes_wanted wanted);
 
 /* Of each CPU's ring. Only a CPU that is online has one. */
 uint32_t sizes_sideband_bytes(uint32_t online_cpus);
+
+/* The most frames that the kernel gives of its own stack. */
+uint32_t sizes_kernel_frames(void);

@@ -41,7 +41,7 @@ struct player *player_new(const struct player_config *config)
         .config = *config,
         .stream = record_stream_new(file->fd, file->data_start, file->data_end),
         .order.fd = file->fd,
-        .maker = sample_maker_new(),
+        .maker = sample_maker_new(KERNEL_MAX_FRAMES),
         .played_ns = 1,
     };
     task_table_apply(&player->tasks, &(struct side_record){.type = SIDE_RENAME, .comm = "swapper"});

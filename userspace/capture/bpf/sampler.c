@@ -16,7 +16,6 @@
 #include "sampler.skel.h"
 
 #define BYTES_PER_SMALL_TABLE (1 * KIB)
-#define MAX_STACK_PATH "/proc/sys/kernel/perf_event_max_stack"
 
 /* libbpf's log callback takes no context. */
 static _Thread_local const struct notice_sink *libbpf_notices;
@@ -60,16 +59,6 @@ static void size_sample_maps(struct sampler *sampler, bool expects_bursts)
     bpf_map__set_max_entries(bpf->maps.counts, sampler->possible_cpus * 2 * sizes.slots_per_cpu);
 }
 
-static uint32_t max_kernel_frames(void)
-{
-    AUTO_BYTES struct bytes text = {0};
-    AUTO_ERROR struct error *unreadable = file_read(MAX_STACK_PATH, KIB, &text);
-    unsigned long limit =
-        unreadable ? KERNEL_MAX_FRAMES : strtoul((const char *)text.items, NULL, 10);
-
-    return limit < KERNEL_MAX_FRAMES ? (uint32_t)limit : KERNEL_MAX_FRAMES;
-}
-
 static void configure(struct sampler *sampler, const struct capture_config *config)
 {
     const struct capture_target *target = &config->target;
@@ -81,7 +70,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
         .clock_period_ns = capture_period_ns(config),
         .signature_bits = arch_signature_bits(),
         .page_bytes = (uint32_t)getpagesize(),
-        .max_kernel_frames = max_kernel_frames(),
+        .max_kernel_frames = sizes_kernel_frames(),
         .filter_pids = target->pids.len || target->follows_command,
         .filter_tids = target->tids.len > 0,
         .filter_comm = target->comm_regex != NULL,

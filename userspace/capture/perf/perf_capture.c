@@ -19,6 +19,7 @@
 #include "capture/perf/sample_maker.h"
 #include "capture/perf/scope.h"
 #include "capture/perf/task_cgroups.h"
+#include "capture/sizes.h"
 #include "event/open.h"
 #include "process/identity.h"
 #include "process/kernel_clock.h"
@@ -358,7 +359,7 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
         setup->loop, .is_cpu_wide = !names_tasks, .on_filling = on_filling, .context = capture};
     sideband_set_format(&capture->samples.config.attr);
     capture->sideband.tasks = &capture->tasks;
-    capture->maker = sample_maker_new();
+    capture->maker = sample_maker_new(sizes_kernel_frames());
     capture->clock_offset_ns = -process_identity_clock_offset_ns((uint32_t)getpid());
     capture->drained_ns = kernel_clock_now_ns(capture->clock_offset_ns);
     if (target->comm_regex)

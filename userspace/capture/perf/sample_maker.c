@@ -11,6 +11,7 @@
 #define STACK_FIELD_MAX_BYTES UINT16_MAX /* a record's size has 16 bits */
 
 struct sample_maker {
+    uint32_t kernel_max_frames;
     struct sample head;
     uint64_t kernel[KERNEL_MAX_FRAMES]; /* the leaf and its callers */
     uint64_t user[USER_MAX_FRAMES];
@@ -19,10 +20,11 @@ struct sample_maker {
     struct stack_copy *copy;
 };
 
-struct sample_maker *sample_maker_new(void)
+struct sample_maker *sample_maker_new(uint32_t kernel_max_frames)
 {
     struct sample_maker *maker = xcalloc(1, sizeof(*maker));
 
+    maker->kernel_max_frames = kernel_max_frames;
     maker->copy = xcalloc(1, sizeof(*maker->copy) + ARCH_PAGE_BYTES + STACK_FIELD_MAX_BYTES);
     return maker;
 }
@@ -59,8 +61,10 @@ static void split_callchain(struct sample_maker *maker, const struct sample_reco
         else if (context == PERF_CONTEXT_USER)
             push_frame(maker->user, &maker->user_len, USER_MAX_FRAMES, word);
     }
-    if (maker->kernel_len == KERNEL_MAX_FRAMES)
-        maker->kernel[KERNEL_MAX_FRAMES - 1] = KERNEL_FRAMES_CUT;
+    if (maker->kernel_len && maker->kernel_len >= maker->kernel_max_frames) {
+        maker->kernel_len = MIN(maker->kernel_len + 1, KERNEL_MAX_FRAMES);
+        maker->kernel[maker->kernel_len - 1] = KERNEL_FRAMES_CUT;
+    }
     if (!maker->kernel_len && record->cpu_mode == PERF_RECORD_MISC_KERNEL)
         push_frame(maker->kernel, &maker->kernel_len, KERNEL_MAX_FRAMES, record->ip);
     if (!maker->user_len && record->cpu_mode == PERF_RECORD_MISC_USER)

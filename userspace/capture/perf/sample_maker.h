@@ -10,7 +10,8 @@
 /* The memory behind one sample at a time. */
 struct sample_maker;
 
-struct sample_maker *sample_maker_new(void);
+/* A kernel stack of `kernel_max_frames` is taken to be cut. */
+struct sample_maker *sample_maker_new(uint32_t kernel_max_frames);
 void sample_maker_free(struct sample_maker *maker);
 
 /* Fills `out`, which is valid until the next call, and returns its head for the caller to amend.
