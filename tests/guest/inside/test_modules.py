@@ -1,6 +1,7 @@
 """Modules that are loaded while the profiler runs."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -8,12 +9,14 @@ from harness.agent import Agent
 
 from .common import READS_ZEROS, stored
 
+DRAIN_PERIOD_S = 0.5
 DEVICES = {"brd": "/dev/ram0", "null_blk": "/dev/nullb0"}
 
 
 def load(module):
     parameters = ["rd_nr=1", "rd_size=65536"] if module == "brd" else []
     subprocess.run(["insmod", f"/guest/modules/{module}.ko", *parameters], check=True)
+    time.sleep(2 * DRAIN_PERIOD_S)  # until the next drain, its frames read "[module]"
 
 
 def unload(module):
