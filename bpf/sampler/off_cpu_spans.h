@@ -86,16 +86,23 @@ __attribute__((noinline)) int hand_span_over(uint64_t thread, uint64_t end_ns, u
     if (!span)
         return 0;
 
-    struct span_record record = {RECORD_SPAN, scale, thread, end_ns, *span};
+    /* On the BPF stack, the record would leave too little for the calls below this one. */
+    struct span_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
 
-    if (takes_unsampled)
-        span->unsampled_ns = 0;
-    else
-        record.span.unsampled_ns = 0;
-    if (bpf_ringbuf_output(&ring, &record, sizeof(record), ring_wake_flag(false))) {
+    if (record) {
+        record->type = RECORD_SPAN;
+        record->scale = scale;
+        record->thread = thread;
+        record->end_ns = end_ns;
+        record->span = *span;
+        record->span.unsampled_ns = takes_unsampled ? span->unsampled_ns : 0;
+        bpf_ringbuf_submit(record, ring_wake_flag(false));
+    } else {
         count_lost_span(span->state == THREAD_RUNNING ? SOURCE_CLOCK : SOURCE_OFF_CPU,
                         scale * (end_ns - (span->since_ns > cut_ns ? span->since_ns : cut_ns)));
     }
+    if (takes_unsampled)
+        span->unsampled_ns = 0;
     return 0;
 }
 
