@@ -7,7 +7,7 @@ started. The mappings are pages of one file; the figure is our CPU time for each
 import json
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness.fuse import FOR_EVER, FUSE_FLAGS, MoodyMount
@@ -20,7 +20,7 @@ from ._common import PROGRAM, Figure
 ROUNDS = 3
 
 
-def seconds_of(action, *arguments, **options) -> float:
+def seconds_of(action: Callable[..., object], *arguments: object, **options: object) -> float:
     start = time.monotonic()
     action(*arguments, **options)
     return time.monotonic() - start

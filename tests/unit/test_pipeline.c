@@ -71,7 +71,7 @@ static void map_file(struct script *script, uint32_t pid, size_t slot, const str
                                                            slot_address(slot) + 4096,
                                                            offsets[index],
                                                            {.number = index + 1},
-                                                           file->path}});
+                                                           .name = file->path}});
 }
 
 static struct sample head_of(struct script *script, uint32_t pid, uint64_t image, uint32_t tid)

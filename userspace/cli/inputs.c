@@ -64,9 +64,9 @@ static struct error *read_file(const char *path, const struct input_options *opt
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status))
-        return error_is_set(error_errno(errno, "cannot open"));
+        return error_errno(errno, "cannot open");
     if (isatty(fd))
-        return error_is_set(error_new("it is a terminal: name a file, or pipe one in"));
+        return error_new("it is a terminal: name a file, or pipe one in");
     TRY(read_magic(fd, &content));
     if (!perf_data_recognizes(bytes_span(&content))) {
         TRY(read_rest(fd, &status, &content));
@@ -85,7 +85,7 @@ struct error *input_read(const char *path, const struct input_options *options,
                          struct profile **out)
 {
     TRY_CONTEXT(read_file(path, options, out), "%s", input_name(path));
-    if ((*out)->caveat)
+    if (*out && (*out)->caveat)
         notice(options->notices, NOTICE_WARNING, "%s: %s", input_name(path),
                profile_string(*out, (*out)->caveat));
     return NULL;

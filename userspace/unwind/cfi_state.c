@@ -202,8 +202,8 @@ static bool is_context_switch(const struct cfi_state *state)
 {
     const struct place *return_address = &state->places[SAVED_RETURN_ADDRESS];
 
-    return ARCH_HAS_LINK_REGISTER && !state->cfa_register && !state->cfa_offset &&
-           return_address->kind == PLACE_AT_CFA && return_address->offset > 0;
+    return return_address->kind == PLACE_AT_CFA && return_address->offset > 0 &&
+           !state->cfa_register && !state->cfa_offset && ARCH_HAS_LINK_REGISTER;
 }
 
 struct unwind_rule cfi_state_to_rule(const struct cfi_state *state)
