@@ -28,6 +28,7 @@ BUILDS = {
     "zdebug": ("g++", "objcopy --compress-debug-sections=zlib-gnu {0}"),
     "zstd": ("g++", "objcopy --compress-debug-sections=zstd {0}"),
     "dwz": ("g++", f"{DWZ} && {ZLIB}"),
+    "dwz 5": ("g++ -gdwarf-5", DWZ.replace("dwz", "dwz --dwarf-5")),
     "LTO": ("g++ -flto", ZLIB),
     "split 4": ("g++ -gdwarf-4 -gsplit-dwarf", ""),
     "split 5": ("g++ -gdwarf-5 -gsplit-dwarf", ""),

@@ -7,7 +7,7 @@
 
 enum companion_kind {
     COMPANION_DEBUG_FILE,  /* by build ID, and by the name in .gnu_debuglink */
-    COMPANION_SHARED_FILE, /* dwz's: by build ID, and by the path in .gnu_debugaltlink */
+    COMPANION_SHARED_FILE, /* dwz's: by build ID, and by the path that links to it */
     COMPANION_SPLIT_UNIT,  /* a .dwo or .dwp file, by its path */
 };
 

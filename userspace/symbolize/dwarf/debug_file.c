@@ -15,6 +15,7 @@
 
 struct identity {
     char build_id[ELF_BUILD_ID_TEXT_BYTES];
+    bool is_supplement; /* `build_id` is then the checksum in .debug_sup */
     bool has_checksum;
     uint32_t checksum;
 };
@@ -37,17 +38,53 @@ static uint32_t checksum_of(const struct elf_file *file)
     return checksum;
 }
 
+static struct cursor read_link(const struct elf_file *file, const char *name, struct bytes *link)
+{
+    error_free(
+        compressed_section_read(file, elf_file_find_section(file, name), LINK_MAX_BYTES, link));
+    return cursor_over(bytes_span(link));
+}
+
+static void format_id(struct cursor *id, char out[ELF_BUILD_ID_TEXT_BYTES])
+{
+    out[0] = '\0';
+    for (size_t i = 0; i < ELF_BUILD_ID_MAX_BYTES && cursor_left(id); i++)
+        snprintf(out + 2 * i, 3, "%02x", cursor_u8(id));
+}
+
+/* DWARF 5's link to a shared file, which that file has too. Returns the name, which is in
+ * `contents`. */
+static const char *read_supplement_link(const struct elf_file *file, bool is_supplement,
+                                        struct bytes *contents, char id[ELF_BUILD_ID_TEXT_BYTES])
+{
+    struct cursor link = read_link(file, ".debug_sup", contents);
+
+    cursor_u16(&link); /* the version */
+    if (cursor_u8(&link) != is_supplement)
+        cursor_fail(&link);
+
+    const char *name = cursor_string(&link);
+    struct cursor checksum = cursor_over(cursor_span(&link, cursor_uleb128(&link)));
+
+    format_id(&checksum, id);
+    return name;
+}
+
 /* The build ID decides where both have one: dwz and compression change a file's checksum. */
 static bool has_identity(int fd, void *context)
 {
     const struct identity *wanted = context;
     AUTO_ELF_FILE struct elf_file file = {0};
     AUTO_ERROR struct error *failure = elf_file_open_sections(fd, &file);
+    AUTO_BYTES struct bytes link = {0};
     char build_id[ELF_BUILD_ID_TEXT_BYTES];
 
     if (failure)
         return false;
-    elf_file_build_id(&file, build_id);
+    if (wanted->is_supplement)
+        read_supplement_link(&file, true, &link, build_id);
+    else
+        elf_file_build_id(&file, build_id);
     if (build_id[0] && wanted->build_id[0])
         return !strcmp(build_id, wanted->build_id);
     return wanted->has_checksum && checksum_of(&file) == wanted->checksum;
@@ -74,19 +111,12 @@ static bool open_companion(enum companion_kind kind, const char *name, struct id
     return !failure;
 }
 
-static struct cursor read_link(const struct elf_file *file, const char *name, struct bytes *link)
-{
-    error_free(
-        compressed_section_read(file, elf_file_find_section(file, name), LINK_MAX_BYTES, link));
-    return cursor_over(bytes_span(link));
-}
-
 bool debug_file_open(const struct elf_file *binary, struct elf_file *out)
 {
     AUTO_BYTES struct bytes contents = {0};
     struct cursor link = read_link(binary, ".gnu_debuglink", &contents);
     const char *name = cursor_string(&link);
-    struct identity identity;
+    struct identity identity = {0};
 
     cursor_seek(&link, roundup(link.position, sizeof(identity.checksum)));
     identity.checksum = cursor_u32(&link);
@@ -95,15 +125,26 @@ bool debug_file_open(const struct elf_file *binary, struct elf_file *out)
     return open_companion(COMPANION_DEBUG_FILE, name, &identity, out);
 }
 
+bool debug_file_has_shared(const struct elf_file *file)
+{
+    return elf_file_find_section(file, ".gnu_debugaltlink") ||
+           elf_file_find_section(file, ".debug_sup");
+}
+
 bool debug_file_open_shared(const struct elf_file *file, struct elf_file *out)
 {
     AUTO_BYTES struct bytes contents = {0};
-    struct cursor link = read_link(file, ".gnu_debugaltlink", &contents);
-    const char *name = cursor_string(&link);
-    struct identity identity = {0};
+    struct identity identity = {.is_supplement = elf_file_find_section(file, ".debug_sup")};
+    const char *name;
 
-    for (size_t i = 0; i < ELF_BUILD_ID_MAX_BYTES && cursor_left(&link); i++)
-        snprintf(identity.build_id + 2 * i, 3, "%02x", cursor_u8(&link));
+    if (identity.is_supplement) {
+        name = read_supplement_link(file, false, &contents, identity.build_id);
+    } else {
+        struct cursor link = read_link(file, ".gnu_debugaltlink", &contents);
+
+        name = cursor_string(&link);
+        format_id(&link, identity.build_id);
+    }
     return open_companion(COMPANION_SHARED_FILE, name, &identity, out);
 }
 

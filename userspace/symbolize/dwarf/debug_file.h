@@ -13,7 +13,9 @@ void debug_file_close(struct elf_file *file);
 /* By build ID, or by .gnu_debuglink and its checksum. */
 bool debug_file_open(const struct elf_file *binary, struct elf_file *out);
 
-/* The file of .gnu_debugaltlink, into which dwz moved what several files have in common. */
+/* The file of .gnu_debugaltlink or .debug_sup, into which dwz moved what several files have in
+ * common. */
+bool debug_file_has_shared(const struct elf_file *file);
 bool debug_file_open_shared(const struct elf_file *file, struct elf_file *out);
 
 /* The symbol table that is packed into .gnu_debugdata. No such section is no error. */

@@ -16,6 +16,17 @@ uint64_t die_number(Dwarf_Die *die, unsigned name)
     return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) ? 0 : value;
 }
 
+/* libdw 0.188 looks for DWARF 5's references to a shared file in the file itself. GNU's form is the
+ * same in the 32-bit format, which is all that dwz writes. */
+bool die_follow(Dwarf_Attribute *reference, Dwarf_Die *out)
+{
+    if (!reference || reference->form == DW_FORM_ref_sup8)
+        return false;
+    if (reference->form == DW_FORM_ref_sup4)
+        reference->form = DW_FORM_GNU_ref_alt;
+    return dwarf_formref_die(reference, out);
+}
+
 static const char *die_string(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
@@ -124,7 +135,7 @@ bool function_describe(struct function_namer *namer, Dwarf_Die *die, struct sour
             !(dwarf_attr(&link, DW_AT_abstract_origin, &reference) ||
               dwarf_attr(&link, DW_AT_specification, &reference)))
             break;
-        is_whole = dwarf_formref_die(&reference, &link) && dwarf_tag(&link) > 0;
+        is_whole = die_follow(&reference, &link) && dwarf_tag(&link) > 0;
     }
     if (!mangled && plain && namer->has_namespaces && is_whole)
         append_qualifiers(namer, &text, &link);

@@ -21,3 +21,6 @@ bool function_describe(struct function_namer *namer, Dwarf_Die *die, struct sour
 
 /* An attribute of `die` itself, or 0. */
 uint64_t die_number(Dwarf_Die *die, unsigned name);
+
+/* `reference` may be NULL. */
+bool die_follow(Dwarf_Attribute *reference, Dwarf_Die *out);

@@ -50,7 +50,7 @@ static uint32_t add_scope(struct walk *walk, Dwarf_Die *die, uint32_t caller)
     Dwarf_Attribute attribute;
     Dwarf_Die origin;
 
-    if (!caller || !dwarf_formref_die(dwarf_attr(die, DW_AT_abstract_origin, &attribute), &origin))
+    if (!caller || !die_follow(dwarf_attr(die, DW_AT_abstract_origin, &attribute), &origin))
         origin = *die;
 
     uintptr_t twin = (uintptr_t)u64_map_get(&walk->described, (uintptr_t)origin.addr);

@@ -119,8 +119,8 @@ static struct error *load_shared(const struct elf_file *file, struct debug_image
     AUTO_DEBUG_FILE struct elf_file shared = {0};
 
     if (!debug_file_open_shared(file, &shared))
-        return elf_file_find_section(file, ".gnu_debugaltlink")
-                   ? error_new("the file that .gnu_debugaltlink names is missing")
+        return debug_file_has_shared(file)
+                   ? error_new("the file that dwz has moved a part of it to is missing")
                    : NULL;
     TRY(debug_image_load(image, &shared, ""));
     return debug_image_begin(image);
