@@ -152,6 +152,14 @@ def test_a_jitdump_in_a_time_namespace_is_read_by_its_clock(cbpfprof, jit, offse
     assert "CLOCK_MONOTONIC" not in run.stderr
 
 
+@pytest.mark.parametrize("name", ["jit-77-%d.dump", "code.log"])
+def test_a_jitdump_is_known_by_its_header(cbpfprof, jit, name):
+    steps = "dump load 0 announced run 0 200"
+    run = cbpfprof.record("--", "env", f"DUMP_NAME={name}", *jit(steps))
+
+    assert_shares(run.samples, announced=1)
+
+
 def test_a_jitdump_with_cpu_counter_times_gives_names_and_a_notice(cbpfprof, jit):
     run = cbpfprof.record("--", *jit("dump-tsc load 0 counted run 0 100"))
 

@@ -1,5 +1,6 @@
 /* A small JIT compiler that describes its code as GraalVM's native images do: in /tmp/perf-PID.map,
- * or in ./jitdump/jit-PID.dump. Its arguments are steps; a SLOT is a place for one function.
+ * or in ./jitdump/jit-PID.dump or $DUMP_NAME. Its arguments are steps; a SLOT is a place for one
+ * function.
  *
  *   map | dump | dump-tsc    starts that file        memfd           puts code in shared memory
  *   load SLOT NAME           describes a function    move SLOT SLOT  moves one
@@ -72,7 +73,7 @@ static void start_dump(struct jit *jit, int uses_tsc)
     char path[64];
 
     mkdir("jitdump", 0755);
-    snprintf(path, sizeof(path), "jitdump/jit-%d.dump", getpid());
+    snprintf(path, sizeof(path), getenv("DUMP_NAME") ?: "jitdump/jit-%d.dump", getpid());
     CHECK(!jit->dump || !fclose(jit->dump));
     jit->dump = fopen(path, "w+");
     jit->uses_tsc = uses_tsc;

@@ -93,7 +93,8 @@ int jit_files_open_jitdump(struct jit_files *files, const struct code_region *re
         return -1;
 
     const struct surveyed_file *file = survey_file(files->survey, region);
-    uint32_t pid = (uint32_t)strtoul(basename(region->name) + strlen("jit-"), NULL, 10);
+    const char *dash = strrchr(basename(region->name), '-');
+    uint32_t pid = dash ? (uint32_t)strtoul(dash + 1, NULL, 10) : 0;
 
     if (file && was_written_after_exit(files, &status, pid, file->first_mapped_ns))
         return refuse(files, region->name, written_late);

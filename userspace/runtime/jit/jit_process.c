@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "runtime/jit/jit_errands.h"
 
+#define MARKER_MAX_BYTES (64 * KIB)
 #define MAX_SOURCES 6
 
 /* When a recording's files are read: later than all its times. */
@@ -40,7 +41,7 @@ struct jit_process {
     VEC(struct source) sources;
 };
 
-/* The PID in ".../jit-PID.dump", or 0. */
+/* The PID in ".../jit-PID.dump" or ".../jit-TID-PID.dump", or 0. */
 static uint32_t marker_pid(const struct code_region *region)
 {
     const char *name = strrchr(region->name, '/');
@@ -49,14 +50,20 @@ static uint32_t marker_pid(const struct code_region *region)
     if (!region->inode.number || !name || !text_starts_with(name, "/jit-"))
         return 0;
 
-    uint32_t pid = (uint32_t)strtoul(name + strlen("/jit-"), &end, 10);
+    uint32_t pid = (uint32_t)strtoul(strrchr(name, '-') + 1, &end, 10);
 
     return strcmp(end, ".dump") ? 0 : pid;
 }
 
-bool jit_process_is_marker(const struct code_region *region)
+/* Under any other name, the header has to tell. */
+bool jit_process_is_marker(const struct mapping *mapping)
 {
-    return marker_pid(region);
+    const struct code_region *region = &mapping->region;
+    bool is_no_library = mapping->opened_for && (!mapping->file || mapping->file->is_missing);
+
+    return marker_pid(region) ||
+           (region->inode.number && is_no_library && !region->file_offset && !region->is_shared &&
+            region->end - region->start <= MARKER_MAX_BYTES);
 }
 
 static void read_whole(struct code_file *file)
@@ -118,11 +125,12 @@ static void open_jitdump(const struct jit_process *jit, struct source *source)
 }
 
 void jit_process_note_region(struct jit_process *jit, const struct process *process,
-                             const struct code_region *region)
+                             const struct mapping *mapping)
 {
+    const struct code_region *region = &mapping->region;
     uint32_t writer_pid = marker_pid(region);
 
-    if (!writer_pid || jit->sources.len >= MAX_SOURCES)
+    if (!jit_process_is_marker(mapping) || jit->sources.len >= MAX_SOURCES)
         return;
     VEC_FOR_EACH(source, &jit->sources) {
         if (source->marker.inode.number == region->inode.number &&
@@ -130,13 +138,15 @@ void jit_process_note_region(struct jit_process *jit, const struct process *proc
             return;
     }
 
-    bool is_inherited = jit->forked_ns && writer_pid != jit->self.identity.own_pid;
+    bool is_inherited = jit->forked_ns && (writer_pid ? writer_pid != jit->self.identity.own_pid
+                                                      : mapping->mapped_ns < jit->forked_ns);
     struct code_file file = {
         .format = &jitdump_format,
         .shared = jit->shared,
         .label = xasprintf("%s of process %u", region->name, process->pid),
         .fd = -1,
         .reader_pid = process->pid,
+        .has_warned = !writer_pid, /* it need not be a jitdump at all */
     };
     struct source source = {file, is_inherited ? jit->forked_ns : UINT64_MAX, .marker = *region};
 
@@ -194,7 +204,7 @@ struct jit_process *jit_process_new(struct code_files *shared, const struct proc
     else
         add_live_perf_maps(jit);
     RANGE_SET_FOR_EACH(range, &process->space.current)
-        jit_process_note_region(jit, process, &range->mapping->region);
+        jit_process_note_region(jit, process, range->mapping);
     return jit;
 }
 

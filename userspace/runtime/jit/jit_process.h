@@ -22,12 +22,12 @@ struct jit_process *jit_process_new(struct code_files *shared, const struct proc
                                     uint64_t now_ns);
 void jit_process_free(struct jit_process *jit);
 
-/* Whether a runtime has mapped `region` only to announce its jitdump. */
-bool jit_process_is_marker(const struct code_region *region);
+/* Whether a runtime has mapped this only to announce its jitdump, or may have. */
+bool jit_process_is_marker(const struct mapping *mapping);
 
-/* Opens the jitdump that `region` announces, if it does. */
+/* Opens the jitdump that `mapping` announces, if it does. */
 void jit_process_note_region(struct jit_process *jit, const struct process *process,
-                             const struct code_region *region);
+                             const struct mapping *mapping);
 
 /* Reads a slice of each file. Returns whether there was anything new. */
 bool jit_process_poll(struct jit_process *jit, uint64_t now_ns);

@@ -330,8 +330,7 @@ static bool may_be_generated(const struct mapping *mapping)
 {
     const char *name = mapping->region.name;
 
-    return (!mapping->file && (name[0] != '[' || name[1] == 'a')) ||
-           jit_process_is_marker(&mapping->region);
+    return (!mapping->file && (name[0] != '[' || name[1] == 'a')) || jit_process_is_marker(mapping);
 }
 
 void jit_frames_note_process(struct jit_frames *frames, const struct process *process)
@@ -364,7 +363,7 @@ void jit_frames_note_event(struct jit_frames *frames, const struct process_event
         range && may_be_generated(range->mapping) ? track(frames, process) : NULL;
 
     if (tracked)
-        jit_process_note_region(tracked->jit, process, &event->region);
+        jit_process_note_region(tracked->jit, process, range->mapping);
 }
 
 /* A marker whose event was lost shows up in a snapshot of /proc. */
@@ -374,7 +373,7 @@ static void look_for_markers(struct tracked *tracked, const struct process *proc
         return;
     tracked->snapshot_ns = process->snapshot_ns;
     RANGE_SET_FOR_EACH(range, &process->space.current)
-        jit_process_note_region(tracked->jit, process, &range->mapping->region);
+        jit_process_note_region(tracked->jit, process, range->mapping);
 }
 
 /* A count has the time of its first sample. Returns the latest that its last one can have. */
