@@ -48,6 +48,14 @@ static struct index index_open(const struct cfi_bytes *bytes)
     if (!header.failed && index.field_bytes &&
         count <= (bytes->size_bytes - header.position) / (2 * index.field_bytes))
         index.count = count;
+
+    /* Linkers leave zeros after the last row. Anything else shows that the count is wrong. */
+    struct cursor rest = cursor_over(
+        cfi_window_read(&index.window, index.table_position + 2 * index.field_bytes * index.count,
+                        sizeof(uint64_t)));
+
+    if (cursor_u64(&rest))
+        index.count = 0;
     return index;
 }
 
@@ -110,12 +118,14 @@ static bool is_wanted(const struct cfi_query *query, uint64_t start, uint64_t en
     return i < query->addresses->len && query->addresses->items[i] < end;
 }
 
-/* The next row bounds an FDE, so that a corrupt one cannot claim its neighbours' code. */
+/* The next row bounds an FDE, so that a corrupt one cannot claim its neighbours' code. Without
+ * `visits_misses`, it skips the rows that lead to no FDE of their address. Returns false after
+ * those, after rows that are out of order, and where the visitor has had enough. */
 static bool search_index(struct index *index, struct cfi_reader *reader,
-                         const struct cfi_query *query)
+                         const struct cfi_query *query, bool visits_misses)
 {
     uint64_t number = index_lower_bound(index, query->start);
-    bool is_sorted = true;
+    bool is_sound = true;
 
     /* An empty FDE can share its start with the one that holds the first address. */
     if (number)
@@ -123,7 +133,7 @@ static bool search_index(struct index *index, struct cfi_reader *reader,
     for (struct index_row row = index_row(index, number), next; number < index->count; row = next) {
         next = index_row(index, ++number);
         if (next.start < row.start) {
-            is_sorted = false;
+            is_sound = false;
             continue;
         }
         if (row.start >= query->end)
@@ -135,13 +145,15 @@ static bool search_index(struct index *index, struct cfi_reader *reader,
 
         if (!is_wanted(query, row.start, limit))
             continue;
-        if (cfi_reader_next(reader, &position, &fde) != CFI_FDE || fde.start != row.start)
-            fde = (struct fde){.start = row.start, .end = next.start};
+        if (cfi_reader_next(reader, &position, &fde) != CFI_FDE || fde.start != row.start) {
+            is_sound &= visits_misses;
+            fde = (struct fde){.start = row.start, .end = visits_misses ? next.start : row.start};
+        }
         fde.end = MIN(fde.end, limit);
         if (is_wanted(query, fde.start, fde.end) && !query->visit(query->context, &fde))
             return false;
     }
-    return is_sorted;
+    return is_sound;
 }
 
 static bool scan(struct cfi_reader *reader, uint64_t position, const struct cfi_query *query)
@@ -180,6 +192,10 @@ bool cfi_search(const struct cfi_section *section, const struct cfi_query *query
                                 .cies.bytes = &section->entries,
                                 .is_debug_frame = section->is_debug_frame};
 
-    return index.count ? search_index(&index, &reader, query)
-                       : scan(&reader, section->first_entry, query);
+    if (index.count && search_index(&index, &reader, query, false))
+        return true;
+
+    /* Either the index or an FDE is wrong. In the second case, the index tells that FDE's range. */
+    return scan(&reader, section->first_entry, query) ||
+           (index.count && search_index(&index, &reader, query, true));
 }
