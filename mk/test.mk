@@ -30,6 +30,8 @@ LINK_UNIT = $(call step,LINK,$@) $(CC) $(SANITIZER_FLAGS) $(LDFLAGS) -o $@ $^ $(
 $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
 	$(LINK_UNIT)
 
+$(BUILD)/unit/test_instruction_x86_64: LIBS += $(if $(wildcard /usr/include/Zydis/Zydis.h),-lZydis)
+
 # These test base/, which needs no other folder, so they give a result before the rest is compiled.
 BASE_UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,cursor duration file id_list intern pattern \
 	text time_text u64_map)

@@ -34,6 +34,10 @@ enum rule_kind {
 
 #define RULE_NO_INDEX 0xff
 
+/* With SAVED_IN_REGISTER: the caller's value is gone. It reads 0, so a frame that needs it ends the
+ * stack. */
+#define RULE_LOST_REGISTER (-1)
+
 /* Where the caller's value of a register is. */
 enum saved_how {
     SAVED_UNCHANGED,

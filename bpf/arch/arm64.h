@@ -23,6 +23,10 @@
 #define ARCH_REGISTER_COUNT 32
 #define ARCH_RETURN_ADDRESS_COLUMN ARCH_LINK_REGISTER
 
+/* A bit for each register that a callee has to keep: x19 to x29, and sp. */
+#define ARCH_CALLEE_KEEPS_REGISTERS 0xbff80000u
+#define ARCH_INSTRUCTION_ALIGNMENT 4
+
 /* A call leaves its return address in a register, and a frame record may be anywhere in its frame.
  */
 #define ARCH_HAS_LINK_REGISTER 1

@@ -22,6 +22,10 @@
 #define ARCH_REGISTER_COUNT 16
 #define ARCH_RETURN_ADDRESS_COLUMN 16
 
+/* A bit for each register that a callee has to keep: rbx, rbp, rsp, r12 to r15. */
+#define ARCH_CALLEE_KEEPS_REGISTERS 0xf0c8u
+#define ARCH_INSTRUCTION_ALIGNMENT 1
+
 /* A call pushes its return address. */
 #define ARCH_HAS_LINK_REGISTER 0
 #define ARCH_CALL_PUSHES_BYTES 8

@@ -141,6 +141,10 @@ INLINE uint32_t walk_restore(struct walk_home *home, const struct walk_state *st
 
     if (how == SAVED_UNCHANGED)
         return STACK_UNFINISHED;
+    if (how == SAVED_IN_REGISTER && number == RULE_LOST_REGISTER) {
+        *value = 0;
+        return STACK_UNFINISHED;
+    }
     if (how == SAVED_IN_REGISTER)
         return walk_register(home, state, (uint32_t)number, value) ? STACK_UNFINISHED
                                                                    : TRUNCATED_UNSUPPORTED_RULE;
@@ -320,9 +324,9 @@ INLINE uint32_t walk_cfa_step(struct walk_home *home, struct walk_state *state,
         return STACK_WHOLE;
     if (caller.ip < ARCH_PAGE_BYTES || caller.ip > WALK_MAX_USER_ADDRESS)
         return TRUNCATED_NOT_CODE;
-    /* Whatever register a caller keeps its frame in, a leaf that saves nothing has left alone.
-     * OpenSSL's AES-GCM relies on that. */
-    if (!state->was_interrupted || caller.sp - state->registers.sp > ARCH_CALL_PUSHES_BYTES)
+    /* Whatever register a caller keeps its frame in, a subroutine with no stack of its own has had
+     * nowhere to save, and so has left alone. The assembly of OpenSSL and dav1d relies on that. */
+    if (caller.sp - state->registers.sp > ARCH_CALL_PUSHES_BYTES)
         state->all_registers = REGISTERS_LOST;
     state->registers = caller;
     state->was_interrupted = rule->kind == RULE_INJECTED;

@@ -8,9 +8,7 @@
 #include "arch/arch.h"
 #include "checks.h"
 #include "unwind/cfi_file.h"
-#ifdef __x86_64__
-#include "unwind/instruction_x86_64.h"
-#endif
+#include "unwind/trace/instruction.h"
 
 #define MAX_REPORTS 10
 
@@ -24,29 +22,34 @@ struct tally {
  * be told from either end. */
 static bool agree(const struct unwind_rule *traced, const struct unwind_rule *told)
 {
-    for (unsigned which = SAVED_RETURN_ADDRESS; which <= SAVED_FP; which++) {
-        if (RULE_SAVED_HOW(traced, which) == RULE_SAVED_HOW(told, which) &&
+    if (traced->kind == RULE_NONE)
+        return unwind_rule_keeps_frame(told);
+    /* These are known by their bytes, and tell more than call frame information does. */
+    if (traced->kind == RULE_CLONE || traced->kind == RULE_ENTRY || traced->kind == RULE_SIGNAL)
+        return true;
+    for (unsigned which = SAVED_RETURN_ADDRESS; which < SAVED_REGISTER_COUNT; which++) {
+        if (RULE_SAVED_HOW(traced, which) == SAVED_AT_CFA &&
+            RULE_SAVED_HOW(told, which) == SAVED_AT_CFA &&
             traced->saved[which] != told->saved[which])
             return false;
     }
+    if (traced->kind == RULE_DEREFERENCE)
+        return told->base != ARCH_SP_REGISTER;
     if (traced->base == told->base)
         return traced->cfa_offset == told->cfa_offset;
-    return traced->base == ARCH_SP_REGISTER || traced->saved[SAVED_FP] == told->saved[SAVED_FP];
+    if (traced->base == ARCH_FP_REGISTER)
+        return traced->saved[SAVED_FP] == told->saved[SAVED_FP];
+    return told->base != ARCH_SP_REGISTER;
 }
 
 /* The length of the instruction at `offset` if it is padding, which never runs; else 0. */
 static size_t padding_bytes(const struct elf_file *elf, uint64_t offset)
 {
-#ifdef __x86_64__
     uint8_t code[INSTRUCTION_MAX_BYTES];
     struct instruction instruction =
         instruction_decode((struct span){code, elf_file_read(elf, offset, code, sizeof(code))}, 0);
 
-    return instruction.effect == EFFECT_NOP || code[0] == 0xcc ? instruction.len : 0;
-#else
-    (void)elf, (void)offset;
-    return 0;
-#endif
+    return instruction.flow == FLOW_NOP || instruction.flow == FLOW_TRAP ? instruction.len : 0;
 }
 
 static void compare_chunk(struct cfi_file *file, uint32_t chunk, struct tally *tally)
@@ -60,19 +63,25 @@ static void compare_chunk(struct cfi_file *file, uint32_t chunk, struct tally *t
         const struct unwind_rule *traced = unwind_table_find(without, (uint16_t)offset);
         uint32_t in_file = chunk << CHUNK_SHIFT | offset;
 
-        tally->described += told->kind == RULE_OFFSET;
-        if (told->kind != RULE_OFFSET || traced->kind == RULE_UNKNOWN)
-            continue;
-        tally->traced++;
-        if (traced->kind == RULE_NONE ? unwind_rule_keeps_frame(told)
-                                      : traced->kind != RULE_OFFSET || agree(traced, told))
+        if (told->kind != RULE_OFFSET)
             continue;
 
-        size_t padding = padding_bytes(file->elf, in_file);
+        struct unwind_rule here = *traced;
 
-        if (padding)
+        if (here.kind == RULE_PLT && (int)(offset % 16) >= here.cfa_addend)
+            here.cfa_offset += 8;
+
+        bool is_traced = traced->kind != RULE_UNKNOWN;
+        bool is_wrong = is_traced && !agree(&here, told);
+        size_t padding = is_traced && !is_wrong ? 0 : padding_bytes(file->elf, in_file);
+
+        if (padding) {
             offset += (uint32_t)padding - 1;
-        else if (tally->wrong++ < MAX_REPORTS)
+            continue;
+        }
+        tally->described++;
+        tally->traced += is_traced;
+        if (is_wrong && tally->wrong++ < MAX_REPORTS)
             print_message("differs at %#" PRIx32 ": %d, not %d\n", in_file, traced->cfa_offset,
                           told->cfa_offset);
     }
@@ -99,7 +108,7 @@ static void compare_library(const char *name)
         compare_chunk(&file, chunk, &tally);
     print_message("%s: %zu of %zu bytes traced, %zu differ\n", name, tally.traced, tally.described,
                   tally.wrong);
-    assert_true(tally.traced > tally.described / 4);
+    assert_true(tally.traced > tally.described * 95 / 100);
     assert_int_equal(tally.wrong, 0);
 }
 

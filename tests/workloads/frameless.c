@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "opaque.h"
 #include "workload.h"
 
 typedef void leaf_function(long rounds);
@@ -50,21 +51,25 @@ FRAME void outer(leaf_function *leaf, long ms, long rounds)
             "; ret; .size " #name ", . - " #name "; .globl " #name "_end; " #name "_end:"          \
             ".popsection")
 
-/* Only a run can tell what opaque_leaf does to the stack pointer. */
 #ifdef __aarch64__
 #define LOOP "1: subs x0, x0, 1; b.ne 1b"
 #define ENTER "stp x29, x30, [sp, -48]!; mov x29, sp"
 #define LEAVE "ldp x29, x30, [sp], 48"
-ASSEMBLY(opaque_leaf, "mov x1, sp; and sp, x1, -64;" LOOP "; mov sp, x1");
 ASSEMBLY(untold_leaf, ".cfi_startproc; sub sp, sp, 32;" LOOP "; add sp, sp, 32; ret; .cfi_endproc");
 #else
 #define LOOP "1: dec %rdi; jnz 1b"
 #define ENTER "push %rbp; mov %rsp, %rbp; sub $40, %rsp"
 #define LEAVE "leave"
-ASSEMBLY(opaque_leaf, "mov %rsp, %rax; and $-64, %rsp;" LOOP "; mov %rax, %rsp");
 /* What it calls its return address is another. */
 ASSEMBLY(untold_leaf, ".cfi_startproc; lea 1+main(%rip), %rax; push %rax;" LOOP "; pop %rax; ret;"
                       ".cfi_endproc");
+#endif
+#ifdef TELLS_OPAQUE
+/* Its call frame information knows of a copy of the stack pointer that no instruction shows. */
+ASSEMBLY(opaque_leaf, ".cfi_startproc; movq %rsp, %xmm0; movq %xmm0, %rsi;"
+                      ".cfi_def_cfa_register %rsi;" OPAQUE_CODE(LOOP) "; ret; .cfi_endproc");
+#else
+ASSEMBLY(opaque_leaf, OPAQUE_CODE(LOOP));
 #endif
 ASSEMBLY(plain_leaf, LOOP);
 ASSEMBLY(framed_leaf, ENTER ";" LOOP ";" LEAVE);

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <ucontext.h>
 
+#include "opaque.h"
 #include "workload.h"
 
 #define ASSEMBLY(name, body)                                                                       \
@@ -20,11 +21,11 @@
 
 #ifdef __aarch64__
 ASSEMBLY(plain_leaf, "sub sp, sp, 32; add sp, sp, 32");
-ASSEMBLY(opaque_leaf, "mov x1, sp; and sp, x1, -64; mov sp, x1");
+ASSEMBLY(opaque_leaf, OPAQUE_CODE(""));
 ASSEMBLY(framed, "stp x29, x30, [sp, -64]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 64");
 #else
 ASSEMBLY(plain_leaf, "push %rbp; xor %ebp, %ebp; pop %rbp");
-ASSEMBLY(opaque_leaf, "mov %rsp, %rax; and $-64, %rsp; mov %rax, %rsp");
+ASSEMBLY(opaque_leaf, OPAQUE_CODE(""));
 ASSEMBLY(framed, "push %rbp; mov %rsp, %rbp; sub $64, %rsp; call *%rdi; leave");
 #endif
 

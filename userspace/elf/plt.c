@@ -87,16 +87,32 @@ static void find_targets(const struct elf_file *file, const struct plt_machine *
     }
 }
 
+static const struct plt_machine *machine_of(const struct elf_file *file)
+{
+    for (size_t i = 0; i < ARRAY_LEN(machines); i++) {
+        if (machines[i].machine == file->machine && file->is_64_bit)
+            return &machines[i];
+    }
+    return NULL;
+}
+
+void plt_slot_name(const struct elf_file *file, uint64_t got_slot, char out[ELF_NAME_MAX_BYTES])
+{
+    struct plt_stub stub = {.got_slot = got_slot};
+
+    out[0] = '\0';
+    if (machine_of(file))
+        find_targets(file, machine_of(file), &(struct plt_stubs){&stub, .len = 1});
+    if (stub.name_offset)
+        elf_file_string(file, (struct elf_range){0, file->size_bytes}, stub.name_offset, out);
+}
+
 void plt_find_stubs(const struct elf_file *file, const struct u64_list *addresses,
                     struct plt_stubs *out)
 {
-    const struct plt_machine *machine = NULL;
+    const struct plt_machine *machine = machine_of(file);
 
-    for (size_t i = 0; i < ARRAY_LEN(machines); i++) {
-        if (machines[i].machine == file->machine)
-            machine = &machines[i];
-    }
-    if (!machine || !file->is_64_bit)
+    if (!machine)
         return;
     VEC_FOR_EACH(section, &file->sections) {
         size_t first = u64_list_lower_bound(addresses, section->sh_addr);

@@ -21,3 +21,6 @@ struct plt_stubs {
  * section headers, or for a machine whose stubs we cannot decode. */
 void plt_find_stubs(const struct elf_file *file, const struct u64_list *addresses,
                     struct plt_stubs *out);
+
+/* The name of the symbol that the dynamic linker puts into a slot of the GOT, or "". */
+void plt_slot_name(const struct elf_file *file, uint64_t got_slot, char out[ELF_NAME_MAX_BYTES]);

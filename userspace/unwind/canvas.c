@@ -38,7 +38,8 @@ void canvas_init(struct canvas *canvas)
         [NUMBER_OF_UNSUPPORTED] = {.kind = RULE_UNSUPPORTED},
     };
 
-    *canvas = (struct canvas){.cells = xcalloc(CANVAS_BYTES, sizeof(*canvas->cells))};
+    *canvas = (struct canvas){.cells = xcalloc(CANVAS_BYTES, sizeof(*canvas->cells)),
+                              .steps_left = CANVAS_MAX_STEPS};
     for (size_t i = 0; i < ARRAY_LEN(first_rules); i++)
         intern_add(&canvas->rules, &first_rules[i], sizeof(first_rules[i]));
 }
@@ -70,7 +71,7 @@ static struct unwind_rule rule_of(const struct canvas *canvas, uint16_t number)
 
 struct unwind_table *canvas_to_table(const struct canvas *canvas)
 {
-    const uint16_t *cells = canvas->cells + CANVAS_MARGIN_BYTES;
+    const uint16_t *cells = canvas->cells + CANVAS_LEAD_BYTES;
     uint16_t renumbered[CHUNK_MAX_RULES] = {0}; /* plus one */
     AUTO_VEC VEC(struct unwind_row) rows = {0};
     struct unwind_table header = {0};

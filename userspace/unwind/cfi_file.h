@@ -11,9 +11,15 @@ struct cfi_file {
     struct cfi_section sections[2]; /* .eh_frame first */
     size_t section_count;
     struct bytes inflated;
+    bool has_debug_frame;
     bool is_go;
     bool has_tried_go;
     struct go_table *go; /* or NULL; opened for the first table, as it costs more than one */
+
+    /* May be set after opening. It is called at most once, where a table lacks rules, and gives the
+     * separate debug file or NULL. That has to outlive this. */
+    const struct elf_file *(*find_debug_file)(void *context);
+    void *context;
 };
 
 #define AUTO_CFI_FILE AUTO(cfi_file_close)

@@ -3,10 +3,10 @@
 #include <sys/param.h>
 
 #include "unwind/cfi_program.h"
-#include "unwind/machine.h"
+#include "unwind/trace/sweep.h"
 
 /* Counts instructions run and bytes painted. Only overlapping FDEs come near it. */
-#define WORK_BUDGET_BYTES (16 * MIB)
+#define WORK_BUDGET_BYTES (64 * MIB)
 
 static const struct unwind_rule corrupt = {.kind = RULE_CORRUPT};
 
@@ -20,6 +20,8 @@ struct painter {
     const struct machine_code *region;
     size_t work_bytes;
     VEC(struct stroke) strokes; /* of one FDE */
+    size_t row_count;           /* likewise, with those that lie outside the region */
+    struct u64_list *entries;
 };
 
 static size_t clamp_to_region(const struct machine_code *region, uint64_t address)
@@ -33,6 +35,7 @@ static void on_row(void *context, uint64_t start, uint64_t end, const struct cfi
     size_t from = clamp_to_region(painter->region, start);
     size_t to = clamp_to_region(painter->region, end);
 
+    painter->row_count++;
     if (from < to)
         VEC_PUSH(&painter->strokes, (struct stroke){from, to, cfi_state_to_rule(state)});
 }
@@ -44,35 +47,30 @@ static bool on_fde(void *context, const struct fde *fde)
     size_t from = clamp_to_region(region, fde->start);
     size_t to = clamp_to_region(region, fde->end);
 
-    painter->strokes.len = 0;
-    if (cfi_program_run(fde, &(struct cfi_row_sink){on_row, painter})) {
-        struct stroke *only = painter->strokes.len == 1 ? painter->strokes.items : NULL;
-
-        /* Not where the region cuts the function: its other rows may lie outside. */
-        if (only && only->to - only->from == fde->end - fde->start)
-            only->to = machine_rule_holds_until(region, only->from, only->to, &only->rule);
+    painter->strokes.len = painter->row_count = 0;
+    if (!cfi_program_run(fde, &(struct cfi_row_sink){on_row, painter})) {
+        region_fill(region, from, to, corrupt);
+    } else if (painter->row_count == 1 && painter->strokes.len &&
+               sweep_belies_rule(region, fde->start, fde->end, &painter->strokes.items->rule)) {
+        VEC_PUSH(painter->entries, fde->start);
+    } else {
         VEC_FOR_EACH(stroke, &painter->strokes)
             region_fill(region, stroke->from, stroke->to, stroke->rule);
-    } else {
-        region_fill(region, from, to, corrupt);
     }
-    painter->work_bytes += to - from + fde->instructions.len;
+    painter->work_bytes += to - from + fde->instructions.len + SWEEP_CHECKED_MAX_BYTES;
     return painter->work_bytes < WORK_BUDGET_BYTES;
 }
 
-void cfi_paint(const struct machine_code *region, const struct cfi_section *sections, size_t count)
+bool cfi_paint(const struct machine_code *region, const struct cfi_section *section,
+               struct u64_list *entries)
 {
-    struct painter painter = {.region = region};
+    struct painter painter = {.region = region, .entries = entries};
     struct cfi_query query = {.start = region->address,
                               .end = region->address + region->code.len,
                               .visit = on_fde,
                               .context = &painter};
-    bool is_whole = true;
+    bool is_whole = cfi_search(section, &query);
 
-    for (size_t i = 0; i < count; i++)
-        is_whole &= cfi_search(&sections[i], &query);
     VEC_FREE(&painter.strokes);
-    machine_synthesize_rules(region);
-    if (!is_whole)
-        region_fill(region, 0, region->code.len, corrupt);
+    return is_whole;
 }

@@ -1,9 +1,10 @@
-/* Bytes in, rules out: turns the call frame information of a region into rules on its canvas. */
+/* Puts the rules of call frame information on a canvas. */
 #pragma once
 
 #include "unwind/canvas.h"
 #include "unwind/cfi_search.h"
 
-/* Earlier sections win, and synthesized rules fill what none covers. Where a section is damaged so
- * that FDEs may be missing, the rest becomes RULE_CORRUPT. */
-void cfi_paint(const struct machine_code *region, const struct cfi_section *sections, size_t count);
+/* Adds to `entries` the starts of the functions whose code belies their FDEs, and leaves those
+ * without rules. Returns as cfi_search does. */
+bool cfi_paint(const struct machine_code *region, const struct cfi_section *section,
+               struct u64_list *entries);

@@ -4,7 +4,8 @@
 
 #include "arch/arch.h"
 #include "unwind/go_painter.h"
-#include "unwind/instruction_arm64.h"
+#include "unwind/trace/frame.h"
+#include "unwind/words_arm64.h"
 
 #define WORD_BYTES 8
 #define PROLOGUE_MAX_BYTES 192
@@ -73,11 +74,19 @@ static uint64_t after(const struct painter *painter, uint64_t from, uint32_t wor
     return after_in(painter, from, search_end(painter), word, mask);
 }
 
+static struct instruction decode(uint32_t word)
+{
+    return instruction_decode((struct span){(const uint8_t *)&word, sizeof(word)}, 0);
+}
+
 /* The address just after the next instruction that loads the stack pointer, or `from`. */
 static uint64_t after_switch(const struct painter *painter, uint64_t from)
 {
     for (uint64_t at = from; at < search_end(painter); at += INSTRUCTION_BYTES) {
-        if (instruction_decode(word_at(painter, at)).flow == FLOW_UNKNOWN)
+        struct instruction instruction = decode(word_at(painter, at));
+
+        if (instruction_writes(&instruction, ARCH_SP_REGISTER) &&
+            instruction.actions[0].base != ARCH_SP_REGISTER)
             return at + INSTRUCTION_BYTES;
     }
     return from;
@@ -89,7 +98,7 @@ static int32_t offset_before(const struct painter *painter, uint64_t address)
     return (int32_t)(word_at(painter, address - INSTRUCTION_BYTES) >> 10 & 0xfff) * WORD_BYTES;
 }
 
-static void note_store(struct painter *painter, uint32_t reg, int32_t below, uint64_t address)
+static void note_store(struct painter *painter, int reg, int32_t below, uint64_t address)
 {
     if (reg == ARCH_LINK_REGISTER && painter->link_saved_address == UINT64_MAX) {
         painter->link_below = below;
@@ -123,13 +132,17 @@ static void read_prologue(struct painter *painter)
     for (uint64_t at = MAX(function->start, size.start - 2 * (uint64_t)INSTRUCTION_BYTES);
          at < MIN(size.end, size.start + PROLOGUE_MAX_BYTES); at += INSTRUCTION_BYTES) {
         uint32_t word = word_at(painter, at);
-        struct instruction instruction = instruction_decode(word);
+        struct instruction instruction = decode(word);
 
         if (at == size.start)
             depth_bytes = size.value;
-        for (int i = 0; i < instruction.moved_count && !instruction.is_load; i++)
-            note_store(painter, instruction.moved[i],
-                       depth_bytes - instruction.slot - i * WORD_BYTES, at + INSTRUCTION_BYTES);
+        for (size_t i = 0; i < instruction.action_count; i++) {
+            const struct action *action = &instruction.actions[i];
+
+            if (action->kind == ACTION_STORE && action->base == ARCH_SP_REGISTER)
+                note_store(painter, action->reg, depth_bytes - action->number,
+                           at + INSTRUCTION_BYTES);
+        }
         if (word == SET_FP) {
             painter->fp_set_address = at + INSTRUCTION_BYTES;
             /* Older releases' asyncPreempt stores it by a register's offset. */
@@ -151,7 +164,7 @@ static bool set_saved(struct unwind_rule *rule, enum saved_register which, enum 
 static struct unwind_rule frame_rule(const struct painter *painter, enum rule_kind kind,
                                      uint64_t address, int32_t depth_bytes)
 {
-    struct unwind_rule rule = frame_shape_rule((struct frame_shape){.depth_bytes = depth_bytes});
+    struct unwind_rule rule = frame_bare_rule(depth_bytes);
     bool fits = depth_bytes >= 0 && depth_bytes <= INT32_MAX / 2;
 
     if (depth_bytes && address >= painter->link_saved_address)
@@ -182,7 +195,7 @@ static struct unwind_rule switch_rule(const struct painter *painter)
 static void fill_call_of_morestack(const struct painter *painter, uint64_t from, uint64_t to)
 {
     uint64_t call = after_in(painter, from, to, MOV_X3_LINK, EXACTLY);
-    struct unwind_rule rule = frame_shape_rule((struct frame_shape){0});
+    struct unwind_rule rule = frame_bare_rule(0);
 
     rule.saved[SAVED_RETURN_ADDRESS] = 3;
     if (call && (word_at(painter, call) & TO_ANYWHERE) == BL)

@@ -3,7 +3,7 @@
 
 #include "arch/arch.h"
 #include "unwind/go_painter.h"
-#include "unwind/instruction_x86_64.h"
+#include "unwind/trace/instruction.h"
 
 #define WORD_BYTES 8
 #define PUSH_RBP 0x55
@@ -344,7 +344,7 @@ static void paint_injector(const struct painter *painter)
         struct instruction instruction = instruction_decode(span, at);
         uint64_t start = function->start + at;
 
-        go_fill(&painter->go, start, start + instruction.len - (instruction.effect == EFFECT_CALL),
+        go_fill(&painter->go, start, start + instruction.len - (instruction.flow == FLOW_CALL),
                 unsupported);
         at += instruction.len;
     }

@@ -38,8 +38,7 @@ static int32_t frame_operand(const uint8_t *code, uint8_t opcode)
     return displacement > INT16_MIN / 2 && displacement < 0 ? displacement : 0;
 }
 
-/* The frame's own context still has the return address. The caller's rbp and rbx are gone, so they
- * get a value with which a frame that needs them ends the stack. */
+/* The frame's own context still has the return address. The caller's rbp and rbx are gone. */
 static struct unwind_rule rule_by_context(const struct machine_code *region, size_t call,
                                           int32_t context)
 {
@@ -49,8 +48,8 @@ static struct unwind_rule rule_by_context(const struct machine_code *region, siz
                 .kind = RULE_OFFSET,
                 .base = ARCH_FP_REGISTER,
                 .cfa_offset = sizeof(struct frame_record),
-                .saved = {(int16_t)(context + CONTEXT_RETURN_ADDRESS), ARCH_SP_REGISTER,
-                          ARCH_SP_REGISTER},
+                .saved = {(int16_t)(context + CONTEXT_RETURN_ADDRESS), RULE_LOST_REGISTER,
+                          RULE_LOST_REGISTER},
                 .saved_how = SAVED_AT_BASE << 2 * SAVED_RETURN_ADDRESS |
                              SAVED_IN_REGISTER << 2 * SAVED_FP |
                              SAVED_IN_REGISTER << 2 * SAVED_EXTRA,

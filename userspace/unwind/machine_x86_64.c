@@ -5,19 +5,19 @@
 
 #include "arch/arch.h"
 #include "unwind/canvas.h"
-#include "unwind/instruction_x86_64.h"
 #include "unwind/libgcc_x86_64.h"
 #include "unwind/machine.h"
-#include "unwind/trace_x86_64.h"
+#include "unwind/trace/frame.h"
 
 #define WORD_BYTES 8
 #define ENTRY_STUB_MAX_BYTES 128
 #define PLT_ALIGNMENT 8
 #define PLT_STUB_BYTES 16
-#define CHECKED_MAX_BYTES 512
 #define CONTEXT_START_BYTES 17 /* up to the end of its call of setcontext */
+#define FIBER_FINISH_BYTES 9
 #define PUSH_RBP 0x55
 #define V8_MIN_PROLOGUES 2
+#define JSC_HANDLER_MAX_BYTES 4096
 
 /* In a pattern, '?' is any byte. */
 #define ANY32 "????"
@@ -26,6 +26,7 @@
 #define BND "\xf2"
 #define JMP_GOT "\xff\x25" ANY32
 #define PUSH_GOT "\xff\x35" ANY32
+#define PUSH_R11 "\x41\x53"
 #define PUSH_INDEX "\x68" ANY32
 #define JMP_NEAR "\xe9" ANY32
 #define PATTERN(bytes)                                                                             \
@@ -64,6 +65,12 @@ static void fill_plt_stub(const struct machine_code *region, size_t position)
 {
     bool is_aligned = (region->address + position) % PLT_STUB_BYTES == 0;
 
+    /* mold's header pushes the number of the relocation too. */
+    if (is_aligned && MATCHES(region, position, ENDBR64 PUSH_R11 PUSH_GOT JMP_GOT)) {
+        for (size_t pushes = 0; pushes < 3; pushes++)
+            region_fill(region, position, position + (pushes + 1) * strlen(PUSH_GOT),
+                        frame_bare_rule((int32_t)pushes * WORD_BYTES));
+    }
     for (size_t i = 0; i < ARRAY_LEN(plt_stubs); i++) {
         size_t len = roundup(plt_stubs[i].pattern.len, PLT_ALIGNMENT);
 
@@ -71,7 +78,7 @@ static void fill_plt_stub(const struct machine_code *region, size_t position)
             !matches(region, position, plt_stubs[i].pattern))
             continue;
 
-        struct unwind_rule rule = trace_bare_rule(plt_stubs[i].depth_bytes);
+        struct unwind_rule rule = frame_bare_rule(plt_stubs[i].depth_bytes);
 
         rule.cfa_addend = plt_stubs[i].pushed_at;
         if (rule.cfa_addend)
@@ -93,6 +100,41 @@ static void fill_clone(const struct machine_code *region, size_t position)
     region_fill(region, position, position + strlen(SYSCALL), rule);
     rule.kind = RULE_CLONE;
     region_fill(region, position, position + strlen(tail), rule);
+}
+
+/* musl's has no call frame information. Its child calls the thread's function, and then exits. */
+static void fill_musl_clone(const struct machine_code *region, size_t from, size_t to)
+{
+    /* test %eax, %eax; jnz; xor %ebp, %ebp; pop %rdi; call *%r9 */
+    static const char child[] = "\x31\xed\x5f\x41\xff\xd1";
+    static const char test[] = SYSCALL "\x85\xc0\x75?";
+    const uint8_t *found = memmem(region->code.data + from, to - from, child, strlen(child));
+    size_t position = found ? (size_t)(found - region->code.data) : 0;
+    struct unwind_rule rule = frame_bare_rule(0);
+
+    if (!found || !MATCHES(region, position - strlen(test), test))
+        return;
+    rule.kind = RULE_CLONE;
+    region_fill(region, position - strlen(test) + strlen(SYSCALL), position, rule);
+    region_fill(region, position, position + found[-1], (struct unwind_rule){.kind = RULE_ENTRY});
+}
+
+/* Boost.Context, which PHP's fibers use too, starts a fiber with `push %rbp; jmp *%rbx`. Its
+ * function returns to the next instruction, which clears rdi for a call of _exit. */
+static void fill_fiber_start(const struct machine_code *region, size_t from, size_t to)
+{
+    static const char jump[] = "\x55\xff\xe3";
+    const uint8_t *code = region->code.data, *found;
+
+    while ((found = memmem(code + from, to - from, jump, strlen(jump)))) {
+        size_t start = (size_t)(found - code);
+        size_t finish = from = start + strlen(jump);
+
+        finish += MATCHES(region, finish, ENDBR64) ? strlen(ENDBR64) : 0;
+        if (MATCHES(region, finish, "\x48\x31\xff\xe8" ANY32 "\xf4"))
+            region_fill(region, start, finish + FIBER_FINISH_BYTES,
+                        (struct unwind_rule){.kind = RULE_ENTRY});
+    }
 }
 
 /* A walk looks up the byte before the trampoline when a handler returns to it, and the byte after
@@ -130,13 +172,15 @@ static void fill_entry_stub(const struct machine_code *region)
         return;
     while (end - start < ENTRY_STUB_MAX_BYTES && !region_has_rule(region, end)) {
         struct instruction instruction = instruction_decode(region->code, end);
-        enum effect effect = instruction.effect;
 
-        if (effect == EFFECT_UNKNOWN || effect == EFFECT_NOP || effect == EFFECT_GROW_STACK ||
-            (effect == EFFECT_PUSH && instruction.moved == ENCODED_RBP))
+        if (instruction.flow == FLOW_INVALID || instruction.flow == FLOW_NOP ||
+            MATCHES(region, end, "\x55") || MATCHES(region, end, "\x48\x83\xec") ||
+            MATCHES(region, end, "\x48\x81\xec"))
             break; /* it has run into the next function */
         end += instruction.len;
-        if (effect >= EFFECT_JUMP)
+        /* musl's calls the function that follows it. */
+        if (instruction.flow >= FLOW_JUMP ||
+            (instruction.via == NO_REGISTER && instruction.distance == instruction.len))
             break;
     }
     region_fill(region, start, end, (struct unwind_rule){.kind = RULE_ENTRY});
@@ -177,9 +221,12 @@ static bool is_v8_prologue(const struct machine_code *region, size_t position)
 
     uint8_t type = region->code.data[position + 5];
     struct instruction next = instruction_decode(region->code, position + 6);
+    bool moves_word =
+        next.action_count == 2 && next.actions[1].reg == ARCH_SP_REGISTER && next.flow == FLOW_ON;
 
-    return type && type % 2 == 0 && next.effect != EFFECT_POP &&
-           (next.effect != EFFECT_PUSH || next.moved != NO_REGISTER);
+    return type && type % 2 == 0 &&
+           !(moves_word &&
+             (next.actions[0].kind == ACTION_LOAD || next.actions[0].reg == NO_REGISTER));
 }
 
 /* V8's built-in functions are its JIT compiler's output, stored in the file. They pop their own
@@ -196,24 +243,23 @@ static bool fill_v8_builtins(const struct machine_code *region, size_t from, siz
     return count == V8_MIN_PROLOGUES;
 }
 
-size_t machine_rule_holds_until(const struct machine_code *region, size_t from, size_t to,
-                                const struct unwind_rule *rule)
+/* JavaScriptCore's interpreter runs in the frame of the function that it interprets, as JIT code
+ * does, and never returns by itself. Each of its handlers ends by dispatching the next bytecode:
+ * movzbl (%r13, %r8), %eax; lea table(%rip), %rsi; jmp *(%rsi, %rax, 8). */
+static void fill_jsc_interpreter(const struct machine_code *region, size_t from, size_t to)
 {
-    struct unwind_rule bare = trace_bare_rule(0);
+    static const uint8_t fetch[] = {0x43, 0x0f, 0xb6, 0x44, 0x05, 0};
+    static const char jump[] = "\x48\x8d\x35" ANY32 "\xff\x24\xc6";
+    const uint8_t *code = region->code.data, *found;
 
-    if (memcmp(rule, &bare, sizeof(bare)) != 0)
-        return to;
-    for (size_t at = from; at < MIN(to, from + CHECKED_MAX_BYTES);) {
-        struct instruction instruction = instruction_decode(region->code, at);
-
-        if (instruction.effect == EFFECT_PUSH || instruction.effect == EFFECT_GROW_STACK ||
-            instruction.written >> ENCODED_RSP & 1)
-            return at;
-        if (instruction.effect == EFFECT_UNKNOWN || instruction.effect >= EFFECT_JUMP)
-            break;
-        at += instruction.len;
+    for (size_t last = 0; (found = memmem(code + from, to - from, fetch, sizeof(fetch)));) {
+        from = (size_t)(found - code) + sizeof(fetch);
+        if (!MATCHES(region, from, jump))
+            continue;
+        if (last && from - last < JSC_HANDLER_MAX_BYTES)
+            region_fill(region, last, from + strlen(jump), (struct unwind_rule){.kind = RULE_NONE});
+        last = (size_t)(found - code);
     }
-    return to;
 }
 
 void machine_synthesize_rules(const struct machine_code *region)
@@ -226,8 +272,11 @@ void machine_synthesize_rules(const struct machine_code *region)
             continue;
         if (region->is_go)
             fill_goexit(region, from, to);
+        fill_jsc_interpreter(region, from, to);
         fill_clone(region, from);
+        fill_musl_clone(region, from, to);
         fill_context_start(region, from, to);
+        fill_fiber_start(region, from, to);
         fill_signal_trampolines(region, from, to);
         for (size_t at = from + -(region->address + from) % PLT_ALIGNMENT; at < to;
              at += PLT_ALIGNMENT) {
@@ -235,5 +284,4 @@ void machine_synthesize_rules(const struct machine_code *region)
                 fill_plt_stub(region, at);
         }
     }
-    trace_gaps(region);
 }

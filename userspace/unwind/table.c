@@ -24,6 +24,7 @@ static bool rule_is_valid(const struct unwind_rule *rule)
         return false;
     for (unsigned which = 0; which < SAVED_REGISTER_COUNT; which++) {
         if (RULE_SAVED_HOW(rule, which) == SAVED_IN_REGISTER &&
+            rule->saved[which] != RULE_LOST_REGISTER &&
             (uint16_t)rule->saved[which] >= ARCH_REGISTER_COUNT)
             return false;
     }
@@ -91,7 +92,8 @@ bool unwind_rule_may_reuse_fp(const struct unwind_rule *rule)
 {
     /* After an epilogue has restored it, compilers go on telling of its slot. */
     bool has_no_stack = rule->kind == RULE_OFFSET && rule->base == ARCH_SP_REGISTER &&
-                        rule->cfa_offset == ARCH_CALL_PUSHES_BYTES;
+                        rule->cfa_offset == ARCH_CALL_PUSHES_BYTES &&
+                        RULE_SAVED_HOW(rule, SAVED_FP) != SAVED_IN_REGISTER;
 
     /* A signal hands on the frame pointer of whatever it interrupted, which the walk never sees. */
     if (rule->kind >= RULE_UNKNOWN || rule->kind == RULE_SIGNAL)
