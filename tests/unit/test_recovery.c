@@ -132,7 +132,8 @@ static struct tables start_tables(void)
 
     build_library();
     tables.file = open_library(tables.files);
-    tables.cache = table_cache_new(tables.loop, &silent, ignore_table, NULL);
+    tables.cache = table_cache_new(tables.loop, &(struct symbolizer_config){.notices = silent},
+                                   ignore_table, NULL);
     tables.position = (tables.file->id << POSITION_OFFSET_BITS) + PLACE;
     return tables;
 }

@@ -189,9 +189,143 @@ TEST(a_frame_record_is_used_only_while_it_is_the_function_s_own)
 
     assemble_without_cfi("push %rbp; mov %rsp,%rbp; vmovq %xmm0,%rbp; spoilt: pop %rbp; ret");
     assert_cfa("spoilt", 0, RULE_OFFSET, 16);
+}
 
-    assemble_without_cfi("mov %rsp,%rax; and $-32,%rsp; aligned: vzeroall; mov %rax,%rsp; ret");
-    assert_kind("aligned", 0, RULE_UNKNOWN);
+#define assert_base(label, expected_kind, expected_base, bytes)                                    \
+    do {                                                                                           \
+        struct unwind_rule rule_ = rule_at(label, 0);                                              \
+        assert_int_equal(rule_.kind, expected_kind);                                               \
+        assert_int_equal(rule_.base, expected_base);                                               \
+        assert_int_equal(rule_.cfa_offset, bytes);                                                 \
+    } while (0)
+
+TEST(a_copy_of_the_stack_pointer_is_followed_through_a_realignment)
+{
+    assemble_without_cfi(
+        "push %rbx; mov %rsp,%r11; and $-32,%rsp; sub $64,%rsp\n"
+        "aligned: vpaddd %zmm17,%zmm2,%zmm3; call sub; mov %r11,%rsp; pop %rbx; ret\n"
+        "sub: xor %ebp,%ebp; spoilt: ret");
+    assert_base("aligned", RULE_OFFSET, 11, 16);
+    assert_int_equal(rule_at("aligned", 0).saved[SAVED_EXTRA], -16);
+    assert_int_equal(rule_at("spoilt", 0).saved[SAVED_FP], RULE_LOST_REGISTER);
+
+    assemble_without_cfi("mov %rsp,%rax; and $-32,%rsp; sub $96,%rsp; mov %rax,64(%rsp)\n"
+                         "1: mul %rcx; stored: jnz 1b; mov 64(%rsp),%rsp; level: ret");
+    assert_base("stored", RULE_DEREFERENCE, ARCH_SP_REGISTER, 64);
+    assert_int_equal(rule_at("stored", 0).cfa_addend, 8);
+    assert_cfa("level", 0, RULE_OFFSET, 8);
+
+    assemble_without_cfi("mov %rsp,%rax; and $-32,%rsp; mul %rcx; lost: mov %rax,%rsp; ret");
+    assert_kind("lost", 0, RULE_UNKNOWN);
+}
+
+TEST(a_loop_that_probes_a_large_frame_has_the_rule_of_its_limit)
+{
+    assemble_without_cfi("lea -0x10000(%rsp),%r11\n"
+                         "loop: sub $4096,%rsp; orq $0,(%rsp); cmp %r11,%rsp; jne loop\n"
+                         "deep: add $0x10000,%rsp; ret");
+    assert_base("loop", RULE_OFFSET, 11, 0x10008);
+    assert_cfa("deep", 0, RULE_OFFSET, 0x10008);
+}
+
+TEST(paths_that_disagree_give_no_rule)
+{
+    assemble_without_cfi("test %edi,%edi; jz joined; push %rax; joined: nop; ret");
+    assert_kind("f", 0, RULE_UNKNOWN);
+}
+
+TEST(a_jump_table_proves_its_jump_and_lends_its_frame_to_the_cases)
+{
+    assemble_without_cfi(
+        "lea table(%rip),%rdx; movslq (%rdx,%rdi,4),%rax; add %rdx,%rax; jmp *%rax\n"
+        "1: inc %eax; ret; 2: dec %eax; ret\n"
+        "g: push %rbx; sub $32,%rsp; jmp *%rsi\n"
+        "case: add $32,%rsp; pop %rbx; ret\n"
+        "other: inc %eax; jmp case\n"
+        ".section .rodata; table: .long 1b-table, 2b-table");
+    assert_cfa("f", 0, RULE_OFFSET, 8);
+    assert_cfa("g", 1, RULE_OFFSET, 16);
+    assert_cfa("other", 0, RULE_OFFSET, 48);
+}
+
+TEST(a_function_that_never_returns_is_known_by_its_prologue)
+{
+    assemble_without_cfi("push %rbx; call *%rax; between: mov %eax,%edi; call exit@plt\n"
+                         "stranger: mov %rbx,%rdi; call *%rax; ud2");
+    assert_cfa("between", 0, RULE_OFFSET, 16);
+    assert_kind("stranger", 0, RULE_UNKNOWN);
+}
+
+TEST(a_block_of_a_deep_function_is_not_taken_for_an_entry)
+{
+    static const char *const blocks[] = {
+        "inc %rbx; jmp *pointer(%rip); .data; pointer: .quad 0",
+        "push %rax; mul %rcx; pop %rax; jmp *(%r12,%rbx,8)",
+        "mov %ebx,%edi; call *8(%rbx); next: inc %eax; ret",
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(blocks); i++) {
+        assemble_without_cfi(blocks[i]);
+        assert_kind("f", 0, RULE_UNKNOWN);
+    }
+}
+
+TEST(no_rule_rests_on_a_value_that_depends_on_the_path)
+{
+    assemble_without_cfi("push %rbx; mov %rsp,%rbx; lea 16(%rsp),%rdi; 1: add $8,%rdi; dec %ecx\n"
+                         "jnz 1b; and $-32,%rsp; aligned: mov %rbx,%rsp; pop %rbx; ret");
+    assert_base("aligned", RULE_OFFSET, ARCH_EXTRA_REGISTER, 16);
+
+    assemble_without_cfi("push %rbx; mov %rsp,%rbx; mov $64,%eax; jz 1f; mov $128,%eax\n"
+                         "1: sub %rax,%rsp; deep: mov %rbx,%rsp; pop %rbx; ret");
+    assert_base("deep", RULE_OFFSET, ARCH_EXTRA_REGISTER, 16);
+}
+
+TEST(the_interpreter_of_javascriptcore_keeps_a_frame)
+{
+    assemble_without_cfi(".rept 3; inc %r8; movzbl (%r13,%r8),%eax; lea f(%rip),%rsi\n"
+                         "jmp *(%rsi,%rax,8); .endr; after: jmp *%rax");
+    assert_kind("after", -20, RULE_NONE);
+    assert_kind("after", 0, RULE_UNKNOWN);
+}
+
+TEST(a_function_that_is_longer_than_a_chunk_has_rules_throughout)
+{
+    assemble_without_cfi("push %rbx; sub $16,%rsp; .rept 50000; inc %rax; .endr\n"
+                         "middle: .rept 10000; inc %rax; .endr; add $16,%rsp; pop %rbx; ret");
+    assert_cfa("middle", 0, RULE_OFFSET, 32);
+    assert_int_equal(rule_at("middle", 0).saved[SAVED_EXTRA], -16);
+}
+
+TEST(a_wrong_index_costs_no_rule)
+{
+    /* The pointer to .eh_frame, the count, and the addresses and pointers of the rows. */
+    static const struct {
+        size_t at;
+        int32_t change;
+    } faults[] = {{4, 8}, {8, -1}, {12, 4096}, {20, 1}, {24, 4}, {32, -24}};
+
+    for (size_t i = 0; i < ARRAY_LEN(faults); i++) {
+        AUTO_ELF_FILE struct elf_file elf = {0};
+        int32_t field;
+
+        build(ASSEMBLE " -Wl,--eh-frame-hdr",
+              ".irp name, a, b, c; \\name: .cfi_startproc; .cfi_def_cfa_offset 40; cpuid\n"
+              ".cfi_endproc; .endr");
+
+        AUTO_FD int fd = open("a", O_RDWR);
+
+        assert_ok(elf_file_open(fd, &elf));
+
+        off_t at = (off_t)(elf_file_find_section(&elf, ".eh_frame_hdr")->sh_offset + faults[i].at);
+
+        assert_int_equal(pread(fd, &field, sizeof(field), at), sizeof(field));
+        field += faults[i].change;
+        assert_int_equal(pwrite(fd, &field, sizeof(field), at), sizeof(field));
+        assert_cfa("a", 0, RULE_OFFSET, 40);
+        assert_cfa("b", 0, RULE_OFFSET, 40);
+        assert_cfa("c", 1, RULE_OFFSET, 40);
+    }
 }
 
 TEST(a_call_that_never_returns_lends_no_frame_to_the_next_function)
@@ -208,7 +342,7 @@ TEST(a_call_that_never_returns_lends_no_frame_to_the_next_function)
 TEST(an_fde_that_leaves_out_what_its_code_pushes_is_not_believed)
 {
     assemble_without_cfi(".cfi_startproc; sub $40,%rsp; deep: add $40,%rsp; ret; .cfi_endproc\n"
-                         "g: .cfi_startproc; push %rax; odd: mov %rdi,%rsp; ret; .cfi_endproc");
+                         "g: .cfi_startproc; push %rax; mov %rdi,%rsp; odd: ret; .cfi_endproc");
     assert_cfa("deep", 0, RULE_OFFSET, 48);
     assert_kind("odd", 0, RULE_UNKNOWN);
 }
@@ -358,7 +492,8 @@ TEST(the_reader_answers_for_any_file_without_a_warning)
 {
     struct naming naming = {.loop = event_base_new()};
     struct notice_sink notices = {naming_on_notice, &naming};
-    struct table_reader *reader = table_reader_new(naming.loop, &notices);
+    struct table_reader *reader =
+        table_reader_new(naming.loop, &(struct symbolizer_config){.notices = notices});
 
     build(COMPILE, program);
 
@@ -394,6 +529,16 @@ int main(int argc, char **argv)
         IN_SCRATCH(only_proven_code_gets_a_rule),
         IN_SCRATCH(a_frame_record_is_used_only_while_it_is_the_function_s_own),
         IN_SCRATCH(a_call_that_never_returns_lends_no_frame_to_the_next_function),
+        IN_SCRATCH(a_copy_of_the_stack_pointer_is_followed_through_a_realignment),
+        IN_SCRATCH(a_loop_that_probes_a_large_frame_has_the_rule_of_its_limit),
+        IN_SCRATCH(paths_that_disagree_give_no_rule),
+        IN_SCRATCH(a_jump_table_proves_its_jump_and_lends_its_frame_to_the_cases),
+        IN_SCRATCH(a_function_that_never_returns_is_known_by_its_prologue),
+        IN_SCRATCH(a_function_that_is_longer_than_a_chunk_has_rules_throughout),
+        IN_SCRATCH(a_block_of_a_deep_function_is_not_taken_for_an_entry),
+        IN_SCRATCH(no_rule_rests_on_a_value_that_depends_on_the_path),
+        IN_SCRATCH(the_interpreter_of_javascriptcore_keeps_a_frame),
+        IN_SCRATCH(a_wrong_index_costs_no_rule),
         IN_SCRATCH(an_fde_that_leaves_out_what_its_code_pushes_is_not_believed),
         IN_SCRATCH(a_bad_fde_costs_only_its_own_range),
         IN_SCRATCH(wide_entries_and_rare_opcodes_are_read),

@@ -52,7 +52,8 @@ static int take_candidate(struct companion_server *server, struct errand_message
 static bool add_download(struct companion_server *server)
 {
     AUTO_FREE char *build_id = TAKE(server->untried_build_id);
-    char *download = build_id ? server->find_download(server->context, build_id) : NULL;
+    char *download =
+        build_id && server->find_download ? server->find_download(server->context, build_id) : NULL;
 
     if (download)
         VEC_PUSH(&server->candidates, (struct debug_path){AT_FDCWD, download, true});
@@ -115,7 +116,7 @@ static void start_search(struct companion_server *server, const struct companion
 
 static void take_refusal(struct companion_server *server, enum companion_kind kind)
 {
-    if (server->last_offered)
+    if (server->last_offered && server->on_stale)
         server->on_stale(server->context, server->last_offered);
     free(TAKE(server->last_offered));
     if (kind == COMPANION_DEBUG_FILE)

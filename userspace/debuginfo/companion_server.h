@@ -11,7 +11,8 @@ struct companion_server {
     struct helpers *helpers; /* NULL where waiting does no harm */
     struct worker *worker;   /* gets the answers that a helper was late with */
 
-    /* Gives the path of a downloaded debug file, for the server to free, or NULL. */
+    /* Both may be NULL. The first gives the path of a downloaded debug file, for the server to
+     * free, or NULL. */
     char *(*find_download)(void *context, const char *build_id);
     void (*on_stale)(void *context, const char *path);
     void *context;

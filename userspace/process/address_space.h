@@ -28,6 +28,7 @@ struct mapping {
     uint32_t opened_for;       /* the PID for which the file was last looked for, or 0 */
     bool is_main_program;
     bool replaces_code; /* it took over addresses of a file, or as a file those of other code */
+    bool may_be_moved;  /* it is anonymous, in a file's place, and has yet to be compared with it */
     uint64_t awaited_since_ns; /* while a helper is late with its file; otherwise 0 */
     uint64_t last_sampled_ns;
     uint32_t users;

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/text.h"
+
 /* A file as the kernel names it in a mapping. */
 struct inode_id {
     uint64_t device;
@@ -20,7 +22,18 @@ struct code_region {
     struct inode_id inode;
     const char *name; /* a path as its process sees it, "[vdso]", or a kernel symbol */
     bool is_shared;   /* MAP_SHARED, which no loader uses */
+    bool is_moved;    /* an anonymous copy of these bytes of the file; see moved_code.h */
 };
+
+/* Whether it is memory that its process has filled, in small pages or in huge ones. */
+static inline bool code_region_is_anonymous(const struct code_region *region)
+{
+    const char *name = region->name;
+
+    if (region->inode.number)
+        return text_starts_with(name, "/anon_hugepage") || text_starts_with(name, "/dev/zero");
+    return name[0] != '[' || name[1] == 'a'; /* a program may call its own "[anon:NAME]" */
+}
 
 enum process_event_type {
     PROCESS_FORK,

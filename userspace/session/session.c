@@ -236,14 +236,17 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->kernel_code = kernel_code_new(session->resolver.processes);
     session->resolver.has_timeline = config->capture.has_timeline;
     prepare_targets(session);
-    session->symbolizer =
-        symbolizer_new(loop, &(struct symbolizer_config){.debug = config->debug,
-                                                         .notices = config->notices,
-                                                         .helpers = session->helpers,
-                                                         .is_continuous = config->is_continuous,
-                                                         .skips_dwarf = config->is_continuous &&
-                                                                        !config->insists_on_dwarf});
-    session->tables = table_cache_new(loop, &config->notices, on_table, session);
+
+    struct symbolizer_config reading = {
+        .debug = config->debug,
+        .notices = config->notices,
+        .helpers = session->helpers,
+        .is_continuous = config->is_continuous,
+        .skips_dwarf = config->is_continuous && !config->insists_on_dwarf,
+    };
+
+    session->symbolizer = symbolizer_new(loop, &reading);
+    session->tables = table_cache_new(loop, &reading, on_table, session);
     session->hot_code =
         hot_code_new(session->capture, session->resolver.processes, session->tables);
     session->finisher = finisher_new(&session->resolver, session->tables, session->hot_code,

@@ -4,11 +4,14 @@
 #include "symbolize/table_reader.h"
 
 #include <event2/event.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "base/file.h"
+#include "debuginfo/companion_server.h"
 #include "symbolize/table_job.h"
 #include "worker/bad_files.h"
 #include "worker/worker.h"
@@ -20,6 +23,7 @@ struct request {
     STAILQ_ENTRY(request) link;
     uint64_t file_id;
     int fd;
+    int root_fd; /* owned; AT_FDCWD for the host */
     struct file_stamp stamp;
     char *path;
     uint32_t chunk;
@@ -29,12 +33,14 @@ struct request {
 };
 
 struct table_reader {
-    const struct notice_sink *notices;
+    struct symbolizer_config config;
     struct worker *worker;
     struct event *turn;
     STAILQ_HEAD(request_list, request) requests;
     size_t job_chunks; /* the first so many requests are with the worker */
     struct bad_files bad_files;
+    struct bad_files bad_debug_files; /* by the binary that they go with */
+    struct companion_server companions;
     bool warned_of_resources;
 };
 
@@ -49,6 +55,7 @@ static struct request take_first_request(struct table_reader *reader)
 
     STAILQ_REMOVE_HEAD(&reader->requests, link);
     free(TAKE(request->path));
+    fd_close(&request->root_fd);
     return *request;
 }
 
@@ -64,7 +71,8 @@ static void finish(struct table_reader *reader, struct unwind_table *table)
 
 static void tell(const struct table_reader *reader, enum notice_level level, const char *cause)
 {
-    notice_masked(reader->notices, level, "cannot read the call frame information of %s: %.300s",
+    notice_masked(&reader->config.notices, level,
+                  "cannot read the call frame information of %s: %.300s",
                   STAILQ_FIRST(&reader->requests)->path, cause);
 }
 
@@ -95,7 +103,14 @@ static void on_result(void *context, const struct worker_result *result)
 {
     struct table_reader *reader = context;
     struct unwind_table *table = NULL;
+    bool had_debug_file = reader->companions.last_offered;
 
+    companion_server_free(&reader->companions);
+    if (result->outcome == WORKER_JOB_FAILED && had_debug_file) {
+        bad_files_add(&reader->bad_debug_files, STAILQ_FIRST(&reader->requests)->file_id);
+        schedule_turn(reader);
+        return;
+    }
     if (result->outcome == WORKER_UNAVAILABLE) {
         tell(reader, reader->warned_of_resources ? NOTICE_DEBUG : NOTICE_WARNING, result->cause);
         reader->warned_of_resources = true;
@@ -144,6 +159,22 @@ static size_t gather_chunks(struct table_reader *reader, uint32_t chunks[JOB_MAX
     return count;
 }
 
+/* Samples wait for a table, and tracing can stand in for a debug file. So none is waited for. */
+static int on_question(void *context, struct span question)
+{
+    struct table_reader *reader = context;
+
+    if (bad_files_has(&reader->bad_debug_files, STAILQ_FIRST(&reader->requests)->file_id))
+        return -1;
+
+    int fd = companion_server_answer(&reader->companions, question);
+
+    if (fd != WORKER_ANSWER_LATER)
+        return fd;
+    helpers_cancel(reader->config.helpers, &reader->companions);
+    return -1;
+}
+
 static void submit_job(struct table_reader *reader)
 {
     uint32_t chunks[JOB_MAX_CHUNKS];
@@ -160,8 +191,15 @@ static void submit_job(struct table_reader *reader)
         .timeout_ns = JOB_TIMEOUT_NS,
         .done = on_result,
         .context = reader,
+        .answer = on_question,
     };
+    const struct request *first = STAILQ_FIRST(&reader->requests);
 
+    reader->companions = (struct companion_server){
+        .origin = {&reader->config.debug, first->fd, first->root_fd, first->path},
+        .helpers = reader->config.helpers,
+        .worker = reader->worker,
+    };
     worker_submit(reader->worker, &job);
 }
 
@@ -184,11 +222,12 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
         submit_job(reader);
 }
 
-struct table_reader *table_reader_new(struct event_base *loop, const struct notice_sink *notices)
+struct table_reader *table_reader_new(struct event_base *loop,
+                                      const struct symbolizer_config *config)
 {
     struct table_reader *reader = xcalloc(1, sizeof(*reader));
 
-    reader->notices = notices;
+    reader->config = *config;
     reader->worker = worker_new(loop, WORKER_CONTINUOUS_IDLE_NS);
     reader->turn = evtimer_new(loop, on_turn, reader);
     STAILQ_INIT(&reader->requests);
@@ -203,7 +242,9 @@ void table_reader_free(struct table_reader *reader)
     event_free(reader->turn);
     while (!STAILQ_EMPTY(&reader->requests))
         free(take_first_request(reader).table);
+    companion_server_free(&reader->companions);
     bad_files_free(&reader->bad_files);
+    bad_files_free(&reader->bad_debug_files);
     free(reader);
 }
 
@@ -213,13 +254,15 @@ void table_reader_read(struct table_reader *reader, const struct symbol_source *
 {
     struct request *request = xcalloc(1, sizeof(*request));
 
-    *request = (struct request){.file_id = source->file_id,
-                                .fd = source->fd,
-                                .stamp = source->stamp,
-                                .path = xstrdup(source->path),
-                                .chunk = chunk,
-                                .done = done,
-                                .context = context};
+    *request = (struct request){
+        .file_id = source->file_id,
+        .fd = source->fd,
+        .root_fd = source->has_root ? fcntl(source->root_fd, F_DUPFD_CLOEXEC, 0) : AT_FDCWD,
+        .stamp = source->stamp,
+        .path = xstrdup(source->path),
+        .chunk = chunk,
+        .done = done,
+        .context = context};
     if (STAILQ_EMPTY(&reader->requests))
         schedule_turn(reader);
     STAILQ_INSERT_TAIL(&reader->requests, request, link);

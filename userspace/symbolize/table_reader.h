@@ -10,8 +10,9 @@
 struct event_base;
 struct table_reader;
 
-/* `notices` must outlive the reader. */
-struct table_reader *table_reader_new(struct event_base *loop, const struct notice_sink *notices);
+/* Of `config` it takes the notices, the helpers, and the folders of debug files. */
+struct table_reader *table_reader_new(struct event_base *loop,
+                                      const struct symbolizer_config *config);
 
 /* Drops requests that are still open, without calling their `done`. */
 void table_reader_free(struct table_reader *reader);
@@ -21,8 +22,8 @@ void table_reader_free(struct table_reader *reader);
  * where the job fails, RULE_CORRUPT, with one warning. The table is NULL where a later try may do
  * better: no worker could start, or one has lately died or hung on this file.
  *
- * `done` runs once, from the loop, never from inside this call, and owns the table. The descriptor
- * of `source` is borrowed until then; the rest is copied. */
+ * `done` runs once, from the loop, never from inside this call, and owns the table. The file's
+ * descriptor in `source` is borrowed until then; the rest is copied. */
 void table_reader_read(struct table_reader *reader, const struct symbol_source *source,
                        uint32_t chunk, void (*done)(void *context, struct unwind_table *table),
                        void *context);

@@ -27,16 +27,16 @@ static bool is_jit_memory(const struct mapping *mapping)
 {
     const struct code_region *region = &mapping->region;
 
+    if (mapping->may_be_moved)
+        return false;
     /* The kernel's own pages of code keep no frames. */
     if (!code_region_has_file(region))
         return strncmp(region->name, "[uprobes", strlen("[uprobes")) != 0 &&
                strcmp(region->name, "[vsyscall]") != 0;
     if (!mapping->file)
         return mapping->opened_for; /* and found not to be ELF */
-    /* Loaders map libraries privately. These names are those of anonymous memory. */
-    return mapping->file->is_missing &&
-           (region->is_shared || !strncmp(region->name, "/dev/zero", strlen("/dev/zero")) ||
-            !strncmp(region->name, "/anon_hugepage", strlen("/anon_hugepage")));
+    /* Loaders map libraries privately. */
+    return mapping->file->is_missing && (region->is_shared || code_region_is_anonymous(region));
 }
 
 uint64_t mapping_position_bias(const struct mapping *mapping)
@@ -51,13 +51,13 @@ uint64_t mapping_position_bias(const struct mapping *mapping)
     return (mapping->file->id << POSITION_OFFSET_BITS) + region->file_offset - region->start;
 }
 
-struct table_cache *table_cache_new(struct event_base *loop, const struct notice_sink *notices,
+struct table_cache *table_cache_new(struct event_base *loop, const struct symbolizer_config *config,
                                     void (*on_table)(void *context, uint64_t chunk), void *context)
 {
     struct table_cache *cache = xcalloc(1, sizeof(*cache));
 
     *cache = (struct table_cache){
-        .reader = table_reader_new(loop, notices), .on_table = on_table, .context = context};
+        .reader = table_reader_new(loop, config), .on_table = on_table, .context = context};
     return cache;
 }
 
@@ -151,6 +151,8 @@ struct cached_table *table_cache_get(struct table_cache *cache, struct object_fi
             .fd = object_file_contents(file),
             .stamp = object_file_stamp(file),
             .path = file->path,
+            .has_root = file->root_fd >= 0,
+            .root_fd = file->root_fd,
         };
 
         entry = xcalloc(1, sizeof(*entry));

@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 #include "abi/layout.h"
-#include "base/notice.h"
 #include "process/address_space.h"
+#include "symbolize/symbolizer.h"
 #include "unwind/table.h"
 
 /* Each holds its file open. */
@@ -36,7 +36,7 @@ struct cached_table {
 uint64_t mapping_position_bias(const struct mapping *mapping);
 
 /* `on_table` runs from the loop when a table has been read. */
-struct table_cache *table_cache_new(struct event_base *loop, const struct notice_sink *notices,
+struct table_cache *table_cache_new(struct event_base *loop, const struct symbolizer_config *config,
                                     void (*on_table)(void *context, uint64_t chunk), void *context);
 void table_cache_free(struct table_cache *cache);
 
