@@ -164,6 +164,8 @@ static struct mapping *place(struct address_space *space, const struct code_regi
             code_region_has_file(region) ||
             code_region_has_file(&space->history.items[i].mapping->region);
     }
+    range.mapping->may_be_moved =
+        !snapshot_ns && range.mapping->replaces_code && code_region_is_anonymous(region);
     range_set_insert(&space->current, range);
     return range.mapping;
 }
@@ -231,13 +233,21 @@ static void place_snapshot(struct address_space *space, const struct code_region
         if (range->start < region->end && region->start < range->end)
             born_ns = MAX(born_ns, range->died_ns);
     }
-    if (first_within(space, region->start, region->end))
+
+    const struct mapped_range *first = first_within(space, region->start, region->end);
+
+    /* Code that was moved has been the file's since its event. */
+    if (first && region->is_moved && first->mapping->may_be_moved &&
+        first->start <= region->start && region->end <= first->end)
+        doubt_since_ns = born_ns = first->born_ns;
+    else if (first)
         born_ns = now_ns;
     place(space, region, born_ns, now_ns);
     for (size_t i = history_len; i < space->history.len; i++) {
         struct mapped_range *replaced = &space->history.items[i];
 
-        if (replaced->born_ns < doubt_since_ns)
+        if (replaced->born_ns < doubt_since_ns ||
+            (born_ns == replaced->born_ns && region->is_moved))
             replaced->died_ns = MIN(doubt_since_ns, now_ns);
     }
 }

@@ -21,6 +21,11 @@ static uint64_t subject_of(uint64_t device, uint64_t number)
     return hash_combine(hash_combine(0, device), number) | UINT64_C(1) << 63;
 }
 
+uint64_t file_errand_group(const struct code_region *region)
+{
+    return subject_of(region->inode.device, 0);
+}
+
 static enum errand_outcome run_on_region(struct helpers *helpers, struct errand errand,
                                          const struct code_region *region,
                                          const struct file_origin *origin,
@@ -29,7 +34,7 @@ static enum errand_outcome run_on_region(struct helpers *helpers, struct errand 
     const struct inode_id *inode = &region->inode;
     AUTO_BYTES struct bytes input = region_request_new(region, origin);
     struct errand_subjects subjects = {origin->pid, subject_of(inode->device, inode->number),
-                                       subject_of(inode->device, 0)};
+                                       file_errand_group(region)};
 
     errand.input = bytes_span(&input);
     return helpers_run(helpers, subjects, &errand, reply);

@@ -13,6 +13,9 @@ struct region_request {
     struct file_origin origin;
 };
 
+/* For struct errand_subjects. */
+uint64_t file_errand_group(const struct code_region *region);
+
 struct bytes region_request_new(const struct code_region *region, const struct file_origin *origin);
 struct region_request region_request_of(const struct errand_message *message);
 

@@ -50,16 +50,16 @@ static bool take_number(char **at, int base, char separator, uint64_t *value)
 }
 
 /* "start-end rwxp offset major:minor inode   name" */
-static bool parse_line(char *at, bool must_be_code, struct code_region *region)
+static bool parse_line(char *at, struct code_region *region, bool *is_code)
 {
     const size_t permissions_len = strlen("rwxp ");
     uint64_t major;
     uint64_t minor;
 
     if (!take_number(&at, 16, '-', &region->start) || !take_number(&at, 16, ' ', &region->end) ||
-        strnlen(at, permissions_len) < permissions_len || (must_be_code && at[2] != 'x') ||
-        region->start >= region->end)
+        strnlen(at, permissions_len) < permissions_len || region->start >= region->end)
         return false;
+    *is_code = at[2] == 'x';
     region->is_shared = at[3] == 's';
     at += permissions_len;
     if (!take_number(&at, 16, ' ', &region->file_offset) || !take_number(&at, 16, ':', &major) ||
@@ -74,11 +74,20 @@ static bool parse_line(char *at, bool must_be_code, struct code_region *region)
 
 void proc_maps_parse(struct proc_maps *maps)
 {
+    struct code_region before = {0};
+
     for (char *rest = (char *)maps->text.items; rest;) {
         struct code_region region = {0};
+        bool is_code;
 
-        if (parse_line(strsep(&rest, "\n"), true, &region))
+        if (!parse_line(strsep(&rest, "\n"), &region, &is_code))
+            continue;
+        if (is_code && code_region_is_anonymous(&region) && before.end == region.start &&
+            before.inode.number && !before.is_shared && !code_region_is_anonymous(&before))
+            VEC_PUSH(&maps->after_files, {maps->regions.len, before});
+        if (is_code)
             VEC_PUSH(&maps->regions, region);
+        before = region;
     }
 }
 
@@ -90,8 +99,9 @@ bool proc_own_inode_at(uint64_t address, struct inode_id *out)
         return false;
     for (char *rest = (char *)text.items; rest;) {
         struct code_region region = {0};
+        bool is_code;
 
-        if (parse_line(strsep(&rest, "\n"), false, &region) && region.start == address) {
+        if (parse_line(strsep(&rest, "\n"), &region, &is_code) && region.start == address) {
             *out = region.inode;
             return true;
         }
@@ -137,6 +147,7 @@ void proc_maps_free(struct proc_maps *maps)
 {
     VEC_FREE(&maps->text);
     VEC_FREE(&maps->regions);
+    VEC_FREE(&maps->after_files);
 }
 
 uint32_t proc_thread_count(uint32_t pid)

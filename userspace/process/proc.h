@@ -8,7 +8,14 @@
 #include "base/id_list.h"
 #include "process/event.h"
 
+/* Anonymous code that begins where a private mapping of a file ends. */
+struct code_after_file {
+    size_t number; /* among the regions */
+    struct code_region before;
+};
+
 struct proc_maps {
+    VEC(struct code_after_file) after_files;
     struct bytes text;
     VEC(struct code_region) regions; /* the executable ones, sorted; names point into `text` */
     bool leader_has_exited;

@@ -8,11 +8,15 @@
 #include "base/u64_map.h"
 #include "process/file_opener.h"
 #include "process/kernel_clock.h"
+#include "process/moved_code.h"
 #include "process/proc.h"
 
 #define NEVER UINT64_MAX
 
 /* A leaf is always code, but a garbage frame pointer also gives callers that no mapping holds. */
+#define MOVE_MAX_NS NS_PER_SECOND
+#define MOVE_LOOK_PERIOD_NS (100 * NS_PER_MS)
+#define MAX_LOOKS_FOR_MOVES 32 /* in one process */
 #define MISS_SNAPSHOT_PERIOD_NS (5 * NS_PER_SECOND)
 
 /* Unmapped ranges are found by a snapshot, whenever the count has doubled and grown by this. */
@@ -128,7 +132,7 @@ static void open_file(struct process_table *table, const struct process *process
     bool is_worth_retry =
         mapping->file && mapping->file->is_missing && mapping->opened_for != process->pid;
 
-    if (mapping->opened_for && !is_worth_retry)
+    if ((mapping->opened_for && !is_worth_retry) || mapping->may_be_moved)
         return;
     mapping->opened_for = process->pid;
     if (!code_region_has_file(&mapping->region))
@@ -182,6 +186,7 @@ static void take_snapshot(struct process_table *table, struct process *process)
     process->snapshot_ns = process_table_now_ns(table);
     if (was_read) {
         process->leader_has_exited |= maps.leader_has_exited;
+        moved_code_restore(table->opener.helpers, process->pid, &process->space, &maps);
         address_space_reconcile(&process->space, maps.regions.items, maps.regions.len,
                                 process->doubt_since_ns, process->snapshot_ns);
         if (is_first && process->space.current.len)
@@ -347,6 +352,24 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
     return process;
 }
 
+/* Code that runs has been copied by then. A mere caller may still be on its way. */
+static void look_for_moved_code(struct process_table *table, struct process *process,
+                                const struct mapped_range *range, uint64_t time_ns, bool is_leaf)
+{
+    struct mapping *mapping = range->mapping;
+    bool is_last_look = is_leaf || time_ns - range->born_ns > MOVE_MAX_NS;
+
+    if (range->died_ns != NEVER || process->looks_for_moves == MAX_LOOKS_FOR_MOVES) {
+        mapping->may_be_moved = false;
+    } else if (is_last_look || time_ns > process->snapshot_ns + MOVE_LOOK_PERIOD_NS) {
+        process->looks_for_moves++;
+        mapping->users++;
+        take_snapshot(table, process);
+        mapping->may_be_moved = !is_last_look || process->maps_awaited_since_ns;
+        mapping_release(mapping);
+    }
+}
+
 const struct mapped_range *process_table_locate(struct process_table *table,
                                                 struct process *process, uint64_t address,
                                                 uint64_t time_ns, bool is_leaf)
@@ -359,6 +382,10 @@ const struct mapped_range *process_table_locate(struct process_table *table,
     /* mremap moves code without an event. */
     if (!range && time_ns > retry_ns) {
         take_snapshot(table, process);
+        range = address_space_find(&process->space, address, time_ns);
+    }
+    if (range && range->mapping->may_be_moved) {
+        look_for_moved_code(table, process, range, time_ns, is_leaf);
         range = address_space_find(&process->space, address, time_ns);
     }
     /* Events were lost, and /proc has yet to make up for them. */

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "abi/stack_copy.h"
 #include "process/address_space.h"
 #include "process/event.h"
 #include "process/recording.h"
@@ -26,6 +27,7 @@ struct process {
     uint64_t code_replaced_ns; /* when a mapping last replaced code, or 0 */
 
     /* For whoever decides what is hot. */
+    struct stack_gap huge_frame;
     uint32_t stack_copies;
     uint32_t outdated_layouts; /* since a mapping last replaced code */
 
@@ -35,6 +37,7 @@ struct process {
     uint64_t executable_read_ns; /* when /proc gave it, or 0 */
     uint64_t maps_awaited_since_ns; /* while a helper is late with /proc; otherwise 0 */
     size_t snapshot_ranges;
+    uint32_t looks_for_moves;
     bool leader_has_exited;
     bool awaits_main_program;
     bool is_sampled;
