@@ -2,6 +2,7 @@
 /* What the kernel needs to walk a hot process by itself: where its files are, and their tables. */
 #pragma once
 
+#include "abi/stack_copy.h"
 #include "abi/unwind_table.h"
 
 /* 0 leaves the table walk out of the kernel. Userspace then finishes every stack. */
@@ -35,9 +36,10 @@ struct process_layout {
     uint32_t checks_unmaps;
 
     uint32_t pid;
+    struct stack_gap huge_frame; /* the inside of one, which copies of its stack can do without */
     struct layout_range ranges[LAYOUT_MAX_RANGES]; /* sorted; unused ones start at UINT64_MAX */
 };
-ASSERT_SIZE(struct process_layout, 32 + 24 * LAYOUT_MAX_RANGES);
+ASSERT_SIZE(struct process_layout, 48 + 24 * LAYOUT_MAX_RANGES);
 
 #define ROWS_PER_CELL 4
 

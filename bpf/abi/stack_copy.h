@@ -8,6 +8,10 @@
 
 #define COPY_MAX_PAGES 64
 
+/* A longer stack may owe its size to one huge frame. Until that is known, its copy has so many
+ * pages from the inner end, and the rest from the top. */
+#define COPY_INNER_PAGES 48
+
 /* For a stack whose top is not known, such as a coroutine's; and the most while the ring fills. */
 #define COPY_MODEST_PAGES 8
 
@@ -40,9 +44,16 @@ ASSERT_SIZE(struct walk_state, 48);
 /* How far a runtime's walker had come. The rest means nothing unless it had begun. */
 struct walker_progress {
     uint64_t state[WALKER_STATE_WORDS];
+    struct frame_registers last_frame; /* see WALKER_KNOWS_LAST_FRAME; its `ip` is 0 for none */
     uint32_t has_begun;
     uint16_t is_broken;
     uint16_t is_too_deep;
+};
+
+/* Whole pages in the middle of a stack. Zeroed for none. */
+struct stack_gap {
+    uint64_t start;
+    uint64_t bytes;
 };
 
 struct stack_copy {
@@ -53,12 +64,13 @@ struct stack_copy {
     uint64_t start;
     uint64_t end;
     uint64_t present_pages; /* a bit for each, from the one that holds `start` */
+    struct stack_gap gap;   /* that it leaves out */
     uint32_t code;          /* at the instruction pointer of `state`, or 0 */
-    uint16_t reaches_top;   /* the stack has nothing past `end` */
+    uint16_t reaches_top;   /* it has all of the stack, which has nothing past `end` */
     uint16_t is_packed;     /* at most a page long, and all present */
     uint8_t bytes[];        /* from `start` if packed, else from the beginning of its page */
 };
-ASSERT_SIZE(struct stack_copy, 96 + 8 * (WALKER_STATE_WORDS + ARCH_REGISTER_COUNT));
+ASSERT_SIZE(struct stack_copy, 144 + 8 * (WALKER_STATE_WORDS + ARCH_REGISTER_COUNT));
 
 /* The sample's user chain holds the frames so far, down to the one that lacks a rule. */
 struct copy_record {
@@ -74,6 +86,13 @@ ASSERT_SIZE(struct copy_record, 168);
 INLINE uint64_t walk_call_site(uint64_t return_address)
 {
     return return_address - 1;
+}
+
+/* Whether a walk has ended at code whose caller nothing in its file tells. */
+INLINE bool walk_lacks_rule(uint32_t end)
+{
+    return end == TRUNCATED_NO_RULE || end == TRUNCATED_NO_FILE ||
+           end == TRUNCATED_UNSUPPORTED_RULE || end == TRUNCATED_CORRUPT_TABLE;
 }
 
 /* A stack is whole only if its runtime frames are. */

@@ -21,6 +21,12 @@
  *   INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
  *       Sees the native frames that walker_step is spared, perhaps twice, and may push frames.
  *
+ * With WALKER_KNOWS_LAST_FRAME it defines this, for frames on the native stack.
+ *
+ *   INLINE bool walker_find_last_frame(struct walk_home *home, struct frame_registers *out)
+ *       Runs in BPF. Gives the frame that the runtime noted when the thread left it for native
+ *       code. A walk that cannot get through that code goes on from there, after a gap.
+ *
  * These may be defined too, and save time in BPF.
  *
  *   WALKER_BEFORE_COPY()     adds to the walker's state what only a walk in userspace needs

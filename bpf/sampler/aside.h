@@ -96,6 +96,7 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     copy->walker.has_begun = false;
     copy->entry_sp = entry_sp;
     copy->code = 0;
+    copy->gap = (struct stack_gap){0};
     if (!copy_fill(copy, sp, end, reaches_top, room))
         copy->present_pages = 0;
     copy_submit(record, reaches_top, false, room);

@@ -5,10 +5,10 @@
 #include "abi/layout.h"
 #include "sampler/store.h"
 
-/* Each CPU may copy 32 MiB a second, and save up 4 MiB. A small copy counts as 8 KiB, for what it
+/* Each CPU may copy 32 MiB a second, and save up 8 MiB. A small copy counts as 8 KiB, for what it
  * costs the collector. */
 #define COPY_NS_PER_BYTE 30
-#define COPY_BURST_NS ((uint64_t)COPY_NS_PER_BYTE << 22)
+#define COPY_BURST_NS ((uint64_t)COPY_NS_PER_BYTE << 23)
 #define COPY_MIN_CHARGE_BYTES 8192
 
 /* Where samples come in bursts, it may save up 128 MiB, and a small copy counts as 1 KiB. */
@@ -88,12 +88,15 @@ INLINE void copy_pages(struct stack_copy *copy, uint64_t max_pages)
 #pragma clang loop unroll(disable)
     for (uint64_t page = 1; page < max_pages; page++) {
         uint64_t offset = page * ARCH_PAGE_BYTES;
+        uint64_t from = base + offset;
 
-        if (base + offset >= copy->end)
+        /* Without a branch, which would double the verifier's paths at each page. */
+        from += copy->gap.bytes & (uint64_t)((int64_t)(copy->gap.start - 1 - from) >> 63);
+        if (from >= copy->end)
             break;
 
         uint64_t failure = (uint64_t)bpf_probe_read_user(copy->bytes + offset, ARCH_PAGE_BYTES,
-                                                         (const void *)(base + offset));
+                                                         (const void *)from);
 
         OPAQUE(failure);
         copy->present_pages |= (~failure >> 63) << page;
@@ -165,6 +168,7 @@ INLINE bool send_copy_of_size(uint64_t start, uint64_t end, uint32_t reaches_top
     runtime_save(home, &copy->walker);
     __builtin_memcpy(copy->sampled, home->sampled, sizeof(copy->sampled));
     copy->entry_sp = home->entry_sp;
+    copy->gap = home->gap;
     copy->code = walk_read_code(home, home->state.registers.ip);
     if (!copy_fill(copy, start, end, reaches_top, room)) {
         bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
@@ -194,6 +198,18 @@ INLINE bool send_packed_copy(uint64_t start, uint64_t end)
     return end - start <= ARCH_PAGE_BYTES && send_copy_1(start, end, true);
 }
 
+/* What a copy from `base` to `top` leaves out: the huge frame in `gap`, or else its middle. */
+INLINE void choose_gap(struct stack_gap *gap, uint64_t base, uint64_t top, bool is_modest)
+{
+    uint64_t span = (top - base + ARCH_PAGE_BYTES - 1) & -(uint64_t)ARCH_PAGE_BYTES;
+    uint64_t max_bytes = (is_modest ? COPY_MODEST_PAGES : COPY_MAX_PAGES) * ARCH_PAGE_BYTES;
+
+    if (base < gap->start && gap->start + gap->bytes < top && span - gap->bytes <= max_bytes)
+        return;
+    gap->start = base + COPY_INNER_PAGES * ARCH_PAGE_BYTES;
+    gap->bytes = is_modest || span <= max_bytes ? 0 : span - max_bytes;
+}
+
 /* Returns whether the sample is now userspace's to finish. */
 __attribute__((noinline)) int send_copy(uint32_t phase)
 {
@@ -213,11 +229,15 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
     uint64_t base = start & -(uint64_t)ARCH_PAGE_BYTES;
     bool is_modest = !top || ring_used > settings.ring_bytes / 8 * 5;
     uint64_t max_bytes = (is_modest ? COPY_MODEST_PAGES : COPY_MAX_PAGES) * ARCH_PAGE_BYTES;
-    uint32_t reaches_top = top && top - base <= max_bytes;
-    uint64_t end = reaches_top ? top : base + max_bytes;
-    uint64_t pages = (end - base + ARCH_PAGE_BYTES - 1) / ARCH_PAGE_BYTES;
 
-    if (!copy_budget_take(draft, end - start) || !introduce_sample(phase))
+    choose_gap(&home->gap, base, top, is_modest);
+
+    uint64_t gap_bytes = home->gap.bytes;
+    uint32_t reaches_top = top && top - base <= max_bytes && !gap_bytes;
+    uint64_t end = reaches_top || gap_bytes ? top : base + max_bytes;
+    uint64_t pages = (end - base - gap_bytes + ARCH_PAGE_BYTES - 1) / ARCH_PAGE_BYTES;
+
+    if (!copy_budget_take(draft, end - start - gap_bytes) || !introduce_sample(phase))
         return false;
     if ((settings.expects_bursts || is_sampled_wait(draft)) && reaches_top &&
         send_packed_copy(start, end))

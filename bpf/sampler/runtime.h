@@ -23,6 +23,7 @@ int runtime_step(void);
 #define runtime_note_chain(home, sample) (void)0
 #define runtime_stack_end(home, end) (end)
 #define runtime_save(home, progress) ((progress)->has_begun = false)
+#define runtime_find_last_frame() false
 #define runtime_walks_on(home) false
 #define runtime_send_chain(sample, phase) true
 

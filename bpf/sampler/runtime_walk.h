@@ -71,6 +71,7 @@ __attribute__((noinline)) int runtime_adopt(uint32_t pid, uint64_t image, uint64
     __builtin_memset(walk->memory.state, 0, sizeof(walk->memory.state));
     walk->hash = walk->seed = hash_mix(hash_mix(seed, image), pid);
     walk->frame_count = 0;
+    walk->last_frame.ip = 0;
     walk->unknown_rule.kind = RULE_UNSUPPORTED;
     walk->is_broken = walk->is_too_deep = false;
     return true;
@@ -147,6 +148,25 @@ INLINE uint32_t runtime_stack_end(const struct walk_home *home, uint32_t native_
 #define runtime_walks_on(home) ((home)->runtime.is_walking)
 #endif
 
+#ifdef WALKER_KNOWS_LAST_FRAME
+__attribute__((noinline)) int runtime_find_last_frame(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home || !home->runtime.is_walking)
+        return false;
+
+    struct frame_registers *frame = &home->runtime.last_frame;
+
+    if (!walker_find_last_frame(home, frame) || frame->sp <= home->state.registers.sp ||
+        frame->sp - home->state.registers.sp >= STACK_MAX_BYTES)
+        frame->ip = 0;
+    return frame->ip != 0;
+}
+#else
+#define runtime_find_last_frame() false
+#endif
+
 INLINE void runtime_save(const struct walk_home *home, struct walker_progress *out)
 {
 #ifdef WALKER_BEFORE_COPY
@@ -154,6 +174,7 @@ INLINE void runtime_save(const struct walk_home *home, struct walker_progress *o
         WALKER_BEFORE_COPY();
 #endif
     __builtin_memcpy(out->state, home->runtime.memory.state, sizeof(out->state));
+    out->last_frame = home->runtime.last_frame;
     out->has_begun = home->runtime.is_walking;
     out->is_broken = home->runtime.is_broken;
     out->is_too_deep = home->runtime.is_too_deep;

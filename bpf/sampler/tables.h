@@ -245,6 +245,7 @@ INLINE int walk_tables(uint32_t pid, uint64_t image, uint64_t unmap_count)
         (layout->checks_unmaps && layout->unmap_count != unmap_count))
         return STACK_NEEDS_TABLE;
     home->pid = pid;
+    home->gap = layout->huge_frame;
     home->layout_ns = layout->valid_ns;
     home->cache_salt = hash_mix(hash_mix(image, pid), home->layout_ns);
 #pragma clang loop unroll(disable)

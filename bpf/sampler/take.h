@@ -60,6 +60,7 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
     if (settings.starts_at_entry)
         walk_out_of_entry(home);
     home->layout_ns = 0;
+    home->gap.bytes = 0;
 
     int end = settings.uses_tables ? walk_tables(sample->pid, sample->image, draft->unmap_count)
                                    : walk_frame_pointers();
@@ -67,6 +68,10 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
     sample->layout_ns = home->layout_ns;
     sample->leaf_is_at_edge = !settings.uses_tables && home->took_edge_step;
     runtime_note_chain(home, sample);
+    /* Userspace takes the walk up again at the runtime's last frame. */
+    if (settings.uses_tables && (end == STACK_NEEDS_TABLE || walk_lacks_rule((uint32_t)end)) &&
+        runtime_find_last_frame())
+        end = STACK_NEEDS_TABLE;
     if (!settings.uses_tables || end != STACK_NEEDS_TABLE)
         return (int)runtime_stack_end(home, (uint32_t)end);
     note_user_chain(home, sample);

@@ -9,6 +9,7 @@
 #include "runtime/walker.h"
 
 struct runtime_walk {
+    struct frame_registers last_frame;
     uint64_t seed; /* stands for the process and the epoch */
     uint64_t hash;
     uint64_t frame_count;
@@ -32,6 +33,7 @@ struct walk_home {
     uint64_t caller_count;
     uint64_t cache_salt; /* stands for the process and its layout */
     uint64_t layout_ns;
+    struct stack_gap gap; /* for a copy */
     uint32_t pid;
     uint32_t code;
     uint64_t took_edge_step;

@@ -137,12 +137,13 @@ def test_a_leaf_without_a_frame_keeps_its_caller_among_frame_pointers(cbpfprof, 
     [
         ("hot", *["descend"] * 250, "large_frame", *["descend"] * 250, "recursion", *MAIN),
         ("hot", "sparse_frame", *MAIN),
+        ("hot", "huge_frame", *MAIN),
     ],
-    ids=["500 frames and 128 KiB", "128 KiB never touched"],
+    ids=["500 frames and 128 KiB", "128 KiB never touched", "a frame larger than a copy"],
 )
 def test_a_large_stack_is_whole_from_the_first_sample(either_build, frames, expected):
     # At this rate, copies of every stack fit the budget.
-    run = either_build.record("-F", 149, "--", frames, expected[-len(MAIN) - 1], 300)
+    run = either_build.record("-F", 109, "--", frames, expected[-len(MAIN) - 1], 300)
 
     assert_exact(run, expected, at_least=20)
 
@@ -195,10 +196,12 @@ def test_a_sample_outside_the_program_leads_back_into_it(either_build, frames, n
     assert whole_share(samples) > 0.98, misses(samples)
 
 
-@pytest.mark.parametrize("flags", ["-Wl,-z,lazy", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld"])
+@pytest.mark.parametrize(
+    "flags", ["-Wl,-z,lazy", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"]
+)
 def test_a_sample_in_a_plt_stub_is_whole(cbpfprof, workload, tool, flags):
-    if "lld" in flags:
-        tool("ld.lld")
+    if flags.startswith("-fuse-ld="):
+        tool(flags.replace("-fuse-ld=", "ld."))
     program = workload("places", NO_FRAME_POINTERS, *flags.split())
     run = cbpfprof.record("-F", 2999, "--", program, "plt", 300)
 
@@ -222,7 +225,7 @@ def test_stacks_are_whole_while_exceptions_are_thrown(either_build, workload):
     assert run.samples.where(lambda s: shape(s)[-len(MAIN) :] == MAIN).total > 300
 
 
-@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
 @pytest.mark.parametrize("flags", ["-pie -fPIE", "-no-pie", "-static", "-Wl,--no-eh-frame-hdr"])
 def test_every_way_of_linking_gives_the_same_stack(cbpfprof, workload, tool, linker, flags):
     tool(f"ld.{linker}")
@@ -390,7 +393,7 @@ def test_a_damaged_section_invents_no_frame(cbpfprof, frames, tmp_path, section,
 def test_a_fork_storm_stays_within_the_copy_budget(cbpfprof, frames):
     run = cbpfprof.record("-F", 9973, "--", frames, "fork_storm", 600)
 
-    budget = os.cpu_count() * (4 * MIB + 32 * MIB * run.profile.duration_ns / 1e9)
+    budget = os.cpu_count() * (8 * MIB + 32 * MIB * run.profile.duration_ns / 1e9)
     assert 0 < run.stats["stack_copy_bytes"] <= budget
     assert run.stats["stack_copies"] * 8192 <= budget
     assert run.stats["truncated"]["copy_budget"] > 0

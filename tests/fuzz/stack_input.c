@@ -25,6 +25,10 @@ struct stack_copy *stack_input_copy(struct span bytes, struct stack_input *input
     copy->end = start + len;
     copy->present_pages = ~input->absent_pages;
     copy->reaches_top = input->reaches_top & 1;
+    if (input->reaches_top & 2 && skipped + len > ARCH_PAGE_BYTES && start < INT64_MAX / 2) {
+        copy->gap = (struct stack_gap){start - skipped + ARCH_PAGE_BYTES, ARCH_PAGE_BYTES};
+        copy->end += copy->gap.bytes;
+    }
     cursor_read(&cursor, copy->bytes + skipped, len);
     return copy;
 }
@@ -44,7 +48,7 @@ void stack_input_walk(struct span bytes, const struct unwind_table *table)
 {
     struct stack_input input;
     AUTO_FREE struct stack_copy *copy = stack_input_copy(bytes, &input);
-    struct replay_frames frames;
+    struct replay_frames frames = {0};
 
     for (uint64_t i = 0; i < MIN(table->row_count, 16); i++) {
         struct walk_state state = walk_state_at(input.ip + i, input.registers);

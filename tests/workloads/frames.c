@@ -73,6 +73,15 @@ FRAME void sparse_frame(void)
     hot();
 }
 
+FRAME void huge_frame(void)
+{
+    char space[600 * KIB];
+
+    memset(space, 1, sizeof(space));
+    KEEP(space);
+    hot();
+}
+
 static FRAME void wide(long depth, void (*bottom)(void))
 {
     char space[4 * KIB];
@@ -391,7 +400,8 @@ WITH_CFI(returns_to_zero, TOLD_PUSH "push $0; push $0; call hot; add $24, %rsp")
     X(last_instruction) X(in_thread) X(in_fork) X(in_context) X(through_jit) X(page_faults)        \
     X(system_calls) X(reads_clock) X(binds_lazily) X(vforks) X(fork_storm) X(paged_out)            \
     X(without_cfi) X(frame_in_rbx) X(saved_stack_pointer) X(restores_nothing) X(odd_expression)    \
-    X(circular) X(beyond_the_stack) X(returns_to_data) X(returns_to_zero) X(far_away)
+    X(circular) X(beyond_the_stack) X(returns_to_data) X(returns_to_zero) X(far_away)            \
+    X(huge_frame)
 // clang-format on
 
 /* The linker can be told to give this section a segment of its own. */

@@ -5,15 +5,20 @@
 #include "base/memory.h"
 #include "unwind/replay_home.h"
 
+#define HUGE_FRAME_MIN_BYTES (128 * KIB)
+
 bool replay_read_copy(struct walk_home *home, uint64_t address, void *out, size_t len)
 {
     const struct stack_copy *copy = home->copy;
     uint64_t offset = address - stack_copy_base(copy);
+    bool is_outer = copy->gap.bytes && address + len > copy->gap.start;
 
-    if (address < copy->start || address >= copy->end || copy->end - address < len) {
+    if (address < copy->start || address >= copy->end || copy->end - address < len ||
+        (is_outer && address < copy->gap.start + copy->gap.bytes)) {
         home->has_left_copy = true;
         return false;
     }
+    offset -= is_outer ? copy->gap.bytes : 0;
     if (!(copy->present_pages >> offset / ARCH_PAGE_BYTES & 1) ||
         !(copy->present_pages >> (offset + len - 1) / ARCH_PAGE_BYTES & 1))
         return false;
@@ -55,6 +60,31 @@ static uint32_t step(struct walk_home *home, struct walk_state *state,
     return walk_step(home, state, rule, frame);
 }
 
+/* Moves past native code that cannot be walked, to the frame that its runtime called it from. */
+static bool leap_to_runtime(struct walk_home *home, struct walk_state *state)
+{
+    const struct walker_progress *walker = &home->copy->walker;
+
+    if (!home->runtime || !walker->has_begun || !walker->last_frame.ip ||
+        walker->last_frame.sp <= state->registers.sp || walker->last_frame.sp >= home->copy->end ||
+        !walker_push(home, (struct runtime_frame){.flags = RUNTIME_FRAME_IS_GAP}))
+        return false;
+    *state = (struct walk_state){walker->last_frame, .fp_is_trusted = true};
+    return true;
+}
+
+/* A walk reads only the two ends of a frame. */
+static void note_frame_size(struct replay_frames *frames, const struct unwind_rule *rule,
+                            uint64_t bottom, uint64_t top)
+{
+    uint64_t start = (bottom / ARCH_PAGE_BYTES + 2) * ARCH_PAGE_BYTES;
+    uint64_t end = (top / ARCH_PAGE_BYTES - 1) * ARCH_PAGE_BYTES;
+
+    if (rule->kind == RULE_OFFSET && top - bottom >= HUGE_FRAME_MIN_BYTES &&
+        top - bottom < STACK_MAX_BYTES && end - start > frames->huge_frame.bytes)
+        frames->huge_frame = (struct stack_gap){start, end - start};
+}
+
 static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
                         struct replay_frames *frames, replay_rule_finder *find_rule, void *context)
 {
@@ -66,6 +96,7 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
         uint32_t end = STACK_NEEDS_TABLE;
         const struct unwind_rule *rule = find_rule(context, walk_frame_address(state), &end);
         struct unwind_rule amended;
+        uint64_t sp = state->registers.sp;
 
         if (!rule)
             return end;
@@ -88,10 +119,11 @@ static uint32_t walk_on(struct walk_home *home, struct walk_state *state,
 
             return had_all ? TRUNCATED_BAD_FRAME : TRUNCATED_COPY_SHORT;
         }
-        if (end != STACK_UNFINISHED)
+        if (end != STACK_UNFINISHED && !(walk_lacks_rule(end) && leap_to_runtime(home, state)))
             return end;
         if (frames->len == ARRAY_LEN(frames->callers))
             return TRUNCATED_TOO_DEEP;
+        note_frame_size(frames, rule, sp, state->registers.sp);
         frames->callers[frames->len++] = walk_frame_address(state);
     }
 }
@@ -141,5 +173,5 @@ void replay_walk_heap(const struct stack_copy *copy, uint64_t thread_pointer,
 
 size_t stack_copy_bytes(const struct stack_copy *copy)
 {
-    return sizeof(*copy) + (copy->end - stack_copy_base(copy));
+    return sizeof(*copy) + (copy->end - stack_copy_base(copy) - copy->gap.bytes);
 }

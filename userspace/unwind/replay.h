@@ -14,6 +14,7 @@ struct replay_walker;
 /* Callers, innermost first. */
 struct replay_frames {
     size_t len;
+    struct stack_gap huge_frame; /* the inside of the largest, if that is large */
     uint64_t callers[USER_MAX_FRAMES - 1];
 };
 

@@ -50,6 +50,13 @@ struct hotspot_heap {
     uint64_t allocator; /* the address of the fields that change with each block, or 0 */
 };
 
+/* A JavaFrameAnchor. Its `sp` is 0 while the thread runs Java code. */
+struct hotspot_anchor {
+    uint64_t sp;
+    uint64_t ip; /* 0 where it is the word below `sp` */
+    uint64_t fp;
+};
+
 struct hotspot_layout {
     struct hotspot_range code_cache;
     struct hotspot_range interpreter;
@@ -68,7 +75,7 @@ struct hotspot_layout {
     uint32_t nmethod_bytes;
     uint32_t has_offsets; /* `code` and `verified_entry` are offsets, not addresses */
     uint32_t is_untried;  /* a later release, whose epilogues may be new */
-    uint32_t padding;
+    uint32_t anchor;      /* of a JavaThread's struct hotspot_anchor; 0 if that is not known */
 
     /* These count from the start of the heap block. */
     struct {

@@ -6,11 +6,13 @@
  * leaf, which may be anywhere in a prologue or an epilogue; there the instructions decide. */
 #pragma once
 
+#include "runtime/hotspot/anchor.h"
 #include "runtime/hotspot/interpreted.h"
 #include "runtime/hotspot/sites.h"
 
 #define WALKER_LAYOUT struct hotspot_layout
 #define WALKER_NEEDS_NO_RULE
+#define WALKER_KNOWS_LAST_FRAME
 
 #define STUB_MAX_FRAME_BYTES 4096
 #define ADAPTER_MAX_ARGUMENT_BYTES 2048

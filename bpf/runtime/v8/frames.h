@@ -34,6 +34,7 @@ struct v8_walk_layout {
     uint32_t isolate_builtins;    /* from the root register; 0 if it is not known */
     uint32_t isolate_collections; /* the same, of the count of full collections */
     uint32_t isolate_heap;        /* the same */
+    uint32_t isolate_exit_fp;     /* the same, of the frame from which it last called C++ */
     uint32_t page_record;         /* these two are as in struct v8_facts */
     uint32_t record_heap;
     uint32_t function_shared;

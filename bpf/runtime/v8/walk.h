@@ -9,6 +9,7 @@
 #include "runtime/v8/functions.h"
 
 #define WALKER_LAYOUT struct v8_walk_layout
+#define WALKER_KNOWS_LAST_FRAME
 
 /* DWARF numbers. */
 #define V8_ARGUMENT_COUNT_REGISTER 0 /* rax */
@@ -362,6 +363,25 @@ INLINE bool walker_next(struct walk_home *home)
 {
     (void)home;
     return false;
+}
+
+/* The caller of the exit frame, which an isolate notes while it runs C++. */
+INLINE bool walker_find_last_frame(struct walk_home *home, struct frame_registers *out)
+{
+    const struct v8_walk_layout *layout = walker_layout(home);
+
+    WALKER_CALL(v8_recall_isolate, true);
+    if (!layout->isolate_exit_fp || !v8_walk(home)->root)
+        return false;
+
+    uint64_t fp = v8_heap_word(home, v8_walk(home)->root + layout->isolate_exit_fp);
+
+    if (!fp)
+        return false;
+    *out = (struct frame_registers){.ip = v8_heap_word(home, fp + sizeof(uint64_t)),
+                                    .sp = fp + sizeof(struct frame_record),
+                                    .fp = v8_heap_word(home, fp)};
+    return true;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,

@@ -178,6 +178,17 @@ static struct error *place_fields(const struct vm_view *view, struct hotspot_lay
     return NULL;
 }
 
+static uint32_t find_anchor(const struct vm_view *view)
+{
+    bool is_ours = vm_value(view, VM_ANCHOR_SP) == offsetof(struct hotspot_anchor, sp) &&
+                   vm_value(view, VM_ANCHOR_IP) == offsetof(struct hotspot_anchor, ip) &&
+                   vm_value(view, VM_ANCHOR_FP) == offsetof(struct hotspot_anchor, fp);
+
+    return is_ours && vm_value(view, VM_THREAD_ANCHOR) != VM_ABSENT
+               ? (uint32_t)vm_value(view, VM_THREAD_ANCHOR)
+               : 0;
+}
+
 /* "17.0.9+9-Debian-1" gives "17.0.9". */
 static void read_version(const struct vm_view *view, char out[RUNTIME_VERSION_BYTES])
 {
@@ -232,6 +243,7 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     /* A class whose method runs can be unloaded only by a collection that begins later. */
     layout->unloadings = layout->unloadings ?: collections;
     layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;
+    layout->anchor = find_anchor(&view);
     layout->is_untried = vm->major_version > NEWEST_TRIED_VERSION;
     vm->records_all_code = vm_tables_flag(&vm->tables, target->memory, "DebugNonSafepoints");
     layout->identity = clock_ns(CLOCK_MONOTONIC);

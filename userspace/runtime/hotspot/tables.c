@@ -295,6 +295,9 @@ struct error *vm_tables_check(const struct vm_tables *tables)
 #define X(id, owner, name, bytes) [VM_##id] = !is_outside,
             VM_OUTSIDE_FIELDS(X)
 #undef X
+#define X(id, owner, name, bytes) [VM_##id] = true,
+                VM_ANCHOR_FIELDS(X)
+#undef X
     };
 
     is_spare[tables->values[VM_POOL_SOURCE] == VM_ABSENT ? VM_POOL_SOURCE : VM_CLASS_SOURCE] = true;

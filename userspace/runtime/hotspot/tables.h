@@ -97,6 +97,13 @@
     X(CLASS_SOURCE, "InstanceKlass", "_source_file_name_index", 2)                                 \
     X(POOL_SOURCE, "ConstantPool", "_source_file_name_index", 2)
 
+/* Without these, a walk ends where native code cannot be walked. */
+#define VM_ANCHOR_FIELDS(X)                                                                        \
+    X(THREAD_ANCHOR, "JavaThread", "_anchor", 0)                                                   \
+    X(ANCHOR_SP, "JavaFrameAnchor", "_last_Java_sp", 8)                                            \
+    X(ANCHOR_IP, "JavaFrameAnchor", "_last_Java_pc", 8)                                            \
+    X(ANCHOR_FP, "JavaFrameAnchor", "_last_Java_fp", 8)
+
 #define VM_SIZES(X)                                                                                \
     X(SIZE_OF_BLOCK, "HeapBlock", "", 0)                                                           \
     X(SIZE_OF_NMETHOD, "nmethod", "", 0)                                                           \
@@ -112,7 +119,8 @@
 
 #define VM_VALUES(X)                                                                               \
     VM_FIELDS(X)                                                                                   \
-    VM_INLINE_FIELDS(X) VM_OUTSIDE_FIELDS(X) VM_SOURCE_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
+    VM_INLINE_FIELDS(X)                                                                            \
+    VM_OUTSIDE_FIELDS(X) VM_SOURCE_FIELDS(X) VM_ANCHOR_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
 
 enum vm_value {
 #define X(id, owner, name, bytes) VM_##id,

@@ -112,6 +112,8 @@ enum {
     ISOLATE_BUILTINS_SIZE,
     HEAP_CALLER,
     MARK_COMPACT,
+    C_ENTRY,
+    OLD_C_ENTRY,
     WANTED_COUNT
 };
 
@@ -259,6 +261,23 @@ static uint32_t counter_offset(const struct elf_file *file, const struct wanted_
     return found;
 }
 
+/* Where the builtin that calls C++ notes its frame, from its `mov [r13 + offset], rbp`; or 0. */
+static uint32_t exit_fp_offset(const struct elf_file *file, const struct wanted_symbol *builtin)
+{
+    uint8_t code[64];
+    uint32_t offset;
+
+    if (!builtin->is_found || !runtime_read_file(file, builtin->address, code, sizeof(code)))
+        return 0;
+
+    const uint8_t *store = memmem(code, sizeof(code) - sizeof(offset), "\x49\x89\xad", 3);
+
+    if (!store)
+        return 0;
+    memcpy(&offset, store + 3, sizeof(offset));
+    return offset < MAX_ISOLATE_BYTES ? offset : 0;
+}
+
 static struct error *find_text(const struct elf_file *file, struct v8_facts *facts)
 {
     for (size_t i = 0; i < file->segments.len; i++) {
@@ -284,6 +303,9 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
         [ISOLATE_BUILTINS_SIZE] = {.name = "_ZNK2v88internal7Isolate23embedded_blob_code_sizeEv"},
         [HEAP_CALLER] = {.name = "_ZN2v87Isolate36AutomaticallyRestoreInitialHeapLimitEd"},
         [MARK_COMPACT] = {.name = "_ZN2v88internal4Heap11MarkCompactEv"},
+        [C_ENTRY] = {.name = "Builtins_CEntry_Return1_ArgvOnStack_NoBuiltinExit"},
+        [OLD_C_ENTRY] = {.name =
+                             "Builtins_CEntry_Return1_DontSaveFPRegs_ArgvOnStack_NoBuiltinExit"},
     };
 
     runtime_find_symbols(file, wanted, WANTED_COUNT);
@@ -321,6 +343,8 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
         facts.isolate_heap = heap - ROOT_REGISTER_BIAS;
         facts.isolate_collections = facts.isolate_heap + collections;
     }
+    facts.isolate_exit_fp =
+        exit_fp_offset(file, &wanted[C_ENTRY]) ?: exit_fp_offset(file, &wanted[OLD_C_ENTRY]);
     memcpy(out->facts, &facts, sizeof(facts));
     return NULL;
 }

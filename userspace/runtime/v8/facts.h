@@ -77,6 +77,7 @@ struct v8_facts {
     uint32_t isolate_builtins;
     uint32_t isolate_collections;
     uint32_t isolate_heap;
+    uint32_t isolate_exit_fp;
 
     uint64_t text_start;
     uint64_t text_bytes;

@@ -50,6 +50,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         .isolate_builtins = facts->isolate_builtins,
         .isolate_collections = facts->isolate_collections,
         .isolate_heap = facts->isolate_heap,
+        .isolate_exit_fp = facts->isolate_exit_fp,
         .page_record = facts->page_record,
         .record_heap = facts->record_heap,
         .function_shared = facts->function_shared - V8_TAG,

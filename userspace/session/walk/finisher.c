@@ -202,9 +202,10 @@ static void complete(struct walk *walk, uint32_t end)
         complete_held(walk, &sample);
     else
         resolver_add(walk->finisher->resolver, walk->builder, &sample, walk->kernel_walked);
-    hot_code_note_walk(
-        walk->finisher->hot,
-        &(struct finished_walk){walk->process, &sample, walk->kernel_walked, walk->has_runtime});
+    hot_code_note_walk(walk->finisher->hot,
+                       &(struct finished_walk){walk->process, &sample, walk->kernel_walked,
+                                               walk->has_runtime, walk->copy->gap.bytes,
+                                               walk->frames.huge_frame});
 }
 
 static void wait_for_table(struct finisher *finisher, const struct walk *borrowed)
@@ -280,7 +281,8 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
         memcpy(walk.frames.callers, sample->user.frames, walk.frames.len * sizeof(uint64_t));
     take_over_walker(&walk, sample->runtime);
     finisher->resolver->stats.stack_copies++;
-    finisher->resolver->stats.stack_copy_bytes += sample->copy->end - sample->copy->start;
+    finisher->resolver->stats.stack_copy_bytes +=
+        sample->copy->end - sample->copy->start - sample->copy->gap.bytes;
 
     uint32_t end = advance(&walk);
 

@@ -98,7 +98,8 @@ static uint32_t max_outdated_layouts(const struct hot_code *hot, const struct pr
 static void publish(struct hot_code *hot, struct process *process, uint64_t unmap_count)
 {
     struct process_layout *published = u64_map_get(&hot->published_by_pid, process->pid);
-    struct process_layout layout = {.image = process->image, .pid = process->pid};
+    struct process_layout layout = {
+        .image = process->image, .pid = process->pid, .huge_frame = process->huge_frame};
     uint64_t valid_ns = capture_synced_ns(hot->capture);
 
     if (published && published->checks_unmaps && published->unmap_count != unmap_count &&
@@ -181,12 +182,17 @@ void hot_code_note_walk(struct hot_code *hot, const struct finished_walk *walk)
     if (!hot->kernel)
         return;
 
-    /* Only the kernel can see the rest of such a stack. */
-    bool is_urgent = walk->sample->head->stack_end == TRUNCATED_COPY_SHORT;
+    bool is_cut_short = walk->sample->head->stack_end == TRUNCATED_COPY_SHORT;
+
+    /* Only the kernel can see all of such a stack. */
+    bool is_urgent = walk->outgrew_copy || is_cut_short;
     bool is_hot =
         (++process->stack_copies >= HOT_PROCESS_COPIES || is_urgent || walk->has_runtime) &&
         process_table_is_running(hot->processes, process->pid, process->image);
 
+    /* A walk that ends in the gap shows that the frame is gone. */
+    if (walk->outgrew_copy && (walk->huge_frame.bytes || is_cut_short))
+        process->huge_frame = walk->huge_frame;
     if (is_urgent)
         process->outdated_layouts = SIZES_MAX_OUTDATED_LAYOUTS;
     heat_tables(hot, walk, is_urgent, is_hot);

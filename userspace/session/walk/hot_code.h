@@ -21,6 +21,8 @@ struct finished_walk {
     const struct captured_sample *sample;
     size_t kernel_walked; /* how many of its user frames the kernel had the rule for */
     bool has_runtime;
+    bool outgrew_copy; /* the stack was longer than its copy */
+    struct stack_gap huge_frame;
 };
 
 struct hot_code *hot_code_new(struct capture *capture, struct process_table *processes,
