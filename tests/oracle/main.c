@@ -27,6 +27,7 @@
 #define USAGE                                                                                      \
     "usage: stack-oracle [OPTION]... -- COMMAND...\n"                                              \
     "  --steps N       end the command after so many instructions\n"                               \
+    "  --after-ms N    let it run freely first, and then step only its main thread\n"              \
     "  --signal N      send this signal about every 1,000 instructions, once it is caught\n"       \
     "  --seed N        picks those instructions\n"                                                 \
     "  --fp            walk as --unwind fp does\n"                                                 \
@@ -64,6 +65,7 @@ struct thread {
 
 struct oracle {
     uint64_t max_steps;
+    uint64_t free_ms;
     uint64_t seed;
     int signal;
     bool lists_marked;
@@ -154,6 +156,9 @@ static void settle_doubts(struct oracle *oracle, struct thread *thread, bool has
         struct call *truth = &(struct call){thread->shadow.top, .frame = ip - 1, .resume = ip};
         enum verdict verdict = has_jumped ? judge(&doubt->walked, &truth) : WRONG;
 
+        /* A dynamic linker may give up its frames just before it jumps to the program's entry. */
+        if (has_jumped && !thread->shadow.top && !doubt->walked.len)
+            verdict = RIGHT;
         if (verdict == WRONG)
             report_wrong(oracle, doubt);
         else
@@ -273,6 +278,25 @@ static void on_stop(struct oracle *oracle, pid_t tid, int status)
     tracee_step(tid, signal);
 }
 
+/* The calls that it has made by then are taken from a whole walk, and checked as they return. */
+static bool skip_start(struct oracle *oracle)
+{
+    static struct walked walked = {.end = TRUNCATED_NO_RULE};
+    struct thread *thread = xcalloc(1, sizeof(*thread));
+
+    u64_map_put(&oracle->threads, (uint64_t)oracle->pid, thread);
+    for (uint64_t ms = oracle->free_ms; walked.end != STACK_WHOLE; ms = 1) {
+        if (!tracee_run_freely(oracle->pid, ms) ||
+            !tracee_registers(oracle->pid, &thread->registers))
+            return false;
+        walker_forget_mappings(oracle->walker);
+        walker_walk(oracle->walker, &thread->registers, &walked);
+    }
+    for (size_t i = walked.len; i--;)
+        shadow_assume_call(&thread->shadow, walked.callers[i] + 1, walked.stack_pointers[i]);
+    return true;
+}
+
 /* Returns whether the command succeeded, or ran for as long as it was to. */
 static bool run(struct oracle *oracle)
 {
@@ -292,10 +316,15 @@ static bool run(struct oracle *oracle)
 static bool parse(int argc, char **argv, struct oracle *oracle, struct walker_options *walk)
 {
     static const struct option options[] = {
-        {"steps", required_argument, NULL, 'n'}, {"signal", required_argument, NULL, 'k'},
-        {"seed", required_argument, NULL, 's'},  {"fp", no_argument, NULL, 'f'},
-        {"no-cfi", no_argument, NULL, 'c'},      {"guess", no_argument, NULL, 'g'},
-        {"list-marked", no_argument, NULL, 'l'}, {0},
+        {"steps", required_argument, NULL, 'n'},
+        {"signal", required_argument, NULL, 'k'},
+        {"seed", required_argument, NULL, 's'},
+        {"fp", no_argument, NULL, 'f'},
+        {"no-cfi", no_argument, NULL, 'c'},
+        {"guess", no_argument, NULL, 'g'},
+        {"list-marked", no_argument, NULL, 'l'},
+        {"after-ms", required_argument, NULL, 'a'},
+        {0},
     };
 
     for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) >= 0;) {
@@ -305,6 +334,7 @@ static bool parse(int argc, char **argv, struct oracle *oracle, struct walker_op
             return false;
         oracle->max_steps = option == 'n' ? number : oracle->max_steps;
         oracle->signal = option == 'k' ? (int)number : oracle->signal;
+        oracle->free_ms = option == 'a' ? number : oracle->free_ms;
         oracle->seed = option == 's' ? number : oracle->seed;
         oracle->lists_marked |= option == 'l';
         walk->by_frame_pointers |= option == 'f';
@@ -336,7 +366,7 @@ int main(int argc, char **argv)
     }
     oracle.walker = walker_new(oracle.pid, registers_sp(&first), options);
 
-    bool has_succeeded = run(&oracle);
+    bool has_succeeded = (!oracle.free_ms || skip_start(&oracle)) && run(&oracle);
 
     U64_MAP_FOR_EACH(slot, &oracle.threads)
         settle_doubts(&oracle, slot->value, false);

@@ -16,13 +16,16 @@ static struct call *new_call(struct call call)
     return xmemdup(&call, sizeof(call));
 }
 
+void shadow_assume_call(struct shadow *shadow, uint64_t resume, uint64_t sp)
+{
+    shadow->top = new_call(
+        (struct call){shadow->top, resume - 1, resume, sp, .is_on_stack = ARCH_CALL_PUSHES_BYTES});
+}
+
 static void push_call(struct shadow *shadow, const struct registers *entered)
 {
-    uint64_t resume = tracee_return_address(entered);
-
-    shadow->top = new_call((struct call){shadow->top, resume - 1, resume,
-                                         registers_sp(entered) + ARCH_CALL_PUSHES_BYTES,
-                                         .is_on_stack = ARCH_CALL_PUSHES_BYTES});
+    shadow_assume_call(shadow, tracee_return_address(entered),
+                       registers_sp(entered) + ARCH_CALL_PUSHES_BYTES);
 }
 
 void shadow_enter_handler(struct shadow *shadow, const struct registers *now)

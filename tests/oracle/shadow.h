@@ -32,3 +32,6 @@ void shadow_follow_injection(struct shadow *shadow);
 
 /* At a signal handler's first instruction. */
 void shadow_enter_handler(struct shadow *shadow, const struct registers *now);
+
+/* Adds a call that goes on at `resume` with the stack pointer `sp`. */
+void shadow_assume_call(struct shadow *shadow, uint64_t resume, uint64_t sp);

@@ -45,6 +45,18 @@ pid_t tracee_start(char **argv)
     return pid;
 }
 
+bool tracee_run_freely(pid_t pid, uint64_t ms)
+{
+    int status;
+
+    if (ptrace(PTRACE_SETOPTIONS, pid, NULL, (long)PTRACE_O_EXITKILL) ||
+        ptrace(PTRACE_CONT, pid, NULL, NULL))
+        return false;
+    usleep((useconds_t)ms * 1000);
+    return !tgkill(pid, pid, SIGSTOP) && waitpid(pid, &status, 0) == pid && WIFSTOPPED(status) &&
+           WSTOPSIG(status) == SIGSTOP;
+}
+
 static const uint8_t *block_at(uint64_t address)
 {
     for (size_t i = 0; i < memory.count && i < CACHED_BLOCKS; i++) {

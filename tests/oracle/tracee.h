@@ -31,6 +31,9 @@ enum action {
 /* Starts a command, which stops at its first instruction. Returns -1 where it cannot be traced. */
 pid_t tracee_start(char **argv);
 
+/* Lets it run, with threads that are not traced, and stops it again. Returns false if it ends. */
+bool tracee_run_freely(pid_t pid, uint64_t ms);
+
 /* Returns false where the thread has ended. Memory is read through the thread that was last asked.
  */
 bool tracee_registers(pid_t tid, struct registers *out);

@@ -155,6 +155,8 @@ void walker_walk(struct walker *walker, const struct registers *registers, struc
             return;
         }
         out->follows_gap[out->len] = false;
+        if (out->len)
+            out->stack_pointers[out->len - 1] = state.registers.sp;
 
         bool is_by_frame_pointer = by_frame_pointers && rule->kind != RULE_ENTRY;
         bool is_injected = is_by_frame_pointer && rule->kind == RULE_INJECTED;

@@ -15,6 +15,7 @@ struct walked {
     bool ends_in_go;
     size_t len;
     uint64_t callers[USER_MAX_FRAMES - 1];
+    uint64_t stack_pointers[USER_MAX_FRAMES - 1];
     bool follows_gap[USER_MAX_FRAMES - 1];
 };
 
