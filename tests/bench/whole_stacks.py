@@ -59,6 +59,19 @@ POSTGRES = """
         export PGHOST=$PWD PGUSER=bench PGPORT=5432
         $bin/pgbench -i postgres; $bin/pgbench -c 2 -T 2 postgres; $bin/pg_ctl -D data stop"
 """
+ENCODE = "ffmpeg -f lavfi -i testsrc2=size=640x480,noise=alls=8:allf=t,trim=duration"
+CC = f"-O2 -s -D_GNU_SOURCE '{SOURCES}'"
+MUSL = f"musl-gcc -fno-asynchronous-unwind-tables {CC}/library_calls.c"
+# What runs first, and is not profiled.
+PREPARATIONS = {
+    "dav1d": f"{ENCODE}=1 -c:v libsvtav1 -preset 9 -crf 25 -svtav1-params film-grain=8 av1.mkv",
+    "GMP": f"cc {CC}/numbers.c -lgmp -o gmp",
+    "OpenBLAS": f"cc -DBLAS {CC}/numbers.c -lopenblas -o blas",
+    "musl-static": f"{MUSL} -static -o musl-static",
+    "musl-pie": f"{MUSL} -pie -o musl-pie",
+}
+MUST_PERCENT = dict.fromkeys(DISTRIBUTION_PROGRAMS, 1)
+MUST_PERCENT |= dict.fromkeys(["x264", "x265", *PREPARATIONS], 2) | {"rustc": 3}
 # name: the programs that it needs, and a script that runs in a folder with FILES.
 SCRIPTS = {
     "postgres": ("pgbench /usr/lib/postgresql", POSTGRES),
@@ -103,7 +116,13 @@ SCRIPTS = {
         done""",
     ),
     "zstd": ("zstd", "zstd -T2 -15 </usr/bin/python3 | zstd -d"),
-    "ffmpeg": ("ffmpeg", "ffmpeg -f lavfi -i testsrc2=duration=4:size=640x480 video.mp4"),
+    "x264": ("ffmpeg", f"{ENCODE}=4 -c:v libx264 x264.mp4"),
+    "x265": ("ffmpeg", f"{ENCODE}=2 -c:v libx265 x265.mp4"),
+    "dav1d": ("ffmpeg", "ffmpeg -c:v libdav1d -stream_loop 30 -i av1.mkv -f null -"),
+    "GMP": ("cc", "./gmp 50000 2000"),
+    "OpenBLAS": ("cc", "./blas 300 1000"),
+    "musl-static": ("musl-gcc", "./musl-static 30000"),
+    "musl-pie": ("musl-gcc", "./musl-pie 30000"),
     "bash": ("bash", """bash -c 'for i in {1..1000}; do x=$(/bin/echo "${x: -9}$i"); done'"""),
 }
 
@@ -144,6 +163,14 @@ def measure(folder: Path) -> Iterator[Figure]:
         if not all(shutil.which(need) or os.path.exists(need) for need in needs.split()):
             print(f"{name}: skipped: needs {needs}", file=sys.stderr)
             continue
+        if name in PREPARATIONS:
+            subprocess.run(
+                ["sh", "-c", PREPARATIONS[name]],
+                cwd=folder,
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                check=True,
+            )
         percent = missed_percent(folder, name, script)
-        must = 1 if name in DISTRIBUTION_PROGRAMS else None
+        must = MUST_PERCENT.get(name)
         yield Figure(f"stacks that are not whole: {name}", "%", [percent], must, goal=0.1)

@@ -10,11 +10,10 @@ import subprocess
 import pytest
 
 from harness.oracle import step
-from harness.workloads import NO_FRAME_POINTERS, SOURCES
+from harness.workloads import NO_FRAME_POINTERS, NO_TABLES, SOURCES, compile_for_musl
 
 LONG_SEED = os.environ.get("CBPFPROF_ORACLE_SEED")
 SIGNALS = ("--seed", LONG_SEED or 1, "--signal", int(signal.SIGUSR1))
-NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 long = pytest.mark.skipif(not LONG_SEED, reason="takes long: run `make test-oracle`")
 
 
@@ -33,7 +32,7 @@ def test_signals_jumps_threads_and_the_loader(workload):
 def test_the_oracle_catches_a_guess_by_the_frame_pointer(workload):
     verdicts = step("--guess", workload("stepped", "-DOPAQUE", "-static"))
 
-    # opaque_leaf has four instructions, and runs in two threads.
+    # opaque_leaf has at least four instructions, and runs in two threads.
     assert verdicts.wrong >= 8
 
 
@@ -51,9 +50,9 @@ def test_an_exception(workload):
         (("-O2", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer", "-no-pie"), 0.99),
         (("-O3", "-fcf-protection", "-fstack-clash-protection", "-fstack-protector-all"), 0.99),
         (("-Os", "-static"), 0.99),
-        (("-O0", "-static", *NO_TABLES), 0.9),
-        (("-O2", "-static", *NO_TABLES), 0.5),
-        (("-O2", "-static", "-fno-omit-frame-pointer", *NO_TABLES), 0.5),
+        (("-O0", "-static", *NO_TABLES), 0.99),
+        (("-O2", "-static", *NO_TABLES), 0.99),
+        (("-O2", "-static", "-fno-omit-frame-pointer", *NO_TABLES), 0.99),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, tuple) else "",
 )
@@ -66,10 +65,56 @@ def test_a_build(tool, tmp_path, compiler, flags, right_share):
 
 
 @long
-@pytest.mark.parametrize("option", ["--fp", "--no-cfi"])
-def test_without_call_frame_information(workload, option):
-    """The C library keeps no frames, and its start-up code never returns: little is whole."""
-    assert_never_wrong(step(option, *SIGNALS, workload("stepped", "-DOPAQUE")), 0)
+@pytest.mark.parametrize(("option", "right_share"), [("--fp", 0), ("--no-cfi", 0.9)])
+def test_without_call_frame_information(workload, option, right_share):
+    """The C library keeps no frames, so little is whole by frame pointers."""
+    assert_never_wrong(step(option, *SIGNALS, workload("stepped", "-DOPAQUE")), right_share)
+
+
+@long
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+@pytest.mark.parametrize("flags", ["-Wl,-z,lazy", "-Wl,-z,now -fcf-protection", "-static"])
+def test_a_linkers_stubs(workload, tool, linker, flags):
+    tool(f"ld.{linker}")
+    program = workload("stepped", NO_FRAME_POINTERS, f"-fuse-ld={linker}", *flags.split())
+
+    assert_never_wrong(step(program), 0.99)
+
+
+@long
+@pytest.mark.parametrize("flags", ["-static", "-pie", "-static -Os -fstack-clash-protection"])
+def test_musl(tool, tmp_path, flags):
+    tool("musl-gcc")
+    program = compile_for_musl(tmp_path, "library_calls", "-s", *NO_TABLES, *flags.split())
+
+    assert_never_wrong(step(*SIGNALS, program, 2), 0.99)
+
+
+def step_midway(*command):
+    return step("--after-ms", 700 + int(LONG_SEED) % 100, "--steps", 500_000, *command)
+
+
+@long
+@pytest.mark.parametrize(("flags", "size"), [("-lgmp", 400), ("-DBLAS -lopenblas", 70)])
+def test_assembly_for_numbers(workload, flags, size):
+    program = workload("numbers", NO_FRAME_POINTERS, *flags.split())
+
+    assert_never_wrong(step_midway(program, size, 600_000), 0.99)
+
+
+@long
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "libdav1d"])
+def test_a_codec(tool, tmp_path, codec):
+    """Each is told to work in the main thread."""
+    ffmpeg = [tool("ffmpeg"), "-v", "quiet", "-filter_threads", "1"]
+    noise = ["-f", "lavfi", "-i", "testsrc2=size=128x96,noise=alls=20:allf=t"]
+    options = [*noise, "-c:v", codec, "-x265-params", "pools=none:frame-threads=1:log-level=0"]
+    if codec == "libdav1d":
+        video = tmp_path / "av1.ivf"
+        subprocess.run([*ffmpeg, *noise, "-t", "1", "-c:v", "libsvtav1", video], check=True)
+        options = ["-threads", 1, "-c:v", codec, "-stream_loop", -1, "-i", video]
+
+    assert_never_wrong(step_midway(*ffmpeg, *options, "-threads", 1, "-f", "null", "-"), 0.98)
 
 
 @long

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from harness.stacks import MAIN, TRUNCATED, shape, shapes_from
-from harness.workloads import NO_FRAME_POINTERS
+from harness.workloads import NO_FRAME_POINTERS, NO_TABLES
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
@@ -13,7 +13,6 @@ MS = 200
 CALLERS = ("inner", "middle", "outer", *MAIN)
 # Otherwise the leaf inherits the frame pointer of `inner`; here, that of the alloca in `outer`.
 BUILDS = pytest.mark.parametrize("flags", [(), (NO_FRAME_POINTERS,)], ids=["fp", "alloca"])
-NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 # Either lets /proc/PID/map_files be opened.
 WITHOUT_MAP_FILES = ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"]
 

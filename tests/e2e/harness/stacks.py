@@ -18,7 +18,9 @@ _ENTRY_BYTES = 64
 _CLONE_X86_64 = rb"\xb8(\x38\x00|\xb3\x01)\x00\x00\x0f\x05"
 # The same into x8; svc
 _CLONE_ARM64 = rb"(\x88\x1b|\x68\x36)\x80\xd2\x01\x00\x00\xd4"
-_CLONE = re.compile(_CLONE_X86_64 + b"|" + _CLONE_ARM64)
+# syscall; test %eax, %eax; jnz; xor %ebp, %ebp
+_CLONE_MUSL = rb"\x0f\x05\x85\xc0\x75.\x31\xed"
+_CLONE = re.compile(b"|".join([_CLONE_X86_64, _CLONE_ARM64, _CLONE_MUSL]), re.DOTALL)
 _CLONE_BYTES = 48
 # Go's scheduler starts afresh on the thread's own stack, from mcall.
 _GO_ENTRY = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone|mcall)(\.abi0)?")

@@ -13,6 +13,7 @@ SOURCES = ROOT / "tests/workloads"
 _C_FLAGS = ["-O2", "-D_GNU_SOURCE", "-pthread", "-Wl,--build-id", "-fno-omit-frame-pointer"]
 _C_FLAGS += ["-fno-optimize-sibling-calls"]
 NO_FRAME_POINTERS = "-fomit-frame-pointer"
+NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 COMPILERS = {
     ".c": ["cc", *_C_FLAGS],
     ".cc": ["g++", *_C_FLAGS],
@@ -50,4 +51,11 @@ def compile_workload(folder: Path, source: str, *flags: str, cross: str = "") ->
         compiler = cross + {"cc": "gcc"}.get(compiler, compiler) if cross else compiler
         command = [compiler, *usual, path, "-o", program, *flags]
         build_once(program, variant, lambda: subprocess.run(command, check=True))
+    return program
+
+
+def compile_for_musl(folder: Path, source: str, *flags: str) -> Path:
+    program = folder / source
+    command = ["musl-gcc", "-O2", "-D_GNU_SOURCE", "-fno-optimize-sibling-calls", *flags]
+    subprocess.run([*command, SOURCES / f"{source}.c", "-o", program], check=True)
     return program
