@@ -98,8 +98,8 @@ def test_taking_a_stack_does_not_shorten_waits_for_a_timer(tmp_path, undisturbed
 
 
 @pytest.mark.parametrize("interval", ["300ms", "1h"])
-def test_a_long_wait_among_short_ones_counts_once(tmp_path, spawn, waits, query, interval):
-    target = spawn(waits, "lull", 1500).at_gate()
+def test_a_long_wait_among_short_ones_counts_once(tmp_path, undisturbed, waits, query, interval):
+    target = undisturbed(waits, "lull", 1500).at_gate()
     measured = run_beside_agent(tmp_path, target, "--collect", "off-cpu", "--interval", interval)
     thread = query().samples.where(thread_comm="lull")
     # Only the short waits are estimated.
