@@ -13,10 +13,12 @@
 
 #define NEVER UINT64_MAX
 
-/* A leaf is always code, but a garbage frame pointer also gives callers that no mapping holds. */
+#define SLOW_MOVE_MIN_BYTES (2 * MIB) /* a huge page */
 #define MOVE_MAX_NS NS_PER_SECOND
 #define MOVE_LOOK_PERIOD_NS (100 * NS_PER_MS)
 #define MAX_LOOKS_FOR_MOVES 32 /* in one process */
+
+/* A leaf is always code, but a garbage frame pointer also gives callers that no mapping holds. */
 #define MISS_SNAPSHOT_PERIOD_NS (5 * NS_PER_SECOND)
 
 /* Unmapped ranges are found by a snapshot, whenever the count has doubled and grown by this. */
@@ -352,12 +354,13 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
     return process;
 }
 
-/* Code that runs has been copied by then. A mere caller may still be on its way. */
+/* Code that runs has been copied by then. A mere caller may still be on its way, if it is much. */
 static void look_for_moved_code(struct process_table *table, struct process *process,
                                 const struct mapped_range *range, uint64_t time_ns, bool is_leaf)
 {
     struct mapping *mapping = range->mapping;
-    bool is_last_look = is_leaf || time_ns - range->born_ns > MOVE_MAX_NS;
+    bool is_last_look = is_leaf || time_ns - range->born_ns > MOVE_MAX_NS ||
+                        mapping->region.end - mapping->region.start < SLOW_MOVE_MIN_BYTES;
 
     if (range->died_ns != NEVER || process->looks_for_moves == MAX_LOOKS_FOR_MOVES) {
         mapping->may_be_moved = false;
