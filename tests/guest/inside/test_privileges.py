@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -33,6 +32,10 @@ def as_user(user, capabilities=(), memlock="unlimited"):
 
 def bytes_read(pid):
     return int(re.findall(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[0])
+
+
+def cpu_ns(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
 
 
 @pytest.fixture(autouse=True)
@@ -77,8 +80,10 @@ def named(cbpfprof, folder, workload, spawn):
         reader.send_signal(signal.SIGCONT)
         for target in targets.values():
             target.release()
-        time.sleep(0.6)
-        for target in (reader, *targets.values()):
+        busy = [reader, *targets.values()]
+        goals = {target.pid: cpu_ns(target.pid) + 200_000_000 for target in busy}
+        wait_until(lambda: all(cpu_ns(pid) > goal for pid, goal in goals.items()))
+        for target in busy:
             target.send_signal(signal.SIGSTOP)
         profiler.finish()
 
