@@ -63,6 +63,7 @@ def booted():
 
 
 def test_the_package_installs_samples_reloads_stops_and_goes(booted, cbpfprof, workload):
+    spin = workload("spin", "-fomit-frame-pointer")
     run("dpkg", "--install", os.environ["CBPFPROF_DEB"])
     assert (state("UnitFileState"), state("ActiveState")) == ("enabled", "active"), log()
     wait_for_log("info: started")
@@ -73,11 +74,13 @@ def test_the_package_installs_samples_reloads_stops_and_goes(booted, cbpfprof, w
     run("systemctl", "reload", UNIT)
     wait_for_log("info: reloaded")
     assert state("MainPID") == pid
+    # The first interval reads the kernel's names, which keeps an emulated CPU from the ring.
+    wait_until(lambda: cbpfprof.run("query", "--store", STORE, "--folded", "-").stdout)
     reloaded = f"{time.time():.3f}"
 
     home = Path("/home/private")
     home.mkdir(mode=0o700)
-    program = shutil.copy(workload("spin", "-fomit-frame-pointer"), home)
+    program = shutil.copy(spin, home)
     shutil.chown(home, "daemon")
     service("native", program, 500)
     service("script", sys.executable, "-S", "-c", SCRIPT)
