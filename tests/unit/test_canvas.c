@@ -26,7 +26,7 @@ TEST(random_fills_give_the_gaps_and_rows_of_a_plain_array)
         size_t start = random_next(&seed) % 16;
         AUTO_CANVAS struct canvas canvas;
         struct machine_code region = {
-            .canvas = &canvas, .first_cell = CANVAS_MARGIN_BYTES + start, .code.len = REGION_BYTES};
+            .canvas = &canvas, .first_cell = CANVAS_LEAD_BYTES + start, .code.len = REGION_BYTES};
         int depths[REGION_BYTES + 1] = {0};
 
         canvas_init(&canvas);
