@@ -477,6 +477,9 @@ static void try_edge(struct tracer *tracer, struct edge edge)
 /* Neighbouring instructions mostly share a rule, and are painted together. */
 static void paint(const struct tracer *tracer)
 {
+    if (!tracer->steps.len)
+        return;
+
     const struct machine_code *region = tracer->reader->region;
     const struct step *end = tracer->steps.items + tracer->steps.len;
 
