@@ -160,8 +160,8 @@ def test_static_functions_libraries_and_overloads(cbpfprof, tool, tmp_path, flag
         f"put [{names[1]}]": by_caller["main", "_Z3puti"],
         f"put [{names[2]}]": by_caller["main", "_Z3putd"],
     }
-    assert totals(cbpfprof, after, ("step", "put")) == expected
-    compared = changes(cbpfprof, before, after, ("step", "put"))
+    assert totals(cbpfprof, after, ("step [", "put [")) == expected
+    compared = changes(cbpfprof, before, after, ("step [", "put ["))
     assert {name: row["after"] for name, row in compared.items()} == expected
     assert all(row["before"] for row in compared.values())
 
