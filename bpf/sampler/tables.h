@@ -198,7 +198,8 @@ INLINE int walk_any_frame(void)
 {
     int end = walk_one_frame();
 
-    if (end != WALKER_STEP_NATIVE && end != TRUNCATED_NO_RULE)
+    /* At the root of a fiber, the runtime may know who resumed it. */
+    if (end != WALKER_STEP_NATIVE && end != TRUNCATED_NO_RULE && end != STACK_WHOLE)
         return end;
 
     int own_end = runtime_step();
