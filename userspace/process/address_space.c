@@ -164,8 +164,8 @@ static struct mapping *place(struct address_space *space, const struct code_regi
             code_region_has_file(region) ||
             code_region_has_file(&space->history.items[i].mapping->region);
     }
-    range.mapping->may_be_moved =
-        !snapshot_ns && range.mapping->replaces_code && code_region_is_anonymous(region);
+    range.mapping->may_be_moved = !snapshot_ns && range.mapping->replaces_code &&
+                                  code_region_is_anonymous(region) && !region->is_shared;
     range_set_insert(&space->current, range);
     return range.mapping;
 }
