@@ -24,8 +24,7 @@ FRAME void in_handler(int signal)
     char text[32];
 
     for (int i = 0; i < 4; i++) {
-        // NOLINTNEXTLINE(bugprone-signal-handler): it has no state for a signal to find half
-        // changed
+        // NOLINTNEXTLINE(bugprone-signal-handler): it keeps no state between calls
         sink = snprintf(text, sizeof(text), "%d %x", signal, i);
     }
 }

@@ -122,6 +122,7 @@ static struct error *read_merged(const char *const *paths, size_t count,
 
 static void warn_of_overflow(const struct profile *profile, const struct notice_sink *notices)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): error_errno() never gives NULL
     for (size_t i = 0; i < profile->sample_types.len; i++) {
         if (profile_value_magnitude(profile, i) == INT64_MAX)
             notice(notices, NOTICE_WARNING,
