@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -20,12 +19,9 @@ static bool has_bytes_of(uint32_t pid, uint64_t address, size_t wanted, int fd, 
 {
     uint8_t in_file[BLOCK_BYTES], in_memory[BLOCK_BYTES];
     ssize_t len = pread(fd, in_file, wanted, (off_t)offset);
-    struct iovec ours = {in_memory, (size_t)MAX(len, 0)};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    struct iovec theirs = {(void *)(uintptr_t)address, ours.iov_len};
 
     return len > 0 && wanted - (size_t)len < (size_t)getpagesize() &&
-           process_vm_readv((pid_t)pid, &ours, 1, &theirs, 1, 0) == len &&
+           proc_read_memory(pid, address, in_memory, (size_t)len) &&
            !memcmp(in_file, in_memory, (size_t)len);
 }
 

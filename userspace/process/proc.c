@@ -1,12 +1,14 @@
 #include "process/proc.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -197,4 +199,14 @@ void proc_list_threads(uint32_t pid, struct id_list *out)
             VEC_PUSH(out, (uint32_t)strtoul(entry->d_name, NULL, 10));
     }
     closedir(folder);
+}
+
+bool proc_read_memory(uint32_t tid, uint64_t address, void *out, size_t len)
+{
+    struct iovec ours = {out, len};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    struct iovec theirs = {(void *)(uintptr_t)address, len};
+
+    errno = 0;
+    return process_vm_readv((pid_t)tid, &ours, 1, &theirs, 1, 0) == (ssize_t)len;
 }

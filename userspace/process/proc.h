@@ -45,6 +45,10 @@ char *proc_executable(uint32_t pid);
 /* A leader that has exited shows no memory, files or root. Returns a thread that does, or `pid`. */
 uint32_t proc_other_thread(uint32_t pid);
 
+/* May wait for a page, so it is for helpers. Unlike a read of /proc/PID/mem, it lets go of the
+ * process's lock meanwhile. After a short read, errno is 0. */
+bool proc_read_memory(uint32_t tid, uint64_t address, void *out, size_t len);
+
 /* Appends the process's threads. */
 void proc_list_threads(uint32_t pid, struct id_list *out);
 

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -51,25 +50,14 @@ static bool is_resident(const struct target_memory *memory, uint64_t address, si
     return !count;
 }
 
-/* Unlike a read of /proc/PID/mem, this lets go of the process's lock while it waits for a page. */
-static bool read_patiently(uint32_t tid, const struct read_request *request, void *out)
-{
-    struct iovec ours = {out, request->len};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    struct iovec theirs = {(void *)(uintptr_t)request->address, request->len};
-
-    errno = 0;
-    return process_vm_readv((pid_t)tid, &ours, 1, &theirs, 1, 0) == (ssize_t)request->len;
-}
-
 static void read_errand(const struct errand_message *message, struct errand_message *reply)
 {
     const struct read_request *request = (const struct read_request *)message->data.items;
 
     VEC_RESERVE(&reply->data, request->len);
-    if (read_patiently(request->pid, request, reply->data.items) ||
-        (errno == ESRCH &&
-         read_patiently(proc_other_thread(request->pid), request, reply->data.items)))
+    if (proc_read_memory(request->pid, request->address, reply->data.items, request->len) ||
+        (errno == ESRCH && proc_read_memory(proc_other_thread(request->pid), request->address,
+                                            reply->data.items, request->len)))
         reply->data.len = request->len;
 }
 
