@@ -128,7 +128,7 @@ def test_an_otlp_receiver_gets_only_the_time_of_two_rates(rates, written, decode
     sums = Counter()
     for sample in OtlpRequest(decoder, written("otlp").read_bytes()).samples:
         assert sample.kind == "cpu"
-        sums[sample.resource["process.executable.name"]] += sample.count
+        sums[sample.resource["process.title"]] += sample.count
     assert sums == rates.cpu_ns
 
 

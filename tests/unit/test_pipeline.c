@@ -314,6 +314,34 @@ TEST(a_lost_sample_keeps_its_weight_and_its_reason)
     assert_int_equal(profile_values(script.profiles.items[0], 0)[1], 10);
 }
 
+TEST(a_sample_with_no_user_frame_still_names_its_program)
+{
+    AUTO_SCRIPT struct script script = {0};
+
+    script_start(&script);
+    script_event(&script, (struct process_event){PROCESS_EXEC, .pid = 7});
+    map_file(&script, 7, 0, &files[0]);
+
+    struct sample exiting = head_of(&script, 7, 1, 7);
+    struct sample lost = head_of(&script, 7, 1, 8);
+
+    exiting.kernel_leaf = UINT64_C(0xffffffff81000000);
+    script_pass(&script, &(struct captured_sample){.head = &exiting});
+    script_pass(&script, &(struct captured_sample){&lost, .is_lost = true, .loss = LOSS_RING_FULL});
+    script_finish(&script);
+
+    const struct profile *profile = script.profiles.items[0];
+
+    assert_int_equal(profile_sample_count(profile), 2);
+    for (uint32_t sample = 0; sample < 2; sample++) {
+        const struct profile_label *label =
+            profile_find_label(profile, profile_sample(profile, sample).labels, "executable");
+
+        assert_non_null(label);
+        assert_string_equal(profile_string(profile, label->text), "a");
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -321,6 +349,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_copy_is_walked_after_its_process_and_its_profile_have_ended),
         cmocka_unit_test(a_held_stack_is_walked_once_for_the_samples_of_several_profiles),
         cmocka_unit_test(a_lost_sample_keeps_its_weight_and_its_reason),
+        cmocka_unit_test(a_sample_with_no_user_frame_still_names_its_program),
     };
 
     if (is_worker_run(argc, argv))

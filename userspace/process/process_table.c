@@ -354,6 +354,21 @@ struct process *process_table_resolve(struct process_table *table, uint32_t pid,
     return process;
 }
 
+const char *process_table_executable(const struct process_table *table, uint32_t pid,
+                                     uint64_t image, uint64_t time_ns)
+{
+    const struct process *by_time = NULL;
+
+    for (const struct process *process = u64_map_get(&table->by_pid, pid); process;
+         process = process->earlier) {
+        if (process->image == image)
+            return process->executable;
+        if (!by_time && process->born_ns <= time_ns)
+            by_time = process;
+    }
+    return by_time && !by_time->image ? by_time->executable : NULL;
+}
+
 /* Code that runs has been copied by then. A mere caller may still be on its way, if it is much. */
 static void look_for_moved_code(struct process_table *table, struct process *process,
                                 const struct mapped_range *range, uint64_t time_ns, bool is_leaf)

@@ -82,6 +82,11 @@ struct helpers *process_table_helpers(const struct process_table *table);
 /* The last process that had the PID, or NULL. */
 const struct process *process_table_newest(const struct process_table *table, uint32_t pid);
 
+/* The program of the process that ran at `time_ns`, or NULL. Unlike process_table_resolve it reads
+ * nothing and starts no process, so it suits a kernel thread too. */
+const char *process_table_executable(const struct process_table *table, uint32_t pid,
+                                     uint64_t image, uint64_t time_ns);
+
 /* The kernel's monotonic clock. */
 uint64_t process_table_now_ns(const struct process_table *table);
 

@@ -7,7 +7,6 @@
 
 struct stack {
     struct builder *builder;
-    const char *executable; /* its process's, or NULL */
     uint32_t locations[STACK_MAX_FRAMES];
     size_t len;
     size_t gap_end;      /* the length after the last [truncated], or 0 */
@@ -189,7 +188,6 @@ static uint32_t push_native_frames(struct resolver *resolver, const struct captu
         process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns);
 
     process_table_note_sample(resolver->processes, process);
-    stack->executable = process->executable;
     for (size_t depth = 0; depth <= sample->user.len; depth++) {
         uint64_t address = frame_at(head->user_leaf, sample->user, depth);
         const struct mapped_range *range =
@@ -249,13 +247,23 @@ static void add_moments(struct resolver *resolver, struct builder *builder,
     }
 }
 
+/* It comes after the user frames, since looking those up may be what first reads the process. */
+static uint32_t add_stack(struct resolver *resolver, struct builder *builder,
+                          const struct sample *head, const uint32_t *locations, size_t count)
+{
+    const char *executable =
+        process_table_executable(resolver->processes, head->pid, head->image, head->time_ns);
+
+    return builder_add_sample(builder, head, executable, locations, count);
+}
+
 static uint32_t add_lost(struct resolver *resolver, struct builder *builder,
                          const struct sample *head, enum loss_reason reason)
 {
     uint32_t lost = builder_marker_frame(builder, FRAME_NAME_LOST);
 
     resolver->stats.lost[reason] += head->count;
-    return builder_add_sample(builder, head, NULL, &lost, 1);
+    return add_stack(resolver, builder, head, &lost, 1);
 }
 
 static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
@@ -280,12 +288,11 @@ static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
         resolver->stats.samples_stored += head->count;
         resolver->stats.whole_stacks += head->count;
         resolver->stats.unsampled += head->count;
-        return builder_add_sample(builder, head, NULL, &marker, 1);
+        return add_stack(resolver, builder, head, &marker, 1);
     }
     if (sample->is_lost)
         return add_lost(resolver, builder, head, sample->loss);
     stack.builder = builder;
-    stack.executable = NULL;
     stack.len = stack.gap_end = 0;
     if (detail_frame)
         push(&stack, builder_marker_frame(builder, detail_frame));
@@ -306,7 +313,7 @@ static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
     } else {
         resolver->stats.whole_stacks += head->count;
     }
-    return builder_add_sample(builder, head, stack.executable, stack.locations, stack.len);
+    return add_stack(resolver, builder, head, stack.locations, stack.len);
 }
 
 void resolver_add(struct resolver *resolver, struct builder *builder,
