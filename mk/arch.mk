@@ -16,9 +16,6 @@ DEBIAN_ARCH := $(ARCH_NAME:x86_64=amd64)
 for_arch = $(sort $(filter userspace/elf/%,$1) \
 	$(filter-out $(patsubst %,\%_%.c,$(filter-out $(ARCH_NAME),$(ARCH_NAMES))),$1))
 
-# $(call walkers_of,NAME): the folders in ARCH_RUNTIMES of that architecture's header.
-walkers_of = $(shell grep -o 'X([A-Z0-9]*, [a-z0-9]*)' bpf/arch/$1.h | sed 's/.* //; s/.$$//')
-
 # char is unsigned on arm64.
 ARCH_FLAGS := $(if $(filter arm64,$(ARCH_NAME)),-fsigned-char)
 

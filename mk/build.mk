@@ -6,7 +6,7 @@ SOURCES := $(call for_arch,$(call files,userspace,*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 PROTOS := $(wildcard proto/*.proto)
 WALKER_SOURCE := bpf/runtime/walker.bpf.c
-WALKERS := $(call walkers_of,$(ARCH_NAME))
+WALKERS := $(patsubst bpf/runtime/%/walk.h,%,$(wildcard bpf/runtime/*/walk.h))
 SKELETONS := $(BPF_SOURCES:bpf/%.bpf.c=$(GEN)/%.skel.h) $(GEN)/walkers.skel.h
 PROTO_HEADERS := $(PROTOS:proto/%.proto=$(GEN)/%.pb-c.h)
 

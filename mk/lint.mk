@@ -69,7 +69,7 @@ ARM64_BPF_FLAGS := -U__TARGET_ARCH_$(BPF_ARCH) -D__TARGET_ARCH_arm64 -Werror -fs
 
 $(LINTED)/bpf/arm64.ok: $(call files,bpf,*.[ch]) vendor/kernel_types.h $(BUILD)/flags | packages
 	$(call step,LINT,bpf/arch/arm64.h) $(CLANG) $(BPF_FLAGS) $(ARM64_BPF_FLAGS) $(BPF_SOURCES)
-	@$(foreach walker,$(call walkers_of,arm64), \
+	@$(foreach walker,$(WALKERS), \
 		$(CLANG) $(call walker_flags,$(walker)) $(ARM64_BPF_FLAGS) $(WALKER_SOURCE) &&) touch $@
 
 # Debian 12 has no ruff.

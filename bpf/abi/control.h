@@ -30,9 +30,9 @@ struct sampler_settings {
     uint8_t has_timeline;
     uint8_t expects_bursts;
     uint8_t starts_at_entry; /* each user stack is taken at a function's first instruction */
-    uint8_t other_walkers;   /* a bit for each runtime to whose walker a sample may be left */
     uint8_t samples_waits;   /* only some waits get a stack: see sampler/wait_odds.h */
-    uint8_t padding[7];
+    uint16_t other_walkers;  /* a bit for each runtime to whose walker a sample may be left */
+    uint8_t padding[6];
 };
 ASSERT_SIZE(struct sampler_settings, 56);
 

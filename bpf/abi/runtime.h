@@ -9,7 +9,12 @@
     X(PYTHON, python)                                                                              \
     X(PHP, php)                                                                                    \
     X(V8, v8)                                                                                      \
-    X(HOTSPOT, hotspot)
+    X(HOTSPOT, hotspot)                                                                            \
+    X(RUBY, ruby)                                                                                  \
+    X(PERL, perl)                                                                                  \
+    X(DOTNET, dotnet)                                                                              \
+    X(BEAM, beam)                                                                                  \
+    X(LUAJIT, luajit)
 
 enum runtime_id {
 #define X(id, folder) RUNTIME_##id,
@@ -70,9 +75,10 @@ ASSERT_SIZE(struct runtime_process, 16 + 8 * RUNTIME_LAYOUT_WORDS);
  * process passes it to the next, and the last takes its native stack alone. */
 struct runtime_hints {
     uint64_t process_count;
-    uint8_t by_pid[RUNTIME_HINT_SLOTS]; /* a bit for each runtime */
+    uint16_t by_pid[RUNTIME_HINT_SLOTS]; /* a bit for each runtime */
 };
-_Static_assert(RUNTIME_COUNT <= 8, "a bit for each");
 
-/* Where a walker's program for one source of samples is in its array. */
-#define WALKER_SLOT(source, runtime_bit) ((source) << RUNTIME_COUNT | (runtime_bit))
+/* Where a walker's program for one source of samples is in its array. BPF cannot count a bit's
+ * place, but the first twelve powers of two all leave different remainders by 13. */
+#define WALKER_SLOT(source, runtime_bit) ((source)*13 + (runtime_bit) % 13)
+_Static_assert(RUNTIME_COUNT <= 12, "each has a slot");

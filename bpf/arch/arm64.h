@@ -8,9 +8,6 @@
 #define ARCH_MULTIARCH "aarch64-linux-gnu"
 #define ARCH_ELF_MACHINE 183
 
-/* The rows of RUNTIMES that have a walker here. mk/build.mk reads them too. */
-#define ARCH_RUNTIMES(X)
-
 /* DWARF register numbers. */
 #define ARCH_RESULT_REGISTER 0
 #define ARCH_EXTRA_REGISTER 19 /* the first that a callee has to keep */
@@ -26,6 +23,10 @@
 /* A bit for each register that a callee has to keep: x19 to x29, and sp. */
 #define ARCH_CALLEE_KEEPS_REGISTERS 0xbff80000u
 #define ARCH_INSTRUCTION_ALIGNMENT 4
+
+/* Where a thread's vector of thread-local blocks is noted, from its thread pointer. */
+#define ARCH_GLIBC_DTV_OFFSET 0
+#define ARCH_MUSL_DTV_OFFSET (-8)
 
 /* A call leaves its return address in a register, and a frame record may be anywhere in its frame.
  */

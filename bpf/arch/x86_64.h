@@ -8,9 +8,6 @@
 #define ARCH_MULTIARCH "x86_64-linux-gnu"
 #define ARCH_ELF_MACHINE 62
 
-/* The rows of RUNTIMES that have a walker here. mk/build.mk reads them too. */
-#define ARCH_RUNTIMES(X) X(PYTHON, python) X(PHP, php) X(V8, v8) X(HOTSPOT, hotspot)
-
 /* DWARF register numbers. */
 #define ARCH_RESULT_REGISTER 0 /* rax */
 #define ARCH_EXTRA_REGISTER 3  /* rbx: the dynamic linker's lazy binding keeps its frame there */
@@ -25,6 +22,10 @@
 /* A bit for each register that a callee has to keep: rbx, rbp, rsp, r12 to r15. */
 #define ARCH_CALLEE_KEEPS_REGISTERS 0xf0c8u
 #define ARCH_INSTRUCTION_ALIGNMENT 1
+
+/* Where a thread's vector of thread-local blocks is noted, from its thread pointer. */
+#define ARCH_GLIBC_DTV_OFFSET 8
+#define ARCH_MUSL_DTV_OFFSET 8
 
 /* A call pushes its return address. */
 #define ARCH_HAS_LINK_REGISTER 0

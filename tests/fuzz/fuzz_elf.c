@@ -33,14 +33,20 @@ static void read_code(int fd)
     fuzz_succeeds(identify_job(&fd, (struct span){0}, &reply));
 }
 
+/* Each runtime's reader also gets files that lack its markers. */
 static void inspect(int fd)
 {
-    for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        AUTO_BYTES struct bytes reply = {0};
+    static struct runtime_file found;
+    AUTO_ELF_FILE struct elf_file elf = {0};
+    AUTO_BYTES struct bytes reply = {0};
 
-        if (fuzz_succeeds(
-                inspect_job(&fd, (struct span){(uint8_t *)&runtime, sizeof(runtime)}, &reply)))
-            REQUIRE(reply.len == sizeof(struct inspection));
+    if (fuzz_succeeds(inspect_job(&fd, (struct span){(uint8_t[4]){0}, 4}, &reply)))
+        REQUIRE(reply.len == sizeof(struct inspection));
+    if (!fuzz_succeeds(elf_file_open(fd, &elf)))
+        return;
+    for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
+        memset(&found, 0, sizeof(found));
+        fuzz_succeeds(runtimes[runtime]->inspect(&elf, &found));
     }
 }
 

@@ -73,15 +73,15 @@ static bool inspect_region(const struct code_region *region, struct runtime_samp
 {
     const char *slash = strrchr(region->name, '/');
     uint32_t runtime = sample->runtime;
+    uint32_t others = ~(1U << runtime);
     AUTO_BYTES struct bytes reply = {0};
 
-    if (!slash || !runtimes[runtime]->may_be_in(slash + 1))
+    if (!slash || !runtimes[runtime]->is_usual_file(slash + 1))
         return false;
 
     AUTO_FD int fd = open(region->name, O_RDONLY | O_CLOEXEC);
 
-    if (!fuzz_succeeds(
-            inspect_job(&fd, (struct span){(uint8_t *)&runtime, sizeof(runtime)}, &reply)))
+    if (!fuzz_succeeds(inspect_job(&fd, (struct span){(uint8_t *)&others, sizeof(others)}, &reply)))
         return false;
 
     const struct inspection *found = (const struct inspection *)reply.items;

@@ -19,13 +19,16 @@ from .machine import Guest
 _COUNTED_TIME = ("-icount", "shift=1")
 _LIFETIME_S = 1500
 _ARM64_PROGRAMS = ("sqlite3", "xz-utils", "coreutils", "dash", "libstdc++6")
+_ARM64_RUNTIMES = ("python3-minimal", "php-cli", "nodejs", "default-jre-headless", "ruby", "perl")
+_ARM64_RUNTIMES += ("erlang-base", "elixir", "luajit")
 
 
 def arm64_root() -> Path:
-    """Debian's packages for what cbpfprof is built with, and some programs."""
+    """Debian's packages for what cbpfprof is built with, some programs, and the runtimes."""
     rows = (line.split() for line in (ROOT / "mk/packages.txt").read_text().splitlines())
     wanted = {r[2] for r in rows if r[:1] in (["build"], ["unit"]) and r[1].startswith("header:")}
-    return debian.unpack("bookworm", "arm64", [*_ARM64_PROGRAMS, *sorted(wanted)], closure=True)
+    packages = [*_ARM64_PROGRAMS, *_ARM64_RUNTIMES, *sorted(wanted)]
+    return debian.unpack("bookworm", "arm64", packages, closure=True)
 
 
 class Remote:

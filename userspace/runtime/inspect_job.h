@@ -1,6 +1,6 @@
 /* The worker's job of looking for a runtime in a file.
  *
- * Request: the file, and a 32-bit runtime_id.
+ * Request: the file, and 32 bits, one for each runtime_id that is not looked for.
  * Reply:   a struct inspection. */
 #pragma once
 
@@ -15,6 +15,7 @@ struct code_segment {
 };
 
 struct inspection {
+    uint32_t runtime; /* an enum runtime_id */
     struct runtime_file file;
     char refusal[256]; /* why a runtime that is present is not supported, or "" */
     struct code_segment segments[INSPECTION_MAX_SEGMENTS];

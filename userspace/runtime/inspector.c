@@ -5,11 +5,17 @@
 #include <sys/param.h>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "base/u64_map.h"
 #include "worker/bad_files.h"
 #include "worker/worker.h"
 
-#define MAX_IDLE_FILES 128
+/* Most hold no runtime, and take a hundred bytes. */
+#define MAX_IDLE_FILES 1024
+
+/* The smallest runtime, LuaJIT, has half as much code again. */
+#define RUNTIME_MIN_CODE_BYTES (256 * KIB)
+
 #define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)
 
 struct inspector {
@@ -60,6 +66,8 @@ static void evict_oldest(struct inspector *inspector)
     struct inspected_file *oldest = NULL;
     size_t idle = 0;
 
+    if (inspector->files.len <= MAX_IDLE_FILES)
+        return;
     U64_MAP_FOR_EACH(slot, &inspector->files) {
         struct inspected_file *file = slot->value;
 
@@ -73,11 +81,26 @@ static void evict_oldest(struct inspector *inspector)
         free_file(u64_map_remove(&inspector->files, oldest->key));
 }
 
-static struct inspection *take_reply(const struct worker_result *result)
+/* The runtime whose file is usually called so, or RUNTIME_COUNT. */
+static uint32_t usual_runtime(const struct inspector *inspector, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    for (uint32_t runtime = 0; slash && runtime < RUNTIME_COUNT; runtime++) {
+        if (!(inspector->ignored >> runtime & 1) && runtimes[runtime]->is_usual_file(slash + 1))
+            return runtime;
+    }
+    return RUNTIME_COUNT;
+}
+
+/* A failure is worth a line only where the file's name promises a runtime. */
+static struct inspection *take_reply(const struct inspected_file *file,
+                                     const struct worker_result *result)
 {
     AUTO_FREE struct inspection *found = xcalloc(1, sizeof(*found));
 
     if (result->outcome != WORKER_REPLIED || result->reply.len != sizeof(*found)) {
+        found->runtime = usual_runtime(file->owner, file->path);
         snprintf(found->refusal, sizeof(found->refusal), "cannot inspect the file: %s",
                  result->outcome == WORKER_REPLIED ? WORKER_MALFORMED_REPLY : result->cause);
     } else if (result->reply.data[offsetof(struct inspection, file.is_present)]) {
@@ -88,7 +111,7 @@ static struct inspection *take_reply(const struct worker_result *result)
         return NULL;
     }
     found->file.is_present = true;
-    return TAKE(found);
+    return found->runtime < RUNTIME_COUNT ? TAKE(found) : NULL;
 }
 
 static void on_result(void *context, const struct worker_result *result)
@@ -98,7 +121,8 @@ static void on_result(void *context, const struct worker_result *result)
 
     evict_oldest(inspector);
     object_file_release(TAKE(file->file));
-    file->found = take_reply(result);
+    file->found = take_reply(file, result);
+    file->runtime = file->found ? file->found->runtime : RUNTIME_COUNT;
     file->is_pending = false;
     file->needs_retry = result->was_cut_short || result->outcome == WORKER_UNAVAILABLE;
     if (file->needs_retry)
@@ -108,11 +132,9 @@ static void on_result(void *context, const struct worker_result *result)
     inspector->on_inspected(inspector->context, file);
 }
 
-/* Returns NULL where the file's bytes are out of reach. */
-static struct inspected_file *inspect(struct inspector *inspector, struct object_file *object,
-                                      uint32_t runtime)
+struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object)
 {
-    uint64_t key = hash_combine(hash_combine(0, object->id), runtime);
+    uint64_t key = hash_combine(0, object->id);
     struct inspected_file *file = u64_map_get(&inspector->files, key);
 
     bad_files_review(&inspector->suspended, key, clock_ns(CLOCK_MONOTONIC));
@@ -124,7 +146,7 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
         if (!file) {
             file = xcalloc(1, sizeof(*file));
             *file = (struct inspected_file){
-                .runtime = runtime, .path = xstrdup(object->path), .owner = inspector, .key = key};
+                .path = xstrdup(object->path), .owner = inspector, .key = key};
             u64_map_put(&inspector->files, key, file);
         }
         free(TAKE(file->found));
@@ -137,7 +159,8 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
                                              .fds = {fd},
                                              .fd_count = 1,
                                              .stamp = object_file_stamp(object),
-                                             .input = {(const uint8_t *)&runtime, sizeof(runtime)},
+                                             .input = {(const uint8_t *)&inspector->ignored,
+                                                       sizeof(inspector->ignored)},
                                              .max_reply_bytes = sizeof(struct inspection),
                                              .timeout_ns = JOB_TIMEOUT_NS,
                                              .done = on_result,
@@ -149,20 +172,30 @@ static struct inspected_file *inspect(struct inspector *inspector, struct object
     return file;
 }
 
-static bool may_be_in(const struct inspector *inspector, uint32_t runtime, const char *path)
+/* Nearly every process has these, and looking at them would start a worker for each recording. */
+static bool is_system_library(const char *path)
 {
-    const char *slash = strrchr(path, '/');
+    static const char *const prefixes[] = {"libc.so", "libc-",    "libm.so",
+                                           "libm-",   "ld-musl-", "libstdc++.so"};
 
-    return slash && !(inspector->ignored >> runtime & 1) && runtimes[runtime]->may_be_in(slash + 1);
-}
-
-bool inspector_wants(const struct inspector *inspector, const char *path)
-{
-    for (uint32_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        if (may_be_in(inspector, runtime, path))
+    for (size_t i = 0; i < ARRAY_LEN(prefixes); i++) {
+        if (text_starts_with(basename(path), prefixes[i]))
             return true;
     }
     return false;
+}
+
+enum prospect inspector_prospect(const struct inspector *inspector,
+                                 const struct code_region *region, bool is_main_program)
+{
+    if (*region->name != '/' || !(~inspector->ignored & ((1U << RUNTIME_COUNT) - 1)))
+        return PROSPECT_NONE;
+    if (usual_runtime(inspector, region->name) < RUNTIME_COUNT)
+        return PROSPECT_LIKELY;
+    if (region->end - region->start < RUNTIME_MIN_CODE_BYTES || code_region_is_anonymous(region) ||
+        is_system_library(region->name))
+        return PROSPECT_NONE;
+    return is_main_program ? PROSPECT_LIKELY : PROSPECT_POSSIBLE;
 }
 
 bool inspector_is_busy(const struct inspector *inspector)
@@ -210,28 +243,38 @@ static bool is_truer(const struct mapped_range *range, const struct mapped_range
     return len != other_len ? len > other_len : range->born_ns > other->born_ns;
 }
 
+struct best_file {
+    struct inspected_file *file;
+    const struct mapped_range *range;
+};
+
+static void search_among(struct inspector *inspector, const struct address_space *space,
+                         enum prospect prospect, struct best_file *best)
+{
+    RANGE_SET_FOR_EACH(range, &space->current) {
+        const struct mapping *mapping = range->mapping;
+
+        if (!mapping->file || !mapping->file->is_elf ||
+            inspector_prospect(inspector, &mapping->region, mapping->is_main_program) != prospect)
+            continue;
+
+        struct inspected_file *file = inspector_look(inspector, mapping->file);
+
+        if (rank(file) > rank(best->file) ||
+            (best->file && rank(file) == rank(best->file) && is_truer(range, best->range)))
+            *best = (struct best_file){file, range};
+    }
+}
+
 struct runtime_match inspector_search(struct inspector *inspector,
                                       const struct address_space *space)
 {
-    struct inspected_file *best = NULL;
-    const struct mapped_range *best_range = NULL;
+    struct best_file best = {0};
 
-    if (!(~inspector->ignored & ((1U << RUNTIME_COUNT) - 1)))
-        return (struct runtime_match){0};
-    RANGE_SET_FOR_EACH(range, &space->current) {
-        for (uint32_t runtime = 0; range->mapping->file && runtime < RUNTIME_COUNT; runtime++) {
-            if (!may_be_in(inspector, runtime, range->mapping->region.name))
-                continue;
-
-            struct inspected_file *file = inspect(inspector, range->mapping->file, runtime);
-
-            if (rank(file) > rank(best) ||
-                (best && rank(file) == rank(best) && is_truer(range, best_range))) {
-                best = file;
-                best_range = range;
-            }
-        }
-    }
-    return (struct runtime_match){best,
-                                  best ? load_bias(best->found, &best_range->mapping->region) : 0};
+    /* A runtime's process may map hundreds of large extensions. */
+    search_among(inspector, space, PROSPECT_LIKELY, &best);
+    if (!best.file || (!best.file->is_pending && !inspected_file_is_supported(best.file)))
+        search_among(inspector, space, PROSPECT_POSSIBLE, &best);
+    return (struct runtime_match){
+        best.file, best.file ? load_bias(best.file->found, &best.range->mapping->region) : 0};
 }

@@ -9,7 +9,7 @@ struct event_base;
 struct inspector;
 
 struct inspected_file {
-    enum runtime_id runtime;
+    enum runtime_id runtime; /* only with `found` */
     char *path;
     bool is_pending;
     struct inspection *found; /* NULL while pending, and where the file has no runtime */
@@ -36,8 +36,19 @@ struct inspector *inspector_new(struct event_base *loop, uint32_t ignored,
                                 void *context);
 void inspector_free(struct inspector *inspector);
 
-/* Whether a file at this path is worth opening. */
-bool inspector_wants(const struct inspector *inspector, const char *path);
+/* Whether a mapped file is worth a look. A runtime is known by its symbols, but no small file holds
+ * one. */
+enum prospect {
+    PROSPECT_NONE,
+    PROSPECT_POSSIBLE, /* a large library */
+    PROSPECT_LIKELY,   /* a large program, or a file with a runtime's usual name */
+};
+
+enum prospect inspector_prospect(const struct inspector *inspector,
+                                 const struct code_region *region, bool is_main_program);
+
+/* Has the file inspected, unless it has been. Returns NULL where its bytes are out of reach. */
+struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object);
 
 /* A supported runtime if there is one; or else a file that is undecided; or else one that is
  * refused. Only files that are open count. */

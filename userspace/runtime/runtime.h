@@ -17,6 +17,7 @@
 #define RUNTIME_VERSION_BYTES 48
 #define RUNTIME_TEXT_BYTES 512
 #define RUNTIME_MAX_INLINED 32
+#define RUNTIME_MAX_MARKERS 4
 
 struct replay_walker;
 
@@ -79,8 +80,16 @@ struct runtime_ops {
     const char *title;    /* as in "CPython 3.12.1" */
     enum frame_runtime frame_runtime;
 
-    /* Whether a mapped file, by the last part of its path, is worth a look. */
-    bool (*may_be_in)(const char *file_name);
+    /* A file that defines one of these symbols is inspected, whatever it is called. */
+    const char *markers[RUNTIME_MAX_MARKERS];
+
+    /* Whether the last part of a path is what its file is usually called. Such files are looked at
+     * first, and however small they are. */
+    bool (*is_usual_file)(const char *file_name);
+
+    /* Optional, for `doctor`: globs, between commas, for the folder of that file, from that of the
+     * usual program. */
+    const char *library_folder;
 
     /* Runs in the sandboxed worker, once for each file; `out` is zeroed. An error says why a
      * runtime that is present is not supported. */

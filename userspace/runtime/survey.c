@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <event2/event.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,8 +12,7 @@
 #include "runtime/attached.h"
 
 /* Where a program that is only a launcher has its runtime, from the program's folder. */
-static const char *const library_folders[] = {"../lib", "../lib/server",
-                                              ("../lib/" ARCH_MULTIARCH)};
+#define LIBRARY_FOLDERS "../lib,../lib/" ARCH_MULTIARCH
 
 struct surveyor {
     struct event_base *loop;
@@ -60,7 +60,7 @@ static struct surveyed_runtime *entry_of(struct surveyor *surveyor, struct inspe
 static void add_region(struct surveyor *surveyor, struct address_space *space,
                        const struct code_region *region, uint32_t pid)
 {
-    struct mapping *mapping = inspector_wants(surveyor->inspector, region->name)
+    struct mapping *mapping = inspector_prospect(surveyor->inspector, region, false)
                                   ? address_space_map(space, region, 1)
                                   : NULL;
 
@@ -121,7 +121,7 @@ static bool add_file(struct surveyor *surveyor, const char *path)
         return false;
     add_region(surveyor, &space,
                &(struct code_region){.start = 1,
-                                     .end = 2,
+                                     .end = 1 + (uint64_t)status.st_size,
                                      .inode = {.device = status.st_dev, .number = status.st_ino},
                                      .name = real_path},
                (uint32_t)getpid());
@@ -138,7 +138,7 @@ static void add_libraries(struct surveyor *surveyor, const struct runtime_ops *o
 
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
         AUTO_FREE char *library =
-            ops->may_be_in(entry->d_name) ? xasprintf("%s/%s", path, entry->d_name) : NULL;
+            ops->is_usual_file(entry->d_name) ? xasprintf("%s/%s", path, entry->d_name) : NULL;
 
         if (library)
             add_file(surveyor, library);
@@ -153,11 +153,14 @@ static bool add_program(struct surveyor *surveyor, const struct runtime_ops *ops
     if (!program || add_file(surveyor, program))
         return program;
     *strrchr(program, '/') = '\0';
-    for (size_t i = 0; i < ARRAY_LEN(library_folders); i++) {
-        AUTO_FREE char *folder = xasprintf("%s/%s", program, library_folders[i]);
 
-        add_libraries(surveyor, ops, folder);
-    }
+    AUTO_FREE char *pattern = xasprintf("%s/{%s}", program, ops->library_folder ?: LIBRARY_FOLDERS);
+    glob_t folders = {0};
+
+    glob(pattern, GLOB_BRACE | GLOB_ONLYDIR, NULL, &folders);
+    for (size_t i = 0; i < folders.gl_pathc; i++)
+        add_libraries(surveyor, ops, folders.gl_pathv[i]);
+    globfree(&folders);
     return true;
 }
 

@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 PROGRAMS = {"python": "python3", "php": "php", "nodejs": "node", "openjdk": "java"}
+PROGRAMS |= {"erlang": "erl"}
 
 
 def versions(package: str) -> dict[str, str]:
     """Programs by test id. Python's system version is the distribution's own, not a shim."""
-    program = PROGRAMS[package]
+    program = PROGRAMS.get(package, package)
     search = "/usr/bin" if package == "python" else None
     found = {"system": shutil.which(program, path=search) or program}
     if folder := os.environ.get("CBPFPROF_RUNTIMES"):

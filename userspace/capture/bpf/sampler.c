@@ -150,7 +150,7 @@ static struct error *remove_tail_calls(struct bpf_object *object)
 }
 
 static struct error *open_and_load(struct sampler *sampler, const struct capture_config *config,
-                                   uint8_t walkers)
+                                   uint16_t walkers)
 {
     kernel_btf_close(&sampler->kernel_types);
     TRY(kernel_btf_open(&sampler->kernel_types));

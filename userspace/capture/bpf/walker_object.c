@@ -10,13 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "arch/arch.h"
 #include "sampler.skel.h"
 #include "walkers.skel.h"
 
 static const void *(*const elf_bytes_of[RUNTIME_COUNT])(size_t *size) = {
 #define X(id, folder) [RUNTIME_##id] = folder##_walker_bpf__elf_bytes,
-    ARCH_RUNTIMES(X)
+    RUNTIMES(X)
 #undef X
 };
 
@@ -65,7 +64,7 @@ static void copy_settings(struct bpf_object *object, const struct sampler *sampl
 
     struct sampler_settings *settings = find_constant(object, "settings");
 
-    settings->other_walkers &= (uint8_t)(0xfe << runtime);
+    settings->other_walkers &= (uint16_t)(0xfffe << runtime);
 }
 
 /* The sampler's map that stands in for a walker's, or NULL. */
@@ -190,8 +189,6 @@ static struct error *load_object(const struct sampler *sampler, uint32_t runtime
 struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime,
                                  struct walker_object *out)
 {
-    if (!elf_bytes_of[runtime])
-        return error_new("it has no walker for " ARCH_NAME);
     if (sampler->bpf->rodata->settings.kernel_walks_user_stack)
         return error_new("this kernel can deadlock when BPF reads user memory");
     if (!sampler->bpf->rodata->settings.other_walkers)

@@ -51,7 +51,7 @@ static void count_in_hint(const struct walkers *walkers, struct walker *walker, 
 {
     volatile struct runtime_hints *hints = &walkers->config.sampler->bpf->bss->runtime_hints;
     uint32_t slot = pid % RUNTIME_HINT_SLOTS;
-    uint8_t bit = (uint8_t)(1u << runtime_of(walkers, walker));
+    uint16_t bit = (uint16_t)(1u << runtime_of(walkers, walker));
 
     if (!walker->processes_by_hint)
         walker->processes_by_hint = xcalloc(RUNTIME_HINT_SLOTS, sizeof(uint16_t));
@@ -59,7 +59,7 @@ static void count_in_hint(const struct walkers *walkers, struct walker *walker, 
     if (walker->processes_by_hint[slot])
         hints->by_pid[slot] |= bit;
     else
-        hints->by_pid[slot] &= (uint8_t)~bit;
+        hints->by_pid[slot] &= (uint16_t)~bit;
     hints->process_count = walkers->by_pid.len;
 }
 

@@ -134,10 +134,11 @@ static const char *frame_type(const struct profile *profile,
                               const struct profile_location *location)
 {
     static const char *const runtimes[FRAME_RUNTIME_END] = {
-        [FRAME_RUNTIME_CPYTHON] = "cpython",
-        [FRAME_RUNTIME_PHP] = "php",
-        [FRAME_RUNTIME_V8] = "v8js",
-        [FRAME_RUNTIME_JVM] = "jvm",
+        [FRAME_RUNTIME_CPYTHON] = "cpython", [FRAME_RUNTIME_PHP] = "php",
+        [FRAME_RUNTIME_V8] = "v8js",         [FRAME_RUNTIME_JVM] = "jvm",
+        [FRAME_RUNTIME_RUBY] = "ruby",       [FRAME_RUNTIME_PERL] = "perl",
+        [FRAME_RUNTIME_DOTNET] = "dotnet",   [FRAME_RUNTIME_BEAM] = "beam",
+        [FRAME_RUNTIME_LUAJIT] = "luajit",
     };
 
     if (frame_kind_is_tier(location->kind))

@@ -10,7 +10,7 @@
 
 extern const struct replay_walker hotspot_walker;
 
-static bool may_be_in(const char *file_name)
+static bool is_usual_file(const char *file_name)
 {
     return !strcmp(file_name, "libjvm.so");
 }
@@ -99,7 +99,9 @@ const struct runtime_ops hotspot_runtime = {
     .off_flag = "no-java",
     .title = "HotSpot",
     .frame_runtime = FRAME_RUNTIME_JVM,
-    .may_be_in = may_be_in,
+    .markers = {"gHotSpotVMStructs"},
+    .is_usual_file = is_usual_file,
+    .library_folder = "../lib/server",
     .inspect = inspect,
     .attach = hotspot_attach,
     .walker = &hotspot_walker,

@@ -8,7 +8,7 @@ _Static_assert(sizeof(struct php_layout) <= sizeof(uint64_t[RUNTIME_LAYOUT_WORDS
 extern const struct replay_walker php_walker;
 
 /* As in php8.2, php-fpm, libphp.so and lsphp. */
-static bool may_be_in(const char *file_name)
+static bool is_usual_file(const char *file_name)
 {
     return strstr(file_name, "php");
 }
@@ -71,7 +71,8 @@ const struct runtime_ops php_runtime = {
     .off_flag = "no-php",
     .title = "PHP",
     .frame_runtime = FRAME_RUNTIME_PHP,
-    .may_be_in = may_be_in,
+    .markers = {"execute_ex"},
+    .is_usual_file = is_usual_file,
     .inspect = php_build_inspect,
     .attach = attach,
     .walker = &php_walker,

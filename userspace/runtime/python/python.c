@@ -19,7 +19,7 @@
 
 extern const struct replay_walker python_walker;
 
-static bool may_be_in(const char *file_name)
+static bool is_usual_file(const char *file_name)
 {
     bool is_extension = strstr(file_name, ".cpython-");
 
@@ -123,7 +123,8 @@ const struct runtime_ops python_runtime = {
     .off_flag = "no-python",
     .title = "CPython",
     .frame_runtime = FRAME_RUNTIME_CPYTHON,
-    .may_be_in = may_be_in,
+    .markers = {"Py_Initialize"},
+    .is_usual_file = is_usual_file,
     .inspect = python_inspect,
     .attach = attach,
     .walker = &python_walker,

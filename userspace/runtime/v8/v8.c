@@ -30,7 +30,7 @@ struct v8_process {
     struct v8_lines lines;
 };
 
-static bool may_be_in(const char *file_name)
+static bool is_usual_file(const char *file_name)
 {
     return text_starts_with(file_name, "node") || text_starts_with(file_name, "libnode.so");
 }
@@ -201,7 +201,8 @@ const struct runtime_ops v8_runtime = {
     .off_flag = "no-node",
     .title = "V8",
     .frame_runtime = FRAME_RUNTIME_V8,
-    .may_be_in = may_be_in,
+    .markers = {"_ZN2v88internal7Version6major_E"},
+    .is_usual_file = is_usual_file,
     .inspect = v8_inspect,
     .attach = attach,
     .walker = &v8_walker,

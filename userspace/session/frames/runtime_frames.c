@@ -313,7 +313,7 @@ void runtime_frames_note_process(struct runtime_frames *frames, const struct pro
 
 void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event)
 {
-    if (event->type != PROCESS_MAP || !inspector_wants(frames->inspector, event->region.name))
+    if (event->type != PROCESS_MAP || !inspector_prospect(frames->inspector, &event->region, false))
         return;
 
     const struct process *process = process_table_newest(frames->config.processes, event->pid);
