@@ -323,6 +323,8 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
         if (releases[i].major == major && releases[i].minor == minor)
             release = &releases[i];
     }
+    if (ARCH_HAS_LINK_REGISTER)
+        return error_new("its frames are not known on " ARCH_NAME);
     if (!release)
         return error_new("only the versions in Node 18, 20, 22, 24 and 26 are known");
 
