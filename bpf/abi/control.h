@@ -32,7 +32,8 @@ struct sampler_settings {
     uint8_t starts_at_entry; /* each user stack is taken at a function's first instruction */
     uint8_t samples_waits;   /* only some waits get a stack: see sampler/wait_odds.h */
     uint16_t other_walkers;  /* a bit for each runtime to whose walker a sample may be left */
-    uint8_t padding[6];
+    uint8_t own_runtime;     /* in a walker's copy of the sampler: its enum runtime_id */
+    uint8_t padding[5];
 };
 ASSERT_SIZE(struct sampler_settings, 56);
 

@@ -7,6 +7,7 @@
 
 #define HEAP_FRAMES_PER_CALL 32
 
+/* All walkers share it. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
@@ -16,7 +17,9 @@ struct {
 
 INLINE const struct runtime_process *runtime_find(uint32_t pid)
 {
-    return bpf_map_lookup_elem(&runtime_processes, &pid);
+    const struct runtime_process *process = bpf_map_lookup_elem(&runtime_processes, &pid);
+
+    return process && process->runtime == settings.own_runtime ? process : 0;
 }
 
 INLINE struct walker_memory *walker_memory(struct walk_home *home)
@@ -66,7 +69,8 @@ __attribute__((noinline)) int runtime_adopt(uint32_t pid, uint64_t image, uint64
     __builtin_memcpy(walk->layout, process->layout, sizeof(WALKER_LAYOUT));
     READS_IN_ORDER();
     /* The map may reuse an entry while it is being read. */
-    if (process->image != image || process->pid != pid)
+    if ((process->image && process->image != image) || process->pid != pid ||
+        process->runtime != settings.own_runtime)
         return false;
     __builtin_memset(walk->memory.state, 0, sizeof(walk->memory.state));
     walk->hash = walk->seed = hash_mix(hash_mix(seed, image), pid);

@@ -21,7 +21,7 @@ struct sizes {
     uint32_t table_bytes;
     uint32_t layouts;
     uint32_t outdated_layouts; /* that a process may have before they stop ending at a munmap */
-    uint32_t walker_processes; /* of each runtime */
+    uint32_t walker_processes; /* of all runtimes together */
 };
 
 struct sizes sizes_for(struct sizes_wanted wanted);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "sampler.skel.h"
 #include "walkers.skel.h"
 
@@ -65,6 +66,7 @@ static void copy_settings(struct bpf_object *object, const struct sampler *sampl
     struct sampler_settings *settings = find_constant(object, "settings");
 
     settings->other_walkers &= (uint16_t)(0xfffe << runtime);
+    settings->own_runtime = (uint8_t)runtime;
 }
 
 /* The sampler's map that stands in for a walker's, or NULL. */
@@ -161,33 +163,70 @@ static struct error *install_programs(struct bpf_object *object, const struct sa
     return NULL;
 }
 
-static struct error *load_object(const struct sampler *sampler, uint32_t runtime,
-                                 struct bpf_object *object, struct walker_object *walker)
+static struct bpf_map *common_map(const struct bpf_object *object, enum walker_map which)
 {
-    struct bpf_map *processes = bpf_object__find_map_by_name(object, "runtime_processes");
+    static const char *const names[WALKER_MAP_COUNT] = {
+        [WALKER_MAP_PROCESSES] = "runtime_processes",
+        [WALKER_MAP_DRAFTS] = "runtime_drafts",
+        [WALKER_MAP_SEEN_FRAMES] = "seen_frames",
+    };
+
+    return bpf_object__find_map_by_name(object, names[which]);
+}
+
+void walker_maps_close(struct walker_maps *maps)
+{
+    for (size_t i = 0; maps->exist && i < WALKER_MAP_COUNT; i++)
+        fd_close(&maps->fds[i]);
+    maps->exist = false;
+}
+
+static struct error *keep_common_maps(const struct bpf_object *object, struct walker_maps *maps)
+{
+    int failure = 0;
+
+    for (enum walker_map which = 0; which < WALKER_MAP_COUNT; which++) {
+        maps->fds[which] = fcntl(bpf_map__fd(common_map(object, which)), F_DUPFD_CLOEXEC, 0);
+        failure = maps->fds[which] < 0 ? errno : failure;
+    }
+    maps->exist = true;
+    if (failure)
+        walker_maps_close(maps);
+    return failure ? error_errno(failure, "cannot keep its walker's maps") : NULL;
+}
+
+static struct error *load_object(const struct sampler *sampler, uint32_t runtime,
+                                 struct bpf_object *object, struct walker_maps *maps)
+{
+    uint64_t bytes = 0;
     struct bpf_map *map;
 
     copy_settings(object, sampler, runtime);
     choose_programs(object, sampler);
-    bpf_map__set_max_entries(processes, sampler->sizes.walker_processes);
+    bpf_map__set_max_entries(common_map(object, WALKER_MAP_PROCESSES),
+                             sampler->sizes.walker_processes);
     TRY(share_maps(object, sampler));
+    for (enum walker_map which = 0; maps->exist && which < WALKER_MAP_COUNT; which++) {
+        if (bpf_map__reuse_fd(common_map(object, which), maps->fds[which]))
+            return error_errno(errno, "cannot share its walker's maps");
+        bytes -= map_memory_bytes(common_map(object, which));
+    }
     if (bpf_object__load(object))
         return error_errno(errno, "the kernel refused its walker (--verbose shows the log)");
-    TRY(install_programs(object, sampler, runtime));
-    walker->processes_fd = fcntl(bpf_map__fd(processes), F_DUPFD_CLOEXEC, 0);
-    if (walker->processes_fd < 0)
-        return error_errno(errno, "cannot keep its walker's map");
+    if (!maps->exist)
+        TRY(keep_common_maps(object, maps));
     bpf_object__for_each_map(map, object)
     {
         if (!shared_map(sampler, object, map))
-            walker->map_bytes += map_memory_bytes(map);
+            bytes += map_memory_bytes(map);
     }
-    return NULL;
+    maps->bytes += bytes;
+    return install_programs(object, sampler, runtime);
 }
 
 /* The sampler's arrays keep the programs, and those their maps, once the object is closed. */
 struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime,
-                                 struct walker_object *out)
+                                 struct walker_maps *maps)
 {
     if (sampler->bpf->rodata->settings.kernel_walks_user_stack)
         return error_new("this kernel can deadlock when BPF reads user memory");
@@ -203,7 +242,7 @@ struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime
     if (!object)
         return error_errno(errno, "cannot open its walker");
 
-    struct error *error = load_object(sampler, runtime, object, out);
+    struct error *error = load_object(sampler, runtime, object, maps);
 
     bpf_object__close(object);
     release_constant(bytes, size);

@@ -4,11 +4,22 @@
 #include "abi/runtime.h"
 #include "capture/bpf/sampler.h"
 
-struct walker_object {
-    int processes_fd; /* of its map of struct runtime_process; the caller closes it */
-    uint64_t map_bytes;
+/* What all walkers share: their working memory, and their processes. The first to load makes it. */
+enum walker_map {
+    WALKER_MAP_PROCESSES, /* of struct runtime_process */
+    WALKER_MAP_DRAFTS,
+    WALKER_MAP_SEEN_FRAMES,
+    WALKER_MAP_COUNT
+};
+
+struct walker_maps {
+    bool exist;
+    int fds[WALKER_MAP_COUNT];
+    uint64_t bytes; /* with the maps that each walker has for itself */
 };
 
 /* It only reads `sampler`, so another thread may run it. */
 MUST_USE struct error *walker_object_load(const struct sampler *sampler, uint32_t runtime,
-                                          struct walker_object *out);
+                                          struct walker_maps *maps);
+
+void walker_maps_close(struct walker_maps *maps);

@@ -23,10 +23,7 @@ enum walker_state {
 struct walker {
     enum walker_state state;
     uint16_t *processes_by_hint; /* RUNTIME_HINT_SLOTS counts, from its first process on */
-
-    /* The loader's, until it has been joined. */
-    struct walker_object object;
-    struct error *refusal;
+    struct error *refusal;       /* the loader's, until it has been joined */
 };
 
 struct walkers {
@@ -34,7 +31,9 @@ struct walkers {
     struct walker by_runtime[RUNTIME_COUNT];
     struct u64_map by_pid;  /* of struct walker, borrowed */
     struct u64_map waiting; /* of struct runtime_process, by PID */
-    struct walker *loading; /* or NULL */
+    struct walker_maps maps;
+    struct walker_maps next_maps; /* the loader's copy */
+    struct walker *loading;       /* or NULL */
     pthread_t loader;
     VEC(char *) loader_log; /* held until it is joined: a sink serves only the loop's thread */
     int loaded_fd;
@@ -69,8 +68,9 @@ static struct error *give_to_kernel(struct walkers *walkers, const struct runtim
 
     if (walker->state == WALKER_REFUSED)
         return error_new("%s", walker->refusal->message);
-    if (bpf_map_update_elem(walker->object.processes_fd, &process->pid, process, BPF_ANY)) {
-        return errno == E2BIG ? error_new("its walker already has %u processes",
+    if (bpf_map_update_elem(walkers->maps.fds[WALKER_MAP_PROCESSES], &process->pid, process,
+                            BPF_ANY)) {
+        return errno == E2BIG ? error_new("the walkers already have %u processes",
                                           walkers->config.sampler->sizes.walker_processes)
                               : error_errno(errno, "cannot give its walker the process");
     }
@@ -104,14 +104,17 @@ static void admit_waiting(struct walkers *walkers)
         walkers->config.on_added(walkers->config.context);
 }
 
-static void load(const struct walkers *walkers, struct walker *walker)
+static void load(struct walkers *walkers, struct walker *walker)
 {
-    walker->refusal =
-        walker_object_load(walkers->config.sampler, runtime_of(walkers, walker), &walker->object);
+    walker->refusal = walker_object_load(walkers->config.sampler, runtime_of(walkers, walker),
+                                         &walkers->next_maps);
 }
 
-static void note_outcome(struct walker *walker)
+static void note_outcome(struct walkers *walkers)
 {
+    struct walker *walker = TAKE(walkers->loading);
+
+    walkers->maps = walkers->next_maps;
     walker->state = walker->refusal ? WALKER_REFUSED : WALKER_LOADED;
 }
 
@@ -148,7 +151,7 @@ static void join_loader(struct walkers *walkers)
         free(*line);
     }
     VEC_FREE(&walkers->loader_log);
-    note_outcome(TAKE(walkers->loading));
+    note_outcome(walkers);
 }
 
 /* One at a time: each load holds the kernel's type information. */
@@ -161,7 +164,7 @@ static void load_wanted(struct walkers *walkers, bool may_block)
         if (may_block || !walkers->loaded ||
             pthread_create(&walkers->loader, NULL, run_loader, walkers)) {
             load(walkers, walkers->loading);
-            note_outcome(TAKE(walkers->loading));
+            note_outcome(walkers);
         }
     }
     admit_waiting(walkers);
@@ -193,9 +196,8 @@ void walkers_free(struct walkers *walkers)
     if (!walkers)
         return;
     join_loader(walkers);
+    walker_maps_close(&walkers->maps);
     for (size_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        if (walkers->by_runtime[runtime].state == WALKER_LOADED)
-            close(walkers->by_runtime[runtime].object.processes_fd);
         error_free(walkers->by_runtime[runtime].refusal);
         free(walkers->by_runtime[runtime].processes_by_hint);
     }
@@ -240,16 +242,10 @@ void walkers_remove(struct walkers *walkers, uint32_t pid)
     if (!walker)
         return;
     count_in_hint(walkers, walker, pid, -1);
-    bpf_map_delete_elem(walker->object.processes_fd, &pid);
+    bpf_map_delete_elem(walkers->maps.fds[WALKER_MAP_PROCESSES], &pid);
 }
 
 uint64_t walkers_map_bytes(const struct walkers *walkers)
 {
-    uint64_t bytes = 0;
-
-    for (size_t runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        if (walkers->by_runtime[runtime].state == WALKER_LOADED)
-            bytes += walkers->by_runtime[runtime].object.map_bytes;
-    }
-    return bytes;
+    return walkers->maps.bytes;
 }
