@@ -21,8 +21,10 @@ static const struct {
     {"the JVM",
      {"java", "libjvm"},
      "run `jcmd PID Compiler.perfmap` if `doctor` calls it unsupported"},
-    {".NET", {"dotnet", "libcoreclr"}, "start it with DOTNET_PerfMapEnabled=1"},
-    {"Erlang", {"beam"}, "start erl with +JPperf true"},
+    {".NET",
+     {"dotnet", "libcoreclr"},
+     "start it with DOTNET_PerfMapEnabled=1 if `doctor` calls it unsupported"},
+    {"Erlang", {"beam"}, "start erl with +JPperf true if `doctor` calls it unsupported"},
     {"a JIT compiler", {NULL}, "have it write /tmp/perf-PID.map or a jitdump file"},
 };
 
