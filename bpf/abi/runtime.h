@@ -62,7 +62,7 @@ ASSERT_SIZE(struct runtime_frame, 24);
 
 /* A process whose runtime is known. */
 struct runtime_process {
-    uint64_t image;
+    uint64_t image; /* 0 for one that has not been sampled yet: then any image is taken for it */
     uint32_t runtime;
     uint32_t pid;
     uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* the runtime's own struct: addresses and offsets */

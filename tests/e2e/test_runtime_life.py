@@ -89,6 +89,48 @@ def test_a_named_process_has_its_frames_from_the_start(cbpfprof, script, spawn):
     assert samples.share("parent") > 0.8, samples
 
 
+def lacking_frames(samples):
+    """Those that ran the interpreter's loop, and have no Python frame."""
+    return samples.under("_PyEval_EvalFrameDefault").where(lambda s: "<module>" not in s.names)
+
+
+@pytest.mark.parametrize("name", ["python3", "billing"])
+def test_a_running_process_of_any_name_has_frames_in_its_first_sample(
+    cbpfprof, script, spawn, tmp_path, name
+):
+    target = spawn(shutil.copy(Path(PYTHON).resolve(), tmp_path / name), script, 200)
+    target.read_line()
+    samples = cbpfprof.record("-a", "-d", 0.3).samples.where(pid=target.pid)
+    assert samples.under("parent").total > 0
+    assert lacking_frames(samples).total == 0, samples
+
+
+def test_the_agent_has_a_running_process_ready_before_it_samples(cbpfprof, script, spawn, tmp_path):
+    target = spawn(script, 200)
+    target.read_line()
+    with Agent(tmp_path, "--store", "store", "--listen", "127.0.0.1:0", "-F", 199) as agent:
+        wait_for_metric(agent, "samples_stored_total", 10)
+        agent.stop()
+    assert cbpfprof.run("query", "--store", "store", "-o", "out.pb.gz").returncode == 0
+    samples = Profile(tmp_path / "out.pb.gz").samples.where(pid=target.pid)
+    assert samples.under("parent").total > 0
+    assert lacking_frames(samples).total == 0, samples
+
+
+def test_a_prepared_process_that_runs_another_program_loses_its_runtime(cbpfprof, spawn, workload):
+    code = "import os, sys; print(flush=True); input(); os.execv(sys.argv[1], sys.argv[1:])"
+    target = spawn(PYTHON, "-c", code, workload("spin"), 300)
+    target.read_line()
+    with cbpfprof.recording("-p", target.pid) as recording:
+        target.release()
+        target.finish()
+    spun = recording.samples.under("hot")
+    assert spun.total > 100
+    assert {frame.mapping.path for sample in spun for frame in sample.frames}.isdisjoint(
+        {"[interpreted]"}
+    )
+
+
 def test_a_fork_and_its_next_program_have_their_own_frames(cbpfprof, script):
     samples = cbpfprof.record("--", script, 0.3, "fork").samples
     parent, child, successor = (samples.under(name) for name in ("parent", "child", "successor"))

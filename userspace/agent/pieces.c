@@ -160,11 +160,13 @@ struct error *pieces_prepare(struct pieces *pieces, struct agent_settings *setti
 
     struct error *error = session_open(pieces->loop, &source->config, &source->session);
 
-    if (error)
+    if (error) {
         source_free(source);
-    else
-        pieces->prepared = source;
-    return error;
+        return error;
+    }
+    session_await_runtimes(source->session, NULL);
+    pieces->prepared = source;
+    return NULL;
 }
 
 void pieces_abandon(struct pieces *pieces)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -89,6 +90,35 @@ void target_list_processes(const struct capture_target *target, struct id_list *
         if (!gone)
             cgroup_members(fd, out);
     }
+}
+
+static bool has_name(uint32_t pid, struct pattern *pattern)
+{
+    AUTO_BYTES struct bytes text = {0};
+    char name[COMM_BYTES + 1] = {0};
+
+    if (!proc_read_entry(pid, "comm", 4 * COMM_BYTES, &text) || !text.len)
+        return false;
+    memcpy(name, text.items, MIN(text.len - 1, COMM_BYTES)); /* it ends in a newline */
+    return pattern_matches(pattern, name);
+}
+
+void target_list_running(const struct capture_target *target, struct id_list *out)
+{
+    AUTO_VEC struct id_list all = {0};
+    struct pattern *pattern = NULL;
+    AUTO_ERROR struct error *error =
+        target->comm_regex ? pattern_compile(target->comm_regex, &pattern) : NULL;
+
+    if (target->pids.len || target->tids.len || target->container_id || target->cgroup_path)
+        target_list_processes(target, &all);
+    else if (!target->follows_command)
+        proc_list_processes(&all);
+    VEC_FOR_EACH(pid, &all) {
+        if (!error && (!pattern || has_name(*pid, pattern)))
+            VEC_PUSH(out, *pid);
+    }
+    pattern_free(pattern);
 }
 
 static void bitmap_set(struct shared_array *bitmap, uint32_t id)

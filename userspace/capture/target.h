@@ -22,6 +22,9 @@ MUST_USE struct error *target_check(const struct capture_target *target);
 /* Fills an empty list with the processes that the target has now, as far as it names any. */
 void target_list_processes(const struct capture_target *target, struct id_list *out);
 
+/* Likewise for any target: all processes for the whole system, and only those whose name suits. */
+void target_list_running(const struct capture_target *target, struct id_list *out);
+
 /* Takes a folder, or a path as /proc/PID/cgroup shows it. */
 MUST_USE struct error *target_open_cgroup(const char *path, int *out);
 

@@ -61,15 +61,11 @@ static bool is_in_container(uint32_t pid, const char *id_prefix)
 
 void cgroup_members_of_container(const char *id_prefix, struct id_list *pids)
 {
-    DIR *proc = opendir("/proc");
+    AUTO_VEC struct id_list all = {0};
 
-    if (!proc)
-        return;
-    for (struct dirent *entry; pids->len < CGROUP_MEMBERS_MAX && (entry = readdir(proc));) {
-        uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
-
-        if (pid && is_in_container(pid, id_prefix))
-            VEC_PUSH(pids, pid);
+    proc_list_processes(&all);
+    VEC_FOR_EACH(pid, &all) {
+        if (pids->len < CGROUP_MEMBERS_MAX && is_in_container(*pid, id_prefix))
+            VEC_PUSH(pids, *pid);
     }
-    closedir(proc);
 }

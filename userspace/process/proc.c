@@ -187,18 +187,31 @@ char *proc_executable(uint32_t pid)
     return xstrdup(path);
 }
 
-void proc_list_threads(uint32_t pid, struct id_list *out)
+static void list_numbers(const char *path, struct id_list *out)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%u/task", pid);
     DIR *folder = opendir(path);
 
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (entry->d_name[0] != '.')
-            VEC_PUSH(out, (uint32_t)strtoul(entry->d_name, NULL, 10));
+        uint32_t number = (uint32_t)strtoul(entry->d_name, NULL, 10);
+
+        if (number)
+            VEC_PUSH(out, number);
     }
     closedir(folder);
+}
+
+void proc_list_processes(struct id_list *out)
+{
+    list_numbers("/proc", out);
+}
+
+void proc_list_threads(uint32_t pid, struct id_list *out)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%u/task", pid);
+
+    list_numbers(path, out);
 }
 
 bool proc_read_memory(uint32_t tid, uint64_t address, void *out, size_t len)

@@ -49,7 +49,8 @@ uint32_t proc_other_thread(uint32_t pid);
  * process's lock meanwhile. After a short read, errno is 0. */
 bool proc_read_memory(uint32_t tid, uint64_t address, void *out, size_t len);
 
-/* Appends the process's threads. */
+/* These two append: the processes of our PID namespace, and one process's threads. */
+void proc_list_processes(struct id_list *out);
 void proc_list_threads(uint32_t pid, struct id_list *out);
 
 /* How many threads the process has, an exited leader included; 0 where it is gone. */

@@ -435,6 +435,11 @@ bool process_table_is_awaited(const struct process_table *table, const struct pr
            file_opener_is_awaited(&table->opener, &process->space, since_ns);
 }
 
+struct object_files *process_table_files(const struct process_table *table)
+{
+    return table->files;
+}
+
 struct helpers *process_table_helpers(const struct process_table *table)
 {
     return table->opener.helpers;

@@ -78,6 +78,7 @@ const struct mapped_range *process_table_locate(struct process_table *table,
 bool process_table_is_awaited(const struct process_table *table, const struct process *process);
 
 struct helpers *process_table_helpers(const struct process_table *table);
+struct object_files *process_table_files(const struct process_table *table);
 
 /* The last process that had the PID, or NULL. */
 const struct process *process_table_newest(const struct process_table *table, uint32_t pid);

@@ -1,5 +1,6 @@
 #include "runtime/inspector.h"
 
+#include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -24,6 +25,7 @@ struct inspector {
     struct bad_files suspended; /* by the keys of `files` */
     uint64_t use_clock;
     uint32_t ignored;
+    bool is_quiet; /* `on_inspected` is not called */
     void (*on_inspected)(void *context, struct inspected_file *file);
     void *context;
 };
@@ -129,7 +131,8 @@ static void on_result(void *context, const struct worker_result *result)
         bad_files_suspend(&inspector->suspended, file->key, 0, clock_ns(CLOCK_MONOTONIC));
     else
         bad_files_acquit(&inspector->suspended, file->key, 0);
-    inspector->on_inspected(inspector->context, file);
+    if (!inspector->is_quiet)
+        inspector->on_inspected(inspector->context, file);
 }
 
 struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object)
@@ -172,6 +175,12 @@ struct inspected_file *inspector_look(struct inspector *inspector, struct object
     return file;
 }
 
+const struct inspected_file *inspector_recall(const struct inspector *inspector,
+                                              const struct object_file *object)
+{
+    return u64_map_get(&inspector->files, hash_combine(0, object->id));
+}
+
 /* Nearly every process has these, and looking at them would start a worker for each recording. */
 static bool is_system_library(const char *path)
 {
@@ -198,13 +207,55 @@ enum prospect inspector_prospect(const struct inspector *inspector,
     return is_main_program ? PROSPECT_LIKELY : PROSPECT_POSSIBLE;
 }
 
-bool inspector_is_busy(const struct inspector *inspector)
+static bool is_busy(const struct inspector *inspector)
 {
     U64_MAP_FOR_EACH(slot, &inspector->files) {
         if (((const struct inspected_file *)slot->value)->is_pending)
             return true;
     }
     return false;
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *has_passed)
+{
+    (void)fd, (void)what;
+    *(bool *)has_passed = true;
+}
+
+static bool is_finished(void *value, void *context)
+{
+    struct inspected_file *file = value;
+    bool is_pending = file->is_pending;
+
+    (void)context;
+    if (is_pending)
+        free_file(file);
+    return !is_pending;
+}
+
+/* The caller's loop cannot be run: it may be running, or have handlers that are not ready. */
+void inspector_look_now(struct inspector *inspector, struct object_file *const *objects,
+                        size_t count, uint64_t patience_ns)
+{
+    struct event_base *loop = count && !is_busy(inspector) ? event_base_new() : NULL;
+    struct worker *usual = inspector->worker;
+    struct timeval patience = timeval_from_ns(patience_ns);
+    bool has_passed = false;
+
+    if (!loop)
+        return;
+    inspector->worker = worker_new(loop, WORKER_IDLE_NS);
+    inspector->is_quiet = true;
+    for (size_t i = 0; i < count; i++)
+        inspector_look(inspector, objects[i]);
+    has_passed = event_base_once(loop, -1, EV_TIMEOUT, on_deadline, &has_passed, &patience);
+    while (!has_passed && is_busy(inspector) && !event_base_loop(loop, EVLOOP_ONCE))
+        continue;
+    worker_free(inspector->worker);
+    inspector->worker = usual;
+    inspector->is_quiet = false;
+    u64_map_retain(&inspector->files, is_finished, NULL);
+    event_base_free(loop);
 }
 
 static uint64_t load_bias(const struct inspection *found, const struct code_region *region)

@@ -50,12 +50,19 @@ enum prospect inspector_prospect(const struct inspector *inspector,
 /* Has the file inspected, unless it has been. Returns NULL where its bytes are out of reach. */
 struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object);
 
+/* As inspector_look for each, but waits for the results, and does not call `on_inspected`. What
+ * takes longer than `patience_ns` stays unknown. It does nothing while another file is pending. */
+void inspector_look_now(struct inspector *inspector, struct object_file *const *objects,
+                        size_t count, uint64_t patience_ns);
+
+/* What is known of the file already, or NULL. */
+const struct inspected_file *inspector_recall(const struct inspector *inspector,
+                                              const struct object_file *object);
+
 /* A supported runtime if there is one; or else a file that is undecided; or else one that is
  * refused. Only files that are open count. */
 struct runtime_match inspector_search(struct inspector *inspector,
                                       const struct address_space *space);
-
-bool inspector_is_busy(const struct inspector *inspector);
 
 /* Whether a later search may find more in it. */
 static inline bool inspected_file_is_undecided(const struct inspected_file *file)

@@ -185,14 +185,11 @@ void runtime_survey_take(struct event_base *loop, const char *search_path,
                                 .inspector = inspector_new(loop, 0, on_inspected, NULL),
                                 .files = object_files_new(NULL),
                                 .out = out};
-    AUTO(close_folder) DIR *processes = opendir("/proc");
+    AUTO_VEC struct id_list pids = {0};
 
-    for (struct dirent *entry; processes && (entry = readdir(processes));) {
-        uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
-
-        if (pid)
-            add_process(&surveyor, pid);
-    }
+    proc_list_processes(&pids);
+    VEC_FOR_EACH(pid, &pids)
+        add_process(&surveyor, *pid);
     for (size_t i = 0; search_path && i < RUNTIME_COUNT; i++)
         add_programs(&surveyor, runtimes[i], search_path);
     VEC_FREE(&surveyor.listed);

@@ -196,11 +196,8 @@ static void prepare_targets(struct session *session)
 
     if (target->pids.len || target->tids.len || capture_traits(session->capture)->expects_bursts)
         target_list_processes(target, &pids);
-    VEC_FOR_EACH(pid, &pids) {
+    VEC_FOR_EACH(pid, &pids)
         process_table_prepare(session->resolver.processes, *pid);
-        runtime_frames_note_process(session->resolver.runtimes,
-                                    process_table_newest(session->resolver.processes, *pid));
-    }
 }
 
 static struct error *start(struct session *session, struct event_base *loop)
@@ -316,12 +313,12 @@ void session_follow(struct session *session, uint32_t pid)
 void session_await_runtimes(struct session *session, char *const *argv)
 {
     struct runtime_frames *frames = session->resolver.runtimes;
-    struct event_base *loop = event_get_base(session->delivery);
+    AUTO_VEC struct id_list pids = {0};
 
     if (argv)
         runtime_frames_expect(frames, argv);
-    while (runtime_frames_is_busy(frames) && !event_base_loop(loop, EVLOOP_ONCE))
-        continue;
+    target_list_running(&session->config->capture.target, &pids);
+    runtime_frames_prepare(frames, &pids);
 }
 
 void session_resume(struct session *session)

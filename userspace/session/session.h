@@ -40,8 +40,8 @@ void session_free(struct session *session);
 /* Adds a process and its future descendants to a target that has `follows_command`. */
 void session_follow(struct session *session, uint32_t pid);
 
-/* Gets ready for the language runtimes of the named processes, and for the one that a command hints
- * at, so that the first samples have their frames. It runs the loop. `argv` may be NULL. */
+/* Gets ready for the language runtimes of the target's processes, and for the one that a command
+ * hints at, so that the first samples have their frames. `argv` may be NULL. */
 void session_await_runtimes(struct session *session, char *const *argv);
 
 void session_resume(struct session *session);

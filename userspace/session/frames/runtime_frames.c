@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/u64_list.h"
 #include "runtime/attached.h"
+#include "runtime/census.h"
 #include "runtime/command_hint.h"
 #include "session/frames/second_looks.h"
 #include "unwind/replay.h"
@@ -18,6 +19,10 @@
 #define RETRY_MAX_NS (5 * NS_PER_SECOND)
 #define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
 #define NEVER UINT64_MAX
+#define PLAIN_PROCESS_SLOTS 64
+
+/* Most of them are idle, and have to leave room in the kernel for those that are sampled. */
+#define MAX_PREPARED 512
 
 enum instance_state {
     INSTANCE_AWAITS_FILE,
@@ -34,7 +39,7 @@ struct early_begin {
 
 struct runtime_instance {
     uint32_t pid;
-    uint64_t image;
+    uint64_t image; /* 0 until the first sample of a process that was prepared */
     enum instance_state state;
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
@@ -51,8 +56,9 @@ struct runtime_frames {
     struct u64_map instances;
     struct u64_map walked_by_pid;
     struct name_cache names;
-    struct u64_map failures;       /* since the last sweep */
-    struct runtime_names *scratch; /* NULL until it is needed */
+    struct u64_map failures;                  /* since the last sweep */
+    uint64_t plain_keys[PLAIN_PROCESS_SLOTS]; /* of processes that had no runtime since then */
+    struct runtime_names *scratch;            /* NULL until it is needed */
     struct second_looks *second_looks;
     struct event *retry_timer;
     uint64_t next_retry_ns;
@@ -171,6 +177,8 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
     if (!match.file || !inspected_file_is_supported(match.file)) {
         bool awaits = match.file && inspected_file_is_undecided(match.file);
 
+        if (match.file && match.file->found && !old)
+            report(frames, match.file, match.file->found->file.version, match.file->found->refusal);
         if (!old)
             instance->state = awaits ? INSTANCE_AWAITS_FILE : INSTANCE_IS_NATIVE;
         return;
@@ -267,11 +275,6 @@ void runtime_frames_expect(struct runtime_frames *frames, char *const *argv)
     }
 }
 
-bool runtime_frames_is_busy(const struct runtime_frames *frames)
-{
-    return inspector_is_busy(frames->inspector);
-}
-
 /* Returns NULL where there are too many. */
 static struct runtime_instance *add_instance(struct runtime_frames *frames,
                                              const struct process *process)
@@ -294,16 +297,53 @@ static struct runtime_instance *add_instance(struct runtime_frames *frames,
     return instance;
 }
 
+static void discard(struct runtime_frames *frames, struct runtime_instance *instance)
+{
+    withdraw(frames, instance);
+    VEC_FOR_EACH(key, &instance->name_keys)
+        name_cache_remove(&frames->names, *key);
+    free_instance(instance);
+}
+
+static struct runtime_instance *take_prepared(struct runtime_frames *frames, uint32_t pid)
+{
+    return u64_map_remove(&frames->instances, instance_key(pid, 0));
+}
+
+/* Only a sample tells a process's image. Returns NULL unless this process was prepared. */
+static struct runtime_instance *adopt_prepared(struct runtime_frames *frames,
+                                               const struct process *process)
+{
+    struct runtime_instance *instance = take_prepared(frames, process->pid);
+
+    if (!instance)
+        return NULL;
+    instance->image = process->image;
+    if (instance->state == INSTANCE_IS_WALKED &&
+        target_is_alive(attached_memory(instance->runtime))) {
+        AUTO_ERROR struct error *error = publish(frames, instance);
+
+        if (!error) {
+            instance->ended_ns = 0;
+            u64_map_put(&frames->instances, instance_key(process->pid, process->image), instance);
+            return instance;
+        }
+    }
+    discard(frames, instance);
+    return NULL;
+}
+
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process)
 {
     struct runtime_match match = inspector_search(frames->inspector, &process->space);
 
-    if (!match.file || !process->image ||
+    if (!match.file ||
         !process_table_is_running(frames->config.processes, process->pid, process->image))
         return;
 
     struct runtime_instance *instance =
-        u64_map_get(&frames->instances, instance_key(process->pid, process->image));
+        u64_map_get(&frames->instances, instance_key(process->pid, process->image))
+            ?: adopt_prepared(frames, process);
 
     if (!instance)
         instance = add_instance(frames, process);
@@ -311,8 +351,25 @@ void runtime_frames_note_process(struct runtime_frames *frames, const struct pro
         follow_match(frames, instance, match);
 }
 
+void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids)
+{
+    struct process_table *processes = frames->config.processes;
+    AUTO_VEC struct id_list found = {0};
+
+    runtime_census(frames->inspector, process_table_files(processes), pids, &found);
+    for (size_t i = 0; i < MIN(found.len, MAX_PREPARED); i++) {
+        process_table_prepare(processes, found.items[i]);
+        runtime_frames_note_process(frames, process_table_newest(processes, found.items[i]));
+    }
+}
+
 void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event)
 {
+    bool starts_image = event->type == PROCESS_EXEC || event->type == PROCESS_FORK;
+    struct runtime_instance *outdated = starts_image ? take_prepared(frames, event->pid) : NULL;
+
+    if (outdated)
+        discard(frames, outdated);
     if (event->type != PROCESS_MAP || !inspector_prospect(frames->inspector, &event->region, false))
         return;
 
@@ -340,9 +397,15 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
 {
     if (!frames)
         return false;
+
+    uint64_t key = instance_key(process->pid, process->image);
+    uint64_t *plain_key = &frames->plain_keys[key % PLAIN_PROCESS_SLOTS];
+
     /* A thread that has slept since before we began was never announced. */
-    if (!u64_map_get(&frames->instances, instance_key(process->pid, process->image)))
+    if (*plain_key != key && !u64_map_get(&frames->instances, key)) {
+        *plain_key = key;
         runtime_frames_note_process(frames, process);
+    }
 
     struct runtime_instance *instance =
         runtime_frames_instance(frames, process->pid, process->image);
@@ -463,10 +526,7 @@ static bool keep_instance(void *value, void *context)
     }
     if (!instance->ended_ns || instance->ended_ns >= frames->swept_ns)
         return true;
-    withdraw(frames, instance);
-    VEC_FOR_EACH(key, &instance->name_keys)
-        name_cache_remove(&frames->names, *key);
-    free_instance(instance);
+    discard(frames, instance);
     return false;
 }
 
@@ -474,6 +534,7 @@ void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns)
 {
     frames->swept_ns = time_ns;
     u64_map_free(&frames->failures);
+    memset(frames->plain_keys, 0, sizeof(frames->plain_keys));
     u64_map_retain(&frames->instances, keep_instance, frames);
     search_again(frames);
     if (!frames->instances.len)

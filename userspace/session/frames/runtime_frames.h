@@ -4,6 +4,7 @@
  * its process may end. The answer waits for the samples. */
 #pragma once
 
+#include "base/id_list.h"
 #include "base/notice.h"
 #include "capture/capture.h"
 #include "process/process_table.h"
@@ -29,10 +30,11 @@ void runtime_frames_free(struct runtime_frames *frames);
 /* Loads the walker that a command is likely to need, before it starts. */
 void runtime_frames_expect(struct runtime_frames *frames, char *const *argv);
 
-/* Whether a file is being inspected. */
-bool runtime_frames_is_busy(const struct runtime_frames *frames);
+/* Has the kernel walk the runtimes of these processes from their first sample on. It waits for
+ * their files to be inspected, and for the walkers to load. */
+void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids);
 
-/* The process has been sampled, or is about to be, or has mapped more code. */
+/* The process has been sampled, or has mapped more code. */
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);
 
 /* After the process table has had the event. */

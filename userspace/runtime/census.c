@@ -1,0 +1,58 @@
+#include "runtime/census.h"
+
+#include "base/clock.h"
+#include "process/proc.h"
+
+/* For each of the two halves: opening the files, and inspecting them. */
+#define PATIENCE_NS (500 * NS_PER_MS)
+
+struct candidates {
+    VEC(struct object_file *) objects; /* held */
+    struct id_list pids;               /* one for each object */
+};
+
+static void add_candidates(const struct inspector *inspector, struct object_files *files,
+                           uint32_t pid, struct candidates *out)
+{
+    AUTO_PROC_MAPS struct proc_maps maps = {0};
+    bool was_read = false;
+
+    if (!file_errand_read_maps(object_files_helpers(files), pid, &maps, &was_read) || !was_read)
+        return;
+    VEC_FOR_EACH(region, &maps.regions) {
+        if (inspector_prospect(inspector, region, region == maps.regions.items) != PROSPECT_LIKELY)
+            continue;
+
+        struct object_file *object =
+            object_files_open(files, region, &(struct file_origin){.pid = pid});
+
+        if (object->is_elf) {
+            VEC_PUSH(&out->objects, object);
+            VEC_PUSH(&out->pids, pid);
+        } else {
+            object_file_release(object);
+        }
+    }
+}
+
+void runtime_census(struct inspector *inspector, struct object_files *files,
+                    const struct id_list *pids, struct id_list *out)
+{
+    uint64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
+    struct candidates found = {0};
+
+    for (size_t i = 0; i < pids->len && clock_ns(CLOCK_MONOTONIC) < deadline_ns; i++)
+        add_candidates(inspector, files, pids->items[i], &found);
+    inspector_look_now(inspector, found.objects.items, found.objects.len, PATIENCE_NS);
+    for (size_t i = 0; i < found.objects.len; i++) {
+        const struct inspected_file *file = inspector_recall(inspector, found.objects.items[i]);
+        uint32_t pid = found.pids.items[i];
+
+        if (file && inspected_file_is_supported(file) &&
+            (!out->len || out->items[out->len - 1] != pid))
+            VEC_PUSH(out, pid);
+        object_file_release(found.objects.items[i]);
+    }
+    VEC_FREE(&found.objects);
+    VEC_FREE(&found.pids);
+}
