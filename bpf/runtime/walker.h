@@ -59,6 +59,9 @@ INLINE bool walker_read(struct walk_home *home, uint64_t address, void *out, uin
 /* The thread's own block, which is also its pthread_t. Only for walker_begin and walker_next. */
 INLINE uint64_t walker_thread_pointer(struct walk_home *home);
 
+/* The user instruction that the sample interrupted. Only for walker_begin and walker_next. */
+INLINE uint64_t walker_sampled_ip(struct walk_home *home);
+
 /* Adds the next outer frame, and returns whether there was room. In walker_step its depth becomes
  * the current native frame's; otherwise the runtime's `place` sets it. */
 INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame);

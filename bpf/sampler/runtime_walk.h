@@ -44,6 +44,11 @@ INLINE uint64_t walker_thread_pointer(struct walk_home *home)
     return READ(current_task(), ARCH_TASK_THREAD_POINTER);
 }
 
+INLINE uint64_t walker_sampled_ip(struct walk_home *home)
+{
+    return home->state.registers.ip;
+}
+
 INLINE void walker_note_broken(struct walk_home *home)
 {
     home->runtime.is_broken = true;

@@ -82,6 +82,11 @@ INLINE uint64_t walker_thread_pointer(struct walk_home *home)
     return home->thread_pointer;
 }
 
+INLINE uint64_t walker_sampled_ip(struct walk_home *home)
+{
+    return home->copy->state.registers.ip;
+}
+
 INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame)
 {
     if (home->progress->frames.len >= RUNTIME_MAX_FRAMES) {
