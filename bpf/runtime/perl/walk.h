@@ -1,17 +1,272 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
-/* Finds no frames: Perl's `inspect` refuses every build. */
+/* Walks Perl's contexts, which are an array in each of a list of stacks. Blocks and loops have
+ * contexts too, but only subs, and evals of strings and files, are frames. A context holds the
+ * statement of its caller, so each gives the line of the next frame. */
 #pragma once
 
-#include "runtime/walker.h"
+#include "runtime/heap_window.h"
+#include "runtime/perl/layout.h"
+#include "runtime/thread_local.h"
+
+#define WALKER_LAYOUT struct perl_layout
+#define WALKER_STEPS_RARELY
+
+enum perl_window_kind {
+    PERL_CONTEXT_WINDOW,
+    PERL_HEAD_WINDOW,
+    PERL_BODY_WINDOW,
+    PERL_WINDOW_COUNT
+};
+
+/* Where the buffer holds any other object, past the windows. */
+#define PERL_OBJECT_AT (PERL_WINDOW_COUNT * sizeof(struct heap_window))
+
+#define PERL_CONTEXTS_PER_TURN 8
+
+/* Less than the 8 MiB that lie between two threads' stacks by default. */
+#define PERL_NATIVE_STACK_BYTES (4 << 20)
+
+/* As a statement: one of the compiler's, so that no code of the frame is running. */
+#define PERL_COMPILING 1
+
+typedef uint64_t __attribute__((may_alias)) perl_word;
+typedef int32_t __attribute__((may_alias)) perl_int;
+
+struct __attribute__((may_alias)) perl_walk {
+    uint64_t interpreter;
+    uint64_t statement; /* of the next frame; 0 where it is not known */
+    uint64_t contexts;
+    uint64_t contexts_left;
+    uint64_t outer_stack;
+    uint64_t is_top; /* the next context may be half made */
+};
+_Static_assert(sizeof(struct perl_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
+
+INLINE struct perl_walk *perl_walk(struct walk_home *home)
+{
+    return (struct perl_walk *)walker_memory(home)->state;
+}
+
+INLINE const void *perl_load(struct walk_home *home, uint64_t address, uint64_t size)
+{
+    uint8_t *object = &walker_memory(home)->buffer[PERL_OBJECT_AT];
+
+    return address - ARCH_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
+                   walker_read(home, address, object, size)
+               ? object
+               : 0;
+}
+
+/* `limit` is a power of two. */
+INLINE uint64_t perl_word_in(const uint8_t *object, uint64_t at, uint64_t limit)
+{
+    return *(const perl_word *)&object[walker_opaque(at) & (limit - 8)];
+}
+
+/* The compiler's COP is a member of the interpreter. */
+INLINE uint64_t perl_statement(struct walk_home *home, uint64_t address)
+{
+    const struct perl_layout *layout = walker_layout(home);
+
+    return address - perl_walk(home)->interpreter < layout->interpreter_bytes ? PERL_COMPILING
+                                                                              : address;
+}
+
+/* Starts the walk if this thread is running the interpreter: it then has the innermost JMPENV. */
+WALKER_ROUTINE(perl_enter, uint64_t interpreter)
+{
+    WALKER_ENTER(false);
+
+    const struct perl_offsets *at = &((const struct perl_layout *)walker_layout(home))->offsets;
+    const uint8_t *members = perl_load(home, interpreter, PERL_INTERPRETER_READ_BYTES);
+    struct perl_walk *walk = perl_walk(home);
+
+    if (!members || perl_word_in(members, at->jump, PERL_INTERPRETER_READ_BYTES) -
+                            walk_sampled_register(home, ARCH_SP_REGISTER) >=
+                        PERL_NATIVE_STACK_BYTES)
+        return false;
+    walk->interpreter = interpreter;
+    walk->statement =
+        perl_statement(home, perl_word_in(members, at->statement, PERL_INTERPRETER_READ_BYTES));
+    walk->outer_stack = perl_word_in(members, at->stack, PERL_INTERPRETER_READ_BYTES);
+    return true;
+}
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    return !home;
+    const struct perl_layout *layout = walker_layout(home);
+    uint64_t depth = walk_entry_sp(home) - walk_sampled_register(home, ARCH_SP_REGISTER);
+
+    heap_windows_begin(home, PERL_WINDOW_COUNT);
+    if ((layout->interpreter.offset || layout->interpreter.dtv_entry) &&
+        WALKER_CALL(perl_enter, thread_local_word(home, &layout->interpreter)))
+        return true;
+    return depth < PERL_NATIVE_STACK_BYTES && WALKER_CALL(perl_enter, layout->first_interpreter);
+}
+
+/* Pushes the frame that is running the walk's statement. `check` is for PERL_KIND_SUB. */
+WALKER_ROUTINE(perl_push, uint64_t kind, uint64_t object, uint64_t check, uint64_t flags)
+{
+    WALKER_ENTER(false);
+
+    uint64_t statement = perl_walk(home)->statement;
+
+    if (statement == PERL_COMPILING || kind == PERL_KIND_MARK)
+        statement = 0;
+    if (statement && kind != PERL_KIND_SUB) {
+        const struct perl_op *op = perl_load(home, statement, sizeof(*op));
+
+        check = op ? op->sequence : 0;
+    }
+    return walker_push(home, (struct runtime_frame){.object = object,
+                                                    .detail = statement,
+                                                    .check = (uint32_t)check,
+                                                    .kind = (uint8_t)kind,
+                                                    .flags = (uint8_t)flags});
+}
+
+enum perl_outcome {
+    PERL_STOP,
+    PERL_PUSHED,
+    PERL_SKIPPED,
+};
+
+/* A context is counted before it is filled in, and is emptied before it is dropped. Only in between
+ * is its sub deeper than the context remembers it. */
+WALKER_ROUTINE(perl_push_sub, uint64_t address, int64_t former_depth, uint64_t flags)
+{
+    WALKER_ENTER(PERL_STOP);
+
+    const struct perl_value *head = heap_view(home, PERL_HEAD_WINDOW, address, sizeof(*head));
+    const struct perl_sub *sub = head && (uint8_t)head->flags == PERL_TYPE_SUB
+                                     ? heap_view(home, PERL_BODY_WINDOW, head->body, sizeof(*sub))
+                                     : 0;
+
+    if (!sub || sub->depth <= former_depth) {
+        if (perl_walk(home)->is_top || !address)
+            return PERL_SKIPPED;
+        walker_note_broken(home);
+        return PERL_STOP;
+    }
+
+    bool may_be_freed = (sub->flags & (PERL_CV_CLONED | PERL_CV_ANON | PERL_CV_UNIQUE)) &&
+                        !(sub->flags & PERL_CV_NAMED);
+
+    return WALKER_CALL(perl_push, may_be_freed ? PERL_KIND_GLOB : PERL_KIND_SUB,
+                       may_be_freed ? sub->glob : address, sub->sequence, flags)
+               ? PERL_PUSHED
+               : PERL_STOP;
+}
+
+INLINE const uint8_t *perl_view_context(struct walk_home *home, uint64_t index)
+{
+    const struct perl_layout *layout = walker_layout(home);
+    uint64_t address = perl_walk(home)->contexts + index * layout->offsets.context_bytes;
+
+    if (index)
+        heap_window_expect_below(heap_window(home, PERL_CONTEXT_WINDOW), address);
+    return heap_view(home, PERL_CONTEXT_WINDOW, address, layout->offsets.context_bytes);
+}
+
+/* The last op of a block in a sort or in a regular expression has no next, so a call there looks as
+ * if C had made it. */
+INLINE bool perl_is_in_called_block(struct walk_home *home)
+{
+    uint64_t left = perl_walk(home)->contexts_left;
+    const uint8_t *outer = left ? perl_view_context(home, left - 1) : 0;
+    uint8_t type = outer ? *outer & PERL_CONTEXT_TYPE_BITS : PERL_CONTEXT_EVAL;
+
+    return type == PERL_CONTEXT_SORT ||
+           (type == PERL_CONTEXT_SUB && (*outer & PERL_SUB_IS_IN_REGEX));
+}
+
+/* Takes the next context. Its argument is unused: a routine has at least one. */
+WALKER_ROUTINE(perl_take_context, uint64_t unused)
+{
+    WALKER_ENTER(PERL_STOP);
+    (void)unused;
+
+    const struct perl_offsets *at = &((const struct perl_layout *)walker_layout(home))->offsets;
+    struct perl_walk *walk = perl_walk(home);
+    const uint8_t *context = perl_view_context(home, --walk->contexts_left);
+
+    if (!context) {
+        walker_note_broken(home);
+        return PERL_STOP;
+    }
+
+    uint8_t bits = *context;
+    uint8_t type = bits & PERL_CONTEXT_TYPE_BITS;
+    bool is_sub = type == PERL_CONTEXT_SUB && !(bits & PERL_SUB_IS_FAKE);
+    bool is_eval = type == PERL_CONTEXT_EVAL && (bits & PERL_EVAL_IS_REAL);
+    bool is_called_block = type == PERL_CONTEXT_SORT || type == PERL_CONTEXT_DEFER ||
+                           (type == PERL_CONTEXT_SUB && !is_sub);
+
+    if (!is_sub && !is_eval && !is_called_block && type != PERL_CONTEXT_FORMAT) {
+        walk->is_top = false;
+        return PERL_SKIPPED;
+    }
+
+    uint64_t caller =
+        perl_statement(home, perl_word_in(context, at->context_caller, HEAP_OBJECT_MAX_BYTES));
+    uint64_t sub = perl_word_in(context, at->context_sub, HEAP_OBJECT_MAX_BYTES);
+    int64_t depth =
+        *(const perl_int *)&context[walker_opaque(at->context_depth) & (HEAP_OBJECT_MAX_BYTES - 4)];
+    uint64_t flags = 0;
+    int outcome = PERL_PUSHED;
+
+    if (is_called_block || (is_sub && (bits & PERL_SUB_IS_MULTICALL)))
+        flags = RUNTIME_FRAME_IS_ENTRY | PERL_FRAME_MAY_REST;
+    else if (!perl_word_in(context, at->context_return, HEAP_OBJECT_MAX_BYTES) &&
+             !perl_is_in_called_block(home))
+        flags = RUNTIME_FRAME_IS_ENTRY;
+
+    /* Until its first statement starts, a callee's statement is still its caller's. */
+    bool has_begun = walk->statement != caller;
+
+    if (!has_begun)
+        walk->statement = 0;
+    if (is_sub)
+        outcome = WALKER_CALL(perl_push_sub, sub, depth, flags);
+    else if (is_eval || flags)
+        outcome = WALKER_CALL(perl_push, is_eval ? PERL_KIND_EVAL : PERL_KIND_MARK, 0, 0, flags);
+    walk->statement = outcome == PERL_SKIPPED && has_begun ? 0 : caller;
+    walk->is_top = false;
+    return outcome;
+}
+
+INLINE bool perl_open_stack(struct walk_home *home)
+{
+    struct perl_walk *walk = perl_walk(home);
+    const struct perl_stack *stack = perl_load(home, walk->outer_stack, sizeof(*stack));
+
+    if (!stack || stack->top < -1 || stack->top > stack->capacity) {
+        walker_note_broken(home);
+        return false;
+    }
+    walk->contexts = stack->contexts;
+    walk->contexts_left = (uint64_t)((int64_t)stack->top + 1);
+    walk->outer_stack = stack->outer;
+    walk->is_top = true;
+    return true;
 }
 
 INLINE bool walker_next(struct walk_home *home)
 {
-    return !home;
+    struct perl_walk *walk = perl_walk(home);
+    int outcome = PERL_SKIPPED;
+
+    if (!walk->contexts_left && walk->outer_stack)
+        return perl_open_stack(home);
+    if (!walk->contexts_left) {
+        if (walk->statement != PERL_COMPILING)
+            WALKER_CALL(perl_push, PERL_KIND_MAIN, walk->interpreter, 0, RUNTIME_FRAME_IS_ENTRY);
+        return false;
+    }
+    for (int i = 0; i < PERL_CONTEXTS_PER_TURN && outcome == PERL_SKIPPED && walk->contexts_left;
+         i++)
+        outcome = WALKER_CALL(perl_take_context, 0);
+    return outcome != PERL_STOP;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
