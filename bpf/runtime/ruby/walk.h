@@ -1,22 +1,243 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
-/* Finds no frames: Ruby's `inspect` refuses every build. */
+/* Follows CRuby's control frames, from the one that runs. */
 #pragma once
 
-#include "runtime/walker.h"
+#include "runtime/ruby/context.h"
+#include "runtime/ruby/yjit.h"
+
+#define WALKER_LAYOUT struct ruby_layout
+#define WALKER_STEPS_RARELY
+#define WALKER_WATCHES_FRAMES
+
+#define RUBY_MAX_NESTED_BLOCKS 16
+#define RUBY_ENVIRONMENT_TAG 3
+
+/* The function with which a coroutine starts has a smaller frame than this. */
+#define RUBY_ROOT_BYTES 256
+
+/* One that has escaped to the heap, or lies far out, is read alone and leaves the window be. */
+INLINE const struct ruby_environment *ruby_environment(struct walk_home *home, uint64_t address)
+{
+    const struct heap_window *locals = heap_window(home, RUBY_LOCALS);
+    struct ruby_environment *copy = &ruby_scratch(home)->environment;
+
+    address -= RUBY_ENVIRONMENT_BIAS;
+    if (!ruby_is_pointer(address))
+        return 0;
+    if (heap_window_holds(locals, address, sizeof(*copy)))
+        return heap_window_at(locals, address);
+    return walker_read(home, address, copy, sizeof(*copy)) ? copy : 0;
+}
+
+INLINE const struct ruby_environment *ruby_frame_environment(struct walk_home *home,
+                                                             uint64_t address)
+{
+    const struct ruby_walk *walk = ruby_walk(home);
+
+    if (address - walk->vm_stack >= walk->frames_end - walk->vm_stack)
+        return ruby_environment(home, address);
+    address -= RUBY_ENVIRONMENT_BIAS;
+    heap_window_expect_below(heap_window(home, RUBY_LOCALS), address);
+    return heap_view(home, RUBY_LOCALS, address, sizeof(struct ruby_environment));
+}
+
+/* Returns whether an environment's `scope` is a method entry, or stands in for one. */
+WALKER_ROUTINE(ruby_take_method, uint64_t scope)
+{
+    WALKER_ENTER(false);
+
+    struct ruby_scratch *scratch = ruby_scratch(home);
+    const struct ruby_method *method = heap_view(home, RUBY_METHODS, scope, sizeof(*method));
+
+    if (method && (method->flags & RUBY_MEMO_MASK) == RUBY_MEMO_SPECIAL_VARIABLES) {
+        scope = method->defined_class;
+        method = heap_view(home, RUBY_OTHERS, scope, sizeof(*method));
+    }
+    if (!method || (method->flags & RUBY_MEMO_MASK) != RUBY_MEMO_METHOD)
+        return false;
+    scratch->method = scope;
+    scratch->method_mark = ruby_method_mark(method);
+    return true;
+}
+
+/* Moves ruby_scratch.environment outwards by one, and returns whether to go on. */
+WALKER_ROUTINE(ruby_search_outer, uint64_t outer)
+{
+    WALKER_ENTER(false);
+
+    const struct ruby_environment *found =
+        ruby_environment(home, outer & ~(uint64_t)RUBY_ENVIRONMENT_TAG);
+
+    if (!found)
+        return false;
+
+    struct ruby_environment environment = *found;
+
+    ruby_scratch(home)->environment = environment;
+    return (environment.flags & 1) &&
+           !(environment.scope && WALKER_CALL(ruby_take_method, environment.scope)) &&
+           !(environment.flags & RUBY_ENVIRONMENT_IS_OUTERMOST);
+}
+
+/* A block's method is that of the innermost enclosing environment that has one. */
+INLINE void ruby_find_method(struct walk_home *home, uint64_t scope, uint64_t outer, uint64_t flags)
+{
+    struct ruby_scratch *scratch = ruby_scratch(home);
+
+    scratch->method = scratch->method_mark = 0;
+    if ((scope && WALKER_CALL(ruby_take_method, scope)) || (flags & RUBY_ENVIRONMENT_IS_OUTERMOST))
+        return;
+    for (int level = 0; level < RUBY_MAX_NESTED_BLOCKS && WALKER_CALL(ruby_search_outer, outer);
+         level++)
+        outer = scratch->environment.outer;
+}
+
+/* For what is not a method, whose entry would not tell it from a successor at its address. */
+WALKER_ROUTINE(ruby_push_code, uint64_t iseq, uint64_t pc, uint64_t kind, uint64_t flags)
+{
+    WALKER_ENTER(false);
+
+    struct ruby_scratch *scratch = ruby_scratch(home);
+    struct ruby_body *body = &scratch->body;
+    const struct ruby_iseq *head = heap_view(home, RUBY_OTHERS, iseq, sizeof(*head));
+    struct runtime_frame frame = {.kind = (uint8_t)(kind | RUBY_KIND_CODE),
+                                  .flags = (uint8_t)flags};
+
+    if (head && walker_read(home, head->body, body, sizeof(*body))) {
+        uint64_t index = (pc - body->code) / sizeof(uint64_t);
+
+        frame.object = iseq;
+        frame.detail = ruby_code_detail(scratch->method, index <= body->code_words ? index + 1 : 0);
+        frame.check = (uint32_t)ruby_body_mark(scratch->method_mark, body);
+    }
+    return walker_push(home, frame);
+}
+
+INLINE bool ruby_push_method(struct walk_home *home, uint64_t pc, uint64_t kind, uint64_t flags)
+{
+    const struct ruby_scratch *scratch = ruby_scratch(home);
+
+    return walker_push(home, (struct runtime_frame){.object = scratch->method,
+                                                    .detail = pc,
+                                                    .check = (uint32_t)scratch->method_mark,
+                                                    .kind = (uint8_t)kind,
+                                                    .flags = (uint8_t)flags});
+}
+
+INLINE const struct ruby_control_frame *ruby_next_frame(struct walk_home *home)
+{
+    const struct ruby_layout *layout = walker_layout(home);
+    struct ruby_walk *walk = ruby_walk(home);
+    uint8_t *frames = ruby_scratch(home)->frames;
+
+    if (walk->frames_used == walk->frames_read) {
+        uint64_t len = walker_opaque(heap_at_most(
+            walk->frames_end - walk->next_frame, (uint64_t)RUBY_FRAMES_READ * layout->frame_bytes));
+
+        if (len > RUBY_FRAMES_READ * RUBY_FRAME_MAX_BYTES ||
+            !walker_read(home, walk->next_frame, frames, len))
+            return 0;
+        walk->frames_read = (uint32_t)len;
+        walk->frames_used = 0;
+    }
+
+    uint64_t offset =
+        walker_opaque(walk->frames_used) & (RUBY_FRAMES_READ * RUBY_FRAME_MAX_BYTES - 8);
+
+    walk->frames_used += layout->frame_bytes;
+    walk->next_frame += layout->frame_bytes;
+    return (const void *)(frames + offset);
+}
+
+INLINE bool ruby_is_compiled(struct walk_home *home, const struct ruby_control_frame *frame)
+{
+    const struct ruby_layout *layout = walker_layout(home);
+    uint64_t last = walker_opaque(layout->frame_bytes - sizeof(uint64_t));
+
+    return *(const uint64_t *)((const uint8_t *)frame + (last & (RUBY_FRAME_MAX_BYTES - 8)));
+}
+
+INLINE bool ruby_runs_bytecode(uint64_t magic)
+{
+    return magic == RUBY_MAGIC_METHOD || magic == RUBY_MAGIC_BLOCK || magic == RUBY_MAGIC_CLASS ||
+           magic == RUBY_MAGIC_TOP || magic == RUBY_MAGIC_EVAL || magic == RUBY_MAGIC_RESCUE;
+}
+
+/* Returns whether to go on. */
+INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_frame *frame)
+{
+    const struct ruby_environment *environment = ruby_frame_environment(home, frame->environment);
+    struct ruby_walk *walk = ruby_walk(home);
+    bool is_leaf = !walk->is_past_leaf;
+    uint64_t flags = environment ? environment->flags : 0;
+    uint64_t magic = flags & RUBY_MAGIC_MASK;
+
+    walk->is_past_leaf = true;
+    if (!environment || (magic != RUBY_MAGIC_C_METHOD && !ruby_runs_bytecode(magic))) {
+        /* A frame may be shown in the context a few instructions before it is filled in. */
+        if (is_leaf || magic == RUBY_MAGIC_C_BLOCK || magic == RUBY_MAGIC_DUMMY)
+            return true;
+        walker_note_broken(home);
+        return false;
+    }
+    /* An extension's Init function is called under a frame that has no code. */
+    if (magic == RUBY_MAGIC_TOP && !frame->pc)
+        return true;
+    ruby_find_method(home, environment->scope, environment->outer, flags);
+    if (magic == RUBY_MAGIC_C_METHOD)
+        return ruby_push_method(home, 0, RUBY_KIND_C_METHOD, 0);
+
+    /* YJIT saves the pc only before a call. */
+    bool is_compiled = ruby_is_compiled(home, frame);
+    uint64_t pc = is_leaf && is_compiled ? 0 : frame->pc;
+    uint64_t kind = is_compiled * RUBY_KIND_IS_COMPILED | is_leaf * RUBY_KIND_IS_RUNNING;
+    uint64_t entry = flags & RUBY_FRAME_FINISHES ? RUNTIME_FRAME_IS_ENTRY : 0;
+
+    if (magic == RUBY_MAGIC_METHOD && ruby_scratch(home)->method)
+        return ruby_push_method(home, pc, kind | RUBY_KIND_METHOD, entry);
+    if (flags & RUBY_FRAME_IS_DEFINED_METHOD)
+        kind |= RUBY_KIND_IS_DEFINED_METHOD;
+    return WALKER_CALL(ruby_push_code, frame->iseq, pc, kind, entry);
+}
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    return !home;
+    heap_windows_begin(home, RUBY_WINDOW_COUNT);
+    return ruby_find_context(home);
 }
 
 INLINE bool walker_next(struct walk_home *home)
 {
-    return !home;
+    struct ruby_walk *walk = ruby_walk(home);
+
+    if (walk->next_frame >= walk->frames_end) {
+        walk->is_complete = true;
+        return false;
+    }
+
+    const struct ruby_control_frame *frame = ruby_next_frame(home);
+
+    if (!frame) {
+        walker_note_broken(home);
+        return false;
+    }
+    return ruby_push_frame(home, frame);
+}
+
+/* Nothing in a file says that a coroutine's first function has no caller. */
+INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
+{
+    const struct ruby_walk *walk = ruby_walk(home);
+
+    if (walk->coroutine_top - state->registers.sp - 1 < RUBY_ROOT_BYTES && walk->is_complete)
+        walker_push(home, (struct runtime_frame){.kind = RUBY_KIND_ROOT});
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home, (void)state, (void)rule;
-    return WALKER_STEP_NATIVE;
+#ifndef __bpf__
+    walker_watch(home, state);
+#endif
+    return rule->kind == RULE_NONE ? yjit_step(home, state) : WALKER_STEP_NATIVE;
 }

@@ -1,0 +1,5 @@
+#include "unwind/replay_home.h"
+
+#include "runtime/ruby/walk.h"
+
+REPLAY_WALKER(ruby_walker);
