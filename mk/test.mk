@@ -1,12 +1,13 @@
 # Unit tests, end-to-end tests and benchmarks.
 
-.PHONY: test unit e2e test-browsers test-receivers test-runtimes bench
+.PHONY: recordings test unit e2e test-browsers test-receivers test-runtimes bench
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer
 UNIT_SOURCES := $(call for_arch,$(wildcard tests/unit/*.c))
 UNIT_NAMES := $(patsubst tests/unit/test_%.c,%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
+UNIT_NAMES += recordings_foreign
 UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,$(or $(T),$(UNIT_NAMES)))
 UNIT_ARCHIVED := $(filter-out %/cli/main.o,$(call objects_in,$(SANITIZED))) \
 	$(patsubst %.c,$(SANITIZED)/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
@@ -31,6 +32,32 @@ $(BUILD)/unit/test_%: $(SANITIZED)/tests/unit/test_%.o $(SANITIZED)/all.a
 	$(LINK_UNIT)
 
 $(BUILD)/unit/test_instruction_x86_64: LIBS += $(if $(wildcard /usr/include/Zydis/Zydis.h),-lZydis)
+
+# The recordings of the other architecture are replayed by the runtimes' code as built for that one.
+REPLAYER := tests/fuzz/pieces.c tests/fuzz/runtime_input.c tests/fuzz/stack_input.c
+FOREIGN := $(BUILD)/foreign
+FOREIGN_OBJECTS := $(patsubst %.c,$(FOREIGN)/%.o,tests/unit/test_recordings.c $(REPLAYER) \
+	userspace/unwind/replay.c $(wildcard $(WALKERS:%=userspace/runtime/%/*.c)))
+
+$(FOREIGN)/%.o: %.c $(BUILD)/flags | packages $(PROTO_HEADERS)
+	$(call step,CC-SAN,$<) $(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -MMD -MP -c -o $@ $< \
+		-D__TARGET_ARCH_$(filter-out $(BPF_ARCH),x86 arm64)
+
+$(BUILD)/unit/test_recordings: $(SANITIZED)/tests/unit/test_recordings.o \
+		$(REPLAYER:%.c=$(SANITIZED)/%.o) $(SANITIZED)/all.a
+	$(LINK_UNIT)
+
+$(BUILD)/unit/test_recordings_foreign: $(sort $(FOREIGN_OBJECTS)) $(SANITIZED)/all.a
+	$(LINK_UNIT)
+
+$(BUILD)/record-runtime: $(patsubst %.c,$(BUILD)/obj/%.o,tests/recorder/record_runtime.c $(REPLAYER)) \
+		$(filter-out %/cli/main.o,$(OBJECTS))
+	$(call step,LINK,$@) $(CC) $(LINK_FLAGS) -o $@ $^ $(LIBS)
+
+recordings: $(BUILD)/record-runtime ## record the runtimes' memory anew, as fixtures; K=perl picks by name
+	@$(MAKE) ARCH=aarch64 BUILD=$(ARM64_BUILD) $(ARM64_BUILD)/record-runtime
+	@CBPFPROF_BUILD=$(abspath $(BUILD)) CBPFPROF_RUNTIMES=$(abspath $(RUNTIMES)) GUESTS=$(abspath $(GUESTS)) \
+		DEBIAN_MIRROR='$(DEBIAN_MIRROR)' PYTHONPATH=tests:tests/e2e $(PYTHON) -B -m recorder '$(K)'
 
 # These test base/, which needs no other folder, so they give a result before the rest is compiled.
 BASE_UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,cursor duration file id_list intern pattern \
@@ -112,4 +139,6 @@ bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
 	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests:tests/e2e \
 		$(PYTHON) -B -m bench $(B)
 
--include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d)
+-include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d) \
+	$(FOREIGN_OBJECTS:.o=.d) $(REPLAYER:%.c=$(SANITIZED)/%.d) $(REPLAYER:%.c=$(BUILD)/obj/%.d) \
+	$(BUILD)/obj/tests/recorder/record_runtime.d

@@ -84,3 +84,6 @@ for file in "$data"/*; do
     [ ! -f "$file" ] || cp "$file" "data-${file##*/}"
 done
 cp "$here"/../fixtures/store-v1/*.seg "$here/../../deploy/systemd/agent.yaml" .
+for recording in "$here/../fixtures/runtimes/$(uname -m)"/*.gz; do
+    gunzip <"$recording" >"runtime-$(basename "$recording" .gz)"
+done

@@ -21,21 +21,6 @@ static long budget_cpu_seconds;
 static const char *seed_folder;
 static const char *fixture_folder;
 
-void fuzz_fail(const char *file, int line, const char *what)
-{
-    fprintf(stderr, "SUMMARY: %s:%d: %s\n", file, line, what);
-    abort();
-}
-
-bool fuzz_succeeds(struct error *error)
-{
-    if (!error)
-        return true;
-    REQUIRE(strlen(error->message) > 0);
-    error_free(error);
-    return false;
-}
-
 unsigned fuzz_choose(struct span *input, unsigned count)
 {
     if (!input->len)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,10 +21,21 @@ void fuzz_make_seeds(void);
             fuzz_fail(__FILE__, __LINE__, unexpected_->message);                                   \
     } while (0)
 
-__attribute__((noreturn)) void fuzz_fail(const char *file, int line, const char *what);
+__attribute__((noreturn)) static inline void fuzz_fail(const char *file, int line, const char *what)
+{
+    fprintf(stderr, "SUMMARY: %s:%d: %s\n", file, line, what);
+    abort();
+}
 
 /* Frees `error`, and returns whether there was none. */
-bool fuzz_succeeds(struct error *error);
+static inline bool fuzz_succeeds(struct error *error)
+{
+    if (!error)
+        return true;
+    REQUIRE(strlen(error->message) > 0);
+    error_free(error);
+    return false;
+}
 
 static inline struct span fuzz_span(const char *text)
 {

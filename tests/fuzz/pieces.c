@@ -9,7 +9,8 @@
 #define WINDOW_BYTES 64
 #define GROWTH_BYTES 64
 
-size_t LLVMFuzzerMutate(uint8_t *data, size_t len, size_t max_len);
+/* Weak, for the programs that read pieces and have no libFuzzer. */
+__attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_t len, size_t max_len);
 
 /* Coverage of this would only reward long lists. */
 #ifdef __clang__

@@ -17,10 +17,12 @@ struct runtime_sample {
     struct span stack; /* as in stack_input.h */
     bool (*read)(void *context, uint64_t address, void *out, size_t len);
     void *context;
+    struct bytes *functions; /* or NULL; gets a line for each, innermost first */
 };
 
-/* Attaches, walks, names and places. Returns how many frames got a name. */
+/* These two attach, walk, name and place. They return how many frames got a name. */
 size_t runtime_sample_replay(const struct runtime_sample *sample);
+size_t runtime_input_replay(struct span input, struct bytes *functions);
 
-/* Runs each runtime that is installed, and writes seeds of what the above reads from it. */
-void runtime_seed_all(void);
+/* Whether they have the chain that each script in tests/recorder/ runs. */
+bool runtime_functions_hold_chain(struct span functions);

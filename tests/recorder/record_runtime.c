@@ -1,10 +1,12 @@
-/* Starts each runtime, stops it now and then, and keeps what one sample reads of its memory. */
+/* record-runtime FOLDER COMMAND...: starts a runtime, and stops it now and then, until a sample has
+ * the known chain. Prints what that sample read of the runtime's memory, as runtime_input.h says.
+ */
 
-#include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
@@ -12,35 +14,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../fuzz/runtime_input.h"
+#include "../fuzz/stack_input.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "process/proc.h"
 #include "runtime/inspect_job.h"
-#include "runtime_input.h"
-#include "stack_input.h"
 
-#define SEEDS_WANTED 12
-#define PAUSE_CPU_NS (40 * NS_PER_MS)
-#define MAX_CPU_NS (10 * NS_PER_SECOND)
+#define PAUSE_CPU_NS (100 * NS_PER_MS)
+#define MAX_CPU_NS (60 * NS_PER_SECOND)
 #define STACK_BYTES (2 * KIB)
-
-#define JAVA_SOURCE                                                                                \
-    "class Busy { public static void main(String[] a) { var m = new java.util.TreeMap<String, "    \
-    "Integer>(); for (int i = 0;; i++) m.merge(\"k\" + i % 999, 1, Integer::sum); } }"
-
-static const char *const scripts[RUNTIME_COUNT] = {
-    [RUNTIME_PYTHON] = "exec python3 -c 'def f(n):\n return sum(f(i) for i in range(n)) + 1\n"
-                       "while f(5): pass'",
-    [RUNTIME_PHP] = "exec php -r 'class A { static function f($n) { return $n ? array_sum("
-                    "array_map(fn($i) => A::f($i - 1), range(1, $n))) : 1; } }"
-                    "function g() { for (;;) yield A::f(3); } foreach (g() as $x);'",
-    [RUNTIME_V8] = "exec node -e 'const leaf = n => n * 3 % 7;\n"
-                   "function f(n) { return n ? f(n - 1) + [n].map(leaf)[0] : leaf(n); }\n"
-                   "for (;;) { f(4); new Function(\"f\", \"for (let i = 0; i < 999; i++) f(1)\" + "
-                   "\"//\" + Math.random())(f); }'",
-    [RUNTIME_HOTSPOT] = "cd \"$0\" && echo '" JAVA_SOURCE "' >Busy.java && "
-                        "exec java -Xmx64m -XX:+UseSerialGC -XX:+PerfDisableSharedMem Busy.java",
-};
+#define START_STACK_FIELD 28 /* of /proc/PID/stat */
 
 struct recording {
     pid_t pid;
@@ -105,18 +89,16 @@ static bool inspect_process(pid_t pid, struct runtime_sample *sample)
     return false;
 }
 
-/* Java's launcher runs the program in the first thread that it starts. */
-static pid_t second_thread(pid_t pid)
+static uint64_t read_entry_sp(pid_t pid)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%d/task", pid);
-    DIR *folder = opendir(path);
-    pid_t tid = 0;
+    AUTO_BYTES struct bytes text = {0};
+    const char *at = proc_read_entry((uint32_t)pid, "stat", 4 * KIB, &text)
+                         ? strrchr((const char *)text.items, ')')
+                         : NULL;
 
-    for (struct dirent *entry; folder && (!tid || tid == pid) && (entry = readdir(folder));)
-        tid = (pid_t)strtol(entry->d_name, NULL, 10);
-    if (folder)
-        closedir(folder);
-    return tid ?: pid;
+    for (int field = 2; at && field < START_STACK_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
 }
 
 static bool read_registers(pid_t tid, struct stack_input *out)
@@ -131,34 +113,47 @@ static bool read_registers(pid_t tid, struct stack_input *out)
                              .thread_pointer = r.fs_base,
                              .registers = {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
                                            r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15}};
-    return true;
 #else
-    (void)out;
-    return false;
+    *out = (struct stack_input){.ip = r.pc};
+    memcpy(out->registers, r.regs, sizeof(r.regs));
+    out->registers[ARCH_SP_REGISTER] = r.sp;
+    ptrace(PTRACE_GETREGSET, tid, NT_ARM_TLS,
+           &(struct iovec){&out->thread_pointer, sizeof(out->thread_pointer)});
 #endif
+    out->entry_sp = read_entry_sp(tid);
+    return true;
 }
 
-static bool seed_stopped(pid_t tid, struct runtime_sample *sample)
+static bool record_stopped(pid_t tid, struct runtime_sample *sample)
 {
     struct recording recording = {.pid = tid};
     AUTO_BYTES struct bytes seed = {0};
+    AUTO_BYTES struct bytes functions = {0};
     struct {
         struct stack_input input;
         uint8_t bytes[STACK_BYTES];
     } stack;
     struct span facts = {(const uint8_t *)sample->file.facts, sizeof(sample->file.facts)};
 
-    if (!read_registers(tid, &stack.input) ||
-        !read_process(tid, stack.input.registers[ARCH_SP_REGISTER], stack.bytes, STACK_BYTES))
+    if (!read_registers(tid, &stack.input))
         return false;
+
+    /* Above the main thread's first frame lies the environment. */
+    uint64_t sp = stack.input.registers[ARCH_SP_REGISTER];
+    size_t len = MIN(stack.input.entry_sp - sp, STACK_BYTES);
+
+    while (len && !read_process(tid, sp, stack.bytes, len))
+        len /= 2;
 
     struct runtime_sample live = *sample;
 
-    live.stack = (struct span){(const uint8_t *)&stack, sizeof(stack)};
+    live.stack = (struct span){(const uint8_t *)&stack, sizeof(stack.input) + len};
     live.read = read_and_keep;
     live.context = &recording;
+    live.functions = &functions;
+    runtime_sample_replay(&live);
 
-    bool is_good = runtime_sample_replay(&live) >= 2;
+    bool is_good = runtime_functions_hold_chain(bytes_span(&functions));
 
     while (facts.len && !facts.data[facts.len - 1])
         facts.len--;
@@ -166,12 +161,10 @@ static bool seed_stopped(pid_t tid, struct runtime_sample *sample)
     pieces_append(&seed, sample->load_bias, live.stack);
     VEC_APPEND(&seed, recording.memory.items, recording.memory.len);
     VEC_FREE(&recording.memory);
-    if (is_good)
-        seed_write(bytes_span(&seed));
-    return is_good;
+    return is_good && fwrite(seed.items, 1, seed.len, stdout) == seed.len;
 }
 
-static bool seed_sample(pid_t tid, struct runtime_sample *sample)
+static bool record_thread(pid_t tid, struct runtime_sample *sample)
 {
     int status;
 
@@ -181,56 +174,71 @@ static bool seed_sample(pid_t tid, struct runtime_sample *sample)
     if (waitpid(tid, &status, __WALL) != tid || !WIFSTOPPED(status))
         return false;
 
-    bool is_good = seed_stopped(tid, sample);
+    bool is_good = record_stopped(tid, sample);
 
     /* A stop without an event is for a signal, which a JVM needs. */
     ptrace(PTRACE_DETACH, tid, 0, status >> 16 ? 0L : (long)WSTOPSIG(status));
     return is_good;
 }
 
-static unsigned seed_running(pid_t pid, struct runtime_sample *sample)
+static bool record_any_thread(pid_t pid, struct runtime_sample *sample)
+{
+    AUTO_VEC struct id_list threads = {0};
+
+    proc_list_threads((uint32_t)pid, &threads);
+    VEC_FOR_EACH(tid, &threads) {
+        AUTO_BYTES struct bytes status = {0};
+
+        if (proc_read_entry(*tid, "status", 16 * KIB, &status) &&
+            strstr((const char *)status.items, "(running)") && record_thread((pid_t)*tid, sample))
+            return true;
+    }
+    return false;
+}
+
+static bool record_process(pid_t pid, struct runtime_sample *sample)
 {
     bool is_inspected = false;
-    unsigned count = 0;
     clockid_t clock;
 
     if (clock_getcpuclockid(pid, &clock))
-        return 0;
-    for (uint64_t due_ns = PAUSE_CPU_NS; count < SEEDS_WANTED && due_ns < MAX_CPU_NS;) {
-        siginfo_t ended = {0};
-
+        return false;
+    for (uint64_t due_ns = PAUSE_CPU_NS; due_ns < MAX_CPU_NS;) {
         usleep(10000);
-        if (waitid(P_PID, (id_t)pid, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid)
+        if (waitpid(pid, NULL, WNOHANG))
             break;
         if (clock_ns(clock) < due_ns)
             continue;
         is_inspected = is_inspected || inspect_process(pid, sample);
-        if (is_inspected)
-            count +=
-                seed_sample(sample->runtime == RUNTIME_HOTSPOT ? second_thread(pid) : pid, sample);
+        if (is_inspected && record_any_thread(pid, sample))
+            return true;
         due_ns = clock_ns(clock) + PAUSE_CPU_NS;
     }
-    return count;
+    return false;
 }
 
-void runtime_seed_all(void)
+int main(int argc, char **argv)
 {
-    const char *folder = fuzz_scratch();
+    struct runtime_sample sample = {.runtime = RUNTIME_COUNT};
 
-    for (enum runtime_id runtime = 0; runtime < RUNTIME_COUNT; runtime++) {
-        struct runtime_sample sample = {.runtime = runtime};
-        pid_t pid = fork();
+#define X(id, folder)                                                                              \
+    if (argc > 2 && !strcmp(argv[1], #folder))                                                     \
+        sample.runtime = RUNTIME_##id;
+    RUNTIMES(X)
+#undef X
+    REQUIRE(sample.runtime < RUNTIME_COUNT);
 
-        REQUIRE(pid >= 0);
-        if (!pid) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            execl("/bin/sh", "sh", "-c", scripts[runtime], folder, NULL);
-            _exit(127);
-        }
-        if (!seed_running(pid, &sample))
-            fprintf(stderr, "%s gave no seed, so its readers are barely fuzzed\n",
-                    runtimes[runtime]->name);
-        kill(pid, SIGKILL);
-        waitpid(pid, NULL, 0);
+    pid_t pid = fork();
+
+    REQUIRE(pid >= 0);
+    if (!pid) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+        execvp(argv[2], argv + 2);
+        _exit(127);
     }
+    if (record_process(pid, &sample))
+        return 0;
+    fprintf(stderr, "no sample of %s had the chain\n", argv[1]);
+    return 1;
 }
