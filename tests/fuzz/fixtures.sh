@@ -85,5 +85,6 @@ for file in "$data"/*; do
 done
 cp "$here"/../fixtures/store-v1/*.seg "$here/../../deploy/systemd/agent.yaml" .
 for recording in "$here/../fixtures/runtimes/$(uname -m)"/*.gz; do
-    gunzip <"$recording" >"runtime-$(basename "$recording" .gz)"
+    name=$(basename "$recording" .gz)
+    gunzip <"$recording" >"runtime-$name"
 done

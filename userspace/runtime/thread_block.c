@@ -136,11 +136,10 @@ static bool is_distance(uint64_t word)
 static bool locate_in_module(const struct thread_block *block, uint64_t module, uint64_t offset,
                              struct thread_local *out)
 {
-    *out = (struct thread_local){
-        .offset = (int64_t)offset,
-        .dtv_offset = block->is_musl ? ARCH_MUSL_DTV_OFFSET : ARCH_GLIBC_DTV_OFFSET,
-        .dtv_entry = (uint32_t)(module * sizeof(uint64_t) * (block->is_musl ? 1 : 2)),
-    };
+    if (block->is_musl)
+        *out = (struct thread_local){(int64_t)offset, ARCH_MUSL_DTV_OFFSET, (uint32_t)module * 8};
+    else
+        *out = (struct thread_local){(int64_t)offset, ARCH_GLIBC_DTV_OFFSET, (uint32_t)module * 16};
     return module && module < MAX_MODULES;
 }
 
