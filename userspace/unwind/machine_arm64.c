@@ -1,5 +1,5 @@
-/* Rules for the arm64 code without call frame information that linkers and C libraries put into
- * processes, which is known by its words. The rest is traced. */
+/* Rules for the arm64 code without call frame information that linkers, C libraries and V8 put
+ * into processes, which is known by its words. The rest is traced. */
 #include <sys/param.h>
 
 #include "arch/arch.h"
@@ -11,6 +11,7 @@
 #define WORD_BYTES 8
 #define ENTRY_STUB_MAX_BYTES 128
 #define PLT_HEADER_JUMP 16
+#define V8_MIN_PROLOGUES 2
 
 #define SYSTEM_CALL_SIGRETURN 139
 #define SYSTEM_CALL_CLONE 220
@@ -28,6 +29,8 @@
 #define BEGIN_LAZY_BINDING 0xa9b327e8 /* stp x8, x9, [sp, #-208]! */
 #define CMP_X0_0 0xf100001f
 #define IS_PUSH_OF_RECORD(word) (((word)&0xffe07fff) == 0xa9a07bfd)
+#define IS_SET_OF_FP(word) (((word)&0xffc003ff) == 0x910003fd)   /* add x29, sp, #N */
+#define IS_PADDED_PUSH(word) (((word)&0xffe003ff) == 0xa9a003ff) /* stp xzr, xN, [sp, #-N]! */
 #define IS_B_EQ(word) (((word)&0xff00001f) == 0x54000000)
 #define IS_CBNZ_X0(word) (((word)&0xff00001f) == 0xb5000000)
 #define IS_CBZ_X0(word) (((word)&0xff00001f) == 0xb4000000)
@@ -180,9 +183,34 @@ static void fill_entry_stub(const struct machine_code *region)
         replace(region, end, end + 2 * (size_t)INSTRUCTION_BYTES, frame_bare_rule(0));
 }
 
+/* V8 pushes a frame's type, or its count of arguments, beside a word of padding. It does so just
+ * before or after it sets the frame pointer, where a compiler makes room for the whole frame. */
+static bool is_v8_prologue(const struct machine_code *region, size_t at)
+{
+    return IS_SET_OF_FP(word_at(region, at)) &&
+           (IS_PADDED_PUSH(word_at(region, at - 2 * (size_t)INSTRUCTION_BYTES)) ||
+            IS_PADDED_PUSH(word_at(region, at + INSTRUCTION_BYTES)) ||
+            IS_PADDED_PUSH(word_at(region, at + 2 * (size_t)INSTRUCTION_BYTES)));
+}
+
+/* V8's built-in functions are its JIT compiler's output, stored in the file. They pop their own
+ * arguments and run in each other's frames, so they cannot be traced. */
+static void fill_v8_builtins(const struct machine_code *region, size_t from, size_t to)
+{
+    size_t count = 0;
+
+    for (size_t at = from + -(region->address + from) % INSTRUCTION_BYTES;
+         at < to && count < V8_MIN_PROLOGUES; at += INSTRUCTION_BYTES)
+        count += is_v8_prologue(region, at);
+    if (count == V8_MIN_PROLOGUES)
+        region_fill(region, from, to, (struct unwind_rule){.kind = RULE_NONE});
+}
+
 void machine_synthesize_rules(const struct machine_code *region)
 {
     if (region->entry_address)
         fill_entry_stub(region);
     correct_known_code(region);
+    for (size_t from = 0, to; region_next_gap(region, &from, &to); from = to)
+        fill_v8_builtins(region, from, to);
 }
