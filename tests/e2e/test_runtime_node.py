@@ -12,40 +12,24 @@ import pytest
 
 from harness import server_node
 from harness.located import LocatedProfile
+from harness.node_chain import (
+    CALLBACK,
+    CALLERS,
+    INTERPRETED,
+    LEAF,
+    SCRIPTS,
+    TIERS,
+    assert_short_calls,
+    in_script,
+    is_in_chain,
+    is_running,
+    line_of,
+)
 from harness.pprof import Sample, Samples
 from harness.runtimes import versions
 from harness.stacks import whole_share
-from harness.workloads import SOURCES
 
 VERSIONS = versions("nodejs")
-SCRIPTS = SOURCES / "node"
-INTERPRETED = "[interpreted]"
-TIERS = {
-    "default": [],
-    "interpreted": ["--no-opt", "--no-maglev", "--no-sparkplug"],
-    "baseline": ["--no-opt", "--no-maglev", "--always-sparkplug"],
-    "maglev": ["--no-opt", "--maglev"],
-    "not_inlined": ["--no-maglev", "--no-turbo-inlining"],
-}
-
-
-def line_of(tag: str, script: str = "chain.js") -> int:
-    lines = (SCRIPTS / script).read_text().splitlines()
-    return next(n for n, line in enumerate(lines, 1) if line.endswith(f"// tag: {tag}"))
-
-
-LEAF = "größe"
-CALLBACK = f"(anonymous node/chain.js:{line_of('callback')}:28)"
-CALLERS = [
-    ("weigh", line_of("weigh")),
-    (CALLBACK, line_of("callback")),
-    ("sort", line_of("callback")),
-    ("shop.inner", line_of("inner")),
-    ("中間", line_of("middle")),
-    ("outer", line_of("outer")),
-    ("run", line_of("run")),
-    ("(anonymous node/chain.js:1:1)", line_of("top")),
-]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -55,21 +39,6 @@ def node(request, tool) -> str:
 
 def output(*command: object) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-def in_script(sample: Sample, script: str) -> list[tuple[str, int]]:
-    return [(f.name, f.line) for f in sample.frames if f.file == str(SCRIPTS / script)]
-
-
-def is_in_chain(sample: Sample) -> bool:
-    frames = in_script(sample, "chain.js")
-    leaves = [name for name, _ in frames[: -len(CALLERS)]]
-    return frames[-len(CALLERS) :] == CALLERS and leaves in ([LEAF], ["mix", LEAF])
-
-
-def is_running(sample: Sample) -> bool:
-    """The threads name themselves while they run the chain, so a broken stack counts too."""
-    return sample.labels["thread_comm"] == "chain"
 
 
 def record_chain(cbpfprof, node: str, tier: str, workers: int = 0) -> Samples:
@@ -98,8 +67,8 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, node, tier):
 
     mixing = chain.under("mix")
     lines = [("mix", line_of("mix")), (LEAF, line_of("leaf"))]
-    # In V8 13.6, Maglev's code has positions only at calls and checks.
-    lacks_positions = output(node, "-p", "process.versions.v8").startswith("13.6.")
+    # In V8 12.9 and 13.6, Maglev's code has positions only at calls and checks.
+    lacks_positions = output(node, "-p", "process.versions.v8").startswith(("12.9.", "13.6."))
     unplaced = [("mix", 0), lines[1]] if lacks_positions and tier in ("default", "maglev") else None
     on_lines = mixing.where(lambda s: in_script(s, "chain.js")[:2] in (lines, unplaced))
     assert on_lines.total > 0.6 * mixing.total
@@ -114,6 +83,12 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, node, tier):
     inlined = mixing.where(lambda s: frame(s, "mix").address == frame(s, LEAF).address)
     if tier in ("default", "maglev"):
         assert inlined.total > 0.5 * mixing.total
+
+
+def test_short_calls_skip_no_caller(cbpfprof, tool):
+    flags = ["--no-turbo-inlining", SCRIPTS / "calls.js", 0.3]
+    run = cbpfprof.record("--", tool("node"), *flags)
+    assert_short_calls(LocatedProfile(run.path).samples.where(is_running), "not_inlined")
 
 
 def between(sample: Sample, inner: str, outer: str) -> list[str]:

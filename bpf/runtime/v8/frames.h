@@ -3,7 +3,7 @@
 #pragma once
 
 #include "abi/runtime.h"
-#include "arch/arch.h"
+#include "runtime/v8/registers.h"
 
 /* A frame's `object` is a SharedFunctionInfo. A collection of garbage may move it, or give its
  * address to another, so `check` is v8_check of two things that the namer can read again: the
@@ -81,7 +81,7 @@ _Static_assert(sizeof(struct v8_walk) <= 8 * WALKER_STATE_WORDS, "the state fits
 
 INLINE bool v8_is_object(uint64_t word)
 {
-    return (word & 0xffff800000000007) == V8_TAG;
+    return (word & (~0ULL << V8_ADDRESS_BITS | 7)) == V8_TAG;
 }
 
 INLINE uint64_t v8_mix(uint64_t first, uint64_t second)

@@ -11,17 +11,19 @@
 /* A walk that userspace finishes from a copy of the stack finds a heap that has moved on. */
 #ifdef __bpf__
 #define V8_IS_LATE false
+#define V8_PLAIN_LOOP _Pragma("clang loop unroll(disable)")
 #else
 #define V8_IS_LATE true
+#define V8_PLAIN_LOOP
 #endif
 
-#define V8_ROOT_REGISTER 13 /* by DWARF's numbers; generated code keeps its isolate there */
 #define V8_MIN_BUILTINS_BYTES (256 << 10)
 #define V8_MAX_BUILTINS_BYTES (16 << 20)
 #define V8_PAGE_BYTES (256 << 10)
 #define V8_KNOWN_FUNCTIONS 2048
 #define V8_KNOWN_THREADS 256
 #define V8_SAMPLES_PER_REREAD 16
+#define V8_SCANNED_INSTRUCTIONS 32
 
 enum v8_window_kind {
     V8_FUNCTIONS,
@@ -42,6 +44,11 @@ struct __attribute__((may_alias)) v8_scratch {
     struct v8_site site;
     struct v8_lead lead;
     struct v8_builtins builtins;
+
+    /* For a reading of the code ahead of the leaf. */
+    uint32_t instructions[V8_SCANNED_INSTRUCTIONS];
+    uint64_t next_instruction;
+    uint64_t branch_target;
 
     uint64_t era; /* a hash of the thread, its isolate and the count; 0 where they are not known */
 

@@ -279,7 +279,7 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
     struct span inlinings = {bytes, len};
     uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
     uint64_t position =
-        facts->maglev_lacks_positions && code->kind == facts->baseline_kind + 1u
+        facts->exit_position_mode && code->kind == facts->baseline_kind + 1u
             ? position_between(inlinings, v8_exits_around(heap, code))
             : find_position(heap, v8_field(heap, code->object, facts->code_positions),
                             (int64_t)code->offset, code->size);

@@ -4,8 +4,10 @@
 
 #include "base/cursor.h"
 #include "base/vec.h"
+#include "runtime/v8/instructions.h"
 
 #define STREAM_RELOCATIONS 16
+#define SAFEPOINT_HEADER_BYTES 16
 #define MAX_SAFEPOINT_BYTES (256 * KIB)
 
 /* A place further away says little. */
@@ -15,12 +17,13 @@
 #define RELOCATION_LONG_TAG 3
 #define RELOCATION_JUMP_SHIFT 6
 
+/* From the mode of an exit's place in its script. */
 enum relocation_mode {
-    FIRST_WITH_NUMBER = 15,
-    SCRIPT_OFFSET = 17,
+    FIRST_WITH_NUMBER = -2,
+    SCRIPT_OFFSET = 0,
     INLINING_ID,
     REASON,
-    LAST_WITH_NUMBER = 21,
+    LAST_WITH_NUMBER = 4,
     JUMP,
 };
 
@@ -60,7 +63,7 @@ static void read_exits(const struct v8_heap *heap, const struct v8_code *code,
 
     for (uint64_t offset = 0; cursor_left(&cursor);) {
         uint8_t first = cursor_u8(&cursor);
-        uint32_t mode = first >> RELOCATION_TAG_BITS;
+        int mode = (first >> RELOCATION_TAG_BITS) - heap->facts->exit_position_mode;
 
         if ((first & RELOCATION_LONG_TAG) != RELOCATION_LONG_TAG) {
             offset += first >> RELOCATION_TAG_BITS;
@@ -117,14 +120,13 @@ static void note_calls(const struct v8_heap *heap, const struct v8_code *code,
                        struct search *search)
 {
     struct {
-        uint32_t stack_slots;
         uint32_t count;
         uint32_t form;
-        uint32_t tagged_slots;
     } header;
     uint64_t table = code->start + code->size;
 
-    if (!target_read(heap->memory, table, &header, sizeof(header)) || !(header.form & 1))
+    if (!target_read(heap->memory, table + heap->facts->safepoint_count, &header, sizeof(header)) ||
+        !(header.form & 1))
         return;
 
     uint32_t registers_size = header.form >> 1 & 7;
@@ -138,7 +140,7 @@ static void note_calls(const struct v8_heap *heap, const struct v8_code *code,
     AUTO_FREE uint8_t *bytes = xcalloc(len + 1, 1);
     struct cursor cursor = cursor_over((struct span){bytes, len});
 
-    if (!target_read(heap->memory, table + sizeof(header), bytes, len))
+    if (!target_read(heap->memory, table + SAFEPOINT_HEADER_BYTES, bytes, len))
         return;
     while (cursor_left(&cursor)) {
         uint64_t returns_to = read_sized(&cursor, offset_size);
@@ -162,15 +164,15 @@ static void note_checks(const struct v8_heap *heap, const struct v8_code *code,
     uint8_t bytes[2 * SEARCHED_BYTES];
     uint64_t start = code->offset > SEARCHED_BYTES ? code->offset - SEARCHED_BYTES : 0;
     size_t len = code->size - start < sizeof(bytes) ? code->size - start : sizeof(bytes);
-    int32_t distance;
 
     if (!target_read(heap->memory, code->start + start, bytes, len))
         return;
-    for (size_t at = 0; at + 2 + sizeof(distance) <= len; at++) {
-        if (bytes[at] != 0x0f || bytes[at + 1] >> 4 != 8) /* jcc rel32 */
-            continue;
-        memcpy(&distance, bytes + at + 2, sizeof(distance));
-        note_place(search, start + at, start + at + 2 + sizeof(distance) + (uint64_t)distance);
+    for (size_t at = -start % ARCH_INSTRUCTION_ALIGNMENT; at < len;
+         at += ARCH_INSTRUCTION_ALIGNMENT) {
+        int64_t distance = v8_branch_distance((struct span){bytes + at, len - at});
+
+        if (distance)
+            note_place(search, start + at, start + at + (uint64_t)distance);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Source positions in Maglev's code in V8 13.6, which has no table of them.
+/* Source positions in Maglev's code in V8 12.9 and 13.6, which has no table of them.
  *
  * Each exit to the deoptimizer has a position among the code's relocations. Calls lead to their
  * exits through the table of safepoints, and checks jump to theirs, so those places are known. */

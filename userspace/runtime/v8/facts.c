@@ -5,12 +5,12 @@
 
 #include "runtime/symbols.h"
 #include "runtime/v8/heap.h"
+#include "runtime/v8/instructions.h"
 
 #define PREFIX "v8dbg_"
-#define ROOT_REGISTER_BIAS 128
 #define MAX_ISOLATE_BYTES (1 << 20)
-#define MAX_HEAP_BYTES (16 << 10)
-#define MAX_COUNTING_BYTES 4096
+#define MAX_FUNCTION_BYTES 4096
+#define UNSIZED_FUNCTION_BYTES 64
 
 /* For an instance type that a version does not have. */
 #define NO_TYPE UINT16_MAX
@@ -22,24 +22,35 @@
     .script_source = 8, .script_name = 16, .script_line_ends = 56, .code_kind_mask = 15,           \
     .first_nonstring_type = 128
 
-#define BEFORE_12                                                                                  \
+#define BEFORE_11_8                                                                                \
     .function_shared = 24, .function_context = 32, .code_data = 16, .code_positions = 24,          \
     .bytecode_positions = 32, .code_flags = 48, .baseline_kind = 11,                               \
     .trusted_bytes_type = NO_TYPE, .record_heap = 16
 
-#define SINCE_12                                                                                   \
+/* Instructions follow the header of their Code, which is padded to their alignment. */
+#define BEFORE_11                                                                                  \
+    .stream_header = ARCH_HAS_LINK_REGISTER ? 96 : 128, .code_size = 40, .stream_type = NO_TYPE
+
+#define SINCE_11_8                                                                                 \
     .function_shared = 32, .function_context = 40, .code_data = 8, .code_positions = 16,           \
-    .bytecode_positions = 24, .bytecode_data = 64, .stream_header = 32, .functions_have_ids = true
+    .stream_header = 32, .functions_have_ids = true
+
+#define SINCE_12 .bytecode_positions = 24, .bytecode_data = 64
+
+#define BEFORE_12_9                                                                                \
+    .shared_scope = 16, .shared_script = 32, .shared_flags = 48, .scope_locals_index = 3,          \
+    .shared_wrapper_type = NO_TYPE
+
+#define SINCE_12_9                                                                                 \
+    .shared_scope = 24, .shared_script = 40, .shared_flags = 56, .scope_locals_index = 5
 
 #define BEFORE_13                                                                                  \
-    .shared_scope = 16, .shared_script = 32, .shared_flags = 48, .scope_locals_index = 3,          \
     .deopt_literals_index = 2, .deopt_shared_index = 6, .deopt_inlinings_index = 7,                \
-    .shared_wrapper_type = NO_TYPE, .position_flag_bits = 1
+    .position_flag_bits = 1
 
 #define SINCE_13                                                                                   \
-    .shared_scope = 24, .shared_script = 40, .shared_flags = 56, .scope_locals_index = 5,          \
     .deopt_literals_index = 3, .deopt_shared_index = 7, .deopt_inlinings_index = 8,                \
-    .code_flags = 52, .code_size = 56, .page_record = 8, .record_heap = 64
+    .code_flags = 52, .code_size = 56, .page_record = 8
 
 /* Each version's layout. No symbol gives some of it, such as where a Code has its positions. That
  * part holds only while the members around it stay, so a file's symbols have to agree with all that
@@ -49,22 +60,37 @@ static const struct release {
     int32_t minor;
     struct v8_facts known;
 } releases[] = {
-    {10,
-     2,
-     {IN_ALL, BEFORE_12, BEFORE_13, .bytecode_data = 56, .stream_header = 128, .code_size = 40,
-      .stream_type = NO_TYPE}},
+    {10, 2, {IN_ALL, BEFORE_11, BEFORE_11_8, BEFORE_12_9, BEFORE_13, .bytecode_data = 56}},
+    {10, 8, {IN_ALL, BEFORE_11, BEFORE_11_8, BEFORE_12_9, BEFORE_13, .bytecode_data = 54}},
     {11,
      3,
-     {IN_ALL, BEFORE_12, BEFORE_13, .bytecode_data = 54, .stream_header = 16, .code_size = 56}},
+     {IN_ALL, BEFORE_11_8, BEFORE_12_9, BEFORE_13, .bytecode_data = 54, .stream_header = 16,
+      .code_size = 56}},
+    {11,
+     8,
+     {IN_ALL, SINCE_11_8, BEFORE_12_9, BEFORE_13, .bytecode_positions = 32, .bytecode_data = 52,
+      .code_flags = 40, .code_size = 44, .baseline_kind = 11, .trusted_bytes_type = NO_TYPE,
+      .record_heap = 16}},
     {12,
      4,
-     {IN_ALL, SINCE_12, BEFORE_13, .code_flags = 48, .code_size = 52, .baseline_kind = 10,
-      .record_heap = 24}},
+     {IN_ALL, SINCE_11_8, SINCE_12, BEFORE_12_9, BEFORE_13, .code_flags = 48, .code_size = 52,
+      .baseline_kind = 10, .record_heap = 24}},
+    {12,
+     9,
+     {IN_ALL, SINCE_11_8, SINCE_12, SINCE_12_9, BEFORE_13, .code_flags = 48, .code_size = 52,
+      .baseline_kind = 10, .exit_position_mode = 16, .page_record = 8, .record_heap = 64}},
     {13,
      6,
-     {IN_ALL, SINCE_12, SINCE_13, .baseline_kind = 10, .position_flag_bits = 1,
-      .maglev_lacks_positions = true}},
-    {14, 6, {IN_ALL, SINCE_12, SINCE_13, .baseline_kind = 11, .position_flag_bits = 2}},
+     {IN_ALL, SINCE_11_8, SINCE_12, SINCE_12_9, SINCE_13, .baseline_kind = 10,
+      .position_flag_bits = 1, .exit_position_mode = 17, .safepoint_count = 4, .record_heap = 64}},
+    {14,
+     1,
+     {IN_ALL, SINCE_11_8, SINCE_12, SINCE_12_9, SINCE_13, .baseline_kind = 10,
+      .position_flag_bits = 2, .record_heap = 64}},
+    {14,
+     6,
+     {IN_ALL, SINCE_11_8, SINCE_12, SINCE_12_9, SINCE_13, .baseline_kind = 11,
+      .position_flag_bits = 2, .record_heap = 64}},
 };
 
 static const struct {
@@ -93,10 +119,10 @@ static const struct {
     {"SlicedStringTag", V8_STRING_SLICED},
     {"ThinStringTag", V8_STRING_THIN},
     {"CodeKindFieldShift", 0},
-    {"ContextRegister", 6}, /* rsi, as instructions number it */
-    {"JSFunctionRegister", 7},
-    {"InterpreterBytecodeOffsetRegister", 9},
-    {"InterpreterBytecodeArrayRegister", 12},
+    {"ContextRegister", V8_ENCODED(V8_CONTEXT_REGISTER)},
+    {"JSFunctionRegister", V8_ENCODED(V8_FUNCTION_REGISTER)},
+    {"InterpreterBytecodeOffsetRegister", V8_ENCODED(V8_OFFSET_REGISTER)},
+    {"InterpreterBytecodeArrayRegister", V8_ENCODED(V8_BYTECODE_REGISTER)},
     {"off_fp_context", V8_FP_CONTEXT},
     {"off_fp_function", V8_FP_FUNCTION},
     {"off_fp_bytecode_array", V8_FP_BYTECODE},
@@ -204,77 +230,19 @@ static void read_bytecode_sizes(const struct elf_file *file, const struct wanted
     }
 }
 
-/* The offset of the member that a getter returns, from its `mov eax, [rdi + offset]`; or 0. */
-static uint32_t getter_offset(const struct elf_file *file, const struct wanted_symbol *getter)
+/* Gives 0 where the file lacks the function, or its code is not as expected. */
+static uint32_t read_offset(const struct elf_file *file, const struct wanted_symbol *function,
+                            uint32_t (*find)(struct span code))
 {
-    uint8_t code[24];
-    uint32_t offset;
+    uint8_t code[MAX_FUNCTION_BYTES];
+    size_t len = function->size ?: UNSIZED_FUNCTION_BYTES;
 
-    if (!getter->is_found || getter->size > sizeof(code) || getter->size < 2 + sizeof(offset) ||
-        !runtime_read_file(file, getter->address, code, getter->size))
+    if (!function->is_found || len > sizeof(code) ||
+        !runtime_read_file(file, function->address, code, len))
         return 0;
 
-    const uint8_t *load = memmem(code, getter->size - sizeof(offset), "\x8b\x87", 2);
+    uint32_t offset = find((struct span){code, len});
 
-    if (!load)
-        return 0;
-    memcpy(&offset, load + 2, sizeof(offset));
-    return offset > ROOT_REGISTER_BIAS && offset < MAX_ISOLATE_BYTES ? offset : 0;
-}
-
-/* The offset of an isolate's heap, from a function that only passes it on: add rdi, offset; jmp. */
-static uint32_t heap_offset(const struct elf_file *file, const struct wanted_symbol *caller)
-{
-    uint8_t code[8];
-    uint32_t offset;
-
-    if (!caller->is_found || !runtime_read_file(file, caller->address, code, sizeof(code)) ||
-        memcmp(code, "\x48\x81\xc7", 3) != 0 || (code[7] != 0xe9 && code[7] != 0xff))
-        return 0;
-    memcpy(&offset, code + 3, sizeof(offset));
-    return offset > ROOT_REGISTER_BIAS && offset < MAX_ISOLATE_BYTES ? offset : 0;
-}
-
-/* The offset of the 32-bit member that a function raises by one, if there is just one; or 0. */
-static uint32_t counter_offset(const struct elf_file *file, const struct wanted_symbol *function)
-{
-    uint8_t code[MAX_COUNTING_BYTES + 8] = {0};
-    uint32_t found = 0;
-
-    if (!function->is_found || function->size > MAX_COUNTING_BYTES ||
-        !runtime_read_file(file, function->address, code, function->size))
-        return 0;
-    for (size_t at = 1; at < function->size; at++) {
-        const uint8_t *number = code + at + (code[at + 1] % 8 == 4 ? 3 : 2); /* past any SIB */
-        bool is_wide = (code[at - 1] & 0xf8) == 0x48;
-        uint32_t offset;
-
-        /* inc dword [reg + offset], or add dword [reg + offset], 1 */
-        memcpy(&offset, number, sizeof(offset));
-        if (is_wide || code[at + 1] >> 3 != 0x10 || offset >= MAX_HEAP_BYTES ||
-            (code[at] != 0xff && (code[at] != 0x83 || number[sizeof(offset)] != 1)))
-            continue;
-        if (found)
-            return 0;
-        found = offset;
-    }
-    return found;
-}
-
-/* Where the builtin that calls C++ notes its frame, from its `mov [r13 + offset], rbp`; or 0. */
-static uint32_t exit_fp_offset(const struct elf_file *file, const struct wanted_symbol *builtin)
-{
-    uint8_t code[64];
-    uint32_t offset;
-
-    if (!builtin->is_found || !runtime_read_file(file, builtin->address, code, sizeof(code)))
-        return 0;
-
-    const uint8_t *store = memmem(code, sizeof(code) - sizeof(offset), "\x49\x89\xad", 3);
-
-    if (!store)
-        return 0;
-    memcpy(&offset, store + 3, sizeof(offset));
     return offset < MAX_ISOLATE_BYTES ? offset : 0;
 }
 
@@ -290,6 +258,25 @@ static struct error *find_text(const struct elf_file *file, struct v8_facts *fac
         facts->text_bytes = header.p_vaddr + header.p_memsz - facts->text_start;
     }
     return facts->text_bytes ? NULL : error_new("it has no code");
+}
+
+/* No symbol gives the members of an isolate, but some small functions show them. */
+static void read_isolate(const struct elf_file *file, const struct wanted_symbol *wanted,
+                         struct v8_facts *facts)
+{
+    uint32_t builtins = read_offset(file, &wanted[ISOLATE_BUILTINS], v8_getter_offset);
+    uint32_t size = read_offset(file, &wanted[ISOLATE_BUILTINS_SIZE], v8_getter_offset);
+    uint32_t heap = read_offset(file, &wanted[HEAP_CALLER], v8_passed_offset);
+    uint32_t collections = read_offset(file, &wanted[MARK_COMPACT], v8_counter_offset);
+    const struct wanted_symbol *entry = &wanted[wanted[C_ENTRY].is_found ? C_ENTRY : OLD_C_ENTRY];
+
+    if (builtins > V8_ROOT_BIAS && size == builtins + sizeof(uint64_t))
+        facts->isolate_builtins = builtins - V8_ROOT_BIAS;
+    if (heap > V8_ROOT_BIAS && collections) {
+        facts->isolate_heap = heap - V8_ROOT_BIAS;
+        facts->isolate_collections = facts->isolate_heap + collections;
+    }
+    facts->isolate_exit_fp = read_offset(file, entry, v8_exit_fp_offset);
 }
 
 struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
@@ -323,30 +310,15 @@ struct error *v8_inspect(const struct elf_file *file, struct runtime_file *out)
         if (releases[i].major == major && releases[i].minor == minor)
             release = &releases[i];
     }
-    if (ARCH_HAS_LINK_REGISTER)
-        return error_new("its frames are not known on " ARCH_NAME);
     if (!release)
-        return error_new("only the versions in Node 18, 20, 22, 24 and 26 are known");
+        return error_new("only the versions in Node 18 to 26 are known");
 
     struct v8_facts facts = release->known;
-    uint32_t builtins = getter_offset(file, &wanted[ISOLATE_BUILTINS]);
 
     TRY(read_constants(file, &facts));
     TRY(find_text(file, &facts));
     read_bytecode_sizes(file, &wanted[BYTECODE_SIZES], &facts);
-    if (builtins &&
-        getter_offset(file, &wanted[ISOLATE_BUILTINS_SIZE]) == builtins + sizeof(uint64_t))
-        facts.isolate_builtins = builtins - ROOT_REGISTER_BIAS;
-
-    uint32_t heap = heap_offset(file, &wanted[HEAP_CALLER]);
-    uint32_t collections = counter_offset(file, &wanted[MARK_COMPACT]);
-
-    if (heap && collections) {
-        facts.isolate_heap = heap - ROOT_REGISTER_BIAS;
-        facts.isolate_collections = facts.isolate_heap + collections;
-    }
-    facts.isolate_exit_fp =
-        exit_fp_offset(file, &wanted[C_ENTRY]) ?: exit_fp_offset(file, &wanted[OLD_C_ENTRY]);
+    read_isolate(file, wanted, &facts);
     memcpy(out->facts, &facts, sizeof(facts));
     return NULL;
 }

@@ -64,8 +64,12 @@ struct v8_facts {
     V8_FACTS(X)
 #undef X
     uint16_t position_flag_bits; /* below the code offset in a table of source positions */
-    uint8_t maglev_lacks_positions;
     uint8_t functions_have_ids;
+
+    /* For exits.h: the mode of relocation that holds an exit's place in its script, or 0 where
+     * Maglev's code has a table of positions; and where a table of safepoints has its length. */
+    uint8_t exit_position_mode;
+    uint8_t safepoint_count;
 
     /* Where a page points to its record, or 0 if it starts with that; and the record to its heap.
      */
