@@ -221,6 +221,21 @@ TEST(anonymous_memory_reported_again_is_not_new_but_a_file_is)
     assert_non_null(map(&space, region_of(7, 10, 11), 40));
 }
 
+TEST(a_shared_memfd_that_grows_replaces_no_code)
+{
+    AUTO_SPACE struct address_space space = {0};
+    struct code_region heap = region_of(7, 1, 3);
+
+    heap.name = "/memfd:doublemapper";
+    heap.is_shared = true;
+    assert_non_null(map(&space, heap, 10));
+    assert_null(map(&space, heap, 20));
+    heap.end += PAGE;
+    assert_false(map(&space, heap, 30)->replaces_code);
+    heap.is_shared = false;
+    assert_true(map(&space, heap, 40)->replaces_code);
+}
+
 TEST(forgotten_history_is_gone)
 {
     AUTO_SPACE struct address_space space = {0};
@@ -267,6 +282,7 @@ int main(void)
         cmocka_unit_test(a_late_event_dates_what_a_snapshot_already_showed),
         cmocka_unit_test(dropping_a_snapshot_spares_events_and_the_forked_child),
         cmocka_unit_test(anonymous_memory_reported_again_is_not_new_but_a_file_is),
+        cmocka_unit_test(a_shared_memfd_that_grows_replaces_no_code),
         cmocka_unit_test(forgotten_history_is_gone),
         cmocka_unit_test(thousands_of_regions_in_any_order_are_all_found),
     };

@@ -6,6 +6,9 @@
 
 bool code_region_has_file(const struct code_region *region)
 {
+    /* A JIT compiler that writes its code through a second mapping. */
+    if (region->is_shared && text_starts_with(region->name, "/memfd:"))
+        return false;
     return region->inode.number || !strcmp(region->name, "[vdso]");
 }
 
