@@ -1,22 +1,144 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
-/* Finds no frames: .NET's `inspect` refuses every build. */
+/* .NET's frames lie on the native stack. Their code is in the JIT compiler's heaps, or in the
+ * ReadyToRun images of assemblies, and the runtime's own tables say how to leave each function.
+ *
+ * A step counts only if it leads to an address that follows a call. To stop a thread, the garbage
+ * collector puts a function of its own in the place of a return address. */
 #pragma once
 
-#include "runtime/walker.h"
+#include "runtime/dotnet/sites.h"
+
+#define WALKER_LAYOUT struct dotnet_layout
+
+/* A stub calls nothing, and pushes at most so many words before it jumps on. */
+#define DOTNET_STUB_MAX_PUSHES 2
 
 INLINE bool walker_begin(struct walk_home *home)
 {
-    return !home;
+    dotnet_work(home)->key = dotnet_work(home)->section_address = 0;
+    return false;
 }
 
 INLINE bool walker_next(struct walk_home *home)
 {
-    return !home;
+    (void)home;
+    return false;
+}
+
+/* The tables of an image are pages of its file, and BPF cannot read one that the process has not
+ * touched. Userspace can, and then finishes the walk; from then on the page is there. */
+INLINE bool dotnet_can_hand_over(void)
+{
+#ifdef __bpf__
+    return settings.uses_tables;
+#else
+    return false;
+#endif
+}
+
+/* A single-file program has its images behind the end of its ELF file, where no rule is known. */
+INLINE bool dotnet_may_be_managed(const struct unwind_rule *rule)
+{
+    return rule->kind == RULE_NONE || rule->kind >= RULE_UNKNOWN;
+}
+
+/* Makes `site` that of a return address. */
+INLINE int dotnet_find_caller(struct walk_home *home, uint64_t ip)
+{
+    if (ip < ARCH_PAGE_BYTES || ip > WALK_MAX_USER_ADDRESS)
+        return DOTNET_MISSING;
+    if (!dotnet_find_site(home, walk_call_site(ip)))
+        return DOTNET_UNREAD;
+    return dotnet_work(home)->site.follows_call ? DOTNET_FOUND : DOTNET_MISSING;
+}
+
+/* Sets `result` to the CFA of a stub's frame. Some stubs are in no section, such as the write
+ * barrier. What tells those from another compiler's code is a managed caller right at the top. */
+WALKER_ROUTINE(dotnet_leave_stub, uint64_t sp, uint64_t is_in_section)
+{
+    WALKER_ENTER(DOTNET_MISSING);
+
+    struct dotnet_work *work = dotnet_work(home);
+
+    for (uint64_t pushes = 0; pushes <= DOTNET_STUB_MAX_PUSHES; pushes++) {
+        uint64_t ip;
+
+        if (!walk_read_word(home, sp + 8 * pushes, &ip))
+            break;
+
+        int outcome = dotnet_find_caller(home, ip);
+
+        work->result = sp + 8 * pushes + 8;
+        if (!is_in_section && outcome != DOTNET_UNREAD)
+            return work->site.kind == DOTNET_NO_FRAME ? DOTNET_MISSING : outcome;
+        if (outcome == DOTNET_FOUND || !is_in_section)
+            return outcome;
+    }
+    return DOTNET_MISSING;
+}
+
+INLINE bool dotnet_restore(struct walk_home *home, uint64_t cfa, uint64_t slot, uint64_t *value)
+{
+    return !slot || walk_read_word(home, cfa - 8 * slot, value);
+}
+
+/* `caller` has the frame's own registers at first. */
+INLINE int dotnet_leave(struct walk_home *home, struct frame_registers *caller)
+{
+    const struct dotnet_site *site = &dotnet_work(home)->site;
+    uint64_t base = site->exit == DOTNET_EXIT_BY_FP ? caller->fp : caller->sp;
+    uint64_t cfa = base + (uint64_t)(int64_t)site->cfa_offset;
+
+    if (site->exit == DOTNET_EXIT_UNKNOWN || cfa - caller->sp - 1 >= WALK_MAX_FRAME_BYTES ||
+        !dotnet_restore(home, cfa, site->extra_slot, &caller->extra) ||
+        !dotnet_restore(home, cfa, site->fp_slot, &caller->fp) ||
+        !walk_read_word(home, cfa - 8, &caller->ip))
+        return DOTNET_MISSING;
+    caller->sp = cfa;
+    return dotnet_find_caller(home, caller->ip);
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
                             const struct unwind_rule *rule)
 {
-    (void)home, (void)state, (void)rule;
-    return WALKER_STEP_NATIVE;
+    const struct dotnet_site *site = &dotnet_work(home)->site;
+    uint64_t key =
+        walk_frame_address(state) | (state->was_interrupted ? DOTNET_KEY_INTERRUPTED : 0);
+
+    if (!dotnet_may_be_managed(rule))
+        return WALKER_STEP_NATIVE;
+    if (!dotnet_find_site(home, key)) {
+        if (dotnet_can_hand_over())
+            return STACK_NEEDS_TABLE;
+        return rule->kind == RULE_NONE ? TRUNCATED_RUNTIME_FRAME : WALKER_STEP_NATIVE;
+    }
+
+    struct runtime_frame frame = {site->object, site->detail, site->check, site->kind,
+                                  .flags = RUNTIME_FRAME_REPLACES};
+    struct frame_registers caller = state->registers;
+    bool is_in_section = frame.kind != DOTNET_NO_FRAME;
+    int outcome;
+
+    if (!is_in_section && (!state->was_interrupted || rule->kind != RULE_NONE))
+        return WALKER_STEP_NATIVE;
+    if (state->was_interrupted && (!is_in_section || frame.kind == DOTNET_STUB)) {
+        outcome = WALKER_CALL(dotnet_leave_stub, caller.sp, is_in_section);
+        if (outcome != DOTNET_FOUND && !is_in_section)
+            return WALKER_STEP_NATIVE;
+        frame.kind = DOTNET_STUB;
+        caller.sp = dotnet_work(home)->result;
+        caller.ip = dotnet_work(home)->key + 1;
+    } else {
+        outcome = dotnet_leave(home, &caller);
+    }
+    if (outcome == DOTNET_UNREAD && dotnet_can_hand_over())
+        return STACK_NEEDS_TABLE;
+    if (!walker_push(home, frame))
+        return TRUNCATED_TOO_DEEP;
+    if (outcome != DOTNET_FOUND)
+        return TRUNCATED_RUNTIME_FRAME;
+    state->registers = caller;
+    state->all_registers = REGISTERS_LOST;
+    state->was_interrupted = state->fp_is_trusted = false;
+    return STACK_UNFINISHED;
 }

@@ -1,18 +1,14 @@
-/* .NET is recognised, and gets native frames. */
+/* CoreCLR, the runtime of .NET. */
 #include <string.h>
 
-#include "runtime/runtime.h"
+#include "runtime/dotnet/attach.h"
+#include "runtime/dotnet/build.h"
+#include "runtime/dotnet/names.h"
+#include "runtime/dotnet/walker.h"
 
 static bool is_usual_file(const char *file_name)
 {
     return !strcmp(file_name, "libcoreclr.so");
-}
-
-static struct error *inspect(const struct elf_file *file, struct runtime_file *out)
-{
-    (void)file;
-    out->is_present = true;
-    return error_new("it has no walker");
 }
 
 const struct runtime_ops dotnet_runtime = {
@@ -22,5 +18,11 @@ const struct runtime_ops dotnet_runtime = {
     .frame_runtime = FRAME_RUNTIME_DOTNET,
     .markers = {"g_dacTable", "coreclr_initialize", "DotNetRuntimeInfo"},
     .is_usual_file = is_usual_file,
-    .inspect = inspect,
+    .library_folder = "shared/Microsoft.NETCore.App/*",
+    .inspect = dotnet_inspect,
+    .attach = dotnet_attach,
+    .walker = &dotnet_walker,
+    .name_frame = dotnet_name_frame,
+    .objects_come_back = true,
+    .forget = dotnet_forget,
 };

@@ -1,0 +1,37 @@
+/* What is kept of one process's assemblies: where their metadata is, and whether they have a PDB.
+ */
+#pragma once
+
+#include "base/u64_map.h"
+#include "runtime/dotnet/image.h"
+
+enum pdb_place {
+    PDB_UNSOUGHT,
+    PDB_NOWHERE,
+    PDB_IN_FILE,
+    PDB_EMBEDDED,
+};
+
+struct assembly {
+    struct pe_image image;
+    uint64_t image_object; /* the runtime's PEImage */
+    uint64_t base;
+    uint32_t stamp;
+    enum pdb_place pdb_place;
+    uint32_t late_reads; /* of the PDB's file, in a row */
+    struct bytes embedded_pdb;
+};
+
+/* A zeroed one is empty. */
+struct assemblies {
+    struct u64_map by_module;
+    size_t embedded_bytes;
+};
+
+/* Returns NULL where the module has no readable image. Valid until the next call. */
+struct assembly *assemblies_get(struct assemblies *assemblies, const struct dotnet_offsets *offsets,
+                                struct target_memory *memory, struct reader *reader,
+                                uint64_t module);
+
+/* Leaves it empty. */
+void assemblies_free(struct assemblies *assemblies);

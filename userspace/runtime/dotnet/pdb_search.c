@@ -1,0 +1,162 @@
+#include "runtime/dotnet/pdb_search.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "helper/helpers.h"
+#include "runtime/dotnet/pdb.h"
+
+#define EMBEDDED_SIGNATURE 0x4244504d /* "MPDB" */
+#define EMBEDDED_MAX_BYTES (4 * MIB)  /* in one process */
+#define MAX_LATE_READS 8
+
+/* The group of errands that read a PDB. */
+#define PDB_FILES 2
+
+/* SString, with which a PEImage starts. */
+struct path_string {
+    uint32_t bytes; /* with its NUL */
+    uint32_t capacity;
+    uint32_t flags;
+    uint32_t padding;
+    uint64_t text;
+};
+
+#define STRING_FORM_MASK 7
+#define STRING_IS_UTF16 4
+
+struct embedded_header {
+    uint32_t signature;
+    uint32_t plain_bytes;
+};
+
+static bool inflate_embedded(struct assemblies *assemblies, struct assembly *assembly,
+                             struct target_memory *memory)
+{
+    struct metadata_stream embedded = assembly->image.embedded_pdb;
+    struct embedded_header header;
+
+    if (embedded.bytes <= sizeof(header) || embedded.bytes > EMBEDDED_MAX_BYTES ||
+        !target_read(memory, embedded.start, &header, sizeof(header)) ||
+        header.signature != EMBEDDED_SIGNATURE || !header.plain_bytes ||
+        header.plain_bytes > EMBEDDED_MAX_BYTES - assemblies->embedded_bytes)
+        return false;
+
+    AUTO_FREE uint8_t *packed = xcalloc(1, embedded.bytes);
+    AUTO_FREE uint8_t *plain = xcalloc(1, header.plain_bytes);
+    z_stream stream = {.next_in = packed + sizeof(header),
+                       .avail_in = embedded.bytes - (uint32_t)sizeof(header),
+                       .next_out = plain,
+                       .avail_out = header.plain_bytes};
+
+    if (!target_read(memory, embedded.start, packed, embedded.bytes) ||
+        inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+        return false;
+
+    bool is_whole = inflate(&stream, Z_FINISH) == Z_STREAM_END && !stream.avail_out;
+
+    inflateEnd(&stream);
+    if (is_whole) {
+        assembly->embedded_pdb =
+            (struct bytes){TAKE(plain), header.plain_bytes, header.plain_bytes};
+        assemblies->embedded_bytes += header.plain_bytes;
+    }
+    return is_whole;
+}
+
+static bool find_path(struct target_memory *memory, uint64_t image_object, char out[PATH_MAX])
+{
+    struct path_string path;
+
+    if (!target_read(memory, image_object, &path, sizeof(path)) || path.bytes < sizeof("/.dll"))
+        return false;
+    if ((path.flags & STRING_FORM_MASK) == STRING_IS_UTF16
+            ? !target_text(memory, path.text, path.bytes / 2 - 1, 2, out, PATH_MAX)
+            : !target_string(memory, path.text, out, PATH_MAX))
+        return false;
+
+    char *extension = strrchr(out, '.');
+
+    if (*out != '/' || !extension || strlen(extension) != strlen(".pdb"))
+        return false;
+    memcpy(extension, ".pdb", sizeof(".pdb"));
+    return true;
+}
+
+static void read_errand(const struct errand_message *message, struct errand_message *reply)
+{
+    const struct pdb_request *request = (const struct pdb_request *)message->data.items;
+    AUTO_FREE char *root = xasprintf("/proc/%u/root", request->pid);
+    AUTO_FD int root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int fd = root_fd < 0 ? -1 : file_open_regular(root_fd, request->path);
+
+    VEC_RESERVE(&reply->data, READER_BLOCK_BYTES);
+    if (fd >= 0) {
+        ssize_t len = pread(fd, reply->data.items, READER_BLOCK_BYTES, (off_t)request->offset);
+
+        reply->data.len = (size_t)MAX(len, 0);
+    }
+}
+
+static bool block_of_file(void *context, uint64_t place, uint8_t out[READER_BLOCK_BYTES])
+{
+    struct open_pdb *pdb = context;
+    struct errand errand = {read_errand, .input = SPAN_OF(pdb->request)};
+    struct errand_subjects subjects = {.first = UINT64_C(2) << 32 | pdb->request.pid,
+                                       .group = PDB_FILES};
+    AUTO_MESSAGE struct errand_message reply = {0};
+
+    pdb->request.offset = place;
+    if (helpers_run(pdb->memory->helpers, subjects, &errand, &reply) != ERRAND_DONE) {
+        pdb->memory->was_late |= ++pdb->assembly->late_reads < MAX_LATE_READS;
+        return false;
+    }
+    pdb->assembly->late_reads = 0;
+    if (!reply.data.len || reply.data.len > READER_BLOCK_BYTES)
+        return false;
+    memset(out, 0, READER_BLOCK_BYTES);
+    memcpy(out, reply.data.items, reply.data.len);
+    return true;
+}
+
+static enum pdb_place first_place(struct assemblies *assemblies, struct assembly *assembly,
+                                  struct target_memory *memory)
+{
+    if (!assembly->image.has_pdb_id)
+        return PDB_NOWHERE;
+    if (inflate_embedded(assemblies, assembly, memory))
+        return PDB_EMBEDDED;
+    if (memory->was_late)
+        return PDB_UNSOUGHT;
+    return memory->read ? PDB_NOWHERE : PDB_IN_FILE; /* a stand-in for a process has no files */
+}
+
+bool pdb_search(struct assemblies *assemblies, struct assembly *assembly,
+                struct target_memory *memory, struct open_pdb *out)
+{
+    bool has_source = true;
+
+    if (assembly->pdb_place == PDB_UNSOUGHT)
+        assembly->pdb_place = first_place(assemblies, assembly, memory);
+    if (assembly->pdb_place == PDB_EMBEDDED) {
+        reader_open_bytes(&out->reader, &assembly->embedded_pdb);
+    } else if (assembly->pdb_place == PDB_IN_FILE) {
+        out->memory = memory;
+        out->assembly = assembly;
+        memset(&out->request, 0, sizeof(out->request));
+        out->request.pid = memory->pid;
+        reader_open(&out->reader, block_of_file, out);
+        has_source = find_path(memory, assembly->image_object, out->request.path);
+    } else {
+        return false;
+    }
+    if (has_source && pdb_open(&out->reader, assembly->image.pdb_id, &out->metadata))
+        return true;
+    if (!memory->was_late)
+        assembly->pdb_place = PDB_NOWHERE;
+    return false;
+}
