@@ -10,7 +10,7 @@ import pytest
 from harness.located import LocatedProfile
 from harness.processes import SLOWNESS
 from harness.runtimes import versions
-from harness.server_java import JAVA_SOURCES, compile_java, serve
+from harness.server_java import JAVA_SOURCES, compile_java, major_version, serve
 from harness.stacks import TRUNCATED, whole_share
 
 pytestmark = pytest.mark.usefixtures("privileged")
@@ -139,8 +139,8 @@ def test_stubs_prologues_and_native_methods_are_walked(profile, java, workload):
 
 @pytest.mark.parametrize("interpreted", ["price", "dispatch"])
 def test_calls_between_the_interpreter_and_compiled_code_skip_no_frame(profile, java, interpreted):
-    flags = ["-Xbatch", "-XX:-SegmentedCodeCache", QUIET]
-    flags += [f"-XX:CompileCommand=exclude,*::{interpreted}"]
+    flags = ["-Xbatch", QUIET, f"-XX:CompileCommand=exclude,*::{interpreted}"]
+    flags += ["-XX:-SegmentedCodeCache"] if major_version(java) > 8 else []
     _, samples = profile(java, *flags, "shop.Cases", 0.6, "dispatch")
 
     assert whole_share(samples) > 0.95
@@ -169,8 +169,7 @@ def test_deoptimized_and_unloaded_code_gets_no_wrong_name(profile, java):
 
 
 def test_a_virtual_thread_is_whole_or_says_that_it_is_not(profile, java):
-    version = subprocess.run([java, "--version"], capture_output=True, text=True).stdout
-    if int(re.findall(r"\d+", version)[0]) < 21:
+    if major_version(java) < 21:
         pytest.skip("virtual threads came with Java 21")
     _, samples = profile(java, "shop.Cases", 1, "virtual", every_thread=True)
 
@@ -188,7 +187,9 @@ def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tm
         url, handler = server
         subprocess.run([*wrk, url], check=True)
 
-    served = run.samples.where(thread_comm="HTTP-Dispatcher")
+    # The dispatcher's name differs between versions and builds.
+    [name] = {sample.labels["thread_comm"] for sample in run.samples.under(handler)}
+    served = run.samples.where(thread_comm=name)
     assert served.under(handler, "sun.net.httpserver.ServerImpl$Exchange.run()").total > 50
     # The first samples may come before the walker has been loaded, and have no Java frame at all.
     walked = served.where(lambda sample: any(name.endswith(")") for name in sample.names))

@@ -11,9 +11,8 @@ from harness.live_jvm import OFFSET, TYPE, LiveJvm
 from harness.located import LocatedProfile
 from harness.processes import SLOWNESS
 from harness.runtimes import versions
-from harness.server_java import JAVA_SOURCES, compile_java
+from harness.server_java import JAVA_SOURCES, compile_java, major_version
 from harness.stacks import whole_share
-from harness.symbolizers import output_of
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
@@ -177,7 +176,7 @@ def test_a_collection_costs_an_interpreted_method_no_name(cbpfprof, spawn, class
 @slow
 def test_a_collector_that_keeps_no_count_leaves_interpreted_frames_in_doubt(profile, java):
     flags = ["-Xint", "-XX:-UsePerfData", "-XX:+UseShenandoahGC"]
-    if subprocess.run([java, *flags, "--version"], capture_output=True, check=False).returncode:
+    if subprocess.run([java, *flags, "-version"], capture_output=True, check=False).returncode:
         pytest.skip("this build has no Shenandoah")
     run, _ = profile(*flags, "shop.Doubts", 0, "plugins")
 
@@ -252,13 +251,15 @@ def test_a_frame_size_that_the_code_denies_gives_no_name(rewritten):
 
 def test_a_later_release_has_true_names_or_none(rewritten, java):
     """Debug information is encoded in another way from 20 on, which only older JVMs get wrong."""
+    if major_version(java) == 8:
+        pytest.skip("Java 8's tables are taken for no other version")
     run, samples = rewritten(lambda jvm: jvm.set_major_version(99))
 
     methods = {name for s in samples for name in s.names if name.startswith("shop.")}
     assert "native frames" not in run.stderr
     true = ["main", "inlined", "hasTime", "both", "busy", "idle", "apart", "gate"]
     assert {re.findall(r"(\w+)\(", name)[0] for name in methods} <= set(true)
-    if int(re.findall(r"\d+", output_of(java, "--version"))[0]) >= 20:
+    if major_version(java) >= 20:
         assert samples.share("shop.Doubts.both(long)", "shop.Doubts.inlined()") > 0.5, samples
     else:
         assert run.stats["runtime_frames_unnamed"] > 0.5 * samples.total

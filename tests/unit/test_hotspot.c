@@ -119,7 +119,9 @@ static struct hotspot_layout garbage_layout(uint64_t *seed)
         .segment_shift = 7,
         .block_bytes = 8,
         .nmethod_bytes = NMETHOD_BYTES,
-        .has_offsets = random_next(seed) % 2,
+        .interpreter_bcp = INTERPRETER_BCP,
+        .code_is_offset = random_next(seed) % 2,
+        .entry_is_offset = random_next(seed) % 2,
         .at = {4, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104},
     };
 }
@@ -129,6 +131,7 @@ static void make_vm(struct vm *vm, uint64_t *seed)
     uint64_t *values = vm->tables.values;
 
     vm->layout = garbage_layout(seed);
+    vm->form = 1U << random_next(seed) % 3;
     vm->major_version = random_next(seed) % 2 ? 17 : 25;
     for (size_t id = 0; id < VM_VALUE_COUNT; id++)
         values[id] = random_next(seed) % 64 ? random_next(seed) % 6 * 8 : garbage_word(seed);

@@ -38,6 +38,11 @@ struct __attribute__((may_alias)) hotspot_state {
 _Static_assert(sizeof(struct hotspot_state) <= sizeof(uint64_t) * WALKER_STATE_WORDS,
                "the state fits");
 
+INLINE const struct hotspot_layout *hotspot_layout(struct walk_home *home)
+{
+    return walker_layout(home);
+}
+
 INLINE struct hotspot_state *hotspot_state(struct walk_home *home)
 {
     return (struct hotspot_state *)walker_memory(home)->state;
@@ -111,15 +116,12 @@ INLINE uint64_t hotspot_find_block(struct walk_home *home, uint64_t address)
 INLINE void hotspot_parse_nmethod(const struct hotspot_layout *layout, const uint8_t *header,
                                   struct hotspot_blob *blob)
 {
-    uint64_t code;
+    uint64_t code = layout->code_is_offset
+                        ? blob->extent.start + hotspot_u32(header, layout->at.code)
+                        : hotspot_u64(header, layout->at.code);
 
-    if (layout->has_offsets) {
-        code = blob->extent.start + hotspot_u32(header, layout->at.code);
-        blob->entry = code + hotspot_u16(header, layout->at.verified_entry);
-    } else {
-        code = hotspot_u64(header, layout->at.code);
-        blob->entry = hotspot_u64(header, layout->at.verified_entry);
-    }
+    blob->entry = layout->entry_is_offset ? code + hotspot_u16(header, layout->at.verified_entry)
+                                          : hotspot_u64(header, layout->at.verified_entry);
     blob->frame_complete = code + (uint64_t)(int16_t)hotspot_u16(header, layout->at.frame_complete);
     if ((int32_t)hotspot_u32(header, layout->at.entry_bci) != HOTSPOT_NO_OSR) {
         blob->entry = hotspot_u64(header, layout->at.osr_entry);

@@ -61,7 +61,7 @@ INLINE bool hotspot_step_interpreted(struct walk_home *home, struct walk_state *
         bool has_caller_sp = live - registers->sp < INTERPRETER_MAX_LOCALS_BYTES;
 
         if (hotspot_holds(&layout->method_entries, registers->ip) &&
-            (has_caller_sp || fp - registers->sp < INTERPRETER_BCP)) {
+            (has_caller_sp || fp - registers->sp < layout->interpreter_bcp)) {
             frame->kind = HOTSPOT_INTERPRETED_LEAF;
             frame->object = registers->extra;
             return hotspot_leave_entry(home, state, live, has_caller_sp);
@@ -70,7 +70,7 @@ INLINE bool hotspot_step_interpreted(struct walk_home *home, struct walk_state *
             return true;
     }
     if (fp - registers->sp >= HOTSPOT_MAX_FRAME_BYTES || fp % 8 ||
-        !walk_read_word(home, fp - INTERPRETER_BCP, &frame->detail) ||
+        !walk_read_word(home, fp - layout->interpreter_bcp, &frame->detail) ||
         !walk_read_word(home, fp - INTERPRETER_METHOD, &frame->object))
         return false;
     if (!walk_read_word(home, fp - INTERPRETER_CALLER_SP, &word) ||

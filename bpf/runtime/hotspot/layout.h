@@ -14,6 +14,7 @@
 #define INTERPRETER_CALLER_SP 8
 #define INTERPRETER_METHOD 24
 #define INTERPRETER_BCP 64
+#define INTERPRETER_BCP_IN_8 56
 #define CALL_STUB_SAVED_RBX 56
 
 enum hotspot_frame_kind {
@@ -73,9 +74,11 @@ struct hotspot_layout {
     uint32_t segment_shift;
     uint32_t block_bytes;
     uint32_t nmethod_bytes;
-    uint32_t has_offsets; /* `code` and `verified_entry` are offsets, not addresses */
-    uint32_t is_untried;  /* a later release, whose epilogues may be new */
-    uint32_t anchor;      /* of a JavaThread's struct hotspot_anchor; 0 if that is not known */
+    uint32_t interpreter_bcp; /* INTERPRETER_BCP, or its like */
+    uint16_t code_is_offset;  /* from the nmethod, and not an address */
+    uint16_t entry_is_offset; /* from the code */
+    uint32_t is_untried;      /* a later release, whose epilogues may be new */
+    uint32_t anchor;          /* of a JavaThread's struct hotspot_anchor; 0 if that is not known */
 
     /* These count from the start of the heap block. */
     struct {

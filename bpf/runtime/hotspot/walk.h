@@ -172,7 +172,7 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
     if (hotspot_is_code(home, record.return_address)) {
         if (WALKER_CALL(hotspot_call_before, record.return_address) >= CALL_TO_BLOB)
             frame->detail = *hotspot_call_target(home);
-        else if (registers->fp - registers->sp >= INTERPRETER_BCP)
+        else if (registers->fp - registers->sp >= hotspot_layout(home)->interpreter_bcp)
             return false;
     }
     registers->ip = record.return_address;

@@ -19,7 +19,9 @@ def split_name(name: str) -> tuple[str, str] | None:
 
 def read_calls(java: str, class_path: Path, classes: set[str]) -> dict[tuple[str, str], set[str]]:
     """The names that each method calls; overloads are taken together."""
-    command = [Path(java).resolve().with_name("javap"), "-p", "-c", "-cp", class_path, *classes]
+    javap = Path(java).resolve().with_name("javap")
+    paths = f"{class_path}:{javap.parents[1]}/lib/tools.jar"  # the compiler, in Java 8
+    command = [javap, "-p", "-c", "-cp", paths, *classes]
     text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     calls: dict[tuple[str, str], set[str]] = defaultdict(set)
     owner = method = ""

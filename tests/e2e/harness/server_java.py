@@ -1,5 +1,7 @@
 """Builds the Java workloads, and runs the JDK's own HTTP server on loopback."""
 
+import functools
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -15,12 +17,19 @@ HANDLER = "shop.Server.handleRequest(com.sun.net.httpserver.HttpExchange)"
 JAVA_SOURCES = SOURCES / "java"
 
 
+@functools.cache
+def major_version(java: str) -> int:
+    """Java 8 calls itself 1.8."""
+    text = subprocess.run([java, "-version"], capture_output=True, text=True, check=True).stderr
+    return int(re.findall(r'version "(?:1\.)?(\d+)', text)[0])
+
+
 def compile_java(folder: Path, *names: str) -> Path:
     """Classes of the package `shop`, for every version under test. Returns their class path."""
     javac = shutil.which("javac") or pytest.skip("javac is not installed")
     sources = [JAVA_SOURCES / "shop" / f"{name}.java" for name in names]
     quick = ["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC"]
-    command = [javac, *quick, "--release", "11", "-d", folder, *sources]
+    command = [javac, *quick, "--release", "8", "-Xlint:-options", "-d", folder, *sources]
     return build_once(folder, sources, lambda: subprocess.run(command, check=True))
 
 

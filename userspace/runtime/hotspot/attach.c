@@ -4,7 +4,10 @@
 #include "runtime/hotspot/evidence.h"
 #include "runtime/hotspot/method.h"
 
-#define OLDEST_VERSION 11
+/* Up to Java 8, HotSpot had version numbers of its own. */
+#define HOTSPOT_OF_JAVA_8 25
+
+#define OLDEST_LATER_VERSION 11
 #define NEWEST_TRIED_VERSION 25
 
 /* Before it, a thread of its own freed compiled code. */
@@ -28,14 +31,19 @@ static struct hotspot_range range_between(uint64_t start, uint64_t end)
 
 static struct error *find_heaps(const struct vm_view *view, struct hotspot_layout *layout)
 {
-    uint64_t array = vm_word_at(view, 0, VM_HEAPS);
-    uint64_t items = vm_word_at(view, array, VM_ARRAY_DATA);
-    uint32_t count = vm_int_at(view, array, VM_ARRAY_LENGTH);
+    uint64_t items = vm_value(view, VM_ONLY_HEAP);
+    uint32_t count = 1;
 
+    if (view->vm->form != VM_FORM_8) {
+        uint64_t array = vm_word_at(view, 0, VM_HEAPS);
+
+        items = vm_word_at(view, array, VM_ARRAY_DATA);
+        count = vm_int_at(view, array, VM_ARRAY_LENGTH);
+        layout->code_cache =
+            range_between(vm_word_at(view, 0, VM_CODE_LOW), vm_word_at(view, 0, VM_CODE_HIGH));
+    }
     if (!count || count > HOTSPOT_MAX_HEAPS)
         return error_new("it has %u code heaps, not 1 to %d", count, HOTSPOT_MAX_HEAPS);
-    layout->code_cache =
-        range_between(vm_word_at(view, 0, VM_CODE_LOW), vm_word_at(view, 0, VM_CODE_HIGH));
     for (uint64_t i = 0; i < count; i++) {
         uint64_t heap = target_u64(view->memory, items + 8 * i);
         uint64_t space = heap + vm_value(view, VM_HEAP_MEMORY);
@@ -46,6 +54,8 @@ static struct error *find_heaps(const struct vm_view *view, struct hotspot_layou
             vm_word_at(view, heap + vm_value(view, VM_HEAP_SEGMENT_MAP), VM_SPACE_LOW),
             heap + vm_value(view, VM_HEAP_SEGMENT_SHIFT),
         };
+        if (view->vm->form == VM_FORM_8)
+            layout->code_cache = layout->heaps[i].code;
         layout->segment_shift = vm_int_at(view, heap, VM_HEAP_SEGMENT_SHIFT);
         if (!hotspot_holds(&layout->code_cache, layout->heaps[i].code.start) ||
             !layout->heaps[i].segment_map || layout->segment_shift - 1 >= 16)
@@ -85,7 +95,7 @@ static struct error *read_interpreter(const struct vm_view *view, struct hotspot
     layout->method_entries = range_between(code.start + first, code.start + end);
     if (!end)
         return error_new("its interpreter has no method entries");
-    return evidence_of_interpreter((struct span){bytes, code.bytes});
+    return evidence_of_interpreter((struct span){bytes, code.bytes}, layout);
 }
 
 static bool is_text_at(struct cursor cursor, uint64_t position, const char *text)
@@ -133,15 +143,15 @@ static bool find_counters(const struct vm_view *view, struct hotspot_layout *lay
 /* The address of their count, or 0. Shenandoah leaves it alone, and so may a new collector. */
 static uint64_t find_collections(const struct vm_view *view)
 {
-    if (!vm_tables_flag(&view->vm->tables, view->memory,
-                        "UseG1GC|UseSerialGC|UseParallelGC|UseZGC|UseEpsilonGC"))
+    if (!vm_is_on(view, VM_COUNTS_COLLECTIONS))
         return 0;
     return vm_word_at(view, 0, VM_COLLECTED_HEAP) + vm_value(view, VM_COLLECTIONS);
 }
 
 static struct error *place_fields(const struct vm_view *view, struct hotspot_layout *layout)
 {
-    bool has_offsets = vm_has_outside_data(&view->vm->tables);
+    bool code_is_offset = view->vm->form != VM_FORM_11;
+    bool entry_is_offset = view->vm->form == VM_FORM_25;
     uint64_t block = vm_value(view, VM_SIZE_OF_BLOCK);
     uint64_t nmethod = vm_value(view, VM_SIZE_OF_NMETHOD);
     const struct {
@@ -153,9 +163,9 @@ static struct error *place_fields(const struct vm_view *view, struct hotspot_lay
         {&layout->at.header_size, VM_BLOB_HEADER_SIZE},
         {&layout->at.frame_complete, VM_BLOB_FRAME_COMPLETE},
         {&layout->at.frame_words, VM_BLOB_FRAME_WORDS},
-        {&layout->at.code, has_offsets ? VM_BLOB_CODE_OFFSET : VM_BLOB_CODE_BEGIN},
+        {&layout->at.code, code_is_offset ? VM_BLOB_CODE_OFFSET : VM_BLOB_CODE_BEGIN},
         {&layout->at.verified_entry,
-         has_offsets ? VM_NMETHOD_VERIFIED_OFFSET : VM_NMETHOD_VERIFIED_ENTRY},
+         entry_is_offset ? VM_NMETHOD_VERIFIED_OFFSET : VM_NMETHOD_VERIFIED_ENTRY},
         {&layout->at.osr_entry, VM_NMETHOD_OSR_ENTRY},
         {&layout->at.entry_bci, VM_NMETHOD_ENTRY_BCI},
         {&layout->at.stubs, VM_NMETHOD_STUBS},
@@ -171,7 +181,8 @@ static struct error *place_fields(const struct vm_view *view, struct hotspot_lay
             return error_new("its tables put a field outside its nmethod");
         *fields[i].place = (uint32_t)(block + vm_value(view, fields[i].field));
     }
-    layout->has_offsets = has_offsets;
+    layout->code_is_offset = code_is_offset;
+    layout->entry_is_offset = entry_is_offset;
     layout->block_bytes = (uint32_t)block;
     layout->nmethod_bytes = (uint32_t)nmethod;
     layout->at.is_used = (uint32_t)vm_value(view, VM_BLOCK_IS_USED);
@@ -189,12 +200,37 @@ static uint32_t find_anchor(const struct vm_view *view)
                : 0;
 }
 
-/* "17.0.9+9-Debian-1" gives "17.0.9". */
+/* "17.0.9+9-Debian-1" gives "17.0.9", and Java 8's "25.472-b08" gives "8u472". */
 static void read_version(const struct vm_view *view, char out[RUNTIME_VERSION_BYTES])
 {
     if (!target_string(view->memory, vm_word_at(view, 0, VM_RELEASE), out, RUNTIME_VERSION_BYTES))
         out[0] = '\0';
     out[strspn(out, "0123456789.")] = '\0';
+    if (view->vm->form == VM_FORM_8 && !strncmp(out, "25.", 3)) {
+        memmove(out, out + 1, strlen(out));
+        out[0] = '8';
+        out[1] = 'u';
+    }
+}
+
+static struct error *find_major_version(const struct vm_view *view, uint32_t *out)
+{
+    bool is_old = view->vm->form == VM_FORM_8;
+    uint32_t version = vm_int_at(view, 0, VM_MAJOR_VERSION);
+
+    *out = is_old ? 8 : version;
+    if (is_old ? version != HOTSPOT_OF_JAVA_8 : version < OLDEST_LATER_VERSION)
+        return error_new("of the versions before %d, only 8 is supported", OLDEST_LATER_VERSION);
+    return NULL;
+}
+
+/* After Java 8, the interpreter's buffer is then cut down to what it uses. */
+static bool has_whole_interpreter(const struct vm_view *view, uint64_t queue)
+{
+    if (view->vm->form == VM_FORM_8)
+        return (uint8_t)vm_int_at(view, 0, VM_HAS_STARTED);
+    return vm_int_at(view, queue, VM_QUEUE_LIMIT) <=
+           view->vm->layout.interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES;
 }
 
 struct error *hotspot_attach(const struct runtime_target *target, struct runtime_attachment *out)
@@ -211,24 +247,21 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     out->is_early = !queue;
     if (out->is_early)
         return NULL;
+    vm->form = vm_tables_form(&vm->tables);
     read_version(&view, out->version);
     TRY(vm_tables_check(&vm->tables));
-    vm->major_version = vm_int_at(&view, 0, VM_MAJOR_VERSION);
-    if (vm->major_version < OLDEST_VERSION)
-        return error_new("versions before %d are not supported", OLDEST_VERSION);
+    TRY(find_major_version(&view, &vm->major_version));
     if ((int32_t)vm_value(&view, VM_ENTRY_BCI) != METHOD_NO_BCI)
         return error_new("its InvocationEntryBci is not %d", METHOD_NO_BCI);
     layout->interpreter.start = vm_word_at(&view, queue, VM_QUEUE_BUFFER);
     layout->interpreter.bytes = vm_int_at(&view, queue, VM_QUEUE_END);
     layout->call_stub_return = vm_word_at(&view, 0, VM_CALL_STUB_RETURN);
-
-    /* Once the interpreter is generated, its buffer is cut down to what it uses. */
     out->is_early = !layout->interpreter.bytes || !layout->call_stub_return ||
-                    vm_int_at(&view, queue, VM_QUEUE_LIMIT) >
-                        layout->interpreter.bytes + INTERPRETER_MAX_SLACK_BYTES ||
-                    !find_counters(&view, layout);
+                    !has_whole_interpreter(&view, queue) || !find_counters(&view, layout);
     if (out->is_early)
         return NULL;
+    vm->switches = vm_tables_switches(&vm->tables, target->memory);
+    layout->interpreter_bcp = vm->form == VM_FORM_8 ? INTERPRETER_BCP_IN_8 : INTERPRETER_BCP;
     TRY(place_fields(&view, layout));
     TRY(find_heaps(&view, layout));
     TRY(read_interpreter(&view, layout));
@@ -245,7 +278,6 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;
     layout->anchor = find_anchor(&view);
     layout->is_untried = vm->major_version > NEWEST_TRIED_VERSION;
-    vm->records_all_code = vm_tables_flag(&vm->tables, target->memory, "DebugNonSafepoints");
     layout->identity = clock_ns(CLOCK_MONOTONIC);
     memcpy(out->layout, layout, sizeof(*layout));
     out->state = TAKE(vm);

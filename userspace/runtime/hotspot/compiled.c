@@ -44,12 +44,14 @@ static struct debug_data find_debug_data(const struct vm_view *view, const struc
 {
     uint64_t pcs = vm_field(view, code, VM_NMETHOD_PCS, 4);
 
-    if (!view->vm->layout.has_offsets) {
+    if (view->vm->form != VM_FORM_25) {
         return (struct debug_data){
-            .code = vm_field(view, code, VM_BLOB_CODE_BEGIN, 8),
+            .code = vm_code_start(view, code),
             .pcs = code->address + pcs,
             .pcs_end = code->address + vm_field(view, code, VM_NMETHOD_DEPENDENCIES, 4),
-            .scopes = vm_field(view, code, VM_NMETHOD_SCOPES_BEGIN, 8),
+            .scopes = view->vm->form == VM_FORM_8
+                          ? code->address + vm_field(view, code, VM_NMETHOD_SCOPES_OFFSET, 4)
+                          : vm_field(view, code, VM_NMETHOD_SCOPES_BEGIN, 8),
             .metadata = code->address + vm_field(view, code, VM_NMETHOD_METADATA, 4),
         };
     }
@@ -58,7 +60,7 @@ static struct debug_data find_debug_data(const struct vm_view *view, const struc
     uint64_t scopes = data + vm_field(view, code, VM_NMETHOD_SCOPES_OFFSET, 4);
 
     return (struct debug_data){
-        .code = code->address + vm_field(view, code, VM_BLOB_CODE_OFFSET, 4),
+        .code = vm_code_start(view, code),
         .pcs = data + pcs,
         .pcs_end = scopes,
         .scopes = scopes,
@@ -243,7 +245,8 @@ bool compiled_name(const struct vm_view *view, const struct runtime_frame *frame
 
     uint64_t method = vm_field(view, &code, VM_NMETHOD_METHOD, 8);
     bool is_call = frame->kind == HOTSPOT_COMPILED;
-    bool is_recorded = scopes.count && ((is_call && near.is_exact) || view->vm->records_all_code);
+    bool is_recorded =
+        scopes.count && ((is_call && near.is_exact) || vm_is_on(view, VM_RECORDS_ALL_CODE));
 
     out->count = 0;
     /* A call of an intrinsic has no PcDesc, and the next one may be in a method that calls none. */

@@ -32,7 +32,7 @@ static bool mostly_uses(struct span code, const char *move, int slot)
     return 2 * count_of(code, whole, sizeof(whole)) > count_of(code, move, 3);
 }
 
-struct error *evidence_of_interpreter(struct span code)
+struct error *evidence_of_interpreter(struct span code, const struct hotspot_layout *layout)
 {
     /* push rax; push rbp; mov rbp, rsp; push r13: the return address, then the caller's sp. */
     static const char entry[] = "\x50\x55\x48\x8b\xec\x41\x55";
@@ -44,8 +44,8 @@ struct error *evidence_of_interpreter(struct span code)
         !count_of(code, load_caller_sp, sizeof(load_caller_sp)) ||
         !count_of(code, load_method, sizeof(load_method)))
         return error_new("its interpreter makes frames of an unknown layout");
-    if (!mostly_uses(code, "\x4c\x89\x6d", INTERPRETER_BCP) || /* mov [rbp + N], r13 */
-        !mostly_uses(code, "\x4c\x8b\x6d", INTERPRETER_BCP))   /* mov r13, [rbp + N] */
+    if (!mostly_uses(code, "\x4c\x89\x6d", (int)layout->interpreter_bcp) || /* mov [rbp + N], r13 */
+        !mostly_uses(code, "\x4c\x8b\x6d", (int)layout->interpreter_bcp))   /* mov r13, [rbp + N] */
         return error_new("its interpreter keeps its place in the bytecode in an unknown slot");
     return NULL;
 }
@@ -144,10 +144,9 @@ static uint64_t entry_of(const struct vm_view *view, const struct vm_object *cod
 {
     if ((int32_t)vm_field(view, code, VM_NMETHOD_ENTRY_BCI, 4) != METHOD_NO_BCI)
         return vm_field(view, code, VM_NMETHOD_OSR_ENTRY, 8);
-    if (!view->vm->layout.has_offsets)
+    if (!view->vm->layout.entry_is_offset)
         return vm_field(view, code, VM_NMETHOD_VERIFIED_ENTRY, 8);
-    return code->address + vm_field(view, code, VM_BLOB_CODE_OFFSET, 4) +
-           vm_field(view, code, VM_NMETHOD_VERIFIED_OFFSET, 2);
+    return vm_code_start(view, code) + vm_field(view, code, VM_NMETHOD_VERIFIED_OFFSET, 2);
 }
 
 static bool makes_room(struct span prologue, uint32_t room_bytes)

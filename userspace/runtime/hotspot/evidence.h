@@ -5,7 +5,8 @@
 #include "runtime/hotspot/vm.h"
 
 /* The slots and registers of an interpreted frame. */
-MUST_USE struct error *evidence_of_interpreter(struct span code);
+MUST_USE struct error *evidence_of_interpreter(struct span code,
+                                               const struct hotspot_layout *layout);
 
 /* Where the call from native code keeps rbx. */
 MUST_USE struct error *evidence_of_call_stub(const struct vm_view *view);

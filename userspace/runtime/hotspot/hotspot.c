@@ -33,6 +33,10 @@ static bool name_interpreted(const struct vm_view *view, const struct runtime_fr
 
     uint64_t bci = frame->detail - method.bytecodes;
 
+    /* During a full collection, Java 8 turns the address in each frame into an index. */
+    if (view->vm->form == VM_FORM_8 && frame->kind == HOTSPOT_INTERPRETED &&
+        frame->detail < method.bytecode_count)
+        bci = frame->detail;
     if (bci < method.bytecode_count)
         return method_name(view, &method, (int64_t)bci, out);
     /* A native method has no bytecodes. Any other is not the one that this frame ran. */
@@ -103,7 +107,7 @@ const struct runtime_ops hotspot_runtime = {
     .frame_runtime = FRAME_RUNTIME_JVM,
     .markers = {"gHotSpotVMStructs"},
     .is_usual_file = is_usual_file,
-    .library_folder = "../lib/server",
+    .library_folder = "../lib/server,../lib/*/server,../jre/lib/*/server",
     .inspect = inspect,
     .attach = hotspot_attach,
     .walker = &hotspot_walker,

@@ -46,6 +46,19 @@ static bool published_name(const struct vm_view *view, uint64_t entry, char out[
     return false;
 }
 
+static bool read_description(const struct vm_view *view, uint64_t address,
+                             struct stub_description *out)
+{
+    uint64_t words[6];
+    size_t skipped = view->vm->form == VM_FORM_8; /* it has a running number before the range */
+
+    if (!target_read(view->memory, address, words, sizeof(*out) + skipped * sizeof(*words)))
+        return false;
+    *out = (struct stub_description){words[0], words[1], words[2], words[3 + skipped],
+                                     words[4 + skipped]};
+    return true;
+}
+
 static bool listed_name(const struct vm_view *view, const struct runtime_frame *frame,
                         char out[RUNTIME_TEXT_BYTES])
 {
@@ -55,7 +68,7 @@ static bool listed_name(const struct vm_view *view, const struct runtime_frame *
     char group[sizeof(GROUP)];
 
     for (int i = 0; i < STUB_LIST_MAX_LENGTH && stub.next; i++) {
-        if (!target_read(view->memory, stub.next, &stub, sizeof(stub)))
+        if (!read_description(view, stub.next, &stub))
             return false;
         if (stub.start <= frame->detail && frame->detail < stub.end)
             return hotspot_holds(&blob, stub.start) && hotspot_holds(&blob, stub.end) &&

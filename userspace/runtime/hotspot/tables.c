@@ -260,11 +260,17 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out)
     out->stub_list = facts[STUB_LIST] ? facts[STUB_LIST] + target->load_bias : 0;
 }
 
-bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory, const char *names)
+uint32_t vm_tables_switches(const struct vm_tables *tables, struct target_memory *memory)
 {
+    static const char *const switches[] = {
+#define X(id, names) names,
+        VM_SWITCHES(X)
+#undef X
+    };
     AUTO_FREE struct reader *reader = xcalloc(1, sizeof(*reader));
     const uint64_t *values = tables->values;
     char found[VM_NAME_BYTES];
+    uint32_t bits = 0;
 
     reader->memory = memory;
 
@@ -273,30 +279,49 @@ bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory
 
     for (; count; count--, flag += values[VM_SIZE_OF_FLAG]) {
         read_name(reader, read_number(reader, flag + values[VM_FLAG_NAME], 8), found);
-        if (is_among(found, names) &&
-            read_number(reader, read_number(reader, flag + values[VM_FLAG_ADDRESS], 8), 1) == 1)
-            return true;
+        for (size_t id = 0; id < ARRAY_LEN(switches); id++) {
+            if (is_among(found, switches[id]) &&
+                read_number(reader, read_number(reader, flag + values[VM_FLAG_ADDRESS], 8), 1) == 1)
+                bits |= 1U << id;
+        }
     }
-    return false;
+    return bits;
 }
 
-bool vm_has_outside_data(const struct vm_tables *tables)
+enum vm_form vm_tables_form(const struct vm_tables *tables)
 {
-    return tables->values[VM_NMETHOD_IMMUTABLE_DATA] != VM_ABSENT;
+    if (tables->values[VM_ONLY_HEAP] != VM_ABSENT)
+        return VM_FORM_8;
+    return tables->values[VM_NMETHOD_IMMUTABLE_DATA] == VM_ABSENT ? VM_FORM_11 : VM_FORM_25;
 }
 
 struct error *vm_tables_check(const struct vm_tables *tables)
 {
-    bool is_outside = vm_has_outside_data(tables);
+    static const uint8_t forms_with[VM_VALUE_COUNT] = {
+        [VM_ONLY_HEAP] = VM_FORM_8,
+        [VM_HAS_STARTED] = VM_FORM_8,
+        [VM_HEAPS] = VM_FORM_11 | VM_FORM_25,
+        [VM_CODE_LOW] = VM_FORM_11 | VM_FORM_25,
+        [VM_CODE_HIGH] = VM_FORM_11 | VM_FORM_25,
+        [VM_BLOB_CODE_BEGIN] = VM_FORM_11,
+        [VM_BLOB_CODE_OFFSET] = VM_FORM_8 | VM_FORM_25,
+        [VM_BLOB_MUTABLE_DATA] = VM_FORM_25,
+        [VM_BLOB_RELOCATION_SIZE] = VM_FORM_25,
+        [VM_NMETHOD_VERIFIED_ENTRY] = VM_FORM_8 | VM_FORM_11,
+        [VM_NMETHOD_VERIFIED_OFFSET] = VM_FORM_25,
+        [VM_NMETHOD_SCOPES_BEGIN] = VM_FORM_11,
+        [VM_NMETHOD_SCOPES_OFFSET] = VM_FORM_8 | VM_FORM_25,
+        [VM_NMETHOD_METADATA] = VM_FORM_8 | VM_FORM_11,
+        [VM_NMETHOD_DEPENDENCIES] = VM_FORM_8 | VM_FORM_11,
+        [VM_NMETHOD_IMMUTABLE_DATA] = VM_FORM_25,
+    };
+    enum vm_form form = vm_tables_form(tables);
     bool is_spare[VM_VALUE_COUNT] = {
-#define X(id, owner, name, bytes) [VM_##id] = is_outside,
-        VM_INLINE_FIELDS(X)
-#undef X
-#define X(id, owner, name, bytes) [VM_##id] = !is_outside,
-            VM_OUTSIDE_FIELDS(X)
+#define X(id, owner, name, bytes) [VM_##id] = !(forms_with[VM_##id] & form),
+        VM_FORM_FIELDS(X)
 #undef X
 #define X(id, owner, name, bytes) [VM_##id] = true,
-                VM_ANCHOR_FIELDS(X)
+            VM_ANCHOR_FIELDS(X)
 #undef X
     };
 

@@ -32,13 +32,10 @@
     X(COUNTER_DATA, "PerfDataEntry", "data_offset", 4)                                             \
     X(COLLECTED_HEAP, "Universe", "_collectedHeap", 8)                                             \
     X(COLLECTIONS, "CollectedHeap", "_total_collections", 4)                                       \
-    X(FLAGS, "JVMFlag", "flags", 8)                                                                \
-    X(FLAG_COUNT, "JVMFlag", "numFlags", 8)                                                        \
-    X(FLAG_NAME, "JVMFlag", "_name", 8)                                                            \
-    X(FLAG_ADDRESS, "JVMFlag", "_addr", 0)                                                         \
-    X(HEAPS, "CodeCache", "_heaps", 8)                                                             \
-    X(CODE_LOW, "CodeCache", "_low_bound", 8)                                                      \
-    X(CODE_HIGH, "CodeCache", "_high_bound", 8)                                                    \
+    X(FLAGS, "JVMFlag|Flag", "flags", 8)                                                           \
+    X(FLAG_COUNT, "JVMFlag|Flag", "numFlags", 8)                                                   \
+    X(FLAG_NAME, "JVMFlag|Flag", "_name", 8)                                                       \
+    X(FLAG_ADDRESS, "JVMFlag|Flag", "_addr", 0)                                                    \
     X(ARRAY_LENGTH, "GrowableArrayBase|GenericGrowableArray", "_len", 4)                           \
     X(ARRAY_DATA, "GrowableArray<int>", "_data", 8)                                                \
     X(HEAP_MEMORY, "CodeHeap", "_memory", 0)                                                       \
@@ -75,22 +72,31 @@
     X(SYMBOL_LENGTH, "Symbol", "_length", 2)                                                       \
     X(SYMBOL_BODY, "Symbol", "_body", 0)
 
-/* Where an nmethod holds all its data, as in 11 to 21. */
-#define VM_INLINE_FIELDS(X)                                                                        \
-    X(BLOB_CODE_BEGIN, "CodeBlob", "_code_begin", 8)                                               \
-    X(NMETHOD_VERIFIED_ENTRY, "nmethod", "_verified_entry_point", 8)                               \
-    X(NMETHOD_SCOPES_BEGIN, "CompiledMethod", "_scopes_data_begin", 8)                             \
-    X(NMETHOD_METADATA, "nmethod", "_metadata_offset", 4)                                          \
-    X(NMETHOD_DEPENDENCIES, "nmethod", "_dependencies_offset", 4)
+/* The forms of a code cache and of its nmethods. */
+enum vm_form {
+    VM_FORM_8 = 1,  /* one heap; an nmethod holds all its data, and gives offsets of it */
+    VM_FORM_11 = 2, /* up to 21: several heaps, and some addresses in place of offsets */
+    VM_FORM_25 = 4, /* the data is outside the code cache */
+};
 
-/* Where that data is outside the code cache, as in 25. */
-#define VM_OUTSIDE_FIELDS(X)                                                                       \
+/* tables.c says which forms have each. */
+#define VM_FORM_FIELDS(X)                                                                          \
+    X(ONLY_HEAP, "CodeCache", "_heap", 8)                                                          \
+    X(HAS_STARTED, "Universe", "_fully_initialized", 1)                                            \
+    X(HEAPS, "CodeCache", "_heaps", 8)                                                             \
+    X(CODE_LOW, "CodeCache", "_low_bound", 8)                                                      \
+    X(CODE_HIGH, "CodeCache", "_high_bound", 8)                                                    \
+    X(BLOB_CODE_BEGIN, "CodeBlob", "_code_begin", 8)                                               \
     X(BLOB_CODE_OFFSET, "CodeBlob", "_code_offset", 4)                                             \
     X(BLOB_MUTABLE_DATA, "CodeBlob", "_mutable_data", 8)                                           \
     X(BLOB_RELOCATION_SIZE, "CodeBlob", "_relocation_size", 4)                                     \
+    X(NMETHOD_VERIFIED_ENTRY, "nmethod", "_verified_entry_point", 8)                               \
     X(NMETHOD_VERIFIED_OFFSET, "nmethod", "_verified_entry_offset", 2)                             \
-    X(NMETHOD_IMMUTABLE_DATA, "nmethod", "_immutable_data", 8)                                     \
-    X(NMETHOD_SCOPES_OFFSET, "nmethod", "_scopes_data_offset", 4)
+    X(NMETHOD_SCOPES_BEGIN, "CompiledMethod", "_scopes_data_begin", 8)                             \
+    X(NMETHOD_SCOPES_OFFSET, "nmethod", "_scopes_data_offset", 4)                                  \
+    X(NMETHOD_METADATA, "nmethod", "_metadata_offset", 4)                                          \
+    X(NMETHOD_DEPENDENCIES, "nmethod", "_dependencies_offset", 4)                                  \
+    X(NMETHOD_IMMUTABLE_DATA, "nmethod", "_immutable_data", 8)
 
 /* Each version has one of these. */
 #define VM_SOURCE_FIELDS(X)                                                                        \
@@ -107,7 +113,7 @@
 #define VM_SIZES(X)                                                                                \
     X(SIZE_OF_BLOCK, "HeapBlock", "", 0)                                                           \
     X(SIZE_OF_NMETHOD, "nmethod", "", 0)                                                           \
-    X(SIZE_OF_FLAG, "JVMFlag", "", 0)                                                              \
+    X(SIZE_OF_FLAG, "JVMFlag|Flag", "", 0)                                                         \
     X(SIZE_OF_PC, "PcDesc", "", 0)                                                                 \
     X(SIZE_OF_CONST, "ConstMethod", "", 0)                                                         \
     X(SIZE_OF_POOL, "ConstantPool", "", 0)
@@ -119,14 +125,24 @@
 
 #define VM_VALUES(X)                                                                               \
     VM_FIELDS(X)                                                                                   \
-    VM_INLINE_FIELDS(X)                                                                            \
-    VM_OUTSIDE_FIELDS(X) VM_SOURCE_FIELDS(X) VM_ANCHOR_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
+    VM_FORM_FIELDS(X) VM_SOURCE_FIELDS(X) VM_ANCHOR_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
 
 enum vm_value {
 #define X(id, owner, name, bytes) VM_##id,
     VM_VALUES(X)
 #undef X
     VM_VALUE_COUNT
+};
+
+/* Boolean -XX flags. One is on if any of its names is. */
+#define VM_SWITCHES(X)                                                                             \
+    X(RECORDS_ALL_CODE, "DebugNonSafepoints")                                                      \
+    X(COUNTS_COLLECTIONS, "UseG1GC|UseSerialGC|UseParallelGC|UseZGC|UseEpsilonGC")
+
+enum vm_switch {
+#define X(id, names) VM_##id,
+    VM_SWITCHES(X)
+#undef X
 };
 
 /* A static field of StubRoutines, which holds a routine's entry once that has been generated. */
@@ -149,12 +165,10 @@ bool vm_tables_inspect(const struct elf_file *file, uint64_t *facts);
 /* Whatever is not there, or not yet, is VM_ABSENT. */
 void vm_tables_read(const struct runtime_target *target, struct vm_tables *out);
 
-/* Whether any of these boolean -XX flags, with '|' between them, is on. */
-bool vm_tables_flag(const struct vm_tables *tables, struct target_memory *memory,
-                    const char *names);
+/* The bits of enum vm_switch that are on. */
+uint32_t vm_tables_switches(const struct vm_tables *tables, struct target_memory *memory);
 
-/* Whether nmethods keep their data outside the code cache. */
-bool vm_has_outside_data(const struct vm_tables *tables);
+enum vm_form vm_tables_form(const struct vm_tables *tables);
 
 /* Names the first value that is needed, and absent or too narrow. */
 struct error *vm_tables_check(const struct vm_tables *tables);

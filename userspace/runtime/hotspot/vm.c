@@ -27,6 +27,13 @@ uint64_t vm_field(const struct vm_view *view, const struct vm_object *object, en
     return value;
 }
 
+uint64_t vm_code_start(const struct vm_view *view, const struct vm_object *nmethod)
+{
+    return view->vm->layout.code_is_offset
+               ? nmethod->address + vm_field(view, nmethod, VM_BLOB_CODE_OFFSET, 4)
+               : vm_field(view, nmethod, VM_BLOB_CODE_BEGIN, 8);
+}
+
 uint32_t vm_stream_number(const struct vm *vm, struct cursor *stream)
 {
     uint32_t bias = vm->major_version >= VERSION_WITHOUT_ZERO_BYTES;

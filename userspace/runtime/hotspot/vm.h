@@ -8,9 +8,10 @@
 struct vm {
     struct vm_tables tables;
     struct hotspot_layout layout;
+    enum vm_form form;
     uint32_t major_version;
+    uint32_t switches;
     bool counts_unloaded_classes; /* or else the layout's `unloadings` counts collections */
-    bool records_all_code;        /* -XX:+DebugNonSafepoints: its PcDescs cover every instruction */
 };
 
 /* A copy of the start of one of the process's objects. */
@@ -31,6 +32,11 @@ static inline uint64_t vm_value(const struct vm_view *view, enum vm_value id)
     return view->vm->tables.values[id];
 }
 
+static inline bool vm_is_on(const struct vm_view *view, enum vm_switch id)
+{
+    return view->vm->switches >> id & 1;
+}
+
 static inline uint64_t vm_word_at(const struct vm_view *view, uint64_t object, enum vm_value field)
 {
     return target_u64(view->memory, object + vm_value(view, field));
@@ -47,6 +53,9 @@ bool vm_object_read(const struct vm_view *view, uint64_t address, uint64_t len,
 /* An unsigned field of 1 to 8 bytes, or 0 if it lies outside the copy. */
 uint64_t vm_field(const struct vm_view *view, const struct vm_object *object, enum vm_value id,
                   size_t bytes);
+
+/* Where an nmethod's instructions start. */
+uint64_t vm_code_start(const struct vm_view *view, const struct vm_object *nmethod);
 
 /* A number in HotSpot's compressed streams. */
 uint32_t vm_stream_number(const struct vm *vm, struct cursor *stream);

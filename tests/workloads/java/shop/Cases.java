@@ -1,8 +1,10 @@
 package shop;
 
-import java.io.InputStream;
 import java.lang.reflect.Method;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
 import java.security.MessageDigest;
 import java.util.function.LongUnaryOperator;
 import java.util.zip.CRC32;
@@ -156,12 +158,14 @@ public class Cases {
         }
     }
 
+    static String classFile(String name) throws Exception {
+        Path path = Paths.get(Cases.class.getResource(name + ".class").toURI());
+        return new String(Files.readAllBytes(path), StandardCharsets.ISO_8859_1);
+    }
+
     /** Runs one class after another at the same addresses, each in a thread of its name. */
     static void unloading() throws Exception {
-        String original;
-        try (InputStream in = Cases.class.getResourceAsStream("Cases$Plugin000.class")) {
-            original = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
-        }
+        String original = classFile("Cases$Plugin000");
         for (int round = 1; round <= 8; round++) {
             String name = "Plugin" + (100 + round);
             byte[] bytes = original.replace("Plugin000", name).getBytes(StandardCharsets.ISO_8859_1);

@@ -1,7 +1,7 @@
 package shop;
 
-import java.io.InputStream;
 import java.nio.charset.StandardCharsets;
+import java.util.Collections;
 import java.util.function.LongUnaryOperator;
 
 /** Code of which the JVM keeps no exact record. Arguments: the seconds for each case, then the cases. */
@@ -109,10 +109,14 @@ public class Doubts {
         return one.compareTo(other) + one.indexOf(part) + one.indexOf("cx");
     }
 
+    static String repeated(String text) {
+        return String.join("", Collections.nCopies(40, text));
+    }
+
     static void strings() {
-        String one = "abc".repeat(40) + "x";
-        String other = "abc".repeat(40) + "y";
-        String wide = "ab\u0416".repeat(40) + "y";
+        String one = repeated("abc") + "x";
+        String other = repeated("abc") + "y";
+        String wide = repeated("ab\u0416") + "y";
         for (int i = 0; i < 1500000; i++) {
             sink += compare(one, other, "cy") + compare(wide, other, "\u0416y");
         }
@@ -136,10 +140,7 @@ public class Doubts {
 
     /** Runs one class after another at the same addresses, each in a thread of its name. */
     static void plugins() throws Exception {
-        String original;
-        try (InputStream in = Doubts.class.getResourceAsStream("Doubts$Plugin000.class")) {
-            original = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
-        }
+        String original = Cases.classFile("Doubts$Plugin000");
         for (int round = 1; round <= 8; round++) {
             String name = "Plugin" + (100 + round);
             byte[] bytes = original.replace("Plugin000", name).getBytes(StandardCharsets.ISO_8859_1);
