@@ -1,16 +1,25 @@
 """HotSpot's interpreted and compiled frames, with no flags for the profiler's sake."""
 
-import functools
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from harness.java_chain import (
+    CALL_STUB,
+    CHAIN,
+    LEAF,
+    callers_of,
+    frames_named,
+    holds,
+    line_of,
+    share_holding,
+)
 from harness.located import LocatedProfile
 from harness.processes import SLOWNESS
 from harness.runtimes import versions
-from harness.server_java import JAVA_SOURCES, compile_java, major_version, serve
+from harness.server_java import compile_java, major_version, serve
 from harness.stacks import TRUNCATED, whole_share
 
 pytestmark = pytest.mark.usefixtures("privileged")
@@ -21,19 +30,6 @@ TIERS = {
     "interpreter": ["-Xint"],
     "c1": ["-Xbatch", "-XX:TieredStopAtLevel=1"],
     "c2": ["-Xbatch", "-XX:-TieredCompilation"],
-}
-CALL_STUB = "StubRoutines::call_stub"
-LEAF = "shop.Chain.leaf(long)"
-MAIN = "shop.Chain.main(java.lang.String[])"
-CHAIN = {  # each with the comment on the line of its call
-    LEAF: None,
-    "shop.Chain.inlined(long)": "calls leaf",
-    "shop.Chain.outer(long, java.lang.String[])": "calls inlined",
-    "shop.Chain.lambda$main$0(java.lang.String[])": "calls outer",
-    "shop.Chain$$Lambda.run()": None,
-    "shop.Chain.run(java.lang.Runnable, double)": "calls the lambda",
-    MAIN: "calls run",
-    CALL_STUB: None,
 }
 QUIET = "-XX:CompileCommand=quiet"
 
@@ -60,36 +56,6 @@ def profile(cbpfprof, classes):
         return run, samples if every_thread else samples.where(thread_comm="measured")
 
     return record
-
-
-@functools.cache
-def line_of(source, text):
-    lines = (JAVA_SOURCES / source).read_text().splitlines()
-    [number] = [number for number, line in enumerate(lines, 1) if text in line]
-    return number
-
-
-def holds(sample, *chain):
-    names = sample.names
-    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
-
-
-def share_holding(samples, *chain):
-    assert samples.total > 20, samples
-    return samples.where(lambda s: holds(s, *chain)).total / samples.total
-
-
-def frames_named(samples, name):
-    return [frame for sample in samples for frame in sample.frames if frame.name == name]
-
-
-def callers_of(samples, pattern):
-    return {
-        caller
-        for sample in samples
-        for callee, caller in zip(sample.names, sample.names[1:], strict=False)
-        if re.fullmatch(pattern, callee)
-    }
 
 
 @pytest.mark.parametrize("tier", TIERS)

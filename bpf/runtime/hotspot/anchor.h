@@ -2,11 +2,10 @@
 /* A thread's last Java frame, which HotSpot notes in its JavaThread before it calls native code. */
 #pragma once
 
-#include "runtime/hotspot/caller.h"
+#include "runtime/hotspot/machine.h"
 
-/* glibc keeps the first values of pthread_setspecific here in a thread's block, each after its
+/* glibc keeps the first values of pthread_setspecific in a thread's block, each after its
  * generation. One of them is the JavaThread. */
-#define THREAD_VALUES_OFFSET 0x310
 #define THREAD_VALUE_COUNT 32
 
 /* Nothing else holds, just there, an address in this stack that goes with code in the cache. */
@@ -22,6 +21,8 @@ INLINE bool hotspot_read_anchor(struct walk_home *home, uint64_t thread,
         (!anchor.ip && !walker_read(home, anchor.sp - 8, &anchor.ip, sizeof(anchor.ip))))
         return false;
     *out = (struct frame_registers){.ip = anchor.ip, .sp = anchor.sp, .fp = anchor.fp};
+    if (ARCH_HAS_LINK_REGISTER)
+        out->extra = anchor.sp; /* see hotspot_is_at_anchor */
     return hotspot_is_code(home, anchor.ip);
 }
 
@@ -30,8 +31,9 @@ INLINE bool walker_find_last_frame(struct walk_home *home, struct frame_register
     const struct hotspot_layout *layout = walker_layout(home);
     uint64_t *words = (uint64_t *)walker_memory(home)->buffer;
 
-    if (!layout->anchor || !walker_read(home, walker_thread_pointer(home) + THREAD_VALUES_OFFSET,
-                                        words, 2 * sizeof(*words) * THREAD_VALUE_COUNT))
+    if (!layout->anchor ||
+        !walker_read(home, walker_thread_pointer(home) + (uint64_t)THREAD_VALUES_OFFSET, words,
+                     2 * sizeof(*words) * THREAD_VALUE_COUNT))
         return false;
     for (uint64_t i = 0; i < THREAD_VALUE_COUNT; i++) {
         if (hotspot_read_anchor(home, words[2 * i + 1], out))

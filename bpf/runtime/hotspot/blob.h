@@ -15,6 +15,10 @@
 #define HOTSPOT_MAX_FRAME_BYTES (1 << 20)
 #define HOTSPOT_NO_OSR (-1)
 
+/* Places in the walker's buffer. What lies before them is for one routine at a time. */
+#define BUFFER_CALL_TARGET 512
+#define BUFFER_INSTRUCTIONS 1024
+
 struct hotspot_blob {
     struct hotspot_range extent;
     union {

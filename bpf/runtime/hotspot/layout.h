@@ -10,12 +10,21 @@
 /* For a heap block's header together with the nmethod's that follows it. */
 #define HOTSPOT_MAX_HEADER_BYTES 512
 
-/* Below the frame pointer, on x86-64. Attaching checks them against the generated code. */
+/* Below the frame pointer. Attaching checks them against the generated code. */
 #define INTERPRETER_CALLER_SP 8
 #define INTERPRETER_METHOD 24
-#define INTERPRETER_BCP 64
-#define INTERPRETER_BCP_IN_8 56
-#define CALL_STUB_SAVED_RBX 56
+#define X86_INTERPRETER_BCP 64
+#define X86_INTERPRETER_BCP_IN_8 56
+#define X86_CALL_STUB_SAVED_RBX 56
+#define ARM64_INTERPRETER_BCP 72
+#define ARM64_CALL_STUB_SAVED_X19 72
+
+/* For methods in bytecode and native ones, each with and without a lock. */
+#define HOTSPOT_FRAMED_ENTRIES 4
+
+/* The `detail` of a HOTSPOT_STUB with no `object`: a jump that follows an nmethod's code. */
+#define HOTSPOT_JUMP_TO_INTERPRETER 1
+#define HOTSPOT_JUMP_FAR 2
 
 enum hotspot_frame_kind {
     /* `object` is a Method and `detail` the address of a bytecode. A later class may get the same
@@ -29,8 +38,7 @@ enum hotspot_frame_kind {
     HOTSPOT_COMPILED_LEAF, /* not at a call */
 
     /* `object` is a code blob and `check` its size. `detail` is where it was entered, else an
-     * address in it, or 0 where the blob's name says all. With no `object` and no `detail`, it
-     * is a jump from a compiled method to the interpreter. */
+     * address in it, or 0 where the blob's name says all. */
     HOTSPOT_STUB,
 
     HOTSPOT_INTERPRETER, /* between two methods */
@@ -58,6 +66,20 @@ struct hotspot_anchor {
     uint64_t fp;
 };
 
+/* The part of an entry of the interpreter that has a frame, in bytes from `method_entries`. */
+struct hotspot_framed_entry {
+    uint16_t start;    /* the frame pointer is set */
+    uint16_t complete; /* the caller's stack pointer is in its slot */
+    uint16_t end;
+};
+
+/* What attaching has found in the interpreter's code. */
+struct hotspot_arm64 {
+    struct hotspot_framed_entry entries[HOTSPOT_FRAMED_ENTRIES];
+    struct hotspot_range unwinding; /* it passes an exception on, with its frame gone */
+    uint64_t caller_sp_register;
+};
+
 struct hotspot_layout {
     struct hotspot_range code_cache;
     struct hotspot_range interpreter;
@@ -74,11 +96,12 @@ struct hotspot_layout {
     uint32_t segment_shift;
     uint32_t block_bytes;
     uint32_t nmethod_bytes;
-    uint32_t interpreter_bcp; /* INTERPRETER_BCP, or its like */
+    uint32_t interpreter_bcp; /* how far below the frame pointer */
     uint16_t code_is_offset;  /* from the nmethod, and not an address */
     uint16_t entry_is_offset; /* from the code */
     uint32_t is_untried;      /* a later release, whose epilogues may be new */
     uint32_t anchor;          /* of a JavaThread's struct hotspot_anchor; 0 if that is not known */
+    struct hotspot_arm64 arm64;
 
     /* These count from the start of the heap block. */
     struct {

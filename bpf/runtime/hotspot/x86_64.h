@@ -1,291 +1,297 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
-/* What HotSpot's frames and generated instructions look like on x86-64. */
+/* The steps that are particular to x86-64. machine.h says what each is to do. */
 #pragma once
 
-#include "runtime/hotspot/blob.h"
+#include "runtime/hotspot/x86_64_code.h"
 
-/* The interpreter's registers, by DWARF number. */
-#define HOTSPOT_RETURN_REGISTER 0 /* rax, while the locals are pushed */
+#define HOTSPOT_RETURN_REGISTER 0 /* rax, while the interpreter pushes the locals */
 #define HOTSPOT_BCP_REGISTER 13   /* also the caller's sp on entry, and its ip on exit */
+#define CALL_STUB_SAVED_EXTRA X86_CALL_STUB_SAVED_RBX
+#define THREAD_VALUES_OFFSET 0x310
 
-#define PROLOGUE_MAX_BYTES 128
-#define ADAPTER_MAX_TAIL_BYTES 96
-#define CODE_LEAD_BYTES 16
-#define EPILOGUE_MAX_BYTES 48
-#define INDEX_OF_MAX_BYTES 256
-#define INDEX_OF_MAX_STACK_BYTES 64
+#define SEARCH_MAX_WORDS 48
 
-#define X86_PUSH_RBP 0x55
-#define X86_POP_RSP 0x5c
-#define X86_POP_RBP 0x5d
-#define X86_RET 0xc3
-#define X86_LEAVE 0xc9
-#define X86_CALL 0xe8
-#define X86_MOV_RBP_RSP 0x488bec
+/* The stub of an nmethod's entry barrier pushes this before it makes its frame. */
+#define ENTRY_BARRIER_MARK (~0ULL)
 
-/* How much of its frame a method has on the stack. */
-enum frame_shape {
-    SHAPE_WHOLE,
-    SHAPE_NONE,       /* only the return address */
-    SHAPE_PUSHED_FP,  /* that and the caller's rbp */
-    SHAPE_FP_UNSAVED, /* all the room, but rbp is not in it yet */
-    SHAPE_UNKNOWN,
-    SHAPE_EXTRA_WORDS, /* the whole frame, and as many words as are added to this */
-};
+#define hotspot_machine_begin(home) (void)0
+#define hotspot_has_exact_sp(state) true
+#define hotspot_recover_sp(home, registers) false
 
-enum call_kind {
-    CALL_NONE,
-    CALL_ELSEWHERE, /* or through a register */
-    CALL_TO_BLOB,
-    CALL_TO_FRAME_RECORD, /* in the blob, to code that begins by pushing rbp */
-};
-
-INLINE uint32_t x86_u24(const uint8_t *code)
+/* For code that has pushed an unknown number of words. Dead slots hold old return addresses, so
+ * only one whose call goes to this very blob will do. Returns the address above it, or 0. */
+INLINE uint64_t hotspot_search(struct walk_home *home, uint64_t from, uint32_t *call)
 {
-    return (uint32_t)code[0] << 16 | (uint32_t)code[1] << 8 | code[2];
-}
+    for (uint64_t i = 0; i < SEARCH_MAX_WORDS; i++) {
+        uint64_t word;
 
-INLINE uint32_t x86_immediate(const uint8_t *code)
-{
-    return code[0] | (uint32_t)code[1] << 8 | (uint32_t)code[2] << 16 | (uint32_t)code[3] << 24;
-}
-
-/* A prologue is "push rbp; [mov rbp, rsp;] sub rsp, N" or "sub rsp, N; mov [rsp + N - 8], rbp".
- * Checks of any length may come before and after it. */
-WALKER_ROUTINE(hotspot_prologue_shape, uint64_t ip)
-{
-    WALKER_ENTER(SHAPE_WHOLE);
-
-    const struct hotspot_blob *blob = hotspot_blob(home);
-    uint8_t *bytes = walker_memory(home)->buffer;
-    uint64_t done = ip - blob->entry;
-
-    if (!done)
-        return SHAPE_NONE;
-    if (!walker_read(home, blob->entry - CODE_LEAD_BYTES, bytes,
-                     PROLOGUE_MAX_BYTES + 2 * CODE_LEAD_BYTES))
-        return SHAPE_WHOLE;
-    for (uint64_t at = 0; at < PROLOGUE_MAX_BYTES; at++) {
-        const uint8_t *code = bytes + CODE_LEAD_BYTES + at;
-
-        if ((x86_u24(code) | 0x200) != 0x4883ec)
+        if (!walk_read_word(home, from + 8 * i, &word))
+            return 0;
+        if (!hotspot_is_code(home, word))
             continue;
-
-        bool is_short = code[1] == 0x83;
-        uint32_t room = is_short ? code[3] : x86_immediate(code + 3);
-
-        if (room + 8 == blob->frame_bytes) {
-            if (done <= at)
-                return SHAPE_NONE;
-            return done == at + (is_short ? 4 : 7) ? SHAPE_FP_UNSAVED : SHAPE_WHOLE;
-        }
-        if (room + 16 != blob->frame_bytes || done > at)
-            return SHAPE_WHOLE;
-        return done == at || (done + 3 == at && x86_u24(code - 3) == X86_MOV_RBP_RSP)
-                   ? SHAPE_PUSHED_FP
-                   : SHAPE_NONE;
+        *call = (uint32_t)WALKER_CALL(hotspot_call_before, word);
+        if (*call >= CALL_TO_BLOB)
+            return from + 8 * i + 8;
     }
-    return ip < blob->frame_complete ? SHAPE_UNKNOWN : SHAPE_WHOLE;
+    return 0;
 }
 
-/* Whether "add rsp, N; pop rbp" comes shortly before, so that the frame may be gone. */
-WALKER_ROUTINE(hotspot_follows_pop, uint64_t ip)
+/* The return address of a frameless routine, which native code may have called too. */
+INLINE bool hotspot_pop(struct walk_home *home, struct frame_registers *registers)
 {
-    WALKER_ENTER(true);
+    uint64_t word;
 
-    uint8_t *bytes = walker_memory(home)->buffer;
+    if (!walk_read_word(home, registers->sp, &word) || word < ARCH_PAGE_BYTES ||
+        word > WALK_MAX_USER_ADDRESS)
+        return false;
+    registers->ip = word;
+    registers->sp += 8;
+    return true;
+}
 
-    if (!walker_read(home, ip - EPILOGUE_MAX_BYTES, bytes, EPILOGUE_MAX_BYTES))
+/* Adapters and the interpreter's entries move the return address while they rearrange arguments:
+ * it is on top of the stack, or else in a register. */
+INLINE bool hotspot_moved_return(struct walk_home *home, struct walk_state *state, uint64_t sp)
+{
+    uint64_t word;
+
+    if (!walk_read_word(home, state->registers.sp, &word))
+        return false;
+    if (word == state->registers.fp && !walk_read_word(home, state->registers.sp + 8, &word))
+        return false;
+    if (!hotspot_is_code(home, word) &&
+        !(walk_register(home, state, HOTSPOT_RETURN_REGISTER, &word) &&
+          hotspot_is_code(home, word)))
+        return false;
+    state->registers.ip = word;
+    state->registers.sp = sp;
+    return true;
+}
+
+/* The interpreter has taken its frame down, and rbp is the caller's. That matters only for a
+ * compiled caller: an interpreted one can be walked from rbp as it is. */
+INLINE bool hotspot_leave_exit(struct walk_home *home, struct frame_registers *registers,
+                               uint64_t bcp)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    uint64_t ip = bcp;
+
+    if (registers->ip < layout->method_entries.start + layout->method_entries.bytes ||
+        registers->extra - registers->sp >= INTERPRETER_MAX_LOCALS_BYTES)
+        return false;
+    if (!hotspot_is_code(home, ip) && !walk_read_word(home, registers->sp, &ip))
+        return false;
+    if (!hotspot_is_code(home, ip) || hotspot_holds(&layout->interpreter, ip))
+        return false;
+    registers->ip = ip;
+    registers->sp = registers->extra;
+    return true;
+}
+
+/* Before the frame is complete, the method is in rbx. */
+INLINE bool hotspot_leave_entry(struct walk_home *home, struct walk_state *state,
+                                uint64_t caller_sp, bool has_caller_sp)
+{
+    struct frame_registers *registers = &state->registers;
+
+    if (has_caller_sp && (registers->fp < registers->sp || registers->fp >= caller_sp))
+        return hotspot_moved_return(home, state, caller_sp);
+    if (!has_caller_sp && !walk_read_word(home, registers->fp - INTERPRETER_CALLER_SP, &caller_sp))
+        return false;
+    return hotspot_return_from_interpreter(home, registers, caller_sp);
+}
+
+INLINE enum edge_step hotspot_leave_interpreter_edge(struct walk_home *home,
+                                                     struct walk_state *state,
+                                                     struct runtime_frame *frame, uint64_t live)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    struct frame_registers *registers = &state->registers;
+    bool has_caller_sp = live - registers->sp < INTERPRETER_MAX_LOCALS_BYTES;
+
+    if (!state->was_interrupted)
+        return EDGE_STEP_NONE;
+    if (hotspot_holds(&layout->method_entries, registers->ip) &&
+        (has_caller_sp || registers->fp - registers->sp < layout->interpreter_bcp)) {
+        frame->kind = HOTSPOT_INTERPRETED_LEAF;
+        frame->object = registers->extra;
+        return hotspot_edge_step(hotspot_leave_entry(home, state, live, has_caller_sp));
+    }
+    return hotspot_leave_exit(home, registers, live) ? EDGE_STEP_TAKEN : EDGE_STEP_NONE;
+}
+
+INLINE uint32_t hotspot_leaf_shape(struct walk_home *home, uint64_t ip, uint64_t sp)
+{
+    const struct hotspot_layout *layout = walker_layout(home);
+    const struct hotspot_blob *blob = hotspot_blob(home);
+
+    /* The check of the receiver's class. */
+    if (ip < blob->entry && ip < blob->frame_complete)
+        return SHAPE_NONE;
+    if (ip - blob->entry < PROLOGUE_MAX_BYTES) {
+        uint32_t shape = (uint32_t)WALKER_CALL(hotspot_prologue_shape, ip);
+
+        if (shape != SHAPE_WHOLE)
+            return shape;
+    }
+
+    uint64_t saved_sp;
+
+    if (walk_read_word(home, sp, &saved_sp) && saved_sp - sp - 1 < INDEX_OF_MAX_STACK_BYTES &&
+        WALKER_CALL(hotspot_is_in_index_of, ip))
+        return SHAPE_EXTRA_WORDS + (uint32_t)(saved_sp - sp) / 8;
+
+    uint32_t shape = (uint32_t)WALKER_CALL(hotspot_epilogue_shape, ip);
+
+    return shape == SHAPE_WHOLE && layout->is_untried && WALKER_CALL(hotspot_follows_pop, ip)
+               ? SHAPE_UNKNOWN
+               : shape;
+}
+
+INLINE bool hotspot_leave_compiled_leaf(struct walk_home *home, struct walk_state *state,
+                                        struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    struct frame_registers *registers = &state->registers;
+    uint64_t top = registers->sp + blob->frame_bytes;
+
+    /* The intrinsics that link method handles have no frame at all. */
+    uint32_t shape = blob->frame_bytes < sizeof(struct frame_record)
+                         ? SHAPE_NONE
+                         : hotspot_leaf_shape(home, registers->ip, registers->sp);
+
+    if (shape == SHAPE_UNKNOWN)
+        return false;
+    if (shape > SHAPE_EXTRA_WORDS)
+        top += 8ULL * (shape - SHAPE_EXTRA_WORDS);
+    if (shape == SHAPE_NONE)
+        top = registers->sp + 8;
+    else if (shape == SHAPE_PUSHED_FP)
+        top = registers->sp + 16;
+    else if (shape != SHAPE_FP_UNSAVED)
+        frame->detail = registers->ip - blob->extent.start;
+    if (hotspot_return(home, registers, top, shape != SHAPE_NONE && shape != SHAPE_FP_UNSAVED))
         return true;
-    for (uint64_t at = 7; at < EPILOGUE_MAX_BYTES; at++) {
-        const uint8_t *code = bytes + at;
-
-        if (code[0] == X86_POP_RBP &&
-            (x86_u24(code - 4) == 0x4883c4 || x86_u24(code - 7) == 0x4881c4))
-            return true;
-    }
-    return false;
+    /* C2's loops that compare and compress strings run with one register pushed. */
+    return shape == SHAPE_WHOLE && hotspot_return(home, registers, top + 8, true);
 }
 
-/* C2's loop for String.indexOf pushes up to eight words, the last of them the old stack pointer.
- * It ends in "sub rbx, rdi; [shr ebx, 1;] pop rsp". The shift has two encodings. */
-WALKER_ROUTINE(hotspot_is_in_index_of, uint64_t ip)
+INLINE uint64_t hotspot_waiting_frame_bytes(struct walk_home *home, const struct walk_state *state)
 {
-    WALKER_ENTER(false);
+    return hotspot_blob(home)->frame_bytes +
+           8ULL * (uint32_t)WALKER_CALL(hotspot_argument_words, state->registers.ip);
+}
 
-    uint8_t *bytes = walker_memory(home)->buffer;
+INLINE bool hotspot_leave_trampoline(struct walk_home *home, struct walk_state *state,
+                                     struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    uint64_t word;
 
-    if (!walker_read(home, ip - CODE_LEAD_BYTES, bytes, CODE_LEAD_BYTES + INDEX_OF_MAX_BYTES))
+    if (!walk_read_word(home, state->registers.sp, &word) || word < blob->extent.start ||
+        word > blob->stubs)
         return false;
-    for (uint64_t at = 0; at < INDEX_OF_MAX_BYTES; at++) {
-        const uint8_t *code = bytes + CODE_LEAD_BYTES + at;
-        uint32_t before = x86_u24(code - 3);
+    *frame = (struct runtime_frame){.kind = HOTSPOT_STUB, .detail = HOTSPOT_JUMP_TO_INTERPRETER};
+    return hotspot_return(home, &state->registers, state->registers.sp + 8, false);
+}
 
-        if (code[0] == X86_POP_RSP &&
-            (before == 0x482bdf || before == 0xdfd1eb || before == 0xc1eb01))
+INLINE bool hotspot_step_adapter(struct walk_home *home, struct walk_state *state)
+{
+    struct frame_registers *registers = &state->registers;
+    uint64_t sp;
+
+    if (!WALKER_CALL(hotspot_adapter_has_room, registers->ip) ||
+        !walk_register(home, state, HOTSPOT_BCP_REGISTER, &sp) ||
+        sp - registers->sp >= ADAPTER_MAX_ARGUMENT_BYTES) {
+        if (hotspot_return(home, registers, registers->sp + 8, false))
             return true;
+        sp = registers->sp;
     }
-    return false;
+    return hotspot_moved_return(home, state, sp);
 }
 
-/* C1 passes the arguments of a type check as "push; push; call; pop; pop". Returns how many words
- * are on the stack at an instruction of such a run. It may read 16 bytes. */
-INLINE uint32_t hotspot_pushed_words(const uint8_t *code)
+INLINE bool hotspot_leave_frameless(struct walk_home *home, struct frame_registers *registers,
+                                    struct runtime_frame *frame)
 {
-    int32_t words = 0;
-    uint64_t at = 0;
-
-    for (int i = 0; i < 4; i++) {
-        at += code[at % CODE_LEAD_BYTES] == 0x41; /* r8 to r15 */
-
-        uint8_t opcode = code[at % CODE_LEAD_BYTES];
-
-        if (opcode != X86_CALL && (opcode & 0xf0) != 0x50)
-            break;
-        words += opcode == X86_CALL ? 0 : opcode & 8 ? 1 : -1;
-        at = walker_opaque(at + (opcode == X86_CALL ? 5 : 1));
-    }
-    return words > 0 ? (uint32_t)words : 0;
-}
-
-/* For a frame that waits for a call. */
-WALKER_ROUTINE(hotspot_argument_words, uint64_t return_address)
-{
-    WALKER_ENTER(0);
-
-    uint8_t *bytes = walker_memory(home)->buffer;
-
-    return walker_read(home, return_address, bytes, CODE_LEAD_BYTES)
-               ? (int)hotspot_pushed_words(bytes)
-               : 0;
-}
-
-/* An epilogue is "add rsp, N; pop rbp" or "leave", then a poll or a check, and "ret" or a jump. */
-WALKER_ROUTINE(hotspot_epilogue_shape, uint64_t ip)
-{
-    WALKER_ENTER(SHAPE_WHOLE);
-
-    uint8_t *bytes = walker_memory(home)->buffer;
-    const uint8_t *code = bytes + CODE_LEAD_BYTES;
-
-    if (!walker_read(home, ip - CODE_LEAD_BYTES, bytes, 2ULL * CODE_LEAD_BYTES))
-        return SHAPE_WHOLE;
-
-    uint32_t next = x86_u24(code);
-
-    if (code[0] == X86_POP_RBP)
-        return SHAPE_PUSHED_FP;
-    if (code[0] == X86_RET)
-        return SHAPE_NONE;
-    if ((next & 0xff3fff) == 0x8f0424) /* pop [rsp + N] */
-        return SHAPE_EXTRA_WORDS + 1;
-    if (next == 0x493ba7 || next == 0x493b67) /* cmp rsp, [r15 + N] */
-        return SHAPE_NONE;
-    if ((next & 0xfffd00) == 0x0f8500 && code[6] == X86_RET) /* jne or ja */
-        return SHAPE_NONE;
-    if (next == 0x418502 && code[3] == X86_RET) /* test [r10], eax */
-        return SHAPE_NONE;
-    if (code[-1] == X86_LEAVE && (next | 0x200) == 0x49837f) /* cmp [r15 + N], 0 */
-        return SHAPE_NONE;
-    if (code[-1] == X86_POP_RBP && (x86_u24(code - 5) == 0x4883c4 || x86_u24(code - 8) == 0x4881c4))
-        return SHAPE_NONE;
-    for (uint32_t pushed = 1; pushed < 4; pushed++) {
-        if (x86_immediate(code - pushed) == 0x51575650) /* indexOf's push rax, rsi, rdi, rcx */
-            return (int)(SHAPE_EXTRA_WORDS + pushed);
-    }
-
-    uint32_t words = hotspot_pushed_words(code);
-
-    return words ? SHAPE_EXTRA_WORDS + words : SHAPE_WHOLE;
-}
-
-/* Where the last call that hotspot_call_before found to enter the blob goes. */
-INLINE uint64_t *hotspot_call_target(struct walk_home *home)
-{
-    return (uint64_t *)(walker_memory(home)->buffer + HOTSPOT_MAX_HEADER_BYTES);
-}
-
-WALKER_ROUTINE(hotspot_call_before, uint64_t return_address)
-{
-    WALKER_ENTER(CALL_NONE);
-
-    uint8_t *bytes = walker_memory(home)->buffer;
-    const uint8_t *end = bytes + CODE_LEAD_BYTES;
-    uint64_t target;
-
-    if (!walker_read(home, return_address - CODE_LEAD_BYTES, bytes, CODE_LEAD_BYTES))
-        return CALL_NONE;
-    if (x86_u24(end - 3) == 0x41ffd2 && end[-13] == 0x49 && end[-12] == 0xba) /* through r10 */
-        target = x86_immediate(end - 11) | (uint64_t)x86_immediate(end - 7) << 32;
-    else if (end[-5] == X86_CALL)
-        target = return_address + (uint64_t)(int32_t)x86_immediate(end - 4);
-    else
-        return end[-2] == 0xff && (end[-1] & 0xf8) == 0xd0 ? CALL_ELSEWHERE : CALL_NONE;
-    if (!hotspot_holds(&hotspot_blob(home)->extent, target) || !walker_read(home, target, bytes, 1))
-        return CALL_ELSEWHERE;
-    *hotspot_call_target(home) = target;
-    return bytes[0] == X86_PUSH_RBP ? CALL_TO_FRAME_RECORD : CALL_TO_BLOB;
-}
-
-/* An adapter for a compiled caller puts that one's stack pointer in r13, makes room with
- * "sub rsp, N", moves the arguments and jumps. Until then r13 is some outer call's. */
-WALKER_ROUTINE(hotspot_adapter_has_room, uint64_t ip)
-{
-    WALKER_ENTER(false);
-
-    uint8_t *bytes = walker_memory(home)->buffer;
-
-    if (!walker_read(home, ip - ADAPTER_MAX_TAIL_BYTES, bytes, ADAPTER_MAX_TAIL_BYTES))
+    if (!hotspot_pop(home, registers))
         return false;
-
-    uint64_t recent = 0; /* the last eight bytes, the newest lowest */
-    bool has_room = false;
-
-    for (uint64_t at = 0; at < ADAPTER_MAX_TAIL_BYTES; at++) {
-        recent = recent << 8 | bytes[at];
-        if ((recent & 0xfffd) == 0xffe1) /* jmp rcx or r11 */
-            has_room = false;
-        /* After "mov r13, rsp" or "pop rax". */
-        if ((uint32_t)(recent >> 8) == 0xec4883ec || (uint32_t)(recent >> 8) == 0x584883ec)
-            has_room = true;
-    }
-    return has_room;
+    if (WALKER_CALL(hotspot_call_before, registers->ip) >= CALL_TO_BLOB)
+        frame->detail = *hotspot_call_target(home);
+    return true;
 }
 
-enum stub_kind {
-    STUB_FRAMED,
-    STUB_FRAMELESS,
-    STUB_PUSHED_FP,
-    STUB_ADAPTER,
-};
-
-/* For a leaf. Blobs are told apart by the first letters of their names. */
-WALKER_ROUTINE(hotspot_stub_kind, uint64_t ip)
+/* By the frame pointer, which a stub without a frame has from some outer function. So the
+ * caller has to be native or seen to call this blob, unless no interpreted frame would fit. */
+INLINE bool hotspot_leave_by_fp(struct walk_home *home, struct walk_state *state,
+                                struct runtime_frame *frame)
 {
-    WALKER_ENTER(STUB_FRAMED);
+    struct frame_registers *registers = &state->registers;
+    struct frame_record record;
 
-    uint8_t *text = walker_memory(home)->buffer;
-
-    if (!walker_read(home, hotspot_blob(home)->name, text, 4))
-        return STUB_FRAMED;
-#define LETTERS(a, b, c, d) ((a) | (b) << 8 | (c) << 16 | (d) << 24)
-    switch (x86_immediate(text)) {
-    case LETTERS('I', '2', 'C', '/'):
-        return STUB_ADAPTER;
-    case LETTERS('v', 't', 'a', 'b'): /* vtable chunks, which hold the itable stubs too */
-    case LETTERS('M', 'e', 't', 'h'): /* MethodHandles adapters */
-    case LETTERS('I', 'n', 'l', 'i'): /* InlineCacheBuffer */
-    case LETTERS('f', 'l', 'u', 's'): /* flush_icache_stub */
-    case LETTERS('n', 'a', 't', 'i'): /* native signature handlers */
-    case LETTERS('j', 'n', 'i', '_'): /* jni_fast_GetIntField and the like */
-        return STUB_FRAMELESS;
-    default:
-        break;
+    if (registers->fp - registers->sp >= STUB_MAX_FRAME_BYTES || registers->fp % 8 ||
+        !walk_read_frame_record(home, registers->fp, &record))
+        return false;
+    if (record.return_address == ENTRY_BARRIER_MARK) {
+        if (!hotspot_return(home, registers, registers->fp + sizeof(record) + 8, false))
+            return false;
+        registers->fp = record.caller_fp;
+        return true;
     }
-#undef LETTERS
-    if (!walker_read(home, ip, text, 4))
-        return STUB_FRAMED;
-    if (text[0] == X86_RET || (text[0] == X86_PUSH_RBP && x86_u24(text + 1) == X86_MOV_RBP_RSP))
-        return STUB_FRAMELESS;
-    return x86_u24(text) == X86_MOV_RBP_RSP ? STUB_PUSHED_FP : STUB_FRAMED;
+    if (record.return_address < ARCH_PAGE_BYTES || record.return_address > WALK_MAX_USER_ADDRESS)
+        return false;
+    if (hotspot_is_code(home, record.return_address)) {
+        if (WALKER_CALL(hotspot_call_before, record.return_address) >= CALL_TO_BLOB)
+            frame->detail = *hotspot_call_target(home);
+        else if (registers->fp - registers->sp >= hotspot_layout(home)->interpreter_bcp)
+            return false;
+    }
+    registers->ip = record.return_address;
+    registers->sp = registers->fp + sizeof(record);
+    registers->fp = record.caller_fp;
+    return true;
+}
+
+INLINE bool hotspot_leave_known_stub(struct walk_home *home, struct walk_state *state,
+                                     struct runtime_frame *frame)
+{
+    const struct hotspot_blob *blob = hotspot_blob(home);
+    struct frame_registers *registers = &state->registers;
+
+    if (state->was_interrupted) {
+        int kind = WALKER_CALL(hotspot_stub_kind, 0);
+
+        if (kind == STUB_ADAPTER)
+            return hotspot_step_adapter(home, state);
+
+        int shape =
+            kind == STUB_OTHER ? WALKER_CALL(hotspot_stub_shape, registers->ip) : SHAPE_NONE;
+
+        if (shape == SHAPE_PUSHED_FP)
+            registers->sp += 8;
+        if (shape != SHAPE_WHOLE)
+            return hotspot_leave_frameless(home, registers, frame);
+    } else if (blob->frame_bytes &&
+               hotspot_return(home, registers, registers->sp + blob->frame_bytes, true)) {
+        return true;
+    }
+    if (!blob->frame_bytes)
+        frame->detail = registers->ip;
+    return hotspot_leave_by_fp(home, state, frame);
+}
+
+INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
+                               struct runtime_frame *frame)
+{
+    uint32_t call = CALL_NONE;
+
+    if (hotspot_leave_known_stub(home, state, frame))
+        return true;
+
+    uint64_t top = hotspot_search(home, state->registers.sp, &call);
+
+    if (!top)
+        return false;
+    frame->detail = *hotspot_call_target(home);
+    return hotspot_return(home, &state->registers, top,
+                          call == CALL_TO_FRAME_RECORD && top > state->registers.sp + 8);
 }

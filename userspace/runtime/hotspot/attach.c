@@ -65,17 +65,16 @@ static struct error *find_heaps(const struct vm_view *view, struct hotspot_layou
 }
 
 /* The interpreter is a row of codelets, and those that enter methods lie together. */
-static struct error *read_interpreter(const struct vm_view *view, struct hotspot_layout *layout)
+static struct error *read_interpreter(const struct vm_view *view, struct vm *vm)
 {
-    struct hotspot_range code = layout->interpreter;
-    uint64_t first = 0;
-    uint64_t end = 0;
+    struct hotspot_range code = vm->layout.interpreter;
 
     if (code.bytes > INTERPRETER_MAX_BYTES)
         return error_new("its interpreter is larger than %zu MiB", INTERPRETER_MAX_BYTES / MIB);
 
     AUTO_FREE uint8_t *bytes = xcalloc(code.bytes, 1);
     struct cursor cursor = cursor_over((struct span){bytes, code.bytes});
+    struct interpreter_code found = {.bytes = {bytes, code.bytes}};
 
     if (!target_read(view->memory, code.start, bytes, code.bytes))
         return error_new("its interpreter cannot be read");
@@ -87,15 +86,17 @@ static struct error *read_interpreter(const struct vm_view *view, struct hotspot
             break;
         cursor_seek(&cursor, at + vm_value(view, VM_CODELET_DESCRIPTION));
         if (target_string(view->memory, cursor_u64(&cursor), text, sizeof(text)) &&
-            !strcmp(text, METHOD_ENTRY_MARK)) {
-            first = end ? first : at;
-            end = at + size;
-        }
+            !strcmp(text, METHOD_ENTRY_MARK) && found.entry_count < INTERPRETER_MAX_ENTRIES)
+            found.entries[found.entry_count++] = (struct hotspot_range){at, size};
     }
-    layout->method_entries = range_between(code.start + first, code.start + end);
-    if (!end)
+    if (!found.entry_count)
         return error_new("its interpreter has no method entries");
-    return evidence_of_interpreter((struct span){bytes, code.bytes}, layout);
+
+    const struct hotspot_range *last = &found.entries[found.entry_count - 1];
+
+    vm->layout.method_entries =
+        range_between(code.start + found.entries[0].start, code.start + last->start + last->bytes);
+    return evidence_of_interpreter(&found, vm);
 }
 
 static bool is_text_at(struct cursor cursor, uint64_t position, const char *text)
@@ -261,10 +262,9 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     if (out->is_early)
         return NULL;
     vm->switches = vm_tables_switches(&vm->tables, target->memory);
-    layout->interpreter_bcp = vm->form == VM_FORM_8 ? INTERPRETER_BCP_IN_8 : INTERPRETER_BCP;
     TRY(place_fields(&view, layout));
     TRY(find_heaps(&view, layout));
-    TRY(read_interpreter(&view, layout));
+    TRY(read_interpreter(&view, vm));
     TRY(evidence_of_call_stub(&view));
     TRY(evidence_of_code_heap(&view));
     if (!evidence_of_allocators(&view))

@@ -9,55 +9,24 @@
 #define MAX_HOPS 4096
 #define FREE_SEGMENT 0xff
 #define ALLOCATOR_TRIES 3
-#define X86_JUMP 0xe9
 
-/* The displacement of a slot from rbp, as an instruction has it. */
-#define BELOW_FP(slot) ((char)-(slot))
-
-static size_t count_of(struct span code, const char *pattern, size_t len)
+static const struct generated_code *generated_code(void)
 {
-    const uint8_t *end = code.data + code.len;
-    size_t count = 0;
-
-    for (const uint8_t *at = code.data; (at = memmem(at, (size_t)(end - at), pattern, len)); at++)
-        count++;
-    return count;
+    return ARCH_HAS_LINK_REGISTER ? &arm64_generated_code : &x86_generated_code;
 }
 
-/* Whether more than half of the moves that begin with these three bytes use the slot. */
-static bool mostly_uses(struct span code, const char *move, int slot)
+struct error *evidence_of_interpreter(const struct interpreter_code *code, struct vm *vm)
 {
-    const char whole[] = {move[0], move[1], move[2], BELOW_FP(slot)};
-
-    return 2 * count_of(code, whole, sizeof(whole)) > count_of(code, move, 3);
-}
-
-struct error *evidence_of_interpreter(struct span code, const struct hotspot_layout *layout)
-{
-    /* push rax; push rbp; mov rbp, rsp; push r13: the return address, then the caller's sp. */
-    static const char entry[] = "\x50\x55\x48\x8b\xec\x41\x55";
-    /* mov rbx, [rbp + N] */
-    static const char load_caller_sp[] = {0x48, (char)0x8b, 0x5d, BELOW_FP(INTERPRETER_CALLER_SP)};
-    static const char load_method[] = {0x48, (char)0x8b, 0x5d, BELOW_FP(INTERPRETER_METHOD)};
-
-    if (!count_of(code, entry, strlen(entry)) ||
-        !count_of(code, load_caller_sp, sizeof(load_caller_sp)) ||
-        !count_of(code, load_method, sizeof(load_method)))
-        return error_new("its interpreter makes frames of an unknown layout");
-    if (!mostly_uses(code, "\x4c\x89\x6d", (int)layout->interpreter_bcp) || /* mov [rbp + N], r13 */
-        !mostly_uses(code, "\x4c\x8b\x6d", (int)layout->interpreter_bcp))   /* mov r13, [rbp + N] */
-        return error_new("its interpreter keeps its place in the bytecode in an unknown slot");
-    return NULL;
+    return generated_code()->learn_interpreter(code, vm);
 }
 
 struct error *evidence_of_call_stub(const struct vm_view *view)
 {
-    static const char save_rbx[] = {0x48, (char)0x89, 0x5d, BELOW_FP(CALL_STUB_SAVED_RBX)};
     uint8_t code[CALL_STUB_MAX_BYTES];
 
     if (!target_read(view->memory, view->vm->layout.call_stub_return - sizeof(code), code,
                      sizeof(code)) ||
-        !count_of((struct span){code, sizeof(code)}, save_rbx, sizeof(save_rbx)))
+        !generated_code()->is_call_stub((struct span){code, sizeof(code)}))
         return error_new("its call stub makes a frame of an unknown layout");
     return NULL;
 }
@@ -149,16 +118,6 @@ static uint64_t entry_of(const struct vm_view *view, const struct vm_object *cod
     return vm_code_start(view, code) + vm_field(view, code, VM_NMETHOD_VERIFIED_OFFSET, 2);
 }
 
-static bool makes_room(struct span prologue, uint32_t room_bytes)
-{
-    char near[] = {0x48, (char)0x83, (char)0xec, (char)room_bytes}; /* sub rsp, N */
-    char far[7] = {0x48, (char)0x81, (char)0xec};
-
-    memcpy(far + 3, &room_bytes, sizeof(room_bytes));
-    return (room_bytes <= INT8_MAX && count_of(prologue, near, sizeof(near))) ||
-           count_of(prologue, far, sizeof(far));
-}
-
 bool evidence_of_frame_size(const struct vm_view *view, const struct vm_object *code)
 {
     uint32_t frame_bytes = 8 * (uint32_t)vm_field(view, code, VM_BLOB_FRAME_WORDS, 4);
@@ -170,7 +129,6 @@ bool evidence_of_frame_size(const struct vm_view *view, const struct vm_object *
     if (entry < code->address || entry >= end ||
         !target_read(view->memory, entry, bytes, prologue.len))
         return false;
-    /* Code that is no longer to be entered has a jump in place of its first instruction. */
-    return frame_bytes <= sizeof(struct frame_record) || bytes[0] == X86_JUMP ||
-           makes_room(prologue, frame_bytes - 8) || makes_room(prologue, frame_bytes - 16);
+    return frame_bytes <= sizeof(struct frame_record) ||
+           generated_code()->makes_frame(prologue, frame_bytes);
 }

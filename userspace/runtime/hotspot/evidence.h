@@ -2,13 +2,12 @@
  * the JVM has generated and the state of its heaps. Each error says what was not as expected. */
 #pragma once
 
-#include "runtime/hotspot/vm.h"
+#include "runtime/hotspot/generated.h"
 
-/* The slots and registers of an interpreted frame. */
-MUST_USE struct error *evidence_of_interpreter(struct span code,
-                                               const struct hotspot_layout *layout);
+/* The slots and registers of an interpreted frame. It adds what it finds to the layout. */
+MUST_USE struct error *evidence_of_interpreter(const struct interpreter_code *code, struct vm *vm);
 
-/* Where the call from native code keeps rbx. */
+/* Where the call from native code keeps its caller's registers. */
 MUST_USE struct error *evidence_of_call_stub(const struct vm_view *view);
 
 /* How a heap's map of segments leads from an address to its blob. */

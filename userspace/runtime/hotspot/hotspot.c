@@ -18,8 +18,6 @@ static bool is_usual_file(const char *file_name)
 static struct error *inspect(const struct elf_file *file, struct runtime_file *out)
 {
     out->is_present = vm_tables_inspect(file, out->facts);
-    if (out->is_present && ARCH_ELF_MACHINE != EM_X86_64)
-        return error_new("its frames on " ARCH_NAME " are not known");
     return NULL;
 }
 

@@ -88,8 +88,10 @@ bool stub_name(const struct vm_view *view, const struct runtime_frame *frame,
         snprintf(out, RUNTIME_TEXT_BYTES, "StubRoutines::call_stub");
         return true;
     }
-    if (!frame->object && !frame->detail) {
-        snprintf(out, RUNTIME_TEXT_BYTES, "I2C/C2I adapters");
+    if (!frame->object &&
+        (frame->detail == HOTSPOT_JUMP_TO_INTERPRETER || frame->detail == HOTSPOT_JUMP_FAR)) {
+        snprintf(out, RUNTIME_TEXT_BYTES,
+                 frame->detail == HOTSPOT_JUMP_FAR ? "trampoline stub" : "I2C/C2I adapters");
         return true;
     }
     if (!vm_object_read(view, frame->object, layout->nmethod_bytes, &blob) ||

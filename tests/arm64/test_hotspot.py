@@ -1,0 +1,141 @@
+"""HotSpot's frames on arm64. Emulation is slow, so the JVM compiles early, and only our methods."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from guest import debian
+from guest.kernel import Kernel
+from guest.remote import Remote
+from harness.java_chain import (
+    CALL_STUB,
+    CHAIN,
+    callers_of,
+    frames_named,
+    holds,
+    line_of,
+    share_holding,
+)
+from harness.located import LocatedProfile
+from harness.profiler import PROGRAM
+from harness.server_java import compile_java
+from harness.stacks import TRUNCATED, whole_share
+
+SMALL = ["-XX:+UseSerialGC", "-Xmx64m", "-Xbatch", "-XX:CompileCommand=quiet"]
+EARLY = ["-XX:CompileCommand=compileonly,shop.*::*", "-XX:CompileThresholdScaling=0.1"]
+C1 = [*EARLY, "-XX:TieredStopAtLevel=1"]
+C2 = [*EARLY, "-XX:-TieredCompilation"]
+TIERS = {"interpreter": ["-Xint"], "c1": C1, "c2": C2}
+RATE = 4999
+
+# These are Debian 13's. They need its C library, so they run in a root and a guest of their own.
+LATER = [21, 25] if os.environ.get("CBPFPROF_RUNTIMES") else []
+LATER_ROOT = "/trixie"
+
+
+@pytest.fixture(scope="module")
+def later_guest(root, tmp_path_factory):
+    packages = [f"openjdk-{version}-jre-headless" for version in LATER]
+    later = debian.unpack(
+        "trixie", "arm64", [*packages, "libc6", "libstdc++6", "libgcc-s1", "zlib1g"]
+    )
+
+    def link(folder):
+        subprocess.run(["cp", "-al", f"{root}/.", folder], check=True)
+        subprocess.run(["cp", "-al", later, f"{folder}{LATER_ROOT}"], check=True)
+
+    both = debian.cached(f"unpacked/{root.name}-{later.name}", link)
+    remote = Remote(Kernel("6.1", "arm64"), both, tmp_path_factory.mktemp("shared"))
+    try:
+        remote.put(PROGRAM, Path("/usr/bin/cbpfprof"))
+        remote.shell(f"cd {LATER_ROOT}; mkdir proc tmp; ln -s usr/lib lib; mount -t proc proc proc")
+        yield remote
+    finally:
+        remote.close()
+
+
+@pytest.fixture(scope="module")
+def classes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classes")
+    return compile_java(folder, "Phase", "Chain", "Cases", "Doubts")
+
+
+class Jvm:
+    def __init__(self, guest, version, classes):
+        self.guest, self.version = guest, version
+        root = LATER_ROOT if version in LATER else ""
+        self.command = ["chroot", root] if root else []
+        self.command += [f"/usr/lib/jvm/java-{version}-openjdk-arm64/bin/java", *SMALL]
+        self.command += ["-cp", f"/classes{version}"]
+        copy = shutil.copytree(classes, guest.shared / f"classes{version}")
+        guest.run("cp", "-r", copy, f"{root}/")
+
+    def profile(self, *arguments, flags=(), every_thread=False):
+        run = self.guest.record("-F", RATE, *flags, "--", *self.command, *arguments)
+        samples = LocatedProfile(run.path).samples
+        return run, samples if every_thread else samples.where(thread_comm="measured")
+
+
+@pytest.fixture(scope="module", params=[17, *LATER], ids=lambda version: f"java{version}")
+def jvm(request, classes):
+    guest = request.getfixturevalue("later_guest" if request.param in LATER else "guest")
+    return Jvm(guest, request.param, classes)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_javas_known_chain_has_its_files_and_lines(jvm, tier):
+    run, samples = jvm.profile(*TIERS[tier], "shop.Chain", 0.2)
+
+    assert share_holding(samples, *CHAIN) > 0.9, run.stderr
+    assert whole_share(samples) > 0.97
+    assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
+    chained = samples.where(lambda s: holds(s, *CHAIN))
+    for name, comment in CHAIN.items():
+        if comment:
+            places = {(frame.file, frame.line) for frame in frames_named(chained, name)}
+            assert places == {("shop/Chain.java", line_of("shop/Chain.java", comment))}
+    paths = {sample.frames[0].mapping.path for sample in chained}
+    assert ("[interpreted]" if tier == "interpreter" else "//anon") in paths
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        C1,
+        C2,
+        ["-Xint"],
+        [*C1, "-XX:CompileCommand=exclude,*::price"],
+        [*C1, "-XX:CompileCommand=exclude,*::dispatch"],
+    ],
+    ids=["c1", "c2", "interpreter", "to-interpreter", "from-interpreter"],
+)
+def test_no_instruction_of_a_java_call_skips_a_frame(jvm, flags):
+    """The guest's clock lets a sample land on any instruction."""
+    _, samples = jvm.profile(*flags, "shop.Cases", 0.3, "dispatch")
+
+    assert whole_share(samples) > 0.99
+    main = "shop.Cases.main(java.lang.String[])"
+    assert share_holding(samples, "shop.Cases.dispatch()", main, CALL_STUB) > 0.9
+    called = r"shop\.Cases\$\w+\.(price|weight)\(long\)|vtable chunks"
+    assert callers_of(samples, called) == {"shop.Cases.dispatch()"}
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_javas_stubs_and_native_methods_are_walked(jvm, workload, tier):
+    library = workload("across", "-shared", "-fPIC", "-fomit-frame-pointer")
+    cases = ["copies", "jni", "allocation"]
+    _, samples = jvm.profile(f"-Dlibrary={library}", *TIERS[tier], "shop.Cases", 0.15, *cases)
+
+    assert whole_share(samples) > 0.97
+    assert samples.share("[anon]") < 0.02
+    back = samples.under("shop.Cases.back(long)")
+    assert share_holding(back, "shop.Cases.back(long)", CALL_STUB) > 0.9
+    native = ["Java_shop_Cases_across", "shop.Cases.across(long)", "shop.Cases.jni()"]
+    assert share_holding(back, *native) > 0.9
+    assert callers_of(samples, r"shop\.Cases\.(copies|jni|allocation)\(\)") <= {
+        "shop.Cases.main(java.lang.String[])",
+        TRUNCATED,
+    }

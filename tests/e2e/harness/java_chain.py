@@ -1,0 +1,51 @@
+"""The known chain of shop.Chain, and ways to look for Java's frames in samples."""
+
+import functools
+import re
+
+from .pprof import Frame, Sample, Samples
+from .server_java import JAVA_SOURCES
+
+CALL_STUB = "StubRoutines::call_stub"
+LEAF = "shop.Chain.leaf(long)"
+MAIN = "shop.Chain.main(java.lang.String[])"
+CHAIN = {  # each with the comment on the line of its call
+    LEAF: None,
+    "shop.Chain.inlined(long)": "calls leaf",
+    "shop.Chain.outer(long, java.lang.String[])": "calls inlined",
+    "shop.Chain.lambda$main$0(java.lang.String[])": "calls outer",
+    "shop.Chain$$Lambda.run()": None,
+    "shop.Chain.run(java.lang.Runnable, double)": "calls the lambda",
+    MAIN: "calls run",
+    CALL_STUB: None,
+}
+
+
+@functools.cache
+def line_of(source: str, text: str) -> int:
+    lines = (JAVA_SOURCES / source).read_text().splitlines()
+    [number] = [number for number, line in enumerate(lines, 1) if text in line]
+    return number
+
+
+def holds(sample: Sample, *chain: str) -> bool:
+    names = sample.names
+    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
+
+
+def share_holding(samples: Samples, *chain: str) -> float:
+    assert samples.total > 20, samples
+    return samples.where(lambda s: holds(s, *chain)).total / samples.total
+
+
+def frames_named(samples: Samples, name: str) -> list[Frame]:
+    return [frame for sample in samples for frame in sample.frames if frame.name == name]
+
+
+def callers_of(samples: Samples, pattern: str) -> set[str]:
+    return {
+        caller
+        for sample in samples
+        for callee, caller in zip(sample.names, sample.names[1:], strict=False)
+        if re.fullmatch(pattern, callee)
+    }
