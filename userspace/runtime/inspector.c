@@ -277,6 +277,16 @@ static uint64_t load_bias(const struct inspection *found, const struct code_regi
     return bias;
 }
 
+/* A single-file .NET program also maps the assemblies that follow its ELF file. */
+static bool holds_own_code(const struct inspection *found, const struct code_region *region)
+{
+    for (size_t i = 0; i < INSPECTION_MAX_SEGMENTS; i++) {
+        if (region->file_offset < found->segments[i].file_offset + found->segments[i].size_bytes)
+            return true;
+    }
+    return false;
+}
+
 static int rank(const struct inspected_file *file)
 {
     if (!file || (!file->found && !file->is_pending))
@@ -311,6 +321,9 @@ static void search_among(struct inspector *inspector, const struct address_space
 
         struct inspected_file *file = inspector_look(inspector, mapping->file);
 
+        if (file && inspected_file_is_supported(file) &&
+            !holds_own_code(file->found, &mapping->region))
+            continue;
         if (rank(file) > rank(best->file) ||
             (best->file && rank(file) == rank(best->file) && is_truer(range, best->range)))
             *best = (struct best_file){file, range};
