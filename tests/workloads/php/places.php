@@ -59,7 +59,8 @@ function ping(): void
 }
 function ping_in_fiber(): void { (new Fiber('ping'))->start(); }
 
-$all = ['hash_all', 'map_maps', 'iterate', 'map_guarded', 'annotate', 'sort_tiny'];
+$all = ['hash_all', 'map_maps', 'iterate', 'map_guarded', 'sort_tiny'];
+if (class_exists('Attribute')) $all[] = 'annotate';
 foreach (class_exists('Fiber') ? [...$all, 'resume', 'ping', 'ping_in_fiber'] : $all as $work) {
     repeat($work);
 }

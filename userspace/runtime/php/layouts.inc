@@ -1,4 +1,15 @@
 /* Printed by scripts/php-layout. */
+{20190902, { /* PHP 7.4 */
+  .globals_bailout = 416,
+  .globals_call = 488,
+  .function_op_count = 60,
+  .function_ops = 64,
+  .function_source = 136,
+  .function_reserved = 176,
+  .generator_call = 64,
+  .generator_parent = 160,
+  .generator_placeholder = 200,
+}},
 {20200930, { /* PHP 8.0 */
   .globals_bailout = 416,
   .globals_call = 488,
@@ -37,6 +48,20 @@
   .globals_context = 1672,
   .context_resumer = 104,
   .context_first_call = 224,
+}},
+{20230831, { /* PHP 8.3 */
+  .globals_bailout = 416,
+  .globals_call = 488,
+  .function_op_count = 76,
+  .function_ops = 80,
+  .function_source = 144,
+  .function_reserved = 192,
+  .generator_call = 56,
+  .generator_parent = 152,
+  .generator_placeholder = 184,
+  .globals_context = 1656,
+  .context_resumer = 104,
+  .context_first_call = 232,
 }},
 {20240924, { /* PHP 8.4 */
   .globals_bailout = 416,
