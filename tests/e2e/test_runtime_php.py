@@ -10,47 +10,31 @@ import pytest
 
 from harness import server_php
 from harness.located import LocatedProfile
-from harness.pprof import Sample, Samples
+from harness.php import (
+    CALLBACK,
+    CALLERS,
+    FIBER,
+    LEAF,
+    MODES,
+    ORDER,
+    PLACES,
+    PONG,
+    SCRIPTS,
+    at,
+    in_order,
+    in_script,
+    line_of,
+    outline,
+    php_frames,
+    php_names,
+)
+from harness.pprof import Samples
 from harness.processes import TIMEOUT_S
 from harness.profiler import Profiler
 from harness.runtimes import versions
-from harness.workloads import ROOT, SOURCES
+from harness.workloads import ROOT
 
 VERSIONS = versions("php")
-SCRIPTS = SOURCES / "php"
-OPCACHE = ["opcache.enable_cli=1", "opcache.file_update_protection=0"]
-MODES = {
-    "plain": [],
-    "opcache": [*OPCACHE, "opcache.jit=disable"],
-    "tracing_jit": [*OPCACHE, "opcache.jit_buffer_size=8M", "opcache.jit=tracing"],
-    "function_jit": [*OPCACHE, "opcache.jit_buffer_size=8M", "opcache.jit=function"],
-}
-
-
-def line_of(script: str, tag: str) -> int:
-    lines = (SCRIPTS / script).read_text().splitlines()
-    return next(n for n, line in enumerate(lines, 1) if line.endswith(f"// tag: {tag}"))
-
-
-def at(function: str, tag: str, script: str = "included.php") -> tuple[str, str, int]:
-    return function, str(SCRIPTS / script), line_of(script, tag)
-
-
-LEAF = "Shop\\Orders\\größe"
-CLOSURE = f"Shop\\Orders\\Basket::{{closure:{line_of('included.php', 'closure starts')}}}"
-CALLERS = [
-    at("Shop\\Orders\\Basket::weigh", "weigh"),
-    ("array_map", "", 0),
-    at(CLOSURE, "closure"),
-    ("usort", "", 0),
-    at("Shop\\Orders\\Basket::sort", "sort"),
-    at("Shop\\Orders\\inner", "inner"),
-    at("Shop\\Orders\\middle", "middle"),
-    at("Shop\\Orders\\outer", "outer"),
-    at("Shop\\Orders\\run", "run"),
-    at("{file:included.php}", "included"),
-    at("{file:chain.php}", "require", "chain.php"),
-]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -72,25 +56,6 @@ def command(php: str, mode: str) -> list[str]:
     return words
 
 
-def php_frames(sample: Sample) -> list[tuple[str, str, int]]:
-    own = [f for f in sample.frames if f.mapping and f.mapping.path == "[interpreted]"]
-    return [(frame.name, frame.file, frame.line) for frame in own]
-
-
-def php_names(sample: Sample) -> list[str]:
-    return [name for name, _, _ in php_frames(sample)]
-
-
-def in_order(names: list[str], wanted: list[str]) -> bool:
-    rest = iter(names)
-    return all(name in rest for name in wanted)
-
-
-def in_script(samples: Samples) -> Samples:
-    """Those of the interpreter's loop or of the JIT's code, whether they have PHP frames or not."""
-    return samples.where(lambda s: {"execute_ex", "[anon]"} & set(s.names))
-
-
 @pytest.mark.parametrize("mode", MODES)
 def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     run = cbpfprof.record("--", *command(php, mode), SCRIPTS / "chain.php", 1)
@@ -106,16 +71,12 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, php, mode):
     assert on_line.total + no_line.total >= 0.99 * chain.total
     assert "jit" in mode or on_line.total >= 0.95 * chain.total
 
-    order = [LEAF, "Shop\\Orders\\Basket::weigh", "execute_ex", "zend_call_function", "array_map"]
-    order += [CLOSURE, "execute_ex", "zend_call_function", "usort", "Shop\\Orders\\inner"]
-    order += ["execute_ex", "zend_generator_resume", "{file:chain.php}", "execute_ex"]
-    order += ["zend_execute"]
     # A busy machine may run out of stack copies before the tables are loaded.
     walked = chain.total - run.stats["truncated"]["copy_budget"]
     if mode == "tracing_jit":
         # The JIT records one round of the workload, under a stub that cannot be walked.
         walked -= min(run.stats["truncated"]["bad_frame"], 0.1 * chain.total)
-    assert chain.where(lambda s: in_order(s.names, order)).total >= 0.98 * max(walked, 1), chain
+    assert chain.where(lambda s: in_order(s.names, ORDER)).total >= 0.98 * max(walked, 1), chain
 
 
 def test_odd_kinds_of_function_are_named(cbpfprof, php):
@@ -137,44 +98,17 @@ def test_odd_kinds_of_function_are_named(cbpfprof, php):
     assert {tuple(php_names(sample)[1:]) for sample in spinning} == expected
 
 
-ANCHORS = {"execute_ex", "zend_call_function", "zend_generator_resume", "zend_fiber_switch_context"}
-CALLBACK = "zend_call_function execute_ex"
-FIBER = f"zend_fiber_switch_context {CALLBACK}"
-IN_TASK = f"resume Fiber::resume {FIBER} task"
-PONG = f"ping Fiber::resume {FIBER} pong Fiber::suspend zend_fiber_switch_context"
-
-# By a frame that tells the way, all that can follow `repeat`.
-PLACES = {
-    "md5": "hash_all array_map zend_call_function md5",
-    "in_callback": f"map_maps array_map zend_call_function array_map {CALLBACK} in_callback",
-    "in_generator": "iterate Generator::current zend_generator_resume execute_ex"
-    " outer middle inner in_generator",
-    "in_destructor": f"map_guarded array_map {CALLBACK} {CALLBACK} Guard::__destruct in_destructor",
-    "in_attribute": f"annotate ReflectionAttribute::newInstance {CALLBACK}"
-    " Slow::__construct in_attribute",
-    "in_fiber": f"{IN_TASK} in_fiber",
-    "in_nested_fiber": f"{IN_TASK} Fiber::start {FIBER} in_nested_fiber",
-}
-
-
-def outline(sample: Sample) -> str:
-    """PHP's frames and the native ones that call or run them, from the root."""
-    shown = {*ANCHORS, *php_names(sample), "[truncated]"}
-    names = " ".join(name for name in reversed(sample.names) if name in shown)
-    # A callback is in the list of calls a little before its loop starts.
-    return re.sub(r"zend_call_function (?!md5)(\S+)(?<!execute_ex)$", rf"{CALLBACK} \1", names)
-
-
 @pytest.mark.parametrize("mode", ["plain", "function_jit"])
 def test_frames_stand_below_the_native_code_that_called_them(cbpfprof, php, mode):
     run = cbpfprof.record("--", *command(php, mode), SCRIPTS / "places.php", 0.1)
     samples = LocatedProfile(run.path).samples
     whole = samples.where(lambda s: "[truncated]" not in s.names)
     has_fibers = output(php, "-n", "-r", "echo class_exists('Fiber');")
+    has_attributes = output(php, "-n", "-r", "echo class_exists('Attribute');")
     root = "execute_ex {file:places.php} repeat"
 
     for leaf, way in PLACES.items():
-        if has_fibers or "Fiber" not in way:
+        if (has_fibers or "Fiber" not in way) and (has_attributes or "Attribute" not in way):
             assert {outline(s) for s in whole.under(leaf)} == {f"{root} {way}"}, samples.under(leaf)
 
     # Most of a short call is spent in entering and leaving it.
@@ -212,7 +146,7 @@ def test_an_engine_that_has_moved_under_its_number_gives_no_false_name(
     cbpfprof, php, tmp_path, api
 ):
     own = re.search(r"^PHP API => (\d+)", output(php, "-n", "-i"), re.M)[1]
-    words = copy_with(php, tmp_path, rb"API20\d{6},NTS", f"API{api},NTS".encode())
+    words = copy_with(php, tmp_path, rb"API20\d{6}(?=,N?TS)", f"API{api}".encode())
     run = cbpfprof.record("--", *words, SCRIPTS / "chain.php", 0.2)
     # 8.1 has all that names a frame where 8.0 has it.
     is_alike = api == own or (own, api) == ("20210902", "20200930")
@@ -247,7 +181,7 @@ def test_the_flag_leaves_only_native_frames(cbpfprof, tool):
     ("build_id", "cause"),
     [
         (b"API20990101,NTS", "API 20990101, is not known"),
-        (b"API20220829,TS\0", "without thread safety"),
+        (b"API20220829,TS\0", "that its symbols contradict"),
         (b"API209,TS,debug", "a debug build"),
     ],
 )
@@ -270,6 +204,44 @@ def test_the_table_of_layouts_agrees_with_the_headers(php):
         row = output(ROOT / "scripts/php-layout", header.parent.parent)
         assert "function_source" in row
         assert row in LAYOUTS
+
+
+@pytest.mark.parametrize("is_stripped", [False, True], ids=["symbols", "stripped"])
+def test_each_thread_of_a_thread_safe_library_has_its_own_frames(
+    cbpfprof, php, tmp_path, is_stripped
+):
+    prefix = Path(php).parent.parent
+    if not (prefix / "lib/libphp.so").exists() or output(php, "-n", "-r", "echo +PHP_ZTS;") == "0":
+        pytest.skip("this PHP has no thread-safe library to embed")
+    library, program = tmp_path / "libphp.so", tmp_path / "threads"
+    output("objcopy", *["--strip-all"] * is_stripped, prefix / "lib/libphp.so", library)
+    flags = [*output(prefix / "bin/php-config", "--includes").split(), "-D_GNU_SOURCE", "-pthread"]
+    flags += [f"-L{tmp_path}", "-lphp", f"-Wl,-rpath,{tmp_path}"]
+    output("cc", "-O1", "-o", program, SCRIPTS / "threads.c", *flags)
+    samples = LocatedProfile(cbpfprof.record("--", program, 0.6).path).samples
+
+    for n in range(3):
+        own = samples.under(f"run_script{n}")
+        truth = [f"inner{n}", "array_map", f"outer{n}"]
+        assert {name for s in own for name in php_names(s) if "{file:" not in name} == set(truth)
+        # The walker is loaded only once the library has been seen, so the first samples lack it.
+        walked = own.where(php_names)
+        order = [truth[0], "execute_ex", *truth[1:], "execute_ex", f"run_script{n}"]
+        assert walked.where(lambda s, order=order: in_order(s.names, order)).total >= (
+            0.95 * walked.total
+        ), own
+    assert samples.under("spin_after_php").total > 0
+    assert samples.under("spin_after_php").where(php_names).total == 0
+
+
+def test_a_stripped_thread_safe_program_has_its_frames(cbpfprof, php, tmp_path):
+    if output(php, "-n", "-r", "echo +PHP_ZTS;") == "0":
+        pytest.skip("this PHP is not thread-safe")
+    output("objcopy", "--strip-all", php, tmp_path / "php")
+    run = cbpfprof.record("--", tmp_path / "php", "-n", SCRIPTS / "chain.php", 0.5)
+    samples = in_script(LocatedProfile(run.path).samples)
+    chain = samples.where(lambda s: php_names(s)[:1] == [LEAF] and php_frames(s)[1:] == CALLERS)
+    assert chain.total >= 0.9 * samples.total > 0, samples
 
 
 def load(url: str, *options: object) -> None:

@@ -6,8 +6,9 @@
 #pragma once
 
 #include "abi/runtime.h"
+#include "abi/thread_local.h"
 
-/* What all of PHP 8 shares. scripts/php-layout checks each of these against a version's headers,
+/* What PHP 7.4 and 8 share. scripts/php-layout checks each of these against a version's headers,
  * and userspace/runtime/php/witness.c checks the offsets against the code of each file. */
 #define PHP_INTERNAL_FUNCTION 1
 #define PHP_USER_FUNCTION 2
@@ -18,6 +19,9 @@
 #define PHP_OP_LINE 24
 #define PHP_RESERVED_SLOTS 6
 #define PHP_FUNCTION_MAX_BYTES 256
+
+/* Where a thread's resources have its pthread_t. No header declares their struct. */
+#define PHP_RESOURCES_THREAD 16
 
 /* These are laid over bytes that were read. */
 #define PHP_VIEW __attribute__((may_alias))
@@ -72,12 +76,17 @@ struct php_saved_registers {
     uint8_t return_address;
     uint8_t fp;
     uint8_t extra;
+    uint8_t caller_sp;
 };
 
 #define PHP_LOOP_CALLERS 3
 
 struct PHP_VIEW php_layout {
+    /* In a thread-safe build, `globals` counts from what the variable `resources` points to. */
     uint64_t globals;
+    struct thread_local resources;
+    uint8_t is_thread_safe;
+
     struct php_code engine;
 
     /* An address past the prologue of the interpreter's loop, or 0; where its return address lies

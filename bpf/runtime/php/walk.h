@@ -4,6 +4,7 @@
 
 #include "runtime/heap_window.h"
 #include "runtime/php/layout.h"
+#include "runtime/thread_local.h"
 
 #define WALKER_LAYOUT struct php_layout
 #define WALKER_STEPS_RARELY
@@ -63,6 +64,7 @@ struct PHP_VIEW php_scratch {
     struct php_marked texts[PHP_TEXT_COUNT]; /* the last frame's, which the next often shares */
     uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
     uint64_t resumer_sps[PHP_MAX_FIBERS];
+    uint64_t globals;
     uint64_t word;
 };
 
@@ -229,7 +231,7 @@ WALKER_ROUTINE(php_meet_fiber, uint64_t address)
     uint64_t known = walker_opaque(walk->fibers_known);
 
     if (!walk->has_met_fiber && layout->fiber_start.len)
-        context = php_word(home, layout->globals + layout->globals_context);
+        context = php_word(home, php_scratch(home)->globals + layout->globals_context);
     walk->has_met_fiber = true;
     walk->context = 0;
     if (!context || known >= PHP_MAX_FIBERS ||
@@ -316,26 +318,48 @@ INLINE bool php_list_delegator(struct walk_home *home)
     return true;
 }
 
+/* The sampled thread's globals, or 0. A thread that has given its resources up still points to
+ * them, and they may be another's by now, so their owner is checked. On arm64 a pthread_t lies a
+ * little below the thread pointer. */
+INLINE uint64_t php_find_globals(struct walk_home *home)
+{
+    const struct php_layout *layout = walker_layout(home);
+
+    if (!layout->is_thread_safe)
+        return layout->globals;
+
+    uint64_t resources = thread_local_word(home, &layout->resources);
+
+    if (!resources ||
+        walker_thread_pointer(home) - php_word(home, resources + PHP_RESOURCES_THREAD) >=
+            ARCH_PAGE_BYTES)
+        return 0;
+    return resources + layout->globals;
+}
+
 INLINE bool walker_begin(struct walk_home *home)
 {
     const struct php_layout *layout = walker_layout(home);
     struct php_walk *walk = php_walk(home);
-
-    uint64_t globals = layout->globals + layout->globals_bailout;
+    uint64_t globals = php_find_globals(home);
     uint64_t call_offset = (uint64_t)layout->globals_call - layout->globals_bailout;
 
+    if (!globals)
+        return false;
+    php_scratch(home)->globals = globals;
     heap_windows_begin(home, PHP_WINDOW_COUNT);
     for (int i = 0; i < PHP_TEXT_COUNT; i++)
         php_scratch(home)->texts[i] = (struct php_marked){0};
 
-    const uint64_t *words = heap_view(home, PHP_NAMES, globals, call_offset + sizeof(uint64_t));
+    const uint64_t *words = heap_view(home, PHP_NAMES, globals + layout->globals_bailout,
+                                      call_offset + sizeof(uint64_t));
 
     if (!words)
         return false;
     walk->next_call = words[walker_opaque(call_offset) % PHP_FUNCTION_MAX_BYTES / sizeof(uint64_t)];
 
-    /* The globals are the process's, but an extension may have threads. The one that runs PHP has
-     * the engine's jump buffer on its stack. */
+    /* A plain build's globals are the process's, but an extension may have threads. The one that
+     * runs PHP has the engine's jump buffer on its stack. */
     walk->bailout = words[0];
     return !walk->bailout ||
            walk->bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
@@ -404,7 +428,7 @@ INLINE uint32_t php_leave_fiber(struct walk_home *home, struct walk_state *state
         !walk_read_word(home, sp + layout->saved.return_address, &resumer.ip) ||
         !php_code_holds(&layout->fiber_switch, resumer.ip))
         return TRUNCATED_RUNTIME_PLACE;
-    resumer.sp = sp + layout->saved.return_address + sizeof(uint64_t);
+    resumer.sp = sp + layout->saved.caller_sp;
     walk->fibers_left++;
     state->registers = resumer;
     state->all_registers = REGISTERS_LOST;
@@ -433,10 +457,12 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
         !walk_read_word(home, base + layout->loop_return_offset, &return_address))
         return WALKER_STEP_NATIVE;
     for (int i = 0; i < PHP_LOOP_CALLERS; i++)
-        is_called |= php_code_holds(&layout->loop_callers[i], return_address);
+        is_called |= php_code_holds(&layout->loop_callers[i], walk_unsigned(return_address));
     if (!is_called)
         return WALKER_STEP_NATIVE;
     registers->ip = layout->loop_body;
+    if (ARCH_HAS_LINK_REGISTER)
+        state->fp_is_trusted = true; /* the loop's stack pointer follows from its frame record */
     state->all_registers = REGISTERS_LOST;
     state->was_interrupted = false;
     return STACK_UNFINISHED;

@@ -79,7 +79,7 @@ static void find_marks(const struct elf_file *file, struct marks *out)
     }
 }
 
-static struct error *find_layout(const char *build_id, struct php_layout *out)
+static struct error *find_layout(const char *build_id, bool is_thread_safe, struct php_layout *out)
 {
     if (!*build_id)
         return error_new("it does not say which build it is");
@@ -89,11 +89,13 @@ static struct error *find_layout(const char *build_id, struct php_layout *out)
 
     if (strstr(options, ",debug"))
         return error_new("it is a debug build");
-    if (strcmp(options, ",NTS") != 0)
-        return error_new("it is not a plain build without thread safety");
+    if (strcmp(options, is_thread_safe ? ",TS" : ",NTS") != 0)
+        return error_new(
+            "its build ID has options that are not known, or that its symbols contradict");
     for (size_t i = 0; i < ARRAY_LEN(known); i++) {
         if (known[i].api == api) {
             *out = known[i].layout;
+            out->is_thread_safe = is_thread_safe;
             return NULL;
         }
     }
@@ -132,6 +134,11 @@ static void find_loop_body(const struct elf_file *file, const struct wanted_symb
         out->loop_return_offset = (uint32_t)rule->cfa_offset - (uint32_t)sizeof(uint64_t);
         out->loop_has_frame_pointer = rule->base == ARCH_FP_REGISTER;
     }
+    /* On arm64 the JIT's code lowers the stack pointer, and keeps the loop's frame record. */
+    if (ARCH_HAS_LINK_REGISTER) {
+        out->loop_return_offset = offsetof(struct frame_record, return_address);
+        out->loop_has_frame_pointer = true;
+    }
 }
 
 static struct php_code code_of(const struct wanted_symbol *function)
@@ -145,6 +152,7 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
         LOOP,
         GLOBALS,
         THREAD_GLOBALS,
+        THREAD_GLOBALS_ID,
         FIBER_START,
         CALLERS,
         FREERS = CALLERS + PHP_LOOP_CALLERS,
@@ -153,7 +161,8 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
     struct wanted_symbol symbols[] = {
         [LOOP] = {.name = "execute_ex"},
         [GLOBALS] = {.name = "executor_globals"},
-        [THREAD_GLOBALS] = {.name = "executor_globals_id"},
+        [THREAD_GLOBALS] = {.name = "executor_globals_offset"},
+        [THREAD_GLOBALS_ID] = {.name = "executor_globals_id"}, /* all that there was before 7.4 */
         [FIBER_START] = {.name = "make_fcontext"},
         [CALLERS] = {.name = "zend_execute"},
         {.name = "zend_call_function"},
@@ -168,8 +177,8 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
     struct marks marks = {0};
 
     runtime_find_symbols(file, symbols, ARRAY_LEN(symbols));
-    out->is_present =
-        symbols[LOOP].is_found && (symbols[GLOBALS].is_found || symbols[THREAD_GLOBALS].is_found);
+    out->is_present = symbols[LOOP].is_found &&
+                      (symbols[GLOBALS].is_found || symbols[THREAD_GLOBALS_ID].is_found);
     if (!out->is_present)
         return NULL;
     find_marks(file, &marks);
@@ -179,14 +188,17 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
         snprintf(out->version, sizeof(out->version), "%.*s", (int)strspn(version, "0123456789."),
                  version);
     }
-    if (!symbols[GLOBALS].is_found)
-        return error_new("it is a thread-safe (ZTS) build");
     if (!file->is_64_bit)
         return error_new("it is a 32-bit build");
-    TRY(find_layout(marks.build_id, &build->layout));
-    build->layout.globals = symbols[GLOBALS].address;
-    if (file->machine == EM_X86_64)
-        TRY(php_witness_check(file, &build->layout));
+
+    bool is_thread_safe = !symbols[GLOBALS].is_found;
+    const struct wanted_symbol *globals = &symbols[is_thread_safe ? THREAD_GLOBALS : GLOBALS];
+
+    TRY(find_layout(marks.build_id, is_thread_safe, &build->layout));
+    if (!globals->is_found)
+        return error_new("it does not export %s", globals->name);
+    TRY(php_witness_check(file, &build->layout, is_thread_safe ? 0 : globals->address));
+    TRY(php_globals_find(file, globals, is_thread_safe, &build->globals));
     VEC_FOR_EACH(segment, &file->segments) {
         if (segment->p_type == PT_LOAD &&
             symbols[LOOP].address - segment->p_vaddr < segment->p_memsz)
@@ -203,7 +215,7 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
     build->layout.loop_has_registers = php_witness_is_hybrid(file);
     if (build->layout.loop_has_registers)
         find_loop_body(file, &symbols[LOOP], &build->layout);
-    php_witness_saved_registers(file, &build->layout.saved);
+    build->layout.saved = php_witness_saved_registers(file);
     if (build->layout.saved.return_address && build->layout.globals_context) {
         build->layout.fiber_start = code_of(&symbols[FIBER_START]);
         build->layout.fiber_switch = code_of(&symbols[SWITCHERS]);

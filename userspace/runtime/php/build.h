@@ -1,7 +1,7 @@
 /* Tells which PHP a file holds, and so how its structures are laid out. */
 #pragma once
 
-#include "runtime/php/layout.h"
+#include "runtime/php/globals.h"
 #include "runtime/place.h"
 
 #define PHP_FREERS 3
@@ -10,6 +10,7 @@
 /* The facts of a runtime_file. Addresses are the file's. */
 struct PHP_VIEW php_build {
     struct php_layout layout;
+    struct php_globals globals;
     struct loop_code loop;
     struct loop_code call_function;
     struct php_code freers[PHP_FREERS];       /* through which freeing a value runs PHP code */

@@ -33,7 +33,9 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
 
     if (!suits_walker(&layout))
         return error_new("what was learned from its file is malformed");
-    layout.globals += target->load_bias;
+    out->is_early = !php_globals_locate(&build_of(target)->globals, target, &layout);
+    if (out->is_early)
+        return NULL;
     layout.engine.start += target->load_bias;
     layout.fiber_start.start += target->load_bias;
     layout.fiber_switch.start += target->load_bias;
