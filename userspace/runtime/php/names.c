@@ -29,18 +29,23 @@ struct text {
     char bytes[STRING_MAX_BYTES + PHP_CHUNK_BYTES];
 };
 
-/* The engine's: DJB's hash, with the top bit set. Whether a char has a sign depends on the build.
- */
+/* The engine's: DJB's hash, with the top bit set. The bytes from `first_signed` on have a sign. */
+static uint64_t engine_hash(const char *bytes, size_t len, size_t first_signed)
+{
+    uint64_t hash = 5381;
+
+    for (size_t i = 0; i < len; i++)
+        hash = hash * 33 +
+               (i < first_signed ? (uint8_t)bytes[i] : (uint64_t)(int64_t)(int8_t)bytes[i]);
+    return hash | 1ULL << 63;
+}
+
+/* Whether a char has a sign depends on the build. On arm64 the engine takes whole words without
+ * one, so with -fsigned-char, which is Debian's choice, only the last few bytes have it. */
 static bool has_hash(const char *bytes, size_t len, uint64_t hash)
 {
-    uint64_t with_sign = 5381;
-    uint64_t without = 5381;
-
-    for (size_t i = 0; i < len; i++) {
-        with_sign = with_sign * 33 + (uint64_t)(int64_t)(int8_t)bytes[i];
-        without = without * 33 + (uint8_t)bytes[i];
-    }
-    return hash == (with_sign | 1ULL << 63) || hash == (without | 1ULL << 63);
+    return hash == engine_hash(bytes, len, 0) || hash == engine_hash(bytes, len, len) ||
+           hash == engine_hash(bytes, len, len - len % sizeof(uint64_t));
 }
 
 static uint64_t mix_chunk(uint64_t mark, const char *bytes, uint64_t len)
