@@ -30,7 +30,7 @@ def record(guest, mode: str, script: str, seconds: float):
 
 @pytest.mark.parametrize("mode", ["plain", "function_jit"])
 def test_a_php_chain_has_its_names_lines_and_places(guest, mode):
-    samples = in_script(record(guest, mode, "chain.php", 0.5))
+    samples = in_script(record(guest, mode, "chain.php", 0.3))
 
     chain = samples.where(lambda s: php_names(s)[:1] == [LEAF] and php_frames(s)[1:] == CALLERS)
     placed = chain.where(lambda s: in_order(s.names, ORDER) and "[truncated]" not in s.names)

@@ -128,6 +128,17 @@ def test_frames_stand_below_the_native_code_that_called_them(cbpfprof, php, mode
     assert marked == sum(run.stats["truncated"].values())
 
 
+def test_functions_that_are_freed_within_a_request_keep_their_own_names(cbpfprof, php):
+    run = cbpfprof.record("--", php, "-n", SCRIPTS / "reused.php", 0.4)
+    samples = LocatedProfile(run.path).samples
+    for proof in ("sin", "cos"):
+        own = samples.where(lambda s, proof=proof: php_names(s)[:2] == [proof, "spin"])
+        closure = f"{proof.title()}::{{closure:{line_of('reused.php', 'closure')}}}"
+        code = f"{{file:reused.php({line_of('reused.php', proof)}) : eval()'d code}}"
+        assert own.total > 0
+        assert {php_names(s)[2] for s in own} <= {closure, code, "[unknown]"}, own
+
+
 def copy_with(php: str, folder: Path, old: bytes, new: bytes) -> list[object]:
     """The command for a copy of PHP in which `old`, a pattern, is replaced."""
     changed, count = re.subn(old, lambda _: new, Path(php).read_bytes())
@@ -284,6 +295,7 @@ TWIN = """<?php
 class Page@ {
     function work@() { for ($i = 0; $i < 50000; $i++) { CALL; } }
 }
+$began = $_SERVER['REQUEST_TIME_FLOAT']; // from here on, the sampler remembers functions
 (new Page@)->work@();
 """
 ROTATE = """n = 0

@@ -1,5 +1,6 @@
 #include "checks.h"
 
+#include "runtime/php/build.h"
 #include "runtime/php/names.h"
 #include "unwind/replay.h"
 
@@ -105,14 +106,20 @@ static void run_request(struct heap *heap, const char *class, const char *method
     put_word(heap, GLOBALS + layout.globals_call, caller);
 }
 
-static struct replay_progress walk(struct heap *heap)
+static struct replay_progress walk_thread(struct heap *heap, const void *walker_layout,
+                                          uint64_t thread_pointer)
 {
     struct stack_copy copy = {0};
-    struct replay_runtime runtime = {php_runtime.walker, &layout, heap_read, heap};
+    struct replay_runtime runtime = {php_runtime.walker, walker_layout, heap_read, heap};
     struct replay_progress progress = {0};
 
-    replay_walk_heap(&copy, 0, &runtime, &progress);
+    replay_walk_heap(&copy, thread_pointer, &runtime, &progress);
     return progress;
+}
+
+static struct replay_progress walk(struct heap *heap)
+{
+    return walk_thread(heap, &layout, 0);
 }
 
 static struct runtime_frame sample(struct heap *heap, size_t depth)
@@ -265,15 +272,118 @@ TEST(a_layout_that_the_walker_cannot_load_is_refused)
     memcpy(file.facts, &wrong, sizeof(wrong));
     assert_fails(php_runtime.attach(&(struct runtime_target){.file = &file}, &attachment),
                  "malformed");
-    memcpy(file.facts, &layout, sizeof(layout));
+    memcpy(file.facts, &(struct php_build){.layout = layout, .globals.variable = GLOBALS},
+           sizeof(struct php_build));
     assert_ok(php_runtime.attach(&(struct runtime_target){.file = &file}, &attachment));
     php_runtime.forget(attachment.state);
+}
+
+/* The library's own variable stays 0, because the program has a copy of it. */
+TEST(a_thread_has_frames_only_from_resources_that_are_its_own)
+{
+    enum {
+        SLOT = 32,
+        COPY = 40,
+        UNUSED = 48,
+        OFFSET = 64,
+        CACHE = 8
+    };
+    struct heap heap = {0};
+    struct target_memory memory = {
+        .bytes_left = 16 * KIB, .reads_left = 64, .read = heap_read, .context = &heap};
+    struct runtime_file file = {0};
+    struct runtime_target target = {.file = &file, .load_bias = BASE, .memory = &memory};
+    struct php_build *build = (struct php_build *)file.facts;
+    struct runtime_attachment attachment = {0};
+
+    run_request(&heap, "A", "run", "/a.php", true);
+
+    uint64_t resources = allocate(&heap);
+    uint64_t threads[] = {allocate(&heap), NAMES_PAGE + KIB};
+
+    put(&heap, resources + OFFSET + layout.globals_call, heap.bytes + layout.globals_call,
+        sizeof(uint64_t));
+    put_word(&heap, resources + PHP_RESOURCES_THREAD, threads[0]);
+    *build = (struct php_build){.layout = layout,
+                                .globals = {.variable = UNUSED,
+                                            .slot = SLOT,
+                                            .block.model = THREAD_BLOCK_FIXED,
+                                            .cache_offset = CACHE}};
+    build->layout.is_thread_safe = true;
+
+    /* It is early until the dynamic linker and then the engine have each done their part. */
+    const uint64_t steps[][2] = {{SLOT, BASE + COPY}, {COPY, OFFSET}};
+
+    for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+        assert_ok(php_runtime.attach(&target, &attachment));
+        assert_true(attachment.is_early);
+        put_word(&heap, BASE + steps[i][0], steps[i][1]);
+    }
+    assert_ok(php_runtime.attach(&target, &attachment));
+    assert_false(attachment.is_early);
+    for (size_t i = 0; i < ARRAY_LEN(threads); i++) {
+        put_word(&heap, threads[i] + CACHE, resources);
+
+        struct replay_progress progress = walk_thread(&heap, attachment.layout, threads[i]);
+
+        assert_int_equal(progress.frames.len, i ? 0 : OP_COUNT);
+        VEC_FREE(&progress.frames);
+    }
+    php_runtime.forget(attachment.state);
+}
+
+TEST(garbage_facts_and_memory_give_no_name)
+{
+    uint64_t seed = 18;
+    size_t attached = 0;
+
+    for (int round = 0; round < 500; round++) {
+        struct heap heap = {0};
+        struct target_memory memory = {
+            .bytes_left = MIB, .reads_left = KIB, .read = heap_read, .context = &heap};
+        struct runtime_file file = {0};
+        struct runtime_target target = {.file = &file, .memory = &memory};
+        struct php_build *build = (struct php_build *)file.facts;
+        struct runtime_attachment attachment = {0};
+        struct runtime_line line;
+
+        for (size_t i = 0; i < (HEAP_BYTES + sizeof(file.facts)) / sizeof(uint64_t); i++) {
+            uint64_t word = random_next(&seed);
+
+            word = word >> 62 ? BASE + word % HEAP_BYTES / 8 * 8 : word >> word % 64;
+            if (i < RUNTIME_FACTS_WORDS)
+                file.facts[i] = word;
+            else
+                put_word(&heap, BASE + (i - RUNTIME_FACTS_WORDS) * sizeof(word), word);
+        }
+        if (round % 8) {
+            build->layout = layout;
+            build->layout.is_thread_safe = round % 2;
+            build->globals.block.model %= THREAD_BLOCK_FIXED + 2;
+        }
+
+        AUTO_ERROR struct error *error = php_runtime.attach(&target, &attachment);
+
+        if (error || attachment.is_early)
+            continue;
+        attached++;
+
+        struct replay_progress progress = walk_thread(&heap, attachment.layout, BASE);
+
+        for (size_t i = 0; i < progress.frames.len && i < 8; i++)
+            assert_string_equal(name(attachment.state, &heap, progress.frames.items[i], &line), "");
+        VEC_FREE(&progress.frames);
+        php_runtime.forget(attachment.state);
+    }
+    assert_true(attached > 100);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_layout_that_the_walker_cannot_load_is_refused),
+        cmocka_unit_test(a_thread_has_frames_only_from_resources_that_are_its_own),
+        cmocka_unit_test(garbage_facts_and_memory_give_no_name),
         cmocka_unit_test(a_caller_has_its_line_and_a_leaf_has_no_stale_one),
         cmocka_unit_test(reused_memory_gives_the_name_that_was_sampled_or_none),
         cmocka_unit_test(text_that_was_overwritten_under_its_hash_is_no_name),

@@ -87,6 +87,9 @@ struct PHP_VIEW php_layout {
     struct thread_local resources;
     uint8_t is_thread_safe;
 
+    /* The address of the time at which the request began, counted as `globals` is; or 0. */
+    uint64_t request_time;
+
     struct php_code engine;
 
     /* An address past the prologue of the interpreter's loop, or 0; where its return address lies
@@ -103,7 +106,11 @@ struct PHP_VIEW php_layout {
     struct php_code fiber_switch;
     struct php_saved_registers saved;
 
+    /* The flags of a function that may be freed before its request ends. */
+    uint32_t transient_flags;
+
     /* The offsets that differ between versions. */
+    uint16_t server_time; /* less the size of a struct stat, which comes before it */
     uint16_t globals_bailout;
     uint16_t globals_call;
     uint16_t function_op_count;

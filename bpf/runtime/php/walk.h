@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/heap_window.h"
-#include "runtime/php/layout.h"
+#include "runtime/php/known_calls.h"
 #include "runtime/thread_local.h"
 
 #define WALKER_LAYOUT struct php_layout
@@ -11,7 +11,8 @@
 
 #define PHP_MAX_DELEGATORS 32
 #define PHP_GENERATOR_MAX_BYTES 512
-#define PHP_MAX_FIBERS 16 /* that resume one another */
+#define PHP_KNOWN_CALLS_AT_ONCE 24 /* about as many as a window holds */
+#define PHP_MAX_FIBERS 16          /* that resume one another */
 
 /* The JIT's buffer ends the shared memory that holds the instructions. */
 #define PHP_MAX_SHARED_BYTES (8ULL << 30)
@@ -65,6 +66,7 @@ struct PHP_VIEW php_scratch {
     uint64_t delegators[PHP_MAX_DELEGATORS]; /* their calls, outermost first */
     uint64_t resumer_sps[PHP_MAX_FIBERS];
     uint64_t globals;
+    uint64_t request; /* see php_request_key */
     uint64_t word;
 };
 
@@ -243,21 +245,55 @@ WALKER_ROUTINE(php_meet_fiber, uint64_t address)
     return 0;
 }
 
+/* The request for which the call's function may be remembered, or 0. C code may call a copy of a
+ * function that it has made on its own stack, as Closure::call does. */
+INLINE uint64_t php_request_of(struct walk_home *home, const struct php_call *call)
+{
+    return call->info & PHP_CALL_TOP ? 0 : php_scratch(home)->request;
+}
+
+/* Gives the frame without its line. `request` is 0 for a function that is not to be remembered. */
+INLINE struct runtime_frame php_mark_function(struct walk_home *home, uint64_t address,
+                                              const struct php_function *function, uint64_t request)
+{
+    const struct php_layout *layout = walker_layout(home);
+    const struct php_marked *texts = php_scratch(home)->texts;
+    uint64_t key = php_call_key(request, address, 0);
+    struct php_source source = {0};
+    uint64_t mark;
+    uint32_t line;
+
+    if (request && php_recall(key, &mark, &line))
+        return php_frame(address, mark, 0, 0);
+    if (function->type != PHP_INTERNAL_FUNCTION)
+        source = *(const struct php_source *)php_field(function, layout->function_source);
+    php_mark(home, PHP_TEXT_NAME, function->name);
+    php_mark(home, PHP_TEXT_SCOPE, function->name ? function->scope : 0);
+    php_mark(home, PHP_TEXT_FILE, source.file);
+    mark = php_function_mark(texts[PHP_TEXT_NAME].mark, texts[PHP_TEXT_SCOPE].mark,
+                             texts[PHP_TEXT_FILE].mark, source.first_line, source.last_line);
+
+    uint8_t kind = (uint8_t)(texts[PHP_TEXT_NAME].is_by_address * PHP_NAME_BY_ADDRESS |
+                             texts[PHP_TEXT_SCOPE].is_by_address * PHP_SCOPE_BY_ADDRESS |
+                             texts[PHP_TEXT_FILE].is_by_address * PHP_FILE_BY_ADDRESS);
+
+    if (request && !kind)
+        php_remember(key, mark, 0);
+    return php_frame(address, mark, kind, 0);
+}
+
 /* Returns whether to go on. */
 INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct php_call *call,
                           bool is_delegator)
 {
     const struct php_layout *layout = walker_layout(home);
     const struct php_function *function = php_read_function(home, call->function);
-    const struct php_marked *texts = php_scratch(home)->texts;
     struct runtime_frame frame = php_frame(call->function, 0, PHP_FUNCTION_UNREAD, 0);
     bool is_user = true;
     bool is_in_register = layout->loop_has_registers && !php_walk(home)->is_past_user_function &&
                           walk_sampled_register(home, ARCH_PHP_CALL_REGISTER) == address;
 
     if (function) {
-        struct php_source source = {0};
-
         is_user = function->type != PHP_INTERNAL_FUNCTION;
         /* One of these stands in for a missing constructor, and one is a fiber's first call. */
         if (!is_user && !function->name) {
@@ -268,19 +304,19 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
         /* One without instructions only lends its file to the errors of an attribute. */
         if (is_user && !*(const uint64_t *)php_field(function, layout->function_ops))
             return true;
-        if (is_user)
-            source = *(const struct php_source *)php_field(function, layout->function_source);
-        php_mark(home, PHP_TEXT_NAME, function->name);
-        php_mark(home, PHP_TEXT_SCOPE, function->name ? function->scope : 0);
-        php_mark(home, PHP_TEXT_FILE, source.file);
-        frame = php_frame(call->function,
-                          php_function_mark(texts[PHP_TEXT_NAME].mark, texts[PHP_TEXT_SCOPE].mark,
-                                            texts[PHP_TEXT_FILE].mark, source.first_line,
-                                            source.last_line),
-                          (uint8_t)(texts[PHP_TEXT_NAME].is_by_address * PHP_NAME_BY_ADDRESS |
-                                    texts[PHP_TEXT_SCOPE].is_by_address * PHP_SCOPE_BY_ADDRESS |
-                                    texts[PHP_TEXT_FILE].is_by_address * PHP_FILE_BY_ADDRESS),
-                          is_user ? php_line(home, function, is_in_register, call->opline) : 0);
+
+        bool is_lasting = is_user && function->name && !(function->flags & layout->transient_flags);
+        uint64_t request = is_lasting ? php_request_of(home, call) : 0;
+        bool is_caller = php_walk(home)->is_past_user_function;
+
+        frame = php_mark_function(home, call->function, function, request);
+
+        uint32_t line = is_user ? php_line(home, function, is_in_register, call->opline) : 0;
+
+        frame.detail |= line;
+        if (request && is_caller && line && !frame.kind)
+            php_remember(php_call_key(request, call->function, call->opline),
+                         php_frame_mark(&frame), line);
     }
 
     bool is_top = call->info & PHP_CALL_TOP;
@@ -292,6 +328,36 @@ INLINE bool php_push_call(struct walk_home *home, uint64_t address, const struct
     else
         frame.flags = PHP_FRAME_IS_INTERNAL | is_top * PHP_FRAME_IS_CALLED_BY_C;
     return walker_push(home, frame);
+}
+
+/* Pushes the next callers for as long as they are known, and their calls have been read. It loops,
+ * because with the kernel's guards against speculation a return costs as much as such a frame. */
+WALKER_ROUTINE(php_push_known_calls, uint64_t request)
+{
+    WALKER_ENTER(0);
+
+    struct php_walk *walk = php_walk(home);
+    const struct heap_window *calls = heap_window(home, PHP_CALLS);
+
+#ifdef __bpf__
+#pragma clang loop unroll(disable)
+#endif
+    for (int i = 0; i < PHP_KNOWN_CALLS_AT_ONCE; i++) {
+        if (walk->next_call % sizeof(uint64_t) ||
+            !heap_window_holds(calls, walk->next_call, sizeof(struct php_call)))
+            break;
+
+        const struct php_call *call = heap_window_at(calls, walk->next_call);
+        uint64_t mark;
+        uint32_t line;
+
+        if (call->info & PHP_CALL_TOP || !call->opline ||
+            !php_recall(php_call_key(request, call->function, call->opline), &mark, &line) ||
+            !walker_push(home, php_frame(call->function, mark, 0, line)))
+            break;
+        walk->next_call = call->caller;
+    }
+    return 0;
 }
 
 /* The generators that wait in `yield from` are not in the list of calls: a placeholder points to
@@ -361,8 +427,16 @@ INLINE bool walker_begin(struct walk_home *home)
     /* A plain build's globals are the process's, but an extension may have threads. The one that
      * runs PHP has the engine's jump buffer on its stack. */
     walk->bailout = words[0];
-    return !walk->bailout ||
-           walk->bailout - walk_sampled_register(home, ARCH_SP_REGISTER) < WALK_MAX_FRAME_BYTES;
+    if (walk->bailout &&
+        walk->bailout - walk_sampled_register(home, ARCH_SP_REGISTER) >= WALK_MAX_FRAME_BYTES)
+        return false;
+
+    uint64_t time = walk->next_call && layout->request_time
+                        ? php_word(home, globals - layout->globals + layout->request_time)
+                        : 0;
+
+    php_scratch(home)->request = php_request_key(home, globals, time);
+    return true;
 }
 
 INLINE bool walker_next(struct walk_home *home)
@@ -388,6 +462,13 @@ INLINE bool walker_next(struct walk_home *home)
     if (!call) {
         walker_note_broken(home);
         return false;
+    }
+
+    /* The innermost user function has more to tell than its mark and line. */
+    if (!is_delegator && walk->is_past_user_function && php_request_of(home, call)) {
+        WALKER_CALL(php_push_known_calls, php_scratch(home)->request);
+        if (walk->next_call != address)
+            return walk->next_call;
     }
     if (!is_delegator)
         walk->next_call = call->caller;

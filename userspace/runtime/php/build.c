@@ -198,7 +198,7 @@ struct error *php_build_inspect(const struct elf_file *file, struct runtime_file
     if (!globals->is_found)
         return error_new("it does not export %s", globals->name);
     TRY(php_witness_check(file, &build->layout, is_thread_safe ? 0 : globals->address));
-    TRY(php_globals_find(file, globals, is_thread_safe, &build->globals));
+    TRY(php_globals_find(file, globals, &build->layout, &build->globals));
     VEC_FOR_EACH(segment, &file->segments) {
         if (segment->p_type == PT_LOAD &&
             symbols[LOOP].address - segment->p_vaddr < segment->p_memsz)

@@ -30,7 +30,7 @@ static bool find_cache(const struct elf_file *file, const struct php_globals_use
 }
 
 /* The one word that is loaded beside the thread-local's, and that the dynamic linker fills in. */
-static uint64_t find_slot(const struct elf_file *file, const struct php_slots *slots,
+static uint64_t find_slot(const struct elf_file *file, const struct php_addresses *slots,
                           const struct wanted_symbol *variable, uint64_t thread_slot)
 {
     uint64_t found = 0;
@@ -48,16 +48,40 @@ static uint64_t find_slot(const struct elf_file *file, const struct php_slots *s
     return found && runtime_read_file(file, found, &word, sizeof(word)) && !word ? found : 0;
 }
 
+static void find_server(const struct elf_file *file, const struct php_layout *layout,
+                        struct php_globals *out)
+{
+    struct wanted_symbol server = {.name = layout->is_thread_safe ? "sapi_globals_offset"
+                                                                  : "sapi_globals"};
+
+    runtime_find_symbols(file, &server, 1);
+    out->time_offset =
+        php_witness_request_time(file, layout, layout->is_thread_safe ? 0 : server.address);
+    out->server = out->time_offset ? server.address : 0;
+}
+
 struct error *php_globals_find(const struct elf_file *file, const struct wanted_symbol *variable,
-                               bool is_thread_safe, struct php_globals *out)
+                               const struct php_layout *layout, struct php_globals *out)
 {
     struct php_globals_use use = php_witness_globals_use(file);
 
     *out = (struct php_globals){.variable = variable->address};
-    if (is_thread_safe && !find_cache(file, &use, out))
+    if (layout->is_thread_safe && !find_cache(file, &use, out))
         return error_new("it is thread-safe, and its code does not show where a thread's state is");
     out->slot = find_slot(file, &use.slots, variable, out->block.slot);
+    find_server(file, layout, out);
     return NULL;
+}
+
+/* Where a program has a copy of this variable, the library's stays 0, which costs only time. */
+static uint64_t locate_request_time(const struct php_globals *globals,
+                                    const struct runtime_target *target, bool is_thread_safe)
+{
+    uint64_t server = globals->server ? target->load_bias + globals->server : 0;
+
+    if (server && is_thread_safe)
+        server = target_u64(target->memory, server);
+    return server ? server + globals->time_offset : 0;
 }
 
 bool php_globals_locate(const struct php_globals *globals, const struct runtime_target *target,
@@ -65,9 +89,13 @@ bool php_globals_locate(const struct php_globals *globals, const struct runtime_
 {
     layout->globals = globals->slot ? target_u64(target->memory, target->load_bias + globals->slot)
                                     : target->load_bias + globals->variable;
-    if (!layout->is_thread_safe || !layout->globals)
-        return layout->globals;
-    layout->globals = target_u64(target->memory, layout->globals);
-    return layout->globals && layout->globals < RESOURCES_MAX_BYTES &&
-           thread_block_locate(&globals->block, target, globals->cache_offset, &layout->resources);
+    if (layout->is_thread_safe && layout->globals) {
+        layout->globals = target_u64(target->memory, layout->globals);
+        if (layout->globals >= RESOURCES_MAX_BYTES ||
+            !thread_block_locate(&globals->block, target, globals->cache_offset,
+                                 &layout->resources))
+            return false;
+    }
+    layout->request_time = locate_request_time(globals, target, layout->is_thread_safe);
+    return layout->globals;
 }

@@ -1,5 +1,7 @@
 /* Printed by scripts/php-layout. */
 {20190902, { /* PHP 7.4 */
+  .transient_flags = 0x140000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 60,
@@ -11,6 +13,8 @@
   .generator_placeholder = 200,
 }},
 {20200930, { /* PHP 8.0 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 68,
@@ -22,6 +26,8 @@
   .generator_placeholder = 192,
 }},
 {20210902, { /* PHP 8.1 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 68,
@@ -36,6 +42,8 @@
   .context_first_call = 208,
 }},
 {20220829, { /* PHP 8.2 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 80,
@@ -50,6 +58,8 @@
   .context_first_call = 224,
 }},
 {20230831, { /* PHP 8.3 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 76,
@@ -64,6 +74,8 @@
   .context_first_call = 232,
 }},
 {20240924, { /* PHP 8.4 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 488,
   .function_op_count = 96,
@@ -78,6 +90,8 @@
   .context_first_call = 232,
 }},
 {20250925, { /* PHP 8.5 */
+  .transient_flags = 0x440000,
+  .server_time = 296,
   .globals_bailout = 416,
   .globals_call = 512,
   .function_op_count = 96,

@@ -5,15 +5,15 @@
 #include "base/bytes.h"
 #include "runtime/php/layout.h"
 
-#define PHP_MAX_SLOTS 4
+#define PHP_MAX_ADDRESSES 4
 
 struct php_machine_code {
     struct span bytes;
     uint64_t address;
 };
 
-struct php_slots {
-    uint64_t addresses[PHP_MAX_SLOTS];
+struct php_addresses {
+    uint64_t addresses[PHP_MAX_ADDRESSES];
     size_t count;
 };
 
@@ -24,6 +24,8 @@ struct php_member {
 };
 
 struct php_machine {
+    size_t stat_bytes; /* the size of its struct stat */
+
     /* Whether it reaches the member, from a register or by its address. */
     bool (*uses)(struct php_machine_code code, struct php_member member);
 
@@ -31,7 +33,10 @@ struct php_machine {
     bool (*returns)(struct php_machine_code code, uint8_t number);
 
     /* The first words that it loads from fixed addresses, such as those of the GOT. */
-    struct php_slots (*slots)(struct php_machine_code code);
+    struct php_addresses (*slots)(struct php_machine_code code);
+
+    /* Where its first jumps out of itself go. Some may be no jumps. */
+    struct php_addresses (*exits)(struct php_machine_code code);
 
     /* The distance from the thread pointer that a program's linker has written into it, or 0. */
     int64_t (*thread_distance)(struct php_machine_code code);

@@ -87,12 +87,12 @@ static bool returns(struct php_machine_code code, uint8_t number)
     return false;
 }
 
-static struct php_slots slots(struct php_machine_code code)
+static struct php_addresses slots(struct php_machine_code code)
 {
     uint64_t pages[SP + 1] = {0}; /* by register, from its adrp until it is loaded or added to */
-    struct php_slots found = {0};
+    struct php_addresses found = {0};
 
-    for (size_t i = 0; i < count_of(code) && found.count < PHP_MAX_SLOTS; i++) {
+    for (size_t i = 0; i < count_of(code) && found.count < PHP_MAX_ADDRESSES; i++) {
         uint32_t word = instruction(code, i);
         uint64_t page = pages[bits(word, 5, 5)];
 
@@ -105,6 +105,20 @@ static struct php_slots slots(struct php_machine_code code)
             page = (code.address + i * sizeof(word)) / ADRP_PAGE_BYTES + (uint64_t)distance;
             pages[bits(word, 0, 5)] = page * ADRP_PAGE_BYTES;
         }
+    }
+    return found;
+}
+
+static struct php_addresses exits(struct php_machine_code code)
+{
+    struct php_addresses found = {0};
+
+    for (size_t i = 0; i < count_of(code) && found.count < PHP_MAX_ADDRESSES; i++) {
+        uint32_t word = instruction(code, i);
+        uint64_t target = (i + (uint64_t)with_sign(bits(word, 0, 26), 26)) * sizeof(word);
+
+        if (word >> 26 == 5 && target >= code.bytes.len) /* b */
+            found.addresses[found.count++] = code.address + target;
     }
     return found;
 }
@@ -162,4 +176,5 @@ static struct php_saved_registers saved_registers(struct php_machine_code code)
                                         .caller_sp = (uint8_t)lowered};
 }
 
-const struct php_machine php_aarch64 = {uses, returns, slots, thread_distance, saved_registers};
+const struct php_machine php_aarch64 = {
+    128, uses, returns, slots, exits, thread_distance, saved_registers};

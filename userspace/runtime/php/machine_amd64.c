@@ -72,12 +72,12 @@ static bool returns(struct php_machine_code code, uint8_t number)
     return memmem(code.bytes.data, code.bytes.len, move, sizeof(move));
 }
 
-static struct php_slots slots(struct php_machine_code code)
+static struct php_addresses slots(struct php_machine_code code)
 {
     const size_t len = 7; /* of mov or add r64, [rip + distance] */
-    struct php_slots found = {0};
+    struct php_addresses found = {0};
 
-    for (size_t at = 0; at + len <= code.bytes.len && found.count < PHP_MAX_SLOTS; at++) {
+    for (size_t at = 0; at + len <= code.bytes.len && found.count < PHP_MAX_ADDRESSES; at++) {
         const uint8_t *bytes = code.bytes.data + at;
         struct cursor distance = cursor_at(code, at + 3);
 
@@ -85,6 +85,23 @@ static struct php_slots slots(struct php_machine_code code)
             (bytes[2] & 0xc7) == RM_FROM_IP)
             found.addresses[found.count++] =
                 code.address + at + len + (uint64_t)(int32_t)cursor_u32(&distance);
+    }
+    return found;
+}
+
+static struct php_addresses exits(struct php_machine_code code)
+{
+    const size_t len = 5; /* of a jump with 32 bits of distance, from its last byte of opcode */
+    struct php_addresses found = {0};
+
+    for (size_t at = 0; at + len <= code.bytes.len && found.count < PHP_MAX_ADDRESSES; at++) {
+        const uint8_t *bytes = code.bytes.data + at;
+        struct cursor distance = cursor_at(code, at + 1);
+        uint64_t target = at + len + (uint64_t)(int32_t)cursor_u32(&distance);
+
+        if ((*bytes == 0xe9 || (at && bytes[-1] == 0x0f && *bytes >> 4 == 8)) &&
+            target >= code.bytes.len)
+            found.addresses[found.count++] = code.address + target;
     }
     return found;
 }
@@ -128,4 +145,5 @@ static struct php_saved_registers saved_registers(struct php_machine_code code)
                                         .caller_sp = (uint8_t)(8 - sp)};
 }
 
-const struct php_machine php_amd64 = {uses, returns, slots, thread_distance, saved_registers};
+const struct php_machine php_amd64 = {
+    144, uses, returns, slots, exits, thread_distance, saved_registers};

@@ -4,8 +4,10 @@
 #include <sys/param.h>
 
 #include "runtime/symbols.h"
+#include "unwind/cfi_file.h"
 
 #define WITNESS_MAX_BYTES (16 * KIB)
+#define HEAD_MAX_BYTES 64
 
 static const struct php_machine *machine_of(const struct elf_file *file)
 {
@@ -20,6 +22,44 @@ static struct php_machine_code read_code(const struct elf_file *file,
     bool is_read = runtime_read_file(file, function->address, buffer, len);
 
     return (struct php_machine_code){{buffer, is_read ? len : 0}, function->address};
+}
+
+static bool note_size(void *context, const struct fde *fde)
+{
+    struct wanted_symbol *part = context;
+
+    if (fde->start == part->address)
+        part->size = fde->end - fde->start;
+    return true;
+}
+
+/* GCC may leave only a function's first test under its name, and jump to the rest, which has no
+ * name in a stripped file. Its unwind table tells how long that is. */
+static bool testifies(const struct elf_file *file, const struct wanted_symbol *witness,
+                      struct php_member member)
+{
+    AUTO_FREE uint8_t *buffer = xcalloc(WITNESS_MAX_BYTES, 1);
+    const struct php_machine *machine = machine_of(file);
+    struct php_machine_code code = read_code(file, witness, buffer);
+
+    if (machine->uses(code, member))
+        return true;
+    if (code.bytes.len > HEAD_MAX_BYTES)
+        return false;
+
+    struct php_addresses exits = machine->exits(code);
+    AUTO_CFI_FILE struct cfi_file cfi = {0};
+
+    cfi_file_open(file, &cfi);
+    for (size_t i = 0; i < exits.count && cfi.section_count; i++) {
+        struct wanted_symbol part = {.address = exits.addresses[i]};
+        struct cfi_query query = {part.address, part.address + 1, NULL, note_size, &part};
+
+        cfi_search(&cfi.sections[0], &query);
+        if (machine->uses(read_code(file, &part, buffer), member))
+            return true;
+    }
+    return false;
 }
 
 static struct php_member word_at(uint64_t offset)
@@ -61,16 +101,13 @@ struct error *php_witness_check(const struct elf_file *file, const struct php_la
         {"ts_resource_ex", "thread_id", word_at(layout->is_thread_safe ? PHP_RESOURCES_THREAD : 0)},
     };
     struct wanted_symbol witnesses[ARRAY_LEN(claims)];
-    AUTO_FREE uint8_t *buffer = xcalloc(WITNESS_MAX_BYTES, 1);
 
     for (size_t i = 0; i < ARRAY_LEN(claims); i++)
         witnesses[i].name = claims[i].witness;
     runtime_find_symbols(file, witnesses, ARRAY_LEN(witnesses));
     for (size_t i = 0; i < ARRAY_LEN(claims); i++) {
-        struct php_machine_code code = read_code(file, &witnesses[i], buffer);
-
         /* A member that this version lacks has the offset 0. */
-        if (claims[i].member.offset && !machine_of(file)->uses(code, claims[i].member))
+        if (claims[i].member.offset && !testifies(file, &witnesses[i], claims[i].member))
             return error_new("its layout is not that of its API: %s does not have `%s` at %u",
                              claims[i].witness, claims[i].name, (unsigned)claims[i].member.offset);
     }
@@ -84,6 +121,16 @@ static struct php_machine_code find_code(const struct elf_file *file, const char
 
     runtime_find_symbols(file, &function, 1);
     return read_code(file, &function, buffer);
+}
+
+uint64_t php_witness_request_time(const struct elf_file *file, const struct php_layout *layout,
+                                  uint64_t server)
+{
+    struct wanted_symbol witness = {.name = "sapi_get_request_time"};
+    struct php_member time = {layout->server_time + machine_of(file)->stat_bytes, true, server};
+
+    runtime_find_symbols(file, &witness, 1);
+    return testifies(file, &witness, time) ? time.offset : 0;
 }
 
 bool php_witness_is_hybrid(const struct elf_file *file)

@@ -12,6 +12,11 @@
 MUST_USE struct error *php_witness_check(const struct elf_file *file,
                                          const struct php_layout *layout, uint64_t globals);
 
+/* The offset of the request's time in sapi_globals, or 0 where its witness does not use it.
+ * `server` is their address, as `globals` is above. */
+uint64_t php_witness_request_time(const struct elf_file *file, const struct php_layout *layout,
+                                  uint64_t server);
+
 /* Whether the interpreter is of the kind that GCC builds: its handlers are labels in the loop, and
  * it keeps the running call and instruction in two registers. */
 bool php_witness_is_hybrid(const struct elf_file *file);
@@ -22,7 +27,7 @@ struct php_saved_registers php_witness_saved_registers(const struct elf_file *fi
 
 /* How zend_is_executing, which reads one member of the globals and nothing else, gets to them. */
 struct php_globals_use {
-    struct php_slots slots;
+    struct php_addresses slots;
     int64_t thread_distance;
 };
 
