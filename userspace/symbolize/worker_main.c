@@ -18,6 +18,7 @@
 #include "symbolize/elf_names.h"
 #include "symbolize/identify_job.h"
 #include "symbolize/kernel/kallsyms.h"
+#include "symbolize/source_map/map_job.h"
 #include "symbolize/symbolizer.h"
 #include "symbolize/table_job.h"
 #include "worker/sandbox.h"
@@ -39,6 +40,7 @@ static const struct {
     [WORKER_JOB_CODE] = {1, code_job},
     [WORKER_JOB_FUNCTIONS] = {1, functions_job},
     [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
+    [WORKER_JOB_SOURCE_MAP] = {2, source_map_job},
     [WORKER_JOB_RUNTIME] = {1, NULL},
 };
 
