@@ -94,6 +94,7 @@ static bool name_frame(struct attached_runtime *runtime, const struct runtime_fr
     for (struct runtime_line *line = out->lines; line < out->lines + RUNTIME_MAX_INLINED; line++) {
         line->function[0] = line->file[0] = '\0';
         line->start_line = line->line = 0;
+        line->script.key = 0;
     }
     attached_memory(runtime);
     return runtime->ops->name_frame(runtime->attachment.state, &runtime->target, frame, out) &&

@@ -2,10 +2,25 @@
 
 #include "base/hash.h"
 
-union name_draft {
-    struct frame_name name;
-    uint8_t room[sizeof(struct frame_name) + RUNTIME_MAX_INLINED * sizeof(struct frame_line)];
-};
+static size_t text_len(const char *text)
+{
+    return strnlen(text, RUNTIME_TEXT_BYTES - 1);
+}
+
+uint64_t frame_name_digest(const struct frame_name *name)
+{
+    uint64_t digest = hash_combine(0, name->is_compiled | name->may_hide_callees << 1);
+
+    for (const struct frame_line *line = name->lines; line < name->lines + name->count; line++) {
+        digest = hash_combine(digest, hash_bytes(line->function, text_len(line->function)));
+        digest = hash_combine(digest, hash_bytes(line->file, text_len(line->file)));
+        digest = hash_combine(digest, (uint64_t)line->start_line << 32 | line->line);
+        if (line->script_key)
+            digest = hash_combine(hash_combine(digest, line->script_key),
+                                  (uint64_t)line->start << 32 | (uint32_t)line->position);
+    }
+    return digest;
+}
 
 static size_t half_bytes(const struct name_cache_half *half)
 {
@@ -21,13 +36,12 @@ static void half_free(struct name_cache_half *half)
     *half = (struct name_cache_half){0};
 }
 
-static const char *share_text(struct name_cache_half *half, const char *text, uint64_t *digest)
+static const char *share_text(struct name_cache_half *half, const char *text)
 {
     char ended[RUNTIME_TEXT_BYTES];
-    size_t len = strnlen(text, sizeof(ended) - 1);
+    size_t len = text_len(text);
 
     *(char *)mempcpy(ended, text, len) = '\0';
-    *digest = hash_combine(*digest, hash_bytes(ended, len));
     return (const char *)intern_get(&half->texts, intern_add(&half->texts, ended, len + 1)).data;
 }
 
@@ -37,11 +51,10 @@ static const struct frame_name *add(struct name_cache *cache, uint64_t key,
 {
     struct name_cache_half *half = &cache->newer;
 
-    draft->digest = hash_combine(0, draft->is_compiled | draft->may_hide_callees << 1);
+    draft->digest = frame_name_digest(draft);
     for (struct frame_line *line = draft->lines; line < draft->lines + draft->count; line++) {
-        line->function = share_text(half, line->function, &draft->digest);
-        line->file = share_text(half, line->file, &draft->digest);
-        draft->digest = hash_combine(draft->digest, (uint64_t)line->start_line << 32 | line->line);
+        line->function = share_text(half, line->function);
+        line->file = share_text(half, line->file);
     }
 
     uint32_t number =
@@ -60,7 +73,7 @@ static const struct frame_name *add(struct name_cache *cache, uint64_t key,
 const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
                                         const struct runtime_names *names)
 {
-    union name_draft draft;
+    union frame_name_draft draft;
 
     draft.name.is_compiled = names->is_compiled;
     draft.name.may_hide_callees = names->may_hide_callees;
@@ -70,7 +83,12 @@ const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
         const struct runtime_line *line = &names->lines[i];
 
         draft.name.lines[i] =
-            (struct frame_line){line->function, line->file, line->start_line, line->line};
+            (struct frame_line){line->function, line->file, line->start_line, .line = line->line};
+        if (!line->script.key)
+            continue;
+        draft.name.lines[i].script_key = line->script.key;
+        draft.name.lines[i].start = line->start;
+        draft.name.lines[i].position = line->position;
     }
     return add(cache, key, &draft.name);
 }
@@ -79,7 +97,7 @@ const struct frame_name *name_cache_get(struct name_cache *cache, uint64_t key)
 {
     const struct frame_name *name = u64_map_get(&cache->newer.by_key, key);
     const struct frame_name *old = name ? NULL : u64_map_get(&cache->older.by_key, key);
-    union name_draft draft;
+    union frame_name_draft draft;
 
     if (!old)
         return name;

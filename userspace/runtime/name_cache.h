@@ -14,6 +14,11 @@ struct frame_line {
     const char *file;
     uint32_t start_line;
     uint32_t line;
+
+    /* As in struct runtime_line; all 0 without a source map. */
+    uint64_t script_key;
+    int32_t start;
+    int32_t position;
 };
 
 struct frame_name {
@@ -24,6 +29,14 @@ struct frame_name {
     uint32_t count;
     struct frame_line lines[]; /* the most deeply inlined first */
 };
+
+union frame_name_draft {
+    struct frame_name name;
+    uint8_t room[sizeof(struct frame_name) + RUNTIME_MAX_INLINED * sizeof(struct frame_line)];
+};
+
+/* What its `digest` has to be. */
+uint64_t frame_name_digest(const struct frame_name *name);
 
 struct name_cache_half {
     struct u64_map by_key;

@@ -41,11 +41,31 @@ struct runtime_attachment {
     uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* for the walker */
 };
 
+/* A script that names a source map. */
+struct runtime_script {
+    uint64_t key; /* tells it from the process's other scripts; 0 where there is no map */
+
+    /* Its characters in the process, each of `width` bytes, and their script_digest. */
+    uint64_t address;
+    uint32_t bytes;
+    uint32_t width;
+    uint64_t digest;
+
+    char path[RUNTIME_TEXT_BYTES];
+    char map_path[RUNTIME_TEXT_BYTES]; /* "" where the script holds its map */
+};
+
 struct runtime_line {
     char function[RUNTIME_TEXT_BYTES];
     char file[RUNTIME_TEXT_BYTES];
     uint32_t start_line;
     uint32_t line;
+
+    /* Only with a script's key: where the function's parameters start in it, and where the frame
+     * is, or -1. */
+    struct runtime_script script;
+    int32_t start;
+    int32_t position;
 };
 
 struct runtime_names {

@@ -7,13 +7,6 @@
 #define MAX_ARRAY_BYTES (1 << 20)
 #define MAX_STRING_DEPTH 64
 
-/* Characters that lie side by side. */
-struct run {
-    uint64_t address;
-    uint32_t count;
-    uint32_t width;
-};
-
 uint64_t v8_field(const struct v8_heap *heap, uint64_t object, uint64_t offset)
 {
     return v8_is_object(object) ? target_u64(heap->memory, object - V8_TAG + offset) : 0;
@@ -97,7 +90,8 @@ static uint64_t external_chars(const struct v8_heap *heap, uint64_t string, uint
 }
 
 /* Narrows `run`, whose count is what is wanted, to the characters from `start` on. */
-static bool find_run(const struct v8_heap *heap, uint64_t string, uint64_t start, struct run *run)
+static bool find_run(const struct v8_heap *heap, uint64_t string, uint64_t start,
+                     struct v8_run *run)
 {
     const struct v8_facts *facts = heap->facts;
 
@@ -141,11 +135,19 @@ static bool find_run(const struct v8_heap *heap, uint64_t string, uint64_t start
     return false;
 }
 
+bool v8_string_run(const struct v8_heap *heap, uint64_t string, struct v8_run *out)
+{
+    int32_t len = v8_string_length(heap, string);
+
+    out->count = (uint32_t)len;
+    return len > 0 && find_run(heap, string, 0, out) && out->count == (uint32_t)len;
+}
+
 bool v8_string_units(const struct v8_heap *heap, uint64_t string, uint32_t start, uint32_t count,
                      uint16_t *out)
 {
     while (count) {
-        struct run run = {.count = count};
+        struct v8_run run = {.count = count};
 
         if (!find_run(heap, string, start, &run) ||
             !target_read(heap->memory, run.address, out, (size_t)run.count * run.width))

@@ -41,6 +41,16 @@ uint8_t *v8_read_bytes(const struct v8_heap *heap, uint64_t array, size_t *len);
 /* -1 if it is no string. */
 int32_t v8_string_length(const struct v8_heap *heap, uint64_t string);
 
+/* Characters that lie side by side. */
+struct v8_run {
+    uint64_t address;
+    uint32_t count;
+    uint32_t width;
+};
+
+/* Returns false unless the string has characters, all in one run. */
+bool v8_string_run(const struct v8_heap *heap, uint64_t string, struct v8_run *out);
+
 /* UTF-16 units of a string of any representation. */
 bool v8_string_units(const struct v8_heap *heap, uint64_t string, uint32_t start, uint32_t count,
                      uint16_t *out);

@@ -7,6 +7,7 @@
 #include "runtime/marks.h"
 #include "runtime/v8/code.h"
 #include "runtime/v8/lines.h"
+#include "runtime/v8/scripts.h"
 
 /* With this many variables or more, a ScopeInfo has one table in place of their names. */
 #define MAX_LISTED_LOCALS 75
@@ -28,6 +29,7 @@ extern const struct replay_walker v8_walker;
 struct v8_process {
     struct v8_facts facts;
     struct v8_lines lines;
+    struct v8_scripts scripts;
 };
 
 static bool is_usual_file(const char *file_name)
@@ -155,8 +157,11 @@ static bool name_call(struct v8_process *process, const struct v8_heap *heap,
     struct v8_place now;
 
     if (!v8_lines_find(&process->lines, heap, script, extent.start, &first) ||
-        !v8_lines_find(&process->lines, heap, script, call->position, &now))
+        !v8_lines_find(&process->lines, heap, script, call->position, &now) ||
+        !v8_scripts_find(&process->scripts, heap, script, url, &out->script))
         return false;
+    out->start = extent.start;
+    out->position = call->position;
     out->start_line = first.line;
     out->line = now.line;
     if (!*out->function)
@@ -191,8 +196,10 @@ static void forget(void *state)
 {
     struct v8_process *process = state;
 
-    if (process)
-        v8_lines_free(&process->lines);
+    if (!process)
+        return;
+    v8_lines_free(&process->lines);
+    v8_scripts_free(&process->scripts);
     free(process);
 }
 

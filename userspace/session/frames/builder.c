@@ -232,10 +232,19 @@ uint32_t builder_runtime_frame(struct builder *builder, enum frame_runtime runti
     uint64_t key = name->digest + runtime;
     uint32_t location = intern_add(&builder->location_keys, &key, sizeof(key));
 
-    if (location < profile->locations.len)
-        return location;
+    if (location == profile->locations.len) {
+        profile_add_location(profile, index, 0, kind);
+        builder_rename_runtime_frame(builder, location, name);
+    }
+    return location;
+}
 
-    struct profile_mapping *mapping = &profile->mappings.items[index];
+void builder_rename_runtime_frame(struct builder *builder, uint32_t location,
+                                  const struct frame_name *name)
+{
+    struct profile *profile = builder->profile;
+    struct profile_mapping *mapping =
+        &profile->mappings.items[profile->locations.items[location].mapping];
     struct profile_line lines[RUNTIME_MAX_INLINED];
 
     for (size_t i = 0; i < name->count; i++) {
@@ -249,9 +258,7 @@ uint32_t builder_runtime_frame(struct builder *builder, enum frame_runtime runti
         mapping->has_line_numbers |= lines[i].line != 0;
     }
     mapping->has_inline_frames |= name->count > 1;
-    profile_add_location(profile, index, 0, kind);
     profile_set_lines(profile, location, lines, name->count);
-    return location;
 }
 
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address)

@@ -44,6 +44,8 @@ void builder_name_jit_frame(struct builder *builder, uint32_t location,
 /* A language runtime's frame, which is one location wherever it ran. With NULL, it is [unknown]. */
 uint32_t builder_runtime_frame(struct builder *builder, enum frame_runtime runtime,
                                const struct frame_name *name);
+void builder_rename_runtime_frame(struct builder *builder, uint32_t location,
+                                  const struct frame_name *name);
 
 /* `name` is NULL where the symbolizer is to find it. */
 uint32_t builder_kernel_frame(struct builder *builder, uint64_t address, const char *name);
@@ -67,7 +69,7 @@ bool builder_is_full(const struct builder *builder);
 /* Names the frames of files that no process maps any more, so that they can be closed. */
 void builder_release_orphans(struct builder *builder, uint64_t now_ns);
 
-/* A promise of one more sample or JIT name, and its fulfilment. */
+/* A promise of one more sample or name, and its fulfilment. */
 void builder_expect_sample(struct builder *builder);
 void builder_got_sample(struct builder *builder);
 

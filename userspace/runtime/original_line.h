@@ -1,0 +1,10 @@
+/* Applies a script's source map to one function of a frame. */
+#pragma once
+
+#include "runtime/name_cache.h"
+#include "symbolize/source_map/table.h"
+
+/* Fills in the function, the file and both lines. Returns false where the map does not cover the
+ * function. */
+bool original_line(const struct source_table *table, const struct frame_line *line,
+                   struct runtime_line *out);
