@@ -2,6 +2,8 @@
 
 #include <sys/param.h>
 
+#include "session/frames/source_maps.h"
+
 #define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + 2 * USER_MAX_FRAMES + 3 * RUNTIME_MAX_FRAMES + 2)
 #define FRAME_NAME_NO_STACK "[no stack]"
 
@@ -161,7 +163,8 @@ static bool push_runtime_frames(struct resolver *resolver, const struct sample *
             resolver->stats.runtime_frames_unnamed += head->count;
         }
         if (name || !replaces || is_hidden)
-            push(stack, builder_runtime_frame(stack->builder, runtime, name));
+            push(stack, source_maps_add_frame(runtime_frames_source_maps(resolver->runtimes),
+                                              stack->builder, runtime, name));
         if (frame->flags & RUNTIME_FRAME_LACKS_CALLER)
             push_gap(stack, TRUNCATED_RUNTIME_PLACE);
         is_hidden |= name && replaces;

@@ -11,6 +11,7 @@
 #include "runtime/census.h"
 #include "runtime/command_hint.h"
 #include "session/frames/second_looks.h"
+#include "session/frames/source_maps.h"
 #include "unwind/replay.h"
 
 #define MAX_INSTANCES 4096
@@ -60,6 +61,7 @@ struct runtime_frames {
     uint64_t plain_keys[PLAIN_PROCESS_SLOTS]; /* of processes that had no runtime since then */
     struct runtime_names *scratch;            /* NULL until it is needed */
     struct second_looks *second_looks;
+    struct source_maps *source_maps;
     struct event *retry_timer;
     uint64_t next_retry_ns;
     uint64_t last_serial;
@@ -188,6 +190,7 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
         return;
     if (!old || old->file != match.file || old->target.load_bias != match.load_bias) {
         withdraw(frames, instance);
+        source_maps_forget(frames->source_maps, instance->serial);
         attached_free(instance->runtime);
         instance->runtime =
             attached_new(instance->pid, match, process_table_helpers(frames->config.processes));
@@ -236,6 +239,7 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
     frames->config = *config;
     frames->inspector = inspector_new(loop, config->ignored, on_inspected, frames);
     frames->second_looks = second_looks_new(loop, look_at_frame, frames);
+    frames->source_maps = source_maps_new(loop, config->notices);
     frames->retry_timer = evtimer_new(loop, on_retry_timer, frames);
     frames->next_retry_ns = NEVER;
     return frames;
@@ -260,6 +264,7 @@ void runtime_frames_free(struct runtime_frames *frames)
     name_cache_free(&frames->names);
     inspector_free(frames->inspector);
     second_looks_free(frames->second_looks);
+    source_maps_free(frames->source_maps);
     event_free(frames->retry_timer);
     free(frames->scratch);
     free(frames);
@@ -302,6 +307,7 @@ static void discard(struct runtime_frames *frames, struct runtime_instance *inst
     withdraw(frames, instance);
     VEC_FOR_EACH(key, &instance->name_keys)
         name_cache_remove(&frames->names, *key);
+    source_maps_forget(frames->source_maps, instance->serial);
     free_instance(instance);
 }
 
@@ -474,6 +480,8 @@ static const struct frame_name *read_name(struct runtime_frames *frames,
         frames->scratch = xcalloc(1, sizeof(*frames->scratch));
     if (!attached_name_frame(instance->runtime, frame, frames->scratch))
         return NULL;
+    source_maps_note(frames->source_maps, instance->serial, &instance->runtime->memory,
+                     frames->scratch);
 
     uint64_t key = frame_key(instance, frame);
 
@@ -513,6 +521,11 @@ const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
     if (!name)
         u64_map_put(&frames->failures, key, instance);
     return name;
+}
+
+struct source_maps *runtime_frames_source_maps(const struct runtime_frames *frames)
+{
+    return frames->source_maps;
 }
 
 static bool keep_instance(void *value, void *context)

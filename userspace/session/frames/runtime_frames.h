@@ -15,6 +15,7 @@ struct replay_progress;
 struct replay_runtime;
 struct runtime_frames;
 struct runtime_instance; /* a language runtime in one process */
+struct source_maps;
 
 struct runtime_frames_config {
     struct capture *capture;
@@ -66,6 +67,9 @@ bool runtime_frames_place(struct runtime_instance *instance, struct runtime_stac
 const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
                                              struct runtime_instance *instance,
                                              const struct runtime_frame *frame);
+
+/* It has seen every name. */
+struct source_maps *runtime_frames_source_maps(const struct runtime_frames *frames);
 
 /* Lets go of processes that had ended by `time_ns`, up to which all samples are in. */
 void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns);
