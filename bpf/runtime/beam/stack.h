@@ -1,0 +1,247 @@
+/* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
+/* Scans an Erlang process's stack. It has no frame pointers, but every term has a tag in its two
+ * low bits, so a word without one is a return address.
+ *
+ * The routines nest three deep, which is all that old kernels leave to walker_step. */
+#pragma once
+
+#include "runtime/beam/state.h"
+
+#define BEAM_TAG_MASK 3
+#define BEAM_WORDS_PER_CALL 32
+#define BEAM_SLOTS_BEFORE_RETURN 4
+
+/* Recursion is how Erlang loops, so a stack of megabytes is common. Past either of these limits
+ * the scan goes on with the outermost chunk. */
+#define BEAM_INNER_CHUNKS 16
+#define BEAM_INNER_FRAMES 500
+_Static_assert(BEAM_INNER_FRAMES + 2 * BEAM_CHUNK_WORDS + 8 <= RUNTIME_MAX_FRAMES, "all fit");
+
+WALKER_ROUTINE(beam_push, uint64_t kind, uint64_t object, uint64_t detail, uint64_t check,
+               uint64_t flags)
+{
+    WALKER_ENTER(false);
+    return walker_push(home, (struct runtime_frame){object, detail, (uint32_t)check, (uint8_t)kind,
+                                                    .flags = (uint8_t)flags});
+}
+
+INLINE void beam_push_mark(struct walk_home *home, enum beam_frame_kind kind)
+{
+    (void)home;
+    WALKER_CALL(beam_push, kind, 0, 0, 0, 0);
+}
+
+INLINE void beam_push_code(struct walk_home *home, uint64_t address, uint64_t flags)
+{
+    WALKER_CALL(beam_push, BEAM_FRAME_CODE, address, 0, beam_work(home)->generation, flags);
+}
+
+/* With +JPperf, the stack also has frame pointers. */
+INLINE bool beam_is_frame_pointer(struct walk_home *home, uint64_t word)
+{
+    return !word || word - beam_work(home)->top.sp < beam_state(home)->heap.bytes ||
+           beam_range_holds(&beam_state(home)->heap, word);
+}
+
+/* Takes a word that has no tag. Returns whether the scan goes on. */
+WALKER_ROUTINE(beam_take_word, uint64_t word, uint64_t index)
+{
+    WALKER_ENTER(false);
+
+    const struct beam_layout *layout = beam_layout(home);
+    struct beam_work *work = beam_work(home);
+    uint64_t slot = work->slot + index;
+    uint64_t bit = slot < BEAM_TOP_SLOTS ? 1ULL << slot : 0;
+
+    if (layout->has_frame_pointers && beam_is_frame_pointer(home, word))
+        return true;
+    work->slot_bits |= bit;
+    /* A function that calls itself is shown once, as in Erlang's own stack traces. */
+    if (word == work->last_word && !bit)
+        return true;
+    work->last_word = bit ? 0 : word;
+    if (beam_range_holds(&layout->shared, word)) {
+        if (word != layout->normal_exit || work->end)
+            return true;
+        work->last_word = word;
+        return false;
+    }
+    work->slot_bits |= bit << BEAM_TOP_SLOTS;
+    work->frame_count++;
+    return walker_push(home, (struct runtime_frame){.object = walk_call_site(word),
+                                                    .check = (uint32_t)work->generation,
+                                                    .kind = BEAM_FRAME_CODE});
+}
+
+WALKER_ROUTINE(beam_scan_words, uint64_t first)
+{
+    WALKER_ENTER(false);
+
+    const struct beam_work *work = beam_work(home);
+
+    for (uint64_t step = 0; step < BEAM_WORDS_PER_CALL; step++) {
+        uint64_t index = walker_opaque(first + step);
+
+        if (index >= work->chunk_words)
+            break;
+
+        uint64_t word = work->words[index % BEAM_CHUNK_WORDS];
+
+        if (!(word & BEAM_TAG_MASK) && !WALKER_CALL(beam_take_word, word, index))
+            return false;
+    }
+    return true;
+}
+
+enum beam_scan {
+    BEAM_SCAN_GOES_ON,
+    BEAM_SCAN_WHOLE,
+    BEAM_SCAN_BROKEN
+};
+
+/* `limit` is where the read has to stop. */
+WALKER_ROUTINE(beam_scan_chunk, uint64_t limit)
+{
+    WALKER_ENTER(BEAM_SCAN_BROKEN);
+
+    struct beam_work *work = beam_work(home);
+    uint64_t normal_exit = beam_layout(home)->normal_exit;
+    uint64_t count = (limit - work->next) / sizeof(uint64_t);
+
+    count = walker_opaque(count < BEAM_CHUNK_WORDS ? count : BEAM_CHUNK_WORDS);
+    if (!count || count > BEAM_CHUNK_WORDS ||
+        !walker_read(home, work->next, work->words, count * sizeof(uint64_t)))
+        return BEAM_SCAN_BROKEN;
+    work->chunk_words = count;
+    for (uint64_t first = 0; first < BEAM_CHUNK_WORDS; first += BEAM_WORDS_PER_CALL) {
+        if (walker_opaque(first) >= work->chunk_words)
+            break;
+        if (!WALKER_CALL(beam_scan_words, first))
+            return work->last_word == normal_exit ? BEAM_SCAN_WHOLE : BEAM_SCAN_BROKEN;
+    }
+    work->next += work->chunk_words * sizeof(uint64_t);
+    work->slot += work->chunk_words;
+    if (work->next != work->end)
+        return BEAM_SCAN_GOES_ON;
+    return work->words[(work->chunk_words - 1) % BEAM_CHUNK_WORDS] == normal_exit
+               ? BEAM_SCAN_WHOLE
+               : BEAM_SCAN_BROKEN;
+}
+
+/* Pushes the return addresses from `sp` on. While the garbage collector moves a stack, the
+ * process has the new stack pointer and the old end, and the scan runs to the outermost frame. */
+INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
+{
+    const struct beam_range *heap = &beam_state(home)->heap;
+    struct beam_work *work = beam_work(home);
+    int scan = BEAM_SCAN_GOES_ON;
+
+    work->next = sp;
+    work->end = beam_range_holds(heap, sp) ? heap->start + heap->bytes : 0;
+    work->slot = work->slot_bits = work->last_word = work->frame_count = 0;
+    for (int chunk = 0; chunk < BEAM_INNER_CHUNKS; chunk++) {
+        scan = WALKER_CALL(beam_scan_chunk, work->end ?: (work->next | (ARCH_PAGE_BYTES - 1)) + 1);
+        if (scan != BEAM_SCAN_GOES_ON || work->frame_count >= BEAM_INNER_FRAMES)
+            break;
+    }
+    if (scan == BEAM_SCAN_GOES_ON && work->end) {
+        if (work->end - work->next > sizeof(work->words)) {
+            beam_push_mark(home, BEAM_FRAME_LOST);
+            work->next = work->end - sizeof(work->words);
+            work->last_word = 0;
+        }
+        scan = WALKER_CALL(beam_scan_chunk, work->end);
+    }
+    if (scan != BEAM_SCAN_WHOLE)
+        beam_push_mark(home, BEAM_FRAME_LOST);
+}
+
+/* A return address that the garbage collector never sees is not aligned, and looks like a term. */
+INLINE bool beam_follows_x86_call(struct walk_home *home, uint64_t word)
+{
+    uint16_t opcode = word >= ARCH_PAGE_BYTES ? (uint16_t)beam_read_word(home, word - 6) : 0;
+
+    return opcode >> 8 == 0xe8 || opcode == 0x15ff;
+}
+
+/* For shared code: makes `top` that of the function which the first return address leads into.
+ * There may be none, as while an exception is caught. */
+WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
+{
+    WALKER_ENTER(false);
+
+    const struct beam_layout *layout = beam_layout(home);
+    struct beam_top *top = &beam_work(home)->top;
+
+    top->ip = top->link = 0;
+    top->was_interrupted = false;
+    if (link && !beam_range_holds(&layout->shared, link)) {
+        /* A function that jumps here has pushed it. */
+        if (beam_read_word(home, top->sp) == link)
+            top->sp += sizeof(uint64_t);
+        top->ip = link;
+        return true;
+    }
+    for (int slot = 0; slot < BEAM_SLOTS_BEFORE_RETURN; slot++) {
+        uint64_t word = beam_read_word(home, top->sp);
+
+        if (word == layout->normal_exit)
+            return true;
+        if (word & BEAM_TAG_MASK && (BEAM_IS_ARM64 || !beam_follows_x86_call(home, word)))
+            break;
+        top->sp += sizeof(uint64_t);
+        if (!beam_range_holds(&layout->shared, word) && !beam_is_frame_pointer(home, word)) {
+            top->ip = word;
+            return true;
+        }
+    }
+    beam_push_mark(home, BEAM_FRAME_LOST);
+    return true;
+}
+
+INLINE void beam_push_function(struct walk_home *home, uint64_t address)
+{
+    struct beam_mfa *function = &beam_work(home)->function;
+
+    if (walker_read(home, address, function, sizeof(*function)))
+        WALKER_CALL(beam_push, BEAM_FRAME_FUNCTION, function->module, function->function,
+                    function->arity, 0);
+}
+
+/* Returns whether the callers are worth a scan. */
+WALKER_ROUTINE(beam_push_innermost, uint64_t function)
+{
+    WALKER_ENTER(false);
+
+    const struct beam_layout *layout = beam_layout(home);
+    struct beam_work *work = beam_work(home);
+    const struct beam_top *top = &work->top;
+
+    beam_state(home)->has_frames = true;
+    work->generation = beam_read_word(home, layout->generation);
+    if (function)
+        beam_push_function(home, function);
+    if (top->is_shared)
+        WALKER_CALL(beam_leave_shared_code, top->link);
+    if (!top->ip)
+        return top->is_clean;
+    beam_push_code(home, top->was_interrupted ? top->ip : walk_call_site(top->ip), 0);
+    if (top->link && !beam_range_holds(&layout->shared, top->link))
+        beam_push_code(home, walk_call_site(top->link), BEAM_FRAME_IS_LINK);
+    return true;
+}
+
+/* Pushes all of a process's frames, from `work->top`. `function` is the address of the name of a
+ * NIF or a BIF that it is in, or 0. */
+INLINE void beam_read_stack(struct walk_home *home, uint64_t function)
+{
+    const struct beam_work *work = beam_work(home);
+    const struct beam_top *top = &work->top;
+
+    if (!WALKER_CALL(beam_push_innermost, function))
+        return;
+    beam_scan_stack(home, top->sp);
+    if (!top->is_clean)
+        WALKER_CALL(beam_push, BEAM_FRAME_SLOTS, top->ip, work->slot_bits, work->generation,
+                    top->was_interrupted ? 0 : BEAM_FRAME_IS_CALLING);
+}
