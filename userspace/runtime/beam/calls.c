@@ -119,9 +119,10 @@ struct output {
 
 static void add_frame(struct output *out, struct runtime_frame frame)
 {
-    const struct runtime_frame *last = out->count ? &out->frames[out->count - 1] : NULL;
+    struct runtime_frame last =
+        out->count ? out->frames[out->count - 1] : (struct runtime_frame){0};
 
-    if (last && last->kind == BEAM_FRAME_CODE && !last->flags && last->object == frame.object)
+    if (last.kind == BEAM_FRAME_CODE && !last.flags && last.object == frame.object)
         return;
     frame.flags &= RUNTIME_FRAME_REPLACES;
     frame.native_depth = out->depth;
