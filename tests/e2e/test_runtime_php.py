@@ -224,7 +224,8 @@ def test_each_thread_of_a_thread_safe_library_has_its_own_frames(
     prefix = Path(php).parent.parent
     if not (prefix / "lib/libphp.so").exists() or output(php, "-n", "-r", "echo +PHP_ZTS;") == "0":
         pytest.skip("this PHP has no thread-safe library to embed")
-    library, program = tmp_path / "libphp.so", tmp_path / "threads"
+    # The program's name has the walker loaded before it starts.
+    library, program = tmp_path / "libphp.so", tmp_path / "php-threads"
     output("objcopy", *["--strip-all"] * is_stripped, prefix / "lib/libphp.so", library)
     flags = [*output(prefix / "bin/php-config", "--includes").split(), "-D_GNU_SOURCE", "-pthread"]
     flags += [f"-L{tmp_path}", "-lphp", f"-Wl,-rpath,{tmp_path}"]
@@ -234,9 +235,9 @@ def test_each_thread_of_a_thread_safe_library_has_its_own_frames(
     for n in range(3):
         own = samples.under(f"run_script{n}")
         truth = [f"inner{n}", "array_map", f"outer{n}"]
-        assert {name for s in own for name in php_names(s) if "{file:" not in name} == set(truth)
-        # The walker is loaded only once the library has been seen, so the first samples lack it.
-        walked = own.where(php_names)
+        found = {name for sample in own for name in php_names(sample)}
+        assert found - {"{file:define}", "[unknown]"} == set(truth)
+        walked = own.where(php_names)  # the first samples come before the library is inspected
         order = [truth[0], "execute_ex", *truth[1:], "execute_ex", f"run_script{n}"]
         assert walked.where(lambda s, order=order: in_order(s.names, order)).total >= (
             0.95 * walked.total
