@@ -24,6 +24,9 @@ TEXTS = {
     ".py": "for _ in range(8):\n    sorted(range(200000), key=lambda n: -n)\n",
     ".js": "while (process.cpuUsage().user < 300e3);\n",
     ".php": "<?php for ($i = 0; $i < 1500000; $i++) md5((string) $i);\n",
+    ".pl": "1 while (times)[0] < 0.3;\n",
+    ".rb": "nil while Process.times.utime < 0.4\n",
+    ".lua": "while os.clock() < 0.3 do end\n",
     ".c": "int main(void) { for (volatile long i = 0; i < 300000000; i++) {} }\n",
     ".folded": FOLDED,
 }
