@@ -43,6 +43,11 @@ struct beam_mfa {
     uint64_t arity;
 };
 
+INLINE bool beam_is_atom(uint64_t term)
+{
+    return term % 64 == 0xb && term >> 37 == 0;
+}
+
 struct beam_layout {
     struct beam_range first_block; /* of generated code; a large system has more */
     struct beam_range shared;      /* the code that belongs to no module */

@@ -43,6 +43,24 @@ INLINE bool beam_is_frame_pointer(struct walk_home *home, uint64_t word)
            beam_range_holds(&beam_state(home)->heap, word);
 }
 
+/* The return addresses that tracing adds lead to stubs, which lie behind the normal exit. */
+INLINE bool beam_is_trace_stub(const struct beam_layout *layout, uint64_t address)
+{
+    return address > layout->normal_exit && beam_range_holds(&layout->shared, address);
+}
+
+/* Next to such an address, tracing may keep a pointer to a function's name or to the end of that.
+ */
+INLINE bool beam_is_traced_function(struct walk_home *home, uint64_t word)
+{
+    struct beam_mfa *around = beam_work(home)->functions;
+
+    if (!word || !walker_read(home, word - sizeof(*around), around, 2 * sizeof(*around)))
+        return !word;
+    return (beam_is_atom(around[0].module) && beam_is_atom(around[0].function)) ||
+           (beam_is_atom(around[1].module) && beam_is_atom(around[1].function));
+}
+
 /* Takes a word that has no tag. Returns whether the scan goes on. */
 WALKER_ROUTINE(beam_take_word, uint64_t word, uint64_t index)
 {
@@ -55,17 +73,23 @@ WALKER_ROUTINE(beam_take_word, uint64_t word, uint64_t index)
 
     if (layout->has_frame_pointers && beam_is_frame_pointer(home, word))
         return true;
+    if (work->follows_stub) {
+        work->follows_stub = false;
+        if (word != layout->normal_exit && beam_is_traced_function(home, word))
+            return true;
+    }
     work->slot_bits |= bit;
     /* A function that calls itself is shown once, as in Erlang's own stack traces. */
     if (word == work->last_word && !bit)
         return true;
-    work->last_word = bit ? 0 : word;
     if (beam_range_holds(&layout->shared, word)) {
+        work->follows_stub = beam_is_trace_stub(layout, word);
         if (word != layout->normal_exit || work->end)
             return true;
         work->last_word = word;
         return false;
     }
+    work->last_word = bit ? 0 : word;
     work->slot_bits |= bit << BEAM_TOP_SLOTS;
     work->frame_count++;
     return walker_push(home, (struct runtime_frame){.object = walk_call_site(word),
@@ -138,7 +162,7 @@ INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
 
     work->next = sp;
     work->end = beam_range_holds(heap, sp) ? heap->start + heap->bytes : 0;
-    work->slot = work->slot_bits = work->last_word = work->frame_count = 0;
+    work->slot = work->slot_bits = work->last_word = work->frame_count = work->follows_stub = 0;
     for (int chunk = 0; chunk < BEAM_INNER_CHUNKS; chunk++) {
         scan = WALKER_CALL(beam_scan_chunk, work->end ?: (work->next | (ARCH_PAGE_BYTES - 1)) + 1);
         if (scan != BEAM_SCAN_GOES_ON || work->frame_count >= BEAM_INNER_FRAMES)
@@ -173,6 +197,12 @@ WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
     const struct beam_layout *layout = beam_layout(home);
     struct beam_top *top = &beam_work(home)->top;
 
+    if (beam_is_trace_stub(layout, top->ip)) {
+        /* What the stub has yet to take off the stack differs by release and by instruction. */
+        beam_push_mark(home, BEAM_FRAME_LOST);
+        top->ip = top->is_clean = 0;
+        return true;
+    }
     top->ip = top->link = 0;
     top->was_interrupted = false;
     if (link && !beam_range_holds(&layout->shared, link)) {
@@ -187,6 +217,8 @@ WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
 
         if (word == layout->normal_exit)
             return true;
+        if (beam_is_trace_stub(layout, word))
+            break;
         if (word & BEAM_TAG_MASK && (BEAM_IS_ARM64 || !beam_follows_x86_call(home, word)))
             break;
         top->sp += sizeof(uint64_t);
@@ -201,7 +233,7 @@ WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
 
 INLINE void beam_push_function(struct walk_home *home, uint64_t address)
 {
-    struct beam_mfa *function = &beam_work(home)->function;
+    struct beam_mfa *function = beam_work(home)->functions;
 
     if (walker_read(home, address, function, sizeof(*function)))
         WALKER_CALL(beam_push, BEAM_FRAME_FUNCTION, function->module, function->function,

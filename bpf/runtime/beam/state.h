@@ -40,7 +40,7 @@ struct __attribute__((may_alias)) beam_work {
     struct walk_state frame; /* the native one from which the top is found */
     struct beam_top top;
     struct beam_scheduler scheduler;
-    struct beam_mfa function;
+    struct beam_mfa functions[2];
     uint64_t generation;
 
     /* The scan of the stack. */
@@ -49,6 +49,7 @@ struct __attribute__((may_alias)) beam_work {
     uint64_t slot;
     uint64_t slot_bits;
     uint64_t last_word;
+    uint64_t follows_stub;
     uint64_t frame_count;
     uint64_t chunk_words;
 

@@ -62,10 +62,7 @@ static bool name_code(struct beam_modules *modules, struct target_memory *memory
     struct beam_function function;
     struct beam_mfa mfa;
 
-    /* Tracing leaves pointers to functions' headers on the stack. */
     if (!beam_modules_find(modules, memory, frame->object, frame->check, &function) ||
-        frame->object - function.range.start - ARCH_INSTRUCTION_ALIGNMENT - sizeof(uint64_t) <
-            sizeof(mfa) ||
         !beam_function_mfa(memory, &function, &mfa) ||
         !name_function(&modules->atoms, memory, mfa, out))
         return false;

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "runtime/beam/layout.h"
 
 #define ATOM_INDEX_SHIFT 6
 #define ATOMS_PER_SEGMENT 1024
@@ -45,7 +46,7 @@ bool beam_atom_text(const struct beam_atoms *atoms, struct target_memory *memory
     uint8_t text[ATOM_MAX_BYTES + 1] = {0};
     struct atom atom;
 
-    if (term != BEAM_ATOM(index) || index > INT32_MAX)
+    if (!beam_is_atom(term))
         return false;
 
     uint64_t segment =
