@@ -1,21 +1,41 @@
-"""Erlang's frames on arm64, with Debian's emulator."""
+"""Erlang's frames on arm64, with Debian's emulators."""
 
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from guest import debian
 from harness import erlang
 from harness.erlang import CALLS_OF_C, STALE_CALLS, calls_under, has_chain, shape
 from harness.located import LocatedProfile
 
+SUITES = ["bookworm", "trixie"] if os.environ.get("CBPFPROF_RUNTIMES") else ["bookworm"]
+LIBRARIES = ["libc6", "libstdc++6", "libgcc-s1", "zlib1g", "libtinfo6"]
+OTP = "/usr/lib/erlang"
 
-@pytest.fixture(scope="module")
-def samples(guest, tmp_path_factory):
+
+def install_later(guest, modules: Path) -> list[object]:
+    """Debian 13's emulator needs its own C library, so it gets a root of its own."""
+    later = debian.unpack("trixie", "arm64", ["erlang-base", *LIBRARIES])
+    erts = f"{OTP}/{next(later.glob(f'.{OTP}/erts-*')).name}/bin"
+    archive = shutil.make_archive(guest.shared / "trixie", "tar", later, "usr/lib")
+    guest.run("sh", "-c", f"mkdir /tmp/13; cd /tmp/13; tar xf {archive}; ln -s usr/lib lib")
+    guest.run("sh", "-c", "cd /tmp/13; mkdir dev; mount --bind /dev dev")
+    guest.put(modules / "shop.beam", Path(f"/tmp/13{modules}/shop.beam"))
+    settings = [f"ROOTDIR={OTP}", f"BINDIR={erts}", "EMU=beam", "PROGNAME=erl"]
+    return ["env", *settings, "chroot", "/tmp/13", f"{erts}/erlexec"]
+
+
+@pytest.fixture(scope="module", params=SUITES)
+def samples(guest, request, tmp_path_factory):
     if not shutil.which("erlc"):
         pytest.skip("erlc is not installed")
-    folder = erlang.compile_modules("erlc", tmp_path_factory.mktemp("erlang"))
-    guest.put(folder / "shop.beam")
-    command = ["/usr/lib/erlang/bin/erl", *erlang.QUIET, "-pa", folder, "-run", "shop", "main"]
+    modules = erlang.compile_modules("erlc", tmp_path_factory.mktemp("erlang"))
+    guest.put(modules / "shop.beam")
+    erl = install_later(guest, modules) if request.param == "trixie" else [f"{OTP}/bin/erl"]
+    command = [*erl, *erlang.QUIET, "-pa", modules, "-run", "shop", "main"]
     run = guest.record("-F", 199, "--", *command, 1000, "chain", "stale", *CALLS_OF_C)
     assert "native frames" not in run.stderr
     return LocatedProfile(run.path).samples

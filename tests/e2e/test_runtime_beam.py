@@ -27,7 +27,7 @@ from harness.erlang import (
 )
 from harness.located import LocatedProfile
 from harness.pprof import Samples
-from harness.processes import Child
+from harness.processes import Child, wait_until
 from harness.profiler import Profiler
 from harness.runtimes import versions
 
@@ -59,10 +59,17 @@ def remove_perf_files(pid: int) -> None:
 
 
 def record_scenes(cbpfprof: Profiler, erl, ms: int, scenes: Iterable[str], *flags: str):
-    """Attaches to an emulator that has started."""
+    """Attaches to an emulator, which calls crc32 until the profiler has said what it is."""
     child = Child(*erl, "-run", "shop", "main", ms, "gate", *scenes, "gate")
+
+    def is_known() -> bool:
+        child.stdin.write(b"warm\n")
+        child.at_gate()
+        return bool(re.search("runs Erlang|native frames", (run.folder / "stderr").read_text()))
+
     try:
-        with cbpfprof.recording("-p", child.at_gate().pid, *flags) as run:
+        with cbpfprof.recording("--verbose", "-p", child.at_gate().pid, *flags) as run:
+            wait_until(is_known)
             child.release()
             child.at_gate()
     finally:
@@ -92,6 +99,7 @@ def assert_known_chain(samples: Samples) -> None:
 def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, erl):
     run = record_scenes(cbpfprof, erl, 1000, ["chain"])
     samples = LocatedProfile(run.path).samples
+    samples = samples.where(lambda s: "crc32_1" not in s.names)
     print(f"of all: {samples.where(has_chain).total / samples.total:.4f}")
     assert_known_chain(samples.where(lambda s: "erts_schedule" not in s.names))
     assert run.stats["runtime_frames_unnamed"] <= 0.01 * run.stats["runtime_frames"]
@@ -146,6 +154,13 @@ def test_reloaded_code_never_has_its_predecessors_names(cbpfprof, erl):
         named |= numbers
     print(f"{len(named)} of 40 versions were named")
     assert len(named) >= 10
+
+
+def test_the_tracing_of_eprof_adds_no_frames(cbpfprof, erl):
+    samples = record_scenes(cbpfprof, erl, 200, ["trace", "stale"]).samples
+    traced = samples.under("shop:alternate/2")
+    assert {"wide/1", "first/1"} <= calls_under(traced, "shop:alternate/2") <= STALE_CALLS
+    assert_share(traced.where(lambda s: shape(s).count("alternate/2") == 1), traced, 0.95)
 
 
 def test_a_wait_on_a_dirty_scheduler_has_erlang_frames(cbpfprof, erl):
@@ -227,17 +242,18 @@ def module_shares(stacks: Iterable[tuple[list[str], int]]) -> dict[str, float]:
 
 @thorough
 def test_the_compilers_shares_are_those_of_perf(cbpfprof, erl, spawn, tool, tmp_path):
-    """perf needs +JPperf, so it samples a second emulator, which shares one CPU with the first."""
+    """perf needs +JPperf, so it samples a second emulator, which shares one CPU with the first.
+    It cannot leave C code that has no frame pointers, so only samples in Erlang code count."""
     pin = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    program = ["-run", "compiles", "main", 4000, MODULES / "shop.erl"]
+    program = ["-run", "compiles", "main", 5000, MODULES / "shop.erl"]
     plain = spawn(*pin, *erl, *program).at_gate()
     mapped = spawn(*pin, *erl, "+JPperf", "true", *program).at_gate()
     data = tmp_path / "perf.data"
     try:
-        words = ["record", "-qNg", "-e", "cpu-clock", "-F", 4999, "-o", data, "-p", mapped.pid]
+        words = ["record", "-qNg", "-e", "cpu-clock", "-F", 9999, "-o", data, "-p", mapped.pid]
         perf = spawn(tool("perf"), *words, "--", "sh", "-c", "echo ready; read -r _; true")
         perf.at_gate()
-        with cbpfprof.recording("-F", 4999, "-p", plain.pid) as run:
+        with cbpfprof.recording("-F", 9999, "-p", plain.pid) as run:
             plain.release()
             mapped.release()
             plain.at_gate()
@@ -248,8 +264,9 @@ def test_the_compilers_shares_are_those_of_perf(cbpfprof, erl, spawn, tool, tmp_
         remove_perf_files(mapped.pid)
 
     stacks = (re.findall(r" \$?(\S+)$", stack, re.M) for stack in text.strip().split("\n\n"))
-    theirs = module_shares((names, 1) for names in stacks)
-    ours = module_shares((sample.names, sample.count) for sample in run.samples)
+    theirs = module_shares((names, 1) for names in stacks if ":" in "".join(names[:1]))
+    running = run.samples.where(lambda s: erlang.is_erlang(s.names[0]))
+    ours = module_shares((sample.names, sample.count) for sample in running)
     passes = [module for module in theirs if re.match("beam_|v3_|sys_|erl_lint|compile$", module)]
     worst = max(passes, key=lambda module: abs(ours.get(module, 0) - theirs[module]))
     print(f"{len(passes)} modules; {worst}: {ours.get(worst, 0):.4f} against {theirs[worst]:.4f}")

@@ -9,7 +9,13 @@ main([Ms | Scenes]) ->
 
 scene("gate", _) ->
     io:format("ready~n"),
-    io:get_line("");
+    case io:get_line("") of
+        "warm\n" -> scene("warm", 10), scene("gate", 0);
+        _ -> ok
+    end;
+scene("trace", _) ->
+    erlang:trace_pattern({?MODULE, '_', '_'}, true, [call_time]),
+    erlang:trace(new, true, [call, silent]);
 scene(Scene, Ms) ->
     {_, Monitor} = spawn_monitor(fun() -> run(list_to_atom(Scene), Ms) end),
     receive {'DOWN', Monitor, _, _, normal} -> ok; {'DOWN', _, _, _, Why} -> exit(Why) end.
@@ -24,6 +30,7 @@ repeat(Scene, Input, Deadline) ->
     step(Scene, Input), % tag: repeat
     cpu_ms() < Deadline andalso repeat(Scene, Input, Deadline).
 
+input(warm) -> binary:copy(<<"x">>, 100000);
 input(bif) -> lists:seq(1, 300);
 input(compare) -> {lists:seq(1, 3000), lists:reverse(lists:seq(3000, 1, -1))};
 input(stale) -> {{1, 2, 3, 4}, {1, 2, 3, 5}, {1, 2, 3, 6}, {1, 2, 3, 7}};
@@ -31,6 +38,7 @@ input(nif) -> binary:copy(<<"x">>, 100000);
 input(dirty_gc) -> lists:seq(1, 1000000);
 input(_) -> none.
 
+step(warm, Binary) -> erlang:crc32(Binary);
 step(chain, _) -> order(20);
 step(bif, List) -> hash(List, 300);
 step(map, _) -> put_keys(#{a => 0, b => 0}, a, 100000);
