@@ -153,7 +153,7 @@ INLINE uint64_t ruby_mix(uint64_t mark, uint64_t word)
 /* A frame's `check` is made of these two. Ruby never gives an ID to a second name. */
 INLINE uint64_t ruby_method_mark(const struct ruby_method *method)
 {
-    return ruby_mix(ruby_mix(ruby_mix(1, method->called_id), method->owner), method->definition);
+    return ruby_mix(ruby_mix(method->definition << 16, method->called_id), method->owner);
 }
 
 INLINE uint64_t ruby_body_mark(uint64_t mark, const struct ruby_body *body)

@@ -41,23 +41,30 @@ INLINE const struct ruby_environment *ruby_frame_environment(struct walk_home *h
     return heap_view(home, RUBY_LOCALS, address, sizeof(struct ruby_environment));
 }
 
+INLINE bool ruby_note_method(struct walk_home *home, uint64_t address,
+                             const struct ruby_method *method)
+{
+    struct ruby_scratch *scratch = ruby_scratch(home);
+
+    if ((method->flags & RUBY_MEMO_MASK) != RUBY_MEMO_METHOD)
+        return false;
+    scratch->method = address;
+    scratch->method_mark = ruby_method_mark(method);
+    return true;
+}
+
 /* Returns whether an environment's `scope` is a method entry, or stands in for one. */
 WALKER_ROUTINE(ruby_take_method, uint64_t scope)
 {
     WALKER_ENTER(false);
 
-    struct ruby_scratch *scratch = ruby_scratch(home);
     const struct ruby_method *method = heap_view(home, RUBY_METHODS, scope, sizeof(*method));
 
     if (method && (method->flags & RUBY_MEMO_MASK) == RUBY_MEMO_SPECIAL_VARIABLES) {
         scope = method->defined_class;
         method = heap_view(home, RUBY_OTHERS, scope, sizeof(*method));
     }
-    if (!method || (method->flags & RUBY_MEMO_MASK) != RUBY_MEMO_METHOD)
-        return false;
-    scratch->method = scope;
-    scratch->method_mark = ruby_method_mark(method);
-    return true;
+    return method && ruby_note_method(home, scope, method);
 }
 
 /* Moves ruby_scratch.environment outwards by one, and returns whether to go on. */
@@ -83,7 +90,14 @@ WALKER_ROUTINE(ruby_search_outer, uint64_t outer)
 INLINE void ruby_find_method(struct walk_home *home, uint64_t scope, uint64_t outer, uint64_t flags)
 {
     struct ruby_scratch *scratch = ruby_scratch(home);
+    struct heap_window *methods = heap_window(home, RUBY_METHODS);
 
+    /* The entries of one class lie together, so this often saves the call. */
+    if (heap_window_holds(methods, scope, sizeof(struct ruby_method)) &&
+        ruby_note_method(home, scope, heap_window_at(methods, scope))) {
+        methods->last = scope;
+        return;
+    }
     scratch->method = scratch->method_mark = 0;
     if ((scope && WALKER_CALL(ruby_take_method, scope)) || (flags & RUBY_ENVIRONMENT_IS_OUTERMOST))
         return;
