@@ -102,7 +102,7 @@ def test_compiled_code_with_frame_pointers_is_walked_too(cbpfprof, spawn, ruby, 
 
 
 def test_each_kind_of_frame_is_named(cbpfprof, ruby):
-    run = cbpfprof.record("--", *ruby, SCRIPTS / "kinds.rb", 0.06)
+    run = cbpfprof.record("--", *ruby, SCRIPTS / "kinds.rb", 0.03)
     samples = LocatedProfile(run.path).samples
     expected = [
         [],

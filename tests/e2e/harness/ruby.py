@@ -23,7 +23,7 @@ CHAIN = [
 ]
 
 # With native frames that every build exports.
-PLACES = ["block in Shop::Shelf#order", "rb_yield", "Array#each", "rb_block_call"]
+PLACES = ["block in Shop::Shelf#order", "rb_yield", "Array#each", "rb_block_call_kw"]
 PLACES += ["Enumerable#sort_by", "Shop::Shelf#order", "<main>", "ruby_run_node"]
 
 # The callers of `spin` in tasks.rb.

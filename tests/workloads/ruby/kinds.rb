@@ -56,19 +56,23 @@ shelf = Shelf.new
 lone = Object.new
 def lone.only = spin
 
-spin
-Tools.sharpen
-Pair.new.swap
-Class.new { def nameless = spin }.new.nameless
-lone.only
-shelf.count
-shelf.renamed
-shelf + 1
-shelf.absent
-shelf.nested
-shelf.escape.call
-shelf.borrow
-shelf.descend(300)
-shelf.recover
-shelf.generated
-shelf.long
+# Twice, so that no kind has only the first samples of the process, or its last.
+rounds = 0
+while (rounds += 1) <= 2
+  spin
+  Tools.sharpen
+  Pair.new.swap
+  Class.new { def nameless = spin }.new.nameless
+  lone.only
+  shelf.count
+  shelf.renamed
+  shelf + 1
+  shelf.absent
+  shelf.nested
+  shelf.escape.call
+  shelf.borrow
+  shelf.descend(300)
+  shelf.recover
+  shelf.generated
+  shelf.long
+end

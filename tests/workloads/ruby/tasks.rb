@@ -24,3 +24,4 @@ Fiber.new { in_fiber }.resume
 Thread.new { Fiber.new { in_thread_fiber }.resume }.join
 Enumerator.new { |out| out << in_enumerator }.next
 Process.wait(fork { in_child })
+in_main
