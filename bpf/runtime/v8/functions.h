@@ -20,9 +20,9 @@
 #define V8_MIN_BUILTINS_BYTES (256 << 10)
 #define V8_MAX_BUILTINS_BYTES (16 << 20)
 #define V8_PAGE_BYTES (256 << 10)
-#define V8_KNOWN_FUNCTIONS 2048
+#define V8_KNOWN_PAIRS 1024
 #define V8_KNOWN_THREADS 256
-#define V8_SAMPLES_PER_REREAD 16
+#define V8_SAMPLES_PER_REREAD 128
 #define V8_SCANNED_INSTRUCTIONS 32
 
 enum v8_window_kind {
@@ -73,13 +73,28 @@ struct v8_known_function {
     uint32_t tag;
 };
 
+/* With single slots, two frames of one stack would often take each other's in every sample. */
+struct v8_known_pair {
+    struct v8_known_function newer;
+    struct v8_known_function older;
+};
+
+/* What this CPU's last sample of generated code has found, for its next one in that era. */
+struct v8_last_sample {
+    uint64_t era;
+    struct v8_builtins builtins;
+    uint64_t interpreter_return;
+};
+
 #ifdef __bpf__
+
+PER_CPU_VALUE(v8_last_samples, struct v8_last_sample);
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, V8_KNOWN_FUNCTIONS);
+    __uint(max_entries, V8_KNOWN_PAIRS);
     __type(key, uint32_t);
-    __type(value, struct v8_known_function);
+    __type(value, struct v8_known_pair);
 } v8_functions SEC(".maps");
 
 struct {
@@ -89,7 +104,8 @@ struct {
     __type(value, struct v8_thread);
 } v8_threads SEC(".maps");
 
-#define v8_known_function(hash) array_at(&v8_functions, (uint32_t)(hash) % V8_KNOWN_FUNCTIONS)
+#define v8_known_pair(hash) array_at(&v8_functions, (uint32_t)((hash) >> 22) % V8_KNOWN_PAIRS)
+#define v8_last_sample() array_at(&v8_last_samples, 0)
 #define v8_random() bpf_get_prandom_u32()
 #define v8_thread_id() bpf_get_current_pid_tgid()
 #define v8_thread(id) array_at(&v8_threads, (uint32_t)(id) % V8_KNOWN_THREADS)
@@ -99,7 +115,8 @@ struct {
 
 #else
 
-#define v8_known_function(hash) (void *)0
+#define v8_known_pair(hash) (void *)0
+#define v8_last_sample() (void *)0
 #define v8_random() 0
 #define v8_thread_id() 0
 #define v8_thread(id) (void *)0
@@ -153,17 +170,38 @@ INLINE bool v8_enter_isolate(struct walk_home *home, uint64_t root)
 {
     const struct v8_walk_layout *layout = walker_layout(home);
     struct v8_walk *walk = v8_walk(home);
+    struct v8_last_sample *last = v8_last_sample();
+    bool counts =
+        last && layout->isolate_collections && root - ARCH_PAGE_BYTES < WALK_MAX_USER_ADDRESS;
+    uint32_t collections = counts ? v8_collections(home, root) : 0;
+    uint64_t era = v8_mix(v8_mix(root, v8_thread_id()), collections);
 
-    if (!v8_read_builtins(home, root))
+    if (counts && last->era == era) {
+        walk->builtins = last->builtins;
+        walk->interpreter_return = last->interpreter_return;
+    } else if (v8_read_builtins(home, root)) {
+        walk->builtins = v8_scratch(home)->builtins;
+        if (counts)
+            *last = (struct v8_last_sample){era, walk->builtins, 0};
+    } else {
         return false;
-    walk->builtins = v8_scratch(home)->builtins;
+    }
     walk->has_sought_isolate = true;
-    if (layout->isolate_collections && !V8_IS_LATE) {
+    if (counts) {
         walk->root = root;
-        walk->collections = v8_collections(home, root);
-        v8_scratch(home)->era = v8_mix(v8_mix(root, v8_thread_id()), walk->collections);
+        walk->collections = collections;
+        v8_scratch(home)->era = era;
     }
     return true;
+}
+
+INLINE void v8_note_interpreter(struct walk_home *home, uint64_t return_address)
+{
+    struct v8_last_sample *last = v8_last_sample();
+
+    v8_walk(home)->interpreter_return = return_address;
+    if (last && v8_scratch(home)->may_learn)
+        last->interpreter_return = return_address;
 }
 
 /* For a leaf that may be generated code. */
@@ -263,16 +301,29 @@ INLINE uint64_t v8_shared_of(struct walk_home *home, uint64_t function, uint64_t
     return v8_is_object(shared) && WALKER_CALL(v8_read_shared, shared, code) ? shared : 0;
 }
 
-/* The same, mostly without a read. `own` is an address that is certain to be in this function's
- * bytecode or code, and so in no other's; or 0. */
+/* `pair` may be NULL, and so may the result. */
+INLINE const struct v8_known_function *v8_known_in(const struct v8_known_pair *pair, uint64_t hash)
+{
+    if (!pair)
+        return 0;
+
+    const struct v8_known_function *known =
+        pair->newer.tag == hash >> 32 ? &pair->newer : &pair->older;
+
+    return known->tag == hash >> 32 && known->shared ? known : 0;
+}
+
+/* As v8_shared_of, mostly without a read. `own` is an address that is certain to be in this
+ * function's bytecode or code, and so in no other's; or 0. */
 INLINE uint64_t v8_shared_by(struct walk_home *home, uint64_t own, uint64_t function, uint64_t code)
 {
     struct v8_walk *walk = v8_walk(home);
     uint64_t era = v8_scratch(home)->era;
     uint64_t hash = v8_mix(era, own);
-    struct v8_known_function *known = era && own ? v8_known_function(hash >> 21) : 0;
+    struct v8_known_pair *pair = era && own ? v8_known_pair(hash) : 0;
+    const struct v8_known_function *known = v8_known_in(pair, hash);
 
-    if (known && known->tag == hash >> 32 && known->shared && !v8_scratch(home)->reads_anew) {
+    if (known && !v8_scratch(home)->reads_anew) {
         walk->has_bytecode = true;
         walk->identity = known->identity;
         return known->shared;
@@ -280,7 +331,10 @@ INLINE uint64_t v8_shared_by(struct walk_home *home, uint64_t own, uint64_t func
 
     uint64_t shared = v8_shared_of(home, function, code);
 
-    if (known && shared && walk->has_bytecode && v8_scratch(home)->may_learn)
-        *known = (struct v8_known_function){shared, walk->identity, (uint32_t)(hash >> 32)};
+    if (!pair || !shared || !walk->has_bytecode || !v8_scratch(home)->may_learn)
+        return shared;
+    if (pair->newer.tag != hash >> 32)
+        pair->older = pair->newer;
+    pair->newer = (struct v8_known_function){shared, walk->identity, (uint32_t)(hash >> 32)};
     return shared;
 }

@@ -41,7 +41,8 @@ INLINE bool v8_push_interpreted(struct walk_home *home, const struct walk_state 
         ((uint32_t)words.caller_fp || offset - V8_MIN_BYTECODE_OFFSET >= V8_MAX_BYTECODE_OFFSET ||
          !v8_is_object(bytecode) || v8_read_site(home, address)->after != V8_INTERPRETER_RESUMES))
         return false;
-    walk->interpreter_return = address;
+    if (address != walk->interpreter_return)
+        v8_note_interpreter(home, address);
     if (walk->live_offset - 1 < V8_MAX_BYTECODE_OFFSET)
         offset = walk->live_offset;
 
@@ -62,8 +63,10 @@ INLINE void v8_push_function(struct walk_home *home, const struct walk_state *st
     bool is_builtin = v8_is_builtin(home, address);
     uint64_t code = is_builtin ? 0 : address;
 
-    /* Near the leaf, an address that no frame record gave may be another function's. */
-    uint64_t shared = v8_shared_by(home, state->fp_is_trusted ? code : 0, function, code);
+    /* Near the leaf, an address that no frame record gave may be another function's. What is
+     * learned there holds only for the two together. */
+    uint64_t own = state->fp_is_trusted || !code ? code : v8_mix(function, code);
+    uint64_t shared = v8_shared_by(home, own, function, code);
 
     if (!shared || !v8_walk(home)->has_bytecode)
         return;
@@ -72,6 +75,77 @@ INLINE void v8_push_function(struct walk_home *home, const struct walk_state *st
     else
         v8_push(home, V8_COMPILED, shared, address, 0);
 }
+
+#ifdef __bpf__
+
+#define V8_FRAMES_PER_RUN 32
+
+/* Returns whether the caller that the walk has come to is a known function's. Then it needs no
+ * rule, and no read of the heap. */
+INLINE bool v8_recognize_caller(struct walk_home *home, uint64_t era, struct runtime_frame *out)
+{
+    const struct frame_registers *registers = &home->state.registers;
+    uint64_t own = walk_call_site(registers->ip);
+    uint32_t evidence = 0;
+    struct frame_record words;
+
+    *out =
+        (struct runtime_frame){.detail = own, .kind = V8_COMPILED, .flags = RUNTIME_FRAME_REPLACES};
+    if (own == v8_walk(home)->interpreter_return) {
+        if (registers->fp - registers->sp + V8_FP_BYTECODE_OFFSET >= WALK_MAX_FRAME_BYTES ||
+            !walk_read_frame_record(home, registers->fp + V8_FP_BYTECODE_OFFSET, &words))
+            return false;
+        own = words.return_address;
+        evidence = v8_check(own, 0);
+        out->detail = words.caller_fp >> V8_SMI_SHIFT;
+        out->kind = V8_INTERPRETED;
+    }
+
+    uint64_t hash = v8_mix(era, own);
+    const struct v8_known_function *known = v8_known_in(v8_known_pair(hash), hash);
+
+    if (!known)
+        return false;
+    out->object = known->shared;
+    out->check = known->identity ^ evidence;
+    return true;
+}
+
+/* Goes on for as long as the callers are known. Answers as walker_step does. */
+WALKER_ROUTINE(v8_pass_known_frames, uint64_t era)
+{
+    WALKER_ENTER(TRUNCATED_BAD_FRAME);
+
+    struct unwind_rule no_rule = {.kind = RULE_NONE};
+    struct runtime_frame frame;
+
+    V8_PLAIN_LOOP
+    for (int count = 0; count < V8_FRAMES_PER_RUN; count++) {
+        if (!v8_recognize_caller(home, era, &frame))
+            break;
+
+        int end = add_caller(home, &no_rule);
+
+        if (end != STACK_UNFINISHED)
+            return end;
+        walker_push(home, frame);
+        end = (int)walk_frame_pointer_step(home, &home->state.registers, true);
+        if (end != STACK_UNFINISHED)
+            return end;
+    }
+    return STACK_UNFINISHED;
+}
+
+#else
+
+/* A walk from a copy knows no functions. */
+WALKER_ROUTINE(v8_pass_known_frames, uint64_t era)
+{
+    (void)home, (void)era;
+    return STACK_UNFINISHED;
+}
+
+#endif
 
 INLINE bool walker_begin(struct walk_home *home)
 {
@@ -138,5 +212,10 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
         return WALKER_STEP_NATIVE;
 
     /* Taking the step here spares a second search for the rule. */
-    return v8_step_by_frame_pointer(home, state);
+    uint32_t end = v8_step_by_frame_pointer(home, state);
+    const struct v8_scratch *scratch = v8_scratch(home);
+
+    if (end != STACK_UNFINISHED || !scratch->era || scratch->reads_anew)
+        return end;
+    return (uint32_t)WALKER_CALL(v8_pass_known_frames, scratch->era);
 }
