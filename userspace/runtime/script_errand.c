@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -86,18 +87,41 @@ static struct found_script find_map(const struct script_request *request)
     return search.found;
 }
 
-static int copy_script(int memory_fd, const struct runtime_script *script)
+struct script_copy {
+    const struct runtime_script *script;
+    int memory_fd;
+    int copy_fd; /* -1 where it failed */
+};
+
+static void *run_copy(void *argument)
 {
-    AUTO_FD int copy_fd = memfd_create("script", MFD_CLOEXEC);
+    struct script_copy *copy = argument;
+    const struct runtime_script *script = copy->script;
+    AUTO_FD int fd = memfd_create("script", MFD_CLOEXEC);
     AUTO_FREE uint8_t *buffer = xreallocarray(NULL, COPY_STEP_BYTES, 1);
 
     for (size_t done = 0, len; done < script->bytes; done += len) {
         len = MIN(script->bytes - done, COPY_STEP_BYTES);
-        if (pread(memory_fd, buffer, len, (off_t)(script->address + done)) != (ssize_t)len ||
-            write(copy_fd, buffer, len) != (ssize_t)len)
-            return -1;
+        if (pread(copy->memory_fd, buffer, len, (off_t)(script->address + done)) != (ssize_t)len ||
+            write(fd, buffer, len) != (ssize_t)len)
+            return NULL;
     }
-    return TAKE_FD(copy_fd);
+    copy->copy_fd = TAKE_FD(fd);
+    return NULL;
+}
+
+/* The loop waits for a helper that is running, but soon leaves one that sleeps. So a long copy is
+ * made by another thread. */
+static int copy_script(int memory_fd, const struct runtime_script *script)
+{
+    struct script_copy copy = {script, memory_fd, -1};
+    pthread_t thread;
+
+    if (script->bytes <= COPY_STEP_BYTES)
+        run_copy(&copy);
+    else if (!pthread_create(&thread, NULL, run_copy, &copy))
+        pthread_join(thread, NULL);
+    return copy.copy_fd;
 }
 
 /* The copy comes last. The descriptor of the memory reads nothing after an exec or an exit, so the
