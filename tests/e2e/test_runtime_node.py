@@ -140,7 +140,10 @@ def test_odd_calls_and_sources_are_named(cbpfprof, node):
     }
     through_cpp = spinning.under("toJSON")
     assert all(any("Stringif" in n for n in between(s, "toJSON", main)) for s in through_cpp)
-    loaders = [f for s in spinning for f in s.frames if f.name == "Module._compile"]
+    # Node 23 has no inferred names for its own functions.
+    is_23 = output(node, "-v").startswith("v23.")
+    loader = "(anonymous cjs/loader:" if is_23 else "Module._compile"
+    loaders = [f for s in spinning for f in s.frames if f.name.startswith(loader)]
     assert {(f.file, f.line > 1000) for f in loaders} == {
         ("node:internal/modules/cjs/loader", True)
     }

@@ -1,5 +1,6 @@
 """Source maps: a TypeScript service that esbuild has minified shows its own names and lines."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.located import LocatedProfile
-from harness.node_chain import SCRIPTS, line_of
+from harness.node_chain import SCRIPTS, line_of, wait_for_cpu
 from harness.pprof import Samples
 from harness.runtimes import versions
 
@@ -93,11 +94,14 @@ def test_a_minified_service_shows_its_sources(cbpfprof, tool, build, version):
     windows = build("windows", "--charset=utf8", "--banner:js=// one\n// two")
     windows.write_bytes(BOM + windows.read_bytes().replace(b"\n", b"\r\n"))
     map_of(windows).write_bytes(BOM + map_of(windows).read_bytes().replace(b"\n", b"\r\n"))
+    # The run is over before this one has been read, so the profile has to wait for it.
+    slow = build("slow")
+    map_of(slow).write_text(map_of(slow).read_text().replace("{", f'{{"x":{[0] * 2_000_000},', 1))
     scripts = [
-        build("file"),
         build("inline", "--sourcemap=inline"),
         build("a module", "--format=esm", out="min.mjs"),
         windows,
+        slow,
     ]
     run, samples = record_all(cbpfprof, tool(VERSIONS[version]), scripts)
     for script in scripts:
@@ -105,17 +109,20 @@ def test_a_minified_service_shows_its_sources(cbpfprof, tool, build, version):
     assert "source map" not in run.stderr
 
 
-def test_a_map_of_another_build_gives_no_names(cbpfprof, tool, build):
+def test_maps_that_are_stale_remote_or_huge_give_no_names(cbpfprof, tool, build):
     stale = build("stale")
     longer = ("class Receipt", "console.assert(process.pid, process.title);\nclass Receipt")
     shutil.copy(map_of(build("other", edit=longer)), map_of(stale))
     remote = build("remote")
     name_map(remote, f"http://localhost{map_of(remote)}")
-    run, samples = record_all(cbpfprof, tool("node"), [stale, remote])
-    assert_unmapped(samples, stale)
-    assert_unmapped(samples, remote)
+    huge = build("huge")
+    os.truncate(map_of(huge), (64 << 20) + 1)
+    run, samples = record_all(cbpfprof, tool("node"), [stale, remote, huge])
+    for script in (stale, remote, huge):
+        assert_unmapped(samples, script)
+    assert f"the source map of {huge} is not used: it is larger than 64 MiB" in run.stderr
     assert f"the source map of {stale} is not used: {FOREIGN}" in run.stderr
-    assert run.stderr.count("source map") == 1
+    assert run.stderr.count("source map") == 2
 
 
 def test_a_map_that_was_replaced_under_a_process_gives_no_names(cbpfprof, tool, build, spawn):
@@ -129,15 +136,6 @@ def test_a_map_that_was_replaced_under_a_process_gives_no_names(cbpfprof, tool, 
         wait_for_cpu(service.pid, SECONDS)
     assert_unmapped(LocatedProfile(run.path).samples, script)
     assert "it has changed since the process began" in run.stderr
-
-
-def wait_for_cpu(pid: int, seconds: float) -> None:
-    def used() -> float:
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-    end = used() + seconds
-    while used() < end:
-        time.sleep(0.02)
 
 
 def test_a_map_is_read_with_the_root_and_rights_of_its_process(

@@ -1,6 +1,9 @@
 """What is known of the stacks of tests/workloads/node/chain.js and calls.js."""
 
+from pathlib import Path
+
 from .pprof import Sample, Samples
+from .processes import wait_until
 from .workloads import SOURCES
 
 SCRIPTS = SOURCES / "node"
@@ -46,6 +49,14 @@ def is_in_chain(sample: Sample) -> bool:
 def is_running(sample: Sample) -> bool:
     """The threads name themselves while they run the chain, so a broken stack counts too."""
     return sample.labels["thread_comm"] == "chain"
+
+
+def wait_for_cpu(pid: int, seconds: float) -> None:
+    def used() -> float:
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+    end = used() + seconds
+    wait_until(lambda: used() >= end)
 
 
 def assert_short_calls(samples: Samples, tier: str) -> None:
