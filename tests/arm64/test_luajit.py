@@ -1,0 +1,28 @@
+"""LuaJIT's own frames on arm64."""
+
+import pytest
+
+from harness import luajit
+from harness.located import LocatedProfile
+from harness.luajit import MODES, SCRIPTS
+
+
+def record(guest, mode: str, script: str, seconds: float):
+    for name in (script, "shop.lua"):
+        guest.put(SCRIPTS / name)
+    run = guest.record("--", "luajit", MODES[mode], SCRIPTS / script, seconds)
+    return LocatedProfile(run.path).samples
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_luajit_has_a_known_chain(guest, mode):
+    luajit.check_chain(record(guest, mode, "chain.lua", 1), mode, 0.93)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_luajit_has_c_code_below_its_callers(guest, mode):
+    luajit.check_places(record(guest, mode, "places.lua", 0.15))
+
+
+def test_luajit_has_the_functions_that_a_trace_inlines(guest):
+    luajit.check_inlined(record(guest, "traces", "inlined.lua", 0.5))
