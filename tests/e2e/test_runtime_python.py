@@ -15,6 +15,7 @@ from harness.python import (
     SYSTEM,
     ask,
     calls,
+    is_free_threaded,
     is_python,
     minor_of,
     pyenv_builds,
@@ -109,7 +110,8 @@ def test_the_chain_shows_in_a_program_that_embeds_libpython(
     cbpfprof, python, qualified, workload, monkeypatch
 ):
     folder = ask(python, "sysconfig.get_config_var('LIBDIR')")
-    library = Path(folder, f"libpython3.{minor_of(python)}.so.1.0")
+    version = ask(python, "sysconfig.get_config_var('LDVERSION')")
+    library = Path(folder, f"libpython{version}.so.1.0")
     if not library.exists():
         pytest.skip(f"{library} is not installed")
     program = workload("embedder", str(library), f"-Wl,-rpath,{folder}")
@@ -155,6 +157,25 @@ def test_each_thread_has_its_own_frames_with_or_without_the_gil(scenes):
         (thread,) = others.under(function).label_values("tid")
         assert others.where(tid=thread).total > 50
         assert others.where(tid=thread).share(function) > 0.9
+
+
+def test_threads_without_a_gil_have_their_own_frames_and_lines(cbpfprof, python):
+    """From 3.14 each runs its own copy of the bytecode."""
+    if not is_free_threaded(python):
+        pytest.skip("it has a GIL")
+    samples = LocatedProfile(record_scenes(cbpfprof, python, 0.4, "crew").path).samples
+    leaves = {f"{CHAINS}:{LINES[at]}" for at in ("loop", "sum")}
+
+    for work in ("heavy", "medium", "light"):
+        own = samples.where(thread_comm=work)
+        chain = ["Thread.run", "crew_member", work, "burn"]
+        chained = own.where(lambda sample, chain=chain: calls(sample)[-4:] == chain)
+
+        assert chained.total > 0.9 * own.total
+        assert chained.total >= 0.99 * own.under("burn").total
+        assert {places(sample)[-3] for sample in chained} == {f"{CHAINS}:{LINES['crew']}"}
+        assert share(chained, lambda sample: places(sample)[-1] in leaves) > 0.95
+        assert share(chained, lambda sample: runs(sample)[-1][-1:] == ["burn"]) > 0.95
 
 
 def test_a_forked_child_keeps_its_frames(scenes):
@@ -221,19 +242,19 @@ def check_refusal(run, *words):
 
 
 def test_an_old_version_gets_native_frames_and_one_notice(cbpfprof):
-    old = [path for name, path in pyenv_builds().items() if name.startswith("pyenv-3.8.")]
+    old = [path for name, path in pyenv_builds().items() if name.startswith("pyenv-3.7.")]
     if not old:
-        pytest.skip("pyenv has no Python 3.8")
+        pytest.skip("pyenv has no Python 3.7")
     run = cbpfprof.record("--", old[0], SOURCES / "deep_python.py", 0.4)
-    check_refusal(run, "CPython 3.8", "only 3.9 to")
+    check_refusal(run, "CPython in", "only 3.8 to")
 
 
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["-DVERSION=0x036300f0"], ["CPython 3.99.0", "only 3.9 to"]),
+        (["-DVERSION=0x036300f0"], ["CPython 3.99.0", "only 3.8 to"]),
         (["-DVERSION=0x030f00a2"], ["alpha and beta"]),
-        (["-DVERSION=0x030d01f0", "-DFREE_THREADED=1"], ["CPython 3.13.1", "free-threaded"]),
+        (["-DVERSION=0x030f01f0", "-DFREE_THREADED=1"], ["CPython 3.15.1", "free-threaded"]),
         (["-DVERSION=0x030c01f0", "-DDEBUG"], ["debug builds"]),
     ],
     ids=["future", "alpha", "free-threaded", "debug"],

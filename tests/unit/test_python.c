@@ -22,7 +22,7 @@ struct world {
     struct target_memory memory;
     struct runtime_target target;
     struct runtime_attachment attachment;
-    struct python_types types;
+    struct python_process process;
     uint64_t codes[DEPTH];  /* outermost first */
     uint64_t frames[DEPTH]; /* likewise */
 };
@@ -57,13 +57,13 @@ static const struct python_release *release_of(const struct world *world)
 static uint64_t new_object(struct world *world, const char *type_name, size_t size)
 {
     const struct python_offsets *at = &release_of(world)->offsets;
-    uint64_t type = allocate(world, 48);
+    uint64_t type = allocate(world, 56);
     uint64_t object = allocate(world, size);
 
-    put(world, type + at->type_name, type + 40, 8);
-    put(world, type + 40, 0, 8);
-    memcpy(world->bytes + (type + 40 - BASE), type_name, strlen(type_name) + 1);
-    put(world, object, 1, 8);
+    put(world, type + at->type_name, type + 48, 8);
+    put(world, type + 48, 0, 8);
+    memcpy(world->bytes + (type + 48 - BASE), type_name, strlen(type_name) + 1);
+    put(world, object + at->object_local_count, 1, 4);
     put(world, object + at->object_type, type, 8);
     return object;
 }
@@ -79,7 +79,7 @@ static uint64_t new_string(struct world *world, char letter)
     put(world, string + at->string_state,
         1U << release->string_kind_bit | 1U << release->string_compact_bit |
             1U << release->string_ascii_bit,
-        1);
+        2);
     put(world, string + at->string_ascii_data, (uint64_t)letter, 1);
     return string;
 }
@@ -87,8 +87,8 @@ static uint64_t new_string(struct world *world, char letter)
 static uint64_t new_code(struct world *world, char name)
 {
     const struct python_offsets *at = &release_of(world)->offsets;
-    uint64_t code = new_object(world, "code", 200);
-    uint64_t table = new_object(world, "bytes", 48);
+    uint64_t code = new_object(world, "code", 232);
+    uint64_t table = new_object(world, "bytes", 64);
 
     put(world, table + at->bytes_len, 16, 8);
     put(world, code + at->code_first_line, 7, 4);
@@ -235,7 +235,7 @@ static char name(struct world *world, const struct runtime_frame *frame)
     AUTO_FREE struct runtime_names *names = xreallocarray(NULL, 1, sizeof(*names));
 
     renew_limits(world);
-    if (!python_runtime.name_frame(&world->types, &world->target, frame, names))
+    if (!python_runtime.name_frame(&world->process, &world->target, frame, names))
         return 0;
     assert_int_equal(names->count, 1);
     assert_true(strlen(names->lines[0].file) < RUNTIME_TEXT_BYTES);
@@ -246,6 +246,79 @@ static char name(struct world *world, const struct runtime_frame *frame)
 #define FOR_EACH_RELEASE(release)                                                                  \
     for (const struct python_release *release = releases; !(release)->published.thread_id;         \
          (release)++)
+
+/* As the file of a free-threaded 3.14 has it. */
+static struct python_release free_threaded_release(void)
+{
+    struct python_release release = releases[ARRAY_LEN(releases) - 1];
+    struct python_offsets *at = &release.offsets;
+
+    assert_true(release.is_free_threaded);
+    at->runtime_interpreters = 40, at->interpreter_threads = 72;
+    at->thread_next = 8, at->thread_interpreter = 16, at->thread_frame = 72, at->thread_id = 152;
+    at->frame_previous = 8, at->frame_instruction = 56, at->frame_entry_mark = 78;
+    at->code_first_line = 84, at->code_file = 128, at->code_name = 144, at->code_lines = 152;
+    at->code_copies = 224, at->code_instructions = 232;
+    at->object_type = 24, at->type_name = 40, at->bytes_len = 32, at->bytes_data = 48;
+    at->string_len = 32, at->string_state = 48, at->string_ascii_data = 56;
+    return release;
+}
+
+static uint32_t line_of(struct world *world, const struct runtime_frame *frame)
+{
+    AUTO_FREE struct runtime_names *names = xreallocarray(NULL, 1, sizeof(*names));
+
+    renew_limits(world);
+    assert_true(python_runtime.name_frame(&world->process, &world->target, frame, names));
+    return names->lines[0].line;
+}
+
+TEST(without_the_gil_either_count_keeps_code_alive)
+{
+    struct python_release release = free_threaded_release();
+    AUTO_FREE struct world *world = new_world(&release, true);
+    struct replay_progress progress = walk(world);
+    const struct runtime_frame *frame = progress.frames.items;
+    const uint64_t merged = 3;
+
+    put(world, frame->object, THREAD_POINTER, 8);
+    assert_int_equal(name(world, frame), 'a' + DEPTH - 1);
+    put(world, frame->object + release.offsets.object_local_count, 0, 4);
+    put(world, frame->object + release.offsets.object_shared_count, 1 << 2 | merged, 8);
+    assert_int_equal(name(world, frame), 'a' + DEPTH - 1);
+    put(world, frame->object + release.offsets.object_shared_count, merged, 8);
+    assert_int_equal(name(world, frame), 0);
+    free(progress.frames.items);
+}
+
+TEST(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction)
+{
+    struct python_release release = free_threaded_release();
+    const struct python_offsets *at = &release.offsets;
+    AUTO_FREE struct world *world = new_world(&release, true);
+    uint64_t code = world->codes[DEPTH - 1];
+    uint64_t table = target_u64(&world->memory, code + at->code_lines);
+    uint64_t array = allocate(world, 32);
+    uint64_t copy = allocate(world, 8);
+
+    /* Two instructions, each one line on. */
+    put(world, code + at->bytes_len, 2, 8);
+    put(world, table + at->bytes_data, 0xd80000d8, 4);
+    put(world, code + at->code_copies, array, 8);
+    put(world, array, 3, 8);
+    put(world, array + 8, code + at->code_instructions, 8);
+    put(world, array + 24, copy, 8);
+    put(world, world->frames[DEPTH - 1] + at->frame_instruction, copy + 2, 8);
+
+    struct replay_progress progress = walk(world);
+
+    assert_int_equal(line_of(world, progress.frames.items), 9);
+    put(world, array + 24, copy + 4, 8);
+    assert_int_equal(line_of(world, progress.frames.items), 0);
+    put(world, array, UINT64_MAX, 8);
+    assert_int_equal(line_of(world, progress.frames.items), 0);
+    free(progress.frames.items);
+}
 
 TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
 {
@@ -295,11 +368,11 @@ TEST(any_character_tells_code_from_what_it_replaced)
     uint64_t seed = SEED;
 
     for (unsigned round = 0; round < 600; round++) {
-        const struct python_release *release = &releases[round % 3];
+        const struct python_release *release = &releases[round % 4];
         const struct python_offsets *at = &release->offsets;
         AUTO_FREE struct world *world = new_world(release, true);
-        bool is_ascii = round / 3 % 4 == 3;
-        size_t width = 1U << round / 3 % 4 % 3;
+        bool is_ascii = round / 4 % 4 == 3;
+        size_t width = 1U << round / 4 % 4 % 3;
         size_t len = 1 + random_next(&seed) % (round % 5 ? 40 : RUNTIME_TEXT_BYTES - 1);
         uint64_t string = new_object(world, "str", 4 * KIB);
         uint64_t text = string + (is_ascii ? at->string_ascii_data : at->string_wide_data);
@@ -404,7 +477,7 @@ TEST(offsets_beyond_the_walkers_reads_are_refused)
     struct python_layout layout;
 
     build.release.offsets.frame_code = 4000;
-    assert_fails(python_build_layout(&build, 0, &layout), "not laid out as those of 3.9");
+    assert_fails(python_build_layout(&build, 0, &layout), "not laid out as those of 3.8");
 }
 
 TEST(a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread)
@@ -483,6 +556,8 @@ TEST(any_byte_of_the_workers_reply_is_a_flag)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(without_the_gil_either_count_keeps_code_alive),
+        cmocka_unit_test(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction),
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
         cmocka_unit_test(a_frame_of_another_size_is_refused),
         cmocka_unit_test(a_text_that_belies_its_head_is_no_name),

@@ -119,6 +119,22 @@ def threads():
     done.set()
 
 
+def crew_member(work):
+    with open("/proc/thread-self/comm", "w") as name:
+        name.write(work.__name__)
+    for _ in turns():
+        work()  # at crew
+
+
+def crew():
+    """Threads that run the same code at once, each named after the function that it calls."""
+    members = [threading.Thread(target=crew_member, args=[work]) for work in (heavy, medium, light)]
+    for thread in members:
+        thread.start()
+    for thread in members:
+        thread.join()
+
+
 def forked():
     if not os.fork():
         with_gil()

@@ -20,6 +20,9 @@ struct {
 
 int initialize __asm__("Py_Initialize");
 int loop __asm__("_PyEval_EvalFrameDefault");
+#if FREE_THREADED
+int shared_count __asm__("_Py_DecRefShared");
+#endif
 #ifdef DEBUG
 int negative_count __asm__("_Py_NegativeRefcount");
 #endif

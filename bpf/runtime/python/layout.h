@@ -25,6 +25,9 @@
     X(code_name)                                                                                   \
     X(code_lines)                                                                                  \
     X(code_instructions)                                                                           \
+    X(code_copies)                                                                                 \
+    X(object_local_count)                                                                          \
+    X(object_shared_count)                                                                         \
     X(object_type)                                                                                 \
     X(type_name)                                                                                   \
     X(type_bytes)                                                                                  \

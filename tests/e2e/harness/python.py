@@ -30,10 +30,14 @@ def minor_of(python: str) -> int:
     return int(ask(python, "sys.version_info[1]"))
 
 
+def is_free_threaded(python: str) -> bool:
+    return ask(python, "sysconfig.get_config_var('Py_GIL_DISABLED')") == "1"
+
+
 def supported() -> dict[str, str]:
     found = versions("python")
     if len(found) > 1:
-        found |= {name: path for name, path in pyenv_builds().items() if minor_of(path) >= 9}
+        found |= {name: path for name, path in pyenv_builds().items() if minor_of(path) >= 8}
     return found
 
 

@@ -29,6 +29,7 @@ static const struct python_release releases[] = {
     X(SINCE_3_10, "Py_NewRef")                                                                     \
     X(SINCE_3_9, "PyFrame_GetBack")                                                                \
     X(SINCE_3_8, "PyConfig_Read")                                                                  \
+    X(FREE_THREADED, "_Py_DecRefShared")                                                           \
     X(DEBUG, "_Py_NegativeRefcount")                                                               \
     X(TRACE_REFS, "PyModule_Create2TraceRefs")
 
@@ -62,9 +63,17 @@ static uint64_t find_version(const struct elf_file *file, const struct wanted_sy
     return 0;
 }
 
-static struct error *find_release(uint64_t version, struct python_release *out)
+static struct error *find_release(uint64_t version, bool is_free_threaded,
+                                  struct python_release *out)
 {
+    unsigned oldest = UINT8_MAX;
+    unsigned newest = 0;
+
     for (size_t i = 0; i < ARRAY_LEN(releases); i++) {
+        if (releases[i].is_free_threaded != is_free_threaded)
+            continue;
+        oldest = MIN(oldest, releases[i].minor);
+        newest = MAX(newest, releases[i].minor);
         if (version >> 16 != (3U << 8 | releases[i].minor))
             continue;
         if ((version >> 4 & 0xf) < LEVEL_CANDIDATE)
@@ -72,8 +81,8 @@ static struct error *find_release(uint64_t version, struct python_release *out)
         *out = releases[i];
         return NULL;
     }
-    return error_new("only 3.%u to 3.%u are supported", releases[0].minor,
-                     releases[ARRAY_LEN(releases) - 1].minor);
+    return error_new("%sonly 3.%u to 3.%u are supported",
+                     is_free_threaded ? "of free-threaded builds, " : "", oldest, newest);
 }
 
 /* _Py_DebugOffsets opens _PyRuntime, and the file holds its values. */
@@ -84,10 +93,9 @@ static struct error *read_published(const struct elf_file *file, uint64_t versio
     uint64_t words[DEBUG_OFFSETS_MAX_WORDS];
 
     if (!runtime_read_file(file, build->runtime_address, words, sizeof(words)) ||
-        memcmp(words, DEBUG_OFFSETS_COOKIE, sizeof(words[0])) || words[1] != version)
+        memcmp(words, DEBUG_OFFSETS_COOKIE, sizeof(words[0])) || words[1] != version ||
+        words[2] != release->is_free_threaded)
         return error_new("its _Py_DebugOffsets is missing or damaged");
-    if (words[2])
-        return error_new("free-threaded builds are not supported");
 
     uint64_t all = 0;
 
@@ -156,8 +164,9 @@ struct error *python_inspect(const struct elf_file *file, struct runtime_file *o
         return NULL;
 
     uint64_t version = find_version(file, symbols, out->version);
+    bool is_free_threaded = symbols[SYMBOL_FREE_THREADED].is_found;
 
-    TRY(find_release(version, &build->release));
+    TRY(find_release(version, is_free_threaded, &build->release));
     if (!file->is_64_bit)
         return error_new("32-bit builds are not supported");
     if (symbols[SYMBOL_DEBUG].is_found || symbols[SYMBOL_TRACE_REFS].is_found)

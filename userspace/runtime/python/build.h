@@ -8,8 +8,9 @@
 /* A row of layouts.inc. */
 struct python_release {
     uint8_t minor;
+    uint8_t is_free_threaded; /* no bool: the worker may send any byte */
     uint8_t fence_owner;
-    uint8_t has_cframe; /* no bool: the worker may send any byte */
+    uint8_t has_cframe;
     uint8_t string_kind_bit;
     uint8_t string_compact_bit;
     uint8_t string_ascii_bit;

@@ -15,7 +15,7 @@ enum location_form {
     FORM_NO_LOCATION = 15,
 };
 
-/* 3.9: pairs of steps, to the offset at which a line starts and to that line. */
+/* To 3.9: pairs of steps, to the offset at which a line starts and to that line. */
 static int64_t line_from_starts(struct cursor table, int64_t line, uint64_t offset)
 {
     for (uint64_t start = 0; cursor_left(&table) >= 2;) {

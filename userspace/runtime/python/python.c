@@ -104,7 +104,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         TRY(python_check_types(target));
         layout.main_interpreter = interpreter;
         layout.state_slot = learn_state_slot(memory, at, thread);
-        out->state = xcalloc(1, sizeof(struct python_types));
+        out->state = xcalloc(1, sizeof(struct python_process));
     }
     memcpy(out->layout, &layout, sizeof(layout));
     return NULL;
