@@ -119,6 +119,32 @@ def test_the_chain_shows_in_a_program_that_embeds_libpython(
     check_known_chain(record_scenes(cbpfprof, program, 0.6, "callback"), qualified)
 
 
+@pytest.fixture(scope="module")
+def linked_in(tmp_path_factory):
+    """Links the system's CPython into a program of another name."""
+    folder = ask(SYSTEM, "sysconfig.get_config_var('LIBPL')")
+    archive = Path(folder, f"libpython3.{minor_of(SYSTEM)}.a")
+    if not archive.exists():
+        pytest.skip(f"{archive} is not installed")
+
+    def link(*flags):
+        program = tmp_path_factory.mktemp("linked") / "shop"
+        inputs = [SOURCES / "embedder.c", archive, "-lm", "-l:libz.so.1", "-l:libexpat.so.1"]
+        subprocess.run(["cc", "-no-pie", "-fno-lto", *flags, "-o", program, *inputs], check=True)
+        return program
+
+    return link
+
+
+@pytest.mark.parametrize(
+    "flags", [["-rdynamic", "-s"], ["-Wl,--gc-sections,-S"]], ids=["exported", "not-exported"]
+)
+def test_the_chain_shows_in_a_program_with_python_linked_in(cbpfprof, linked_in, flags):
+    """The first has only its dynamic symbols, and the second none of Python's among those."""
+    run = record_scenes(cbpfprof, linked_in(*flags), 0.6, "callback")
+    check_known_chain(run, lambda name: name)
+
+
 def test_perf_trampolines_show_no_frame_twice(cbpfprof, python, qualified):
     if (
         minor_of(python) < 12

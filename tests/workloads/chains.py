@@ -2,8 +2,6 @@
 
 It prints "ready" and waits for a line first. A comment that starts with "at" names its line."""
 
-import asyncio
-import hashlib
 import os
 import sys
 import threading
@@ -193,6 +191,11 @@ def shares():
         light()
 
 
+# Not every CPython under test has these, or can load their C parts.
+if "coroutines" in sys.argv:
+    import asyncio
+if "threads" in sys.argv:
+    import hashlib
 print("ready", flush=True)
 sys.stdin.readline()
 for scene in sys.argv[2:]:

@@ -15,7 +15,8 @@ static const struct python_release releases[] = {
 #include "runtime/python/layouts.inc"
 };
 
-/* Before 3.11 a file does not state its version, but each one added functions to the C API. */
+/* Where a file does not state its version, as before 3.11, what each one added tells it. The type
+ * objects then confirm the layout in the process. */
 #define SYMBOLS(X)                                                                                 \
     X(INITIALIZE, "Py_Initialize")                                                                 \
     X(LOOP, LOOP_NAME)                                                                             \
@@ -25,6 +26,7 @@ static const struct python_release releases[] = {
     X(STRING_TYPE, "PyUnicode_Type")                                                               \
     X(BYTES_TYPE, "PyBytes_Type")                                                                  \
     X(VERSION, "Py_Version")                                                                       \
+    X(SINCE_3_12, "_PyTypeAlias_Type")                                                             \
     X(SINCE_3_11, "PyFrame_GetLasti")                                                              \
     X(SINCE_3_10, "Py_NewRef")                                                                     \
     X(SINCE_3_9, "PyFrame_GetBack")                                                                \
@@ -40,24 +42,40 @@ enum symbol {
     SYMBOL_COUNT
 };
 
+/* A linker drops Py_Version from a program that does not export it. From 3.13 the head of
+ * _PyRuntime has the version too. */
+static uint32_t read_stated_version(const struct elf_file *file,
+                                    const struct wanted_symbol *symbols)
+{
+    uint64_t words[2] = {0};
+
+    if (symbols[SYMBOL_VERSION].is_found &&
+        runtime_read_file(file, symbols[SYMBOL_VERSION].address, words, sizeof(uint32_t)))
+        return (uint32_t)words[0];
+    if (symbols[SYMBOL_RUNTIME].is_found &&
+        runtime_read_file(file, symbols[SYMBOL_RUNTIME].address, words, sizeof(words)) &&
+        !memcmp(words, DEBUG_OFFSETS_COOKIE, sizeof(words[0])))
+        return (uint32_t)words[1];
+    return 0;
+}
+
 /* In the form of PY_VERSION_HEX, or 0. */
 static uint64_t find_version(const struct elf_file *file, const struct wanted_symbol *symbols,
                              char text[RUNTIME_VERSION_BYTES])
 {
-    uint32_t version = 0;
+    uint32_t version = read_stated_version(file, symbols);
 
-    if (symbols[SYMBOL_VERSION].is_found) {
-        if (runtime_read_file(file, symbols[SYMBOL_VERSION].address, &version, sizeof(version)))
-            snprintf(text, RUNTIME_VERSION_BYTES, "%u.%u.%u", version >> 24, version >> 16 & 0xff,
-                     version >> 8 & 0xff);
+    if (version) {
+        snprintf(text, RUNTIME_VERSION_BYTES, "%u.%u.%u", version >> 24, version >> 16 & 0xff,
+                 version >> 8 & 0xff);
         return version;
     }
-    for (unsigned symbol = SYMBOL_SINCE_3_11; symbol <= SYMBOL_SINCE_3_8; symbol++) {
-        unsigned minor = 11 - (symbol - SYMBOL_SINCE_3_11);
+    for (unsigned symbol = SYMBOL_SINCE_3_12; symbol <= SYMBOL_SINCE_3_8; symbol++) {
+        unsigned minor = 12 - (symbol - SYMBOL_SINCE_3_12);
 
         if (symbols[symbol].is_found) {
             snprintf(text, RUNTIME_VERSION_BYTES, "3.%u", minor);
-            return 3 << 24 | minor << 16 | (minor < 11 ? LEVEL_CANDIDATE << 4 : 0);
+            return 3 << 24 | minor << 16 | LEVEL_CANDIDATE << 4;
         }
     }
     return 0;
@@ -159,7 +177,8 @@ struct error *python_inspect(const struct elf_file *file, struct runtime_file *o
     };
 
     runtime_find_symbols(file, symbols, SYMBOL_COUNT);
-    out->is_present = symbols[SYMBOL_INITIALIZE].is_found;
+    /* A linker may drop the first from a program that starts CPython by another function. */
+    out->is_present = symbols[SYMBOL_INITIALIZE].is_found || symbols[SYMBOL_LOOP].is_found;
     if (!out->is_present)
         return NULL;
 
