@@ -76,7 +76,7 @@ struct python_layout {
     uint64_t interpreters; /* the address of the list's head, which is the newest */
     uint64_t main_interpreter;
 
-    /* From a thread's own block to a word that likely points to its state, or 0. */
+    /* From the thread pointer to a word that likely points to its state, or 0. */
     int64_t state_slot;
 
     struct python_offsets offsets;

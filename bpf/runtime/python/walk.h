@@ -9,6 +9,7 @@
 
 #include "runtime/heap_window.h"
 #include "runtime/python/layout.h"
+#include "runtime/python/machine.h"
 
 #define WALKER_LAYOUT struct python_layout
 #define WALKER_STEPS_RARELY
@@ -100,8 +101,8 @@ INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
 
     if (!python_load(home, thread, PYTHON_OBJECT_AT, layout->thread_bytes, PYTHON_THREAD_MAX_BYTES))
         return 0;
-    if (python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_id) ==
-        walker_thread_pointer(home)) {
+    if (python_is_thread(python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_id),
+                         walker_thread_pointer(home))) {
         struct python_walk *walk = python_walk(home);
         uint64_t link = python_word_at(home, PYTHON_OBJECT_AT + offsets->thread_frame);
 
@@ -407,13 +408,12 @@ INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
     if (state->registers.sp - walk->anchor - 1 >= PYTHON_CALL_MAX_BYTES)
         return;
     walk->anchor = 0;
+
+    /* After a step by the frame pointer this is only a bound, which may pass the anchor late. */
+    if (ARCH_HAS_LINK_REGISTER && state->fp_is_trusted)
+        return;
     WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR, 0);
 }
-
-/* A trampoline of `-X perf` from its call on: call *%rcx, then add $8,%rsp or pop %rbp, and ret. */
-#define PYTHON_CALL_BYTES 2
-#define PYTHON_BARE_TRAMPOLINE 0xc308c48348d1ffULL
-#define PYTHON_FRAMED_TRAMPOLINE 0xc35dd1ffU
 
 /* Marks trampolines, and steps over the older kind, which keeps no frame pointer. */
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
@@ -426,12 +426,12 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     if (rule->kind != RULE_NONE || state->was_interrupted || layout->frames != PYTHON_FRAMES_FENCED)
         return WALKER_STEP_NATIVE;
 
-    uint64_t code = python_read_word(home, registers->ip - PYTHON_CALL_BYTES);
-    bool is_bare = code << 8 == PYTHON_BARE_TRAMPOLINE << 8;
+    enum python_trampoline trampoline =
+        python_trampoline_of(python_read_word(home, registers->ip - PYTHON_CALL_BYTES));
 
-    if (is_bare || (uint32_t)code == PYTHON_FRAMED_TRAMPOLINE)
+    if (trampoline != PYTHON_TRAMPOLINE_NONE)
         WALKER_CALL(python_push_mark, PYTHON_KIND_TRAMPOLINE, 0);
-    if (!is_bare)
+    if (trampoline != PYTHON_TRAMPOLINE_BARE)
         return WALKER_STEP_NATIVE;
     if (!walk_read_word(home, registers->sp + sizeof(uint64_t), &registers->ip))
         return TRUNCATED_STACK_READ;

@@ -6,16 +6,10 @@
 #include "runtime/python/build.h"
 #include "runtime/python/calls.h"
 #include "runtime/python/code.h"
+#include "runtime/python/slot.h"
 #include "runtime/python/types.h"
 
-/* A state that was made for a new thread bears its maker's id until that thread runs. */
-#define THREADS_TRIED 4
-
 #define INTERPRETERS_FOLLOWED 1024
-
-/* The C library's first keys lie above a thread's block, and thread-local variables below. */
-#define SLOTS_ABOVE 192
-#define SLOTS_BELOW 512
 
 extern const struct replay_walker python_walker;
 
@@ -24,46 +18,6 @@ static bool is_usual_file(const char *file_name)
     bool is_extension = strstr(file_name, ".cpython-");
 
     return (strstr(file_name, "python") && !is_extension) || text_starts_with(file_name, "uwsgi");
-}
-
-/* The offset from `block` of the nearest word on one side of it that holds `thread`, or 0. The side
- * is read in parts, since its far end may be unmapped. */
-static int64_t find_slot(struct target_memory *memory, uint64_t block, int64_t direction,
-                         int64_t slot_count, uint64_t thread)
-{
-    uint64_t words[64];
-    const int64_t part = ARRAY_LEN(words);
-
-    for (int64_t done = 0; done < slot_count; done += part) {
-        int64_t first = direction > 0 ? done : -done - part;
-
-        if (!target_read(memory, block + (uint64_t)first * sizeof(*words), words, sizeof(words)))
-            break;
-        for (int64_t step = 0; step < part; step++) {
-            int64_t i = direction > 0 ? step : part - 1 - step;
-
-            if (words[i] == thread)
-                return (first + i) * (int64_t)sizeof(*words);
-        }
-    }
-    return 0;
-}
-
-/* CPython files each thread's state under a key of the C library, or from 3.15 in a thread-local
- * variable. Neither says where that is, but it is the same place in every thread. */
-static int64_t learn_state_slot(struct target_memory *memory, const struct python_offsets *at,
-                                uint64_t thread)
-{
-    for (int tried = 0; thread && tried < THREADS_TRIED; tried++) {
-        uint64_t block = target_u64(memory, thread + at->thread_id);
-        int64_t slot = find_slot(memory, block, 1, SLOTS_ABOVE, thread)
-                           ?: find_slot(memory, block, -1, SLOTS_BELOW, thread);
-
-        if (slot)
-            return slot;
-        thread = target_u64(memory, thread + at->thread_next);
-    }
-    return 0;
 }
 
 /* The oldest, which ends the list. */
@@ -103,7 +57,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
     if (!out->is_early) {
         TRY(python_check_types(target));
         layout.main_interpreter = interpreter;
-        layout.state_slot = learn_state_slot(memory, at, thread);
+        layout.state_slot = python_learn_slot(memory, at, thread);
         out->state = xcalloc(1, sizeof(struct python_process));
     }
     memcpy(out->layout, &layout, sizeof(layout));
