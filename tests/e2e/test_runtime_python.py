@@ -52,16 +52,10 @@ def scenes(python, tmp_path_factory):
     return LocatedProfile(record_scenes(profiler, python, 0.3, SCENES).path).samples
 
 
-@pytest.fixture(scope="module")
-def qualified(python):
-    """Before 3.11 code knows only its bare name."""
-    return (lambda name: name) if minor_of(python) >= 11 else (lambda name: name.split(".")[-1])
-
-
-def check_known_chain(run, qualified):
+def check_known_chain(run):
     samples = LocatedProfile(run.path).samples
     names = ["<module>", "callback", "callback.<locals>.inner", "Shelf.order", "Shelf.weigh"]
-    names = [*map(qualified, names), "burn"]
+    names += ["burn"]
     lines = [f"{CHAINS}:{LINES[at]}" for at in ("module", "callback", "inner", "order", "weigh")]
     leaves = {f"{CHAINS}:{LINES[at]}" for at in ("loop", "sum")}
     in_order = share(samples, lambda sample: calls(sample) == names)
@@ -76,9 +70,9 @@ def check_known_chain(run, qualified):
     return chained, names
 
 
-def test_a_chain_through_sorted_is_in_order_with_files_and_lines(cbpfprof, python, qualified):
+def test_a_chain_through_sorted_is_in_order_with_files_and_lines(cbpfprof, python):
     run = record_scenes(cbpfprof, python, 1, "callback")
-    chained, names = check_known_chain(run, qualified)
+    chained, names = check_known_chain(run)
 
     loops = [names[:4], names[4:]] if minor_of(python) >= 11 else [[name] for name in names]
     assert share(chained, lambda sample: runs(sample) == loops) > 0.95
@@ -107,7 +101,7 @@ def test_what_is_inlined_into_the_loop_is_not_shown_as_a_caller(cbpfprof):
 
 
 def test_the_chain_shows_in_a_program_that_embeds_libpython(
-    cbpfprof, python, qualified, workload, monkeypatch
+    cbpfprof, python, workload, monkeypatch
 ):
     folder = ask(python, "sysconfig.get_config_var('LIBDIR')")
     version = ask(python, "sysconfig.get_config_var('LDVERSION')")
@@ -116,7 +110,7 @@ def test_the_chain_shows_in_a_program_that_embeds_libpython(
         pytest.skip(f"{library} is not installed")
     program = workload("embedder", str(library), f"-Wl,-rpath,{folder}")
     monkeypatch.setenv("PYTHONHOME", ask(python, "sys.prefix"))
-    check_known_chain(record_scenes(cbpfprof, program, 0.6, "callback"), qualified)
+    check_known_chain(record_scenes(cbpfprof, program, 0.6, "callback"))
 
 
 @pytest.fixture(scope="module")
@@ -142,17 +136,17 @@ def linked_in(tmp_path_factory):
 def test_the_chain_shows_in_a_program_with_python_linked_in(cbpfprof, linked_in, flags):
     """The first has only its dynamic symbols, and the second none of Python's among those."""
     run = record_scenes(cbpfprof, linked_in(*flags), 0.6, "callback")
-    check_known_chain(run, lambda name: name)
+    check_known_chain(run)
 
 
-def test_perf_trampolines_show_no_frame_twice(cbpfprof, python, qualified):
+def test_perf_trampolines_show_no_frame_twice(cbpfprof, python):
     if (
         minor_of(python) < 12
         or ask(python, "sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')") != "1"
     ):
         pytest.skip("it has no perf trampolines")
     run = record_scenes(cbpfprof, python, 1, "callback", "-X", "perf")
-    chained, names = check_known_chain(run, qualified)
+    chained, names = check_known_chain(run)
 
     assert share(chained, lambda sample: runs(sample) == [[name] for name in names]) > 0.95
 
@@ -167,13 +161,31 @@ def test_perf_trampolines_show_no_frame_twice(cbpfprof, python, qualified):
     ],
     ids=lambda chain: chain.split()[0],
 )
-def test_frames_of_each_kind_lead_to_their_callers(scenes, qualified, chain):
-    scene, *rest = map(qualified, chain.split())
+def test_frames_of_each_kind_lead_to_their_callers(scenes, chain):
+    scene, *rest = chain.split()
     samples = scenes.under(scene, "burn")
     tail = rest if scene == "coroutines" else ["<module>", scene, *rest]
 
     assert share(samples, lambda sample: calls(sample)[-len(tail) :] == tail) > 0.98
     assert share(samples, lambda sample: runs(sample)[-1][-1:] == ["burn"]) > 0.95
+
+
+def test_a_name_is_the_compilers_qualified_one_or_else_bare(cbpfprof, python):
+    script = SOURCES / "qualified.py"
+    run = record_scenes(cbpfprof, python, 0.04, "", script=script)
+    minor, truth = minor_of(python), {}
+    for number, text in enumerate(script.read_text().splitlines(), 1):
+        if found := re.search(r"# (is|bare) (\S+)$", text):
+            name = found[2].rpartition(".")[2] if found[1] == "bare" and minor < 11 else found[2]
+            # From 3.12 a comprehension is a part of its function.
+            truth[number] = {name.removesuffix(".<locals>.<listcomp>") if minor >= 12 else name}
+    named = {}
+    for sample in LocatedProfile(run.path).samples:
+        frames = [frame for frame in sample.frames if is_python(frame)]
+        if len(frames) > 1 and frames[0].name == "spin":
+            named.setdefault(frames[1].line, set()).add(frames[1].name)
+
+    assert {line: named.get(line) for line in truth} == truth
 
 
 def test_each_thread_has_its_own_frames_with_or_without_the_gil(scenes):

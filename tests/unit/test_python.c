@@ -27,6 +27,14 @@ struct world {
     uint64_t frames[DEPTH]; /* likewise */
 };
 
+static void free_world(struct world **world)
+{
+    python_qualnames_free(&(*world)->process.qualnames);
+    free(*world);
+}
+
+#define AUTO_WORLD __attribute__((cleanup(free_world)))
+
 static bool read_world(void *context, uint64_t address, void *out, size_t len)
 {
     const struct world *world = context;
@@ -116,7 +124,7 @@ static uint64_t new_type(struct world *world, const char *name, uint64_t bytes,
                          const struct member *members, size_t count)
 {
     const struct python_offsets *at = &release_of(world)->offsets;
-    uint64_t type = allocate(world, at->type_members + 8U);
+    uint64_t type = allocate(world, 304);
     uint64_t table = allocate(world, (count + 1) * 40);
 
     put(world, type + at->type_name, new_text(world, name), 8);
@@ -132,12 +140,16 @@ static uint64_t new_type(struct world *world, const char *name, uint64_t bytes,
 static struct python_type_addresses new_types(struct world *world)
 {
     const struct python_offsets *at = &release_of(world)->offsets;
+    const struct python_scope_offsets *scopes = &release_of(world)->scopes;
     const struct member code[] = {
-        {"co_name", at->code_name},     {"co_qualname", at->code_name},
-        {"co_lnotab", at->code_lines},  {"co_linetable", at->code_lines},
-        {"co_filename", at->code_file}, {"co_firstlineno", at->code_first_line}};
+        {"co_name", at->code_name},           {"co_qualname", at->code_name},
+        {"co_lnotab", at->code_lines},        {"co_linetable", at->code_lines},
+        {"co_filename", at->code_file},       {"co_firstlineno", at->code_first_line},
+        {"co_flags", scopes->code_flags},     {"co_code", scopes->code_bytecode},
+        {"co_consts", scopes->code_constants}};
     const struct member frame[] = {{"f_back", at->frame_previous},
                                    {"f_code", at->frame_code},
+                                   {"f_globals", at->frame_globals},
                                    {"f_lasti", at->frame_instruction}};
 
     return (struct python_type_addresses){
@@ -276,7 +288,7 @@ static uint32_t line_of(struct world *world, const struct runtime_frame *frame)
 TEST(without_the_gil_either_count_keeps_code_alive)
 {
     struct python_release release = free_threaded_release();
-    AUTO_FREE struct world *world = new_world(&release, true);
+    AUTO_WORLD struct world *world = new_world(&release, true);
     struct replay_progress progress = walk(world);
     const struct runtime_frame *frame = progress.frames.items;
     const uint64_t merged = 3;
@@ -295,7 +307,7 @@ TEST(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction)
 {
     struct python_release release = free_threaded_release();
     const struct python_offsets *at = &release.offsets;
-    AUTO_FREE struct world *world = new_world(&release, true);
+    AUTO_WORLD struct world *world = new_world(&release, true);
     uint64_t code = world->codes[DEPTH - 1];
     uint64_t table = target_u64(&world->memory, code + at->code_lines);
     uint64_t array = allocate(world, 32);
@@ -325,7 +337,7 @@ TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
     FOR_EACH_RELEASE(release)
     {
         for (int has_slot = 0; has_slot < 2; has_slot++) {
-            AUTO_FREE struct world *world = new_world(release, has_slot);
+            AUTO_WORLD struct world *world = new_world(release, has_slot);
             struct replay_progress progress = walk(world);
 
             assert_int_equal(progress.frames.len, DEPTH);
@@ -346,7 +358,7 @@ TEST(freed_and_replaced_code_has_no_name)
 {
     FOR_EACH_RELEASE(release)
     {
-        AUTO_FREE struct world *world = new_world(release, true);
+        AUTO_WORLD struct world *world = new_world(release, true);
         struct replay_progress progress = walk(world);
         const struct runtime_frame *frames = progress.frames.items;
         uint64_t text = target_u64(&world->memory, frames[1].object + release->offsets.code_name);
@@ -370,7 +382,7 @@ TEST(any_character_tells_code_from_what_it_replaced)
     for (unsigned round = 0; round < 600; round++) {
         const struct python_release *release = &releases[round % 4];
         const struct python_offsets *at = &release->offsets;
-        AUTO_FREE struct world *world = new_world(release, true);
+        AUTO_WORLD struct world *world = new_world(release, true);
         bool is_ascii = round / 4 % 4 == 3;
         size_t width = 1U << round / 4 % 4 % 3;
         size_t len = 1 + random_next(&seed) % (round % 5 ? 40 : RUNTIME_TEXT_BYTES - 1);
@@ -406,7 +418,7 @@ TEST(a_broken_link_or_a_circle_ends_the_walk_and_says_so)
 {
     FOR_EACH_RELEASE(release)
     {
-        AUTO_FREE struct world *world = new_world(release, true);
+        AUTO_WORLD struct world *world = new_world(release, true);
         uint64_t link = world->frames[DEPTH - 2] + release->offsets.frame_previous;
 
         put(world, link, 2 * BASE, 8);
@@ -434,7 +446,7 @@ TEST(garbage_is_read_within_bounds)
     FOR_EACH_RELEASE(release)
     {
         for (size_t round = 0; round < 300; round++) {
-            AUTO_FREE struct world *world = new_world(release, round % 2);
+            AUTO_WORLD struct world *world = new_world(release, round % 2);
 
             for (size_t i = 0; i < round * 2; i++) {
                 uint64_t word = random_next(&seed);
@@ -454,6 +466,105 @@ TEST(garbage_is_read_within_bounds)
         }
     }
     assert_true(named > 100 && unnamed > 100);
+}
+
+static uint64_t new_word_string(struct world *world, const char *text)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    uint64_t string = new_string(world, *text);
+
+    put(world, string + at->string_len, strlen(text), 8);
+    memcpy(world->bytes + (string + at->string_ascii_data - BASE), text, strlen(text) + 1);
+    return string;
+}
+
+/* `words` are keys and values in turn. */
+static uint64_t new_dict(struct world *world, const uint64_t *words, size_t count)
+{
+    uint64_t keys = allocate(world, 48 + 24 * count);
+    uint64_t dict;
+
+    allocate(world, world->used % PYTHON_OBJECT_ALIGNMENT);
+    dict = allocate(world, 48);
+    put(world, dict + release_of(world)->scopes.dict_keys, keys, 8);
+    put(world, keys + 8, 8, 8);
+    put(world, keys + 32, count, 8);
+    for (size_t i = 0; i < 2 * count; i++)
+        put(world, keys + 48 + i / 2 * 24 + 8 + i % 2 * 8, words[i], 8);
+    return dict;
+}
+
+/* Makes the innermost frame's function, `l`, a method of the class `C`. */
+static void put_in_class(struct world *world, const char *qualname)
+{
+    const struct python_offsets *at = &release_of(world)->offsets;
+    const struct python_scope_offsets *scopes = &release_of(world)->scopes;
+    uint64_t code = world->codes[DEPTH - 1];
+    uint64_t key = target_u64(&world->memory, code + at->code_name);
+    uint64_t module = new_string(world, 'm');
+    uint64_t function = allocate(world, scopes->function_bytes);
+    uint64_t class = BASE + new_type(world, "C", 0, NULL, 0);
+
+    put(world, class + at->object_type, BASE + new_type(world, "type", 0, NULL, 0), 8);
+    put(world, target_u64(&world->memory, class + at->object_type) + scopes->type_flags, 1U << 31,
+        8);
+    put(world, function + at->object_type, BASE + new_type(world, "function", 0, NULL, 0), 8);
+    put(world, function + scopes->function_code, code, 8);
+    put(world, function + scopes->function_qualname, new_word_string(world, qualname), 8);
+    put(world, code + scopes->code_flags, 1, 4);
+    put(world, class + scopes->type_dict,
+        new_dict(world, (uint64_t[]){module, module, key, function}, 2), 8);
+
+    uint64_t globals[] = {
+        module, module, new_word_string(world, "__file__"), new_string(world, '/'), module, class};
+
+    put(world, world->frames[DEPTH - 1] + at->frame_globals, new_dict(world, globals, 3), 8);
+}
+
+TEST(a_qualified_name_counts_only_where_it_is_the_way_to_the_function)
+{
+    static const char *const qualnames[] = {"C.l", "D.l", "C.x", "C.D.l"};
+
+    for (size_t round = 0; round < 3 * ARRAY_LEN(qualnames); round++) {
+        AUTO_WORLD struct world *world = new_world(&releases[round % 3], true);
+
+        put_in_class(world, qualnames[round / 3]);
+
+        struct replay_progress progress = walk(world);
+
+        assert_int_equal(name(world, progress.frames.items), round < 3 ? 'C' : 'l');
+        free(progress.frames.items);
+    }
+}
+
+TEST(garbage_in_a_module_costs_only_the_qualified_name)
+{
+    uint64_t seed = SEED;
+    size_t qualified = 0;
+
+    for (size_t round = 0; round < 1500; round++) {
+        AUTO_WORLD struct world *world = new_world(&releases[round % 3], true);
+        size_t start = world->used;
+
+        put_in_class(world, "C.l");
+        if (round % 4 == 3)
+            put(world, world->codes[DEPTH - 1] + releases->scopes.code_flags, 0x11, 4);
+        for (size_t i = 0; i < round % 150; i++) {
+            uint64_t word = random_next(&seed);
+            size_t size = world->used - start;
+            uint64_t values[] = {word, word % 300, BASE + start + word % size / 8 * 8};
+
+            put(world, BASE + start + random_next(&seed) % size / 8 * 8, values[i % 3], 8);
+        }
+
+        struct replay_progress progress = walk(world);
+        char initial = name(world, progress.frames.items);
+
+        assert_true(initial == 'C' || initial == 'l');
+        qualified += initial == 'C';
+        free(progress.frames.items);
+    }
+    assert_in_range(qualified, 20, 1000);
 }
 
 TEST(garbage_line_tables_are_read_within_bounds)
@@ -482,7 +593,7 @@ TEST(offsets_beyond_the_walkers_reads_are_refused)
 
 TEST(a_process_is_early_before_it_has_a_thread_and_refused_if_that_is_no_thread)
 {
-    AUTO_FREE struct world *world = new_world(releases, true);
+    AUTO_WORLD struct world *world = new_world(releases, true);
     const struct python_offsets *at = &releases->offsets;
     uint64_t interpreter = target_u64(&world->memory, BASE + at->runtime_interpreters);
 
@@ -509,7 +620,7 @@ TEST(a_member_that_has_moved_is_refused_by_name)
     FOR_EACH_RELEASE(release)
     {
         for (size_t i = 0; i < ARRAY_LEN(moves); i++) {
-            AUTO_FREE struct world *world = new_world(release, false);
+            AUTO_WORLD struct world *world = new_world(release, false);
             struct python_build *build = (struct python_build *)world->file.facts;
 
             ((uint16_t *)&build->release.offsets)[moves[i].at / sizeof(uint16_t)] += 8;
@@ -523,7 +634,7 @@ TEST(a_frame_of_another_size_is_refused)
 {
     FOR_EACH_RELEASE(release)
     {
-        AUTO_FREE struct world *world = new_world(release, false);
+        AUTO_WORLD struct world *world = new_world(release, false);
 
         ((struct python_build *)world->file.facts)->release.frame_object_bytes += 8;
         renew_limits(world);
@@ -533,7 +644,7 @@ TEST(a_frame_of_another_size_is_refused)
 
 TEST(a_text_that_belies_its_head_is_no_name)
 {
-    AUTO_FREE struct world *world = new_world(releases, true);
+    AUTO_WORLD struct world *world = new_world(releases, true);
     struct replay_progress progress = walk(world);
     const struct runtime_frame *frame = progress.frames.items;
     uint64_t text = target_u64(&world->memory, frame->object + releases->offsets.code_name);
@@ -558,6 +669,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_the_gil_either_count_keeps_code_alive),
         cmocka_unit_test(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction),
+        cmocka_unit_test(a_qualified_name_counts_only_where_it_is_the_way_to_the_function),
+        cmocka_unit_test(garbage_in_a_module_costs_only_the_qualified_name),
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
         cmocka_unit_test(a_frame_of_another_size_is_refused),
         cmocka_unit_test(a_text_that_belies_its_head_is_no_name),

@@ -17,6 +17,7 @@
     X(cframe_frame)                                                                                \
     X(frame_previous)                                                                              \
     X(frame_code)                                                                                  \
+    X(frame_globals)                                                                               \
     X(frame_instruction)                                                                           \
     X(frame_entry_mark)                                                                            \
     X(code_first_line)                                                                             \
@@ -89,6 +90,30 @@ struct python_layout {
     bool has_cframe; /* `thread_frame` leads to a struct that has the frame */
 };
 _Static_assert(sizeof(struct python_layout) <= 8 * RUNTIME_LAYOUT_WORDS, "the layout fits");
+
+/* Before 3.11 a frame's `detail` has the address of its globals, from which its qualified name is
+ * found, above its instruction. An instruction that does not fit has no line. */
+#define PYTHON_INSTRUCTION_BITS 20
+#define PYTHON_NO_INSTRUCTION ((1U << PYTHON_INSTRUCTION_BITS) - 1)
+#define PYTHON_OBJECT_ALIGNMENT 16
+
+/* `last` is -1 before the first instruction. */
+INLINE uint64_t python_detail(uint64_t globals, uint32_t last)
+{
+    return globals / PYTHON_OBJECT_ALIGNMENT << PYTHON_INSTRUCTION_BITS |
+           (last + 1 < PYTHON_NO_INSTRUCTION ? last + 1 : PYTHON_NO_INSTRUCTION);
+}
+
+INLINE uint64_t python_detail_globals(uint64_t detail)
+{
+    return (detail >> PYTHON_INSTRUCTION_BITS) * PYTHON_OBJECT_ALIGNMENT;
+}
+
+INLINE bool python_detail_instruction(uint64_t detail, uint64_t *out)
+{
+    *out = (detail & PYTHON_NO_INSTRUCTION) - 1;
+    return (detail & PYTHON_NO_INSTRUCTION) != PYTHON_NO_INSTRUCTION;
+}
 
 /* What tells a code object from the next one at its address. The allocator tends to give that one's
  * members the same addresses too. */

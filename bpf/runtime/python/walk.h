@@ -390,7 +390,8 @@ INLINE bool walker_next(struct walk_home *home)
     if (is_fence || !python_hold_code(home, code)) {
         walk->held.object = 0;
     } else if (layout->frames == PYTHON_FRAMES_OBJECTS) {
-        walk->held.detail = (uint64_t)(int32_t)python_int_in(frame, offsets->frame_instruction);
+        walk->held.detail = python_detail(python_word_in(frame, offsets->frame_globals),
+                                          python_int_in(frame, offsets->frame_instruction));
         walk->held.flags = RUNTIME_FRAME_IS_ENTRY;
     } else {
         walk->held.detail =

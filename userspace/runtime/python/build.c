@@ -136,7 +136,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
     size_t thread_bytes = MAX(MAX(at->thread_id, at->thread_frame), at->thread_next) + word;
     size_t frame_bytes =
         MAX(MAX(MAX(at->frame_previous, at->frame_code), at->frame_instruction) + word,
-            at->frame_entry_mark + 1U);
+            MAX(at->frame_globals + word, at->frame_entry_mark + 1U));
     size_t code_start = MIN(MIN(at->code_file, at->code_name), at->code_lines);
     size_t code_end = MAX(MAX(at->code_file, at->code_name), at->code_lines) + word;
 

@@ -5,6 +5,23 @@
 #include "runtime/python/layout.h"
 #include "runtime/runtime.h"
 
+/* Offsets for the search for a qualified name, and all 0 from 3.11. */
+struct python_scope_offsets {
+    uint16_t code_flags;
+    uint16_t code_bytecode;
+    uint16_t code_constants;
+    uint16_t function_code;
+    uint16_t function_closure;
+    uint16_t function_dict;
+    uint16_t function_qualname;
+    uint16_t function_bytes;
+    uint16_t type_flags;
+    uint16_t type_dict;
+    uint16_t type_dict_offset;
+    uint16_t dict_keys;
+    uint16_t tuple_items;
+};
+
 /* A row of layouts.inc. */
 struct python_release {
     uint8_t minor;
@@ -16,6 +33,7 @@ struct python_release {
     uint8_t string_ascii_bit;
     uint16_t frame_object_bytes; /* or 0, where a frame's offsets are published */
     struct python_offsets offsets;
+    struct python_scope_offsets scopes;
     struct python_offsets published; /* where _Py_DebugOffsets has the offset, or 0 */
 };
 

@@ -102,6 +102,7 @@ bool python_name_frame(void *state, const struct runtime_target *target,
         &(struct python_reader){target->memory, release, &process->types};
     struct runtime_line *line = &out->lines[0];
     uint64_t instruction = frame->detail;
+    bool has_instruction = true;
     struct python_object object;
     struct python_code_identity code;
     struct python_code_identity again;
@@ -109,12 +110,15 @@ bool python_name_frame(void *state, const struct runtime_target *target,
     if (frame->kind != PYTHON_KIND_CODE || !read_code(reader, frame->object, &object, &code) ||
         !read_texts(reader, code, frame->check, line))
         return false;
-
-    bool has_place = !release->offsets.code_copies ||
-                     find_in_copies(reader, frame->object, &object, &instruction);
-
+    if (release->offsets.frame_globals) {
+        has_instruction = python_detail_instruction(frame->detail, &instruction);
+        python_qualify(&process->qualnames, reader, frame, python_detail_globals(frame->detail),
+                       line);
+    } else if (release->offsets.code_copies) {
+        has_instruction = find_in_copies(reader, frame->object, &object, &instruction);
+    }
     line->start_line = code.first_line;
-    line->line = has_place ? find_line(reader, &code, instruction) : 0;
+    line->line = has_instruction ? find_line(reader, &code, instruction) : 0;
     out->is_compiled = false;
     out->count = 1;
 

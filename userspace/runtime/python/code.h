@@ -1,11 +1,12 @@
 /* Names a frame from its code object. */
 #pragma once
 
-#include "runtime/python/object.h"
+#include "runtime/python/qualname.h"
 
 /* A process's state. A zeroed one is empty. */
 struct python_process {
     struct python_types types;
+    struct python_qualnames qualnames;
 };
 
 bool python_name_frame(void *state, const struct runtime_target *target,

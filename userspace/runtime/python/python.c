@@ -72,6 +72,15 @@ static void place(void *state, const struct runtime_target *target, struct runti
     python_place(&build->loop, target->load_bias, build->release.offsets.frame_entry_mark, stack);
 }
 
+static void forget(void *state)
+{
+    struct python_process *process = state;
+
+    if (process)
+        python_qualnames_free(&process->qualnames);
+    free(process);
+}
+
 const struct runtime_ops python_runtime = {
     .name = "python",
     .off_flag = "no-python",
@@ -84,5 +93,5 @@ const struct runtime_ops python_runtime = {
     .walker = &python_walker,
     .name_frame = python_name_frame,
     .place = place,
-    .forget = free,
+    .forget = forget,
 };

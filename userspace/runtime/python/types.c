@@ -29,7 +29,7 @@ struct expected_type {
     const char *name;
     uint64_t address;
     uint64_t bytes; /* or 0, where nothing depends on it */
-    struct expected_member members[4];
+    struct expected_member members[7];
 };
 
 static bool has_text(struct target_memory *memory, uint64_t address, const char *wanted)
@@ -82,6 +82,7 @@ struct error *python_check_types(const struct runtime_target *target)
 {
     const struct python_build *build = python_build_of(target);
     const struct python_offsets *at = &build->release.offsets;
+    const struct python_scope_offsets *scopes = &build->release.scopes;
     unsigned minor = build->release.minor;
     const struct expected_type types[] = {
         /* The instructions follow the rest, so they start at the size. */
@@ -91,12 +92,16 @@ struct error *python_check_types(const struct runtime_target *target)
          {{minor < 11 ? "co_name" : "co_qualname", at->code_name},
           {"co_filename", at->code_file},
           {"co_firstlineno", at->code_first_line},
-          {minor < 10 ? "co_lnotab" : "co_linetable", at->code_lines}}},
+          {minor < 10 ? "co_lnotab" : "co_linetable", at->code_lines},
+          {minor < 11 ? "co_flags" : NULL, scopes->code_flags},
+          {minor < 11 ? "co_code" : NULL, scopes->code_bytecode},
+          {minor < 11 ? "co_consts" : NULL, scopes->code_constants}}},
         {"frame",
          build->types.frame,
          build->release.frame_object_bytes,
          {{minor < 11 ? "f_back" : NULL, at->frame_previous},
           {minor < 11 ? "f_code" : NULL, at->frame_code},
+          {minor < 11 ? "f_globals" : NULL, at->frame_globals},
           {minor < 10 ? "f_lasti" : NULL, at->frame_instruction}}},
         /* The size has room for a pointer to the text, and for the closing NUL. */
         {"str", build->types.string, at->string_wide_data + sizeof(uint64_t), {{0}}},
