@@ -129,12 +129,21 @@ struct python_code_identity {
 
 #define PYTHON_ODD 0x9e3779b97f4a7c15ULL
 
+/* All but the version, which the walker may learn later. */
+INLINE uint64_t python_code_mix(const struct python_code_identity *code)
+{
+    return ((code->file * PYTHON_ODD + code->name) * PYTHON_ODD + code->lines) * PYTHON_ODD +
+           code->first_line;
+}
+
+INLINE uint32_t python_mix_check(uint64_t mix)
+{
+    return (uint32_t)(mix * PYTHON_ODD >> 32);
+}
+
 INLINE uint32_t python_code_check(const struct python_code_identity *code)
 {
-    uint64_t mixed = (code->file * PYTHON_ODD + code->name) * PYTHON_ODD + code->lines;
-
-    return (uint32_t)((((mixed * PYTHON_ODD + code->first_line) ^ code->version) * PYTHON_ODD) >>
-                      32);
+    return python_mix_check(python_code_mix(code) ^ code->version);
 }
 
 /* A string's print is its hash, or where it has none yet, a mix of its length and of as much of
@@ -156,5 +165,5 @@ INLINE uint64_t python_print_word(uint64_t print, uint64_t word)
 
 INLINE uint64_t python_code_texts(uint64_t name_print, uint64_t file_print)
 {
-    return python_print_word(name_print, 0) ^ file_print;
+    return name_print * PYTHON_ODD ^ file_print;
 }

@@ -67,7 +67,7 @@ bool python_read_object(const struct python_reader *reader, uint64_t address, si
 
 _Static_assert(PYTHON_PRINT_CHARACTERS >= RUNTIME_TEXT_BYTES, "a print covers all that is shown");
 
-/* As the walker's python_print_string does where there is no hash. */
+/* As the walker's python_print_text does. */
 static uint64_t print_text(struct target_memory *memory, uint64_t text, uint64_t len, size_t width)
 {
     uint64_t words[PYTHON_PRINT_MAX_BYTES / sizeof(uint64_t)] = {0};
