@@ -172,43 +172,41 @@ WALKER_ROUTINE(python_print_text, uint64_t address)
     return 0;
 }
 
-/* Returns false where the string at that index of the lists could not be read. */
-INLINE bool python_print_string(struct walk_home *home, uint64_t index, uint64_t *out)
+/* For the string at an index of the lists. It is 0 for one that could not be read. */
+INLINE uint64_t python_print_string(struct walk_home *home, uint64_t index)
 {
-    const struct python_offsets *offsets = python_offsets(home);
+    const struct python_layout *layout = walker_layout(home);
+    uint64_t address = python_span(home)->addresses[index];
+
+    if (python_is_static(&layout->statics, address))
+        return 0;
+
     const uint8_t *string =
-        python_view(home, index, 0, offsets->string_ascii_data, PYTHON_SHORT_TEXT_BYTES);
+        python_view(home, index, 0, layout->offsets.string_ascii_data, PYTHON_SHORT_TEXT_BYTES);
+    uint64_t hash = string ? python_word_in(string, layout->offsets.string_hash) : 0;
 
-    *out = string ? python_word_in(string, offsets->string_hash) : 0;
-    if (*out == PYTHON_NO_HASH) {
-        WALKER_CALL(python_print_text, python_span(home)->addresses[index]);
-        *out = python_batch(home)->print;
-    }
-    return string;
+    if (hash != PYTHON_NO_HASH)
+        return hash;
+    WALKER_CALL(python_print_text, address);
+    return python_batch(home)->print;
 }
 
-WALKER_ROUTINE(python_read_files, uint64_t count)
-{
-    WALKER_ENTER(0);
-    python_span_clear(python_span(home));
-    PYTHON_ROLLED
-    for (uint64_t index = 0; index < PYTHON_LIST_LEN && index < walker_opaque(count); index++)
-        python_print_string(home, PYTHON_FILES + index, &python_batch(home)->file_prints[index]);
-    return 0;
-}
-
-WALKER_ROUTINE(python_read_names, uint64_t count)
+/* One routine takes the files and then the names, since code that has just run is much faster. */
+WALKER_ROUTINE(python_read_strings, uint64_t list, uint64_t count)
 {
     WALKER_ENTER(0);
 
     struct python_batch *batch = python_batch(home);
 
+    list = walker_opaque(list) & (PYTHON_NAMES | PYTHON_FILES);
     PYTHON_ROLLED
-    for (uint64_t index = 0; index < PYTHON_BATCH_ITEMS && index < walker_opaque(count); index++) {
+    for (uint64_t index = 0; index < PYTHON_LIST_LEN && index < walker_opaque(count); index++) {
         struct python_item *item = &batch->items[index];
-        uint64_t print;
+        uint64_t print = python_print_string(home, list + index);
 
-        if (python_print_string(home, PYTHON_NAMES + index, &print))
+        if (walker_opaque(list) == PYTHON_FILES)
+            batch->file_prints[index] = print;
+        else if (item->mix)
             item->mix ^=
                 python_code_texts(print, batch->file_prints[python_list_index(item->file)]);
     }
@@ -218,11 +216,12 @@ WALKER_ROUTINE(python_read_names, uint64_t count)
 /* Gives each item its `mix`. */
 INLINE void python_read_batch(struct walk_home *home)
 {
-    const struct python_batch *batch = python_batch(home);
+    struct python_batch *batch = python_batch(home);
 
     WALKER_CALL(python_read_codes, batch->count);
     if (!batch->file_count)
         return;
-    WALKER_CALL(python_read_files, batch->file_count);
-    WALKER_CALL(python_read_names, batch->count);
+    python_span_clear(&batch->span);
+    WALKER_CALL(python_read_strings, PYTHON_FILES, batch->file_count);
+    WALKER_CALL(python_read_strings, PYTHON_NAMES, batch->count);
 }

@@ -73,12 +73,28 @@ enum python_kind {
     PYTHON_KIND_PAST_ANCHOR, /* the caller of the frame that holds the innermost anchor */
 };
 
+struct python_statics {
+    uint64_t start;
+    uint64_t bytes;
+};
+
+INLINE bool python_is_static(const struct python_statics *statics, uint64_t address)
+{
+    return address - statics->start < statics->bytes;
+}
+
 struct python_layout {
     uint64_t interpreters; /* the address of the list's head, which is the newest */
     uint64_t main_interpreter;
 
     /* From the thread pointer to a word that likely points to its state, or 0. */
     int64_t state_slot;
+
+    /* From 3.11 _PyRuntime holds some strings, and the first thread's state. They are never freed.
+     */
+    struct python_statics statics;
+    uint64_t first_state; /* or 0 */
+    uint64_t first_pthread;
 
     struct python_offsets offsets;
     uint16_t thread_bytes;
@@ -147,7 +163,7 @@ INLINE uint32_t python_code_check(const struct python_code_identity *code)
 }
 
 /* A string's print is its hash, or where it has none yet, a mix of its length and of as much of
- * its text as a profile can show. */
+ * its text as a profile can show. That of a static string is 0: its address says it all. */
 #define PYTHON_NO_HASH (~0ULL)
 #define PYTHON_PRINT_CHARACTERS 512
 #define PYTHON_PRINT_MAX_BYTES (4 * PYTHON_PRINT_CHARACTERS)

@@ -311,14 +311,15 @@ INLINE bool walker_begin(struct walk_home *home)
 {
     const struct python_layout *layout = walker_layout(home);
     struct python_walk *walk = python_walk(home);
-    uint64_t slot = walker_thread_pointer(home) + (uint64_t)layout->state_slot;
-
+    uint64_t pointer = walker_thread_pointer(home);
     uint64_t newest = python_read_word(home, layout->interpreters);
 
     if (newest != layout->main_interpreter)
         walk->call = newest;
+    else if (layout->first_state && python_is_thread(layout->first_pthread, pointer))
+        python_try_thread(home, layout->first_state);
     else if (layout->state_slot)
-        python_try_thread(home, python_read_word(home, slot));
+        python_try_thread(home, python_read_word(home, pointer + (uint64_t)layout->state_slot));
     if (!walk->frame)
         walk->interpreter = newest;
     return walk->frame | walk->interpreter;

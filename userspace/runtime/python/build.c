@@ -152,6 +152,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
         return error_new("its structures are not laid out as those of 3.%u", release->minor);
     *out = (struct python_layout){
         .interpreters = load_bias + build->runtime_address + at->runtime_interpreters,
+        .statics = python_statics_of(build, load_bias),
         .offsets = *at,
         .thread_bytes = (uint16_t)thread_bytes,
         .frame_bytes = (uint16_t)frame_bytes,
@@ -193,6 +194,7 @@ struct error *python_inspect(const struct elf_file *file, struct runtime_file *o
     if (!symbols[SYMBOL_RUNTIME].is_found || !symbols[SYMBOL_LOOP].is_found)
         return error_new("it has no symbol for _PyRuntime or for " LOOP_NAME);
     build->runtime_address = symbols[SYMBOL_RUNTIME].address;
+    build->runtime_bytes = symbols[SYMBOL_RUNTIME].size;
     build->types = (struct python_type_addresses){
         symbols[SYMBOL_CODE_TYPE].address, symbols[SYMBOL_FRAME_TYPE].address,
         symbols[SYMBOL_STRING_TYPE].address, symbols[SYMBOL_BYTES_TYPE].address};

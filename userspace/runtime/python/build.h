@@ -49,6 +49,7 @@ struct python_type_addresses {
 struct __attribute__((may_alias)) python_build {
     struct python_release release; /* with the published offsets filled in */
     uint64_t runtime_address;
+    uint64_t runtime_bytes;
     struct python_type_addresses types;
     struct loop_code loop;
 };
@@ -57,6 +58,12 @@ _Static_assert(sizeof(struct python_build) <= 8 * RUNTIME_FACTS_WORDS, "the fact
 static inline const struct python_build *python_build_of(const struct runtime_target *target)
 {
     return (const struct python_build *)target->file->facts;
+}
+
+static inline struct python_statics python_statics_of(const struct python_build *build,
+                                                      uint64_t load_bias)
+{
+    return (struct python_statics){load_bias + build->runtime_address, build->runtime_bytes};
 }
 
 MUST_USE struct error *python_inspect(const struct elf_file *file, struct runtime_file *out);

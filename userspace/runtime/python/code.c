@@ -79,7 +79,8 @@ static bool read_code(const struct python_reader *reader, uint64_t address,
 
 /* Fills in the function's name and file, if the code is still what the walker saw. */
 static bool read_texts(const struct python_reader *reader, struct python_code_identity code,
-                       uint32_t check, struct runtime_line *out)
+                       const struct python_statics *statics, uint32_t check,
+                       struct runtime_line *out)
 {
     bool has_version = reader->release->offsets.code_version;
     uint64_t name_print = 0;
@@ -89,7 +90,8 @@ static bool read_texts(const struct python_reader *reader, struct python_code_id
         !python_read_string(reader, code.file, out->file, has_version ? NULL : &file_print))
         return false;
     if (!has_version)
-        code.version = python_code_texts(name_print, file_print);
+        code.version = python_code_texts(python_is_static(statics, code.name) ? 0 : name_print,
+                                         python_is_static(statics, code.file) ? 0 : file_print);
     return *out->function && python_code_check(&code) == check;
 }
 
@@ -100,6 +102,7 @@ bool python_name_frame(void *state, const struct runtime_target *target,
     const struct python_release *release = &python_build_of(target)->release;
     const struct python_reader *reader =
         &(struct python_reader){target->memory, release, &process->types};
+    struct python_statics statics = python_statics_of(python_build_of(target), target->load_bias);
     struct runtime_line *line = &out->lines[0];
     uint64_t instruction = frame->detail;
     bool has_instruction = true;
@@ -108,7 +111,7 @@ bool python_name_frame(void *state, const struct runtime_target *target,
     struct python_code_identity again;
 
     if (frame->kind != PYTHON_KIND_CODE || !read_code(reader, frame->object, &object, &code) ||
-        !read_texts(reader, code, frame->check, line))
+        !read_texts(reader, code, &statics, frame->check, line))
         return false;
     if (release->offsets.frame_globals) {
         has_instruction = python_detail_instruction(frame->detail, &instruction);

@@ -10,6 +10,7 @@
 #include "runtime/python/types.h"
 
 #define INTERPRETERS_FOLLOWED 1024
+#define THREADS_FOLLOWED 1024
 
 extern const struct replay_walker python_walker;
 
@@ -36,6 +37,20 @@ static uint64_t find_main_interpreter(struct target_memory *memory, const struct
     return 0;
 }
 
+/* It is the oldest, and so the last in the list. Knowing it saves that thread a read. */
+static void find_first_state(struct target_memory *memory, uint64_t thread,
+                             struct python_layout *layout)
+{
+    for (int seen = 0; thread && seen < THREADS_FOLLOWED; seen++) {
+        if (python_is_static(&layout->statics, thread)) {
+            layout->first_state = thread;
+            layout->first_pthread = target_u64(memory, thread + layout->offsets.thread_id);
+            return;
+        }
+        thread = target_u64(memory, thread + layout->offsets.thread_next);
+    }
+}
+
 static struct error *attach(const struct runtime_target *target, struct runtime_attachment *out)
 {
     struct target_memory *memory = target->memory;
@@ -58,6 +73,7 @@ static struct error *attach(const struct runtime_target *target, struct runtime_
         TRY(python_check_types(target));
         layout.main_interpreter = interpreter;
         layout.state_slot = python_learn_slot(memory, at, thread);
+        find_first_state(memory, thread, &layout);
         out->state = xcalloc(1, sizeof(struct python_process));
     }
     memcpy(out->layout, &layout, sizeof(layout));
