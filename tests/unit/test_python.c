@@ -16,7 +16,7 @@ static const struct python_release releases[] = {
 };
 
 struct world {
-    uint8_t bytes[28 * KIB];
+    uint8_t bytes[48 * KIB];
     size_t used;
     struct runtime_file file;
     struct target_memory memory;
@@ -354,6 +354,66 @@ TEST(finds_the_sampled_thread_by_its_slot_or_in_the_list)
     }
 }
 
+/* The walker takes 32 frames at a time, and reads code in runs that rise and fall. */
+TEST(a_deep_stack_keeps_its_names_and_entries_wherever_its_calls_end)
+{
+    enum {
+        EXTRA = 100
+    };
+    uint64_t seed = SEED;
+
+    for (size_t round = 0; round < 200; round++) {
+        const struct python_release *release = &releases[round % 5];
+        const struct python_offsets *at = &release->offsets;
+        AUTO_WORLD struct world *world = new_world(release, true);
+        uint64_t thread = target_u64(&world->memory, THREAD_POINTER + 792);
+        uint64_t link = thread + at->thread_frame;
+        uint64_t frame = world->frames[DEPTH - 1];
+        size_t codes[EXTRA];
+        bool is_entry[EXTRA];
+
+        for (size_t i = 0; i < EXTRA; i++) {
+            codes[i] = random_next(&seed) % DEPTH;
+            is_entry[i] = release->minor <= 10 || random_next(&seed) % 8 == 0;
+            if (is_entry[i] && release->fence_owner)
+                frame = new_frame(world, frame, 0, release->fence_owner);
+            frame = new_frame(world, frame, world->codes[codes[i]],
+                              is_entry[i] && !release->fence_owner);
+        }
+        if (release->has_cframe)
+            link = target_u64(&world->memory, link) + at->cframe_frame;
+        put(world, link, frame, 8);
+
+        struct replay_progress progress = walk(world);
+
+        assert_int_equal(progress.frames.len, DEPTH + EXTRA);
+        for (size_t i = 0; i < EXTRA; i++) {
+            const struct runtime_frame *walked = &progress.frames.items[EXTRA - 1 - i];
+
+            assert_int_equal(name(world, walked), 'a' + codes[i]);
+            assert_int_equal(walked->flags == RUNTIME_FRAME_IS_ENTRY, is_entry[i]);
+        }
+        free(progress.frames.items);
+    }
+}
+
+TEST(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so)
+{
+    struct python_release release = free_threaded_release();
+    const struct python_offsets *at = &release.offsets;
+    AUTO_WORLD struct world *world = new_world(&release, true);
+    uint64_t shim = world->codes[DEPTH - 1];
+
+    put(world, shim + at->code_file, target_u64(&world->memory, shim + at->code_name), 8);
+    put(world, shim + at->code_first_line, 0, 4);
+    put(world, world->frames[DEPTH - 1] + at->frame_previous, world->frames[DEPTH - 1], 8);
+
+    struct replay_progress progress = walk(world);
+
+    assert_true(progress.is_broken);
+    assert_int_equal(progress.frames.len, 0);
+}
+
 TEST(freed_and_replaced_code_has_no_name)
 {
     FOR_EACH_RELEASE(release)
@@ -567,6 +627,42 @@ TEST(garbage_in_a_module_costs_only_the_qualified_name)
     assert_in_range(qualified, 20, 1000);
 }
 
+TEST(garbage_facts_are_used_within_bounds)
+{
+    uint64_t seed = SEED;
+
+    for (size_t round = 0; round < 2000; round++) {
+        struct python_release release =
+            round % 6 < 5 ? releases[round % 6] : free_threaded_release();
+        AUTO_WORLD struct world *world = new_world(&release, true);
+        uint8_t *facts = (uint8_t *)world->file.facts;
+        struct python_layout old;
+        struct python_layout layout;
+
+        memcpy(&old, world->attachment.layout, sizeof(old));
+        layout = old;
+        if (release.offsets.frame_globals)
+            put_in_class(world, "C.l");
+        for (size_t i = 0; i <= round % 7; i++)
+            facts[random_next(&seed) % offsetof(struct python_build, loop)] =
+                (uint8_t)random_next(&seed);
+
+        AUTO_ERROR struct error *refusal =
+            python_build_layout(python_build_of(&world->target), BASE, &layout);
+
+        layout.interpreters = old.interpreters;
+        layout.main_interpreter = old.main_interpreter;
+        layout.state_slot = old.state_slot;
+        memcpy(world->attachment.layout, &layout, sizeof(layout));
+
+        struct replay_progress progress = walk(world);
+
+        for (size_t i = 0; !refusal && i < progress.frames.len && i < DEPTH; i++)
+            name(world, &progress.frames.items[i]);
+        free(progress.frames.items);
+    }
+}
+
 TEST(garbage_line_tables_are_read_within_bounds)
 {
     uint64_t seed = SEED;
@@ -671,6 +767,9 @@ int main(void)
         cmocka_unit_test(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction),
         cmocka_unit_test(a_qualified_name_counts_only_where_it_is_the_way_to_the_function),
         cmocka_unit_test(garbage_in_a_module_costs_only_the_qualified_name),
+        cmocka_unit_test(a_deep_stack_keeps_its_names_and_entries_wherever_its_calls_end),
+        cmocka_unit_test(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so),
+        cmocka_unit_test(garbage_facts_are_used_within_bounds),
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
         cmocka_unit_test(a_frame_of_another_size_is_refused),
         cmocka_unit_test(a_text_that_belies_its_head_is_no_name),

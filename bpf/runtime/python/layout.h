@@ -51,6 +51,7 @@ struct python_offsets {
 #define PYTHON_THREAD_MAX_BYTES 256
 #define PYTHON_FRAME_MAX_BYTES 128
 #define PYTHON_CODE_BYTES 96
+#define PYTHON_CODE_MAX_END 256
 #define PYTHON_STRING_MAX_BYTES 64
 
 enum python_frames {

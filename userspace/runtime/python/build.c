@@ -141,6 +141,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
     size_t code_end = MAX(MAX(at->code_file, at->code_name), at->code_lines) + word;
 
     if (thread_bytes > PYTHON_THREAD_MAX_BYTES || frame_bytes > PYTHON_FRAME_MAX_BYTES ||
+        at->code_first_line + PYTHON_CODE_BYTES > PYTHON_CODE_MAX_END ||
         code_start <= at->code_first_line ||
         (at->code_version &&
          (at->code_version <= at->code_first_line || at->code_version >= code_start)) ||
