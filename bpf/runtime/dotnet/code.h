@@ -104,10 +104,8 @@ WALKER_ROUTINE(dotnet_scan_map_window, uint64_t limit)
 }
 
 /* In a code heap, sets `result` to the start of the last method or stub up to an address. */
-WALKER_ROUTINE(dotnet_find_start, uint64_t address)
+INLINE int dotnet_find_start(struct walk_home *home, uint64_t address)
 {
-    WALKER_ENTER(DOTNET_UNREAD);
-
     struct dotnet_work *work = dotnet_work(home);
     int outcome = DOTNET_GO_ON;
 

@@ -23,7 +23,7 @@ INLINE int dotnet_learn_compiled(struct walk_home *home, uint64_t address)
 {
     struct dotnet_work *work = dotnet_work(home);
     struct dotnet_site *site = &work->site;
-    int outcome = WALKER_CALL(dotnet_find_start, address);
+    int outcome = dotnet_find_start(home, address);
 
     if (outcome != DOTNET_FOUND)
         return outcome == DOTNET_MISSING && address < work->heap.start ? outcome : DOTNET_UNREAD;
@@ -71,7 +71,7 @@ INLINE int dotnet_learn_precompiled(struct walk_home *home, uint64_t address)
     return outcome;
 }
 
-/* Fills in `site`, and returns whether it could. */
+/* Fills in `site`, and returns whether it could. Linux 5.10 allows two more levels of routines. */
 WALKER_ROUTINE(dotnet_learn_site, uint64_t key)
 {
     WALKER_ENTER(false);
@@ -91,7 +91,7 @@ WALKER_ROUTINE(dotnet_learn_site, uint64_t key)
         else
             outcome = dotnet_learn_precompiled(home, address);
         if (outcome == DOTNET_FOUND)
-            outcome = WALKER_CALL(dotnet_find_exit, ip, was_interrupted);
+            outcome = dotnet_find_exit(home, ip, was_interrupted);
         if (outcome == DOTNET_MISSING) {
             __builtin_memset(&work->site, 0, sizeof(work->site));
             work->site.kind = DOTNET_STUB;

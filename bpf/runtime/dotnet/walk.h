@@ -54,10 +54,8 @@ INLINE int dotnet_find_caller(struct walk_home *home, uint64_t ip)
 
 /* Sets `result` to the CFA of a stub's frame. Some stubs are in no section, such as the write
  * barrier. What tells those from another compiler's code is a managed caller right at the top. */
-WALKER_ROUTINE(dotnet_leave_stub, uint64_t sp, uint64_t is_in_section)
+INLINE int dotnet_leave_stub(struct walk_home *home, uint64_t sp, uint64_t is_in_section)
 {
-    WALKER_ENTER(DOTNET_MISSING);
-
     struct dotnet_work *work = dotnet_work(home);
 
     for (uint64_t pushes = 0; pushes <= DOTNET_STUB_MAX_PUSHES; pushes++) {
@@ -122,7 +120,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     if (!is_in_section && (!state->was_interrupted || rule->kind != RULE_NONE))
         return WALKER_STEP_NATIVE;
     if (state->was_interrupted && (!is_in_section || frame.kind == DOTNET_STUB)) {
-        outcome = WALKER_CALL(dotnet_leave_stub, caller.sp, is_in_section);
+        outcome = dotnet_leave_stub(home, caller.sp, is_in_section);
         if (outcome != DOTNET_FOUND && !is_in_section)
             return WALKER_STEP_NATIVE;
         frame.kind = DOTNET_STUB;

@@ -178,10 +178,8 @@ INLINE bool dotnet_set_slot(uint8_t *slot, int64_t cfa, int64_t place)
 }
 
 /* Says in `site` how to leave `function`, whose next instruction is at `ip`. */
-WALKER_ROUTINE(dotnet_find_exit, uint64_t ip, uint64_t was_interrupted)
+INLINE int dotnet_find_exit(struct walk_home *home, uint64_t ip, uint64_t was_interrupted)
 {
-    WALKER_ENTER(DOTNET_UNREAD);
-
     struct dotnet_work *work = dotnet_work(home);
     struct dotnet_site *site = &work->site;
     uint64_t offset = ip - work->section.begin - work->function.begin;
