@@ -1,0 +1,317 @@
+""".NET's compiled and precompiled frames, with no variable set for the profiler's sake."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import eventpipe
+from harness.dotnet import (
+    COMPILER_VARIABLES,
+    DOTNET_SOURCES,
+    compile_cases,
+    compile_plugins,
+    compiler,
+    installations,
+    make_single_file,
+    runtime_folder,
+)
+from harness.located import LocatedProfile
+from harness.server_dotnet import compile_server, serve
+from harness.servers import CONTAINER
+from harness.stacks import TRUNCATED, whole_share
+
+DOTNETS = installations()
+
+pytestmark = [
+    pytest.mark.skipif(not DOTNETS, reason="no .NET is installed"),
+    pytest.mark.usefixtures("privileged"),
+]
+slow = pytest.mark.skipif(
+    not os.environ.get("CBPFPROF_RUNTIMES"), reason="it is one of `make test-runtimes`"
+)
+
+LEAF = "Shop.Cart.Leaf(long)"
+PICK = "Shop.Shelf<T>+Row.Pick<U>(System.Collections.Generic.List<T>, ref long, double[,], U)"
+REPEAT = "Shop.Phase.Repeat(System.Action, double)"
+MAIN = "Shop.Cases.Main(string[])"
+SORTER = "System.Collections.Generic.GenericArraySortHelper<T>"
+SORT = f"{SORTER}.Sort(System.Span<T>, System.Collections.Generic.IComparer<T>)"
+CHAIN = {  # each with its file, and the comment on the line of its call
+    LEAF: None,
+    "Shop.Cart.Frameless(long)": ("Chain.cs", "calls Leaf"),
+    PICK: ("Chain.cs", "calls Frameless"),
+    "Shop.Cart.Order(int)": ("Chain.cs", "calls Pick"),
+    "Shop.Chain.Run()": ("Chain.cs", "calls Order"),
+    REPEAT: ("Phase.cs", "calls the work"),
+    "Shop.Phase.Measure(System.Action, double)": ("Phase.cs", "repeats"),
+    MAIN: ("Cases.cs", "measures"),
+}
+NO_TIERING = "DOTNET_TC_CallCounting=0"  # each method keeps its first code
+TIERS = {
+    "default": [],
+    "unoptimized": [NO_TIERING],
+    "optimized": ["DOTNET_TieredCompilation=0"],
+}
+
+
+@pytest.fixture(params=DOTNETS)
+def dotnet(request):
+    return DOTNETS[request.param]
+
+
+@pytest.fixture
+def newest():
+    return list(DOTNETS.values())[-1]
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    return compile_cases(tmp_path_factory.mktemp("cases"))
+
+
+@pytest.fixture(scope="module")
+def plugins(cases):
+    compile_plugins(cases.parent)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    return compile_server(tmp_path_factory.mktemp("server"))
+
+
+@pytest.fixture
+def profile(cbpfprof, spawn):
+    """Attaches to a running workload, and gives the samples of its measured parts."""
+
+    def record(*command, seconds, parts, flags=()):
+        workload = spawn(*command, seconds, "await", *parts, "await").at_gate()
+        with cbpfprof.recording("-F", 1999, *flags, "-p", workload.pid) as run:
+            workload.release()
+            workload.at_gate()
+        return run, LocatedProfile(run.path).samples.where(thread_comm="measured")
+
+    return record
+
+
+@functools.cache
+def line_of(source, text):
+    lines = (DOTNET_SOURCES / source).read_text().splitlines()
+    [number] = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {text}")]
+    return number
+
+
+def holds(sample, *chain):
+    names = sample.names
+    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
+
+
+def share_holding(samples, *chain):
+    assert samples.total > 20, samples
+    return samples.where(lambda s: holds(s, *chain)).total / samples.total
+
+
+def places_of(samples, name):
+    return {(f.file, f.line) for sample in samples for f in sample.frames if f.name == name}
+
+
+def callers_of(samples, pattern):
+    return {
+        caller
+        for sample in samples
+        for callee, caller in zip(sample.names, sample.names[1:], strict=False)
+        if re.fullmatch(pattern, callee)
+    } - {TRUNCATED}
+
+
+def unnamed_share(samples):
+    unnamed = re.compile(r"\[anon\]|\[unknown\]|.*\.dll\+0x.*")
+    return samples.where(lambda s: any(map(unnamed.fullmatch, s.names))).total / samples.total
+
+
+def assert_chain_has_lines(samples, *, has_every_line):
+    chained = samples.where(lambda s: holds(s, *CHAIN))
+    for name, place in list(CHAIN.items())[1:]:
+        path = str(DOTNET_SOURCES / place[0])
+        # Optimized code has no record of some calls.
+        allowed = {(path, line_of(*place))} | (set() if has_every_line else {(path, 0)})
+        assert set() < places_of(chained, name) <= allowed
+    body = range(line_of("Chain.cs", "Leaf starts"), line_of("Chain.cs", "Leaf ends"))
+    assert set() < {line for _, line in places_of(chained, LEAF)} - {0} <= set(body)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_the_known_chain_has_its_files_and_lines(profile, dotnet, cases, tier, record_property):
+    command = ["env", *TIERS[tier], dotnet, cases]
+    _, samples = profile(*command, seconds=0.6, parts=["chain"])
+
+    record_property("chain_share", share_holding(samples, *CHAIN))
+    assert share_holding(samples, *CHAIN) > 0.95
+    assert whole_share(samples) > 0.97
+    assert_chain_has_lines(samples, has_every_line=tier == "unoptimized")
+
+
+def test_a_method_that_is_replaced_on_the_stack_is_one_frame(profile, dotnet, cases):
+    _, samples = profile(dotnet, cases, seconds=0.3, parts=["loop"])
+
+    assert share_holding(samples, "Shop.Cases.Loop(double)", MAIN) > 0.95
+    assert callers_of(samples, r"Shop\.Cases\.Loop.*") == {MAIN}
+    assert callers_of(samples, re.escape(LEAF)) == {"Shop.Cases.Loop(double)"}
+
+
+def test_stubs_prologues_and_epilogues_skip_no_caller(profile, dotnet, cases):
+    _, samples = profile(dotnet, cases, seconds=0.5, parts=["dispatch"])
+
+    tiny, dispatch = "Shop.Cases.Tiny(Shop.IPriced, long)", "Shop.Cases.Dispatch()"
+    assert whole_share(samples) > 0.97
+    assert share_holding(samples, dispatch, REPEAT) > 0.9
+    assert callers_of(samples, r"Shop\.\w+\.Price\(long\)") == {tiny}
+    assert callers_of(samples, re.escape(tiny)) == {dispatch}
+    assert callers_of(samples, re.escape(dispatch)) == {REPEAT}
+    assert samples.where(lambda s: holds(s, "[stub]", tiny)).total > 0
+
+
+def test_native_code_the_collector_and_exceptions_are_walked(profile, dotnet, cases):
+    _, samples = profile(dotnet, cases, seconds=0.3, parts=["native", "allocate", "throw"])
+
+    def in_file(name, sample):
+        return any(f.mapping and f.mapping.path.endswith(name) for f in sample.frames[:3])
+
+    assert whole_share(samples) > 0.95
+    assert unnamed_share(samples) < 0.02
+    called_back = samples.under("Shop.Cases.Compare(int*, int*)")
+    assert share_holding(called_back, "Shop.Cases.Native()", REPEAT) > 0.95
+    allocating = samples.under("Shop.Cases.Allocate()", MAIN)
+    assert allocating.where(lambda s: in_file("/libcoreclr.so", s)).total > 50
+    # A handler runs on top of the frames that have thrown.
+    handling = samples.under(LEAF, "Shop.Cases.Throw()")
+    assert share_holding(handling, "Shop.Cases.Fail()", "Shop.Cases.Throw()", REPEAT) > 0.95
+
+
+def test_precompiled_code_is_walked_and_named(profile, dotnet, cases):
+    _, samples = profile("env", NO_TIERING, dotnet, cases, seconds=0.4, parts=["library"])
+
+    sorting = samples.under(f"{SORTER}.PickPivotAndPartition(System.Span<T>)")
+    assert whole_share(samples) > 0.97
+    assert sorting.share(SORT, "Shop.Cases.Library()", MAIN) > 0.95
+    assert callers_of(sorting, r".*\.PickPivotAnd.*") == {
+        f"{SORTER}.IntroSort(System.Span<T>, int)"
+    }
+
+
+@pytest.mark.usefixtures("plugins")
+@slow
+def test_freed_code_does_not_take_its_successors_name(profile, dotnet, cases):
+    _, samples = profile(dotnet, cases, seconds=0.5, parts=["emit", "plugins"])
+
+    for name in ("Even", "Odd"):
+        true = {f"Calls{name}", f"Plugin.{name}.Call(System.Func<long>)"}
+        callers = callers_of(samples, rf"Shop\.Cases\.{name}\(\)")
+        assert true <= callers
+        assert {caller for caller in callers if not caller.endswith(" [guess]")} <= true | {
+            "[anon]"
+        }
+
+
+def test_stacks_that_are_all_finished_from_copies_have_the_chain(profile, newest, cases):
+    flags = ["--backend", "perf"]
+    _, samples = profile(newest, cases, seconds=0.4, parts=["chain"], flags=flags)
+
+    assert share_holding(samples, *CHAIN) > 0.9
+
+
+def test_a_thread_that_waits_throughout_has_its_methods(cbpfprof, spawn, newest, cases):
+    sleeper = spawn(newest, cases, 0, "await", "sleep").at_gate()
+    sleeper.release()
+    samples = cbpfprof.record("--off-cpu", "-p", sleeper.pid, "-d", 1.5).samples
+
+    assert sum(s.values[-1] for s in samples.under("Shop.Cases.Sleep()", MAIN)) > 0.5e9
+
+
+def test_a_pdb_is_found_in_a_containers_own_root(cbpfprof, newest, cases, tmp_path):
+    inside = tmp_path / "inside"
+    inside.mkdir()
+    script = f'mount -t tmpfs none {inside} && cp {cases.parent}/Cases.* {inside} && exec "$@"'
+    command = [*CONTAINER, "sh", "-c", script, "sh", newest, inside / cases.name]
+    run = cbpfprof.record("--", *command, 0.5, "chain")
+
+    samples = LocatedProfile(run.path).samples.where(thread_comm="measured")
+    assert_chain_has_lines(samples, has_every_line=False)
+
+
+@slow
+def test_only_an_assemblys_own_pdb_gives_lines(profile, newest, cases, tmp_path):
+    embedded = compile_cases(tmp_path, "embedded")
+    _, samples = profile(newest, embedded, seconds=0.2, parts=["chain"])
+    assert_chain_has_lines(samples, has_every_line=False)
+
+    pdb = bytearray(cases.with_suffix(".pdb").read_bytes())
+    header = pdb.index(b"#Pdb") - 8
+    pdb[int.from_bytes(pdb[header : header + 4], "little")] ^= 1
+    embedded.with_suffix(".pdb").write_bytes(pdb)
+    _, samples = profile(newest, shutil.copy(cases, embedded), seconds=0.2, parts=["chain"])
+    assert places_of(samples, LEAF) == {("", 0)}
+
+
+@slow
+def test_a_single_file_program_is_walked(profile, cases, tmp_path):
+    program = make_single_file(cases, tmp_path)
+    _, samples = profile("env", NO_TIERING, program, seconds=0.3, parts=["chain", "library"])
+
+    assert whole_share(samples) > 0.97
+    assert share_holding(samples.under(LEAF), *CHAIN) > 0.95
+    assert samples.under(SORT, "Shop.Cases.Library()", MAIN).total > 50
+
+
+def test_an_unknown_version_gets_native_frames_and_one_line(cbpfprof, newest, cases, tmp_path):
+    runtime = runtime_folder(newest)
+    copy = tmp_path / runtime.relative_to(newest.parent)
+    shutil.copytree(runtime, copy, copy_function=lambda source, link: Path(link).symlink_to(source))
+    (tmp_path / "host").symlink_to(newest.parent / "host")
+    (copy / "libcoreclr.so").unlink()
+    data = (runtime / "libcoreclr.so").read_bytes()
+    older = re.sub(
+        rb"(?<=@\(#\)Version )\d+\.\d", lambda old: b"0" * (len(old[0]) - 3) + b"7.0", data
+    )
+    (copy / "libcoreclr.so").write_bytes(older)
+    run = cbpfprof.record("--", shutil.copy(newest, tmp_path), cases, 0.3, "chain")
+
+    assert run.stderr.count("gets only native frames: only versions 8 to 10") == 1
+    assert not run.samples.under(LEAF)
+
+
+@slow
+def test_the_compilers_methods_are_those_that_the_runtime_lists(cbpfprof, dotnet, tmp_path):
+    variables = COMPILER_VARIABLES | eventpipe.variables(tmp_path / "nettrace")
+    command = ["env", *(f"{name}={value}" for name, value in variables.items()), dotnet]
+    command += compiler("-target:library", DOTNET_SOURCES / "Chain.cs")
+    samples = cbpfprof.record("-F", 499, "--", *command).samples
+
+    names = {name for sample in samples for name in sample.names if name.endswith(")")}
+    ours = {eventpipe.plain_name(name) for name in names if re.match(r"System\.|Microsoft\.", name)}
+    assert len(ours) > 200
+    # The list leaves out the precompiled stubs of P/Invoke.
+    unlisted = ours - eventpipe.Trace(tmp_path / "nettrace").methods
+    assert len(unlisted) < 0.03 * len(ours), unlisted
+    walked = samples.where(lambda s: not names.isdisjoint(s.names))
+    assert whole_share(walked) > 0.95
+
+
+@slow
+def test_a_server_under_load_shows_its_handler(cbpfprof, dotnet, server, tool, tmp_path):
+    wrk = [tool("wrk"), "-t1", "-c4", "-d2s"]
+    with serve(tmp_path, CONTAINER, dotnet=dotnet, program=server) as (url, handler):
+        subprocess.run([tool("curl"), "-sSfo", "/dev/null", "--noproxy", "*", url], check=True)
+        with cbpfprof.recording("-a") as run:
+            subprocess.run([*wrk, url], check=True)
+
+    served = run.samples.where(thread_comm=".NET TP Worker")
+    dispatch = "System.Threading.ThreadPoolWorkQueue.Dispatch()"
+    assert served.under(handler, dispatch).total > 10
+    assert served.where(lambda s: any(".Kestrel." in name for name in s.names)).total > 10
+    assert whole_share(served) > 0.95
+    assert unnamed_share(served) < 0.03

@@ -1,0 +1,354 @@
+/* .NET's walker and names, in a process that is made up: one code heap with one method. */
+#include "checks.h"
+#include "runtime/dotnet/build.h"
+#include "runtime/dotnet/il_offset.h"
+#include "runtime/dotnet/method_name.h"
+#include "runtime/dotnet/pdb.h"
+#include "unwind/replay.h"
+
+#define BASE UINT64_C(0x7f0000000000)
+#define MEMORY_BYTES 0x10000
+#define STACK UINT64_C(0x7ffe00000000)
+#define STACK_WORDS 64
+#define AT(word) (STACK + (word) * sizeof(uint64_t))
+
+/* Places in the memory. */
+#define GLOBALS 0x100
+#define NODES 0x800
+#define FRAGMENT 0x3000
+#define SECTION 0x3100
+#define HEAP 0x3200
+#define NIBBLES 0x3400
+#define HEADER 0x3600
+#define METHOD 0x3700
+#define NAME 0x3800
+#define NATIVE_CALL 0x3900
+#define CODE_HEAP 0x4000
+#define UNWIND_INFO 0x4040
+#define CODE 0x4124
+#define CODE_BYTES 0x5000
+
+#define CALLER (BASE + NATIVE_CALL + 5)
+#define CALLERS_FP 0xf00d
+#define DYNAMIC_NAME 32
+
+struct scene {
+    uint8_t memory[MEMORY_BYTES];
+    struct target_memory access;
+    struct runtime_file file;
+    struct runtime_target target;
+    struct runtime_attachment attachment;
+    uint64_t stack[STACK_WORDS];
+    struct walk_state state;
+    struct runtime_frame frame;
+    struct runtime_names names;
+};
+
+static bool read_memory(void *context, uint64_t address, void *out, size_t len)
+{
+    const struct scene *scene = context;
+
+    if (address - BASE >= MEMORY_BYTES || len > MEMORY_BYTES - (address - BASE))
+        return false;
+    memcpy(out, scene->memory + (address - BASE), len);
+    return true;
+}
+
+#define PUT(scene, place, type, ...)                                                               \
+    memcpy((scene)->memory + (place), &(type){__VA_ARGS__}, sizeof(type))
+#define PUT_TEXT(scene, place, text) memcpy((scene)->memory + (place), text, sizeof(text) - 1)
+
+static void put_section(struct scene *scene)
+{
+    uint64_t node = NODES;
+
+    PUT(scene, GLOBALS, uint64_t, BASE + NODES);
+    for (int level = DOTNET_MAP_LEVELS - 1; level >= 0; level--, node += 0x800) {
+        size_t index = (uint8_t)(BASE >> (DOTNET_MAP_LEAF_BITS + level * DOTNET_MAP_LEVEL_BITS));
+
+        PUT(scene, node + index * 8, uint64_t, BASE + (level ? node + 0x800 : FRAGMENT));
+    }
+    PUT(scene, FRAGMENT, struct dotnet_fragment, 0, BASE + CODE_HEAP, BASE + MEMORY_BYTES,
+        BASE + SECTION);
+    PUT(scene, SECTION, struct dotnet_section, BASE + CODE_HEAP, BASE + MEMORY_BYTES,
+        DOTNET_SECTION_CODE_HEAP | DOTNET_SECTION_COLLECTIBLE, .heap = BASE + HEAP);
+    PUT(scene, HEAP, struct dotnet_heap, .start = BASE + CODE_HEAP, .end = BASE + MEMORY_BYTES,
+        .map_base = BASE + CODE_HEAP, .nibble_map = BASE + NIBBLES);
+}
+
+static void put_method(struct scene *scene)
+{
+    PUT(scene, NIBBLES + 4, uint32_t, 0x02000000);
+    PUT(scene, CODE - 8, uint64_t, BASE + HEADER);
+    PUT(scene, HEADER, struct dotnet_code_header, .method = BASE + METHOD, .function_count = 1,
+        .first_function = {CODE - CODE_HEAP, CODE - CODE_HEAP + CODE_BYTES,
+                           UNWIND_INFO - CODE_HEAP});
+    PUT(scene, METHOD, struct dotnet_method, .flags = DOTNET_METHOD_IS_DYNAMIC);
+    PUT(scene, METHOD + DYNAMIC_NAME, uint64_t, BASE + NAME);
+    PUT_TEXT(scene, NAME, "first");
+    PUT_TEXT(scene, NATIVE_CALL, "\xe8\0\0\0\0");
+    PUT_TEXT(scene, UNWIND_INFO, "\x01\x07\x03\x00\x07\x12\x03\xf0\x01\x50");
+    PUT_TEXT(scene, CODE,
+             "\x55"             /*  0: push %rbp */
+             "\x41\x57"         /*  1: push %r15 */
+             "\x48\x83\xec\x10" /*  3: sub $16, %rsp */
+             "\xff\xe0"         /*  7: jmp *%rax, of a switch */
+             "\xe9\x00\x01\0\0" /*  9: jmp, within the method */
+             "\x48\x83\xc4\x10" /* 14: add $16, %rsp */
+             "\x41\x5f"         /* 18: pop %r15 */
+             "\x5d"             /* 20: pop %rbp */
+             "\xc3"             /* 21: ret */
+             "\x48\xff\xe0"     /* 22: jmp *%rax, of a tail call */
+             "\xe9\0\0\x10\0"); /* 25: jmp, to another method */
+}
+
+static struct scene *scene_new(void)
+{
+    struct scene *scene = xcalloc(1, sizeof(*scene));
+
+    put_section(scene);
+    put_method(scene);
+    *(struct dotnet_facts *)scene->file.facts =
+        (struct dotnet_facts){GLOBALS, 9, {.dynamic_name = DYNAMIC_NAME}};
+    scene->access = (struct target_memory){
+        .bytes_left = SIZE_MAX, .reads_left = SIZE_MAX, .read = read_memory, .context = scene};
+    scene->target = (struct runtime_target){&scene->file, BASE, &scene->access};
+    return scene;
+}
+
+static void scene_release(struct scene **scene)
+{
+    if ((*scene)->attachment.state)
+        dotnet_runtime.forget((*scene)->attachment.state);
+    free(*scene);
+}
+
+#define AUTO_SCENE AUTO(scene_release)
+
+static struct error *attach(struct scene *scene)
+{
+    return dotnet_runtime.attach(&scene->target, &scene->attachment);
+}
+
+static const struct unwind_rule *find_rule(void *context, uint64_t address, uint32_t *reason)
+{
+    static const struct unwind_rule none = {.kind = RULE_NONE}, entry = {.kind = RULE_ENTRY};
+
+    (void)context, (void)reason;
+    return address >= BASE + CODE_HEAP ? &none : &entry;
+}
+
+/* From an offset in the method, with the stack pointer at a word. Keeps the first frame. */
+static uint32_t walk(struct scene *scene, uint64_t offset, size_t word)
+{
+    AUTO_FREE struct stack_copy *copy = xcalloc(1, sizeof(*copy) + sizeof(scene->stack));
+    struct replay_runtime runtime = {dotnet_runtime.walker, scene->attachment.layout, read_memory,
+                                     scene};
+    struct replay_progress progress = {0};
+    struct replay_frames frames = {0};
+
+    *copy = (struct stack_copy){.start = STACK, .end = AT(STACK_WORDS), .present_pages = 1};
+    memcpy(copy->bytes, scene->stack, sizeof(scene->stack));
+    scene->state = (struct walk_state){{BASE + CODE + offset, AT(word), CALLERS_FP, 0},
+                                       .was_interrupted = true};
+
+    uint32_t end =
+        replay_walk_runtime(copy, &scene->state, &frames, find_rule, NULL, &runtime, &progress);
+
+    scene->frame = progress.frames.len ? progress.frames.items[0] : (struct runtime_frame){0};
+    VEC_FREE(&progress.frames);
+    return end;
+}
+
+/* Or "". */
+static const char *name_of(struct scene *scene, struct runtime_frame frame)
+{
+    memset(scene->names.lines, 0, sizeof(scene->names.lines[0]));
+    return dotnet_runtime.name_frame(scene->attachment.state, &scene->target, &frame, &scene->names)
+               ? scene->names.lines[0].function
+               : "";
+}
+
+TEST(every_instruction_of_a_method_leads_to_its_caller)
+{
+    const struct {
+        uint64_t offset;
+        size_t words; /* of the frame, below the return address */
+    } places[] = {{0, 0},  {1, 1},  {3, 2},  {7, 4},  {9, 4},  {14, 4},
+                  {18, 2}, {20, 1}, {21, 0}, {22, 0}, {25, 0}, {CODE_BYTES - 1, 4}};
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    assert_ok(attach(scene));
+    scene->stack[9] = CALLERS_FP;
+    scene->stack[10] = CALLER;
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        assert_int_equal(walk(scene, places[i].offset, 10 - places[i].words), STACK_WHOLE);
+        assert_int_equal(scene->state.registers.sp, AT(11));
+        assert_int_equal(scene->state.registers.fp, CALLERS_FP);
+        assert_int_equal(scene->frame.detail, places[i].offset);
+    }
+}
+
+TEST(a_return_address_that_follows_no_call_is_no_caller)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    assert_ok(attach(scene));
+    scene->stack[10] = CALLER + 16;
+    assert_int_equal(walk(scene, 0, 10), TRUNCATED_RUNTIME_FRAME);
+    assert_int_equal(scene->frame.object, BASE + CODE);
+}
+
+TEST(a_freed_method_does_not_take_the_name_of_the_next_at_its_addresses)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    assert_ok(attach(scene));
+    walk(scene, 0, 10);
+    assert_string_equal(name_of(scene, scene->frame), "first [guess]");
+    scene->frame.kind = DOTNET_COLLECTIBLE;
+    assert_string_equal(name_of(scene, scene->frame), "first");
+    PUT_TEXT(scene, NAME, "other");
+    assert_string_equal(name_of(scene, scene->frame), "");
+}
+
+TEST(a_runtime_that_has_not_started_is_early_and_another_layout_is_refused)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    PUT(scene, GLOBALS, uint64_t, 0);
+    assert_ok(attach(scene));
+    assert_true(scene->attachment.is_early);
+    put_section(scene);
+    PUT(scene, SECTION, uint64_t, 1);
+    assert_fails(attach(scene), "unknown layout");
+}
+
+/* Half of it points back into the memory. */
+static void fill_with_garbage(struct scene *scene, uint64_t *seed)
+{
+    for (size_t place = 0; place < MEMORY_BYTES; place += 8) {
+        uint64_t word = random_next(seed);
+
+        PUT(scene, place, uint64_t, word & 1 ? word : BASE + word % MEMORY_BYTES / 8 * 8);
+    }
+}
+
+TEST(garbage_memory_and_facts_give_no_name)
+{
+    for (uint64_t round = 1; round <= 100; round++) {
+        AUTO_SCENE struct scene *scene = scene_new();
+        AUTO_SCENE struct scene *other = scene_new();
+        uint64_t seed = round;
+
+        assert_ok(attach(scene));
+        fill_with_garbage(scene, &seed);
+        if (round % 2)
+            put_section(scene);
+        for (uint8_t kind = 0; kind < 8; kind++) {
+            struct runtime_frame frame = {BASE + random_next(&seed) % MEMORY_BYTES / 8 * 8,
+                                          random_next(&seed) % 64, (uint32_t)seed, .kind = kind};
+
+            assert_string_equal(name_of(scene, frame), kind == DOTNET_STUB ? "[stub]" : "");
+            walk(scene, random_next(&seed) % CODE_BYTES, kind);
+            if (scene->frame.kind != DOTNET_STUB)
+                assert_string_equal(name_of(scene, scene->frame), "");
+            dotnet_il_offset(&scene->access, 8U + kind % 3, frame.object, frame.detail);
+        }
+        fill_with_garbage(other, &seed);
+        for (size_t i = round % 2; i < RUNTIME_FACTS_WORDS; i++)
+            other->file.facts[i] = random_next(&seed);
+        error_free(attach(other));
+        assert_null(other->attachment.state);
+    }
+}
+
+/* One generic type with one method, and the tables of a PDB for it. */
+static const char metadata[] =
+    "BSJB\1\0\1\0\0\0\0\0\4\0\0\0v4\0\0\0\0\4\0"
+    "\x5c\0\0\0\x5c\0\0\0#~\0\0"
+    "\xb8\0\0\0\x16\0\0\0#Strings\0\0\0\0"
+    "\xce\0\0\0\x2c\0\0\0#Blob\0\0\0"
+    "\xfa\0\0\0\x14\0\0\0#Pdb\0\0\0\0"
+    "\0\0\0\0"
+    /* The tables' header, their counts of rows, and those. */
+    "\0\0\0\0\2\0\0\1\x44\0\0\0\0\4\3\0\0\0\0\0\0\0\0\0"
+    "\1\0\0\0\1\0\0\0\1\0\0\0\1\0\0\0\1\0\0\0"
+    "\1\0\0\0\6\0\1\0\0\0\1\0\1\0"
+    "\0\0\0\0\0\0\0\0\x0e\0\1\0\1\0"
+    "\0\0\0\0\2\0\x14\0"
+    "\x19\0\0\0\0\0\0\0"
+    "\1\0\x1d\0"
+    "\0Shop\0Shelf`1\0Order\0T\0"
+    /* A signature, the two parts of a path, that path, and sequence points. */
+    "\0\x0e\x20\3\1\x10\x0a\x1d\x13\0\x15\x12\4\1\x0e\x08"
+    "\3src\4S.cs\3/\x10\x14"
+    "\x0e\0\0\0\1\x0a\1\5\0\0\4\0\1\6\0"
+    "an id of twenty byte";
+
+static bool describe(struct bytes *bytes, uint32_t il_offset, struct runtime_line *out)
+{
+    struct reader reader;
+    struct metadata tables;
+    struct metadata_view view = {&tables, &reader};
+
+    *out = (struct runtime_line){0};
+    reader_open_bytes(&reader, bytes);
+    if (!pdb_open(&reader, (const uint8_t *)"an id of twenty byte", &tables) ||
+        !dotnet_method_name(view, 1, 1, out->function))
+        return false;
+    pdb_find_line(view, 1, il_offset, out);
+    return true;
+}
+
+TEST(metadata_gives_a_name_and_a_pdb_gives_lines)
+{
+    AUTO_BYTES struct bytes bytes = {0};
+    const uint32_t lines[][2] = {{0, 10}, {4, 10}, {5, 0}, {9, 13}, {IL_OFFSET_UNKNOWN, 0}};
+    struct runtime_line line;
+
+    VEC_APPEND(&bytes, metadata, sizeof(metadata));
+    for (size_t i = 0; i < ARRAY_LEN(lines); i++) {
+        assert_true(describe(&bytes, lines[i][0], &line));
+        assert_string_equal(line.function,
+                            "Shop.Shelf<T>.Order(ref long, T[], Shop.Shelf<string>)");
+        assert_string_equal(line.file, "src/S.cs");
+        assert_int_equal(line.start_line, 10);
+        assert_int_equal(line.line, lines[i][1]);
+    }
+}
+
+TEST(damaged_metadata_is_read_within_its_bounds)
+{
+    AUTO_BYTES struct bytes bytes = {0};
+    struct runtime_line line;
+    uint64_t seed = 1;
+    size_t refused = 0;
+
+    for (int round = 0; round < 20000; round++) {
+        bytes.len = 0;
+        VEC_APPEND(&bytes, metadata, sizeof(metadata));
+        for (int count = 0; count <= round % 3; count++) {
+            uint64_t word = random_next(&seed);
+
+            bytes.items[word % bytes.len] = (uint8_t)((word >> 56) >> round % 4);
+        }
+        refused += !describe(&bytes, 9, &line);
+    }
+    assert_in_range(refused, 2000, 18000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_instruction_of_a_method_leads_to_its_caller),
+        cmocka_unit_test(a_return_address_that_follows_no_call_is_no_caller),
+        cmocka_unit_test(a_freed_method_does_not_take_the_name_of_the_next_at_its_addresses),
+        cmocka_unit_test(a_runtime_that_has_not_started_is_early_and_another_layout_is_refused),
+        cmocka_unit_test(garbage_memory_and_facts_give_no_name),
+        cmocka_unit_test(metadata_gives_a_name_and_a_pdb_gives_lines),
+        cmocka_unit_test(damaged_metadata_is_read_within_its_bounds),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
