@@ -73,34 +73,33 @@ WALKER_ROUTINE(dotnet_decode_map_word, uint64_t word, uint64_t index, uint64_t l
     return false;
 }
 
-/* Goes down through the words before the one numbered `index`. */
-WALKER_ROUTINE(dotnet_scan_map_window, uint64_t limit)
+/* Goes down through the words before the one numbered `index`, as far as the first that is not 0.
+ * Leaves that in `word`, and its number in `index`. */
+WALKER_ROUTINE(dotnet_scan_map_window, uint64_t map)
 {
     WALKER_ENTER(DOTNET_UNREAD);
 
     struct dotnet_work *work = dotnet_work(home);
     uint64_t count = walker_opaque(work->index);
 
+    if (!count)
+        return DOTNET_MISSING;
     if (count > DOTNET_MAP_WINDOW_WORDS)
         count = DOTNET_MAP_WINDOW_WORDS;
-    work->index -= count;
-    if (!walker_read(home, work->heap.nibble_map + work->index * sizeof(uint32_t), work->map_window,
+
+    uint64_t first = work->index - count;
+
+    if (!walker_read(home, map + first * sizeof(uint32_t), work->map_window,
                      count * sizeof(uint32_t)))
         return DOTNET_UNREAD;
-    work->count = count;
-    for (int round = 0; round < DOTNET_MAP_WINDOW_WORDS; round++) {
-        uint64_t left = *(volatile uint64_t *)&work->count;
+    for (int round = 0; round < DOTNET_MAP_WINDOW_WORDS && work->index != first; round++) {
+        uint64_t place = walker_opaque(--work->index - first) % DOTNET_MAP_WINDOW_WORDS;
 
-        if (!left)
-            break;
-        work->count = --left;
-
-        uint32_t word = work->map_window[walker_opaque(left) % DOTNET_MAP_WINDOW_WORDS];
-
-        if (word && WALKER_CALL(dotnet_decode_map_word, word, work->index + left, limit))
+        work->word = work->map_window[place];
+        if (work->word)
             return DOTNET_FOUND;
     }
-    return work->index ? DOTNET_GO_ON : DOTNET_MISSING;
+    return DOTNET_GO_ON;
 }
 
 /* In a code heap, sets `result` to the start of the last method or stub up to an address. */
@@ -117,8 +116,12 @@ INLINE int dotnet_find_start(struct walk_home *home, uint64_t address)
     uint64_t offset = address - work->heap.map_base;
 
     work->index = offset / NIBBLE_WORD_BYTES + 1;
-    for (int round = 0; round < DOTNET_MAX_MAP_WINDOWS && outcome == DOTNET_GO_ON; round++)
-        outcome = WALKER_CALL(dotnet_scan_map_window, offset);
+    for (int round = 0; round <= DOTNET_MAX_MAP_WINDOWS && outcome == DOTNET_GO_ON; round++) {
+        outcome = WALKER_CALL(dotnet_scan_map_window, work->heap.nibble_map);
+        if (outcome == DOTNET_FOUND &&
+            !WALKER_CALL(dotnet_decode_map_word, work->word, work->index, offset))
+            outcome = DOTNET_GO_ON;
+    }
     work->result += work->heap.map_base;
     return outcome == DOTNET_GO_ON ? DOTNET_MISSING : outcome;
 }
@@ -148,10 +151,9 @@ WALKER_ROUTINE(dotnet_halve_functions, uint64_t table, uint64_t offset)
 }
 
 /* Fills in `function` from a sorted table, and sets `index`. */
-WALKER_ROUTINE(dotnet_find_function, uint64_t table, uint64_t count, uint64_t address)
+INLINE int dotnet_find_function(struct walk_home *home, uint64_t table, uint64_t count,
+                                uint64_t address)
 {
-    WALKER_ENTER(DOTNET_UNREAD);
-
     struct dotnet_work *work = dotnet_work(home);
     int outcome = DOTNET_GO_ON;
 

@@ -25,10 +25,8 @@ WALKER_ROUTINE(dotnet_mix_text, uint64_t address)
 }
 
 /* Sets `result`, and returns whether all could be read. */
-WALKER_ROUTINE(dotnet_take_fingerprint, uint64_t method)
+INLINE bool dotnet_take_fingerprint(struct walk_home *home, uint64_t method)
 {
-    WALKER_ENTER(false);
-
     const struct dotnet_offsets *offsets = &dotnet_layout(home)->offsets;
     struct dotnet_work *work = dotnet_work(home);
 

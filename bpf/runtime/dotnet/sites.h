@@ -37,15 +37,15 @@ INLINE int dotnet_learn_compiled(struct walk_home *home, uint64_t address)
     if (header <= DOTNET_LAST_STUB_KIND)
         return DOTNET_MISSING;
     if (!DOTNET_READ(home, header, header) ||
-        WALKER_CALL(dotnet_find_function,
-                    header + __builtin_offsetof(struct dotnet_code_header, first_function),
-                    work->header.function_count, address) != DOTNET_FOUND)
+        dotnet_find_function(home,
+                             header + __builtin_offsetof(struct dotnet_code_header, first_function),
+                             work->header.function_count, address) != DOTNET_FOUND)
         return DOTNET_UNREAD;
     site->kind = DOTNET_COMPILED;
     site->check = (uint32_t)work->header.method;
     if (!(work->section.flags & DOTNET_SECTION_COLLECTIBLE))
         return DOTNET_FOUND;
-    if (!WALKER_CALL(dotnet_take_fingerprint, work->header.method))
+    if (!dotnet_take_fingerprint(home, work->header.method))
         return DOTNET_UNREAD;
     site->kind = DOTNET_COLLECTIBLE_HERE;
     site->check = (uint32_t)work->result;
@@ -63,7 +63,7 @@ INLINE int dotnet_learn_precompiled(struct walk_home *home, uint64_t address)
         return DOTNET_UNREAD;
 
     int outcome =
-        WALKER_CALL(dotnet_find_function, work->info.functions, work->info.function_count, address);
+        dotnet_find_function(home, work->info.functions, work->info.function_count, address);
 
     work->site.kind = DOTNET_PRECOMPILED;
     work->site.object = work->section_address;
@@ -71,7 +71,8 @@ INLINE int dotnet_learn_precompiled(struct walk_home *home, uint64_t address)
     return outcome;
 }
 
-/* Fills in `site`, and returns whether it could. Linux 5.10 allows two more levels of routines. */
+/* Fills in `site`, and returns whether it could. The routines that it calls can call no others: by
+ * then a sample of an event is at Linux 5.10's limit of eight nested calls. */
 WALKER_ROUTINE(dotnet_learn_site, uint64_t key)
 {
     WALKER_ENTER(false);

@@ -87,10 +87,8 @@ WALKER_ROUTINE(dotnet_undo_step, uint64_t offset)
     return DOTNET_GO_ON;
 }
 
-WALKER_ROUTINE(dotnet_undo_prologue, uint64_t offset)
+INLINE int dotnet_undo_prologue(struct walk_home *home, uint64_t offset)
 {
-    WALKER_ENTER(DOTNET_UNREAD);
-
     struct dotnet_work *work = dotnet_work(home);
     uint64_t address = work->section.begin + work->function.unwind_info;
     int outcome = DOTNET_GO_ON;
@@ -150,10 +148,8 @@ INLINE bool dotnet_leaves_function(const struct dotnet_work *work, uint64_t offs
 }
 
 /* An epilogue frees its frame by one instruction. Then come pops, which no other code has. */
-WALKER_ROUTINE(dotnet_finish_epilogue, uint64_t offset)
+INLINE int dotnet_finish_epilogue(struct walk_home *home, uint64_t offset)
 {
-    WALKER_ENTER(DOTNET_UNREAD);
-
     struct dotnet_work *work = dotnet_work(home);
     uint64_t len = walker_opaque(work->function.end - work->function.begin - offset);
 
@@ -188,10 +184,10 @@ INLINE int dotnet_find_exit(struct walk_home *home, uint64_t ip, uint64_t was_in
     work->saved_fp = work->saved_extra = DOTNET_NOT_SAVED;
     site->exit = DOTNET_EXIT_BY_SP;
 
-    int outcome = was_interrupted ? WALKER_CALL(dotnet_finish_epilogue, offset) : DOTNET_MISSING;
+    int outcome = was_interrupted ? dotnet_finish_epilogue(home, offset) : DOTNET_MISSING;
 
     if (outcome == DOTNET_MISSING)
-        outcome = WALKER_CALL(dotnet_undo_prologue, offset);
+        outcome = dotnet_undo_prologue(home, offset);
 
     int64_t cfa = work->top + 8;
 
