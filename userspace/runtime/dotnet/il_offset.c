@@ -8,9 +8,9 @@
 #define HAS_INLINE_TREE 2
 #define PATCHPOINTS_LOCAL_COUNT 8
 #define PATCHPOINTS_HEADER_BYTES 32
-#define FIRST_MAJOR_WITH_ENTRY                                                                     \
-    10 /* whose patchpoints have one more pointer, before their count                              \
-        */
+
+/* From this version, patchpoints have one more pointer before their count. */
+#define FIRST_MAJOR_WITH_ENTRY 10
 
 #define BOUNDS_MAX_BYTES (256 * KIB)
 #define IL_OFFSET_BIAS 3 /* the numbers below stand for an epilogue, a prologue and no IL */
