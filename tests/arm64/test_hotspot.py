@@ -19,10 +19,12 @@ from harness.java_chain import (
     line_of,
     share_holding,
 )
+from harness.java_virtual import judge_virtual_threads
 from harness.located import LocatedProfile
 from harness.profiler import PROGRAM
 from harness.server_java import compile_java
 from harness.stacks import TRUNCATED, whole_share
+from harness.workloads import compile_workload
 
 SMALL = ["-XX:+UseSerialGC", "-Xmx64m", "-Xbatch", "-XX:CompileCommand=quiet"]
 EARLY = ["-XX:CompileCommand=compileonly,shop.*::*", "-XX:CompileThresholdScaling=0.1"]
@@ -60,13 +62,13 @@ def later_guest(root, tmp_path_factory):
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classes")
-    return compile_java(folder, "Phase", "Chain", "Cases", "Doubts")
+    return compile_java(folder, "Phase", "Chain", "Cases", "Virtual")
 
 
 class Jvm:
     def __init__(self, guest, version, classes):
         self.guest, self.version = guest, version
-        root = LATER_ROOT if version in LATER else ""
+        root = self.root = LATER_ROOT if version in LATER else ""
         self.command = ["chroot", root] if root else []
         self.command += [f"/usr/lib/jvm/java-{version}-openjdk-arm64/bin/java", *SMALL]
         self.command += ["-cp", f"/classes{version}"]
@@ -124,8 +126,10 @@ def test_no_instruction_of_a_java_call_skips_a_frame(jvm, flags):
 
 
 @pytest.mark.parametrize("tier", TIERS)
-def test_javas_stubs_and_native_methods_are_walked(jvm, workload, tier):
-    library = workload("across", "-shared", "-fPIC", "-fomit-frame-pointer")
+def test_javas_stubs_and_native_methods_are_walked(jvm, tier, tmp_path):
+    built = compile_workload(tmp_path, "across", "-shared", "-fPIC", cross="aarch64-linux-gnu-")
+    library = "/across.so"
+    jvm.guest.put(built, Path(jvm.root + library))
     cases = ["copies", "jni", "allocation"]
     _, samples = jvm.profile(f"-Dlibrary={library}", *TIERS[tier], "shop.Cases", 0.15, *cases)
 
@@ -139,3 +143,25 @@ def test_javas_stubs_and_native_methods_are_walked(jvm, workload, tier):
         "shop.Cases.main(java.lang.String[])",
         TRUNCATED,
     }
+
+
+def test_a_native_call_from_java_is_walked_by_frame_pointers(jvm):
+    """After such a step the stack pointer is not known, and a compiled frame must not go by it."""
+    _, samples = jvm.profile(*C1, "shop.Cases", 0.15, "exceptions", flags=["--unwind", "fp"])
+
+    assert share_holding(samples, "shop.Cases.exceptions()") > 0.8
+    assert callers_of(samples, r"shop\.Cases\.raise\(int\)") <= {
+        "shop.Cases.raise(int)",
+        "shop.Cases.exceptions()",
+        TRUNCATED,
+    }
+
+
+@pytest.mark.parametrize("excluded", ["none", "wide"])
+def test_a_virtual_thread_keeps_its_endpoint_after_a_yield(jvm, excluded):
+    if jvm.version < 21:
+        pytest.skip("virtual threads came with Java 21")
+    flags = [*C1, "-XX:-Inline", f"-XX:CompileCommand=exclude,*::{excluded}"]
+    _, samples = jvm.profile(*flags, "shop.Virtual", 25, 0, every_thread=True)
+
+    assert judge_virtual_threads(samples) > 0.5

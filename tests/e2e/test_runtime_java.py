@@ -16,6 +16,7 @@ from harness.java_chain import (
     line_of,
     share_holding,
 )
+from harness.java_virtual import judge_virtual_threads
 from harness.located import LocatedProfile
 from harness.processes import SLOWNESS
 from harness.runtimes import versions
@@ -41,7 +42,9 @@ def java(request, tool):
 
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
-    return compile_java(tmp_path_factory.mktemp("classes"), "Phase", "Chain", "Cases", "Server")
+    return compile_java(
+        tmp_path_factory.mktemp("classes"), "Phase", "Chain", "Cases", "Server", "Virtual"
+    )
 
 
 @pytest.fixture
@@ -134,17 +137,57 @@ def test_deoptimized_and_unloaded_code_gets_no_wrong_name(profile, java):
     assert len(pairs) >= 4 and all(plugin == thread for plugin, thread in pairs)
 
 
-def test_a_virtual_thread_is_whole_or_says_that_it_is_not(profile, java):
+@pytest.fixture
+def virtual(cbpfprof, classes, java):
     if major_version(java) < 21:
         pytest.skip("virtual threads came with Java 21")
-    _, samples = profile(java, "shop.Cases", 1, "virtual", every_thread=True)
 
-    virtual = samples.under("shop.Cases.yields(int)")
-    assert virtual.total > 20
-    for sample in virtual:
-        assert sample.names[-1] == TRUNCATED or any("Continuation.run(" in n for n in sample.names)
-    callers = callers_of(virtual, r"shop\.Cases\.yields\(int\)")
-    assert all(re.search(r"yields|lambda\$virtual|StubRoutines|truncated", n) for n in callers)
+    def record(flags, requests, garbage_bytes, *options):
+        if subprocess.run([java, *flags, "-version"], capture_output=True).returncode:
+            pytest.skip(f"this build lacks one of {flags}")
+        command = [java, *flags, "-cp", classes, "shop.Virtual", requests, garbage_bytes]
+        return cbpfprof.record("-F", 1999 // SLOWNESS, *options, "--", *command).samples
+
+    return record
+
+
+APART = [QUIET, "-XX:CompileCommand=dontinline,shop.*::*"]
+VIRTUAL_FRAMES = {
+    "interpreted": (["-Xint"], 100),
+    "compiled": (APART, 1000),
+    "inlined": ([QUIET, "-XX:CompileCommand=dontinline,*::*Work"], 1000),
+    "mixed": ([*APART, "-XX:CompileCommand=exclude,*::wide"], 1000),
+    "wide-references": ([*APART, "-XX:-UseCompressedOops"], 1000),
+    "compact-headers": ([*APART, "-XX:+UseCompactObjectHeaders"], 1000),
+}
+
+
+@pytest.mark.parametrize("frames", VIRTUAL_FRAMES)
+def test_a_virtual_thread_keeps_its_endpoint_after_a_yield(virtual, frames, record_property):
+    share = judge_virtual_threads(virtual(*VIRTUAL_FRAMES[frames], 0))
+
+    record_property("whole_share", share)
+    assert share > 0.9
+
+
+@pytest.mark.parametrize("collector", ["Serial", "Parallel", "G1", "Z", "Shenandoah"])
+def test_a_collector_that_moves_a_virtual_threads_frames_mixes_none(
+    virtual, collector, record_property
+):
+    """The heap is small, so that it is collected a hundred times or more."""
+    samples = virtual([*APART, f"-XX:+Use{collector}GC", "-Xmx32m"], 600, 30000)
+    share = judge_virtual_threads(samples)
+
+    record_property("whole_share", share)
+    assert share > 0.5
+
+
+def test_a_virtual_thread_that_waits_for_the_collector_mixes_no_frames(virtual):
+    flags = [*APART, "-XX:+UseSerialGC", "-Xmx32m"]
+    samples = virtual(flags, 600, 30000, "--wall")
+
+    assert judge_virtual_threads(samples) > 0.5
+    assert samples.under("VMThread::execute", "shop.Virtual.pause()").total > 0
 
 
 def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tmp_path):

@@ -6,6 +6,7 @@
 
 #define HOTSPOT_METHOD_REGISTER 12
 #define HOTSPOT_BCP_REGISTER 22
+#define HOTSPOT_THREAD_REGISTER 28
 #define CALL_STUB_SAVED_EXTRA ARM64_CALL_STUB_SAVED_X19
 
 /* A thread's block ends at the thread pointer, and its size differs between versions of glibc. So

@@ -18,6 +18,7 @@
 /* Places in the walker's buffer. What lies before them is for one routine at a time. */
 #define BUFFER_CALL_TARGET 512
 #define BUFFER_INSTRUCTIONS 1024
+#define BUFFER_CHUNKS 2048
 
 struct hotspot_blob {
     struct hotspot_range extent;
@@ -30,8 +31,9 @@ struct hotspot_blob {
     uint32_t frame_bytes;
     uint32_t original_pc;
     uint32_t compile_id;
-    uint16_t is_nmethod;
-    uint16_t is_late; /* as in HOTSPOT_LOOKED_UP_LATE */
+    uint8_t is_nmethod;
+    uint8_t is_native; /* the wrapper of a native method, which no compiler has made */
+    uint16_t is_late;  /* as in HOTSPOT_LOOKED_UP_LATE */
 };
 
 struct __attribute__((may_alias)) hotspot_state {
@@ -134,6 +136,7 @@ INLINE void hotspot_parse_nmethod(const struct hotspot_layout *layout, const uin
     blob->stubs = blob->extent.start + hotspot_u32(header, layout->at.stubs);
     blob->original_pc = hotspot_u32(header, layout->at.original_pc);
     blob->compile_id = hotspot_u32(header, layout->at.compile_id);
+    blob->is_native = !hotspot_u8(header, layout->at.level);
 }
 
 /* Returns whether hotspot_blob() now holds the address. */

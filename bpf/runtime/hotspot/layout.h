@@ -42,6 +42,8 @@ enum hotspot_frame_kind {
     HOTSPOT_STUB,
 
     HOTSPOT_INTERPRETER, /* between two methods */
+
+    HOTSPOT_CONTINUATION_ENTRY, /* the frame on a carrier from which a virtual thread runs */
 };
 
 /* Added to the kind of a frame whose code was looked up after the sample, and may have replaced the
@@ -80,6 +82,40 @@ struct hotspot_arm64 {
     uint64_t caller_sp_register;
 };
 
+/* How to read the stack chunks of virtual threads. All zeros where that is not known. */
+struct hotspot_chunks {
+    uint64_t collector; /* the address of its flag that it has stopped the world */
+
+    /* A reference of `reference_bytes` stands for base + (reference << shift). */
+    uint64_t reference_base;
+
+    /* For ZGC, the addresses of two words: the bits that a reference has only if its object may
+     * have moved; and, or 0, how far a reference is to be shifted right. */
+    uint64_t stale_bits;
+    uint64_t colour_shift;
+
+    /* The bits under `class_mask` of a chunk's word at `class_at`. */
+    uint64_t class_bits;
+    uint64_t class_mask;
+
+    uint8_t reference_shift;
+    uint8_t reference_bytes;
+    uint8_t collections_at; /* their count, from `collector` */
+    uint8_t class_at;
+
+    /* Of a Continuation, and then of a StackChunk. */
+    uint8_t tail_at;
+    uint8_t parent_at;
+    uint8_t sp_at;
+    uint8_t bottom_at;
+    uint8_t unused_at; /* or 0; the bottom is less by this field */
+    uint8_t frames_at;
+
+    /* Of a JavaThread; 0 unless the collector moves objects while the program runs. */
+    uint16_t thread_state_at;
+    uint16_t thread_stack_at;
+};
+
 struct hotspot_layout {
     struct hotspot_range code_cache;
     struct hotspot_range interpreter;
@@ -102,6 +138,7 @@ struct hotspot_layout {
     uint32_t is_untried;      /* a later release, whose epilogues may be new */
     uint32_t anchor;          /* of a JavaThread's struct hotspot_anchor; 0 if that is not known */
     struct hotspot_arm64 arm64;
+    struct hotspot_chunks chunks;
 
     /* These count from the start of the heap block. */
     struct {
@@ -118,6 +155,7 @@ struct hotspot_layout {
         uint32_t stubs;
         uint32_t original_pc;
         uint32_t compile_id;
+        uint32_t level;
     } at;
 };
 _Static_assert(sizeof(struct hotspot_layout) <= sizeof(uint64_t) * RUNTIME_LAYOUT_WORDS,

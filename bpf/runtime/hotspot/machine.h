@@ -2,6 +2,7 @@
 /* Picks what the walk knows of an architecture. Each header defines the following.
  *
  *   HOTSPOT_BCP_REGISTER       the interpreter's address of its bytecode, by DWARF number
+ *   HOTSPOT_THREAD_REGISTER    the JavaThread, in generated code
  *   CALL_STUB_SAVED_EXTRA      how far below its frame pointer the call stub keeps
  * ARCH_EXTRA_REGISTER THREAD_VALUES_OFFSET       of glibc's values of pthread_setspecific, from the
  * thread pointer hotspot_machine_begin      runs once for each sample hotspot_call_before the enum

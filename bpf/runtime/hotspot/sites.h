@@ -11,8 +11,17 @@ struct hotspot_site {
     uint64_t tag;
     uint32_t offset; /* in its nmethod */
     uint32_t compile_id;
-    uint64_t frame_bytes;
+    uint32_t frame_bytes;
+    uint32_t is_native;
 };
+
+/* For a return address in the nmethod's own code. */
+INLINE struct hotspot_site hotspot_site_in(const struct hotspot_blob *blob, uint64_t address,
+                                           uint64_t tag, uint64_t frame_bytes)
+{
+    return (struct hotspot_site){tag, (uint32_t)(address - blob->extent.start), blob->compile_id,
+                                 (uint32_t)frame_bytes, blob->is_native};
+}
 
 #ifdef __bpf__
 

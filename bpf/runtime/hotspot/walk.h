@@ -8,8 +8,8 @@
 #pragma once
 
 #include "runtime/hotspot/anchor.h"
+#include "runtime/hotspot/chunks.h"
 #include "runtime/hotspot/interpreted.h"
-#include "runtime/hotspot/sites.h"
 
 #define WALKER_LAYOUT struct hotspot_layout
 #define WALKER_NEEDS_NO_RULE
@@ -22,6 +22,7 @@ INLINE bool walker_begin(struct walk_home *home)
 
     hotspot_sites_begin();
     hotspot_machine_begin(home);
+    hotspot_chunk_walk(home)->is_yielding = false;
     if (layout->unloadings && walker_read(home, layout->unloadings, &count, sizeof(count)))
         hotspot_state(home)->unload_check = hotspot_unload_check(count);
     hotspot_code_begin(home);
@@ -44,6 +45,8 @@ INLINE bool hotspot_step_compiled(struct walk_home *home, struct walk_state *sta
 
     frame->kind = state->was_interrupted ? HOTSPOT_COMPILED_LEAF : HOTSPOT_COMPILED;
     frame->check = blob->compile_id;
+    if (blob->is_native)
+        hotspot_note_native_frame(home, blob->frame_bytes);
     if (state->was_interrupted) {
         return address >= blob->stubs ? hotspot_leave_trampoline(home, state, frame)
                                       : hotspot_leave_compiled_leaf(home, state, frame);
@@ -88,6 +91,8 @@ INLINE bool hotspot_step_site(struct walk_home *home, struct walk_state *state,
     frame->object = walk_frame_address(state) - site->offset;
     frame->detail = site->offset;
     frame->check = site->compile_id;
+    if (site->is_native)
+        hotspot_note_native_frame(home, site->frame_bytes);
     return hotspot_return(home, &state->registers, state->registers.sp + site->frame_bytes, true);
 }
 
@@ -121,15 +126,16 @@ INLINE bool hotspot_step_generated(struct walk_home *home, struct walk_state *st
         if (was_stub)
             frame_bytes = hotspot_waiting_frame_bytes(home, state);
         if (site && frame_bytes)
-            *site = (struct hotspot_site){tag, (uint32_t)(address - blob->extent.start),
-                                          blob->compile_id, frame_bytes};
+            *site = hotspot_site_in(blob, address, tag, frame_bytes);
     }
     frame->object = blob->extent.start;
     frame->check = (uint32_t)blob->extent.bytes;
 
+    if (!blob->is_nmethod && hotspot_is_return_barrier(home, state))
+        return hotspot_step_return_barrier(home, &state->registers, frame);
+
     bool has_caller = blob->is_nmethod ? hotspot_step_compiled(home, state, frame, frame_bytes)
-                                       : !hotspot_is_return_barrier(home, state) &&
-                                             hotspot_leave_stub(home, state, frame);
+                                       : hotspot_leave_stub(home, state, frame);
 
     if (blob->is_late)
         frame->kind |= HOTSPOT_LOOKED_UP_LATE;

@@ -6,6 +6,7 @@
 
 #define HOTSPOT_RETURN_REGISTER 0 /* rax, while the interpreter pushes the locals */
 #define HOTSPOT_BCP_REGISTER 13   /* also the caller's sp on entry, and its ip on exit */
+#define HOTSPOT_THREAD_REGISTER 15
 #define CALL_STUB_SAVED_EXTRA X86_CALL_STUB_SAVED_RBX
 #define THREAD_VALUES_OFFSET 0x310
 

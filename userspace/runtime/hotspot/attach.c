@@ -1,6 +1,7 @@
 #include "runtime/hotspot/attach.h"
 
 #include "base/clock.h"
+#include "runtime/hotspot/chunk_layout.h"
 #include "runtime/hotspot/evidence.h"
 #include "runtime/hotspot/method.h"
 
@@ -172,6 +173,7 @@ static struct error *place_fields(const struct vm_view *view, struct hotspot_lay
         {&layout->at.stubs, VM_NMETHOD_STUBS},
         {&layout->at.original_pc, VM_NMETHOD_ORIGINAL_PC},
         {&layout->at.compile_id, VM_NMETHOD_COMPILE_ID},
+        {&layout->at.level, VM_NMETHOD_LEVEL},
     };
 
     if (block >= HOTSPOT_MAX_HEADER_BYTES || nmethod >= HOTSPOT_MAX_HEADER_BYTES - block ||
@@ -278,6 +280,7 @@ struct error *hotspot_attach(const struct runtime_target *target, struct runtime
     layout->collections = vm->major_version >= VERSION_WITHOUT_SWEEPER ? collections : 0;
     layout->anchor = find_anchor(&view);
     layout->is_untried = vm->major_version > NEWEST_TRIED_VERSION;
+    layout->chunks = chunks_describe(&view);
     layout->identity = clock_ns(CLOCK_MONOTONIC);
     memcpy(out->layout, layout, sizeof(*layout));
     out->state = TAKE(vm);

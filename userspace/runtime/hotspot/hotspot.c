@@ -4,9 +4,12 @@
 
 #include "runtime/hotspot/attach.h"
 #include "runtime/hotspot/compiled.h"
+#include "runtime/hotspot/java_name.h"
 #include "runtime/hotspot/method.h"
 #include "runtime/hotspot/stub.h"
 #include "runtime/marks.h"
+
+#define CONTINUATION "jdk/internal/vm/Continuation"
 
 extern const struct replay_walker hotspot_walker;
 
@@ -80,6 +83,11 @@ static bool name_by_kind(const struct vm_view *view, const struct runtime_frame 
     case HOTSPOT_INTERPRETER:
         snprintf(line->function, sizeof(line->function), "Interpreter");
         return true;
+    case HOTSPOT_CONTINUATION_ENTRY:
+        out->is_compiled = true;
+        java_source_path(CONTINUATION, "Continuation.java", line->file);
+        return java_method_name(CONTINUATION, "enterSpecial", "(L" CONTINUATION ";ZZ)V",
+                                line->function);
     default:
         return false;
     }

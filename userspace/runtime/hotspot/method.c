@@ -3,45 +3,14 @@
 #include <sys/param.h>
 
 #include "runtime/hotspot/java_name.h"
+#include "runtime/hotspot/symbol.h"
 
-#define SYMBOL_FIRST_READ_BYTES 128
-#define SYMBOL_MAX_BYTES 1024
 #define LINES_MAX_BYTES 32768
 #define LINES_LONG_STEP 0xff
 
 #define INVOKE_VIRTUAL 0xb6
 #define INVOKE_DYNAMIC 0xba
 #define FIRST_INTERNAL_OPCODE 0xca /* a breakpoint, or HotSpot's quicker form of any bytecode */
-
-/* A long one is cut. */
-static bool read_symbol(const struct vm_view *view, uint64_t address, char out[SYMBOL_MAX_BYTES])
-{
-    struct vm_object symbol;
-    uint64_t body = vm_value(view, VM_SYMBOL_BODY);
-
-    if (!vm_object_read(view, address,
-                        MIN(SYMBOL_FIRST_READ_BYTES, ARCH_PAGE_BYTES - address % ARCH_PAGE_BYTES),
-                        &symbol) ||
-        body > symbol.len)
-        return false;
-
-    size_t len = MIN(vm_field(view, &symbol, VM_SYMBOL_LENGTH, 2), SYMBOL_MAX_BYTES - 1);
-
-    if (body + len <= symbol.len)
-        memcpy(out, symbol.bytes + body, len);
-    else if (!target_read(view->memory, address + body, out, len))
-        return false;
-    out[len] = '\0';
-    /* Modified UTF-8 has no zero bytes. */
-    return len && strlen(out) == len;
-}
-
-static bool read_constant(const struct vm_view *view, const struct vm_object *pool, uint64_t index,
-                          char out[SYMBOL_MAX_BYTES])
-{
-    return index && index < vm_field(view, pool, VM_POOL_LENGTH, 4) &&
-           read_symbol(view, target_u64(view->memory, pool->address + pool->len + 8 * index), out);
-}
 
 static uint32_t signed_step(const struct vm *vm, struct cursor *stream)
 {
@@ -137,9 +106,10 @@ bool method_name(const struct vm_view *view, const struct method *method, int64_
     if (!vm_object_read(view, vm_field(view, fixed, VM_CONST_POOL, 8),
                         vm_value(view, VM_SIZE_OF_POOL), &pool) ||
         !read_class(view, &pool, &holder) ||
-        !read_symbol(view, vm_field(view, &holder, VM_CLASS_NAME, 8), class_name) ||
-        !read_constant(view, &pool, vm_field(view, fixed, VM_CONST_NAME, 2), name) ||
-        !read_constant(view, &pool, vm_field(view, fixed, VM_CONST_SIGNATURE, 2), descriptor) ||
+        !symbol_read(view, vm_field(view, &holder, VM_CLASS_NAME, 8), class_name) ||
+        !symbol_read_constant(view, &pool, vm_field(view, fixed, VM_CONST_NAME, 2), name) ||
+        !symbol_read_constant(view, &pool, vm_field(view, fixed, VM_CONST_SIGNATURE, 2),
+                              descriptor) ||
         !java_method_name(class_name, name, descriptor, out->function))
         return false;
 
@@ -149,7 +119,7 @@ bool method_name(const struct vm_view *view, const struct method *method, int64_
 
     out->file[0] = '\0';
     out->line = out->start_line = 0;
-    if (read_constant(view, &pool, source, name))
+    if (symbol_read_constant(view, &pool, source, name))
         java_source_path(class_name, name, out->file);
     find_lines(view, method, bci, out);
     return true;

@@ -295,6 +295,11 @@ enum vm_form vm_tables_form(const struct vm_tables *tables)
     return tables->values[VM_NMETHOD_IMMUTABLE_DATA] == VM_ABSENT ? VM_FORM_11 : VM_FORM_25;
 }
 
+bool vm_tables_have(const struct vm_tables *tables, enum vm_value id)
+{
+    return tables->values[id] != VM_ABSENT && tables->widths[id] >= wanted[id].bytes;
+}
+
 struct error *vm_tables_check(const struct vm_tables *tables)
 {
     static const uint8_t forms_with[VM_VALUE_COUNT] = {
@@ -321,7 +326,7 @@ struct error *vm_tables_check(const struct vm_tables *tables)
         VM_FORM_FIELDS(X)
 #undef X
 #define X(id, owner, name, bytes) [VM_##id] = true,
-            VM_ANCHOR_FIELDS(X)
+            VM_ANCHOR_FIELDS(X) VM_CHUNK_FIELDS(X)
 #undef X
     };
 

@@ -55,6 +55,7 @@
     X(NMETHOD_STUBS, "nmethod", "_stub_offset", 4)                                                 \
     X(NMETHOD_ORIGINAL_PC, "nmethod", "_orig_pc_offset", 4)                                        \
     X(NMETHOD_COMPILE_ID, "nmethod", "_compile_id", 4)                                             \
+    X(NMETHOD_LEVEL, "nmethod", "_comp_level", 1)                                                  \
     X(NMETHOD_PCS, "nmethod", "_scopes_pcs_offset", 4)                                             \
     X(PC_OFFSET, "PcDesc", "_pc_offset", 4)                                                        \
     X(PC_SCOPE, "PcDesc", "_scope_decode_offset", 4)                                               \
@@ -110,6 +111,25 @@ enum vm_form {
     X(ANCHOR_IP, "JavaFrameAnchor", "_last_Java_pc", 8)                                            \
     X(ANCHOR_FP, "JavaFrameAnchor", "_last_Java_fp", 8)
 
+/* Without these, the frames that a virtual thread has left in the heap are not read. */
+#define VM_CHUNK_FIELDS(X)                                                                         \
+    X(KNOWN_CLASSES, "vmClasses", "_klasses[static_cast<int>(vmClassID::Object_klass_knum)]", 8)   \
+    X(CLASS_FIELDS, "InstanceKlass", "_fieldinfo_stream", 8)                                       \
+    X(CLASS_LAYOUT, "Klass", "_layout_helper", 4)                                                  \
+    X(BYTES_DATA, "Array<u1>", "_data", 0)                                                         \
+    X(IS_COLLECTING, "CollectedHeap", "_is_stw_gc_active|_is_gc_active", 1)                        \
+    X(OOP_BASE, "CompressedOops", "_base|_narrow_oop._base", 8)                                    \
+    X(OOP_SHIFT, "CompressedOops", "_shift|_narrow_oop._shift", 4)                                 \
+    X(KLASS_BASE, "CompressedKlassPointers", "_base|_narrow_klass._base", 8)                       \
+    X(KLASS_SHIFT, "CompressedKlassPointers", "_shift|_narrow_klass._shift", 4)                    \
+    X(THREAD_STATE, "JavaThread", "_thread_state", 4)                                              \
+    X(THREAD_STACK, "JavaThread", "_stack_base", 8)                                                \
+    X(Z_GLOBALS, "ZGlobalsForVMStructs", "_instance_p", 8)                                         \
+    X(Z_STALE_BITS, "ZGlobalsForVMStructs", "_ZPointerLoadBadMask", 8)                             \
+    X(Z_SHIFT, "ZGlobalsForVMStructs", "_ZPointerLoadShift", 8)                                    \
+    X(OLD_Z_GLOBALS, "XGlobalsForVMStructs", "_instance_p", 8)                                     \
+    X(OLD_Z_STALE_BITS, "XGlobalsForVMStructs", "_XAddressBadMask", 8)
+
 #define VM_SIZES(X)                                                                                \
     X(SIZE_OF_BLOCK, "HeapBlock", "", 0)                                                           \
     X(SIZE_OF_NMETHOD, "nmethod", "", 0)                                                           \
@@ -125,7 +145,8 @@ enum vm_form {
 
 #define VM_VALUES(X)                                                                               \
     VM_FIELDS(X)                                                                                   \
-    VM_FORM_FIELDS(X) VM_SOURCE_FIELDS(X) VM_ANCHOR_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
+    VM_FORM_FIELDS(X)                                                                              \
+    VM_SOURCE_FIELDS(X) VM_ANCHOR_FIELDS(X) VM_CHUNK_FIELDS(X) VM_SIZES(X) VM_CONSTANTS(X)
 
 enum vm_value {
 #define X(id, owner, name, bytes) VM_##id,
@@ -137,7 +158,14 @@ enum vm_value {
 /* Boolean -XX flags. One is on if any of its names is. */
 #define VM_SWITCHES(X)                                                                             \
     X(RECORDS_ALL_CODE, "DebugNonSafepoints")                                                      \
-    X(COUNTS_COLLECTIONS, "UseG1GC|UseSerialGC|UseParallelGC|UseZGC|UseEpsilonGC")
+    X(COUNTS_COLLECTIONS, "UseG1GC|UseSerialGC|UseParallelGC|UseZGC|UseEpsilonGC")                 \
+    X(STOPS_THE_WORLD, "UseG1GC|UseSerialGC|UseParallelGC|UseEpsilonGC")                           \
+    X(USES_Z, "UseZGC")                                                                            \
+    X(Z_HAS_GENERATIONS, "ZGenerational")                                                          \
+    X(USES_SHENANDOAH, "UseShenandoahGC")                                                          \
+    X(NARROW_OOPS, "UseCompressedOops")                                                            \
+    X(NARROW_KLASSES, "UseCompressedClassPointers")                                                \
+    X(COMPACT_HEADERS, "UseCompactObjectHeaders")
 
 enum vm_switch {
 #define X(id, names) VM_##id,
@@ -169,6 +197,9 @@ void vm_tables_read(const struct runtime_target *target, struct vm_tables *out);
 uint32_t vm_tables_switches(const struct vm_tables *tables, struct target_memory *memory);
 
 enum vm_form vm_tables_form(const struct vm_tables *tables);
+
+/* Whether a field is there, and as wide as what is read of it. */
+bool vm_tables_have(const struct vm_tables *tables, enum vm_value id);
 
 /* Names the first value that is needed, and absent or too narrow. */
 struct error *vm_tables_check(const struct vm_tables *tables);

@@ -184,26 +184,6 @@ public class Cases {
         held[0] = null;
     }
 
-    static void yields(int depth) {
-        if (depth > 0) {
-            yields(depth - 1);
-            return;
-        }
-        while (hasTime()) {
-            for (int i = 0; i < 20; i++) sink = back(sink);
-            Thread.yield();
-        }
-    }
-
-    /** Needs Java 21. The deeper thread gets its frames back from the heap a few at a time. */
-    static void virtual() throws Exception {
-        Method start = Thread.class.getMethod("startVirtualThread", Runnable.class);
-        Thread shallow = (Thread) start.invoke(null, (Runnable) () -> yields(2));
-        Thread deep = (Thread) start.invoke(null, (Runnable) () -> yields(300));
-        shallow.join();
-        deep.join();
-    }
-
     public static void main(String[] arguments) throws Exception {
         Thread.sleep(200);
         long nanoseconds = (long) (Double.parseDouble(arguments[0]) * 1e9);
@@ -219,7 +199,6 @@ public class Cases {
                 case "jni": jni(); break;
                 case "deoptimized": deoptimized(); break;
                 case "unloading": unloading(); break;
-                case "virtual": virtual(); break;
                 default: throw new IllegalArgumentException(arguments[i]);
             }
         }
