@@ -75,6 +75,12 @@ class Jvm:
         copy = shutil.copytree(classes, guest.shared / f"classes{version}")
         guest.run("cp", "-r", copy, f"{root}/")
 
+    def library(self, folder, name):
+        """Returns the flag that tells the workload of it."""
+        built = compile_workload(folder, name, "-shared", "-fPIC", cross="aarch64-linux-gnu-")
+        self.guest.put(built, Path(f"{self.root}/{name}.so"))
+        return f"-Dlibrary=/{name}.so"
+
     def profile(self, *arguments, flags=(), every_thread=False):
         run = self.guest.record("-F", RATE, *flags, "--", *self.command, *arguments)
         samples = LocatedProfile(run.path).samples
@@ -127,11 +133,9 @@ def test_no_instruction_of_a_java_call_skips_a_frame(jvm, flags):
 
 @pytest.mark.parametrize("tier", TIERS)
 def test_javas_stubs_and_native_methods_are_walked(jvm, tier, tmp_path):
-    built = compile_workload(tmp_path, "across", "-shared", "-fPIC", cross="aarch64-linux-gnu-")
-    library = "/across.so"
-    jvm.guest.put(built, Path(jvm.root + library))
+    library = jvm.library(tmp_path, "across")
     cases = ["copies", "jni", "allocation"]
-    _, samples = jvm.profile(f"-Dlibrary={library}", *TIERS[tier], "shop.Cases", 0.15, *cases)
+    _, samples = jvm.profile(library, *TIERS[tier], "shop.Cases", 0.15, *cases)
 
     assert whole_share(samples) > 0.97
     assert samples.share("[anon]") < 0.02
@@ -140,6 +144,28 @@ def test_javas_stubs_and_native_methods_are_walked(jvm, tier, tmp_path):
     native = ["Java_shop_Cases_across", "shop.Cases.across(long)", "shop.Cases.jni()"]
     assert share_holding(back, *native) > 0.9
     assert callers_of(samples, r"shop\.Cases\.(copies|jni|allocation)\(\)") <= {
+        "shop.Cases.main(java.lang.String[])",
+        TRUNCATED,
+    }
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "c2"])
+def test_javas_frames_outlive_stubs_of_native_code_that_cannot_be_walked(jvm, tier, tmp_path):
+    library = jvm.library(tmp_path, "across_opaque")
+    _, samples = jvm.profile(library, *TIERS[tier], "shop.Cases", 0.2, "jni")
+
+    opaque = samples.under("Java_shop_Cases_across")
+    assert {sample.user_names[1] for sample in opaque} == {TRUNCATED}
+    assert share_holding(opaque, TRUNCATED, "shop.Cases.across(long)", "shop.Cases.jni()") > 0.7
+
+
+def test_the_jdks_own_code_and_its_intrinsic_stubs_are_walked_in_c1_and_c2(jvm):
+    flags = ["-XX:CompileThresholdScaling=0.1"]
+    _, samples = jvm.profile(*flags, "shop.Cases", 1, "intrinsics", "exceptions")
+
+    assert whole_share(samples.under("shop.Cases.intrinsics()")) > 0.97
+    assert whole_share(samples) > 0.9
+    assert callers_of(samples, r"shop\.Cases\.(intrinsics|exceptions)\(\)") <= {
         "shop.Cases.main(java.lang.String[])",
         TRUNCATED,
     }

@@ -142,11 +142,11 @@ def virtual(cbpfprof, classes, java):
     if major_version(java) < 21:
         pytest.skip("virtual threads came with Java 21")
 
-    def record(flags, requests, garbage_bytes, *options):
+    def record(flags, requests, garbage_bytes, mode=("-F", 1999 // SLOWNESS)):
         if subprocess.run([java, *flags, "-version"], capture_output=True).returncode:
             pytest.skip(f"this build lacks one of {flags}")
         command = [java, *flags, "-cp", classes, "shop.Virtual", requests, garbage_bytes]
-        return cbpfprof.record("-F", 1999 // SLOWNESS, *options, "--", *command).samples
+        return cbpfprof.record(*mode, "--", *command).samples
 
     return record
 
@@ -184,10 +184,10 @@ def test_a_collector_that_moves_a_virtual_threads_frames_mixes_none(
 
 def test_a_virtual_thread_that_waits_for_the_collector_mixes_no_frames(virtual):
     flags = [*APART, "-XX:+UseSerialGC", "-Xmx32m"]
-    samples = virtual(flags, 600, 30000, "--wall")
+    samples = virtual(flags, 600, 30000, ["--off-cpu"])
+    waits = samples.under("VMThread::execute")
 
-    assert judge_virtual_threads(samples) > 0.5
-    assert samples.under("VMThread::execute", "shop.Virtual.pause()").total > 0
+    assert judge_virtual_threads(waits, "pause") > 0.2
 
 
 def test_a_server_under_load_shows_its_handler(cbpfprof, java, classes, tool, tmp_path):

@@ -122,7 +122,7 @@ static struct hotspot_layout garbage_layout(uint64_t *seed)
         .interpreter_bcp = X86_INTERPRETER_BCP,
         .code_is_offset = random_next(seed) % 2,
         .entry_is_offset = random_next(seed) % 2,
-        .at = {4, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104},
+        .at = {4, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112},
     };
 }
 

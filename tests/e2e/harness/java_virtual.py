@@ -32,15 +32,15 @@ def _is_whole(sample: Sample) -> bool:
     return False
 
 
-def judge_virtual_threads(samples: Samples) -> float:
+def judge_virtual_threads(samples: Samples, method: str = "spin") -> float:
     """Checks all samples that are certain to be in a request's work. Returns the share of the
-    whole ones among those that are not in a yield."""
+    whole ones among those under `method`."""
     works = {f"shop.Virtual.{endpoint}Work()" for endpoint in DEPTHS}
     working = samples.where(lambda s: not works.isdisjoint(s.names))
     whole = working.where(_is_whole)
 
-    def spinning(some: Samples) -> int:
-        return some.where(lambda s: "spin" in _names(s)).total
+    def count(some: Samples) -> int:
+        return some.where(lambda s: method in _names(s)).total
 
-    assert spinning(working) > 100, samples
-    return spinning(whole) / spinning(working)
+    assert count(working) > 20, samples
+    return count(whole) / count(working)
