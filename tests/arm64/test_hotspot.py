@@ -83,6 +83,7 @@ class Jvm:
 
     def profile(self, *arguments, flags=(), every_thread=False):
         run = self.guest.record("-F", RATE, *flags, "--", *self.command, *arguments)
+        assert "only native frames" not in run.stderr
         samples = LocatedProfile(run.path).samples
         return run, samples if every_thread else samples.where(thread_comm="measured")
 
@@ -97,7 +98,7 @@ def jvm(request, classes):
 def test_javas_known_chain_has_its_files_and_lines(jvm, tier):
     run, samples = jvm.profile(*TIERS[tier], "shop.Chain", 0.2)
 
-    assert share_holding(samples, *CHAIN) > 0.9, run.stderr
+    assert share_holding(samples, *CHAIN) > 0.9
     assert whole_share(samples) > 0.97
     assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
     chained = samples.where(lambda s: holds(s, *CHAIN))
@@ -161,7 +162,7 @@ def test_javas_frames_outlive_stubs_of_native_code_that_cannot_be_walked(jvm, ti
 
 def test_the_jdks_own_code_and_its_intrinsic_stubs_are_walked_in_c1_and_c2(jvm):
     flags = ["-XX:CompileThresholdScaling=0.1"]
-    _, samples = jvm.profile(*flags, "shop.Cases", 1, "intrinsics", "exceptions")
+    _, samples = jvm.profile(*flags, "shop.Cases", 0.5, "intrinsics", "exceptions")
 
     assert whole_share(samples.under("shop.Cases.intrinsics()")) > 0.97
     assert whole_share(samples) > 0.9

@@ -248,12 +248,13 @@ WALKER_ROUTINE(hotspot_exit_register, uint64_t ip)
     uint64_t next = 0;
     int number = 20;
 
-    for (uint64_t back = 0; back < 16; back += 4)
+    for (uint64_t back = 0; back < 24; back += 4)
         next = hotspot_code_at(home, ip - back - 4) == ARM64_POP_RECORD ? ip - back : next;
     if (!next)
         return 0;
 
     next += hotspot_code_at(home, next) == ARM64_AUTIAZ ? 4 : 0;
+    next += arm64_clears_thread_flag(hotspot_code_at(home, next)) ? 4 : 0;
     if (hotspot_code_at(home, next) == ARM64_MOV_X20_X9) {
         number = ip <= next ? 9 : 20;
         next += 4;
@@ -262,7 +263,7 @@ WALKER_ROUTINE(hotspot_exit_register, uint64_t ip)
     uint32_t code = hotspot_code_at(home, next);
 
     /* What follows a return is other code. The entry to a compiled loop has one more load. */
-    if (ip > next + 4 && arm64_is_ret(hotspot_code_at(home, next + 4)))
+    if (ip > next + 8 || (ip > next + 4 && arm64_is_ret(hotspot_code_at(home, next + 4))))
         return 0;
     return code == ARM64_ALIGN_SP_X20 || code == ARM64_MOV_SP_X20 ? number : 0;
 }

@@ -69,6 +69,12 @@ INLINE int64_t arm64_condition_distance(uint32_t code)
     return (code & 0x7e000000) == 0x36000000 ? 4 * arm64_signed(code, 5, 14) : 0;
 }
 
+/* strb wzr, [x28, #N] */
+INLINE bool arm64_clears_thread_flag(uint32_t code)
+{
+    return (code & 0xffc003ff) == 0x3900039f;
+}
+
 /* mov or add x29, sp */
 INLINE bool arm64_sets_fp(uint32_t code)
 {

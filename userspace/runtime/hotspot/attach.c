@@ -80,14 +80,14 @@ static struct error *read_interpreter(const struct vm_view *view, struct vm *vm)
     if (!target_read(view->memory, code.start, bytes, code.bytes))
         return error_new("its interpreter cannot be read");
     for (uint64_t at = 0, size = 1; size && at < code.bytes; at += size) {
-        char text[sizeof(METHOD_ENTRY_MARK)];
+        char text[sizeof("native " METHOD_ENTRY_MARK)];
 
         size = u32_in(&cursor, at + vm_value(view, VM_CODELET_SIZE));
         if ((int32_t)u32_in(&cursor, at + vm_value(view, VM_CODELET_BYTECODE)) >= 0)
             break;
         cursor_seek(&cursor, at + vm_value(view, VM_CODELET_DESCRIPTION));
         if (target_string(view->memory, cursor_u64(&cursor), text, sizeof(text)) &&
-            !strcmp(text, METHOD_ENTRY_MARK) && found.entry_count < INTERPRETER_MAX_ENTRIES)
+            strstr(text, METHOD_ENTRY_MARK) && found.entry_count < INTERPRETER_MAX_ENTRIES)
             found.entries[found.entry_count++] = (struct hotspot_range){at, size};
     }
     if (!found.entry_count)
