@@ -67,7 +67,7 @@ static bool walk(struct walk_home *home)
     bool is_whole = hotspot_walk_chunks(home, REFERENCE);
 
     if (hotspot_chunk_walk(home)->has_frame)
-        walker_push(home, hotspot_chunk_walk(home)->held);
+        hotspot_push_held(home, 0);
     for (size_t i = 0; i < home->frame_count; i++)
         assert_int_equal(home->frames[i].object, i);
     assert_true(!is_whole || home->frame_count == 2ULL * FRAMES);

@@ -68,6 +68,27 @@ INLINE struct hotspot_chunk_walk *hotspot_chunk_walk(struct walk_home *home)
     return (struct hotspot_chunk_walk *)(walker_memory(home)->buffer + BUFFER_CHUNKS);
 }
 
+/* Member by member: as a whole, clang copies a frame to or from the buffer in single bytes. */
+INLINE void hotspot_hold(struct walk_home *home, const struct runtime_frame *frame)
+{
+    struct runtime_frame *held = &hotspot_chunk_walk(home)->held;
+
+    held->object = frame->object;
+    held->detail = frame->detail;
+    held->check = frame->check;
+    held->kind = frame->kind;
+}
+
+WALKER_ROUTINE(hotspot_push_held, uint64_t flags)
+{
+    WALKER_ENTER(false);
+
+    const struct runtime_frame *held = &hotspot_chunk_walk(home)->held;
+
+    return walker_push(home, (struct runtime_frame){held->object, held->detail, held->check,
+                                                    held->kind, (uint8_t)flags, 0});
+}
+
 /* Continuation.doYield is the one native method whose frame is a bare record. On arm64 it
  * pushes as much again for its call. */
 INLINE void hotspot_note_native_frame(struct walk_home *home, uint64_t frame_bytes)
@@ -284,9 +305,9 @@ WALKER_ROUTINE(hotspot_step_in_chunks, uint64_t unused)
     if (!(hotspot_holds(&hotspot_layout(home)->interpreter, address)
               ? hotspot_thaw_interpreted(home, address, &frame)
               : hotspot_thaw_compiled(home, address, &frame)) ||
-        (walk->has_frame && !walker_push(home, walk->held)))
+        (walk->has_frame && !WALKER_CALL(hotspot_push_held, 0)))
         return CHUNK_FAILS;
-    walk->held = frame;
+    hotspot_hold(home, &frame);
     walk->has_frame = true;
     return CHUNK_GOES_ON;
 }
@@ -373,16 +394,17 @@ WALKER_ROUTINE(hotspot_find_entry, uint64_t sp)
 INLINE bool hotspot_step_return_barrier(struct walk_home *home, struct frame_registers *registers,
                                         struct runtime_frame *frame)
 {
-    struct hotspot_chunk_walk *walk = hotspot_chunk_walk(home);
     uint64_t distance = (uint32_t)WALKER_CALL(hotspot_find_entry, registers->sp);
     uint64_t entry = registers->sp + distance;
 
     if (distance >= ENTRY_MAX_DISTANCE_BYTES)
         return false;
-    walk->held = *frame;
-    if (!WALKS_AT_THE_SAMPLE || !WALKER_CALL(hotspot_walk_chunks, entry + ENTRY_CONTINUATION))
-        walk->held.flags = RUNTIME_FRAME_LACKS_CALLER;
-    walker_push(home, walk->held);
+    hotspot_hold(home, frame);
+
+    bool is_whole =
+        WALKS_AT_THE_SAMPLE && WALKER_CALL(hotspot_walk_chunks, entry + ENTRY_CONTINUATION);
+
+    WALKER_CALL(hotspot_push_held, is_whole ? 0 : RUNTIME_FRAME_LACKS_CALLER);
     *frame = (struct runtime_frame){.kind = HOTSPOT_CONTINUATION_ENTRY};
     return hotspot_return(home, registers, entry + ENTRY_BYTES + sizeof(struct frame_record), true);
 }
