@@ -1,4 +1,6 @@
 #include "checks.h"
+#include "runtime/hotspot/chunk_layout.h"
+#include "runtime/hotspot/generated.h"
 #include "runtime/hotspot/java_name.h"
 #include "runtime/hotspot/vm.h"
 #include "unwind/replay.h"
@@ -200,6 +202,30 @@ TEST(garbage_tables_are_never_taken_for_a_jvm)
     }
 }
 
+TEST(garbage_is_no_class_of_chunks_and_no_interpreter)
+{
+    AUTO_FREE uint8_t *heap = xcalloc(HEAP_BYTES, 1);
+    AUTO_FREE struct vm *vm = xcalloc(1, sizeof(*vm));
+    uint64_t seed = 4;
+
+    memset(vm->tables.widths, 8, sizeof(vm->tables.widths));
+    for (int round = 0; round < 200; round++) {
+        struct target_memory memory = {
+            .bytes_left = MIB, .reads_left = 4096, .read = read_heap, .context = heap};
+        struct interpreter_code code = {.bytes = {heap, HEAP_BYTES}, .entry_count = 4};
+
+        fill(heap, HEAP_BYTES, &seed);
+        make_vm(vm, &seed);
+        vm->tables.values[VM_KNOWN_CLASSES] = heap_address(&seed);
+        for (size_t i = 0; i < code.entry_count; i++)
+            code.entries[i] = (struct hotspot_range){random_next(&seed) % HEAP_BYTES,
+                                                     (uint32_t)garbage_word(&seed)};
+        assert_int_equal(chunks_describe(&(struct vm_view){vm, &memory}).collector, 0);
+        assert_fails(arm64_generated_code.learn_interpreter(&code, vm), "unknown layout");
+        assert_fails(x86_generated_code.learn_interpreter(&code, vm), "unknown layout");
+    }
+}
+
 static const struct unwind_rule *no_rule(void *context, uint64_t address, uint32_t *reason)
 {
     static const struct unwind_rule rule = {.kind = RULE_NONE};
@@ -260,6 +286,7 @@ int main(void)
         cmocka_unit_test(each_version_has_its_own_compressed_numbers),
         cmocka_unit_test(garbage_frames_are_unnamed_or_have_bounded_names),
         cmocka_unit_test(garbage_tables_are_never_taken_for_a_jvm),
+        cmocka_unit_test(garbage_is_no_class_of_chunks_and_no_interpreter),
         cmocka_unit_test(a_walk_through_garbage_ends),
     };
 
