@@ -10,6 +10,7 @@ import pytest
 from guest import debian
 from guest.kernel import Kernel
 from guest.remote import Remote
+from harness import stacks
 from harness.java_chain import (
     CALL_STUB,
     CHAIN,
@@ -38,12 +39,16 @@ LATER = [21, 25] if os.environ.get("CBPFPROF_RUNTIMES") else []
 LATER_ROOT = "/trixie"
 
 
-@pytest.fixture(scope="module")
-def later_guest(root, tmp_path_factory):
+def later_root():
     packages = [f"openjdk-{version}-jre-headless" for version in LATER]
-    later = debian.unpack(
+    return debian.unpack(
         "trixie", "arm64", [*packages, "libc6", "libstdc++6", "libgcc-s1", "zlib1g"]
     )
+
+
+@pytest.fixture(scope="module")
+def later_guest(root, tmp_path_factory):
+    later = later_root()
 
     def link(folder):
         subprocess.run(["cp", "-al", f"{root}/.", folder], check=True)
@@ -91,7 +96,10 @@ class Jvm:
 @pytest.fixture(scope="module", params=[17, *LATER], ids=lambda version: f"java{version}")
 def jvm(request, classes):
     guest = request.getfixturevalue("later_guest" if request.param in LATER else "guest")
-    return Jvm(guest, request.param, classes)
+    roots = [later_root()] if request.param in LATER else []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stacks, "other_roots", [*roots, *stacks.other_roots])
+        yield Jvm(guest, request.param, classes)
 
 
 @pytest.mark.parametrize("tier", TIERS)
