@@ -143,15 +143,14 @@ def test_no_instruction_of_a_java_call_skips_a_frame(jvm, flags):
 @pytest.mark.parametrize("tier", TIERS)
 def test_javas_stubs_and_native_methods_are_walked(jvm, tier, tmp_path):
     library = jvm.library(tmp_path, "across")
-    cases = ["copies", "jni", "allocation"]
+    cases = ["copies", "jni", "jni", "allocation"]  # loading the library may take the first turn
     _, samples = jvm.profile(library, *TIERS[tier], "shop.Cases", 0.15, *cases)
 
     assert whole_share(samples) > 0.97
     assert samples.share("[anon]") < 0.02
-    back = samples.under("shop.Cases.back(long)")
-    assert share_holding(back, "shop.Cases.back(long)", CALL_STUB) > 0.9
+    assert callers_of(samples, r"shop\.Cases\.back\(long\)") <= {CALL_STUB}
     native = ["Java_shop_Cases_across", "shop.Cases.across(long)", "shop.Cases.jni()"]
-    assert share_holding(back, *native) > 0.9
+    assert share_holding(samples.under("JavaCalls::call_helper", native[0]), *native) > 0.9
     assert callers_of(samples, r"shop\.Cases\.(copies|jni|allocation)\(\)") <= {
         "shop.Cases.main(java.lang.String[])",
         TRUNCATED,

@@ -59,10 +59,8 @@ INLINE struct hotspot_instructions *hotspot_instructions(struct walk_home *home)
 }
 
 /* Returns 0, which is a trap, where it cannot be read. */
-WALKER_ROUTINE(hotspot_fetch, uint64_t address)
+INLINE uint32_t hotspot_read_code(struct walk_home *home, uint64_t address)
 {
-    WALKER_ENTER(0);
-
     struct hotspot_instructions *window = hotspot_instructions(home);
     uint64_t start = address - address % CODE_WINDOW_BYTES;
 
@@ -70,9 +68,17 @@ WALKER_ROUTINE(hotspot_fetch, uint64_t address)
         window->start = start;
         walker_read(home, start, window->codes, CODE_WINDOW_BYTES);
     }
-    return (int)window->codes[walker_opaque(address / 4) % (CODE_WINDOW_BYTES / 4)];
+    return window->codes[walker_opaque(address / 4) % (CODE_WINDOW_BYTES / 4)];
 }
 
+WALKER_ROUTINE(hotspot_fetch, uint64_t address)
+{
+    WALKER_ENTER(0);
+
+    return (int)hotspot_read_code(home, address);
+}
+
+/* The same, by a call. A step of a scan is as deep as calls may go. */
 INLINE uint32_t hotspot_code_at(struct walk_home *home, uint64_t address)
 {
     (void)home;
@@ -101,7 +107,7 @@ INLINE enum scan_end hotspot_scan_follow(struct walk_home *home, struct hotspot_
 INLINE enum scan_end hotspot_scan_instruction(struct walk_home *home, struct hotspot_scan *scan,
                                               bool follows)
 {
-    uint32_t code = hotspot_code_at(home, scan->address);
+    uint32_t code = hotspot_read_code(home, scan->address);
     uint64_t address = scan->address;
     int64_t rise = arm64_rise(code);
 
@@ -113,7 +119,7 @@ INLINE enum scan_end hotspot_scan_instruction(struct walk_home *home, struct hot
         scan->record = scan->rise + arm64_pair_offset(code);
         scan->rise += rise;
         scan->has_saved |= !arm64_pair_is_load(code);
-        scan->sets_fp = arm64_sets_fp(hotspot_code_at(home, scan->address));
+        scan->sets_fp = arm64_sets_fp(hotspot_read_code(home, scan->address));
         return arm64_pair_is_load(code) ? SCAN_LOADS : SCAN_SAVES;
     }
     if (rise) {

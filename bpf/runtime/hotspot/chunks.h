@@ -296,7 +296,7 @@ WALKER_ROUTINE(hotspot_step_in_chunks, uint64_t unused)
     struct runtime_frame frame = {0};
     uint64_t address;
 
-    (void)unused;
+    walker_opaque(unused); /* or clang passes nothing, which the verifier refuses */
     if (walk->sp >= walk->bottom)
         return hotspot_enter_chunk(home);
     if (!hotspot_read_slot(home, walk->sp - 8, &address))
@@ -325,15 +325,13 @@ INLINE bool hotspot_runs_java(struct walk_home *home)
            (uint32_t)*word == THREAD_IN_JAVA;
 }
 
-/* Pushes all frames but the last, which it leaves in `held`. Returns whether that is the thread's
- * first. `reference` is the address on the stack of that of the Continuation. */
-WALKER_ROUTINE(hotspot_walk_chunks, uint64_t reference)
+/* `reference` is the address on the stack of that of the Continuation. */
+WALKER_ROUTINE(hotspot_begin_chunks, uint64_t reference)
 {
     WALKER_ENTER(false);
 
     const struct hotspot_chunks *chunks = &hotspot_layout(home)->chunks;
     struct hotspot_chunk_walk *walk = hotspot_chunk_walk(home);
-    int step = CHUNK_GOES_ON;
 
     walk->has_frame = false;
     walk->sp = walk->bottom = walk->start = walk->len = 0;
@@ -346,16 +344,23 @@ WALKER_ROUTINE(hotspot_walk_chunks, uint64_t reference)
         !hotspot_is_current(home, walk->next))
         return false;
     walk->next += chunks->tail_at;
+    return true;
+}
+
+/* Pushes all frames but the last, which it leaves in `held`. Returns whether that is the thread's
+ * first. It is no routine, since a step's own calls are as deep as calls may go. */
+INLINE bool hotspot_walk_chunks(struct walk_home *home, uint64_t reference)
+{
+    int step = WALKER_CALL(hotspot_begin_chunks, reference) ? CHUNK_GOES_ON : CHUNK_FAILS;
+
     for (int i = 0; i < RUNTIME_MAX_FRAMES && step == CHUNK_GOES_ON; i++)
         step = WALKER_CALL(hotspot_step_in_chunks, 0);
-    return step == CHUNK_ENDS && walk->has_frame;
+    return step == CHUNK_ENDS && hotspot_chunk_walk(home)->has_frame;
 }
 
 /* The entry says how many words of arguments lie below it, and its caller is Java code. */
-WALKER_ROUTINE(hotspot_is_entry, uint64_t sp, uint64_t distance)
+INLINE bool hotspot_is_entry(struct walk_home *home, uint64_t sp, uint64_t distance)
 {
-    WALKER_ENTER(false);
-
     uint64_t entry = sp + distance;
     uint64_t word;
 
@@ -377,7 +382,7 @@ WALKER_ROUTINE(hotspot_find_entry, uint64_t sp)
 
     uint64_t distance = 0;
 
-    while (distance < ENTRY_MAX_DISTANCE_BYTES && !WALKER_CALL(hotspot_is_entry, sp, distance))
+    while (distance < ENTRY_MAX_DISTANCE_BYTES && !hotspot_is_entry(home, sp, distance))
         distance += 16;
     return (int)distance;
 }
@@ -401,8 +406,7 @@ INLINE bool hotspot_step_return_barrier(struct walk_home *home, struct frame_reg
         return false;
     hotspot_hold(home, frame);
 
-    bool is_whole =
-        WALKS_AT_THE_SAMPLE && WALKER_CALL(hotspot_walk_chunks, entry + ENTRY_CONTINUATION);
+    bool is_whole = WALKS_AT_THE_SAMPLE && hotspot_walk_chunks(home, entry + ENTRY_CONTINUATION);
 
     WALKER_CALL(hotspot_push_held, is_whole ? 0 : RUNTIME_FRAME_LACKS_CALLER);
     *frame = (struct runtime_frame){.kind = HOTSPOT_CONTINUATION_ENTRY};
