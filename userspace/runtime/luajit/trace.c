@@ -9,6 +9,10 @@
 #define TRACE_COUNT_OFFSET 12 /* from the pointer to the traces */
 #define MAX_CONSTANTS 4096
 
+/* A trace that goes on in another puts its calls on the Lua stack. Then it only moves the stack
+ * pointer and jumps, in so many bytes. */
+#define LINK_BYTES 9
+
 #define FIRST_INSTRUCTION 0x8000 /* lower references are to constants */
 #define IR_OBJECT 24
 #define IR_NUMBER 28
@@ -319,6 +323,11 @@ bool luajit_trace_calls(struct luajit_heap *heap, const struct luajit_layout *la
         if (!read_calls(&reader, &snapshots[i], &sides[i], &has_replaced_first))
             return false;
         fits[i] = begins_in(&sides[i], has_replaced_first, frame->check);
+    }
+    if (reader.trace.code + reader.trace.code_bytes - frame->detail <= LINK_BYTES &&
+        (uint16_t)sides[1].calls[0].function.mark == (uint16_t)frame->check) {
+        *out = (struct luajit_inlined_calls){1, .calls = {sides[1].calls[0]}};
+        return true;
     }
     if (!fits[0] && !fits[1])
         return false;
