@@ -1,5 +1,6 @@
 """LuaJIT's own frames, from the command line and in nginx. The reference Lua has none."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ from harness.server_luajit import unpacked
 
 VERSIONS = versions("luajit")
 SYSTEM = VERSIONS["system"]
-if len(VERSIONS) > 1:
+if "CBPFPROF_RUNTIMES" in os.environ:
     VERSIONS["luajit2"] = str(server_luajit.PACKAGES / "usr/bin/luajit")
 
 
@@ -91,6 +92,11 @@ def runs_lua(sample: Sample) -> bool:
     )
 
 
+def cpu_seconds(pid: str) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def test_nginx_has_its_handlers_frames(cbpfprof, privileged, tool, tmp_path):
     wrk = tool("wrk")
     with server_luajit.serve(tmp_path) as (url, handler):
@@ -100,8 +106,9 @@ def test_nginx_has_its_handlers_frames(cbpfprof, privileged, tool, tmp_path):
             wait_until(
                 lambda: re.search("runs Lua|only native", (run.folder / "stderr").read_text())
             )
-            report = subprocess.check_output([wrk, "-t1", "-c8", "-d2s", url], text=True)
-    assert "Non-2xx" not in report, report
+            while cpu_seconds(worker) < 1.5:
+                report = subprocess.check_output([wrk, "-t1", "-c8", "-d1s", url], text=True)
+                assert "Non-2xx" not in report, report
 
     samples = LocatedProfile(run.path).samples
     in_lua = samples.where(runs_lua)
@@ -117,14 +124,13 @@ def test_nginx_has_its_handlers_frames(cbpfprof, privileged, tool, tmp_path):
         assert sample.names[sample.names.index(outermost) + 1] == "ngx_http_lua_run_thread"
 
 
-def test_shares_agree_with_luajits_own_profiler(cbpfprof, lua, tmp_path):
+def test_shares_agree_with_luajits_own_profiler(cbpfprof, tool, tmp_path):
     """Both sample one run. -jp tells lines, and each line lies in one function that we have met."""
-    if len(VERSIONS) == 1:
-        pytest.skip("takes 10 s; make test-runtimes runs it")
-    report = tmp_path / "jp.txt"
-    shared = {"LUA_PATH": f"{unpacked('usr/share/luajit-*')}/?.lua"} if "packages" in lua else {}
-    command = [lua, "-joff", f"-jp=lri1m0,{report}", SCRIPTS / "disassemble.lua", lua, 10]
-    run = cbpfprof.record("--", "env", *(f"{k}={v}" for k, v in shared.items()), *command)
+    if "CBPFPROF_RUNTIMES" not in os.environ:
+        pytest.skip("takes 30 s, for enough of -jp's samples; make test-runtimes runs it")
+    lua, report = tool(SYSTEM), tmp_path / "jp.txt"
+    command = [lua, "-joff", f"-jp=lri1m0,{report}", SCRIPTS / "disassemble.lua", lua, 30]
+    run = cbpfprof.record("--", *command)
     ours, function_at = Counter(), {}
     for sample in LocatedProfile(run.path).samples:
         frames = [frame for frame in lua_frames(sample) if frame[1]]
@@ -141,7 +147,7 @@ def test_shares_agree_with_luajits_own_profiler(cbpfprof, lua, tmp_path):
     assert max(map(abs, gaps.values())) < 0.03
 
 
-SPINS = "while os.clock() < 0.3 do end"
+SPINS = "while os.clock() < 0.6 do end"
 
 
 def test_the_reference_lua_gets_native_frames_and_one_true_line(cbpfprof):

@@ -80,7 +80,7 @@ local function run(place)
 end
 jit.off(run)
 
-run(spin) -- until the profiler is ready
+while os.clock() < 0.4 do spin() end -- until the profiler is ready
 for _, place in ipairs({
     in_libm, in_ffi, in_callback, in_c, in_collector, in_coroutine, in_handler, in_depth,
 }) do
