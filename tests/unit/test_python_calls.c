@@ -7,6 +7,7 @@
 #define BIAS 0x7000
 #define GREENLET 0x900
 #define MAX_LEN 16
+#define UNSURE (-2)
 
 enum {
     CUT,
@@ -38,10 +39,10 @@ static struct runtime_frame frame_of(char code)
 
 /* All run from the leaf. In `native`, L is the loop, S its start, C its cold part, G the greenlet
  * module and a dot other code. In `frames`, a capital ends a run, a bar is a call with no frames,
- * and a digit is an anchor. `anchor_depth` may be -1. The result has both merged, and a question
- * mark for each gap. */
+ * and a digit is an anchor. `anchor_depth` may be -1, or UNSURE. The result has both merged, and a
+ * question mark for each gap. */
 static void place(const char *native, bool is_whole, const char *frames, int anchor_depth,
-                  bool has_anchors, char *merged)
+                  unsigned minor, char *merged)
 {
     const struct loop_code loop = {{{0x100, 0x300}, {0x10, 0x20}}};
     uint64_t addresses[MAX_LEN];
@@ -58,7 +59,10 @@ static void place(const char *native, bool is_whole, const char *frames, int anc
     if (anchor_depth >= 0)
         placed[stack.frame_count++] = (struct runtime_frame){
             .kind = PYTHON_KIND_PAST_ANCHOR, .native_depth = (uint16_t)(anchor_depth + 1)};
-    python_place(&loop, BIAS, has_anchors, &stack);
+    if (anchor_depth == UNSURE)
+        placed[stack.frame_count++] =
+            (struct runtime_frame){.object = 1, .kind = PYTHON_KIND_PAST_ANCHOR};
+    python_place(&loop, BIAS, minor, &stack);
     for (size_t depth = 0; depth < stack.native_count; depth++) {
         while (next < stack.frame_count && placed[next].native_depth == depth)
             *merged++ = (char)placed[next++].object;
@@ -80,7 +84,7 @@ static void assert_merged(const char *native, bool is_whole, const char *frames,
 {
     char merged[4 * MAX_LEN];
 
-    place(native, is_whole, frames, anchor_depth, anchor_depth >= 0, merged);
+    place(native, is_whole, frames, anchor_depth, anchor_depth >= 0 ? 11 : 10, merged);
     assert_string_equal(merged, expected);
 }
 
@@ -117,6 +121,22 @@ TEST(a_cut_stack_is_matched_from_its_leaf_only_where_that_is_certain)
     assert_merged("..L.", CUT, "aBDE", -1, "..aBL.?DE");
     assert_merged("L.L.", CUT, "ABD", -1, "L.L.?ABD");
     assert_merged("L.L.", CUT, "ABD", 0, "AL.BL.?D");
+}
+
+TEST(a_half_made_call_of_3_8_may_be_one_frame_further_from_the_leaf)
+{
+    char merged[4 * MAX_LEN];
+
+    place("..L.L.", CUT, "AB", -1, 8, merged);
+    assert_string_equal(merged, "..L.L.?AB");
+    place("..L.L.", WHOLE, "A", -1, 8, merged);
+    assert_string_equal(merged, "..L.AL.");
+}
+
+TEST(an_anchor_in_doubt_leaves_only_the_count_from_the_root)
+{
+    assert_merged("..L.", CUT, "AB", UNSURE, "..L.?AB");
+    assert_merged("..L.L.", WHOLE, "AB", UNSURE, "..AL.BL.");
 }
 
 TEST(a_greenlet_ends_at_the_switch_that_started_it)
@@ -161,7 +181,7 @@ TEST(every_frame_is_kept_in_order_of_depth)
             frames[i] = "aaAA|12"[random_next(&seed) % 7];
             walked += (frames[i] | 0x20) == 'a';
         }
-        place(native, round % 2, frames, (int)(random_next(&seed) % 6) - 1, round % 3, merged);
+        place(native, round % 2, frames, (int)(random_next(&seed) % 6) - 1, 8 + round % 5, merged);
         for (const char *code = merged; *code; code++)
             shown += (*code | 0x20) == 'a';
         assert_int_equal(shown, walked);
@@ -171,6 +191,8 @@ TEST(every_frame_is_kept_in_order_of_depth)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_half_made_call_of_3_8_may_be_one_frame_further_from_the_leaf),
+        cmocka_unit_test(an_anchor_in_doubt_leaves_only_the_count_from_the_root),
         cmocka_unit_test(each_run_goes_to_its_call),
         cmocka_unit_test(a_half_made_call_gets_no_frames),
         cmocka_unit_test(runs_and_calls_that_do_not_tally_have_no_places),

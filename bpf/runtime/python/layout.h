@@ -71,7 +71,10 @@ enum python_kind {
 
     /* These two mark native frames, and follow all the others. */
     PYTHON_KIND_TRAMPOLINE,
-    PYTHON_KIND_PAST_ANCHOR, /* the caller of the frame that holds the innermost anchor */
+
+    /* The caller of the frame that holds the innermost anchor. Where `object` is 1 it may be a
+     * later frame, and the walk was by frame pointers, which may skip a call of the loop. */
+    PYTHON_KIND_PAST_ANCHOR,
 };
 
 struct python_statics {
@@ -91,8 +94,7 @@ struct python_layout {
     /* From the thread pointer to a word that likely points to its state, or 0. */
     int64_t state_slot;
 
-    /* From 3.11 _PyRuntime holds some strings, and the first thread's state. They are never freed.
-     */
+    /* From 3.11 some strings and the first thread's state are in _PyRuntime, and never freed. */
     struct python_statics statics;
     uint64_t first_state; /* or 0 */
     uint64_t first_pthread;

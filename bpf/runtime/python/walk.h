@@ -24,8 +24,7 @@ _Static_assert(PYTHON_OBJECT_AT + PYTHON_THREAD_MAX_BYTES < WALKER_BUFFER_BYTES,
 /* Fences and shims are not pushed, so the limit on pushes would not end a circle of them. */
 #define PYTHON_MAX_LINKS (4 * RUNTIME_MAX_FRAMES)
 
-/* The link past the outermost frame, and in place of one that cannot be read. No frame has either.
- */
+/* No frame has these addresses. One follows the outermost, and one an unreadable link. */
 #define PYTHON_FRAME_END 1
 #define PYTHON_FRAME_BROKEN 2
 
@@ -357,10 +356,9 @@ INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
         return;
     walk->anchor = 0;
 
-    /* After a step by the frame pointer this is only a bound, which may pass the anchor late. */
-    if (ARCH_HAS_LINK_REGISTER && state->fp_is_trusted)
-        return;
-    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR, 0);
+    /* After a step by the frame pointer, arm64 has only a bound for the stack pointer. */
+    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR,
+                ARCH_HAS_LINK_REGISTER && state->fp_is_trusted);
 }
 
 /* Marks trampolines, and steps over the older kind, which keeps no frame pointer. */

@@ -17,8 +17,9 @@
 
 #define NONE SIZE_MAX
 
-/* A half-made call is the leaf, or has called a function that calls no other. */
-#define HALF_MADE_MAX_DEPTH 1
+/* A half-made call is the leaf, or has called a function that calls no other. In 3.8 that function,
+ * _Py_CheckFunctionResult, calls one more. */
+#define HALF_MADE_MAX_DEPTH(minor) ((minor) <= 8 ? 2 : 1)
 
 /* The switch that started a greenlet, and the two functions by which it calls the greenlet's own.
  */
@@ -42,6 +43,8 @@ struct match {
     struct run runs[RUNTIME_MAX_FRAMES];
     size_t run_count;
     bool is_last_run_cut;
+    bool may_lack_calls; /* only the count from the root would show it */
+    size_t half_made_depth;
     size_t anchor_depth;                 /* or NONE */
     uint16_t calls[USER_MAX_FRAMES + 1]; /* their depths */
     size_t call_count;
@@ -63,7 +66,9 @@ static void take_native_marks(struct match *match)
     for (size_t i = stack->frame_count; stack->frame_count && i < end; i++) {
         size_t depth = stack->frames[i].native_depth;
 
-        if (stack->frames[i].kind == PYTHON_KIND_PAST_ANCHOR)
+        if (stack->frames[i].kind == PYTHON_KIND_PAST_ANCHOR && stack->frames[i].object)
+            match->may_lack_calls = true;
+        else if (stack->frames[i].kind == PYTHON_KIND_PAST_ANCHOR)
             match->anchor_depth = depth ? depth - 1 : stack->native_count;
         else if (depth < stack->native_count)
             stack->is_hidden[depth] = true;
@@ -196,10 +201,10 @@ static size_t find_first_call(const struct match *match, bool has_root)
         return NONE;
     }
 
-    bool may_be_half_made = match->call_count && match->calls[0] <= HALF_MADE_MAX_DEPTH;
+    bool may_be_half_made = match->call_count && match->calls[0] <= match->half_made_depth;
 
     if (!has_root)
-        return may_be_half_made ? NONE : 0;
+        return may_be_half_made || match->may_lack_calls ? NONE : 0;
     return may_be_half_made && match->call_count > match->run_count ? 1 : 0;
 }
 
@@ -235,9 +240,10 @@ static bool match_runs(struct match *match, size_t switch_depth)
     return true;
 }
 
-void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anchors,
+void python_place(const struct loop_code *loop, uint64_t load_bias, unsigned minor,
                   struct runtime_stack *stack)
 {
+    bool has_anchors = minor >= 11;
     uint64_t leaf_offset = has_anchors && stack->native_count
                                ? stack->native[0] - load_bias - loop->ranges[0].start
                                : UINT64_MAX;
@@ -246,6 +252,8 @@ void python_place(const struct loop_code *loop, uint64_t load_bias, bool has_anc
     match.stack = stack;
     match.run_count = match.call_count = 0;
     match.anchor_depth = NONE;
+    match.may_lack_calls = false;
+    match.half_made_depth = HALF_MADE_MAX_DEPTH(minor);
     take_native_marks(&match);
     if (stack->frame_count && !match.anchor_depth && leaf_offset < FLAGGING_BYTES)
         stack->frames[0].flags |= RUNTIME_FRAME_IS_ENTRY;

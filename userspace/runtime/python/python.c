@@ -85,7 +85,7 @@ static void place(void *state, const struct runtime_target *target, struct runti
     const struct python_build *build = python_build_of(target);
 
     (void)state;
-    python_place(&build->loop, target->load_bias, build->release.offsets.frame_entry_mark, stack);
+    python_place(&build->loop, target->load_bias, build->release.minor, stack);
 }
 
 static void forget(void *state)
