@@ -74,7 +74,15 @@ $(PHP_SERVERS): | packages
 	$(call step,UNPACK,php-servers) scripts/unpack-php-servers $@ || \
 		echo "php-fpm and mod_php were not unpacked" >&2
 
-test e2e test-runtimes: $(PHP_SERVERS)
+# Installing these would start nginx, and replace luajit with luajit2.
+LUA_PACKAGES := $(BUILD)/lua-packages
+
+$(LUA_PACKAGES): | packages
+	$(call step,UNPACK,lua-packages) scripts/unpack-packages $@ nginx libnginx-mod-http-lua \
+		libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache libpcre3 luajit2 \
+		libluajit2-5.1-2 libluajit2-5.1-common lua5.4 || echo "nginx and Lua were not unpacked" >&2
+
+test e2e test-runtimes: $(PHP_SERVERS) $(LUA_PACKAGES)
 
 RUN_UNIT = scripts/run-unit-tests $(UNIT_PROGRAMS)
 RUN_E2E = CBPFPROF=$(abspath $(PROGRAM)) $(PYTHON) -B -m pytest tests/e2e $(if $(K),-k '$(K)')
