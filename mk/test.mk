@@ -121,12 +121,22 @@ test-receivers: $(PROGRAM) ## test against Kubernetes (by micromamba), and parca
 	@PATH="$$PATH:$(abspath $(KUBERNETES))/bin" CBPFPROF_OLD_LIBCURL=$(realpath $(OLD_LIBCURL)) $(RUN_E2E)
 
 RUNTIMES ?= $(BUILD)/runtimes
-RUNTIME_VERSIONS := $(addprefix python-3.,9 10 11 12 13 14 15) $(addprefix php-8.,0 1 5) \
-	$(addprefix nodejs-,18 20 22 24 26) $(addprefix openjdk-,11 17 21 25)
+RUNTIME_VERSIONS := $(addprefix python-3.,8 9 10 11 12 13 13t 14 14t 15) php-7.4 $(addprefix php-8.,0 1 5) \
+	$(addprefix nodejs-,18 20 22 24 25 26) $(addprefix openjdk-,8 11 17 21 25) \
+	$(addprefix ruby-3.,1 2 3 4) ruby-4.0 $(addprefix perl-5.,26 32 44) $(addprefix dotnet-,8 9 10) \
+	$(addprefix erlang-,25 26 27 28 29) elixir-1.19 luajit-2.1 luajit-openresty
+
+# What conda-forge calls them, where that is not NAME=VERSION.
+CONDA_python-3.13t := python-freethreading=3.13
+CONDA_python-3.14t := python-freethreading=3.14
+CONDA_dotnet-8 := dotnet-sdk=8 dotnet-aspnetcore=8
+CONDA_dotnet-9 := dotnet-aspnetcore=9
+CONDA_dotnet-10 := dotnet-aspnetcore=10
+CONDA_luajit-openresty := luajit-openresty
 
 $(RUNTIMES)/%/conda-meta/history:
 	$(call step,CONDA,$*) rm -rf $(RUNTIMES)/$* && micromamba create -q -y \
-		-p $(abspath $(RUNTIMES))/$* --override-channels -c conda-forge $(subst -,=,$*)
+		-p $(abspath $(RUNTIMES))/$* --override-channels -c conda-forge $(or $(CONDA_$*),$(subst -,=,$*))
 
 test-runtimes: $(RUNTIME_VERSIONS:%=$(RUNTIMES)/%/conda-meta/history)
 test-runtimes: K = test_runtime_
@@ -144,8 +154,8 @@ $(INFERNO):
 
 bench: $(if $(filter flame_graph,$(or $(B),flame_graph)),$(INFERNO))
 bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
-	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) PYTHONPATH=tests:tests/e2e \
-		$(PYTHON) -B -m bench $(B)
+	@scripts/as-root env CBPFPROF=$(abspath $(PROGRAM)) CBPFPROF_RUNTIMES=$(abspath $(RUNTIMES)) \
+		PYTHONPATH=tests:tests/e2e $(PYTHON) -B -m bench $(B)
 
 -include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d) \
 	$(FOREIGN_OBJECTS:.o=.d) $(REPLAYER:%.c=$(SANITIZED)/%.d) $(REPLAYER:%.c=$(BUILD)/obj/%.d) \

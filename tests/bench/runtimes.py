@@ -2,7 +2,7 @@
 
 A runtime's stack has native frames too. It is compared with 30 native frames from tables, in turns,
 as `bpf_time` measures those. The agent is measured as in `agent`, with each server in a container's
-namespaces and under wrk.
+namespaces and under wrk, and then beside the deep stack of every runtime at once.
 """
 
 import json
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness import dotnet
 from harness.processes import Child
 from harness.servers import all_under_load
 from harness.workloads import NO_FRAME_POINTERS, SOURCES, compile_workload
@@ -30,12 +31,20 @@ LIFE_S = 600
 def workloads(folder: Path) -> dict[str, tuple[list[object], str]]:
     """Each one's command, and what the names of its deep frames hold."""
     subprocess.run(["javac", "-d", folder, SOURCES / "deep_java.java"], check=True)
-    return {
+    found = {
         "CPython": (["/usr/bin/python3", SOURCES / "deep_python.py"], "descend_"),
         "PHP": (["php", SOURCES / "deep_php.php"], "Deep::level"),
         "V8": (["node", SOURCES / "deep_node.js"], "level"),
         "HotSpot": (["java", "-XX:-Inline", "-cp", folder, "Deep"], "Deep.descend"),
+        "Ruby": (["ruby", "--disable-gems", SOURCES / "deep_ruby.rb"], "Deep#level"),
+        "Perl": (["perl", SOURCES / "deep_perl.pl"], "main::level"),
+        "Erlang": (["escript", SOURCES / "deep_erlang.erl"], ":level"),
+        "LuaJIT": (["luajit", SOURCES / "deep_luajit.lua"], "level"),
     }
+    if installed := list(dotnet.installations().values()):
+        program = dotnet.compile_csharp(folder / "Deep.dll", SOURCES / "deep_dotnet.cs")
+        found[".NET"] = [installed[-1], program], "Deep.Descend"
+    return found
 
 
 def microseconds(folder: Path, workers: list[Child], mark: str) -> float:
@@ -72,11 +81,11 @@ def bpf_figures(folder: Path) -> Iterator[Figure]:
                 for _ in range(ROUNDS)
             ]
         yield Figure(f"BPF time a sample, {name}", "µs", [own for own, _ in rounds])
-        yield Figure("the same, to a native stack", "x", [a / b for a, b in rounds], must=2)
+        yield Figure("the same, to a native stack", "x", [a / b for a, b in rounds], 2.5, 1.5)
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    for tool in ("javac", "node", "php", "wrk"):
+    for tool in ("javac", "node", "php", "wrk", "ruby", "perl", "escript", "luajit"):
         if not shutil.which(tool):
             raise Unavailable(f"{tool} is not installed")
     yield from bpf_figures(folder)
@@ -84,3 +93,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         percent, mib = agent.cost(folder / "store", [])
     yield Figure("agent, four runtimes: CPU", "%", [percent], must=0.3)
     yield Figure("agent, four runtimes: memory", "MiB", [mib], must=50)
+    commands = [[*map(str, command), str(LIFE_S)] for command, _ in workloads(folder).values()]
+    percent, mib = agent.cost(folder / "store of all", commands)
+    yield Figure(f"agent, {len(commands)} runtimes: CPU", "%", [percent])
+    yield Figure(f"agent, {len(commands)} runtimes: memory", "MiB", [mib], must=45)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.runtimes import WALKED
+
 pytestmark = pytest.mark.usefixtures("privileged")
 
-RUNTIMES = ["python", "php", "node", "java"]
 VERIFIER_MAX_STEPS = 1_000_000
 SYS_BPF = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
 BPF_PROG_GET_FD_BY_ID = 13
@@ -36,7 +37,7 @@ def verifier_steps(program):
     return int(steps[1]) if steps else pytest.skip("kernels before 5.16 do not tell the steps")
 
 
-@pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.parametrize("name", WALKED)
 def test_a_walker_loads_with_its_type_information(cbpfprof, name):
     """Without it, an old kernel verifies a function anew at each call, for minutes."""
     program = shutil.copy("/bin/true", cbpfprof.folder / name)
@@ -45,7 +46,7 @@ def test_a_walker_loads_with_its_type_information(cbpfprof, name):
     assert "libbpf" not in result.stderr
 
 
-@pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.parametrize("name", WALKED)
 def test_programs_stay_far_from_the_verifiers_limit(cbpfprof, spawn, tool, name):
     """Another kernel's verifier may prune fewer paths than this one's."""
     shell = shutil.copy("/bin/sh", cbpfprof.folder / name)

@@ -17,6 +17,7 @@ SCRIPTS = [
     path for path in sorted(ROOT.glob("tests/fuzz/runtimes/*.sh")) if sys.argv[1] in path.stem
 ]
 SCRATCH = "/tmp/recording"
+NOT_ON_ARM64 = {"dotnet"}
 
 
 def keep(machine: str, script: Path, recording: bytes, errors: str) -> bool:
@@ -29,7 +30,7 @@ def keep(machine: str, script: Path, recording: bytes, errors: str) -> bool:
 
 
 def record_here(script: Path) -> bool:
-    others = sorted(Path(os.environ["CBPFPROF_RUNTIMES"]).glob("dotnet-*/bin"))
+    others = sorted(Path(os.environ["CBPFPROF_RUNTIMES"]).glob("dotnet-8/lib/dotnet"))
     with tempfile.TemporaryDirectory(prefix="recording") as scratch:
         result = subprocess.run(
             [BUILD / "record-runtime", script.stem, script, scratch],
@@ -54,7 +55,9 @@ with tempfile.TemporaryDirectory() as shared:
     remote = Remote(Kernel("6.1", "arm64"), arm64_root(), Path(shared))
     try:
         remote.put(BUILD / "arm64/record-runtime", Path("/usr/bin/record-runtime"))
-        results += [record_in_guest(remote, script) for script in SCRIPTS]
+        results += [
+            record_in_guest(remote, script) for script in SCRIPTS if script.stem not in NOT_ON_ARM64
+        ]
     finally:
         remote.close()
 sys.exit(not all(results))

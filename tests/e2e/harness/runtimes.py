@@ -7,6 +7,9 @@ from pathlib import Path
 PROGRAMS = {"python": "python3", "php": "php", "nodejs": "node", "openjdk": "java"}
 PROGRAMS |= {"erlang": "erl"}
 
+# A command with one of these words has that runtime's walker loaded.
+WALKED = ["python", "php", "node", "java", "ruby", "perl", "dotnet", "erl", "luajit"]
+
 
 def versions(package: str) -> dict[str, str]:
     """Programs by test id. Python's system version is the distribution's own, not a shim."""

@@ -11,10 +11,10 @@ import pytest
 from guest.kernel import Kernel
 from guest.remote import Remote, arm64_root
 from harness import stacks
+from harness.runtimes import WALKED
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
 BUILD = Path(os.environ["CBPFPROF_BUILD"])
-RUNTIMES = {"amd64": ["python", "php", "node", "java"], "arm64": ["none"]}
 # Each mode, and its programs that every walker has too.
 MODES = {
     "--wall": ["on_sample", "on_switch"],
@@ -83,13 +83,12 @@ def test_an_agent_keeps_two_streams(machine, tmp_path):
     """The last nap of the workload has no stack until a cut fetches it."""
     waits = compile_workload(tmp_path, "waits", NO_FRAME_POINTERS, cross=machine.cross)
     python = "python3 -c 'import time\nwhile True: time.sleep(0.01)'"
-    copies = 2 if machine.arch == "amd64" else 1  # with Python's walker
     result = machine.guest.shell(f"""
         cbpfprof agent --collect cpu,off-cpu --interval 1s --store streams 2>log & agent=$!
-        {python if copies == 2 else "sleep 600"} & target=$!
+        {python} & target=$!
         for try in $(seq 120); do
             grep -q 'info: started' log &&
-                [ $({LOADED} | grep _on_switch | cut -d' ' -f1 | sort -u | wc -l) = {copies} ] &&
+                [ $({LOADED} | grep _on_switch | cut -d' ' -f1 | sort -u | wc -l) = 2 ] &&
                 echo loaded && break
             sleep 1
         done
@@ -106,10 +105,10 @@ def test_an_agent_keeps_two_streams(machine, tmp_path):
 
 def test_every_program_loads(machine):
     seen = set()
-    for runtime in RUNTIMES[machine.arch]:
+    for runtime in WALKED:
         for mode, takers in MODES.items():
             loaded = machine.loaded_with(mode, runtime)
-            assert {loaded[name] for name in takers} == {1 if runtime == "none" else 2}, runtime
+            assert {loaded[name] for name in takers} == {2}, runtime
             seen |= set(loaded)
 
     assert machine.programs() - seen == ({"on_new_mapping"} if machine.arch == "amd64" else set())
