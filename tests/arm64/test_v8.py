@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from guest import debian
 from harness.located import LocatedProfile
 from harness.node_chain import (
     CALLERS,
@@ -26,6 +27,10 @@ def node(guest, request):
     if not NODES[request.param]:
         yield "node"
         return
+    # Node 26 needs it.
+    atomic = debian.unpack("bookworm", "arm64", ["libatomic1"])
+    library = Path("/usr/lib/aarch64-linux-gnu/libatomic.so.1")
+    guest.put(atomic / library.relative_to("/"), library)
     copy = guest.put(NODES[request.param], Path("/tmp/other/node"))
     yield copy
     guest.run("rm", copy)
