@@ -109,12 +109,12 @@ def check_places(samples: Samples) -> None:
 def check_inlined(samples: Samples) -> None:
     """For inlined.lua. `fill` has a snapshot on either side of its call, and `scan` may not."""
     in_loop = walked(samples).under("loop")
-    filling = in_loop.where(lambda s: "memset" in "".join(s.user_names[:2]))
+    filling = in_loop.under("swab")
     truth = [("fill", str(SCRIPTS / "inlined.lua"), 0), at("loop", "fill", "inlined.lua")]
     assert filling.where(lambda s: lua_frames(s)[:2] == truth).total >= 0.9 * filling.total > 0
     assert not filling.under("scan")
 
-    scanning = in_loop.where(lambda s: "memchr" in "".join(s.user_names[:2]))
+    scanning = in_loop.under("memfrob")
     marked = scanning.where(lambda s: re.fullmatch(r"scan|\w+ \[guess]", lua_names(s)[0]))
     assert marked.total >= 0.9 * scanning.total > 0, scanning
     assert not scanning.under("fill")
