@@ -116,6 +116,16 @@ TEST(every_instruction_of_a_stub_has_its_caller)
     check_rows(frameless_loop, ARRAY_LEN(frameless_loop), 0, false);
 }
 
+TEST(a_jump_out_of_a_stub_does_not_hide_its_frame)
+{
+    static const uint32_t codes[] = {0xb4000048 /* cbz x8, .+8 */, ARM64_BR_X8, ARM64_MOV_SP_FP};
+    AUTO_FREE struct walk_home *home = xcalloc(1, sizeof(*home));
+
+    hotspot_blob(home)->extent = (struct hotspot_range){CODE, 0x1000};
+    memcpy(home->bytes + (CODE - MEMORY_START), codes, sizeof(codes));
+    assert_int_equal(hotspot_scan(home, SCAN_OF_STUB, CODE), SCAN_USES_FP);
+}
+
 TEST(a_walk_through_garbage_ends)
 {
     static const uint32_t codes[] = {0xa9bf7bfd, 0x910003fd, 0x910003bf, 0xa8c17bfd, 0xd65f03c0,
@@ -168,6 +178,7 @@ int main(void)
         cmocka_unit_test(every_instruction_of_a_small_method_has_its_caller),
         cmocka_unit_test(every_instruction_of_a_large_method_has_its_caller),
         cmocka_unit_test(every_instruction_of_a_stub_has_its_caller),
+        cmocka_unit_test(a_jump_out_of_a_stub_does_not_hide_its_frame),
         cmocka_unit_test(a_walk_through_garbage_ends),
     };
 

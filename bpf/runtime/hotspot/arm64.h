@@ -315,6 +315,9 @@ INLINE bool hotspot_leave_stub(struct walk_home *home, struct walk_state *state,
     if (kind == STUB_ADAPTER)
         return hotspot_return_by_link(
             home, state, end == SCAN_SAVES ? caller.sp : hotspot_adapter_caller_sp(home, state));
+    /* Only a return shows that no frame is left. */
+    if (end == SCAN_LEAVES && !arm64_is_ret(scan->last_code))
+        return false;
     return hotspot_return_from_stub(home, registers, frame, caller,
                                     !hotspot_is_code(home, caller.ip));
 }

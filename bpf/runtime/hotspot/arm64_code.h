@@ -85,22 +85,25 @@ INLINE uint32_t hotspot_code_at(struct walk_home *home, uint64_t address)
     return (uint32_t)WALKER_CALL(hotspot_fetch, address);
 }
 
-/* A loop or a dead end is left by the furthest way out that has been passed. */
+/* A loop or a dead end is left by the furthest way out that has been passed. So is a jump out of
+ * the blob, which may be for an exception and keep the frame. */
 INLINE enum scan_end hotspot_scan_follow(struct walk_home *home, struct hotspot_scan *scan,
                                          uint64_t address, uint32_t code, bool follows)
 {
     uint64_t target = arm64_is_b(code) ? arm64_branch_target(address, code) : address;
+    bool leaves = arm64_is_br(code) || !hotspot_holds(&hotspot_blob(home)->extent, target);
 
-    if (!hotspot_holds(&hotspot_blob(home)->extent, target))
-        return SCAN_LEAVES;
-    if (!follows)
-        return SCAN_LOSES_TRACK;
-    if (target <= address && scan->exit > address) {
-        target = scan->exit;
+    if (follows && (leaves || target <= address) && scan->exit > address) {
+        scan->address = scan->exit;
         scan->rise = scan->exit_rise;
+        return SCAN_GOES_ON;
     }
+    if (leaves)
+        return SCAN_LEAVES;
+    if (!follows || target == address)
+        return SCAN_LOSES_TRACK;
     scan->address = target;
-    return target == address ? SCAN_LOSES_TRACK : SCAN_GOES_ON;
+    return SCAN_GOES_ON;
 }
 
 /* Takes in one instruction. With `follows`, the scan goes where jumps within the blob lead. */
@@ -133,9 +136,9 @@ INLINE enum scan_end hotspot_scan_instruction(struct walk_home *home, struct hot
         scan->record = scan->rise;
         return SCAN_LOADS;
     }
-    if (arm64_is_ret(code) || arm64_is_br(code))
+    if (arm64_is_ret(code))
         return SCAN_LEAVES;
-    if (arm64_is_b(code) || arm64_is_trap(code))
+    if (arm64_is_b(code) || arm64_is_br(code) || arm64_is_trap(code))
         return hotspot_scan_follow(home, scan, address, code, follows);
     if (arm64_is_bl(code) || arm64_is_blr(code)) {
         scan->has_called = true;
