@@ -21,6 +21,8 @@
 #define STRING 0x05
 #define ARRAY 0x07
 #define CLASS 0x02
+#define FROZEN 0x800
+#define INTERNED 0x20000000
 #define SINGLETON 0x2000
 #define ORDER_ID (300 << 4)
 #define EACH_ID (301 << 4)
@@ -69,7 +71,7 @@ static uint64_t add_words(struct process *process, size_t bytes, const uint64_t 
 
 static uint64_t add_string(struct process *process, const char *text)
 {
-    uint64_t string = ADD(64, STRING, 0, strlen(text));
+    uint64_t string = ADD(64, STRING | FROZEN | INTERNED, 0, strlen(text));
 
     memcpy(process->bytes + (string - BASE) + 24, text, strlen(text));
     return string;
@@ -295,6 +297,27 @@ TEST(a_reused_address_gives_no_name)
     process_free(process);
 }
 
+/* The collector sweeps a page at a time, so a dead iseq may outlast its label and its path. */
+TEST(the_programs_own_data_is_no_label_and_no_path)
+{
+    for (size_t member = 0; member < 3; member++) {
+        struct process *process = process_new();
+        uint64_t label = add_string(process, "block in order");
+        uint64_t path = add_string(process, "/shop.rb");
+        uint64_t paths = ADD(40, ARRAY | FROZEN | 0x2000 | 2 << 15, 0, path, path);
+        const uint64_t reused[][2] = {
+            {label, STRING | FROZEN}, {path, STRING}, {paths, ARRAY | 0x2000 | 2 << 15}};
+
+        put(process, process->body + offsetof(struct ruby_body, label), label);
+        put(process, process->body + offsetof(struct ruby_body, path), paths);
+        assert_ok(attach(process));
+        assert_stack(process, SP, CHAIN);
+        put(process, reused[member][0], reused[member][1]);
+        assert_stack(process, SP, "?;Array#each:0;Shelf#order:11;");
+        process_free(process);
+    }
+}
+
 TEST(a_process_that_differs_from_its_release_is_refused)
 {
     struct process *process = process_new();
@@ -498,6 +521,7 @@ int main(void)
         cmocka_unit_test(only_the_thread_with_the_lock_is_said_to_collect),
         cmocka_unit_test(the_frames_of_another_fiber_are_not_taken),
         cmocka_unit_test(a_reused_address_gives_no_name),
+        cmocka_unit_test(the_programs_own_data_is_no_label_and_no_path),
         cmocka_unit_test(a_process_that_differs_from_its_release_is_refused),
         cmocka_unit_test(every_word_of_long_code_has_its_line),
         cmocka_unit_test(frames_are_placed_only_where_the_calls_tally),

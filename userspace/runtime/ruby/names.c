@@ -107,17 +107,15 @@ static uint32_t find_line(const struct reader *reader, const struct code *code, 
     return may_run_next && ruby_line_at(reader->memory, table, next) != line ? 0 : line;
 }
 
-/* A path is a string, or an array of it and the real path. */
 static bool locate(const struct reader *reader, const struct code *code, uint64_t next)
 {
     const struct ruby_body *body = &code->body;
-    uint64_t path = ruby_array_entry(reader->objects, reader->memory, body->path, 0) ?: body->path;
     uint32_t first_line =
         (uint32_t)(body->first_line >> (reader->objects->release->has_small_slots ? 1 : 0));
 
     reader->out->start_line = first_line <= INT32_MAX ? first_line : 0;
     reader->out->line = find_line(reader, code, next);
-    return ruby_string(reader->objects, reader->memory, path, reader->out->file);
+    return ruby_iseq_text(reader->objects, reader->memory, body->path, reader->out->file);
 }
 
 static bool name_method(const struct reader *reader, const struct method *method)
@@ -127,7 +125,7 @@ static bool name_method(const struct reader *reader, const struct method *method
 
     return method->type == DEFINED_BY_ISEQ &&
            read_code(reader->memory, method->definition.code, &code) &&
-           ruby_string(reader->objects, reader->memory, code.body.label, label) &&
+           ruby_iseq_text(reader->objects, reader->memory, code.body.label, label) &&
            append_method(reader, method, label) &&
            locate(reader, &code, (reader->frame->detail - code.body.code) / sizeof(uint64_t));
 }
@@ -142,14 +140,14 @@ static bool name_by_label(const struct reader *reader, const struct code *code,
     char name[RUNTIME_TEXT_BYTES];
     struct code outer;
 
-    if (!ruby_string(reader->objects, reader->memory, code->body.label, label))
+    if (!ruby_iseq_text(reader->objects, reader->memory, code->body.label, label))
         return false;
 
     size_t len = strlen(label);
 
     if (method && method->type == DEFINED_BY_ISEQ && method->definition.code == enclosing &&
         read_code(reader->memory, enclosing, &outer) &&
-        ruby_string(reader->objects, reader->memory, outer.body.label, name) &&
+        ruby_iseq_text(reader->objects, reader->memory, outer.body.label, name) &&
         strlen(name) <= len && !strcmp(label + len - strlen(name), name)) {
         append(reader->out->function, label, len - strlen(name));
         return append_method(reader, method, name);
@@ -224,6 +222,6 @@ bool ruby_is_top_iseq(const struct ruby_objects *objects, struct target_memory *
 
     return read_code(memory, iseq, &code) &&
            target_u64(memory, code.address + objects->release->body_method) == iseq &&
-           ruby_string(objects, memory, code.body.label, line.function) &&
+           ruby_iseq_text(objects, memory, code.body.label, line.function) &&
            locate(&reader, &code, UINT64_MAX);
 }

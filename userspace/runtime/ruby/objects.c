@@ -18,6 +18,8 @@ enum type {
 
 /* A string with this flag has its bytes elsewhere, and an array with it has them inside. */
 #define FLAG_EMBEDDING 0x2000
+#define FLAG_FROZEN 0x800
+#define FLAG_INTERNED 0x20000000
 #define STRING_MAX_BYTES (64 * KIB)
 
 /* An operator's ID is its serial number. Any other has four more bits, and is larger than this. */
@@ -78,12 +80,12 @@ static unsigned read_object(struct target_memory *memory, uint64_t address, stru
     return out->flags & TYPE_MASK;
 }
 
-bool ruby_string(const struct ruby_objects *objects, struct target_memory *memory, uint64_t string,
-                 char out[RUNTIME_TEXT_BYTES])
+static bool read_string(const struct ruby_objects *objects, struct target_memory *memory,
+                        uint64_t string, uint64_t needed_flags, char out[RUNTIME_TEXT_BYTES])
 {
     struct object object;
 
-    if (read_object(memory, string, &object) != TYPE_STRING)
+    if (read_object(memory, string, &object) != TYPE_STRING || needed_flags & ~object.flags)
         return false;
 
     uint64_t len = object.words[0];
@@ -102,8 +104,9 @@ bool ruby_string(const struct ruby_objects *objects, struct target_memory *memor
     return !len || (target_read(memory, bytes, out, len) && strlen(out) == len);
 }
 
-uint64_t ruby_array_entry(const struct ruby_objects *objects, struct target_memory *memory,
-                          uint64_t array, uint64_t index)
+/* Or 0. */
+static uint64_t array_entry(const struct ruby_objects *objects, struct target_memory *memory,
+                            uint64_t array, uint64_t index)
 {
     struct object object;
 
@@ -120,16 +123,27 @@ uint64_t ruby_array_entry(const struct ruby_objects *objects, struct target_memo
     return index < len ? target_u64(memory, entries + index * WORD) : 0;
 }
 
+/* A path may be an array of it and the real path. */
+bool ruby_iseq_text(const struct ruby_objects *objects, struct target_memory *memory, uint64_t text,
+                    char out[RUNTIME_TEXT_BYTES])
+{
+    struct object object;
+
+    if (read_object(memory, text, &object) == TYPE_ARRAY && (object.flags & FLAG_FROZEN))
+        text = array_entry(objects, memory, text, 0);
+    return read_string(objects, memory, text, FLAG_INTERNED, out);
+}
+
 /* The table is an array of arrays, with a string and a symbol for each ID. */
 bool ruby_id_name(const struct ruby_objects *objects, struct target_memory *memory, uint64_t id,
                   char out[RUNTIME_TEXT_BYTES])
 {
     uint64_t serial = id > OPERATOR_MAX_ID ? id >> ID_SCOPE_BITS : id;
-    uint64_t part = ruby_array_entry(objects, memory, target_u64(memory, objects->id_table),
-                                     serial / IDS_PER_ARRAY);
+    uint64_t part =
+        array_entry(objects, memory, target_u64(memory, objects->id_table), serial / IDS_PER_ARRAY);
 
-    return ruby_string(objects, memory,
-                       ruby_array_entry(objects, memory, part, serial % IDS_PER_ARRAY * 2), out);
+    return read_string(objects, memory,
+                       array_entry(objects, memory, part, serial % IDS_PER_ARRAY * 2), 0, out);
 }
 
 static bool id_is(const struct ruby_objects *objects, struct target_memory *memory, uint64_t id,
@@ -263,7 +277,7 @@ bool ruby_method_prefix(const struct ruby_objects *objects, struct target_memory
             return true;
     }
     if (!read_hidden(objects, memory, class, objects->class_name, &name) ||
-        (name && !ruby_string(objects, memory, name, out)))
+        (name && !read_string(objects, memory, name, 0, out)))
         return false;
 
     /* One inside an anonymous module is called "#<Module:0x...>::Shelf". */
@@ -324,7 +338,7 @@ static void learn_members(struct ruby_objects *objects, struct target_memory *me
         if (!objects->singleton_object && target_u64(memory, singleton + at) == complex)
             objects->singleton_object = at;
         if (!objects->class_name &&
-            ruby_string(objects, memory, target_u64(memory, complex + at), name) &&
+            read_string(objects, memory, target_u64(memory, complex + at), 0, name) &&
             !strcmp(name, "Complex"))
             objects->class_name = at;
         if (objects->class_name && objects->singleton_object)

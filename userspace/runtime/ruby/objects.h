@@ -23,9 +23,12 @@ bool ruby_learn_ids(struct ruby_objects *objects, struct target_memory *memory,
 bool ruby_learn_classes(struct ruby_objects *objects, struct target_memory *memory, uint64_t vm,
                         uint64_t complex);
 
-/* These cut a text that is too long. */
-bool ruby_string(const struct ruby_objects *objects, struct target_memory *memory, uint64_t string,
-                 char out[RUNTIME_TEXT_BYTES]);
+/* An iseq's label or path. A dead iseq stays as it was until the collector sweeps its page, and by
+ * then the program may have reused the slots of these. Ruby interns both, so no other string is
+ * taken. Like the next, it cuts a text that is too long. */
+bool ruby_iseq_text(const struct ruby_objects *objects, struct target_memory *memory, uint64_t text,
+                    char out[RUNTIME_TEXT_BYTES]);
+
 bool ruby_id_name(const struct ruby_objects *objects, struct target_memory *memory, uint64_t id,
                   char out[RUNTIME_TEXT_BYTES]);
 
@@ -33,7 +36,3 @@ bool ruby_id_name(const struct ruby_objects *objects, struct target_memory *memo
  * class, or "" for a class that has no name. */
 bool ruby_method_prefix(const struct ruby_objects *objects, struct target_memory *memory,
                         uint64_t class, char out[RUNTIME_TEXT_BYTES]);
-
-/* Or 0. */
-uint64_t ruby_array_entry(const struct ruby_objects *objects, struct target_memory *memory,
-                          uint64_t array, uint64_t index);
