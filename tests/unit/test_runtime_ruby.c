@@ -297,6 +297,29 @@ TEST(a_reused_address_gives_no_name)
     process_free(process);
 }
 
+/* The block gives way to another just before its label is read. */
+static bool read_racing_heap(void *context, uint64_t address, void *out, size_t len)
+{
+    struct process *process = context;
+    struct ruby_body *body = (void *)(process->bytes + (process->body - BASE));
+
+    if (address == body->label) {
+        memcpy(process->bytes + (address - BASE) + 24, "block in other", 14);
+        body->code += 64;
+    }
+    return read_heap(context, address, out, len);
+}
+
+TEST(a_block_that_is_replaced_while_it_is_read_gives_no_name)
+{
+    struct process *process = process_new();
+
+    assert_ok(attach(process));
+    process->memory.read = read_racing_heap;
+    assert_stack(process, SP, "?;Array#each:0;Shelf#order:11;");
+    process_free(process);
+}
+
 /* The collector sweeps a page at a time, so a dead iseq may outlast its label and its path. */
 TEST(the_programs_own_data_is_no_label_and_no_path)
 {
@@ -521,6 +544,7 @@ int main(void)
         cmocka_unit_test(only_the_thread_with_the_lock_is_said_to_collect),
         cmocka_unit_test(the_frames_of_another_fiber_are_not_taken),
         cmocka_unit_test(a_reused_address_gives_no_name),
+        cmocka_unit_test(a_block_that_is_replaced_while_it_is_read_gives_no_name),
         cmocka_unit_test(the_programs_own_data_is_no_label_and_no_path),
         cmocka_unit_test(a_process_that_differs_from_its_release_is_refused),
         cmocka_unit_test(every_word_of_long_code_has_its_line),

@@ -156,25 +156,29 @@ static bool name_by_label(const struct reader *reader, const struct code *code,
     return len;
 }
 
-static bool name_code(const struct reader *reader)
+/* `method` is read only where the frame has one. */
+static bool code_is_as_sampled(const struct reader *reader, struct code *code,
+                               struct method *method)
+{
+    uint64_t entry = reader->frame->detail & RUBY_METHOD_MASK;
+
+    return (!entry || read_method(reader->memory, entry, method)) &&
+           read_code(reader->memory, reader->frame->object, code) &&
+           (uint32_t)ruby_body_mark(entry ? ruby_method_mark(&method->entry) : 0, &code->body) ==
+               reader->frame->check;
+}
+
+static bool name_code(const struct reader *reader, const struct code *code,
+                      const struct method *method)
 {
     const struct runtime_frame *frame = reader->frame;
-    uint64_t entry = frame->detail & RUBY_METHOD_MASK;
-    struct method method;
-    struct code code;
+    bool has_method = frame->detail & RUBY_METHOD_MASK;
+    bool is_method = has_method && method->type == DEFINED_BY_BLOCK &&
+                     (frame->kind & RUBY_KIND_IS_DEFINED_METHOD);
 
-    if ((entry && !read_method(reader->memory, entry, &method)) ||
-        !read_code(reader->memory, frame->object, &code) ||
-        (uint32_t)ruby_body_mark(entry ? ruby_method_mark(&method.entry) : 0, &code.body) !=
-            frame->check)
-        return false;
-
-    bool is_method =
-        entry && method.type == DEFINED_BY_BLOCK && (frame->kind & RUBY_KIND_IS_DEFINED_METHOD);
-
-    return (is_method ? name_by_id(reader, &method)
-                      : name_by_label(reader, &code, entry ? &method : NULL)) &&
-           locate(reader, &code, (frame->detail >> RUBY_METHOD_BITS) - 1);
+    return (is_method ? name_by_id(reader, method)
+                      : name_by_label(reader, code, has_method ? method : NULL)) &&
+           locate(reader, code, (frame->detail >> RUBY_METHOD_BITS) - 1);
 }
 
 static bool is_as_sampled(const struct reader *reader, struct method *method)
@@ -189,7 +193,7 @@ bool ruby_name_frame(const struct ruby_objects *objects, struct target_memory *m
                      uint64_t *function)
 {
     struct reader reader = {objects, memory, frame, out};
-    struct method method;
+    struct method method = {0};
     struct code code;
 
     *function = 0;
@@ -204,7 +208,8 @@ bool ruby_name_frame(const struct ruby_objects *objects, struct target_memory *m
         *function = method.definition.code;
         return name_by_id(&reader, &method) && is_as_sampled(&reader, &method);
     case RUBY_KIND_CODE:
-        return name_code(&reader) && read_code(memory, frame->object, &code);
+        return code_is_as_sampled(&reader, &code, &method) && name_code(&reader, &code, &method) &&
+               code_is_as_sampled(&reader, &code, &method);
     case RUBY_KIND_COLLECTOR:
         append(out->function, COLLECTOR_NAME, strlen(COLLECTOR_NAME));
         return true;
