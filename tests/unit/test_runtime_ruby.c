@@ -341,6 +341,19 @@ TEST(the_programs_own_data_is_no_label_and_no_path)
     }
 }
 
+TEST(the_programs_own_data_is_no_name_of_a_class)
+{
+    struct process *process = process_new();
+    const struct ruby_method *method = (void *)(process->bytes + (process->method - BASE));
+    uint64_t data = add_string(process, "Secret");
+
+    assert_ok(attach(process));
+    put(process, data, STRING);
+    put(process, method->owner + 152, data);
+    assert_stack(process, SP, "?;Array#each:0;?;");
+    process_free(process);
+}
+
 TEST(a_process_that_differs_from_its_release_is_refused)
 {
     struct process *process = process_new();
@@ -546,6 +559,7 @@ int main(void)
         cmocka_unit_test(a_reused_address_gives_no_name),
         cmocka_unit_test(a_block_that_is_replaced_while_it_is_read_gives_no_name),
         cmocka_unit_test(the_programs_own_data_is_no_label_and_no_path),
+        cmocka_unit_test(the_programs_own_data_is_no_name_of_a_class),
         cmocka_unit_test(a_process_that_differs_from_its_release_is_refused),
         cmocka_unit_test(every_word_of_long_code_has_its_line),
         cmocka_unit_test(frames_are_placed_only_where_the_calls_tally),

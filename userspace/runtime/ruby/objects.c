@@ -276,8 +276,9 @@ bool ruby_method_prefix(const struct ruby_objects *objects, struct target_memory
         if (!is_module(read_object(memory, class, &object)))
             return true;
     }
+    /* A dead class may outlast its name, as an iseq does its label. */
     if (!read_hidden(objects, memory, class, objects->class_name, &name) ||
-        (name && !read_string(objects, memory, name, 0, out)))
+        (name && !read_string(objects, memory, name, FLAG_FROZEN, out)))
         return false;
 
     /* One inside an anonymous module is called "#<Module:0x...>::Shelf". */
