@@ -44,7 +44,7 @@ function outer(): \Generator
 
 function run(float $deadline): void
 {
-    while (microtime(true) < $deadline) {
+    while (cpu_seconds() < $deadline) {
         foreach (outer() as $sorted) { assert(count($sorted) === 5); } // tag: run
     }
 }

@@ -1,10 +1,12 @@
 <?php
-// Spends equal time in each odd kind of function. Argument: seconds for each.
+// Spends equal time in each odd kind of function. Argument: seconds of CPU for each.
+
+require __DIR__ . '/clock.php';
 
 function spin(): void
 {
-    $deadline = microtime(true) + (float) $GLOBALS['argv'][1];
-    while (microtime(true) < $deadline) {
+    $deadline = cpu_seconds() + (float) $GLOBALS['argv'][1];
+    while (cpu_seconds() < $deadline) {
         for ($i = 0; $i < 10000; $i++);
     }
 }

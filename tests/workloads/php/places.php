@@ -1,11 +1,7 @@
 <?php
 // Reaches each leaf in one odd way. Argument: seconds of CPU for each.
 
-function cpu_seconds(): float
-{
-    $usage = getrusage();
-    return $usage['ru_utime.tv_sec'] + $usage['ru_utime.tv_usec'] / 1e6;
-}
+require __DIR__ . '/clock.php';
 
 function repeat(callable $work): void
 {

@@ -2,11 +2,7 @@
 // Within one request, two of each kind of short-lived function take turns at one address. Each has
 // a name of its own, and calls a C function of its own, which is proof. Argument: seconds of CPU.
 
-function cpu_seconds(): float
-{
-    $usage = getrusage();
-    return $usage['ru_utime.tv_sec'] + $usage['ru_utime.tv_usec'] / 1e6;
-}
+require __DIR__ . '/clock.php';
 
 function spin(string $proof): void { for ($i = 0; $i < 20000; $i++) $proof($i); }
 
