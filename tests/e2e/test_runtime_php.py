@@ -131,12 +131,16 @@ def test_frames_stand_below_the_native_code_that_called_them(cbpfprof, php, mode
 def test_functions_that_are_freed_within_a_request_keep_their_own_names(cbpfprof, php):
     run = cbpfprof.record("--", php, "-n", SCRIPTS / "reused.php", 0.4)
     samples = LocatedProfile(run.path).samples
+    seen = set()
     for proof in ("sin", "cos"):
         own = samples.where(lambda s, proof=proof: php_names(s)[:2] == [proof, "spin"])
         closure = f"{proof.title()}::{{closure:{line_of('reused.php', 'closure')}}}"
         code = f"{{file:reused.php({line_of('reused.php', proof)}) : eval()'d code}}"
         assert own.total > 0
-        assert {php_names(s)[2] for s in own} <= {closure, code, "[unknown]"}, own
+        named = {php_names(s)[2] for s in own} - {"[unknown]"}
+        assert named <= {closure, code}, own
+        seen |= named
+    assert seen
 
 
 def copy_with(php: str, folder: Path, old: bytes, new: bytes) -> list[object]:
