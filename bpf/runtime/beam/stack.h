@@ -2,7 +2,7 @@
 /* Scans an Erlang process's stack. It has no frame pointers, but every term has a tag in its two
  * low bits, so a word without one is a return address.
  *
- * The routines nest three deep, which is all that old kernels leave to walker_step. */
+ * The routines nest two deep, which is all that old kernels leave to walker_step. */
 #pragma once
 
 #include "runtime/beam/state.h"
@@ -15,6 +15,7 @@
  * the scan goes on with the outermost chunk. */
 #define BEAM_INNER_CHUNKS 16
 #define BEAM_INNER_FRAMES 500
+#define BEAM_MAX_TURNS ((BEAM_INNER_CHUNKS + 1) * (BEAM_CHUNK_WORDS / BEAM_WORDS_PER_CALL) + 1)
 _Static_assert(BEAM_INNER_FRAMES + 2 * BEAM_CHUNK_WORDS + 8 <= RUNTIME_MAX_FRAMES, "all fit");
 
 WALKER_ROUTINE(beam_push, uint64_t kind, uint64_t object, uint64_t detail, uint64_t check,
@@ -97,23 +98,35 @@ WALKER_ROUTINE(beam_take_word, uint64_t word, uint64_t index)
                                                     .kind = BEAM_FRAME_CODE});
 }
 
-WALKER_ROUTINE(beam_scan_words, uint64_t first)
+/* Past the limits, moves on to the outermost chunk. Returns false where that is not known. */
+INLINE bool beam_skip_middle(struct walk_home *home)
 {
-    WALKER_ENTER(false);
+    struct beam_work *work = beam_work(home);
 
-    const struct beam_work *work = beam_work(home);
-
-    for (uint64_t step = 0; step < BEAM_WORDS_PER_CALL; step++) {
-        uint64_t index = walker_opaque(first + step);
-
-        if (index >= work->chunk_words)
-            break;
-
-        uint64_t word = work->words[index % BEAM_CHUNK_WORDS];
-
-        if (!(word & BEAM_TAG_MASK) && !WALKER_CALL(beam_take_word, word, index))
-            return false;
+    if (work->chunk_count++ < BEAM_INNER_CHUNKS && work->frame_count < BEAM_INNER_FRAMES)
+        return true;
+    if (work->end && work->end - work->next > sizeof(work->words)) {
+        beam_push_mark(home, BEAM_FRAME_LOST);
+        work->next = work->end - sizeof(work->words);
+        work->last_word = 0;
     }
+    return work->end;
+}
+
+INLINE bool beam_read_chunk(struct walk_home *home)
+{
+    struct beam_work *work = beam_work(home);
+    uint64_t limit = work->end ?: (work->next | (ARCH_PAGE_BYTES - 1)) + 1;
+    uint64_t count = (limit - work->next) / sizeof(uint64_t);
+
+    count = walker_opaque(count < BEAM_CHUNK_WORDS ? count : BEAM_CHUNK_WORDS);
+    if (!count || count > BEAM_CHUNK_WORDS ||
+        !walker_read(home, work->next, work->words, count * sizeof(uint64_t)))
+        return false;
+    work->slot += work->chunk_words;
+    work->chunk_words = count;
+    work->next += count * sizeof(uint64_t);
+    work->scanned_words = 0;
     return true;
 }
 
@@ -123,37 +136,47 @@ enum beam_scan {
     BEAM_SCAN_BROKEN
 };
 
-/* `limit` is where the read has to stop. */
-WALKER_ROUTINE(beam_scan_chunk, uint64_t limit)
+/* Has more words ready for the scan, or says how the stack ends. */
+WALKER_ROUTINE(beam_refill, uint64_t normal_exit)
+{
+    WALKER_ENTER(BEAM_SCAN_BROKEN);
+
+    const struct beam_work *work = beam_work(home);
+
+    if (work->scanned_words < work->chunk_words)
+        return BEAM_SCAN_GOES_ON;
+    if (work->end && work->next == work->end) {
+        uint64_t last = work->words[(work->chunk_words - 1) % BEAM_CHUNK_WORDS];
+
+        return last == normal_exit ? BEAM_SCAN_WHOLE : BEAM_SCAN_BROKEN;
+    }
+    return beam_skip_middle(home) && beam_read_chunk(home) ? BEAM_SCAN_GOES_ON : BEAM_SCAN_BROKEN;
+}
+
+WALKER_ROUTINE(beam_scan_words, uint64_t normal_exit)
 {
     WALKER_ENTER(BEAM_SCAN_BROKEN);
 
     struct beam_work *work = beam_work(home);
-    uint64_t normal_exit = beam_layout(home)->normal_exit;
-    uint64_t count = (limit - work->next) / sizeof(uint64_t);
+    uint64_t first = work->scanned_words;
 
-    count = walker_opaque(count < BEAM_CHUNK_WORDS ? count : BEAM_CHUNK_WORDS);
-    if (!count || count > BEAM_CHUNK_WORDS ||
-        !walker_read(home, work->next, work->words, count * sizeof(uint64_t)))
-        return BEAM_SCAN_BROKEN;
-    work->chunk_words = count;
-    for (uint64_t first = 0; first < BEAM_CHUNK_WORDS; first += BEAM_WORDS_PER_CALL) {
-        if (walker_opaque(first) >= work->chunk_words)
+    work->scanned_words += BEAM_WORDS_PER_CALL;
+    for (uint64_t step = 0; step < BEAM_WORDS_PER_CALL; step++) {
+        uint64_t index = walker_opaque(first + step);
+
+        if (index >= work->chunk_words)
             break;
-        if (!WALKER_CALL(beam_scan_words, first))
+
+        uint64_t word = work->words[index % BEAM_CHUNK_WORDS];
+
+        if (!(word & BEAM_TAG_MASK) && !WALKER_CALL(beam_take_word, word, index))
             return work->last_word == normal_exit ? BEAM_SCAN_WHOLE : BEAM_SCAN_BROKEN;
     }
-    work->next += work->chunk_words * sizeof(uint64_t);
-    work->slot += work->chunk_words;
-    if (work->next != work->end)
-        return BEAM_SCAN_GOES_ON;
-    return work->words[(work->chunk_words - 1) % BEAM_CHUNK_WORDS] == normal_exit
-               ? BEAM_SCAN_WHOLE
-               : BEAM_SCAN_BROKEN;
+    return BEAM_SCAN_GOES_ON;
 }
 
-/* Pushes the return addresses from `sp` on. While the garbage collector moves a stack, the
- * process has the new stack pointer and the old end, and the scan runs to the outermost frame. */
+/* Pushes the return addresses from `sp` on. While the garbage collector moves a stack, the process
+ * has the new stack pointer and the old end, and the scan runs to the outermost frame. */
 INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
 {
     const struct beam_range *heap = &beam_state(home)->heap;
@@ -163,18 +186,15 @@ INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
     work->next = sp;
     work->end = beam_range_holds(heap, sp) ? heap->start + heap->bytes : 0;
     work->slot = work->slot_bits = work->last_word = work->frame_count = work->follows_stub = 0;
-    for (int chunk = 0; chunk < BEAM_INNER_CHUNKS; chunk++) {
-        scan = WALKER_CALL(beam_scan_chunk, work->end ?: (work->next | (ARCH_PAGE_BYTES - 1)) + 1);
-        if (scan != BEAM_SCAN_GOES_ON || work->frame_count >= BEAM_INNER_FRAMES)
+    work->chunk_count = work->chunk_words = work->scanned_words = 0;
+    /* With a choice between the calls, clang makes a loop that old verifiers refuse. */
+    for (int turn = 0; turn < BEAM_MAX_TURNS; turn++) {
+        scan = WALKER_CALL(beam_refill, beam_layout(home)->normal_exit);
+        if (scan != BEAM_SCAN_GOES_ON)
             break;
-    }
-    if (scan == BEAM_SCAN_GOES_ON && work->end) {
-        if (work->end - work->next > sizeof(work->words)) {
-            beam_push_mark(home, BEAM_FRAME_LOST);
-            work->next = work->end - sizeof(work->words);
-            work->last_word = 0;
-        }
-        scan = WALKER_CALL(beam_scan_chunk, work->end);
+        scan = WALKER_CALL(beam_scan_words, beam_layout(home)->normal_exit);
+        if (scan != BEAM_SCAN_GOES_ON)
+            break;
     }
     if (scan != BEAM_SCAN_WHOLE)
         beam_push_mark(home, BEAM_FRAME_LOST);
@@ -189,7 +209,7 @@ INLINE bool beam_follows_x86_call(struct walk_home *home, uint64_t word)
 }
 
 /* For shared code: makes `top` that of the function which the first return address leads into.
- * There may be none, as while an exception is caught. */
+ * Returns false where there is none, as while an exception is caught. */
 WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
 {
     WALKER_ENTER(false);
@@ -199,9 +219,8 @@ WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
 
     if (beam_is_trace_stub(layout, top->ip)) {
         /* What the stub has yet to take off the stack differs by release and by instruction. */
-        beam_push_mark(home, BEAM_FRAME_LOST);
         top->ip = top->is_clean = 0;
-        return true;
+        return false;
     }
     top->ip = top->link = 0;
     top->was_interrupted = false;
@@ -227,8 +246,7 @@ WALKER_ROUTINE(beam_leave_shared_code, uint64_t link)
             return true;
         }
     }
-    beam_push_mark(home, BEAM_FRAME_LOST);
-    return true;
+    return false;
 }
 
 INLINE void beam_push_function(struct walk_home *home, uint64_t address)
@@ -253,8 +271,8 @@ WALKER_ROUTINE(beam_push_innermost, uint64_t function)
     work->generation = beam_read_word(home, layout->generation);
     if (function)
         beam_push_function(home, function);
-    if (top->is_shared)
-        WALKER_CALL(beam_leave_shared_code, top->link);
+    if (top->is_shared && !WALKER_CALL(beam_leave_shared_code, top->link))
+        beam_push_mark(home, BEAM_FRAME_LOST);
     if (!top->ip)
         return top->is_clean;
     beam_push_code(home, top->was_interrupted ? top->ip : walk_call_site(top->ip), 0);

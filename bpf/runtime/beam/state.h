@@ -45,13 +45,15 @@ struct __attribute__((may_alias)) beam_work {
 
     /* The scan of the stack. */
     uint64_t next;
-    uint64_t end; /* 0 where it is not known */
-    uint64_t slot;
+    uint64_t end;  /* 0 where it is not known */
+    uint64_t slot; /* of the chunk's first word */
     uint64_t slot_bits;
     uint64_t last_word;
     uint64_t follows_stub;
     uint64_t frame_count;
+    uint64_t chunk_count;
     uint64_t chunk_words;
+    uint64_t scanned_words; /* of those */
 
     uint64_t process[BEAM_PROCESS_MAX_BYTES / sizeof(uint64_t)];
     uint64_t words[BEAM_CHUNK_WORDS];
