@@ -37,7 +37,8 @@ $(BUILD)/unit/test_instruction_x86_64: LIBS += $(if $(wildcard /usr/include/Zydi
 REPLAYER := tests/fuzz/pieces.c tests/fuzz/runtime_input.c tests/fuzz/stack_input.c
 FOREIGN := $(BUILD)/foreign
 FOREIGN_OBJECTS := $(patsubst %.c,$(FOREIGN)/%.o,tests/unit/test_recordings.c $(REPLAYER) \
-	userspace/unwind/replay.c $(wildcard $(WALKERS:%=userspace/runtime/%/*.c)))
+	userspace/unwind/replay.c userspace/unwind/trace/instruction_$(filter-out $(ARCH_NAME),$(ARCH_NAMES)).c \
+	$(wildcard $(WALKERS:%=userspace/runtime/%/*.c)))
 
 $(FOREIGN)/%.o: %.c $(BUILD)/flags | packages $(PROTO_HEADERS)
 	$(call step,CC-SAN,$<) $(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -MMD -MP -c -o $@ $< \

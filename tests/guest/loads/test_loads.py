@@ -57,9 +57,11 @@ class Machine:
     def loaded_with(self, mode, runtime):
         """The programs in the kernel during a run. A runtime's name in it loads that walker."""
         result = self.guest.run(
-            "cbpfprof", "-o", "out.pb.gz", mode, "--", "sh", "-c", LOADED, runtime
+            "cbpfprof", "--verbose", "-o", "out.pb.gz", mode, "--", "sh", "-c", LOADED, runtime
         )
         assert "warning" not in result.stderr
+        # A walker that no process needs is refused in silence, and its programs linger a little.
+        assert "failed to load" not in result.stderr, f"{runtime} {mode}: {result.stderr[-3000:]}"
         # Linux 5.10 lists a program twice, at one address.
         programs = dict(re.findall(r"(\w+) . bpf_prog_[0-9a-f]+_(\w+)", result.stdout))
         return Counter(map(kind_of, programs.values()))
