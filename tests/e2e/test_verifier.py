@@ -39,9 +39,10 @@ def verifier_steps(program):
 
 @pytest.mark.parametrize("name", WALKED)
 def test_a_walker_loads_with_its_type_information(cbpfprof, name):
-    """Without it, an old kernel verifies a function anew at each call, for minutes."""
+    """Without it, an old kernel verifies a function anew at each call, for minutes. An event's
+    program has the deepest calls."""
     program = shutil.copy("/bin/true", cbpfprof.folder / name)
-    result = cbpfprof.run("-o", "out.pb.gz", "--verbose", "--", program)
+    result = cbpfprof.run("-o", "out.pb.gz", "--verbose", "-e", "faults", "--", program)
     assert result.returncode == 0, result.stderr
     assert "libbpf" not in result.stderr
 
