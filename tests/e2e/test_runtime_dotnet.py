@@ -21,6 +21,7 @@ from harness.dotnet import (
     runtime_folder,
 )
 from harness.located import LocatedProfile
+from harness.restrictions import NOBODY
 from harness.server_dotnet import compile_server, serve
 from harness.servers import CONTAINER
 from harness.stacks import TRUNCATED, whole_share
@@ -241,6 +242,18 @@ def test_a_pdb_is_found_in_a_containers_own_root(cbpfprof, newest, cases, tmp_pa
 
     samples = LocatedProfile(run.path).samples.where(thread_comm="measured")
     assert_chain_has_lines(samples, has_every_line=False)
+
+
+@pytest.mark.parametrize("mode", ["644", "640"])
+def test_a_pdb_gives_lines_only_if_its_process_could_read_it(profile, newest, cases, mode):
+    script = f"""mount -t tmpfs app /mnt; cp {cases.parent}/Cases.* /mnt; mkdir /mnt/dotnet
+        mount --bind {newest.parent} /mnt/dotnet; chmod 644 /mnt/Cases.*
+        chmod {mode} /mnt/Cases.pdb; exec "$@" """
+    command = ["unshare", "--mount", "sh", "-ec", script, "sh", *NOBODY, "/mnt/dotnet/dotnet"]
+    _, samples = profile(*command, "/mnt/Cases.dll", seconds=0.2, parts=["chain"])
+
+    files = {file for file, _ in places_of(samples, LEAF)}
+    assert files == {str(DOTNET_SOURCES / "Chain.cs") if mode == "644" else ""}
 
 
 @slow

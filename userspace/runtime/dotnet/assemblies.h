@@ -4,6 +4,7 @@
 
 #include "base/u64_map.h"
 #include "runtime/dotnet/image.h"
+#include "runtime/dotnet/pdb_file.h"
 
 enum pdb_place {
     PDB_UNSOUGHT,
@@ -18,7 +19,9 @@ struct assembly {
     uint64_t base;
     uint32_t stamp;
     enum pdb_place pdb_place;
-    uint32_t late_reads; /* of the PDB's file, in a row */
+    struct pdb_version permitted_pdb;
+    uint32_t late_periods; /* in a row, in which that file was slow */
+    uint64_t late_ns;      /* when the last began */
     struct bytes embedded_pdb;
 };
 

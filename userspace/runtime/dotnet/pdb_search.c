@@ -1,21 +1,17 @@
 #include "runtime/dotnet/pdb_search.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/param.h>
-#include <unistd.h>
 #include <zlib.h>
 
-#include "base/file.h"
-#include "helper/helpers.h"
+#include "base/clock.h"
 #include "runtime/dotnet/pdb.h"
 
 #define EMBEDDED_SIGNATURE 0x4244504d /* "MPDB" */
 #define EMBEDDED_MAX_BYTES (4 * MIB)  /* in one process */
-#define MAX_LATE_READS 8
+#define LATE_PERIOD_NS (50 * NS_PER_MS)
+#define MAX_LATE_PERIODS 8
 
-/* The group of errands that read a PDB. */
-#define PDB_FILES 2
+/* For one frame. The loop waits for each. */
+#define MAX_FILE_BLOCKS 32
 
 /* SString, with which a PEImage starts. */
 struct path_string {
@@ -87,40 +83,33 @@ static bool find_path(struct target_memory *memory, uint64_t image_object, char 
     return true;
 }
 
-static void read_errand(const struct errand_message *message, struct errand_message *reply)
+/* An errand fails at once while an earlier one is late, so those in quick succession are one. */
+static bool is_worth_waiting(struct assembly *assembly)
 {
-    const struct pdb_request *request = (const struct pdb_request *)message->data.items;
-    AUTO_FREE char *root = xasprintf("/proc/%u/root", request->pid);
-    AUTO_FD int root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_FD int fd = root_fd < 0 ? -1 : file_open_regular(root_fd, request->path);
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 
-    VEC_RESERVE(&reply->data, READER_BLOCK_BYTES);
-    if (fd >= 0) {
-        ssize_t len = pread(fd, reply->data.items, READER_BLOCK_BYTES, (off_t)request->offset);
-
-        reply->data.len = (size_t)MAX(len, 0);
+    if (now_ns - assembly->late_ns >= LATE_PERIOD_NS) {
+        assembly->late_ns = now_ns;
+        assembly->late_periods++;
     }
+    return assembly->late_periods < MAX_LATE_PERIODS;
 }
 
 static bool block_of_file(void *context, uint64_t place, uint8_t out[READER_BLOCK_BYTES])
 {
     struct open_pdb *pdb = context;
-    struct errand errand = {read_errand, .input = SPAN_OF(pdb->request)};
-    struct errand_subjects subjects = {.first = UINT64_C(2) << 32 | pdb->request.pid,
-                                       .group = PDB_FILES};
-    AUTO_MESSAGE struct errand_message reply = {0};
 
-    pdb->request.offset = place;
-    if (helpers_run(pdb->memory->helpers, subjects, &errand, &reply) != ERRAND_DONE) {
-        pdb->memory->was_late |= ++pdb->assembly->late_reads < MAX_LATE_READS;
+    if (++pdb->file_blocks > MAX_FILE_BLOCKS)
         return false;
-    }
-    pdb->assembly->late_reads = 0;
-    if (!reply.data.len || reply.data.len > READER_BLOCK_BYTES)
-        return false;
-    memset(out, 0, READER_BLOCK_BYTES);
-    memcpy(out, reply.data.items, reply.data.len);
-    return true;
+
+    enum pdb_read outcome =
+        pdb_file_read(pdb->memory, pdb->path, &pdb->assembly->permitted_pdb, place, out);
+
+    if (outcome == PDB_READ_LATE)
+        pdb->memory->was_late |= is_worth_waiting(pdb->assembly);
+    else
+        pdb->assembly->late_periods = 0;
+    return outcome == PDB_READ_DONE;
 }
 
 static enum pdb_place first_place(struct assemblies *assemblies, struct assembly *assembly,
@@ -147,10 +136,9 @@ bool pdb_search(struct assemblies *assemblies, struct assembly *assembly,
     } else if (assembly->pdb_place == PDB_IN_FILE) {
         out->memory = memory;
         out->assembly = assembly;
-        memset(&out->request, 0, sizeof(out->request));
-        out->request.pid = memory->pid;
+        out->file_blocks = 0;
         reader_open(&out->reader, block_of_file, out);
-        has_source = find_path(memory, assembly->image_object, out->request.path);
+        has_source = find_path(memory, assembly->image_object, out->path);
     } else {
         return false;
     }

@@ -6,12 +6,6 @@
 
 #include "runtime/dotnet/assemblies.h"
 
-struct pdb_request {
-    uint64_t offset;
-    uint32_t pid;
-    char path[PATH_MAX];
-};
-
 struct open_pdb {
     struct reader reader;
     struct metadata metadata;
@@ -19,7 +13,8 @@ struct open_pdb {
     /* Private. */
     struct target_memory *memory;
     struct assembly *assembly;
-    struct pdb_request request;
+    size_t file_blocks;
+    char path[PATH_MAX];
 };
 
 /* `out` is for one operation. A file that is slow to read sets `was_late`, but not for ever. */
