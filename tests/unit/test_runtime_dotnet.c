@@ -4,6 +4,7 @@
 #include "runtime/dotnet/il_offset.h"
 #include "runtime/dotnet/method_name.h"
 #include "runtime/dotnet/pdb.h"
+#include "runtime/dotnet/pdb_search.h"
 #include "unwind/replay.h"
 
 #define BASE UINT64_C(0x7f0000000000)
@@ -338,6 +339,47 @@ TEST(damaged_metadata_is_read_within_its_bounds)
     assert_in_range(refused, 2000, 18000);
 }
 
+/* Puts the PDB into the memory in deflate's format, behind empty blocks. Returns its size there. */
+static uint32_t embed(struct scene *scene, size_t empty_blocks, uint32_t stated_bytes)
+{
+    const uint16_t len = sizeof(metadata);
+    size_t place = 8;
+
+    PUT_TEXT(scene, 0, "MPDB");
+    PUT(scene, 4, uint32_t, stated_bytes);
+    for (size_t i = 0; i < empty_blocks; i++, place += 5)
+        PUT_TEXT(scene, place, "\0\0\0\xff\xff");
+    PUT(scene, place, uint8_t, 1);
+    PUT(scene, place + 1, uint32_t, len | ~(uint32_t)len << 16);
+    memcpy(scene->memory + place + 5, metadata, len);
+    return (uint32_t)place + 5 + len;
+}
+
+static bool finds_embedded(struct scene *scene, struct assemblies *assemblies, uint32_t bytes)
+{
+    struct assembly assembly = {.image = {.has_pdb_id = true, .embedded_pdb = {BASE, bytes}}};
+    struct open_pdb pdb;
+
+    memcpy(assembly.image.pdb_id, "an id of twenty byte", PDB_ID_BYTES);
+
+    bool is_found = pdb_search(assemblies, &assembly, &scene->access, &pdb);
+
+    VEC_FREE(&assembly.embedded_pdb);
+    return is_found;
+}
+
+TEST(a_process_can_make_us_unpack_only_so_much)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+    struct assemblies assemblies = {0};
+
+    assert_true(finds_embedded(scene, &assemblies, embed(scene, 100, sizeof(metadata))));
+    assert_false(finds_embedded(scene, &assemblies, embed(scene, 10000, sizeof(metadata))));
+    for (int round = 0; round < 11; round++)
+        assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, 3 * MIB)));
+    assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -348,6 +390,7 @@ int main(void)
         cmocka_unit_test(garbage_memory_and_facts_give_no_name),
         cmocka_unit_test(metadata_gives_a_name_and_a_pdb_gives_lines),
         cmocka_unit_test(damaged_metadata_is_read_within_its_bounds),
+        cmocka_unit_test(a_process_can_make_us_unpack_only_so_much),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,6 +29,7 @@ struct assembly {
 struct assemblies {
     struct u64_map by_module;
     size_t embedded_bytes;
+    size_t inflated_bytes; /* in and out, ever */
 };
 
 /* Returns NULL where the module has no readable image. Valid until the next call. */

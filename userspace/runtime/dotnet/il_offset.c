@@ -12,7 +12,7 @@
 /* From this version, patchpoints have one more pointer before their count. */
 #define FIRST_MAJOR_WITH_ENTRY 10
 
-#define BOUNDS_MAX_BYTES (256 * KIB)
+#define BOUNDS_MAX_BYTES (64 * KIB)
 #define IL_OFFSET_BIAS 3 /* the numbers below stand for an epilogue, a prologue and no IL */
 #define FIRST_PACKED_MAJOR 10
 #define PACKED_SOURCE_BITS 2

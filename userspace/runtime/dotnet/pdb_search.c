@@ -7,6 +7,13 @@
 
 #define EMBEDDED_SIGNATURE 0x4244504d /* "MPDB" */
 #define EMBEDDED_MAX_BYTES (4 * MIB)  /* in one process */
+
+/* In a process's life, failures included: it can show us new assemblies without end. */
+#define INFLATED_MAX_BYTES (32 * MIB)
+
+/* A block of a few bytes can take microseconds, for its tables. */
+#define MAX_DEFLATE_BLOCKS 4096
+
 #define LATE_PERIOD_NS (50 * NS_PER_MS)
 #define MAX_LATE_PERIODS 8
 
@@ -30,6 +37,18 @@ struct embedded_header {
     uint32_t plain_bytes;
 };
 
+static bool inflate_whole(z_stream *stream)
+{
+    int result = inflateInit2(stream, -MAX_WBITS);
+
+    if (result != Z_OK)
+        return false;
+    for (int i = 0; i < MAX_DEFLATE_BLOCKS && (result == Z_OK || result == Z_BUF_ERROR); i++)
+        result = inflate(stream, Z_BLOCK);
+    inflateEnd(stream);
+    return result == Z_STREAM_END && !stream->avail_out;
+}
+
 static bool inflate_embedded(struct assemblies *assemblies, struct assembly *assembly,
                              struct target_memory *memory)
 {
@@ -37,25 +56,25 @@ static bool inflate_embedded(struct assemblies *assemblies, struct assembly *ass
     struct embedded_header header;
 
     if (embedded.bytes <= sizeof(header) || embedded.bytes > EMBEDDED_MAX_BYTES ||
+        assemblies->inflated_bytes >= INFLATED_MAX_BYTES ||
         !target_read(memory, embedded.start, &header, sizeof(header)) ||
         header.signature != EMBEDDED_SIGNATURE || !header.plain_bytes ||
         header.plain_bytes > EMBEDDED_MAX_BYTES - assemblies->embedded_bytes)
         return false;
 
     AUTO_FREE uint8_t *packed = xcalloc(1, embedded.bytes);
+
+    if (!target_read(memory, embedded.start, packed, embedded.bytes))
+        return false;
+    assemblies->inflated_bytes += (size_t)embedded.bytes + header.plain_bytes;
+
     AUTO_FREE uint8_t *plain = xcalloc(1, header.plain_bytes);
     z_stream stream = {.next_in = packed + sizeof(header),
                        .avail_in = embedded.bytes - (uint32_t)sizeof(header),
                        .next_out = plain,
                        .avail_out = header.plain_bytes};
+    bool is_whole = inflate_whole(&stream);
 
-    if (!target_read(memory, embedded.start, packed, embedded.bytes) ||
-        inflateInit2(&stream, -MAX_WBITS) != Z_OK)
-        return false;
-
-    bool is_whole = inflate(&stream, Z_FINISH) == Z_STREAM_END && !stream.avail_out;
-
-    inflateEnd(&stream);
     if (is_whole) {
         assembly->embedded_pdb =
             (struct bytes){TAKE(plain), header.plain_bytes, header.plain_bytes};
