@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventpipe
+from harness.agent import Agent
 from harness.dotnet import (
     COMPILER_VARIABLES,
     DOTNET_SOURCES,
@@ -216,6 +217,29 @@ def test_freed_code_does_not_take_its_successors_name(profile, dotnet, cases):
         assert {caller for caller in callers if not caller.endswith(" [guess]")} <= true | {
             "[anon]"
         }
+
+
+def test_a_process_that_starts_others_keeps_its_frames(cbpfprof, newest, cases):
+    samples = cbpfprof.record("-F", 1999, "--", newest, cases, 0.4, "spawn").samples
+
+    assert share_holding(samples.under(LEAF), LEAF, "Shop.Cases.Spawn()", REPEAT) > 0.95
+    children = samples.where(comm="true")
+    assert children.total > 0
+    assert not any(name.startswith("Shop.") for sample in children for name in sample.names)
+
+
+def test_the_agent_stores_names_and_lines(cbpfprof, spawn, newest, cases, tmp_path):
+    target = spawn(newest, cases, 1, "await", "chain", "await").at_gate()
+    flags = ["--store", "store", "--listen", "127.0.0.1:0", "-F", 499, "-p", target.pid]
+    with Agent(tmp_path, *flags) as agent:
+        target.release()
+        target.at_gate()
+        agent.stop()
+    assert cbpfprof.run("query", "--store", "store", "-o", "out.pb.gz").returncode == 0
+
+    samples = LocatedProfile(tmp_path / "out.pb.gz").samples.where(thread_comm="measured")
+    assert samples.under(*CHAIN).total > 100
+    assert_chain_has_lines(samples, has_every_line=False)
 
 
 def test_stacks_that_are_all_finished_from_copies_have_the_chain(profile, newest, cases):

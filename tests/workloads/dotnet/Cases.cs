@@ -1,4 +1,5 @@
 using System;
+using System.Diagnostics;
 using System.IO;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -176,6 +177,15 @@ static class Cases
         Collect();
     }
 
+    /// <summary>The child has its parent's stack until it runs the program.</summary>
+    [MethodImpl(Kept)]
+    static void Spawn()
+    {
+        using var child = Process.Start("/bin/true");
+        child.WaitForExit();
+        sum += Cart.Leaf(2000000);
+    }
+
     [MethodImpl(Kept)]
     static void Sleep() => Thread.Sleep(1000);
 
@@ -202,6 +212,7 @@ static class Cases
         "allocate" => Allocate,
         "throw" => Throw,
         "library" => Library,
+        "spawn" => Spawn,
         "emit" => Emit,
         "plugins" => Plugins,
         _ => throw new ArgumentException(name),
