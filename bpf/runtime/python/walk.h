@@ -91,6 +91,15 @@ INLINE uint64_t python_read_local(struct walk_home *home, uint64_t address)
     return python_read_word(home, address);
 }
 
+/* Before 3.11 there is no anchor. On arm64 the top of the stack stands in for one, only so that a
+ * walk by frame pointers is noted. */
+INLINE bool python_has_stand_in_anchor(struct walk_home *home)
+{
+    const struct python_layout *layout = walker_layout(home);
+
+    return layout->frames == PYTHON_FRAMES_OBJECTS && ARCH_HAS_LINK_REGISTER;
+}
+
 INLINE void python_note_anchor(struct python_walk *walk, uint64_t anchor)
 {
     if (anchor - 1 < walk->anchor - 1)
@@ -113,6 +122,8 @@ INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
 
         walk->frame =
             layout->has_cframe ? python_read_local(home, link + offsets->cframe_frame) : link;
+        if (walk->frame && python_has_stand_in_anchor(home))
+            walk->anchor = walk_sampled_register(home, ARCH_SP_REGISTER);
         if (walk->frame && layout->frames == PYTHON_FRAMES_FLAGGED) {
             python_note_anchor(walk, link);
             walk->call = walk->call ? link : 0;
@@ -357,8 +368,10 @@ INLINE void walker_watch(struct walk_home *home, const struct walk_state *state)
     walk->anchor = 0;
 
     /* After a step by the frame pointer, arm64 has only a bound for the stack pointer. */
-    WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR,
-                ARCH_HAS_LINK_REGISTER && state->fp_is_trusted);
+    bool is_in_doubt = ARCH_HAS_LINK_REGISTER && state->fp_is_trusted;
+
+    if (is_in_doubt || !python_has_stand_in_anchor(home))
+        WALKER_CALL(python_push_mark, PYTHON_KIND_PAST_ANCHOR, is_in_doubt);
 }
 
 /* Marks trampolines, and steps over the older kind, which keeps no frame pointer. */
