@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -160,6 +161,27 @@ def test_a_jit_file_that_was_slow_to_read_still_gives_names(cbpfprof, workload, 
 
     assert run.samples.where(pid=jit.pid).under("first", "run").total > 100
     assert "gone before" not in run.stderr
+
+
+def test_source_maps_on_a_hung_mount_cost_no_other_map(cbpfprof, tool, spawn, fuse, tmp_path):
+    """The victim has more scripts than are read at once."""
+    good = tmp_path / "good.map"
+    good.write_text('{"version":3,"sources":["a.ts"],"names":["original"],"mappings":"UAAUA"}')
+    command = [tool("node"), SOURCES / "node/mapped.js"]
+    victim = spawn(*command, fuse.point / "hung.map", 160, 5).at_gate()
+    bystander = spawn(*command, good, 1, 300).at_gate()
+    fuse.answer_after(FOR_EVER)
+
+    with cbpfprof.recording("-p", f"{victim.pid},{bystander.pid}") as run:
+        victim.release()
+        victim.at_gate()
+        time.sleep(2)  # for so long a script keeps its place
+        bystander.release()
+        bystander.at_gate()
+
+    assert run.samples.where(pid=victim.pid).under("i").total > 100
+    assert run.samples.where(pid=bystander.pid).under("original").total > 100
+    assert "is not used: its file system does not answer" in run.stderr
 
 
 def test_an_agent_that_starts_on_a_hung_store_can_be_ended(spawn, fuse):

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "base/file.h"
 #include "base/hash.h"
@@ -47,6 +48,7 @@ struct script {
         struct helpers *helpers;
         struct found_script found;
         uint64_t deadline_ns;
+        TAILQ_ENTRY(script) link;
     } * pending; /* or NULL */
 };
 
@@ -65,6 +67,7 @@ struct source_maps {
     struct u64_map scripts;
     struct u64_map tables; /* by digest */
     struct u64_map waiters;
+    TAILQ_HEAD(, script) pending; /* the oldest first */
     size_t pending_count;
     size_t pending_bytes;
     size_t table_bytes;
@@ -79,10 +82,12 @@ struct original_name {
 
 static void end_pending(struct script *script)
 {
+    if (!script->pending)
+        return;
+    TAILQ_REMOVE(&script->maps->pending, script, pending->link);
+
     AUTO_FREE struct pending *pending = TAKE(script->pending);
 
-    if (!pending)
-        return;
     fd_close(&pending->found.copy_fd);
     fd_close(&pending->found.map_fd);
     script->maps->pending_count--;
@@ -306,6 +311,29 @@ static void on_files(void *context, struct errand_message *reply)
     }
 }
 
+static bool has_room(const struct source_maps *maps, size_t bytes)
+{
+    return maps->pending_count < MAX_PENDING_SCRIPTS &&
+           maps->pending_bytes + bytes <= MAX_PENDING_BYTES;
+}
+
+/* An errand on a mount that hangs never ends, so one that is overdue yields its place. */
+static bool make_room(struct source_maps *maps, size_t bytes)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    for (struct script *next, *script = TAILQ_FIRST(&maps->pending);
+         script && !has_room(maps, bytes); script = next) {
+        next = TAILQ_NEXT(script, pending->link);
+        if (script->pending->found.outcome == SCRIPT_FOUND || now_ns < script->pending->deadline_ns)
+            continue;
+        helpers_cancel(script->pending->helpers, script);
+        script->wants_copy = true;
+        give_up(script, "its file system does not answer");
+    }
+    return has_room(maps, bytes);
+}
+
 /* Where too many are under way, the script's next new frame asks again. */
 static void fetch(struct script *script, const struct target_memory *memory,
                   const struct runtime_script *found)
@@ -313,16 +341,17 @@ static void fetch(struct script *script, const struct target_memory *memory,
     struct source_maps *maps = script->maps;
     AUTO_MESSAGE struct errand_message reply = {0};
 
-    if (maps->pending_count == MAX_PENDING_SCRIPTS ||
-        maps->pending_bytes + found->bytes > MAX_PENDING_BYTES)
+    if (!make_room(maps, found->bytes))
         return;
     maps->pending_count++;
     maps->pending_bytes += found->bytes;
     script->wants_copy = false;
     script->copies++;
     script->pending = xcalloc(1, sizeof(*script->pending));
-    *script->pending = (struct pending){*found, memory->helpers, found_script_from_reply(NULL),
-                                        clock_ns(CLOCK_MONOTONIC) + ERRAND_PATIENCE_NS};
+    *script->pending =
+        (struct pending){*found, memory->helpers, found_script_from_reply(NULL),
+                         .deadline_ns = clock_ns(CLOCK_MONOTONIC) + ERRAND_PATIENCE_NS};
+    TAILQ_INSERT_TAIL(&maps->pending, script, pending->link);
     if (script_errand_run(memory, found, on_files, script, &reply) != ERRAND_LATE)
         on_files(script, &reply);
 }
@@ -332,6 +361,7 @@ struct source_maps *source_maps_new(struct event_base *loop, const struct notice
     struct source_maps *maps = xcalloc(1, sizeof(*maps));
 
     *maps = (struct source_maps){loop, notices, .review = evtimer_new(loop, on_review, maps)};
+    TAILQ_INIT(&maps->pending);
     return maps;
 }
 
