@@ -12,6 +12,37 @@
 
 #define TAIL_CHARACTERS 2048
 
+/* A process keeps hundreds, so the paths take only the room that they need. */
+struct v8_mapped_script {
+    uint64_t key;
+    uint64_t digest;
+    uint32_t bytes;
+    uint32_t width;
+    char paths[]; /* the script's and then the map's, each with its NUL */
+};
+
+static struct v8_mapped_script *pack(const struct runtime_script *script)
+{
+    size_t path_bytes = strlen(script->path) + 1;
+    size_t map_path_bytes = strlen(script->map_path) + 1;
+    struct v8_mapped_script *packed = xcalloc(1, sizeof(*packed) + path_bytes + map_path_bytes);
+
+    *packed = (struct v8_mapped_script){script->key, script->digest, script->bytes, script->width};
+    memcpy(mempcpy(packed->paths, script->path, path_bytes), script->map_path, map_path_bytes);
+    return packed;
+}
+
+static void unpack(const struct v8_mapped_script *packed, uint64_t address,
+                   struct runtime_script *out)
+{
+    size_t path_bytes = strlen(packed->paths) + 1;
+
+    *out = (struct runtime_script){packed->key, address, packed->bytes, packed->width,
+                                   .digest = packed->digest};
+    memcpy(out->path, packed->paths, path_bytes);
+    memcpy(out->map_path, packed->paths + path_bytes, strlen(packed->paths + path_bytes) + 1);
+}
+
 /* The comment with an inline map is too long to be found here, but no code looks like its end. */
 static bool ends_in_data(const struct script_text *tail)
 {
@@ -67,7 +98,7 @@ static bool judge(const struct v8_heap *heap, const struct v8_run *run, const ch
         script_digest((struct span){ends, end_bytes}, (struct span){ends + end_bytes, end_bytes});
     script.key = hash_combine(hash_combine(script.digest, hash_bytes(url, strlen(url))),
                               bytes > 2 * end_bytes ? verdict->key : bytes);
-    verdict->mapped = xmemdup(&script, sizeof(script));
+    verdict->mapped = pack(&script);
     return true;
 }
 
@@ -99,10 +130,8 @@ bool v8_scripts_find(struct v8_scripts *scripts, const struct v8_heap *heap, uin
         free(kept->mapped);
         *kept = verdict;
     }
-    if (kept->mapped) {
-        *out = *kept->mapped;
-        out->address = run.address;
-    }
+    if (kept->mapped)
+        unpack(kept->mapped, run.address, out);
     return true;
 }
 

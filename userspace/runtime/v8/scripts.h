@@ -7,8 +7,8 @@
 
 struct v8_scripts {
     struct v8_verdict {
-        uint64_t key;                  /* of a Script and its ID */
-        struct runtime_script *mapped; /* NULL where it has no map */
+        uint64_t key;                    /* of a Script and its ID */
+        struct v8_mapped_script *mapped; /* NULL where it has no map */
     } verdicts[V8_KEPT_VERDICTS];
 };
 
