@@ -68,7 +68,7 @@ static void open_map(void *context)
         }
     }
     search->found.outcome = SCRIPT_FOUND;
-    search->found.map_fd = parcel_wrap_unless_local(TAKE_FD(map_fd));
+    search->found.map_fd = TAKE_FD(map_fd);
 }
 
 static struct found_script find_map(const struct script_request *request)
@@ -82,8 +82,13 @@ static struct found_script find_map(const struct script_request *request)
     if (root_fd < 0 || !process_identity_read(request->pid, &identity))
         return search.found;
     search.started_unix_ns = identity.started_unix_ns;
-    if (!credentials_run_as(process_fd, open_map, &search))
+    if (!credentials_run_as(process_fd, open_map, &search) &&
+        !faccessat(process_fd, "status", F_OK, 0))
         search.found.outcome = SCRIPT_MAP_FORBIDDEN;
+
+    /* Only with our own capabilities can a parcel be kept out of root's count. */
+    if (search.found.outcome == SCRIPT_FOUND)
+        search.found.map_fd = parcel_wrap_unless_local(search.found.map_fd);
     return search.found;
 }
 
