@@ -71,10 +71,8 @@ static void open_map(void *context)
     search->found.map_fd = TAKE_FD(map_fd);
 }
 
-static struct found_script find_map(const struct script_request *request)
+static struct found_script find_map(const struct script_request *request, int process_fd)
 {
-    AUTO_FREE char *folder = xasprintf("/proc/%u", request->pid);
-    AUTO_FD int process_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_FD int root_fd = openat(process_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct map_search search = {&request->script, root_fd, .found = {SCRIPT_GONE, 0, -1, -1}};
     struct process_identity identity;
@@ -129,17 +127,25 @@ static int copy_script(int memory_fd, const struct runtime_script *script)
     return copy.copy_fd;
 }
 
-/* The copy comes last. The descriptor of the memory reads nothing after an exec or an exit, so the
- * copy proves that the credentials were those of the program that named the map. */
+/* The memory is opened last, so that the copy proves that the credentials were those of the program
+ * that named the map. An older descriptor outlives an exec where another process shares the memory.
+ */
 static void fetch(const struct errand_message *message, struct errand_message *reply)
 {
     const struct script_request *request = (const struct script_request *)message->data.items;
     struct found_script found = {SCRIPT_FOUND, 0, -1, -1};
+    AUTO_FREE char *folder = xasprintf("/proc/%u", request->pid);
+    AUTO_FD int process_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int fresh_fd = -1;
+    int memory_fd = message->fds[0];
 
-    if (*request->script.map_path)
-        found = find_map(request);
+    if (*request->script.map_path) {
+        found = find_map(request, process_fd);
+        fresh_fd = openat(process_fd, "mem", O_RDONLY | O_CLOEXEC);
+        memory_fd = fresh_fd;
+    }
     if (found.outcome == SCRIPT_FOUND)
-        found.copy_fd = copy_script(message->fds[0], &request->script);
+        found.copy_fd = copy_script(memory_fd, &request->script);
     if (found.outcome == SCRIPT_FOUND && found.copy_fd < 0) {
         found.outcome = SCRIPT_GONE;
         fd_close(&found.map_fd);
