@@ -103,6 +103,16 @@ def test_calls_that_begin_and_end_all_the_time_have_no_false_caller(cbpfprof, pe
     assert samples.share(TRUNCATED) < 0.03, samples.under(TRUNCATED)
 
 
+def test_a_freed_name_does_not_give_way_to_its_successor(cbpfprof, perl):
+    samples = LocatedProfile(cbpfprof.record("--", perl, SCRIPTS / "renamed.pl", 0.6).path).samples
+    names = {"left": "Left::work", "right": "Right::work", "other": "Left::other"}
+    for caller, name in (names | {"kept": "Kept::work"}).items():
+        stacks = [perl_names(sample) for sample in samples.under(f"main::calls_{caller}")]
+        callees = {stack[0].partition("[")[0] for stack in stacks} - {f"main::calls_{caller}", ""}
+        assert callees and callees <= {name, "__ANON__"}, caller
+    assert samples.under("Kept::work"), samples
+
+
 def test_each_thread_has_its_own_interpreter(cbpfprof, perl):
     samples = cbpfprof.record("--", perl, SCRIPTS / "threads.pl", 1).samples
     left, right = (samples.under(LOOP, f"main::{name}", "main::spin") for name in ("left", "right"))

@@ -60,6 +60,7 @@ struct __attribute__((may_alias)) perl_sub {
 #define PERL_CV_CLONED 0x40
 #define PERL_CV_ANON 0x80
 #define PERL_CV_UNIQUE 0x100 /* BEGIN and its kin, which are freed once they have run */
+#define PERL_CV_OWNS_GLOB 0x400
 #define PERL_CV_NAMED 0x8000
 #define PERL_CV_LEXICAL 0x10000
 
@@ -86,6 +87,7 @@ struct __attribute__((may_alias)) perl_op {
 #define PERL_GLOB_NAME 32
 #define PERL_GLOB_STASH 40
 #define PERL_HASH_MAX 24
+#define PERL_KEY_HASH 0
 #define PERL_KEY_LEN 4
 #define PERL_KEY_TEXT 8
 #define PERL_HASH_HAS_NAME 0x2000000
@@ -122,6 +124,12 @@ enum perl_kind {
     PERL_KIND_MAIN, /* `object` is the interpreter. In these three, `check` is the COP's number. */
     PERL_KIND_MARK, /* no frame: C has called a block */
 };
+
+/* Sub::Util's set_subname makes a glob that is freed with its sub, and the next may take its place.
+ * So a frame has a tag of the name, which is never 0, above such a glob's address. */
+#define PERL_TAG_SHIFT 48
+#define PERL_NAME_TAG(stash, hash)                                                                 \
+    ((((stash) ^ (hash)) * 0x9e3779b97f4a7c15ULL) >> PERL_TAG_SHIFT | 1)
 
 /* With RUNTIME_FRAME_IS_ENTRY: it is also there while C is between two calls of it. */
 #define PERL_FRAME_MAY_REST 0x08

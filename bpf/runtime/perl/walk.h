@@ -125,6 +125,18 @@ WALKER_ROUTINE(perl_push, uint64_t kind, uint64_t object, uint64_t check, uint64
                                                     .flags = (uint8_t)flags});
 }
 
+/* Where the name cannot be read, the tag matches none. */
+INLINE uint64_t perl_tag_glob(struct walk_home *home, uint64_t glob)
+{
+    const struct perl_value *head = perl_load(home, glob, sizeof(*head));
+    const uint8_t *body = head ? perl_load(home, head->body, PERL_GLOB_STASH + 8) : 0;
+    uint64_t stash = body ? *(const perl_word *)&body[PERL_GLOB_STASH] : 0;
+    const perl_int *hash =
+        body ? perl_load(home, *(const perl_word *)&body[PERL_GLOB_NAME] + PERL_KEY_HASH, 4) : 0;
+
+    return glob | (hash ? PERL_NAME_TAG(stash, (uint32_t)*hash) : 2) << PERL_TAG_SHIFT;
+}
+
 enum perl_outcome {
     PERL_STOP,
     PERL_PUSHED,
@@ -149,11 +161,14 @@ WALKER_ROUTINE(perl_push_sub, uint64_t address, int64_t former_depth, uint64_t f
         return PERL_STOP;
     }
 
-    bool may_be_freed = (sub->flags & (PERL_CV_CLONED | PERL_CV_ANON | PERL_CV_UNIQUE)) &&
-                        !(sub->flags & PERL_CV_NAMED);
+    uint32_t fleeting = PERL_CV_CLONED | PERL_CV_ANON | PERL_CV_UNIQUE | PERL_CV_OWNS_GLOB;
+    bool may_be_freed = (sub->flags & fleeting) && !(sub->flags & PERL_CV_NAMED);
+    uint64_t object = may_be_freed ? sub->glob : address;
 
-    return WALKER_CALL(perl_push, may_be_freed ? PERL_KIND_GLOB : PERL_KIND_SUB,
-                       may_be_freed ? sub->glob : address, sub->sequence, flags)
+    if (may_be_freed && (sub->flags & (PERL_CV_OWNS_GLOB | PERL_CV_ANON)) == PERL_CV_OWNS_GLOB)
+        object = perl_tag_glob(home, object);
+    return WALKER_CALL(perl_push, may_be_freed ? PERL_KIND_GLOB : PERL_KIND_SUB, object,
+                       sub->sequence, flags)
                ? PERL_PUSHED
                : PERL_STOP;
 }

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-#define ANONYMOUS "::__ANON__"
+#define ANONYMOUS "__ANON__"
 #define KEY_MAX_BYTES 65536
 #define OPS_MAX_FOLLOWED 4096
 
@@ -61,14 +61,29 @@ static bool read_stash_name(const struct runtime_target *target, uint64_t stash,
     return read_key(memory, key, out);
 }
 
-/* `stash` is 0 for a lexical sub. */
+/* It takes the hash and the text in one read, since the key may be freed between two. */
+static bool has_tag(struct target_memory *memory, uint64_t stash, uint64_t key, const char *name,
+                    uint64_t tag)
+{
+    char copy[PERL_KEY_TEXT + RUNTIME_TEXT_BYTES];
+    size_t bytes = strlen(name) + 1;
+    uint32_t hash;
+
+    if (!target_read(memory, key, copy, PERL_KEY_TEXT + bytes))
+        return false;
+    memcpy(&hash, copy + PERL_KEY_HASH, sizeof(hash));
+    return tag == PERL_NAME_TAG(stash, hash) && !memcmp(copy + PERL_KEY_TEXT, name, bytes);
+}
+
+/* `stash` is 0 for a lexical sub, and `tag` for a name that needs no check. */
 static bool read_full_name(const struct runtime_target *target, uint64_t stash, uint64_t key,
-                           char out[RUNTIME_TEXT_BYTES])
+                           uint64_t tag, char out[RUNTIME_TEXT_BYTES])
 {
     char package[RUNTIME_TEXT_BYTES] = "";
     char name[RUNTIME_TEXT_BYTES];
 
     return read_key(target->memory, key, name) &&
+           (!tag || has_tag(target->memory, stash, key, name, tag)) &&
            (!stash || read_stash_name(target, stash, package)) &&
            snprintf(out, RUNTIME_TEXT_BYTES, "%s%s%s", package, stash ? "::" : "", name) > 0;
 }
@@ -77,10 +92,12 @@ bool perl_glob_name(const struct runtime_target *target, uint64_t glob,
                     char out[RUNTIME_TEXT_BYTES])
 {
     struct perl_value head;
-    uint64_t body = read_body(target->memory, glob, PERL_TYPE_GLOB, &head);
+    uint64_t tag = glob >> PERL_TAG_SHIFT;
+    uint64_t body =
+        read_body(target->memory, glob - (tag << PERL_TAG_SHIFT), PERL_TYPE_GLOB, &head);
 
     return body && read_full_name(target, target_u64(target->memory, body + PERL_GLOB_STASH),
-                                  target_u64(target->memory, body + PERL_GLOB_NAME), out);
+                                  target_u64(target->memory, body + PERL_GLOB_NAME), tag, out);
 }
 
 /* An op that is no COP is shorter, and may end its page. */
@@ -155,7 +172,7 @@ static void set_start(struct runtime_line *line, const struct statement *first)
 
     set_file(line, first);
     line->start_line = first->line;
-    if (len > strlen(ANONYMOUS) && !strcmp(line->function + len - strlen(ANONYMOUS), ANONYMOUS))
+    if (len >= strlen(ANONYMOUS) && !strcmp(line->function + len - strlen(ANONYMOUS), ANONYMOUS))
         snprintf(line->function + len, sizeof(line->function) - len, "[%.255s:%u]",
                  basename(first->file), first->line);
 }
@@ -174,7 +191,7 @@ static bool name_sub(const struct perl_process *process, const struct runtime_ta
         sub.sequence != frame->check)
         return false;
     if (sub.flags & PERL_CV_NAMED
-            ? !read_full_name(target, sub.flags & PERL_CV_LEXICAL ? 0 : sub.stash, sub.glob,
+            ? !read_full_name(target, sub.flags & PERL_CV_LEXICAL ? 0 : sub.stash, sub.glob, 0,
                               out->function)
             : !perl_glob_name(target, sub.glob, out->function))
         return false;
@@ -203,8 +220,11 @@ bool perl_name_frame(void *state, const struct runtime_target *target,
                          running.sequence == frame->check;
 
     if (frame->kind == PERL_KIND_GLOB) {
-        if (!perl_glob_name(target, frame->object, line->function))
-            return false;
+        if (!perl_glob_name(target, frame->object, line->function)) {
+            if (!has_statement)
+                return false;
+            snprintf(line->function, sizeof(line->function), ANONYMOUS);
+        }
         if (has_statement && read_first_statement(process, target->memory,
                                                   find_root(target->memory, frame->detail), &first))
             set_start(line, &first);

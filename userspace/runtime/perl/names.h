@@ -7,7 +7,8 @@ struct perl_process {
     uint32_t statement_op; /* the type of `nextstate`; that of `dbstate` is the next */
 };
 
-/* Gives "PACKAGE::NAME". Returns false where the address is no glob's. */
+/* Gives "PACKAGE::NAME". Returns false where the address is no glob's, or where its tag is
+ * not that of the name. */
 bool perl_glob_name(const struct runtime_target *target, uint64_t glob,
                     char out[RUNTIME_TEXT_BYTES]);
 
