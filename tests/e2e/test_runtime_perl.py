@@ -93,11 +93,15 @@ def test_calls_that_begin_and_end_all_the_time_have_no_false_caller(cbpfprof, pe
     callers |= {"main::from_DESTROY": "Temporary::DESTROY", "Temporary::DESTROY": "main::destroys"}
     callers |= {"main::odd": "{file:odd.pl}", "main::even": "{file:even.pl}"}
     places = {"main::odd": ("odd.pl", 100), "main::even": ("even.pl", 200)}
+    places |= {"{file:odd.pl}": places["main::odd"], "{file:even.pl}": places["main::even"]}
+    for name in "sorts", "dies", "destroys", "matches":
+        places[f"main::{name}"] = at("", name, "churn.pl")[1:]
     for sample in samples:
         frames = perl_frames(sample)
         for (name, file, line), (caller, _, _) in zip(frames, frames[1:], strict=False):
             assert caller in (callers.get(name, caller), "(eval)", "[unknown]"), sample.names
             assert not line or (file, line) == places.get(name, (file, line)), frames
+            assert name in places or not re.fullmatch(r"{file:.*(?<!\.pm)}", name, re.S), frames
     for name in "main::from_sorts", "main::from_dies", "main::from_DESTROY", "Temporary::DESTROY":
         assert samples.under(name).total > 0, name
     assert samples.share(TRUNCATED) < 0.03, samples.under(TRUNCATED)

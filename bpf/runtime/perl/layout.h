@@ -41,6 +41,9 @@ struct __attribute__((may_alias)) perl_stack {
 #define PERL_SUB_IS_FAKE 0x80      /* and that block is a part of the sub that is matching */
 #define PERL_EVAL_IS_REAL 0x20     /* of a string or a file, and not of a block */
 
+/* A real eval's context has its CV this far past where a sub's has. */
+#define PERL_EVAL_SUB_DISTANCE 16
+
 /* A CV's body. */
 struct __attribute__((may_alias)) perl_sub {
     uint64_t unused[4];

@@ -32,13 +32,20 @@ enum perl_window_kind {
 typedef uint64_t __attribute__((may_alias)) perl_word;
 typedef int32_t __attribute__((may_alias)) perl_int;
 
+/* A context is counted before it is filled in, and until then has what an earlier one left. */
+enum perl_position {
+    PERL_BELOW_TOP,
+    PERL_TOP, /* of one of the stacks */
+    PERL_INNERMOST,
+};
+
 struct __attribute__((may_alias)) perl_walk {
     uint64_t interpreter;
     uint64_t statement; /* of the next frame; 0 where it is not known */
     uint64_t contexts;
     uint64_t contexts_left;
     uint64_t outer_stack;
-    uint64_t is_top; /* the next context may be half made */
+    uint64_t position; /* of the next context: an enum perl_position */
 };
 _Static_assert(sizeof(struct perl_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
 
@@ -143,19 +150,34 @@ enum perl_outcome {
     PERL_SKIPPED,
 };
 
-/* A context is counted before it is filled in, and is emptied before it is dropped. Only in between
- * is its sub deeper than the context remembers it. */
+INLINE const struct perl_sub *perl_view_sub(struct walk_home *home, uint64_t address)
+{
+    const struct perl_value *head = heap_view(home, PERL_HEAD_WINDOW, address, sizeof(*head));
+
+    return head && (uint8_t)head->flags == PERL_TYPE_SUB
+               ? heap_view(home, PERL_BODY_WINDOW, head->body, sizeof(struct perl_sub))
+               : 0;
+}
+
+WALKER_ROUTINE(perl_is_running_eval, uint64_t address)
+{
+    WALKER_ENTER(false);
+
+    const struct perl_sub *sub = perl_view_sub(home, address);
+
+    return sub && (sub->flags & PERL_CV_UNIQUE) && sub->depth > 0;
+}
+
+/* Only from when a context is filled in until it is emptied is its sub deeper than the context
+ * remembers it. */
 WALKER_ROUTINE(perl_push_sub, uint64_t address, int64_t former_depth, uint64_t flags)
 {
     WALKER_ENTER(PERL_STOP);
 
-    const struct perl_value *head = heap_view(home, PERL_HEAD_WINDOW, address, sizeof(*head));
-    const struct perl_sub *sub = head && (uint8_t)head->flags == PERL_TYPE_SUB
-                                     ? heap_view(home, PERL_BODY_WINDOW, head->body, sizeof(*sub))
-                                     : 0;
+    const struct perl_sub *sub = perl_view_sub(home, address);
 
     if (!sub || sub->depth <= former_depth) {
-        if (perl_walk(home)->is_top || !address)
+        if (perl_walk(home)->position != PERL_BELOW_TOP || !address)
             return PERL_SKIPPED;
         walker_note_broken(home);
         return PERL_STOP;
@@ -214,17 +236,22 @@ WALKER_ROUTINE(perl_take_context, uint64_t unused)
     uint8_t type = bits & PERL_CONTEXT_TYPE_BITS;
     bool is_sub = type == PERL_CONTEXT_SUB && !(bits & PERL_SUB_IS_FAKE);
     bool is_eval = type == PERL_CONTEXT_EVAL && (bits & PERL_EVAL_IS_REAL);
-    bool is_called_block = type == PERL_CONTEXT_SORT || type == PERL_CONTEXT_DEFER ||
-                           (type == PERL_CONTEXT_SUB && !is_sub);
+
+    /* A sort's is the first of its stack. That of a `for` loop has the same type while it is made.
+     */
+    bool is_called_block = (type == PERL_CONTEXT_SORT && !walk->contexts_left) ||
+                           type == PERL_CONTEXT_DEFER || (type == PERL_CONTEXT_SUB && !is_sub);
 
     if (!is_sub && !is_eval && !is_called_block && type != PERL_CONTEXT_FORMAT) {
-        walk->is_top = false;
+        walk->position = PERL_BELOW_TOP;
         return PERL_SKIPPED;
     }
 
     uint64_t caller =
         perl_statement(home, perl_word_in(context, at->context_caller, HEAP_OBJECT_MAX_BYTES));
     uint64_t sub = perl_word_in(context, at->context_sub, HEAP_OBJECT_MAX_BYTES);
+    uint64_t eval =
+        perl_word_in(context, at->context_sub + PERL_EVAL_SUB_DISTANCE, HEAP_OBJECT_MAX_BYTES);
     int64_t depth =
         *(const perl_int *)&context[walker_opaque(at->context_depth) & (HEAP_OBJECT_MAX_BYTES - 4)];
     uint64_t flags = 0;
@@ -236,17 +263,25 @@ WALKER_ROUTINE(perl_take_context, uint64_t unused)
              !perl_is_in_called_block(home))
         flags = RUNTIME_FRAME_IS_ENTRY;
 
+    /* A called block is a part of the next frame's code, so its statement is true of that frame,
+     * also where the context is half made. */
+    if (is_called_block && walk->position != PERL_BELOW_TOP && walk->statement > PERL_COMPILING)
+        caller = walk->statement;
+
     /* Until its first statement starts, a callee's statement is still its caller's. */
     bool has_begun = walk->statement != caller;
+    bool is_in_doubt = walk->position == PERL_INNERMOST && walk->statement != PERL_COMPILING;
 
     if (!has_begun)
         walk->statement = 0;
     if (is_sub)
         outcome = WALKER_CALL(perl_push_sub, sub, depth, flags);
+    else if (is_eval && is_in_doubt && !WALKER_CALL(perl_is_running_eval, eval))
+        outcome = PERL_SKIPPED;
     else if (is_eval || flags)
         outcome = WALKER_CALL(perl_push, is_eval ? PERL_KIND_EVAL : PERL_KIND_MARK, 0, 0, flags);
     walk->statement = outcome == PERL_SKIPPED && has_begun ? 0 : caller;
-    walk->is_top = false;
+    walk->position = PERL_BELOW_TOP;
     return outcome;
 }
 
@@ -259,10 +294,10 @@ INLINE bool perl_open_stack(struct walk_home *home)
         walker_note_broken(home);
         return false;
     }
+    walk->position = walk->contexts ? PERL_TOP : PERL_INNERMOST;
     walk->contexts = stack->contexts;
     walk->contexts_left = (uint64_t)((int64_t)stack->top + 1);
     walk->outer_stack = stack->outer;
-    walk->is_top = true;
     return true;
 }
 

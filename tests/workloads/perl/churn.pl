@@ -11,10 +11,10 @@ sub from_DESTROY { my $x = 1; $x++ for 1 .. 5; return }
 sub from_sorts   { return $a <=> $b }
 sub from_dies    { die "no\n" }
 sub from_matches { return 1 }
-sub sorts        { return [ sort { from_sorts() } map { $_ * 7 % 11 } 1 .. 10 ] }
-sub dies         { eval { from_dies() } for 1 .. 3; return }
-sub destroys     { bless [], 'Temporary' for 1 .. 3; return }
-sub matches      { return 'aaaa' =~ /^(?:a(?{ from_matches() }))+$/ }
+sub sorts        { return [ sort { from_sorts() } map { $_ * 7 % 11 } 1 .. 10 ] }    # tag: sorts
+sub dies         { eval { from_dies() } for 1 .. 3; return }    # tag: dies
+sub destroys     { bless [], 'Temporary' for 1 .. 3; return }    # tag: destroys
+sub matches      { return 'aaaa' =~ /^(?:a(?{ from_matches() }))+$/ }    # tag: matches
 sub compiles {
     my $name = $_[0] % 2 ? 'odd' : 'even';
     my $line = $_[0] % 2 ? 100   : 200;

@@ -118,10 +118,14 @@ static bool is_statement(const struct perl_process *process, const struct perl_o
 static bool read_statement(const struct perl_process *process, struct target_memory *memory,
                            uint64_t address, struct statement *out)
 {
-    struct perl_op op;
+    struct perl_op op, after;
 
     if (!address || !read_op(memory, address, &op) || !is_statement(process, &op) ||
         !target_string(memory, op.file, out->file, sizeof(out->file)))
+        return false;
+    /* The process runs on, and frees the file's name with the op. */
+    if (!read_op(memory, address, &after) || !is_statement(process, &after) ||
+        after.file != op.file || after.sequence != op.sequence)
         return false;
     if (text_starts_with(out->file, "(eval "))
         memcpy(out->file, "(eval)", sizeof("(eval)"));
@@ -177,29 +181,48 @@ static void set_start(struct runtime_line *line, const struct statement *first)
                  basename(first->file), first->line);
 }
 
+static bool read_sampled_sub(struct target_memory *memory, const struct runtime_frame *frame,
+                             struct perl_sub *out)
+{
+    struct perl_value head;
+
+    return target_read(memory, read_body(memory, frame->object, PERL_TYPE_SUB, &head), out,
+                       sizeof(*out)) &&
+           out->sequence == frame->check;
+}
+
+static bool read_sampled_statement(const struct perl_process *process, struct target_memory *memory,
+                                   const struct runtime_frame *frame, struct statement *out)
+{
+    return read_statement(process, memory, frame->detail, out) && out->sequence == frame->check;
+}
+
 /* Until the sub is undefined or defined anew, its ops stay. */
 static bool name_sub(const struct perl_process *process, const struct runtime_target *target,
                      const struct runtime_frame *frame, struct runtime_line *out)
 {
     struct target_memory *memory = target->memory;
-    struct perl_value head;
-    struct perl_sub sub;
-    struct statement statement;
+    struct perl_sub sub, after;
+    struct statement first, running;
 
-    if (!target_read(memory, read_body(memory, frame->object, PERL_TYPE_SUB, &head), &sub,
-                     sizeof(sub)) ||
-        sub.sequence != frame->check)
+    if (!read_sampled_sub(memory, frame, &sub))
         return false;
     if (sub.flags & PERL_CV_NAMED
             ? !read_full_name(target, sub.flags & PERL_CV_LEXICAL ? 0 : sub.stash, sub.glob, 0,
                               out->function)
             : !perl_glob_name(target, sub.glob, out->function))
         return false;
-    if (read_first_statement(process, memory, sub.root, &statement))
-        set_start(out, &statement);
-    if (sub.root && read_statement(process, memory, frame->detail, &statement)) {
-        set_file(out, &statement);
-        out->line = statement.line;
+
+    bool has_first = read_first_statement(process, memory, sub.root, &first);
+    bool has_running = sub.root && read_statement(process, memory, frame->detail, &running);
+
+    if (!read_sampled_sub(memory, frame, &after))
+        return false;
+    if (has_first && after.root == sub.root)
+        set_start(out, &first);
+    if (has_running && after.root == sub.root) {
+        set_file(out, &running);
+        out->line = running.line;
     }
     return true;
 }
@@ -209,15 +232,14 @@ bool perl_name_frame(void *state, const struct runtime_target *target,
 {
     const struct perl_process *process = state;
     struct runtime_line *line = out->lines;
-    struct statement running, first;
+    struct statement running, first, after;
 
     out->count = 1;
     if (frame->kind == PERL_KIND_SUB)
         return name_sub(process, target, frame, line);
 
     /* The ops of an eval, of a file and of a BEGIN block are freed as soon as they have run. */
-    bool has_statement = read_statement(process, target->memory, frame->detail, &running) &&
-                         running.sequence == frame->check;
+    bool has_statement = read_sampled_statement(process, target->memory, frame, &running);
 
     if (frame->kind == PERL_KIND_GLOB) {
         if (!perl_glob_name(target, frame->object, line->function)) {
@@ -225,8 +247,10 @@ bool perl_name_frame(void *state, const struct runtime_target *target,
                 return false;
             snprintf(line->function, sizeof(line->function), ANONYMOUS);
         }
-        if (has_statement && read_first_statement(process, target->memory,
-                                                  find_root(target->memory, frame->detail), &first))
+        if (has_statement &&
+            read_first_statement(process, target->memory, find_root(target->memory, frame->detail),
+                                 &first) &&
+            read_sampled_statement(process, target->memory, frame, &after))
             set_start(line, &first);
     } else if (frame->kind == PERL_KIND_EVAL && (!has_statement || *running.file == '(')) {
         snprintf(line->function, sizeof(line->function), "(eval)");
