@@ -10,6 +10,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.pprof import Profile
+from harness.processes import wait_until
 from harness.runtimes import versions
 
 PYTHON = versions("python")["system"]
@@ -129,6 +130,25 @@ def test_a_prepared_process_that_runs_another_program_loses_its_runtime(cbpfprof
     assert {frame.mapping.path for sample in spun for frame in sample.frames}.isdisjoint(
         {"[interpreted]"}
     )
+
+
+def test_a_prepared_process_that_sleeps_keeps_no_other_mount_busy(cbpfprof, spawn, tmp_path):
+    """Both run one file, which is held through the mount of the first."""
+    (tmp_path / "bin").mkdir()
+    program = Path(shutil.copy(Path(PYTHON).resolve(), tmp_path / "bin"))
+    points, sleepers = [tmp_path / "first", tmp_path / "second"], []
+    try:
+        for point in points:
+            point.mkdir()
+            subprocess.run(["mount", "--bind", program.parent, point], check=True)
+            sleepers.append(spawn(point / program.name, "-c", "print(flush=True); input()"))
+            sleepers[-1].read_line()
+        with cbpfprof.recording("-a"):
+            sleepers[0].stop()
+            unmount = ["umount", points[0]]
+            wait_until(lambda: not subprocess.run(unmount, capture_output=True).returncode)
+    finally:
+        subprocess.run(["umount", "--lazy", *points], capture_output=True)
 
 
 def test_a_fork_and_its_next_program_have_their_own_frames(cbpfprof, script):

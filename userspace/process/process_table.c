@@ -305,6 +305,7 @@ void process_table_prepare(struct process_table *table, uint32_t pid)
 
     if (process->doubt_since_ns == NEVER)
         return;
+    process->is_prepared = true;
     take_snapshot(table, process);
     open_files(table, process);
 }
@@ -514,7 +515,7 @@ static void review_mounts(struct process_table *table)
     U64_MAP_FOR_EACH(slot, &table->by_pid) {
         struct process *process = slot->value;
 
-        if (process->image && process->ended_ns == NEVER &&
+        if ((process->image || process->is_prepared) && process->ended_ns == NEVER &&
             file_opener_review_mounts(&table->opener, &process->space, origin_of(process)))
             take_snapshot(table, process);
     }

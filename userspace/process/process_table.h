@@ -40,6 +40,7 @@ struct process {
     uint32_t looks_for_moves;
     bool leader_has_exited;
     bool awaits_main_program;
+    bool is_prepared; /* it holds its files, though it may have no sample */
     bool is_sampled;
 };
 
@@ -58,7 +59,7 @@ void process_table_apply(struct process_table *table, const struct process_event
 /* Says that all events up to `time_ns` have been applied. */
 void process_table_note_sync(struct process_table *table, uint64_t time_ns);
 
-/* Looks at a process that is sure to be sampled, ahead of its first sample. */
+/* Looks at a process that is likely to be sampled, ahead of its first sample. */
 void process_table_prepare(struct process_table *table, uint32_t pid);
 
 /* The process that ran at `time_ns`, with its files open. Events up to that time must have been
