@@ -14,6 +14,10 @@
 /* Most hold no runtime, and take a hundred bytes. */
 #define MAX_IDLE_FILES 1024
 
+/* Of one prospect, in one process. The files of a process that had more than MAX_IDLE_FILES would
+ * evict each other, and be inspected without end. */
+#define MAX_SEARCHED_RANGES 256
+
 /* The smallest runtime, LuaJIT, has half as much code again. */
 #define RUNTIME_MIN_CODE_BYTES (256 * KIB)
 
@@ -194,10 +198,15 @@ static bool is_system_library(const char *path)
     return false;
 }
 
+bool inspector_ignores_all(const struct inspector *inspector)
+{
+    return !(~inspector->ignored & ((1U << RUNTIME_COUNT) - 1));
+}
+
 enum prospect inspector_prospect(const struct inspector *inspector,
                                  const struct code_region *region, bool is_main_program)
 {
-    if (*region->name != '/' || !(~inspector->ignored & ((1U << RUNTIME_COUNT) - 1)))
+    if (*region->name != '/' || inspector_ignores_all(inspector))
         return PROSPECT_NONE;
     if (usual_runtime(inspector, region->name) < RUNTIME_COUNT)
         return PROSPECT_LIKELY;
@@ -312,12 +321,16 @@ struct best_file {
 static void search_among(struct inspector *inspector, const struct address_space *space,
                          enum prospect prospect, struct best_file *best)
 {
+    size_t searched = 0;
+
     RANGE_SET_FOR_EACH(range, &space->current) {
         const struct mapping *mapping = range->mapping;
 
         if (!mapping->file || !mapping->file->is_elf ||
             inspector_prospect(inspector, &mapping->region, mapping->is_main_program) != prospect)
             continue;
+        if (searched++ == MAX_SEARCHED_RANGES)
+            break;
 
         struct inspected_file *file = inspector_look(inspector, mapping->file);
 

@@ -36,6 +36,8 @@ struct inspector *inspector_new(struct event_base *loop, uint32_t ignored,
                                 void *context);
 void inspector_free(struct inspector *inspector);
 
+bool inspector_ignores_all(const struct inspector *inspector);
+
 /* Whether a mapped file is worth a look. A runtime is known by its symbols, but no small file holds
  * one. */
 enum prospect {

@@ -22,6 +22,10 @@
 
 #define MAX_OPEN_FILES 65536
 
+/* For each step of preparing the runtimes that are running. The loop waits meanwhile. */
+#define SEARCH_PATIENCE_NS (500 * NS_PER_MS)
+#define NAMED_PROCESS_PATIENCE_NS (3 * NS_PER_SECOND)
+
 /* A profile that waits for its names, or for those of an earlier one. */
 struct closed_profile {
     struct builder *builder;
@@ -313,12 +317,15 @@ void session_follow(struct session *session, uint32_t pid)
 void session_await_runtimes(struct session *session, char *const *argv)
 {
     struct runtime_frames *frames = session->resolver.runtimes;
+    const struct capture_target *target = &session->config->capture.target;
+    bool is_named = target->pids.len || target->tids.len;
     AUTO_VEC struct id_list pids = {0};
 
     if (argv)
         runtime_frames_expect(frames, argv);
-    target_list_running(&session->config->capture.target, &pids);
-    runtime_frames_prepare(frames, &pids);
+    target_list_running(target, &pids);
+    runtime_frames_prepare(frames, &pids,
+                           is_named ? NAMED_PROCESS_PATIENCE_NS : SEARCH_PATIENCE_NS);
 }
 
 void session_resume(struct session *session)

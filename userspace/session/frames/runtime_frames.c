@@ -66,6 +66,7 @@ struct runtime_frames {
     uint64_t next_retry_ns;
     uint64_t last_serial;
     uint64_t swept_ns;
+    uint32_t published; /* a bit for each runtime that the kernel has been given a process of */
     bool has_warned_of_count;
 };
 
@@ -111,6 +112,7 @@ static struct error *publish(struct runtime_frames *frames, struct runtime_insta
     TRY(capture_set_runtime(frames->config.capture, &process));
     u64_map_put(&frames->walked_by_pid, instance->pid, instance);
     instance->state = INSTANCE_IS_WALKED;
+    frames->published |= 1U << process.runtime;
     notice(frames->config.notices, NOTICE_DEBUG, "process %u runs %s", instance->pid, title);
     return NULL;
 }
@@ -135,7 +137,8 @@ static void attach(struct runtime_frames *frames, struct runtime_instance *insta
     instance->state = outcome == ATTACH_EARLY ? INSTANCE_IS_EARLY : INSTANCE_IS_NATIVE;
     if (outcome == ATTACH_DONE)
         refusal = publish(frames, instance);
-    if (refusal)
+    /* A process that was prepared may never be sampled. If it is, it is tried again. */
+    if (refusal && instance->image)
         report(frames, instance->runtime->file, instance->runtime->attachment.version,
                refusal->message);
     if (outcome == ATTACH_EARLY) {
@@ -357,15 +360,22 @@ void runtime_frames_note_process(struct runtime_frames *frames, const struct pro
         follow_match(frames, instance, match);
 }
 
-void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids)
+void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids,
+                            uint64_t patience_ns)
 {
     struct process_table *processes = frames->config.processes;
     AUTO_VEC struct id_list found = {0};
+    uint64_t spent_ns = 0;
 
-    runtime_census(frames->inspector, process_table_files(processes), pids, &found);
-    for (size_t i = 0; i < MIN(found.len, MAX_PREPARED); i++) {
+    runtime_census(frames->inspector, process_table_files(processes), pids, patience_ns, &found);
+    for (size_t i = 0; i < MIN(found.len, MAX_PREPARED) && spent_ns < patience_ns; i++) {
+        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+        uint32_t published = frames->published;
+
         process_table_prepare(processes, found.items[i]);
         runtime_frames_note_process(frames, process_table_newest(processes, found.items[i]));
+        if (published == frames->published) /* a walker's load does not count */
+            spent_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
     }
 }
 

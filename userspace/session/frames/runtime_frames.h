@@ -32,8 +32,10 @@ void runtime_frames_free(struct runtime_frames *frames);
 void runtime_frames_expect(struct runtime_frames *frames, char *const *argv);
 
 /* Has the kernel walk the runtimes of these processes from their first sample on. It waits for
- * their files to be inspected, and for the walkers to load. */
-void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids);
+ * their files to be inspected, and for the walkers to load. Finding the files, inspecting them
+ * and attaching may each take `patience_ns`; the processes that remain are treated as new ones. */
+void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids,
+                            uint64_t patience_ns);
 
 /* The process has been sampled, or has mapped more code. */
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);
