@@ -3,8 +3,12 @@ use strict;
 use warnings;
 
 use threads;
+use Time::HiRes qw(clock_gettime CLOCK_THREAD_CPUTIME_ID);
 
-sub spin  { my $sum; while ( (times)[0] < $ARGV[0] ) { $sum += $_ for 1 .. 100_000 } }
+sub spin {
+    my $sum;
+    while ( clock_gettime(CLOCK_THREAD_CPUTIME_ID) < $ARGV[0] / 2 ) { $sum += $_ for 1 .. 100_000 }
+}
 sub left  { spin() }
 sub right { spin() }
 
