@@ -159,10 +159,8 @@ INLINE const struct perl_sub *perl_view_sub(struct walk_home *home, uint64_t add
                : 0;
 }
 
-WALKER_ROUTINE(perl_is_running_eval, uint64_t address)
+INLINE bool perl_is_running_eval(struct walk_home *home, uint64_t address)
 {
-    WALKER_ENTER(false);
-
     const struct perl_sub *sub = perl_view_sub(home, address);
 
     return sub && (sub->flags & PERL_CV_UNIQUE) && sub->depth > 0;
@@ -170,10 +168,9 @@ WALKER_ROUTINE(perl_is_running_eval, uint64_t address)
 
 /* Only from when a context is filled in until it is emptied is its sub deeper than the context
  * remembers it. */
-WALKER_ROUTINE(perl_push_sub, uint64_t address, int64_t former_depth, uint64_t flags)
+INLINE int perl_push_sub(struct walk_home *home, uint64_t address, int64_t former_depth,
+                         uint64_t flags)
 {
-    WALKER_ENTER(PERL_STOP);
-
     const struct perl_sub *sub = perl_view_sub(home, address);
 
     if (!sub || sub->depth <= former_depth) {
@@ -275,8 +272,8 @@ WALKER_ROUTINE(perl_take_context, uint64_t unused)
     if (!has_begun)
         walk->statement = 0;
     if (is_sub)
-        outcome = WALKER_CALL(perl_push_sub, sub, depth, flags);
-    else if (is_eval && is_in_doubt && !WALKER_CALL(perl_is_running_eval, eval))
+        outcome = perl_push_sub(home, sub, depth, flags);
+    else if (is_eval && is_in_doubt && !perl_is_running_eval(home, eval))
         outcome = PERL_SKIPPED;
     else if (is_eval || flags)
         outcome = WALKER_CALL(perl_push, is_eval ? PERL_KIND_EVAL : PERL_KIND_MARK, 0, 0, flags);
