@@ -79,8 +79,7 @@ INLINE struct hotspot_framed_entry hotspot_framed_entry_at(struct walk_home *hom
     return (struct hotspot_framed_entry){0};
 }
 
-/* Some entries, such as that of Math.sin, never make a frame. Once they have called, x30 is lost.
- */
+/* Some entries, such as that of Math.sin, never make a frame, and lose x30 once they call. */
 INLINE bool hotspot_leave_entry(struct walk_home *home, struct walk_state *state,
                                 struct runtime_frame *frame, bool has_record)
 {
