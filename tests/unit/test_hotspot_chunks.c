@@ -157,6 +157,25 @@ TEST(a_walk_through_damaged_chunks_ends)
     }
 }
 
+TEST(a_stack_of_return_barriers_is_not_followed_to_its_end)
+{
+    AUTO_FREE struct walk_home *home = new_home();
+    uint64_t entry = MEMORY_START + 0xf000;
+
+    put_word(home, entry + ENTRY_CONTINUATION, CONTINUATION);
+    put_word(home, entry + ENTRY_BYTES + 8, INTERPRETER + 8);
+    for (int sample = 0; sample < 2; sample++) {
+        walker_begin(home);
+        for (int i = 0; i <= MAX_RETURN_BARRIERS; i++) {
+            struct frame_registers registers = {.sp = entry};
+            struct runtime_frame frame = {.kind = HOTSPOT_STUB};
+
+            assert_int_equal(hotspot_step_return_barrier(home, &registers, &frame),
+                             i < MAX_RETURN_BARRIERS);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +183,7 @@ int main(void)
         cmocka_unit_test(a_chunk_that_has_moved_is_not_read),
         cmocka_unit_test(the_chunks_of_a_thread_that_is_yielding_are_not_read),
         cmocka_unit_test(a_walk_through_damaged_chunks_ends),
+        cmocka_unit_test(a_stack_of_return_barriers_is_not_followed_to_its_end),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -31,6 +31,9 @@
 /* The oldest frame's arguments lie between it and the entry. A method has at most 255. */
 #define ENTRY_MAX_DISTANCE_BYTES 2048
 
+/* A virtual thread has one barrier, and each further one would cost as much as a whole walk. */
+#define MAX_RETURN_BARRIERS 2
+
 /* A ContinuationEntry, which the tables do not describe. A frame record follows it. */
 #define ENTRY_CONTINUATION 16
 #define ENTRY_FLAGS_AND_ARGUMENT_WORDS 32
@@ -43,7 +46,8 @@ enum chunk_step {
 };
 
 struct __attribute__((may_alias)) hotspot_chunk_walk {
-    uint32_t is_yielding;
+    uint16_t is_yielding;
+    uint16_t barrier_count;
     uint32_t has_frame; /* `held` is one from a chunk */
 
     /* The last frame, which is pushed once it is known whether its caller will follow. */
@@ -66,6 +70,12 @@ _Static_assert(BUFFER_CHUNKS + sizeof(struct hotspot_chunk_walk) <= WALKER_BUFFE
 INLINE struct hotspot_chunk_walk *hotspot_chunk_walk(struct walk_home *home)
 {
     return (struct hotspot_chunk_walk *)(walker_memory(home)->buffer + BUFFER_CHUNKS);
+}
+
+INLINE void hotspot_chunks_begin(struct walk_home *home)
+{
+    hotspot_chunk_walk(home)->is_yielding = false;
+    hotspot_chunk_walk(home)->barrier_count = 0;
 }
 
 /* Member by member: as a whole, clang copies a frame to or from the buffer in single bytes. */
@@ -326,7 +336,7 @@ INLINE bool hotspot_runs_java(struct walk_home *home)
 }
 
 /* `reference` is the address on the stack of that of the Continuation. */
-WALKER_ROUTINE(hotspot_begin_chunks, uint64_t reference)
+WALKER_ROUTINE(hotspot_open_continuation, uint64_t reference)
 {
     WALKER_ENTER(false);
 
@@ -351,7 +361,7 @@ WALKER_ROUTINE(hotspot_begin_chunks, uint64_t reference)
  * first. It is no routine, since a step's own calls are as deep as calls may go. */
 INLINE bool hotspot_walk_chunks(struct walk_home *home, uint64_t reference)
 {
-    int step = WALKER_CALL(hotspot_begin_chunks, reference) ? CHUNK_GOES_ON : CHUNK_FAILS;
+    int step = WALKER_CALL(hotspot_open_continuation, reference) ? CHUNK_GOES_ON : CHUNK_FAILS;
 
     for (int i = 0; i < RUNTIME_MAX_FRAMES && step == CHUNK_GOES_ON; i++)
         step = WALKER_CALL(hotspot_step_in_chunks, 0);
@@ -375,13 +385,15 @@ INLINE bool hotspot_is_entry(struct walk_home *home, uint64_t sp, uint64_t dista
 }
 
 /* Returns its distance from the stack pointer of the return barrier; ENTRY_MAX_DISTANCE_BYTES for
- * none. */
+ * none, and for a barrier too many. */
 WALKER_ROUTINE(hotspot_find_entry, uint64_t sp)
 {
     WALKER_ENTER(ENTRY_MAX_DISTANCE_BYTES);
 
     uint64_t distance = 0;
 
+    if (hotspot_chunk_walk(home)->barrier_count++ >= MAX_RETURN_BARRIERS)
+        return ENTRY_MAX_DISTANCE_BYTES;
     while (distance < ENTRY_MAX_DISTANCE_BYTES && !hotspot_is_entry(home, sp, distance))
         distance += 16;
     return (int)distance;

@@ -22,7 +22,7 @@ INLINE bool walker_begin(struct walk_home *home)
 
     hotspot_sites_begin();
     hotspot_machine_begin(home);
-    hotspot_chunk_walk(home)->is_yielding = false;
+    hotspot_chunks_begin(home);
     if (layout->unloadings && walker_read(home, layout->unloadings, &count, sizeof(count)))
         hotspot_state(home)->unload_check = hotspot_unload_check(count);
     hotspot_code_begin(home);
