@@ -126,6 +126,25 @@ TEST(a_jump_out_of_a_stub_does_not_hide_its_frame)
     assert_int_equal(hotspot_scan(home, SCAN_OF_STUB, CODE), SCAN_USES_FP);
 }
 
+TEST(the_scans_of_one_sample_share_a_limit)
+{
+    AUTO_FREE struct walk_home *home = xcalloc(1, sizeof(*home));
+
+    *hotspot_blob(home) = (struct hotspot_blob){.extent = {CODE, 0x1000}, .frame_bytes = 48};
+    /* Each of these jumps takes a read. */
+    put_word(home, CODE, 0x14000100);        /* b .+1024 */
+    put_word(home, CODE + 1024, 0x17ffff00); /* b .-1024 */
+    for (int frame = 0; frame < RUNTIME_MAX_FRAMES; frame++)
+        assert_int_equal(hotspot_scan(home, SCAN_OF_STUB, CODE), SCAN_LOSES_TRACK);
+    assert_true(home->read_count <= SAMPLE_SCAN_INSTRUCTIONS + STUB_SCAN_INSTRUCTIONS);
+
+    struct walk_state walk = walk_state_at(CODE, home->registers);
+
+    assert_int_equal(hotspot_waiting_frame_bytes(home, &walk), 0);
+    walker_begin(home);
+    assert_int_equal(hotspot_waiting_frame_bytes(home, &walk), 48);
+}
+
 TEST(a_walk_through_garbage_ends)
 {
     static const uint32_t codes[] = {0xa9bf7bfd, 0x910003fd, 0x910003bf, 0xa8c17bfd, 0xd65f03c0,
@@ -179,6 +198,7 @@ int main(void)
         cmocka_unit_test(every_instruction_of_a_large_method_has_its_caller),
         cmocka_unit_test(every_instruction_of_a_stub_has_its_caller),
         cmocka_unit_test(a_jump_out_of_a_stub_does_not_hide_its_frame),
+        cmocka_unit_test(the_scans_of_one_sample_share_a_limit),
         cmocka_unit_test(a_walk_through_garbage_ends),
     };
 

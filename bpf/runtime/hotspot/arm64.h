@@ -16,6 +16,7 @@
 INLINE void hotspot_machine_begin(struct walk_home *home)
 {
     hotspot_instructions(home)->start = 0;
+    hotspot_instructions(home)->scanned = 0;
 }
 
 /* A walk goes on from a thread's anchor as it does after a step by the frame pointer, but this

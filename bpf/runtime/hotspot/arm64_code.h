@@ -12,6 +12,7 @@
 #define CODE_WINDOW_BYTES 512
 #define METHOD_SCAN_INSTRUCTIONS 64
 #define STUB_SCAN_INSTRUCTIONS 1024
+#define SAMPLE_SCAN_INSTRUCTIONS 8192 /* after so many, no scan begins */
 
 enum scan_kind {
     SCAN_OF_STUB,     /* up to its return */
@@ -49,7 +50,8 @@ struct __attribute__((may_alias)) hotspot_scan {
 
 struct __attribute__((may_alias)) hotspot_instructions {
     struct hotspot_scan scan;
-    uint64_t start; /* 0 for none */
+    uint64_t scanned; /* in this sample */
+    uint64_t start;   /* 0 for none */
     uint32_t codes[CODE_WINDOW_BYTES / 4];
 };
 
@@ -165,6 +167,7 @@ WALKER_ROUTINE(hotspot_scan_step, uint64_t kind, uint64_t ip)
 
     struct hotspot_scan *scan = &hotspot_instructions(home)->scan;
 
+    hotspot_instructions(home)->scanned++;
     if (!scan->steps_left--)
         return SCAN_LOSES_TRACK;
     if (kind == SCAN_OF_PROLOGUE) {
@@ -197,6 +200,10 @@ WALKER_ROUTINE(hotspot_scan, uint64_t kind, uint64_t ip)
     hotspot_instructions(home)->scan = (struct hotspot_scan){
         .address = kind == SCAN_OF_PROLOGUE ? hotspot_blob(home)->entry : ip,
         .steps_left = kind == SCAN_OF_STUB ? STUB_SCAN_INSTRUCTIONS : METHOD_SCAN_INSTRUCTIONS};
+    if (hotspot_instructions(home)->scanned >= SAMPLE_SCAN_INSTRUCTIONS) {
+        hotspot_instructions(home)->scan.has_lost_sp = true;
+        return SCAN_LOSES_TRACK;
+    }
     for (int i = 0; i <= STUB_SCAN_INSTRUCTIONS && end == SCAN_GOES_ON; i++)
         end = WALKER_CALL(hotspot_scan_step, kind, ip);
     return end;
