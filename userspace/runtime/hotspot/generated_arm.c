@@ -88,10 +88,13 @@ static struct hotspot_range find_unwinding(struct span code, size_t end, uint64_
             continue;
 
         size_t pop = find(code, at - UNWINDING_LEAD_BYTES, at, ARM64_POP_RECORD, 0);
+
+        if (pop == at)
+            continue;
+
         size_t jump = find(code, at, end, ARM64_BR_X8 & ~0x3e0U, 0x3e0);
 
-        if (pop < at)
-            return (struct hotspot_range){address + pop + 4, jump - pop};
+        return (struct hotspot_range){address + pop + 4, jump - pop};
     }
     return (struct hotspot_range){0};
 }
