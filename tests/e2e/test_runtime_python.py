@@ -124,6 +124,8 @@ def linked_in(tmp_path_factory):
     def link(*flags):
         program = tmp_path_factory.mktemp("linked") / "shop"
         inputs = [SOURCES / "embedder.c", archive, "-lm", "-l:libz.so.1", "-l:libexpat.so.1"]
+        # In Debian 13's archive this module needs a library that its package lacks.
+        flags += ("-Wl,--defsym=PyInit__sha2=0",)
         subprocess.run(["cc", "-no-pie", "-fno-lto", *flags, "-o", program, *inputs], check=True)
         return program
 
