@@ -37,11 +37,17 @@ INLINE void beam_push_code(struct walk_home *home, uint64_t address, uint64_t fl
     WALKER_CALL(beam_push, BEAM_FRAME_CODE, address, 0, beam_work(home)->generation, flags);
 }
 
-/* With +JPperf, the stack also has frame pointers. */
+/* With +JPperf, the stack also has frame pointers. While the garbage collector moves it, they may
+ * point into a new block of unknown size, and generated code can lie right above that. */
 INLINE bool beam_is_frame_pointer(struct walk_home *home, uint64_t word)
 {
-    return !word || word - beam_work(home)->top.sp < beam_state(home)->heap.bytes ||
-           beam_range_holds(&beam_state(home)->heap, word);
+    const struct beam_range *heap = &beam_state(home)->heap;
+    uint64_t sp = beam_work(home)->top.sp;
+
+    if (beam_range_holds(&beam_layout(home)->first_block, word))
+        return false;
+    return !word || beam_range_holds(heap, word) ||
+           (!beam_range_holds(heap, sp) && word - sp < heap->bytes);
 }
 
 /* The return addresses that tracing adds lead to stubs, which lie behind the normal exit. */
