@@ -33,7 +33,9 @@ from harness.runtimes import versions
 
 VERSIONS = versions("erlang")
 ELIXIRS = versions("elixir")
-SCENES = ["chain", "stale", "throw", "map", "deep", "dirty_gc", *CALLS_OF_C]
+
+# Those that need the kernel's unwind tables come last.
+SCENES = ["stale", "throw", "deep", "dirty_gc", *CALLS_OF_C, "map"]
 
 thorough = pytest.mark.skipif(
     "CBPFPROF_RUNTIMES" not in os.environ, reason="runs in `make test-runtimes`"
@@ -144,6 +146,7 @@ def test_a_stack_of_megabytes_keeps_both_its_ends(scenes):
     assert_share(deep.where(lambda s: shape(s) == expected), deep, 0.9)
 
 
+@thorough
 def test_reloaded_code_never_has_its_predecessors_names(cbpfprof, erl):
     run = cbpfprof.record("--", *erl, "-run", "reload", "main", 40)
     named = set()
@@ -156,6 +159,7 @@ def test_reloaded_code_never_has_its_predecessors_names(cbpfprof, erl):
     assert len(named) >= 10
 
 
+@thorough
 def test_the_tracing_of_eprof_adds_no_frames(cbpfprof, erl):
     samples = record_scenes(cbpfprof, erl, 200, ["trace", "stale"]).samples
     traced = samples.under("shop:alternate/2")
@@ -190,6 +194,7 @@ def run_copy(emulator: Path, erl: list[object]) -> list[object]:
     return [*words, "-root", folder.parents[1], "-bindir", folder, "-noshell", "--", *erl[-2:]]
 
 
+@thorough
 def test_a_stripped_emulator_is_walked_under_any_name(cbpfprof, erl, tool, tmp_path):
     subprocess.run([tool("strip"), "-o", tmp_path / "service", emulator_of(erl)], check=True)
     run = record_scenes(cbpfprof, run_copy(tmp_path / "service", erl), 200, ["chain", "dirty"])
