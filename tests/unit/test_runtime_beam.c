@@ -176,33 +176,37 @@ TEST(an_old_return_address_is_dropped_or_else_all_callers_are)
     assert_int_equal(frames[1].kind, BEAM_FRAME_LOOP);
 }
 
-/* The sample is in shared code, and generated code lies closer to the stack than the heap's start.
- */
-static void check_callers_above_heap(bool has_frame_pointers)
+#define HEAP_END (BASE + 20 * KIB)
+#define CODE (HEAP_END + 4 * KIB) /* closer to the stack than the heap's start is */
+
+static const uint64_t two_callers[] = {CODE + KIB, CODE + 2 * KIB, CODE + 8};
+
+/* Takes a sample in shared code. The heap ends with that stack, and `sp` has it too. */
+static void check_two_callers(uint64_t sp, bool has_frame_pointers)
 {
-    const uint64_t process = BASE + KIB, heap_end = BASE + 20 * KIB, code = BASE + 24 * KIB;
-    const uint64_t stack[] = {code + KIB, code + 2 * KIB, code + 8};
-    struct beam_layout layout = {.first_block = {code, 4 * KIB},
-                                 .shared = {code, 256},
-                                 .normal_exit = stack[2],
+    const uint64_t process = BASE + KIB;
+    struct beam_layout layout = {.first_block = {CODE, 4 * KIB},
+                                 .shared = {CODE, 256},
+                                 .normal_exit = two_callers[2],
                                  .has_frame_pointers = has_frame_pointers};
     struct replay_runtime runtime = {beam_runtime.walker, &layout, read_bytes, NULL};
     struct replay_progress progress = {0};
     struct stack_copy copy = {0};
 
-    memset(bytes, 0, sizeof(bytes));
+    memset(bytes, 0xff, sizeof(bytes));
     put_word(process, BASE + 4 * KIB);
-    put_word(process + 8, heap_end);
-    memcpy(bytes + (heap_end - sizeof(stack) - BASE), stack, sizeof(stack));
+    put_word(process + 8, HEAP_END);
+    memcpy(bytes + (HEAP_END - sizeof(two_callers) - BASE), two_callers, sizeof(two_callers));
+    memcpy(bytes + (sp - BASE), two_callers, sizeof(two_callers));
     copy.sampled[BEAM_PROCESS_REGISTER] = process;
-    copy.sampled[BEAM_STACK_REGISTER] = heap_end - sizeof(stack);
-    copy.state = walk_state_at(code, copy.sampled);
+    copy.sampled[BEAM_STACK_REGISTER] = sp;
+    copy.state = walk_state_at(CODE, copy.sampled);
     replay_walk_heap(&copy, 0, &runtime, &progress);
 
     assert_int_equal(progress.frames.len, 3);
     for (size_t i = 0; i < 2; i++) {
         assert_int_equal(progress.frames.items[i].kind, BEAM_FRAME_CODE);
-        assert_int_equal(progress.frames.items[i].object, stack[i] - 1);
+        assert_int_equal(progress.frames.items[i].object, two_callers[i] - 1);
     }
     assert_int_equal(progress.frames.items[2].kind, BEAM_FRAME_SLOTS);
     VEC_FREE(&progress.frames);
@@ -210,8 +214,14 @@ static void check_callers_above_heap(bool has_frame_pointers)
 
 TEST(code_above_a_large_heap_is_not_taken_for_a_frame_pointer)
 {
-    check_callers_above_heap(false);
-    check_callers_above_heap(true);
+    check_two_callers(HEAP_END - sizeof(two_callers), false);
+    check_two_callers(HEAP_END - sizeof(two_callers), true);
+}
+
+TEST(a_stack_that_is_being_moved_is_read_once)
+{
+    check_two_callers(HEAP_END - 4 * KIB, false);
+    check_two_callers(HEAP_END - 4 * KIB, true);
 }
 
 static uint64_t garbage(uint64_t *seed)
@@ -358,6 +368,7 @@ int main(void)
         cmocka_unit_test(the_code_behind_a_call_that_never_returns_is_not_believed),
         cmocka_unit_test(an_old_return_address_is_dropped_or_else_all_callers_are),
         cmocka_unit_test(code_above_a_large_heap_is_not_taken_for_a_frame_pointer),
+        cmocka_unit_test(a_stack_that_is_being_moved_is_read_once),
         cmocka_unit_test(garbage_memory_and_facts_are_never_attached),
         cmocka_unit_test(garbage_ends_the_walk_and_gives_no_name),
     };

@@ -15,7 +15,7 @@
  * the scan goes on with the outermost chunk. */
 #define BEAM_INNER_CHUNKS 16
 #define BEAM_INNER_FRAMES 500
-#define BEAM_MAX_TURNS ((BEAM_INNER_CHUNKS + 1) * (BEAM_CHUNK_WORDS / BEAM_WORDS_PER_CALL) + 1)
+#define BEAM_MAX_TURNS ((BEAM_INNER_CHUNKS + 1) * (BEAM_CHUNK_WORDS / BEAM_WORDS_PER_CALL))
 _Static_assert(BEAM_INNER_FRAMES + 2 * BEAM_CHUNK_WORDS + 8 <= RUNTIME_MAX_FRAMES, "all fit");
 
 WALKER_ROUTINE(beam_push, uint64_t kind, uint64_t object, uint64_t detail, uint64_t check,
@@ -91,7 +91,7 @@ WALKER_ROUTINE(beam_take_word, uint64_t word, uint64_t index)
         return true;
     if (beam_range_holds(&layout->shared, word)) {
         work->follows_stub = beam_is_trace_stub(layout, word);
-        if (word != layout->normal_exit || work->end)
+        if (word != layout->normal_exit)
             return true;
         work->last_word = word;
         return false;
@@ -142,21 +142,16 @@ enum beam_scan {
     BEAM_SCAN_BROKEN
 };
 
-/* Has more words ready for the scan, or says how the stack ends. */
-WALKER_ROUTINE(beam_refill, uint64_t normal_exit)
+/* Returns whether there are more words to scan. */
+WALKER_ROUTINE(beam_refill, uint64_t unused)
 {
-    WALKER_ENTER(BEAM_SCAN_BROKEN);
+    WALKER_ENTER(false);
 
     const struct beam_work *work = beam_work(home);
 
-    if (work->scanned_words < work->chunk_words)
-        return BEAM_SCAN_GOES_ON;
-    if (work->end && work->next == work->end) {
-        uint64_t last = work->words[(work->chunk_words - 1) % BEAM_CHUNK_WORDS];
-
-        return last == normal_exit ? BEAM_SCAN_WHOLE : BEAM_SCAN_BROKEN;
-    }
-    return beam_skip_middle(home) && beam_read_chunk(home) ? BEAM_SCAN_GOES_ON : BEAM_SCAN_BROKEN;
+    (void)unused;
+    return work->scanned_words < work->chunk_words ||
+           (beam_skip_middle(home) && beam_read_chunk(home));
 }
 
 WALKER_ROUTINE(beam_scan_words, uint64_t normal_exit)
@@ -181,8 +176,9 @@ WALKER_ROUTINE(beam_scan_words, uint64_t normal_exit)
     return BEAM_SCAN_GOES_ON;
 }
 
-/* Pushes the return addresses from `sp` on. While the garbage collector moves a stack, the process
- * has the new stack pointer and the old end, and the scan runs to the outermost frame. */
+/* Pushes the return addresses from `sp` up to the first normal exit. While the garbage collector
+ * moves a stack, the process's stack pointer and its end belong to different copies, and free
+ * memory lies between them. An old exit in a new frame's slot leaves the callers unknown. */
 INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
 {
     const struct beam_range *heap = &beam_state(home)->heap;
@@ -195,8 +191,7 @@ INLINE void beam_scan_stack(struct walk_home *home, uint64_t sp)
     work->chunk_count = work->chunk_words = work->scanned_words = 0;
     /* With a choice between the calls, clang makes a loop that old verifiers refuse. */
     for (int turn = 0; turn < BEAM_MAX_TURNS; turn++) {
-        scan = WALKER_CALL(beam_refill, beam_layout(home)->normal_exit);
-        if (scan != BEAM_SCAN_GOES_ON)
+        if (!WALKER_CALL(beam_refill, 0))
             break;
         scan = WALKER_CALL(beam_scan_words, beam_layout(home)->normal_exit);
         if (scan != BEAM_SCAN_GOES_ON)
