@@ -58,10 +58,10 @@ def test_chunks_that_reuse_memory_keep_their_own_names(cbpfprof, tool):
 
 
 def test_too_many_frames_are_cut_and_counted(cbpfprof, tool):
-    script = "local function descend(n) if n > 0 then descend(n - 1) end\n"
-    script += "while os.clock() < 0.5 do for _ = 1, 1e5 do end end end descend(2000)"
-    run = cbpfprof.record("--", tool(SYSTEM), "-e", script)
-    deep = run.samples.where(lambda s: s.names.count("descend") > 1000)
+    script = "local function spin() while os.clock() < 0.5 do for _ = 1, 1e5 do end end end\n"
+    script += "local function descend(n) if n > 0 then descend(n - 1) else spin() end end\n"
+    run = cbpfprof.record("--", tool(SYSTEM), "-e", script + "descend(2000)")
+    deep = run.samples.under("spin").where(lambda s: s.names.count("descend") > 1000)
     assert deep.total > 0
     assert deep == deep.under("[truncated]")
     assert run.stats["truncated"]["too_deep"] > 0
