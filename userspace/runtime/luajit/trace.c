@@ -5,7 +5,7 @@
 
 #include "base/u64_list.h"
 
-#define MAX_TRACES 65536
+#define MAX_TRACES 16384      /* the process chooses the count, and each takes memory here */
 #define TRACE_COUNT_OFFSET 12 /* from the pointer to the traces */
 #define MAX_CONSTANTS 4096
 
@@ -75,8 +75,7 @@ static bool find_trace(struct reader *reader, const struct luajit_layout *layout
 
     luajit_heap_read(reader->heap, reader->global + layout->traces + TRACE_COUNT_OFFSET, &count,
                      sizeof(count));
-    if (count > MAX_TRACES)
-        return false;
+    count = MIN(count, MAX_TRACES);
     while (index->by_number.len < count)
         VEC_PUSH(&index->by_number, (struct luajit_trace_code){0});
     for (int pass = 0; pass < 3; pass++) {
