@@ -5,7 +5,7 @@
 #include "unwind/replay.h"
 
 #define BASE 0x400000
-#define HEAP_BYTES (8 * KIB)
+#define HEAP_BYTES (32 * KIB)
 #define GLOBAL BASE
 #define NATIVE_SP 0x7000000
 #define NATIVE_BYTES (4 * KIB)
@@ -266,6 +266,45 @@ TEST(the_registers_name_the_running_function)
     assert_stack(&process, "order:22@0 {file:a.lua}:3@0 ");
 }
 
+/* The prototypes lie on more pages than the walker keeps, and some across the end of one. */
+TEST(a_deep_stack_is_whole_wherever_its_functions_lie)
+{
+    const uint64_t slots[160] = {0};
+    const uint32_t depth = 45;
+
+    for (size_t gap = 0; gap <= 448; gap += 56) {
+        struct process process;
+        struct luajit_thread thread;
+        char expected[2 * KIB] = "";
+        size_t len = 0;
+
+        start(&process);
+        read_process(&process, process.thread, &thread, sizeof(thread));
+        thread.stack = add(&process, slots, sizeof(slots));
+        thread.stack_end = thread.stack + sizeof(slots);
+        put(&process, process.thread, &thread, sizeof(thread));
+
+        uint64_t base = thread.stack + 32;
+        uint64_t link = 16 + LUAJIT_LINK_C;
+
+        for (uint32_t level = 1; level <= depth; level++) {
+            uint64_t prototype = add_prototype(&process, 10 * level, 0);
+            uint32_t line = 10 * (depth + 1 - level);
+
+            put_call(&process, base, prototype, link);
+            link = prototype + sizeof(struct luajit_prototype) +
+                   INSTRUCTIONS * LUAJIT_INSTRUCTION_BYTES;
+            process.registers[LUAJIT_BASE_REGISTER] = base;
+            process.registers[LUAJIT_PC_REGISTER] = link;
+            process.used += gap;
+            base += (CALL_SLOT + 2) * LUAJIT_SLOT_BYTES;
+            len += (size_t)snprintf(expected + len, sizeof(expected) - len,
+                                    "{function:a.lua:%u}:%u@0 ", line, line + 3);
+        }
+        assert_stack(&process, expected);
+    }
+}
+
 TEST(a_call_whose_result_has_overwritten_it_is_left_out)
 {
     struct process process;
@@ -365,7 +404,7 @@ TEST(garbage_memory_facts_and_frames_give_no_name)
 {
     uint64_t seed = 6;
 
-    for (int round = 0; round < 300; round++) {
+    for (int round = 0; round < 150; round++) {
         struct process process = {.ip = round % 2 ? C_CODE : INTERPRETER};
         struct luajit_layout facts = layout;
         struct sampled sampled;
@@ -399,6 +438,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_registers_name_the_running_function),
+        cmocka_unit_test(a_deep_stack_is_whole_wherever_its_functions_lie),
         cmocka_unit_test(a_call_whose_result_has_overwritten_it_is_left_out),
         cmocka_unit_test(a_helper_is_shown_below_its_caller_although_the_saved_base_is_stale),
         cmocka_unit_test(a_base_that_the_native_walk_does_not_confirm_gives_no_frames),

@@ -2,10 +2,7 @@
 /* Reads the calls on a Lua stack. */
 #pragma once
 
-#include "runtime/luajit/state.h"
-
-/* A prototype, and the first instructions of its bytecode. */
-#define LUAJIT_CALL_LEAD_BYTES 200
+#include "runtime/luajit/pages.h"
 
 INLINE bool luajit_stack_holds(const struct luajit_thread *thread, uint64_t base)
 {
@@ -17,38 +14,37 @@ INLINE bool luajit_stack_holds(const struct luajit_thread *thread, uint64_t base
 /* `count` slots that end at `base`, or NULL. */
 INLINE const uint64_t *luajit_slots_below(struct walk_home *home, uint64_t base, uint64_t count)
 {
-    uint64_t address = base - count * LUAJIT_SLOT_BYTES;
-
-    heap_window_expect_below(heap_window(home, LUAJIT_SLOTS), address);
-    return heap_view(home, LUAJIT_SLOTS, address, count * LUAJIT_SLOT_BYTES);
+    return luajit_view(home, base - count * LUAJIT_SLOT_BYTES, count * LUAJIT_SLOT_BYTES);
 }
 
 INLINE int luajit_load_prototype(struct walk_home *home, uint64_t address)
 {
     struct luajit_scratch *scratch = luajit_scratch(home);
-    const struct luajit_prototype *prototype =
-        heap_view(home, LUAJIT_PROTOTYPES, address, sizeof(*prototype));
+    const struct luajit_prototype *prototype = luajit_view(home, address, sizeof(*prototype));
 
     if (!prototype || prototype->type != LUAJIT_PROTOTYPE)
         return LUAJIT_NO_CALL;
-    if (prototype->chunk_name != scratch->chunk_name) {
-        if (!luajit_may_be_object(prototype->chunk_name) ||
-            !walker_read(home, prototype->chunk_name, &scratch->string, sizeof(scratch->string)))
+
+    uint64_t shape = luajit_prototype_shape(prototype);
+    uint64_t chunk_name = prototype->chunk_name;
+
+    scratch->call.size = prototype->instruction_count;
+    if (chunk_name != scratch->chunk_name) {
+        const struct luajit_string *string = luajit_view(home, chunk_name, sizeof(*string));
+
+        if (!string)
             return LUAJIT_NO_CALL;
-        scratch->chunk_name = prototype->chunk_name;
-        scratch->chunk_mark = luajit_string_mark(&scratch->string);
+        scratch->chunk_name = chunk_name;
+        scratch->chunk_mark = luajit_string_mark(string);
     }
     scratch->call.object = address;
-    scratch->call.check = luajit_prototype_mark(prototype, scratch->chunk_mark);
-    scratch->call.size = prototype->instruction_count;
+    scratch->call.check = luajit_prototype_mark(shape, scratch->chunk_mark);
     return LUAJIT_LUA_CALL;
 }
 
 /* Fills in the scratch space's `call`, and returns its kind. */
-WALKER_ROUTINE(luajit_load_call, uint64_t base)
+INLINE int luajit_read_call(struct walk_home *home, uint64_t base)
 {
-    WALKER_ENTER(LUAJIT_NO_CALL);
-
     struct luajit_scratch *scratch = luajit_scratch(home);
     const uint64_t *slots =
         luajit_stack_holds(&scratch->thread, base) ? luajit_slots_below(home, base, 2) : 0;
@@ -60,8 +56,7 @@ WALKER_ROUTINE(luajit_load_call, uint64_t base)
         return LUAJIT_DUMMY_CALL;
 
     uint64_t address = luajit_object(slots[0], LUAJIT_CLOSURE);
-    const struct luajit_closure *closure =
-        heap_view(home, LUAJIT_CLOSURES, address, sizeof(*closure));
+    const struct luajit_closure *closure = luajit_view(home, address, sizeof(*closure));
 
     if (!closure || closure->type != LUAJIT_CLOSURE)
         return LUAJIT_NO_CALL;
@@ -76,6 +71,12 @@ WALKER_ROUTINE(luajit_load_call, uint64_t base)
     return LUAJIT_C_CALL;
 }
 
+WALKER_ROUTINE(luajit_load_call, uint64_t base)
+{
+    WALKER_ENTER(LUAJIT_NO_CALL);
+    return luajit_read_call(home, base);
+}
+
 /* In a Lua function's call; 0 where `pc`, which points past an instruction, is not in it. */
 INLINE uint64_t luajit_position(const struct luajit_call *call, uint64_t pc)
 {
@@ -86,27 +87,23 @@ INLINE uint64_t luajit_position(const struct luajit_call *call, uint64_t pc)
 }
 
 /* How far a call's base lies above its caller's, by the instruction before `pc`; 0 if that is no
- * call. The caller's prototype is wanted next and lies just below, so one read is for both. */
-WALKER_ROUTINE(luajit_call_distance, uint64_t pc)
+ * call. */
+INLINE uint32_t luajit_read_distance(struct walk_home *home, uint64_t pc)
 {
-    WALKER_ENTER(0);
-
-    const struct heap_window *window = heap_window(home, LUAJIT_PROTOTYPES);
     uint64_t address = pc - LUAJIT_INSTRUCTION_BYTES;
-    uint64_t aligned = address & -(uint64_t)sizeof(uint64_t);
-    uint64_t lead = heap_window_holds(window, aligned, sizeof(uint64_t))
-                        ? 0
-                        : heap_at_most(aligned % ARCH_PAGE_BYTES, LUAJIT_CALL_LEAD_BYTES);
-    const uint8_t *bytes =
-        heap_view(home, LUAJIT_PROTOTYPES, aligned - lead, lead + sizeof(uint64_t));
+    const uint64_t *pair = luajit_view(home, address & -(uint64_t)sizeof(*pair), sizeof(*pair));
 
-    if (!bytes || !luajit_link_is_pc(pc))
+    if (!pair || !luajit_link_is_pc(pc))
         return 0;
 
-    const uint64_t *pair =
-        (const void *)(bytes + (walker_opaque(lead) & (HEAP_OBJECT_MAX_BYTES - 8)));
     uint32_t instruction = (uint32_t)(*pair >> address % sizeof(*pair) * 8);
 
     return luajit_is_call(instruction) ? ((uint8_t)(instruction >> 8) + 2) * (int)LUAJIT_SLOT_BYTES
                                        : 0;
+}
+
+WALKER_ROUTINE(luajit_call_distance, uint64_t pc)
+{
+    WALKER_ENTER(0);
+    return (int)luajit_read_distance(home, pc);
 }

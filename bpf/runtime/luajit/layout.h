@@ -222,12 +222,17 @@ INLINE uint64_t luajit_string_mark(const struct luajit_string *string)
     return (uint64_t)string->id << 32 | string->hash;
 }
 
-INLINE uint32_t luajit_prototype_mark(const struct luajit_prototype *prototype, uint64_t chunk_mark)
+INLINE uint64_t luajit_prototype_shape(const struct luajit_prototype *prototype)
 {
     uint64_t lines = (uint64_t)prototype->first_line << 32 | prototype->line_count;
     uint64_t sizes = (uint64_t)prototype->instruction_count << 32 | prototype->size_bytes;
 
-    return (uint32_t)luajit_mix(luajit_mix(chunk_mark, lines), sizes);
+    return luajit_mix(0, lines) ^ sizes;
+}
+
+INLINE uint32_t luajit_prototype_mark(uint64_t shape, uint64_t chunk_mark)
+{
+    return (uint32_t)luajit_mix(luajit_mix(0, chunk_mark), shape);
 }
 
 /* A builtin is known by its id alone. A binding may give many closures one C function, and tell

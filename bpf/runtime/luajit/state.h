@@ -2,21 +2,40 @@
 /* What LuaJIT's walker keeps during a sample. */
 #pragma once
 
-#include "runtime/heap_window.h"
 #include "runtime/luajit/layout.h"
+#include "runtime/walker.h"
 
 #define LUAJIT_SEARCH_BYTES 1024 /* in one turn */
 
 /* A trace's spill slots, and the registers that its exit saves. */
 #define LUAJIT_TRACE_MAX_BYTES 1664
 
-enum luajit_window_kind {
-    LUAJIT_SLOTS,
-    LUAJIT_CLOSURES,
-    LUAJIT_PROTOTYPES,
-    LUAJIT_WINDOW_COUNT
+#define LUAJIT_EXTENTS 16
+#define LUAJIT_HINTS 256
+#define LUAJIT_COPIED_BYTES 13312
+#define LUAJIT_LAST_START_BYTES 11776 /* so that a verifier sees room for the longest extent */
+
+/* The part of one page that has been copied. Its last object may reach into the next page. */
+struct luajit_extent {
+    uint64_t start;
+    uint16_t len;
+    uint16_t at;  /* among the copied bytes */
+    uint32_t key; /* its hint's: a hash of the first object that was asked for */
 };
-_Static_assert(LUAJIT_WINDOW_COUNT <= HEAP_MAX_WINDOWS, "the windows fit");
+
+struct luajit_hint {
+    uint16_t tag;
+    uint8_t start; /* these two are offsets in a page, in LUAJIT_HINT_UNIT_BYTES */
+    uint8_t end;
+};
+
+/* See pages.h. */
+struct luajit_pages {
+    uint64_t used;
+    struct luajit_extent extents[LUAJIT_EXTENTS];
+    uint8_t bytes[LUAJIT_COPIED_BYTES];
+    struct luajit_hint hints[LUAJIT_HINTS]; /* never cleared: any value only costs time */
+};
 
 enum luajit_phase {
     LUAJIT_SEARCHING, /* the native stack for an entry */
@@ -56,10 +75,9 @@ struct luajit_call {
 };
 
 struct LUAJIT_VIEW luajit_scratch {
-    struct heap_window windows[LUAJIT_WINDOW_COUNT];
+    struct luajit_pages pages;
     struct luajit_thread thread;
     struct luajit_entry entry;
-    struct luajit_string string;
     struct luajit_call call;
     uint64_t thread_address;
     uint64_t entry_address;

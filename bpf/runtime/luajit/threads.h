@@ -7,7 +7,7 @@
  * to be read now, while the native walk may have to wait for a table, so that walk is no help. */
 #pragma once
 
-#include "runtime/luajit/state.h"
+#include "runtime/luajit/pages.h"
 
 #define LUAJIT_SEARCH_MAX_BYTES (64 << 10)
 #define LUAJIT_ENTRY_ALIGNMENT 16
@@ -20,15 +20,16 @@ WALKER_ROUTINE(luajit_adopt_thread, uint64_t address, uint64_t lowest, uint64_t 
     WALKER_ENTER(false);
 
     struct luajit_scratch *scratch = luajit_scratch(home);
-    struct luajit_thread *thread = &scratch->thread;
+    const struct luajit_thread *thread = luajit_view(home, address, sizeof(*thread));
 
-    if (!luajit_may_be_object(address) || !walker_read(home, address, thread, sizeof(*thread)))
+    if (!thread)
         return false;
 
     uint64_t entry = luajit_entry_address(thread->entry);
 
     if (thread->type != LUAJIT_THREAD || entry < lowest || entry > highest)
         return false;
+    scratch->thread = *thread;
     scratch->thread_address = address;
     scratch->entry_address = entry;
     scratch->base = thread->base;
@@ -43,15 +44,18 @@ INLINE uint64_t luajit_read_global(struct walk_home *home, uint64_t global)
     const struct luajit_layout *layout = walker_layout(home);
     struct luajit_scratch *scratch = luajit_scratch(home);
     uint64_t index = (layout->trace_base - LUAJIT_GLOBAL_ACTIVITY) / sizeof(uint64_t) - 1;
-    const uint64_t *running =
-        &scratch->words[walker_opaque(index) % (LUAJIT_GLOBAL_TAIL_BYTES / sizeof(uint64_t))];
+    const uint64_t *words =
+        luajit_view(home, global + LUAJIT_GLOBAL_ACTIVITY, LUAJIT_GLOBAL_TAIL_BYTES);
 
     scratch->activity = 0;
     scratch->trace_base = 0;
-    if (!luajit_may_be_object(global) || !walker_read(home, global + LUAJIT_GLOBAL_ACTIVITY,
-                                                      scratch->words, LUAJIT_GLOBAL_TAIL_BYTES))
+    if (!words)
         return 0;
-    scratch->activity = (int32_t)scratch->words[0];
+
+    const uint64_t *running =
+        &words[walker_opaque(index) % (LUAJIT_GLOBAL_TAIL_BYTES / sizeof(uint64_t))];
+
+    scratch->activity = (int32_t)words[0];
     scratch->trace_base = running[1];
     return running[0];
 }
@@ -106,16 +110,16 @@ INLINE bool luajit_looks_like_entry(const struct luajit_entry *entry, uint64_t s
                           (handler | count) / (2 * LUAJIT_STACK_MAX_BYTES));
 }
 
-/* Returns the offset of the first place from `at` on that looks like an entry, or one past the
- * last. */
-WALKER_ROUTINE(luajit_find_likely_entry, uint64_t at)
+/* Returns the offset of the first place from `at` on that looks like an entry, or else one
+ * that is not below `end`. */
+WALKER_ROUTINE(luajit_find_likely_entry, uint64_t at, uint64_t end)
 {
     WALKER_ENTER(LUAJIT_SEARCH_BYTES);
 
     const struct luajit_scratch *scratch = luajit_scratch(home);
 
     for (int i = 0; i < LUAJIT_SEARCH_BYTES / LUAJIT_ENTRY_ALIGNMENT; i++) {
-        if (at >= LUAJIT_SEARCH_BYTES ||
+        if (at >= walker_opaque(end) ||
             luajit_looks_like_entry(luajit_searched_at(scratch, at), scratch->search_at))
             break;
         at = walker_opaque(at + LUAJIT_ENTRY_ALIGNMENT);
@@ -145,11 +149,12 @@ INLINE bool luajit_search(struct walk_home *home)
         return scratch->knows_stack_top;
     }
 
+    uint64_t end = luajit_min(len - sizeof(struct luajit_entry) + 1, LUAJIT_SEARCH_BYTES);
     uint64_t at = 0;
 
     for (int tries = 0; tries < LUAJIT_MAX_LIKELY_ENTRIES; tries++, at += LUAJIT_ENTRY_ALIGNMENT) {
-        at = walker_opaque((uint32_t)WALKER_CALL(luajit_find_likely_entry, at));
-        if (at >= LUAJIT_SEARCH_BYTES || at + sizeof(struct luajit_entry) > len) {
+        at = walker_opaque((uint32_t)WALKER_CALL(luajit_find_likely_entry, at, end));
+        if (at >= end) {
             at = LUAJIT_SEARCH_BYTES;
             break;
         }

@@ -10,6 +10,7 @@
 
 /* No turn adds more than one frame on average, so this leaves room for those of the native walk. */
 #define LUAJIT_MAX_TURNS (RUNTIME_MAX_FRAMES - 8)
+#define LUAJIT_PLAIN_CALLS_AT_ONCE 32
 
 INLINE bool walker_begin(struct walk_home *home)
 {
@@ -20,7 +21,7 @@ INLINE bool walker_begin(struct walk_home *home)
     uint64_t global =
         walk_sampled_register(home, LUAJIT_GLOBAL_REGISTER) - layout->register_to_global;
 
-    heap_windows_begin(home, LUAJIT_WINDOW_COUNT);
+    luajit_forget_pages(&scratch->pages);
     scratch->chunk_name = scratch->chunk_mark = 0;
     scratch->turns = 0;
     scratch->is_past_leaf = scratch->pc_is_certain = false;
@@ -98,9 +99,11 @@ INLINE bool luajit_meet_first_entry(struct walk_home *home)
 INLINE bool luajit_open_entry(struct walk_home *home)
 {
     struct luajit_scratch *scratch = luajit_scratch(home);
+    const struct luajit_entry *entry = luajit_view(home, scratch->entry_address, sizeof(*entry));
 
-    if (!walker_read(home, scratch->entry_address, &scratch->entry, sizeof(scratch->entry)) ||
-        scratch->entry.thread != scratch->thread_address ||
+    if (entry)
+        scratch->entry = *entry;
+    if (!entry || scratch->entry.thread != scratch->thread_address ||
         (!luajit_walk(home)->entry && !luajit_meet_first_entry(home))) {
         walker_note_broken(home);
         return false;
@@ -174,10 +177,50 @@ INLINE bool luajit_list_call(struct walk_home *home)
     return !ends_entry || luajit_close_entry(home);
 }
 
+/* Lists a Lua function that has called one and was called by one, or else changes nothing. */
+INLINE bool luajit_list_plain_call(struct walk_home *home)
+{
+    struct luajit_scratch *scratch = luajit_scratch(home);
+    const struct luajit_call *call = &scratch->call;
+
+    if (luajit_read_call(home, scratch->base) != LUAJIT_LUA_CALL || !luajit_link_is_pc(call->link))
+        return false;
+
+    uint64_t position = luajit_position(call, scratch->pc);
+    uint64_t distance = luajit_read_distance(home, call->link);
+
+    if (!position || !distance || distance > scratch->base - scratch->thread.stack ||
+        !walker_push(home, (struct runtime_frame){call->object,
+                                                  luajit_detail(scratch->thread.global, position),
+                                                  call->check, .kind = LUAJIT_FRAME_LUA}))
+        return false;
+    scratch->base -= distance;
+    scratch->pc = call->link;
+    scratch->turns++;
+    return true;
+}
+
+/* It loops, because with the kernel's guards against speculation a return costs as much as such a
+ * call does. */
+WALKER_ROUTINE(luajit_list_plain_calls, uint64_t count)
+{
+    WALKER_ENTER(0);
+#ifdef __bpf__
+#pragma clang loop unroll(disable)
+#endif
+    for (uint64_t i = 0; i < LUAJIT_PLAIN_CALLS_AT_ONCE && i < walker_opaque(count); i++) {
+        if (!luajit_list_plain_call(home))
+            break;
+    }
+    return 0;
+}
+
 INLINE bool walker_next(struct walk_home *home)
 {
     struct luajit_scratch *scratch = luajit_scratch(home);
 
+    if (scratch->phase == LUAJIT_LISTING && scratch->pc_is_certain)
+        WALKER_CALL(luajit_list_plain_calls, LUAJIT_MAX_TURNS - 1 - scratch->turns);
     if (++scratch->turns == LUAJIT_MAX_TURNS) {
         if (scratch->phase == LUAJIT_LISTING)
             luajit_push_entry(home, LUAJIT_ENDS_EARLY);

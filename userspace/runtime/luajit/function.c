@@ -37,7 +37,8 @@ bool luajit_function_read(struct luajit_heap *heap, uint64_t address, struct lua
                             sizeof(chunk_name)))
         return false;
     out->address = address;
-    out->mark = luajit_prototype_mark(prototype, luajit_string_mark(&chunk_name));
+    out->mark =
+        luajit_prototype_mark(luajit_prototype_shape(prototype), luajit_string_mark(&chunk_name));
     return true;
 }
 
