@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <stdio.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -102,4 +103,11 @@ char *text_to_utf8(const char *text, size_t len)
 char *text_for_terminal(const char *text)
 {
     return clean_copy(text, strlen(text), true);
+}
+
+void text_hex(struct span bytes, char *out, size_t size)
+{
+    *out = '\0';
+    for (size_t i = 0; bytes.data && i < bytes.len && 2 * i + 2 < size; i++)
+        snprintf(out + 2 * i, 3, "%02x", bytes.data[i]);
 }

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/bytes.h"
+
 #define BYTE_ORDER_MARK "\xef\xbb\xbf" /* in UTF-8 */
 
 static inline bool text_starts_with(const char *text, const char *prefix)
@@ -27,3 +29,6 @@ char *text_to_utf8(const char *text, size_t len);
 
 /* A valid UTF-8 copy in which '?' stands for each control character. Caller frees. */
 char *text_for_terminal(const char *text);
+
+/* Lower-case hex. Bytes that do not fit in `size`, with the NUL, are left out. */
+void text_hex(struct span bytes, char *out, size_t size);

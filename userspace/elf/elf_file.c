@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 #define MAX_SEGMENTS 4096
 #define MAX_SECTIONS 65536
 #define NAME_CACHE_MAX_BYTES (16 * KIB)
@@ -276,8 +278,7 @@ void elf_notes_build_id(struct span notes, size_t alignment, char out[ELF_BUILD_
 
         if (type == NT_GNU_BUILD_ID && owner.len == sizeof(ELF_NOTE_GNU) &&
             !memcmp(owner.data, ELF_NOTE_GNU, owner.len) && id.len <= ELF_BUILD_ID_MAX_BYTES) {
-            for (size_t i = 0; i < id.len; i++)
-                snprintf(out + 2 * i, 3, "%02x", id.data[i]);
+            text_hex(id, out, ELF_BUILD_ID_TEXT_BYTES);
             return;
         }
         cursor_seek(&cursor, roundup(cursor.position, alignment));

@@ -64,9 +64,7 @@ static bool read_section(int fd, struct section section, struct bytes *out)
 
 void recorded_id_format(struct span id, char out[RECORDED_ID_TEXT_BYTES])
 {
-    out[0] = '\0';
-    for (size_t i = 0; id.data && i < MIN(id.len, RECORDED_ID_BYTES); i++)
-        snprintf(out + 2 * i, 3, "%02x", id.data[i]);
+    text_hex(id, out, RECORDED_ID_TEXT_BYTES);
 }
 
 bool recorded_id_matches(const char *recorded, const char *whole)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/text.h"
 #include "debuginfo/companions.h"
 #include "elf/compressed_section.h"
 
@@ -47,9 +48,7 @@ static struct cursor read_link(const struct elf_file *file, const char *name, st
 
 static void format_id(struct cursor *id, char out[ELF_BUILD_ID_TEXT_BYTES])
 {
-    out[0] = '\0';
-    for (size_t i = 0; i < ELF_BUILD_ID_MAX_BYTES && cursor_left(id); i++)
-        snprintf(out + 2 * i, 3, "%02x", cursor_u8(id));
+    text_hex(cursor_span(id, cursor_left(id)), out, ELF_BUILD_ID_TEXT_BYTES);
 }
 
 /* DWARF 5's link to a shared file, which that file has too. Returns the name, which is in
