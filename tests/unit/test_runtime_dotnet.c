@@ -380,6 +380,18 @@ TEST(a_process_can_make_us_unpack_only_so_much)
     assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
 }
 
+TEST(all_processes_together_keep_only_so_much)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+    struct assemblies assemblies = {0};
+    size_t kept_bytes = 32 * MIB - sizeof(metadata);
+
+    scene->access.kept_bytes = &kept_bytes;
+    assert_true(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
+    assert_int_equal(kept_bytes, 32 * MIB);
+    assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -391,6 +403,7 @@ int main(void)
         cmocka_unit_test(metadata_gives_a_name_and_a_pdb_gives_lines),
         cmocka_unit_test(damaged_metadata_is_read_within_its_bounds),
         cmocka_unit_test(a_process_can_make_us_unpack_only_so_much),
+        cmocka_unit_test(all_processes_together_keep_only_so_much),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

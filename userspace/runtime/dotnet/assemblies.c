@@ -9,6 +9,8 @@ static void drop(struct assemblies *assemblies, struct assembly *assembly)
     if (!assembly)
         return;
     assemblies->embedded_bytes -= assembly->embedded_pdb.len;
+    if (assemblies->kept_bytes)
+        *assemblies->kept_bytes -= assembly->embedded_pdb.len;
     VEC_FREE(&assembly->embedded_pdb);
     free(assembly);
 }

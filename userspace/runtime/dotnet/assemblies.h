@@ -29,6 +29,7 @@ struct assembly {
 struct assemblies {
     struct u64_map by_module;
     size_t embedded_bytes;
+    size_t *kept_bytes;    /* as in struct target_memory, once there is an embedded PDB */
     size_t inflated_bytes; /* in and out, ever */
 };
 

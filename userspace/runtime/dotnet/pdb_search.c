@@ -7,6 +7,7 @@
 
 #define EMBEDDED_SIGNATURE 0x4244504d /* "MPDB" */
 #define EMBEDDED_MAX_BYTES (4 * MIB)  /* in one process */
+#define KEPT_MAX_BYTES (32 * MIB) /* in all together */
 
 /* In a process's life, failures included: it can show us new assemblies without end. */
 #define INFLATED_MAX_BYTES (32 * MIB)
@@ -59,7 +60,8 @@ static bool inflate_embedded(struct assemblies *assemblies, struct assembly *ass
         assemblies->inflated_bytes >= INFLATED_MAX_BYTES ||
         !target_read(memory, embedded.start, &header, sizeof(header)) ||
         header.signature != EMBEDDED_SIGNATURE || !header.plain_bytes ||
-        header.plain_bytes > EMBEDDED_MAX_BYTES - assemblies->embedded_bytes)
+        header.plain_bytes > EMBEDDED_MAX_BYTES - assemblies->embedded_bytes ||
+        (memory->kept_bytes && *memory->kept_bytes + header.plain_bytes > KEPT_MAX_BYTES))
         return false;
 
     AUTO_FREE uint8_t *packed = xcalloc(1, embedded.bytes);
@@ -79,6 +81,9 @@ static bool inflate_embedded(struct assemblies *assemblies, struct assembly *ass
         assembly->embedded_pdb =
             (struct bytes){TAKE(plain), header.plain_bytes, header.plain_bytes};
         assemblies->embedded_bytes += header.plain_bytes;
+        assemblies->kept_bytes = memory->kept_bytes;
+        if (memory->kept_bytes)
+            *memory->kept_bytes += header.plain_bytes;
     }
     return is_whole;
 }
