@@ -135,7 +135,7 @@ spec:
                 - DAC_READ_SEARCH     # reads binaries that are private to their owner
                 - CHECKPOINT_RESTORE  # opens deleted and replaced binaries through map_files
                 - SYSLOG              # reads the addresses in /proc/kallsyms
-                - SETUID              # runs the worker that parses binaries as nobody
+                - SETUID              # runs workers as nobody; opens source maps as their process
                 - SETGID              # and in nobody's group
                 - KILL                # ends that worker when it hangs
                 - SYS_NICE            # keeps collecting on a busy node
