@@ -77,8 +77,9 @@ INLINE uint64_t walker_opaque(uint64_t value)
 }
 
 /* A function that the verifier checks once, however often it is called. It takes one to five
- * numbers and returns an int, and its body starts with WALKER_ENTER, which gives it `home`. Routines
- * may nest only two deep under walker_step: with an event's program that makes the kernel's eight. */
+ * numbers and returns an int, and its body starts with WALKER_ENTER, which gives it `home`.
+ * Routines may nest only two deep under walker_step: with an event's program that makes the
+ * kernel's eight. */
 #ifdef __bpf__
 #define WALKER_ROUTINE(name, ...) __attribute__((noinline)) int name(__VA_ARGS__)
 #define WALKER_CALL(name, ...) name(__VA_ARGS__)

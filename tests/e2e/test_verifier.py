@@ -11,11 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.profiler import PROGRAM
 from harness.runtimes import WALKED
 
 pytestmark = pytest.mark.usefixtures("privileged")
 
 VERIFIER_MAX_STEPS = 1_000_000
+OLD_VERIFIER_MAX_DEPTH = 8
 SYS_BPF = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
 BPF_PROG_GET_FD_BY_ID = 13
 
@@ -57,3 +59,33 @@ def test_programs_stay_far_from_the_verifiers_limit(cbpfprof, spawn, tool, name)
 
     assert [program["name"] for program in programs].count("on_sample") == 2
     assert max(map(verifier_steps, programs)) < VERIFIER_MAX_STEPS / 5
+
+
+def calls_in(objdump, path):
+    """The callees of each function. A call within .text goes by instruction number."""
+    lines = subprocess.check_output([objdump, "-dr", path], text=True).splitlines()
+    callees, by_number = {}, {}
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if line.startswith("Disassembly of section"):
+            is_shared = line.endswith(" .text:")
+        elif label := re.match(r"([0-9a-f]+) <(?!LBB)(\w+)>:", line):
+            calls = callees[label[2]] = set()
+            by_number |= {int(label[1], 16) // 8: label[2]} if is_shared else {}
+        elif call := re.match(r"\s*(\d+):\s+85 10 .*call (-?\w+)", line):
+            symbol = re.search(r"R_BPF_64_32\s+(\S+)", following)
+            number = int(call[2], 0) + 1 + (0 if symbol else int(call[1]))
+            calls.add(symbol[1] if symbol and symbol[1] != ".text" else number)
+    return {name: {by_number.get(c, c) for c in calls} for name, calls in callees.items()}
+
+
+def test_calls_nest_no_deeper_than_old_kernels_allow(tool):
+    objects = sorted(PROGRAM.parent.glob("bpf/*_walker.bpf.o"))
+    if not objects:
+        pytest.skip("the program is not in its build folder")
+    for path in objects:
+        callees = calls_in(tool("llvm-objdump"), path)
+
+        def deepest(name, callees=callees):
+            return [name, *max(map(deepest, callees[name]), key=len, default=[])]
+
+        assert 5 < len(deepest("on_hit_0")) <= OLD_VERIFIER_MAX_DEPTH, deepest("on_hit_0")

@@ -67,8 +67,8 @@ WALKER_ROUTINE(ruby_take_method, uint64_t scope)
     return method && ruby_note_method(home, scope, method);
 }
 
-/* Moves ruby_scratch.environment outwards by one, and returns whether to go on. */
-WALKER_ROUTINE(ruby_search_outer, uint64_t outer)
+/* Leaves the enclosing environment in the scratch. Returns whether there is one. */
+WALKER_ROUTINE(ruby_read_outer, uint64_t outer)
 {
     WALKER_ENTER(false);
 
@@ -78,12 +78,8 @@ WALKER_ROUTINE(ruby_search_outer, uint64_t outer)
     if (!found)
         return false;
 
-    struct ruby_environment environment = *found;
-
-    ruby_scratch(home)->environment = environment;
-    return (environment.flags & 1) &&
-           !(environment.scope && WALKER_CALL(ruby_take_method, environment.scope)) &&
-           !(environment.flags & RUBY_ENVIRONMENT_IS_OUTERMOST);
+    ruby_scratch(home)->environment = *found;
+    return found->flags & 1;
 }
 
 /* A block's method is that of the innermost enclosing environment that has one. */
@@ -99,11 +95,14 @@ INLINE void ruby_find_method(struct walk_home *home, uint64_t scope, uint64_t ou
         return;
     }
     scratch->method = scratch->method_mark = 0;
-    if ((scope && WALKER_CALL(ruby_take_method, scope)) || (flags & RUBY_ENVIRONMENT_IS_OUTERMOST))
-        return;
-    for (int level = 0; level < RUBY_MAX_NESTED_BLOCKS && WALKER_CALL(ruby_search_outer, outer);
-         level++)
+    for (int level = 0; level <= RUBY_MAX_NESTED_BLOCKS; level++) {
+        if ((scope && WALKER_CALL(ruby_take_method, scope)) ||
+            (flags & RUBY_ENVIRONMENT_IS_OUTERMOST) || !WALKER_CALL(ruby_read_outer, outer))
+            return;
+        scope = scratch->environment.scope;
         outer = scratch->environment.outer;
+        flags = scratch->environment.flags;
+    }
 }
 
 /* For what is not a method, whose entry would not tell it from a successor at its address. */
