@@ -7,7 +7,7 @@
 
 #define EMBEDDED_SIGNATURE 0x4244504d /* "MPDB" */
 #define EMBEDDED_MAX_BYTES (4 * MIB)  /* in one process */
-#define KEPT_MAX_BYTES (32 * MIB) /* in all together */
+#define KEPT_MAX_BYTES (32 * MIB)     /* in all together */
 
 /* In a process's life, failures included: it can show us new assemblies without end. */
 #define INFLATED_MAX_BYTES (32 * MIB)
