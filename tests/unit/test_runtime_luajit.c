@@ -7,7 +7,7 @@
 #define BASE 0x400000
 #define HEAP_BYTES (32 * KIB)
 #define GLOBAL BASE
-#define NATIVE_SP 0x7000000
+#define NATIVE_SP 0xffff07000000 /* as on arm64, where no object can be */
 #define NATIVE_BYTES (4 * KIB)
 #define ENTRY (NATIVE_SP + 2 * KIB)
 #define INTERPRETER 0x900000

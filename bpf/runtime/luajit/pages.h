@@ -70,7 +70,8 @@ WALKER_ROUTINE(luajit_read_page, uint64_t address, uint64_t size)
     uint64_t end = offset + size + LUAJIT_HINT_UNIT_BYTES - 1;
     bool is_first = !extent->len || extent->start - page >= ARCH_PAGE_BYTES;
 
-    if (!luajit_may_be_object(address))
+    /* An entry may lie above all objects: arm64 has its stacks there. */
+    if (address - ARCH_PAGE_BYTES >= WALK_MAX_USER_ADDRESS)
         return false;
     if (is_first)
         extent->key = (uint32_t)luajit_mix(0, address);
@@ -86,6 +87,9 @@ WALKER_ROUTINE(luajit_read_page, uint64_t address, uint64_t size)
     end = (uint64_t)hint->end * LUAJIT_HINT_UNIT_BYTES;
     if (!is_first && end < ARCH_PAGE_BYTES)
         end = ARCH_PAGE_BYTES;
+
+    /* An older verifier loses a bound that is tested only after the value has been spilled. */
+    size = walker_opaque(size - 1) % LUAJIT_OBJECT_MAX_BYTES + 1;
 
     /* A hint may be another process's, and reach into a page that this one lacks. */
     return luajit_read_extent(home, page + start, end - start) ||
