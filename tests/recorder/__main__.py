@@ -18,13 +18,19 @@ SCRIPTS = [
 ]
 SCRATCH = "/tmp/recording"
 NOT_ON_ARM64 = {"dotnet"}
+TRIMMERS = {
+    "x86_64": [BUILD / "record-runtime"],
+    "aarch64": ["qemu-aarch64", "-L", arm64_root(), BUILD / "arm64/record-runtime"],
+}
 
 
 def keep(machine: str, script: Path, recording: bytes, errors: str) -> bool:
     path = ROOT / f"tests/fixtures/runtimes/{machine}/{script.stem}.gz"
     if recording:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(recording, mtime=0))
+        path.write_bytes(recording)
+        trimmed = subprocess.check_output([*TRIMMERS[machine], path])
+        path.write_bytes(gzip.compress(trimmed, mtime=0))
     print(f"{machine} {script.stem}: {f'{len(recording)} bytes' if recording else errors[-2000:]}")
     return bool(recording)
 

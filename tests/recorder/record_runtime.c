@@ -1,6 +1,6 @@
 /* record-runtime FOLDER COMMAND...: starts a runtime, and stops it now and then, until a sample has
  * the known chain. Prints what that sample read of the runtime's memory, as runtime_input.h says.
- */
+ * record-runtime FILE: prints such a recording, without the bytes that make no difference. */
 
 #include <elf.h>
 #include <fcntl.h>
@@ -24,6 +24,8 @@
 #define PAUSE_CPU_NS (100 * NS_PER_MS)
 #define MAX_CPU_NS (60 * NS_PER_SECOND)
 #define STACK_BYTES (2 * KIB)
+#define KEPT_WHOLE_BYTES 512
+#define TRIMMED_MIN_BYTES 64
 #define START_STACK_FIELD 28 /* of /proc/PID/stat */
 
 struct recording {
@@ -217,9 +219,49 @@ static bool record_process(pid_t pid, struct runtime_sample *sample)
     return false;
 }
 
+/* Zeroes what the replay can do without. Wide reads take in much of the runtime's own file. */
+static void trim(struct span input, struct span functions, uint8_t *part, size_t len)
+{
+    AUTO_FREE uint8_t *saved = xmemdup(part, len);
+    AUTO_BYTES struct bytes found = {0};
+
+    memset(part, 0, len);
+    if (!memcmp(saved, part, len))
+        return;
+    runtime_input_replay(input, &found);
+    if (found.len == functions.len && !memcmp(found.items, functions.data, found.len))
+        return;
+    memcpy(part, saved, len);
+    if (len > TRIMMED_MIN_BYTES) {
+        trim(input, functions, part, len / 2);
+        trim(input, functions, part + len / 2, len - len / 2);
+    }
+}
+
+static int trim_file(const char *path)
+{
+    AUTO_BYTES struct bytes input = {0};
+    AUTO_BYTES struct bytes functions = {0};
+    AUTO_VEC struct pieces pieces = {0};
+
+    REQUIRE_OK(file_read(path, 16 * MIB, &input));
+    runtime_input_replay(bytes_span(&input), &functions);
+    REQUIRE(runtime_functions_hold_chain(bytes_span(&functions)));
+    pieces_parse(bytes_span(&input), &pieces);
+    for (size_t i = PIECE_MEMORY; i < pieces.len; i++) {
+        if (pieces.items[i].bytes.len > KEPT_WHOLE_BYTES)
+            trim(bytes_span(&input), bytes_span(&functions), (uint8_t *)pieces.items[i].bytes.data,
+                 pieces.items[i].bytes.len);
+    }
+    return fwrite(input.items, 1, input.len, stdout) != input.len;
+}
+
 int main(int argc, char **argv)
 {
     struct runtime_sample sample = {.runtime = RUNTIME_COUNT};
+
+    if (argc == 2)
+        return trim_file(argv[1]);
 
 #define X(id, folder)                                                                              \
     if (argc > 2 && !strcmp(argv[1], #folder))                                                     \
