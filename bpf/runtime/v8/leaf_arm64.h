@@ -115,10 +115,9 @@ WALKER_ROUTINE(v8_read_run, uint64_t start)
     return outlook;
 }
 
-WALKER_ROUTINE(v8_look_ahead, uint64_t ip, uint64_t runs)
+/* As a routine it would put an event's program past the 8 nested calls that older kernels allow. */
+INLINE int v8_look_ahead(struct walk_home *home, uint64_t ip, uint64_t runs)
 {
-    WALKER_ENTER(V8_OUTLOOK_NONE);
-
     struct v8_scratch *scratch = v8_scratch(home);
     int outlook = V8_OUTLOOK_OPEN;
 
@@ -207,8 +206,7 @@ INLINE uint32_t v8_leaf(struct walk_home *home, struct walk_state *state, uint64
                         state->registers.fp == state->registers.sp;
     uint32_t last = past[3];
     bool is_builtin = v8_is_builtin(home, ip);
-    int outlook =
-        WALKER_CALL(v8_look_ahead, ip, is_builtin ? V8_RUNS_IN_BUILTIN : V8_RUNS_IN_FUNCTION);
+    int outlook = v8_look_ahead(home, ip, is_builtin ? V8_RUNS_IN_BUILTIN : V8_RUNS_IN_FUNCTION);
     bool is_bare = outlook == V8_WILL_MAKE_FRAME || outlook == V8_WILL_RETURN ||
                    (outlook == V8_WILL_JUMP && is_builtin);
 
