@@ -151,6 +151,15 @@ def test_a_prepared_process_that_sleeps_keeps_no_other_mount_busy(cbpfprof, spaw
         subprocess.run(["umount", "--lazy", *points], capture_output=True)
 
 
+def test_a_linked_interpreter_that_never_runs_hides_no_other(cbpfprof, script, spawn, tool):
+    tool("perl")
+    libperl = next(Path("/usr/lib").glob("*/libperl.so.*"), None) or pytest.skip("no libperl")
+    target = spawn("env", f"LD_PRELOAD={libperl}", script, 200)
+    target.read_line()
+    samples = cbpfprof.record("-p", target.pid, "-d", 0.3).samples
+    assert samples.share("parent") > 0.8, samples
+
+
 def test_a_fork_and_its_next_program_have_their_own_frames(cbpfprof, script):
     samples = cbpfprof.record("--", script, 0.3, "fork").samples
     parent, child, successor = (samples.under(name) for name in ("parent", "child", "successor"))

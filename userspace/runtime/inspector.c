@@ -300,7 +300,9 @@ static int rank(const struct inspected_file *file)
 {
     if (!file || (!file->found && !file->is_pending))
         return 0;
-    return inspected_file_is_supported(file) ? 3 : inspected_file_is_undecided(file) ? 2 : 1;
+    if (inspected_file_is_supported(file))
+        return runtimes[file->runtime]->is_often_a_plugin ? 3 : 5;
+    return file->is_pending ? 4 : file->needs_retry ? 2 : 1;
 }
 
 /* V8 maps a part of its file a second time, and a library that was closed and opened again leaves

@@ -111,6 +111,9 @@ struct runtime_ops {
      * usual program. */
     const char *library_folder;
 
+    /* Servers link it for scripts, and may never start it. Another runtime in the process wins. */
+    bool is_often_a_plugin;
+
     /* Runs in the sandboxed worker, once for each file; `out` is zeroed. An error says why a
      * runtime that is present is not supported. */
     struct error *(*inspect)(const struct elf_file *file, struct runtime_file *out);

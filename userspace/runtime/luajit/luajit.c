@@ -75,6 +75,7 @@ const struct runtime_ops luajit_runtime = {
     .frame_runtime = FRAME_RUNTIME_LUAJIT,
     .markers = {"luaJIT_setmode", "lua_newstate"},
     .is_usual_file = is_usual_file,
+    .is_often_a_plugin = true,
     .inspect = luajit_build_inspect,
     .attach = attach,
     .walker = &luajit_walker,

@@ -133,6 +133,7 @@ const struct runtime_ops perl_runtime = {
     .frame_runtime = FRAME_RUNTIME_PERL,
     .markers = {"Perl_runops_standard"},
     .is_usual_file = is_usual_file,
+    .is_often_a_plugin = true,
     .inspect = perl_inspect,
     .attach = attach,
     .walker = &perl_walker,

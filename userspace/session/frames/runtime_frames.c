@@ -208,12 +208,14 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
     attach(frames, instance);
 }
 
-static void search_again(struct runtime_frames *frames)
+static void search_again(struct runtime_frames *frames, bool has_new_runtime)
 {
     U64_MAP_FOR_EACH(slot, &frames->instances) {
         struct runtime_instance *instance = slot->value;
+        bool may_give_way = has_new_runtime && instance->state == INSTANCE_IS_EARLY;
 
-        if (instance->state != INSTANCE_AWAITS_FILE || !is_running(frames, instance))
+        if ((instance->state != INSTANCE_AWAITS_FILE && !may_give_way) ||
+            !is_running(frames, instance))
             continue;
 
         const struct process *process =
@@ -231,7 +233,7 @@ static void on_inspected(void *context, struct inspected_file *file)
         capture_expect_runtime(frames->config.capture, file->runtime);
     else if (file->found)
         report(frames, file, file->found->file.version, file->found->refusal);
-    search_again(frames);
+    search_again(frames, inspected_file_is_supported(file));
 }
 
 static second_look look_at_frame;
@@ -561,7 +563,7 @@ void runtime_frames_sweep(struct runtime_frames *frames, uint64_t time_ns)
     u64_map_free(&frames->failures);
     memset(frames->plain_keys, 0, sizeof(frames->plain_keys));
     u64_map_retain(&frames->instances, keep_instance, frames);
-    search_again(frames);
+    search_again(frames, false);
     if (!frames->instances.len)
         name_cache_free(&frames->names);
 }
