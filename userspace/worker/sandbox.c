@@ -128,7 +128,11 @@ static struct error *filter_system_calls(void)
 
 struct error *sandbox_enter(void)
 {
+    int death_signal = 0;
+
+    prctl(PR_GET_PDEATHSIG, &death_signal);
     TRY(limit_memory());
     TRY(sandbox_drop_privileges(ACCOUNT_NOBODY, ACCOUNT_NOBODY));
+    prctl(PR_SET_PDEATHSIG, death_signal); /* a change of user clears it */
     return filter_system_calls();
 }
