@@ -24,6 +24,9 @@ LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES)) $(WAL
 $(LINTED)/%_arm64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_arm64
 $(LINTED)/%_x86_64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_x86
 
+$(LINTED)/tests/workloads/php/threads.c.ok: private LINT_ARCH = -DZTS \
+	$(patsubst -I%,-isystem %,$(shell php-config --includes))
+
 # The compilers report their own warnings, so clang-tidy is told not to.
 TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
 

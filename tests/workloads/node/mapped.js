@@ -1,5 +1,6 @@
 // mapped.js URL COUNT MS: between two gates, runs COUNT scripts for MS of CPU each. All name the
 // source map at URL, and have a function `i` at column 10.
+/* global Buffer, process, require */
 const fs = require("fs");
 const vm = require("vm");
 

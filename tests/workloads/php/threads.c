@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     void *scripts[THREADS + 1] = {NULL, run_script0, run_script1, run_script2};
     pthread_t threads[THREADS + 1];
 
-    seconds = atof(argv[1]);
+    seconds = strtod(argv[1], NULL);
     php_embed_module.php_ini_ignore = 1;
     if (php_embed_init(argc, argv) != SUCCESS)
         return 1;
