@@ -13,11 +13,8 @@ from guest.remote import Remote
 from harness import stacks
 from harness.java_chain import (
     CALL_STUB,
-    CHAIN,
+    assert_known_chain,
     callers_of,
-    frames_named,
-    holds,
-    line_of,
     share_holding,
 )
 from harness.java_virtual import judge_virtual_threads
@@ -106,14 +103,7 @@ def jvm(request, classes):
 def test_javas_known_chain_has_its_files_and_lines(jvm, tier):
     run, samples = jvm.profile(*TIERS[tier], "shop.Chain", 0.2)
 
-    assert share_holding(samples, *CHAIN) > 0.9
-    assert whole_share(samples) > 0.97
-    assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
-    chained = samples.where(lambda s: holds(s, *CHAIN))
-    for name, comment in CHAIN.items():
-        if comment:
-            places = {(frame.file, frame.line) for frame in frames_named(chained, name)}
-            assert places == {("shop/Chain.java", line_of("shop/Chain.java", comment))}
+    chained = assert_known_chain(run, samples)
     paths = {sample.frames[0].mapping.path for sample in chained}
     assert ("[interpreted]" if tier == "interpreter" else "//anon") in paths
 

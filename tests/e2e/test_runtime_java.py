@@ -10,6 +10,7 @@ from harness.java_chain import (
     CALL_STUB,
     CHAIN,
     LEAF,
+    assert_known_chain,
     callers_of,
     frames_named,
     holds,
@@ -66,14 +67,7 @@ def test_the_known_chain_has_its_files_and_lines(profile, java, tier, record_pro
     run, samples = profile(java, *TIERS[tier], "shop.Chain", 0.7 * SLOWNESS)
 
     record_property("chain_share", share_holding(samples, *CHAIN))
-    assert share_holding(samples, *CHAIN) > 0.9
-    assert whole_share(samples) > 0.97
-    assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
-    chained = samples.where(lambda s: holds(s, *CHAIN))
-    for name, comment in CHAIN.items():
-        if comment:
-            places = {(frame.file, frame.line) for frame in frames_named(chained, name)}
-            assert places == {("shop/Chain.java", line_of("shop/Chain.java", comment))}
+    chained = assert_known_chain(run, samples)
 
     # An inlined method shares its caller's location.
     callers = [s.frames[s.names.index(LEAF) + 1 :] for s in chained]

@@ -4,7 +4,9 @@ import functools
 import re
 
 from .pprof import Frame, Sample, Samples
+from .profiler import Recording
 from .server_java import JAVA_SOURCES
+from .stacks import whole_share
 
 CALL_STUB = "StubRoutines::call_stub"
 LEAF = "shop.Chain.leaf(long)"
@@ -49,3 +51,16 @@ def callers_of(samples: Samples, pattern: str) -> set[str]:
         for callee, caller in zip(sample.names, sample.names[1:], strict=False)
         if re.fullmatch(pattern, callee)
     }
+
+
+def assert_known_chain(run: Recording, samples: Samples) -> Samples:
+    """Checks its share, files and lines, and returns the samples that have it."""
+    assert share_holding(samples, *CHAIN) > 0.9
+    assert whole_share(samples) > 0.97
+    assert run.stats["runtime_frames_unnamed"] < 0.02 * run.stats["runtime_frames"]
+    chained = samples.where(lambda s: holds(s, *CHAIN))
+    for name, comment in CHAIN.items():
+        if comment:
+            places = {(frame.file, frame.line) for frame in frames_named(chained, name)}
+            assert places == {("shop/Chain.java", line_of("shop/Chain.java", comment))}
+    return chained
