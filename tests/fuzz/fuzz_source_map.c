@@ -25,7 +25,7 @@ static void look_up(const struct source_table *table, uint32_t start, const char
                               .position = (int32_t)((start + 1) & INT32_MAX)};
     struct runtime_line out = {0};
 
-    if (original_line(table, &line, &out))
+    if (original_line(table, false, &line, &out))
         REQUIRE(strlen(out.function) < sizeof(out.function) && strlen(out.file) < sizeof(out.file));
 }
 

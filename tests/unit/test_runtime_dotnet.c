@@ -1,10 +1,14 @@
 /* .NET's walker and names, in a process that is made up: one code heap with one method. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/file.h"
 #include "checks.h"
 #include "runtime/dotnet/build.h"
 #include "runtime/dotnet/il_offset.h"
 #include "runtime/dotnet/method_name.h"
 #include "runtime/dotnet/pdb.h"
-#include "runtime/dotnet/pdb_search.h"
+#include "runtime/original_line.h"
 #include "unwind/replay.h"
 
 #define BASE UINT64_C(0x7f0000000000)
@@ -287,19 +291,24 @@ static const char metadata[] =
     "\x0e\0\0\0\1\x0a\1\5\0\0\4\0\1\6\0"
     "an id of twenty byte";
 
+#define PDB_ID "an id of twenty byte"
+
 static bool describe(struct bytes *bytes, uint32_t il_offset, struct runtime_line *out)
 {
     struct reader reader;
     struct metadata tables;
-    struct metadata_view view = {&tables, &reader};
+    char name[RUNTIME_TEXT_BYTES];
+    struct frame_line line = {name, "", .start = 1, .position = (int32_t)il_offset};
+    AUTO_BYTES struct bytes block = {0};
+    AUTO_ERROR struct error *error = pdb_tabulate(bytes, (const uint8_t *)PDB_ID, &block);
+    struct source_table table;
 
-    *out = (struct runtime_line){0};
     reader_open_bytes(&reader, bytes);
-    if (!pdb_open(&reader, (const uint8_t *)"an id of twenty byte", &tables) ||
-        !dotnet_method_name(view, 1, 1, out->function))
+    if (error || !metadata_open(&reader, 0, &tables) ||
+        !dotnet_method_name((struct metadata_view){&tables, &reader}, 1, 1, name))
         return false;
-    pdb_find_line(view, 1, il_offset, out);
-    return true;
+    assert_true(source_table_open(bytes_span(&block), &table));
+    return original_line(&table, true, &line, out);
 }
 
 TEST(metadata_gives_a_name_and_a_pdb_gives_lines)
@@ -339,57 +348,77 @@ TEST(damaged_metadata_is_read_within_its_bounds)
     assert_in_range(refused, 2000, 18000);
 }
 
-/* Puts the PDB into the memory in deflate's format, behind empty blocks. Returns its size there. */
-static uint32_t embed(struct scene *scene, size_t empty_blocks, uint32_t stated_bytes)
+TEST(a_damaged_table_from_the_worker_is_read_within_its_bounds)
 {
-    const uint16_t len = sizeof(metadata);
-    size_t place = 8;
+    AUTO_BYTES struct bytes pdb = {0};
+    AUTO_BYTES struct bytes block = {0};
+    struct frame_line line = {"f", "", .start = 1, .position = 9};
+    uint64_t seed = 1;
+    size_t found = 0;
 
-    PUT_TEXT(scene, 0, "MPDB");
-    PUT(scene, 4, uint32_t, stated_bytes);
-    for (size_t i = 0; i < empty_blocks; i++, place += 5)
-        PUT_TEXT(scene, place, "\0\0\0\xff\xff");
-    PUT(scene, place, uint8_t, 1);
-    PUT(scene, place + 1, uint32_t, len | ~(uint32_t)len << 16);
-    memcpy(scene->memory + place + 5, metadata, len);
-    return (uint32_t)place + 5 + len;
+    VEC_APPEND(&pdb, metadata, sizeof(metadata));
+    assert_null(pdb_tabulate(&pdb, (const uint8_t *)PDB_ID, &block));
+    for (int round = 0; round < 5000; round++) {
+        AUTO_FREE uint8_t *copy = xmemdup(block.items, block.len);
+        uint64_t word = random_next(&seed);
+        struct source_table table;
+        struct runtime_line out;
+
+        copy[word % block.len] = (uint8_t)((word >> 56) >> round % 8);
+        found += source_table_open((struct span){copy, block.len}, &table) &&
+                 original_line(&table, true, &line, &out);
+    }
+    assert_in_range(found, 500, 4500);
 }
 
-static bool finds_embedded(struct scene *scene, struct assemblies *assemblies, uint32_t bytes)
+/* Returns the size of the table, or -1 for an error. */
+static ssize_t run_job(struct pdb_request request, const void *copy, size_t copy_bytes)
 {
-    struct assembly assembly = {.image = {.has_pdb_id = true, .embedded_pdb = {BASE, bytes}}};
-    struct open_pdb pdb;
+    AUTO_FD int copy_fd = memfd_create("copy", 0);
+    AUTO_FD int pdb_fd = memfd_create("pdb", 0);
+    AUTO_BYTES struct bytes table = {0};
 
-    memcpy(assembly.image.pdb_id, "an id of twenty byte", PDB_ID_BYTES);
+    assert_int_equal(write(copy_fd, copy, copy_bytes), copy_bytes);
+    assert_int_equal(write(pdb_fd, metadata, sizeof(metadata)), sizeof(metadata));
 
-    bool is_found = pdb_search(assemblies, &assembly, &scene->access, &pdb);
+    AUTO_ERROR struct error *error =
+        pdb_job((int[]){copy_fd, pdb_fd}, (struct span){(const uint8_t *)&request, sizeof(request)},
+                &table);
 
-    VEC_FREE(&assembly.embedded_pdb);
-    return is_found;
+    return error ? -1 : (ssize_t)table.len;
 }
 
-TEST(a_process_can_make_us_unpack_only_so_much)
+/* The copy is made after the file is opened, so another program's memory means other rights. */
+TEST(a_pdb_file_counts_only_with_its_id_and_while_the_process_still_holds_that)
 {
-    AUTO_SCENE struct scene *scene = scene_new();
-    struct assemblies assemblies = {0};
+    struct pdb_request request = {0};
 
-    assert_true(finds_embedded(scene, &assemblies, embed(scene, 100, sizeof(metadata))));
-    assert_false(finds_embedded(scene, &assemblies, embed(scene, 10000, sizeof(metadata))));
-    for (int round = 0; round < 11; round++)
-        assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, 3 * MIB)));
-    assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
+    memcpy(request.id, PDB_ID, PDB_ID_BYTES);
+    assert_true(run_job(request, PDB_ID, PDB_GUID_BYTES) > 0);
+    assert_int_equal(run_job(request, "another program's", PDB_GUID_BYTES), 0);
+    assert_int_equal(run_job(request, "", 0), 0);
+    request.id[PDB_ID_BYTES - 1]++;
+    assert_int_equal(run_job(request, PDB_ID, PDB_GUID_BYTES), -1);
 }
 
-TEST(all_processes_together_keep_only_so_much)
+TEST(an_embedded_pdb_has_to_have_the_size_that_it_states)
 {
-    AUTO_SCENE struct scene *scene = scene_new();
-    struct assemblies assemblies = {0};
-    size_t kept_bytes = 32 * MIB - sizeof(metadata);
+    const uint32_t len = sizeof(metadata);
+    const uint32_t stated[] = {len, len - 1, len + 1, 0, UINT32_MAX};
+    const uint32_t lengths = len | ~len << 16; /* of a block of deflate that is stored */
+    struct pdb_request request = {.is_embedded = true};
 
-    scene->access.kept_bytes = &kept_bytes;
-    assert_true(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
-    assert_int_equal(kept_bytes, 32 * MIB);
-    assert_false(finds_embedded(scene, &assemblies, embed(scene, 0, sizeof(metadata))));
+    memcpy(request.id, PDB_ID, PDB_ID_BYTES);
+    for (size_t i = 0; i < ARRAY_LEN(stated); i++) {
+        AUTO_BYTES struct bytes packed = {0};
+
+        VEC_APPEND(&packed, "MPDB", 4);
+        VEC_APPEND(&packed, &stated[i], sizeof(*stated));
+        VEC_PUSH(&packed, 1);
+        VEC_APPEND(&packed, &lengths, sizeof(lengths));
+        VEC_APPEND(&packed, metadata, len);
+        assert_int_equal(run_job(request, packed.items, packed.len) > 0, stated[i] == len);
+    }
 }
 
 int main(void)
@@ -402,8 +431,9 @@ int main(void)
         cmocka_unit_test(garbage_memory_and_facts_give_no_name),
         cmocka_unit_test(metadata_gives_a_name_and_a_pdb_gives_lines),
         cmocka_unit_test(damaged_metadata_is_read_within_its_bounds),
-        cmocka_unit_test(a_process_can_make_us_unpack_only_so_much),
-        cmocka_unit_test(all_processes_together_keep_only_so_much),
+        cmocka_unit_test(a_damaged_table_from_the_worker_is_read_within_its_bounds),
+        cmocka_unit_test(a_pdb_file_counts_only_with_its_id_and_while_the_process_still_holds_that),
+        cmocka_unit_test(an_embedded_pdb_has_to_have_the_size_that_it_states),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,7 +39,7 @@ static char *describe(const char *code, const char *map, const char *function, c
 
     assert_ok(tabulate(code, map, &block));
     assert_true(source_table_open(bytes_span(&block), &table));
-    if (!original_line(&table, &line, &out))
+    if (!original_line(&table, false, &line, &out))
         return xstrdup("unmapped");
     return xasprintf("%s %s:%u-%u", out.function, out.file, out.start_line, out.line);
 }
@@ -156,8 +156,9 @@ TEST(garbage_is_read_within_bounds)
             continue;
         scramble(block.items, block.len, &seed);
         for (int32_t at = 0; at < 64 && source_table_open(bytes_span(&block), &table); at++)
-            mapped += original_line(
-                &table, &(struct frame_line){"i", "", .start = at, .position = 62 - at}, &out);
+            mapped += original_line(&table, false,
+                                    &(struct frame_line){"i", "", .start = at, .position = 62 - at},
+                                    &out);
     }
     assert_true(mapped > 1000);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "runtime/dotnet/pdb.h"
 #include "runtime/inspect_job.h"
 #include "symbolize/symbolizer.h"
 
@@ -52,7 +53,7 @@ int main(int argc, char **argv)
     if (argc < 1)
         return STATUS_USAGE;
     if (argc > 1 && !strcmp(argv[1], WORKER_ARG))
-        return symbolizer_worker_main(argc, argv, inspect_job);
+        return symbolizer_worker_main(argc, argv, &(struct runtime_jobs){inspect_job, pdb_job});
     reserve_standard_descriptors();
 
     int status = dispatch(argv + 1);

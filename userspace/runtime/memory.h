@@ -18,9 +18,6 @@ struct target_memory {
     size_t reads_left;
     bool was_late; /* a read failed only because its page has yet to come */
 
-    /* Counts what all runtimes keep of their processes' memory; or NULL. */
-    size_t *kept_bytes;
-
     /* Stands in for the process in tests, where it is set. */
     bool (*read)(void *context, uint64_t address, void *out, size_t len);
     void *context;

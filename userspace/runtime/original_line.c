@@ -38,8 +38,29 @@ static char *name_anonymous(const struct runtime_line *line, bool is_top_level)
     return function;
 }
 
-bool original_line(const struct source_table *table, const struct frame_line *line,
-                   struct runtime_line *out)
+static bool line_of_method(const struct source_table *table, const struct frame_line *line,
+                           struct runtime_line *out)
+{
+    struct source_table rows;
+    const char *file = source_table_method(table, (uint32_t)line->start, &out->start_line, &rows);
+
+    if (!file)
+        return false;
+    out->line = 0;
+
+    const char *file_now =
+        line->position < 0 ? NULL : source_table_place(&rows, (uint32_t)line->position, &out->line);
+
+    /* A constructor has the initializers of all the files of a partial class. */
+    if (file_now && file_now != file)
+        out->start_line = 0;
+    snprintf(out->file, sizeof(out->file), "%s", file_now ?: file);
+    snprintf(out->function, sizeof(out->function), "%s", line->function);
+    return true;
+}
+
+static bool line_of_script(const struct source_table *table, const struct frame_line *line,
+                           struct runtime_line *out)
 {
     bool is_anonymous = text_starts_with(line->function, "(anonymous");
     bool is_top_level = is_anonymous && !line->start;
@@ -66,4 +87,10 @@ bool original_line(const struct source_table *table, const struct frame_line *li
     snprintf(out->function, sizeof(out->function), "%.*s%s",
              (int)(sizeof(out->function) - sizeof(GUESS_MARK)), function, *mark ? GUESS_MARK : "");
     return true;
+}
+
+bool original_line(const struct source_table *table, bool is_assembly,
+                   const struct frame_line *line, struct runtime_line *out)
+{
+    return is_assembly ? line_of_method(table, line, out) : line_of_script(table, line, out);
 }

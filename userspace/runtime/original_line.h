@@ -1,4 +1,4 @@
-/* Applies a script's source map to one function of a frame. */
+/* Applies a script's source map, or an assembly's PDB, to one function of a frame. */
 #pragma once
 
 #include "runtime/name_cache.h"
@@ -6,5 +6,5 @@
 
 /* Fills in the function, the file and both lines. Returns false where the map does not cover the
  * function. */
-bool original_line(const struct source_table *table, const struct frame_line *line,
-                   struct runtime_line *out);
+bool original_line(const struct source_table *table, bool is_assembly,
+                   const struct frame_line *line, struct runtime_line *out);

@@ -18,6 +18,8 @@
 #define RUNTIME_TEXT_BYTES 512
 #define RUNTIME_MAX_INLINED 32
 #define RUNTIME_MAX_MARKERS 4
+#define PDB_ID_BYTES 20
+#define PDB_GUID_BYTES 16 /* an id starts with them */
 
 struct replay_walker;
 
@@ -41,11 +43,12 @@ struct runtime_attachment {
     uint64_t layout[RUNTIME_LAYOUT_WORDS]; /* for the walker */
 };
 
-/* A script that names a source map. */
+/* A script that names a source map, or a .NET assembly, whose map is its portable PDB. */
 struct runtime_script {
     uint64_t key; /* tells it from the process's other scripts; 0 where there is no map */
 
-    /* Its characters in the process, each of `width` bytes, and their script_digest. */
+    /* Its characters in the process, each of `width` bytes, and their script_digest. Of an
+     * assembly, its embedded PDB or else the GUID of its PDB. */
     uint64_t address;
     uint32_t bytes;
     uint32_t width;
@@ -53,6 +56,9 @@ struct runtime_script {
 
     char path[RUNTIME_TEXT_BYTES];
     char map_path[RUNTIME_TEXT_BYTES]; /* "" where the script holds its map */
+
+    bool is_assembly;
+    uint8_t pdb_id[PDB_ID_BYTES];
 };
 
 struct runtime_line {
@@ -62,7 +68,7 @@ struct runtime_line {
     uint32_t line;
 
     /* Only with a script's key: where the function's parameters start in it, and where the frame
-     * is, or -1. */
+     * is, or -1. In an assembly, the method's row and the offset in its IL. */
     struct runtime_script script;
     int32_t start;
     int32_t position;

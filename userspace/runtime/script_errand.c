@@ -46,7 +46,8 @@ static uint64_t changed_unix_ns(int fd)
 }
 
 /* A map that changed after the process began may be that of a later build. But a program may build
- * a script and then load it, so a map that is as old as the script's file is left to the worker. */
+ * a script and then load it, so a map that is as old as the script's file is left to the worker. So
+ * is any PDB, which has an id. */
 static void open_map(void *context)
 {
     struct map_search *search = context;
@@ -59,7 +60,7 @@ static void open_map(void *context)
 
     uint64_t changed_ns = changed_unix_ns(map_fd) - SAME_TIME_NS;
 
-    if (changed_ns > search->started_unix_ns) {
+    if (!search->script->is_assembly && changed_ns > search->started_unix_ns) {
         AUTO_FD int script_fd = file_open_regular(search->root_fd, search->script->path);
 
         if (changed_ns > changed_unix_ns(script_fd)) {

@@ -1,4 +1,4 @@
-/* Gets a script and its source map for the worker, through a helper.
+/* Gets a script and its source map, or an assembly's PDB, for the worker, through a helper.
  *
  * The script is copied from the process's memory, which alone says what runs. A map in a file is
  * opened inside the process's root and with its credentials. */

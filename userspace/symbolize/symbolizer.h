@@ -74,10 +74,17 @@ void symbolizer_name(struct symbolizer *symbolizer, const struct symbol_source *
  * Does nothing without debuginfod. */
 void symbolizer_prefetch(struct symbolizer *symbolizer, const struct symbol_source *source);
 
-/* The program runs this in place of a command when its first argument is WORKER_ARG.
- * `runtime_job` runs WORKER_JOB_RUNTIME, and may be NULL. Returns the exit status. */
 typedef struct error *worker_job_function(const int *fds, struct span input, struct bytes *reply);
-int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job);
+
+/* The jobs of a layer above this one. */
+struct runtime_jobs {
+    worker_job_function *inspect; /* WORKER_JOB_RUNTIME */
+    worker_job_function *pdb;
+};
+
+/* The program runs this in place of a command when its first argument is WORKER_ARG. `upper` may be
+ * NULL. Returns the exit status. */
+int symbolizer_worker_main(int argc, char **argv, const struct runtime_jobs *upper);
 
 /* Frees the answers about a file that will not be asked about again. */
 void symbolizer_forget(struct symbolizer *symbolizer, uint64_t file_id);

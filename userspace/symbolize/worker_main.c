@@ -42,6 +42,7 @@ static const struct {
     [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
     [WORKER_JOB_SOURCE_MAP] = {2, source_map_job},
     [WORKER_JOB_RUNTIME] = {1, NULL},
+    [WORKER_JOB_PDB] = {2, NULL},
 };
 
 struct request {
@@ -85,12 +86,12 @@ static bool receive_request(struct request *request)
 }
 
 static struct error *run_job(struct request *request, bool is_downloader,
-                             worker_job_function *runtime_job, struct bytes *reply)
+                             const struct runtime_jobs *upper, struct bytes *reply)
 {
     uint32_t job = request->header.code;
 
     if (job >= ARRAY_LEN(jobs) || request->fd_count != jobs[job].fd_count ||
-        is_downloader != (job == WORKER_JOB_DOWNLOAD) || (!jobs[job].run && !runtime_job))
+        is_downloader != (job == WORKER_JOB_DOWNLOAD) || (!jobs[job].run && !upper))
         return error_new("the worker process got a malformed request");
     if (request->stamp.size && !file_stamp_renew(&request->stamp, request->fds[0]))
         return error_new(WIRE_CAUSE_OVERWRITTEN);
@@ -98,8 +99,10 @@ static struct error *run_job(struct request *request, bool is_downloader,
     if (job != WORKER_JOB_UNWIND_TABLE && job != WORKER_JOB_RUNTIME &&
         getpriority(PRIO_PROCESS, 0) < 0)
         setpriority(PRIO_PROCESS, 0, 0);
-    return (jobs[job].run ? jobs[job].run : runtime_job)(request->fds, bytes_span(&request->input),
-                                                         reply);
+
+    worker_job_function *run = jobs[job].run ?: job == WORKER_JOB_PDB ? upper->pdb : upper->inspect;
+
+    return run(request->fds, bytes_span(&request->input), reply);
 }
 
 static struct error *send_reply(enum wire_status status, const void *data, size_t len)
@@ -110,7 +113,7 @@ static struct error *send_reply(enum wire_status status, const void *data, size_
     return fd_write_all(WIRE_WORKER_FD, data, len);
 }
 
-static bool serve_one(bool is_downloader, worker_job_function *runtime_job,
+static bool serve_one(bool is_downloader, const struct runtime_jobs *upper,
                       const struct error *unconfined)
 {
     AUTO(request_release) struct request request = {0};
@@ -120,7 +123,7 @@ static bool serve_one(bool is_downloader, worker_job_function *runtime_job,
         return false;
 
     AUTO_ERROR struct error *failure =
-        unconfined ? NULL : run_job(&request, is_downloader, runtime_job, &reply);
+        unconfined ? NULL : run_job(&request, is_downloader, upper, &reply);
     const struct error *fault = unconfined ? unconfined : failure;
     enum wire_status status = unconfined ? WIRE_UNAVAILABLE : failure ? WIRE_ERROR : WIRE_OK;
 
@@ -143,7 +146,7 @@ static void close_inherited_fds(void)
         close(fd);
 }
 
-int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_job)
+int symbolizer_worker_main(int argc, char **argv, const struct runtime_jobs *upper)
 {
     struct ucred parent;
     socklen_t len = sizeof(parent);
@@ -158,7 +161,7 @@ int symbolizer_worker_main(int argc, char **argv, worker_job_function *runtime_j
         is_downloader ? download_drop_privileges() : sandbox_enter();
 
     child_end_with(parent.pid);
-    while (serve_one(is_downloader, runtime_job, unconfined)) {
+    while (serve_one(is_downloader, upper, unconfined)) {
     }
     return EXIT_SUCCESS;
 }

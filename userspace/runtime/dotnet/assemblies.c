@@ -4,21 +4,17 @@
 
 #define MAX_ASSEMBLIES 256
 
-static void drop(struct assemblies *assemblies, struct assembly *assembly)
+static void drop(struct assembly *assembly)
 {
-    if (!assembly)
-        return;
-    assemblies->embedded_bytes -= assembly->embedded_pdb.len;
-    if (assemblies->kept_bytes)
-        *assemblies->kept_bytes -= assembly->embedded_pdb.len;
-    VEC_FREE(&assembly->embedded_pdb);
+    if (assembly)
+        free(assembly->path);
     free(assembly);
 }
 
 void assemblies_free(struct assemblies *assemblies)
 {
     U64_MAP_FOR_EACH(slot, &assemblies->by_module)
-        drop(assemblies, slot->value);
+        drop(slot->value);
     u64_map_free(&assemblies->by_module);
 }
 
@@ -47,6 +43,6 @@ struct assembly *assemblies_get(struct assemblies *assemblies, const struct dotn
     if (assemblies->by_module.len == MAX_ASSEMBLIES)
         assemblies_free(assemblies);
     known = xmemdup(&found, sizeof(found));
-    drop(assemblies, u64_map_put(&assemblies->by_module, module, known));
+    drop(u64_map_put(&assemblies->by_module, module, known));
     return known;
 }

@@ -20,7 +20,6 @@
 #define DEBUG_EMBEDDED_PDB 17
 #define DEBUG_IS_PORTABLE 0x504d /* a minor version */
 #define CODE_VIEW_GUID 4
-#define GUID_BYTES 16
 #define MAX_DEBUG_ENTRIES 16
 
 struct pe_directory {
@@ -109,9 +108,9 @@ static void find_pdb(const struct pe_view *pe, struct pe_image *out)
         if (data && entry.type == DEBUG_EMBEDDED_PDB)
             out->embedded_pdb = (struct metadata_stream){data, entry.bytes};
         if (data && entry.type == DEBUG_CODE_VIEW && entry.minor == DEBUG_IS_PORTABLE) {
-            reader_read(pe->memory, data + CODE_VIEW_GUID, out->pdb_id, GUID_BYTES);
-            memcpy(out->pdb_id + GUID_BYTES, &entry.stamp, sizeof(entry.stamp));
-            out->has_pdb_id = true;
+            reader_read(pe->memory, data + CODE_VIEW_GUID, out->pdb_id, PDB_GUID_BYTES);
+            memcpy(out->pdb_id + PDB_GUID_BYTES, &entry.stamp, sizeof(entry.stamp));
+            out->pdb_guid = data + CODE_VIEW_GUID;
         }
     }
 }

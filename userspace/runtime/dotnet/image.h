@@ -3,12 +3,11 @@
 
 #include "runtime/dotnet/layout.h"
 #include "runtime/dotnet/metadata.h"
-
-#define PDB_ID_BYTES 20
+#include "runtime/runtime.h"
 
 struct pe_image {
     struct metadata metadata;
-    bool has_pdb_id; /* it was built with a portable PDB */
+    uint64_t pdb_guid; /* where the start of `pdb_id` is; 0 without a portable PDB */
     uint8_t pdb_id[PDB_ID_BYTES];
     struct metadata_stream embedded_pdb; /* of 0 bytes for none */
 };

@@ -4,7 +4,6 @@
 
 #include "runtime/dotnet/il_offset.h"
 #include "runtime/dotnet/method_name.h"
-#include "runtime/dotnet/pdb.h"
 #include "runtime/dotnet/pdb_search.h"
 #include "runtime/dotnet/precompiled.h"
 #include "runtime/dotnet/walker.h"
@@ -45,16 +44,15 @@ static bool name_emitted(const struct dotnet_offsets *offsets, struct target_mem
     return *name;
 }
 
-static void add_line(struct dotnet_process *process, struct target_memory *memory,
-                     struct assembly *assembly, uint32_t row, struct place place,
-                     struct runtime_line *out)
+static void refer_to_pdb(struct dotnet_process *process, struct target_memory *memory,
+                         struct assembly *assembly, uint32_t row, struct place place,
+                         struct runtime_line *out)
 {
-    struct open_pdb pdb;
-
-    if (pdb_search(&process->assemblies, assembly, memory, &pdb))
-        pdb_find_line(
-            (struct metadata_view){&pdb.metadata, &pdb.reader}, row,
-            dotnet_il_offset(memory, process->major, place.debug_info, place.native_offset), out);
+    if (!pdb_search(assembly, memory, &out->script))
+        return;
+    out->start = (int32_t)row;
+    out->position =
+        (int32_t)dotnet_il_offset(memory, process->major, place.debug_info, place.native_offset);
 }
 
 static bool name_method(struct dotnet_process *process, struct target_memory *memory,
@@ -85,7 +83,7 @@ static bool name_method(struct dotnet_process *process, struct target_memory *me
     if (!dotnet_method_name((struct metadata_view){&assembly->image.metadata, &reader},
                             type_row(process, memory, chunk.type), row, out->function))
         return false;
-    add_line(process, memory, assembly, row, place, out);
+    refer_to_pdb(process, memory, assembly, row, place, out);
     return true;
 }
 

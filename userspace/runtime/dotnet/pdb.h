@@ -1,12 +1,17 @@
-/* Files and lines from a portable PDB. */
+/* The worker's job that turns a portable PDB into a source table. */
 #pragma once
 
-#include "runtime/dotnet/image.h"
+#include "base/bytes.h"
 #include "runtime/runtime.h"
 
-/* Returns whether `pdb` reads the PDB that has this id. */
-bool pdb_open(struct reader *pdb, const uint8_t id[PDB_ID_BYTES], struct metadata *out);
+struct pdb_request {
+    uint8_t id[PDB_ID_BYTES]; /* that the PDB has to have */
+    uint32_t is_embedded;
+};
 
-/* Sets a method's file and first line, and the line of an IL offset, as far as they are known. */
-void pdb_find_line(struct metadata_view pdb, uint32_t method, uint32_t il_offset,
-                   struct runtime_line *out);
+/* Its files are a copy from the process's memory, and the PDB. The copy is the embedded PDB, or
+ * else the GUID that starts the id. The reply is empty where the copy is not that GUID. */
+struct error *pdb_job(const int *fds, struct span input, struct bytes *reply);
+
+/* The same from memory, for a PDB that is not packed. */
+struct error *pdb_tabulate(struct bytes *pdb, const uint8_t id[PDB_ID_BYTES], struct bytes *table);

@@ -65,7 +65,6 @@ struct runtime_frames {
     struct event *retry_timer;
     uint64_t next_retry_ns;
     uint64_t last_serial;
-    size_t kept_bytes; /* for struct target_memory */
     uint64_t swept_ns;
     uint32_t published; /* a bit for each runtime that the kernel has been given a process of */
     bool has_warned_of_count;
@@ -198,7 +197,6 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
         attached_free(instance->runtime);
         instance->runtime =
             attached_new(instance->pid, match, process_table_helpers(frames->config.processes));
-        instance->runtime->memory.kept_bytes = &frames->kept_bytes;
         instance->serial = ++frames->last_serial;
         memset(instance->begins, 0, sizeof(instance->begins));
     } else if (instance->state != INSTANCE_IS_EARLY) {

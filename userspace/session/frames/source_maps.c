@@ -8,12 +8,13 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/loop.h"
+#include "runtime/dotnet/pdb.h"
 #include "runtime/original_line.h"
 #include "runtime/script_errand.h"
 #include "symbolize/source_map/map_job.h"
 #include "worker/worker.h"
 
-#define MAX_SCRIPTS 16384
+#define MAX_SCRIPTS 65536
 #define MAX_PENDING_SCRIPTS 128
 #define MAX_PENDING_BYTES (128 * MIB) /* of their copies */
 #define MAX_TABLE_BYTES (16 * MIB)    /* in all */
@@ -40,6 +41,7 @@ struct script {
     uint64_t owner;
     struct shared_table *table; /* or NULL */
     uint32_t copies;
+    bool is_assembly;
     bool wants_copy;
     bool is_forgotten;
 
@@ -148,7 +150,8 @@ static const struct frame_name *apply_maps(const struct source_maps *maps,
 
         result->lines[i] =
             (struct frame_line){line->function, line->file, line->start_line, .line = line->line};
-        if (script && script->table && original_line(&script->table->table, line, &out->lines[i]))
+        if (script && script->table &&
+            original_line(&script->table->table, script->is_assembly, line, &out->lines[i]))
             result->lines[i] = (struct frame_line){original->function, original->file,
                                                    original->start_line, .line = original->line};
     }
@@ -207,7 +210,8 @@ static void give_up(struct script *script, const char *cause)
     bool warns = script->pending->found.errnum != ENOENT && maps->warnings++ < MAX_WARNINGS;
 
     notice_masked(maps->notices, warns ? NOTICE_WARNING : NOTICE_DEBUG,
-                  "the source map of %.300s is not used: %s", script->pending->script.path, cause);
+                  "the %s of %.300s is not used: %s", script->is_assembly ? "PDB" : "source map",
+                  script->pending->script.path, cause);
     finish(script);
 }
 
@@ -263,7 +267,9 @@ static void ask_worker(struct script *script)
     bool is_inline = !*pending->script.map_path;
     struct source_map_request request = {pending->script.digest, pending->script.width,
                                          .is_inline = is_inline};
+    struct pdb_request pdb_request = {.is_embedded = is_inline};
 
+    memcpy(pdb_request.id, pending->script.pdb_id, sizeof(pdb_request.id));
     _Static_assert(sizeof(request.base) == sizeof(pending->script.path), "a path fits");
     memcpy(request.base, is_inline ? pending->script.path : pending->script.map_path,
            sizeof(request.base));
@@ -272,11 +278,11 @@ static void ask_worker(struct script *script)
     pending->deadline_ns = clock_ns(CLOCK_MONOTONIC) + JOB_PATIENCE_NS;
     worker_submit(maps->worker,
                   &(struct worker_request){
-                      .job = WORKER_JOB_SOURCE_MAP,
+                      .job = script->is_assembly ? WORKER_JOB_PDB : WORKER_JOB_SOURCE_MAP,
                       .fds = {pending->found.copy_fd,
                               is_inline ? pending->found.copy_fd : pending->found.map_fd},
                       .fd_count = 2,
-                      .input = SPAN_OF(request),
+                      .input = script->is_assembly ? SPAN_OF(pdb_request) : SPAN_OF(request),
                       .max_reply_bytes = SOURCE_TABLE_MAX_BYTES,
                       .timeout_ns = JOB_TIMEOUT_NS,
                       .done = on_table,
@@ -393,12 +399,15 @@ void source_maps_note(struct source_maps *maps, uint64_t owner, const struct tar
 
         if (!script && maps->scripts.len < MAX_SCRIPTS) {
             script = xcalloc(1, sizeof(*script));
-            *script = (struct script){maps, owner, .wants_copy = true};
+            *script = (struct script){maps, owner, .is_assembly = line->script.is_assembly,
+                                      .wants_copy = true};
             u64_map_put(&maps->scripts, line->script.key, script);
         }
         if (script && script->owner == owner && script->wants_copy && script->copies < MAX_COPIES)
             fetch(script, memory, &line->script);
-        if (!script || script->owner != owner)
+        /* Frames that will never have a map need not be told apart by their positions. */
+        if (!script || script->owner != owner ||
+            !(script->table || script->pending || script->wants_copy))
             line->script.key = 0;
     }
 }

@@ -1,4 +1,5 @@
 /* Gives the frames of a minified or compiled script the names, files and lines of its sources.
+ * A .NET assembly counts as a script, and its PDB as its map.
  *
  * A script's map is read as soon as one of its frames is named: a helper gets the files, and a
  * worker makes a table of them. A frame that reaches a profile before that table keeps the profile

@@ -142,7 +142,8 @@ struct error *source_map_tabulate(struct bytes *json, const struct script_text *
             add_binding(&draft, segment);
     }
 
-    struct source_table_header header = {(uint32_t)draft.rows.len, (uint32_t)draft.renamings.len};
+    struct source_table_header header = {(uint32_t)draft.rows.len, (uint32_t)draft.renamings.len,
+                                         0};
 
     VEC_APPEND(table, &header, sizeof(header));
     VEC_APPEND(table, draft.rows.items, draft.rows.len * sizeof(*draft.rows.items));
@@ -154,7 +155,7 @@ struct error *source_map_tabulate(struct bytes *json, const struct script_text *
 }
 
 /* It goes by the size that the file states, which is 0 for those of /proc. */
-static struct error *read_whole(int fd, size_t max_bytes, struct bytes *out)
+struct error *source_map_read_file(int fd, size_t max_bytes, struct bytes *out)
 {
     struct stat status;
 
@@ -184,7 +185,7 @@ struct error *source_map_job(const int *fds, struct span input, struct bytes *re
         memcpy(&request, input.data, sizeof(request));
     if ((request.width != 1 && request.width != 2) || request.base[sizeof(request.base) - 1])
         return error_new("the worker process got a malformed request");
-    TRY(read_whole(fds[0], request.width * SOURCE_MAP_MAX_BYTES, &source));
+    TRY(source_map_read_file(fds[0], request.width * SOURCE_MAP_MAX_BYTES, &source));
 
     struct script_text script = {source.items, (uint32_t)(source.len / request.width),
                                  request.width};
@@ -200,7 +201,7 @@ struct error *source_map_job(const int *fds, struct span input, struct bytes *re
         if (!url || !url_read_data(url, &json))
             return NULL;
     } else {
-        TRY(read_whole(fds[1], SOURCE_MAP_MAX_BYTES, &json));
+        TRY(source_map_read_file(fds[1], SOURCE_MAP_MAX_BYTES, &json));
     }
     return source_map_tabulate(&json, &script, request.base, reply);
 }

@@ -21,3 +21,6 @@ struct error *source_map_job(const int *fds, struct span input, struct bytes *re
 /* The same from memory. It frees `json`. */
 struct error *source_map_tabulate(struct bytes *json, const struct script_text *script,
                                   const char *base, struct bytes *table);
+
+/* Reads a whole file into `out`, which is empty. */
+struct error *source_map_read_file(int fd, size_t max_bytes, struct bytes *out);

@@ -11,6 +11,8 @@ bool source_table_open(struct span block, struct source_table *out)
     out->renamings =
         (const void *)cursor_span(&cursor, out->counts.renaming_count * sizeof(*out->renamings))
             .data;
+    out->methods =
+        (const void *)cursor_span(&cursor, out->counts.method_count * sizeof(*out->methods)).data;
     out->text_bytes = cursor_left(&cursor);
     out->texts = (const char *)cursor_span(&cursor, out->text_bytes).data;
     return !cursor.failed && (!out->texts || !out->texts[out->text_bytes - 1]);
@@ -61,4 +63,25 @@ const char *source_table_name(const struct source_table *table, uint32_t positio
         memcmp(expected, generated.data, generated.len) != 0)
         return NULL;
     return text_at(table, renaming->original);
+}
+
+const char *source_table_method(const struct source_table *table, uint32_t number, uint32_t *line,
+                                struct source_table *rows)
+{
+    const struct source_method *method =
+        last_up_to(table->methods, table->counts.method_count, sizeof(*method), number);
+
+    if (!method || method->number != number)
+        return NULL;
+
+    bool is_last = method + 1 == table->methods + table->counts.method_count;
+    uint32_t end = is_last ? table->counts.row_count : method[1].first_row;
+
+    if (method->first_row >= end || end > table->counts.row_count)
+        return NULL;
+    *rows = *table;
+    rows->rows += method->first_row;
+    rows->counts.row_count = end - method->first_row;
+    *line = method->line;
+    return text_at(table, method->file);
 }

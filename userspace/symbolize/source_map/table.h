@@ -1,5 +1,5 @@
-/* What a profile needs of a source map, in one block: the worker makes it, and the loop looks
- * positions up in it. It is a header, the rows, the renamings and the texts. */
+/* What a profile needs of a source map or a PDB, in one block: the worker makes it, and the loop
+ * looks positions up in it. It is a header, the rows, the renamings, the methods and the texts. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,6 +12,7 @@
 struct source_table_header {
     uint32_t row_count;
     uint32_t renaming_count;
+    uint32_t method_count;
 };
 
 /* It holds up to the next row's position. */
@@ -29,10 +30,19 @@ struct source_renaming {
     uint32_t original;
 };
 
+/* In a PDB's table each method has its own run of rows, whose positions are offsets in its IL. */
+struct source_method {
+    uint32_t number;
+    uint32_t first_row;
+    uint32_t file; /* its first, and its lowest line there */
+    uint32_t line;
+};
+
 struct source_table {
     struct source_table_header counts;
     const struct source_row *rows;
     const struct source_renaming *renamings;
+    const struct source_method *methods;
     const char *texts;
     size_t text_bytes;
 };
@@ -47,3 +57,8 @@ const char *source_table_place(const struct source_table *table, uint32_t positi
  */
 const char *source_table_name(const struct source_table *table, uint32_t position,
                               struct span generated);
+
+/* Returns a method's file, or NULL, and sets its first line. `rows` becomes a table of that method
+ * alone. */
+const char *source_table_method(const struct source_table *table, uint32_t number, uint32_t *line,
+                                struct source_table *rows);
