@@ -118,6 +118,24 @@ def test_the_agent_has_a_running_process_ready_before_it_samples(cbpfprof, scrip
     assert lacking_frames(samples).total == 0, samples
 
 
+SLEEPERS = """import os
+for _ in range(100):
+    if not (pid := os.fork()):
+        os.read(0, 1)
+        os._exit(0)
+    print(pid, flush=True)
+os.read(0, 1)"""
+
+
+def test_idle_processes_past_the_first_64_are_prepared_while_sampling_runs(cbpfprof, spawn):
+    parent = spawn(PYTHON, "-c", SLEEPERS)
+    sleepers = {parent.read_line() for _ in range(100)}
+    with cbpfprof.recording("-a", "-v") as recording:
+        log = recording.folder / "stderr"
+        line = re.compile(r"process (\d+) runs CPython")
+        wait_until(lambda: sleepers <= set(line.findall(log.read_text())))
+
+
 def test_a_prepared_process_that_runs_another_program_loses_its_runtime(cbpfprof, spawn, workload):
     code = "import os, sys; print(flush=True); input(); os.execv(sys.argv[1], sys.argv[1:])"
     target = spawn(PYTHON, "-c", code, workload("spin"), 300)

@@ -29,7 +29,6 @@ struct inspector {
     struct bad_files suspended; /* by the keys of `files` */
     uint64_t use_clock;
     uint32_t ignored;
-    bool is_quiet; /* `on_inspected` is not called */
     void (*on_inspected)(void *context, struct inspected_file *file);
     void *context;
 };
@@ -135,11 +134,11 @@ static void on_result(void *context, const struct worker_result *result)
         bad_files_suspend(&inspector->suspended, file->key, 0, clock_ns(CLOCK_MONOTONIC));
     else
         bad_files_acquit(&inspector->suspended, file->key, 0);
-    if (!inspector->is_quiet)
+    if (file->is_awaited)
         inspector->on_inspected(inspector->context, file);
 }
 
-struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object)
+struct inspected_file *inspector_look_ahead(struct inspector *inspector, struct object_file *object)
 {
     uint64_t key = hash_combine(0, object->id);
     struct inspected_file *file = u64_map_get(&inspector->files, key);
@@ -158,6 +157,7 @@ struct inspected_file *inspector_look(struct inspector *inspector, struct object
         }
         free(TAKE(file->found));
         file->is_pending = true;
+        file->is_awaited = false;
         file->has_been_reported = false;
         file->needs_retry = false;
         file->file = object_file_retain(object);
@@ -179,10 +179,13 @@ struct inspected_file *inspector_look(struct inspector *inspector, struct object
     return file;
 }
 
-const struct inspected_file *inspector_recall(const struct inspector *inspector,
-                                              const struct object_file *object)
+struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object)
 {
-    return u64_map_get(&inspector->files, hash_combine(0, object->id));
+    struct inspected_file *file = inspector_look_ahead(inspector, object);
+
+    if (file)
+        file->is_awaited = true;
+    return file;
 }
 
 /* Nearly every process has these, and looking at them would start a worker for each recording. */
@@ -254,15 +257,13 @@ void inspector_look_now(struct inspector *inspector, struct object_file *const *
     if (!loop)
         return;
     inspector->worker = worker_new(loop, WORKER_IDLE_NS);
-    inspector->is_quiet = true;
     for (size_t i = 0; i < count; i++)
-        inspector_look(inspector, objects[i]);
+        inspector_look_ahead(inspector, objects[i]);
     has_passed = event_base_once(loop, -1, EV_TIMEOUT, on_deadline, &has_passed, &patience);
     while (!has_passed && is_busy(inspector) && !event_base_loop(loop, EVLOOP_ONCE))
         continue;
     worker_free(inspector->worker);
     inspector->worker = usual;
-    inspector->is_quiet = false;
     u64_map_retain(&inspector->files, is_finished, NULL);
     event_base_free(loop);
 }

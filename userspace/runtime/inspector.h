@@ -21,6 +21,7 @@ struct inspected_file {
     struct object_file *file; /* held while pending */
     uint64_t key;
     uint64_t last_used;
+    bool is_awaited;  /* `on_inspected` is to be called */
     bool needs_retry; /* its job failed, and the file may not be the cause */
 };
 
@@ -52,14 +53,14 @@ enum prospect inspector_prospect(const struct inspector *inspector,
 /* Has the file inspected, unless it has been. Returns NULL where its bytes are out of reach. */
 struct inspected_file *inspector_look(struct inspector *inspector, struct object_file *object);
 
-/* As inspector_look for each, but waits for the results, and does not call `on_inspected`. What
+/* The same for a file that may never be sampled, so `on_inspected` is not called for it. */
+struct inspected_file *inspector_look_ahead(struct inspector *inspector,
+                                            struct object_file *object);
+
+/* As inspector_look_ahead for each, but waits for the results. What
  * takes longer than `patience_ns` stays unknown. It does nothing while another file is pending. */
 void inspector_look_now(struct inspector *inspector, struct object_file *const *objects,
                         size_t count, uint64_t patience_ns);
-
-/* What is known of the file already, or NULL. */
-const struct inspected_file *inspector_recall(const struct inspector *inspector,
-                                              const struct object_file *object);
 
 /* A supported runtime if there is one; or else a file that is undecided; or else one that is
  * refused. Only files that are open count. */

@@ -22,9 +22,6 @@
 #define NEVER UINT64_MAX
 #define PLAIN_PROCESS_SLOTS 64
 
-/* Most of them are idle, and have to leave room in the kernel for those that are sampled. */
-#define MAX_PREPARED 512
-
 enum instance_state {
     INSTANCE_AWAITS_FILE,
     INSTANCE_IS_EARLY,
@@ -54,6 +51,7 @@ struct runtime_instance {
 struct runtime_frames {
     struct runtime_frames_config config;
     struct inspector *inspector;
+    struct census *census; /* or NULL */
     struct u64_map instances;
     struct u64_map walked_by_pid;
     struct name_cache names;
@@ -267,6 +265,7 @@ void runtime_frames_free(struct runtime_frames *frames)
     u64_map_free(&frames->walked_by_pid);
     u64_map_free(&frames->failures);
     name_cache_free(&frames->names);
+    census_free(frames->census);
     inspector_free(frames->inspector);
     second_looks_free(frames->second_looks);
     source_maps_free(frames->source_maps);
@@ -362,23 +361,24 @@ void runtime_frames_note_process(struct runtime_frames *frames, const struct pro
         follow_match(frames, instance, match);
 }
 
+static bool prepare_process(void *context, uint32_t pid)
+{
+    struct runtime_frames *frames = context;
+    uint32_t published = frames->published;
+
+    process_table_prepare(frames->config.processes, pid);
+    runtime_frames_note_process(frames, process_table_newest(frames->config.processes, pid));
+    return published != frames->published;
+}
+
 void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids,
                             uint64_t patience_ns)
 {
-    struct process_table *processes = frames->config.processes;
-    AUTO_VEC struct id_list found = {0};
-    uint64_t spent_ns = 0;
+    struct census_config config = {frames->inspector, process_table_files(frames->config.processes),
+                                   prepare_process, frames};
 
-    runtime_census(frames->inspector, process_table_files(processes), pids, patience_ns, &found);
-    for (size_t i = 0; i < MIN(found.len, MAX_PREPARED) && spent_ns < patience_ns; i++) {
-        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-        uint32_t published = frames->published;
-
-        process_table_prepare(processes, found.items[i]);
-        runtime_frames_note_process(frames, process_table_newest(processes, found.items[i]));
-        if (published == frames->published) /* a walker's load does not count */
-            spent_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
-    }
+    census_free(frames->census);
+    frames->census = census_start(event_get_base(frames->retry_timer), &config, pids, patience_ns);
 }
 
 void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event)

@@ -31,9 +31,8 @@ void runtime_frames_free(struct runtime_frames *frames);
 /* Loads the walker that a command is likely to need, before it starts. */
 void runtime_frames_expect(struct runtime_frames *frames, char *const *argv);
 
-/* Has the kernel walk the runtimes of these processes from their first sample on. It waits for
- * their files to be inspected, and for the walkers to load. Finding the files, inspecting them
- * and attaching may each take `patience_ns`; the processes that remain are treated as new ones. */
+/* Has the kernel walk the runtimes of these processes from their first sample on. For the busiest
+ * it waits until their files are inspected and the walkers are loaded; see runtime/census.h. */
 void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list *pids,
                             uint64_t patience_ns);
 
