@@ -39,7 +39,8 @@ static uint64_t read_word(const struct elf_file *file, struct cursor *cursor)
     return file->is_64_bit ? cursor_u64(cursor) : cursor_u32(cursor);
 }
 
-static uint64_t dynamic_value(const struct elf_file *file, uint64_t wanted_tag)
+bool elf_dynamic_entry(const struct elf_file *file, uint64_t wanted_tag, size_t skipped,
+                       uint64_t *value)
 {
     struct elf_stream stream = {.file = file, .entry_bytes = 2 * word_bytes(file)};
     struct cursor entry;
@@ -53,15 +54,24 @@ static uint64_t dynamic_value(const struct elf_file *file, uint64_t wanted_tag)
 
         if (tag == DT_NULL)
             break;
-        if (tag == wanted_tag)
-            return read_word(file, &entry);
+        if (tag == wanted_tag && !skipped--) {
+            *value = read_word(file, &entry);
+            return true;
+        }
     }
-    return 0;
+    return false;
 }
 
-static struct elf_range dynamic_range(const struct elf_file *file, uint64_t tag)
+uint64_t elf_dynamic_value(const struct elf_file *file, uint64_t tag)
 {
-    uint64_t address = dynamic_value(file, tag);
+    uint64_t value;
+
+    return elf_dynamic_entry(file, tag, 0, &value) ? value : 0;
+}
+
+struct elf_range elf_dynamic_range(const struct elf_file *file, uint64_t tag)
+{
+    uint64_t address = elf_dynamic_value(file, tag);
 
     return address ? elf_file_range_at(file, address) : (struct elf_range){0};
 }
@@ -97,11 +107,11 @@ static uint64_t count_by_gnu_hash(const struct elf_file *file, struct elf_range 
 
 static uint64_t count_dynamic_symbols(const struct elf_file *file)
 {
-    struct elf_range hash = dynamic_range(file, DT_HASH);
+    struct elf_range hash = elf_dynamic_range(file, DT_HASH);
     uint32_t count = 0;
 
     if (!hash.size_bytes)
-        return count_by_gnu_hash(file, dynamic_range(file, DT_GNU_HASH));
+        return count_by_gnu_hash(file, elf_dynamic_range(file, DT_GNU_HASH));
     elf_file_read(file, hash.offset + sizeof(uint32_t), &count, sizeof(count));
     return count;
 }
@@ -115,7 +125,8 @@ struct symbol_table symbol_table_dynamic(const struct elf_file *file)
 
     uint64_t size_bytes = count_dynamic_symbols(file) * symbol_table_entry_bytes(file);
 
-    table = (struct symbol_table){dynamic_range(file, DT_SYMTAB), dynamic_range(file, DT_STRTAB)};
+    table = (struct symbol_table){elf_dynamic_range(file, DT_SYMTAB),
+                                  elf_dynamic_range(file, DT_STRTAB)};
     table.symbols.size_bytes = MIN(table.symbols.size_bytes, size_bytes);
     return table;
 }

@@ -17,6 +17,14 @@ struct symbol_table symbol_table_full(const struct elf_file *file);
 /* .dynsym, through PT_DYNAMIC where no section header leads to it. */
 struct symbol_table symbol_table_dynamic(const struct elf_file *file);
 
+/* Finds the entry of PT_DYNAMIC with that tag, after `skipped` others that have it. */
+bool elf_dynamic_entry(const struct elf_file *file, uint64_t wanted_tag, size_t skipped,
+                       uint64_t *value);
+
+/* The first one's value, or 0; and the bytes from that address to the end of its segment. */
+uint64_t elf_dynamic_value(const struct elf_file *file, uint64_t tag);
+struct elf_range elf_dynamic_range(const struct elf_file *file, uint64_t tag);
+
 size_t symbol_table_entry_bytes(const struct elf_file *file);
 GElf_Sym symbol_table_decode(const struct elf_file *file, struct cursor entry);
 

@@ -1,13 +1,13 @@
 #include "process/cgroup.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <string.h>
 
 #include "base/cursor.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "process/proc.h"
 
 #define PROC_CGROUP_MAX_BYTES (64 * KIB)
 #define STATIC_POD_UID_DIGITS 32
@@ -142,13 +142,13 @@ bool cgroup_pod_uid(const char *path, char uid[POD_UID_MAX_CHARS + 1])
 }
 
 /* Returns false where the process is in another container than the one in `id`, which may be "". */
-static bool note_container_of(const char *pid, const char *id_prefix, char *id)
+static bool note_container_of(uint32_t pid, const char *id_prefix, char *id)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%s/cgroup", pid);
     AUTO_BYTES struct bytes text = {0};
-    AUTO_ERROR struct error *error = file_read(path, PROC_CGROUP_MAX_BYTES, &text);
 
-    for (char *rest = error ? NULL : (char *)text.items; rest;) {
+    if (!proc_read_entry(pid, "cgroup", PROC_CGROUP_MAX_BYTES, &text))
+        return true;
+    for (char *rest = (char *)text.items; rest;) {
         const char *found = find_container(strsep(&rest, "\n"), id_prefix);
 
         if (!found)
@@ -163,18 +163,14 @@ static bool note_container_of(const char *pid, const char *id_prefix, char *id)
 struct error *cgroup_require_container(const char *id_prefix)
 {
     char id[CONTAINER_ID_DIGITS] = "";
-    bool is_unique = true;
-    DIR *proc = opendir("/proc");
+    AUTO_VEC struct id_list pids = {0};
 
-    if (!proc)
-        return error_errno(errno, "/proc");
-    for (struct dirent *entry; is_unique && (entry = readdir(proc));) {
-        if (isdigit((unsigned char)entry->d_name[0]))
-            is_unique = note_container_of(entry->d_name, id_prefix, id);
+    proc_list_processes(&pids);
+    VEC_FOR_EACH(pid, &pids) {
+        if (!note_container_of(*pid, id_prefix, id))
+            return error_new("container %s: more than one ID starts so; give more digits",
+                             id_prefix);
     }
-    closedir(proc);
-    if (!is_unique)
-        return error_new("container %s: more than one ID starts so; give more digits", id_prefix);
     if (!*id)
         return error_new("container %s: no such container runs in this PID namespace", id_prefix);
     return NULL;

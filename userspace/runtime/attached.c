@@ -16,7 +16,7 @@ struct attached_runtime *attached_new(uint32_t pid, struct runtime_match match,
     struct attached_runtime *runtime = xcalloc(1, sizeof(*runtime));
 
     *runtime = (struct attached_runtime){
-        .ops = runtimes[match.file->runtime],
+        .ops = runtimes[match.file->found->runtime],
         .file = match.file,
         .target = {&match.file->found->file, match.load_bias, &runtime->memory},
         .memory = {pid, helpers, .fd = -1, .page_map_fd = -1},

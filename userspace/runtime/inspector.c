@@ -127,7 +127,6 @@ static void on_result(void *context, const struct worker_result *result)
     evict_oldest(inspector);
     object_file_release(TAKE(file->file));
     file->found = take_reply(file, result);
-    file->runtime = file->found ? file->found->runtime : RUNTIME_COUNT;
     file->is_pending = false;
     file->needs_retry = result->was_cut_short || result->outcome == WORKER_UNAVAILABLE;
     if (file->needs_retry)
@@ -302,7 +301,7 @@ static int rank(const struct inspected_file *file)
     if (!file || (!file->found && !file->is_pending))
         return 0;
     if (inspected_file_is_supported(file))
-        return runtimes[file->runtime]->is_often_a_plugin ? 3 : 5;
+        return runtimes[file->found->runtime]->is_often_a_plugin ? 3 : 5;
     return file->is_pending ? 4 : file->needs_retry ? 2 : 1;
 }
 

@@ -9,7 +9,6 @@ struct event_base;
 struct inspector;
 
 struct inspected_file {
-    enum runtime_id runtime; /* only with `found` */
     char *path;
     bool is_pending;
     struct inspection *found; /* NULL while pending, and where the file has no runtime */

@@ -1,6 +1,5 @@
 #include "runtime/survey.h"
 
-#include <dirent.h>
 #include <event2/event.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -49,7 +48,7 @@ static struct surveyed_runtime *entry_of(struct surveyor *surveyor, struct inspe
         const char *refusal = file->found->refusal;
 
         VEC_PUSH(&surveyor->listed, file);
-        VEC_PUSH(&surveyor->out->files, {.runtime = file->runtime,
+        VEC_PUSH(&surveyor->out->files, {.runtime = file->found->runtime,
                                          .version = xstrdup(file->found->file.version),
                                          .path = xstrdup(file->path),
                                          .refusal = *refusal ? xstrdup(refusal) : NULL});
@@ -104,12 +103,6 @@ static void add_process(struct surveyor *surveyor, uint32_t pid)
         try_process(entry, pid, match);
 }
 
-static void close_folder(DIR **folder)
-{
-    if (*folder)
-        closedir(*folder);
-}
-
 /* Returns whether the file holds a runtime. */
 static bool add_file(struct surveyor *surveyor, const char *path)
 {
@@ -131,20 +124,6 @@ static bool add_file(struct surveyor *surveyor, const char *path)
     return match.file && entry_of(surveyor, match.file);
 }
 
-static void add_libraries(struct surveyor *surveyor, const struct runtime_ops *ops,
-                          const char *path)
-{
-    AUTO(close_folder) DIR *folder = opendir(path);
-
-    for (struct dirent *entry; folder && (entry = readdir(folder));) {
-        AUTO_FREE char *library =
-            ops->is_usual_file(entry->d_name) ? xasprintf("%s/%s", path, entry->d_name) : NULL;
-
-        if (library)
-            add_file(surveyor, library);
-    }
-}
-
 /* Returns whether there is such a program. */
 static bool add_program(struct surveyor *surveyor, const struct runtime_ops *ops, const char *path)
 {
@@ -154,13 +133,16 @@ static bool add_program(struct surveyor *surveyor, const struct runtime_ops *ops
         return program;
     *strrchr(program, '/') = '\0';
 
-    AUTO_FREE char *pattern = xasprintf("%s/{%s}", program, ops->library_folder ?: LIBRARY_FOLDERS);
-    glob_t folders = {0};
+    AUTO_FREE char *pattern =
+        xasprintf("%s/{%s}/*", program, ops->library_folder ?: LIBRARY_FOLDERS);
+    glob_t files = {0};
 
-    glob(pattern, GLOB_BRACE | GLOB_ONLYDIR, NULL, &folders);
-    for (size_t i = 0; i < folders.gl_pathc; i++)
-        add_libraries(surveyor, ops, folders.gl_pathv[i]);
-    globfree(&folders);
+    glob(pattern, GLOB_BRACE, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        if (ops->is_usual_file(basename(files.gl_pathv[i])))
+            add_file(surveyor, files.gl_pathv[i]);
+    }
+    globfree(&files);
     return true;
 }
 

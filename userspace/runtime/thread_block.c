@@ -8,18 +8,13 @@
 
 #include "arch/arch.h"
 #include "base/text.h"
+#include "elf/symbol_table.h"
 #include "runtime/symbols.h"
 
 #define ARM64_CONTROL_BLOCK_BYTES 16
 #define MAX_DISTANCE_BYTES (16 * MIB) /* no heap address is this low */
 #define MAX_MODULES 65536
-#define MAX_DYNAMIC_ENTRIES 1024
-
-struct dynamic {
-    uint64_t values[DT_JMPREL + 1]; /* by tag */
-    bool needs_glibc;
-    bool is_program;
-};
+#define MAX_NEEDED_LIBRARIES 1024
 
 static const GElf_Phdr *find_segment(const struct elf_file *file, uint32_t type)
 {
@@ -30,29 +25,19 @@ static const GElf_Phdr *find_segment(const struct elf_file *file, uint32_t type)
     return NULL;
 }
 
-static void read_dynamic(const struct elf_file *file, struct dynamic *out)
+static bool needs_glibc(const struct elf_file *file)
 {
-    const GElf_Phdr *segment = find_segment(file, PT_DYNAMIC);
-    Elf64_Dyn entries[MAX_DYNAMIC_ENTRIES];
-    size_t count = segment ? elf_file_read(file, segment->p_offset, entries,
-                                           MIN(segment->p_filesz, sizeof(entries))) /
-                                 sizeof(*entries)
-                           : 0;
+    struct elf_range strings = elf_dynamic_range(file, DT_STRTAB);
     char name[ELF_NAME_MAX_BYTES];
+    uint64_t index;
 
-    *out = (struct dynamic){.is_program = !segment};
-    for (size_t i = 0; i < count; i++) {
-        if ((uint64_t)entries[i].d_tag < ARRAY_LEN(out->values))
-            out->values[entries[i].d_tag] = entries[i].d_un.d_val;
-        out->is_program |= entries[i].d_tag == DT_DEBUG;
+    for (size_t i = 0; i < MAX_NEEDED_LIBRARIES && elf_dynamic_entry(file, DT_NEEDED, i, &index);
+         i++) {
+        elf_file_string(file, strings, index, name);
+        if (!strcmp(name, "libc.so.6") || text_starts_with(name, "ld-linux"))
+            return true;
     }
-    for (size_t i = 0; i < count; i++) {
-        if (entries[i].d_tag != DT_NEEDED)
-            continue;
-        elf_file_string(file, elf_file_range_at(file, out->values[DT_STRTAB]),
-                        entries[i].d_un.d_val, name);
-        out->needs_glibc |= !strcmp(name, "libc.so.6") || text_starts_with(name, "ld-linux");
-    }
+    return false;
 }
 
 static enum thread_block_model model_of(uint32_t relocation_type)
@@ -72,14 +57,15 @@ static enum thread_block_model model_of(uint32_t relocation_type)
     }
 }
 
-static void search_relocations(const struct elf_file *file, const struct dynamic *dynamic,
-                               int table_tag, int size_tag, struct thread_block *best)
+static void search_relocations(const struct elf_file *file, uint64_t table_tag, uint64_t size_tag,
+                               struct thread_block *best)
 {
+    uint64_t symbols = elf_dynamic_value(file, DT_SYMTAB);
     struct elf_stream stream = {.file = file,
-                                .left = elf_file_range_at(file, dynamic->values[table_tag]),
+                                .left = elf_dynamic_range(file, table_tag),
                                 .entry_bytes = sizeof(Elf64_Rela)};
 
-    stream.left.size_bytes = MIN(stream.left.size_bytes, dynamic->values[size_tag]);
+    stream.left.size_bytes = MIN(stream.left.size_bytes, elf_dynamic_value(file, size_tag));
     for (struct cursor entry; elf_stream_next(&stream, &entry);) {
         uint64_t slot = cursor_u64(&entry);
         uint64_t info = cursor_u64(&entry);
@@ -89,9 +75,8 @@ static void search_relocations(const struct elf_file *file, const struct dynamic
 
         if (model <= best->model ||
             (ELF64_R_SYM(info) &&
-             (!runtime_read_file(file,
-                                 dynamic->values[DT_SYMTAB] + ELF64_R_SYM(info) * sizeof(symbol),
-                                 &symbol, sizeof(symbol)) ||
+             (!runtime_read_file(file, symbols + ELF64_R_SYM(info) * sizeof(symbol), &symbol,
+                                 sizeof(symbol)) ||
               symbol.st_shndx == SHN_UNDEF)))
             continue;
         *best = (struct thread_block){slot, (int64_t)(symbol.st_value + addend), model, false};
@@ -111,20 +96,19 @@ static int64_t fixed_distance(const struct elf_file *file, const GElf_Phdr *segm
 bool thread_block_find(const struct elf_file *file, struct thread_block *out)
 {
     const GElf_Phdr *segment = find_segment(file, PT_TLS);
-    struct dynamic dynamic;
+    uint64_t debugger_slot; /* only a program has one */
 
     *out = (struct thread_block){0};
     if (!segment || !file->is_64_bit)
         return false;
-    read_dynamic(file, &dynamic);
-    if (dynamic.is_program) {
+    if (!find_segment(file, PT_DYNAMIC) || elf_dynamic_entry(file, DT_DEBUG, 0, &debugger_slot)) {
         *out = (struct thread_block){.offset = fixed_distance(file, segment),
                                      .model = THREAD_BLOCK_FIXED};
         return true;
     }
-    search_relocations(file, &dynamic, DT_RELA, DT_RELASZ, out);
-    search_relocations(file, &dynamic, DT_JMPREL, DT_PLTRELSZ, out);
-    out->is_musl = !dynamic.needs_glibc;
+    search_relocations(file, DT_RELA, DT_RELASZ, out);
+    search_relocations(file, DT_JMPREL, DT_PLTRELSZ, out);
+    out->is_musl = !needs_glibc(file);
     return out->model != THREAD_BLOCK_NONE;
 }
 

@@ -85,7 +85,7 @@ static void report(struct runtime_frames *frames, struct inspected_file *file, c
         return;
     file->has_been_reported = true;
 
-    AUTO_FREE char *title = runtime_title(file->runtime, version);
+    AUTO_FREE char *title = runtime_title(file->found->runtime, version);
 
     notice_masked(frames->config.notices, NOTICE_WARNING,
                   "%s in %.300s gets only native frames: %s", title, file->path, cause);
@@ -103,8 +103,9 @@ static struct error *publish(struct runtime_frames *frames, struct runtime_insta
 {
     const struct attached_runtime *runtime = instance->runtime;
     struct runtime_process process = {
-        .image = instance->image, .runtime = runtime->file->runtime, .pid = instance->pid};
-    AUTO_FREE char *title = runtime_title(runtime->file->runtime, runtime->attachment.version);
+        .image = instance->image, .runtime = runtime->file->found->runtime, .pid = instance->pid};
+    AUTO_FREE char *title =
+        runtime_title(runtime->file->found->runtime, runtime->attachment.version);
 
     memcpy(process.layout, runtime->attachment.layout, sizeof(process.layout));
     TRY(capture_set_runtime(frames->config.capture, &process));
@@ -187,7 +188,8 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
         return;
     }
     /* The runtime that a process had first stays, unless it is loaded anew. */
-    if (old && old->file->runtime != match.file->runtime && instance->state == INSTANCE_IS_WALKED)
+    if (old && old->file->found->runtime != match.file->found->runtime &&
+        instance->state == INSTANCE_IS_WALKED)
         return;
     if (!old || old->file != match.file || old->target.load_bias != match.load_bias) {
         withdraw(frames, instance);
@@ -226,7 +228,7 @@ static void on_inspected(void *context, struct inspected_file *file)
     struct runtime_frames *frames = context;
 
     if (inspected_file_is_supported(file))
-        capture_expect_runtime(frames->config.capture, file->runtime);
+        capture_expect_runtime(frames->config.capture, file->found->runtime);
     else if (file->found)
         report(frames, file, file->found->file.version, file->found->refusal);
     search_again(frames, inspected_file_is_supported(file));
