@@ -1,14 +1,16 @@
-/* A script and its source map, and the table that a worker makes of them. */
+/* A script and its source map, or a portable PDB, and the table that a worker makes of them. */
 
 #include <sys/param.h>
 
 #include "harness.h"
+#include "runtime/dotnet/pdb.h"
 #include "runtime/original_line.h"
 #include "symbolize/source_map/map_job.h"
 #include "symbolize/source_map/url.h"
 
 #define BASE "/app/dist/min.js.map"
 #define MAX_LOOKUPS 64
+#define PDB_ID "an id of twenty byte"
 
 /* The first two are a map, a form feed and a script. */
 enum {
@@ -16,6 +18,7 @@ enum {
     UTF_16,
     INLINE_MAP,
     TABLE,
+    PDB,
     FORM_COUNT
 };
 
@@ -35,6 +38,14 @@ static void use(const struct source_table *table)
         look_up(table, table->rows[i].position, "(anonymous dist/min.js:1:1)");
     for (size_t i = 0; i < MIN(table->counts.renaming_count, MAX_LOOKUPS); i++)
         look_up(table, table->renamings[i].first, "get i [guess]");
+    for (size_t i = 0; i < MIN(table->counts.method_count, MAX_LOOKUPS); i++) {
+        struct frame_line line = {"f", "", .start = (int32_t)table->methods[i].number,
+                                  .position = 9};
+        struct runtime_line out;
+
+        if (original_line(table, true, &line, &out))
+            REQUIRE(strlen(out.file) < sizeof(out.file));
+    }
 }
 
 static void tabulate(struct bytes *json, const struct script_text *script)
@@ -59,10 +70,29 @@ static void open_table(struct span input)
         use(&table);
 }
 
+/* Returns how many methods have lines. */
+static size_t read_pdb(struct span input)
+{
+    AUTO_BYTES struct bytes pdb = {0};
+    AUTO_BYTES struct bytes block = {0};
+    struct source_table table;
+
+    VEC_APPEND(&pdb, input.data, input.len);
+    if (!fuzz_succeeds(pdb_tabulate(&pdb, (const uint8_t *)PDB_ID, &block)))
+        return 0;
+    REQUIRE(source_table_open(bytes_span(&block), &table));
+    use(&table);
+    return table.counts.method_count;
+}
+
 void fuzz_one(struct span input)
 {
     unsigned form = fuzz_choose(&input, FORM_COUNT);
 
+    if (form == PDB) {
+        read_pdb(input);
+        return;
+    }
     if (form == TABLE) {
         open_table(input);
         return;
@@ -87,6 +117,15 @@ void fuzz_one(struct span input)
     "\"sources\":[\"../a.ts\",\"\\ud83d.ts\"],\"names\":[\"weigh\",\"Cart\"],"                     \
     "\"mappings\":\"AAEA,SAASA,EAAE,GACT,OAAO,MAAAA,aCHT,MAAMC,EACJ;A\"}"
 
+/* Its streams, the tables of one document and one method, their blobs, and the id. */
+static const char pdb_seed[] = "BSJB\1\0\1\0\0\0\0\0\4\0\0\0v4\0\0\0\0\3\0"
+                               "\x44\0\0\0\x2c\0\0\0#~\0\0"
+                               "\x70\0\0\0\x18\0\0\0#Blob\0\0\0"
+                               "\x88\0\0\0\x14\0\0\0#Pdb\0\0\0\0"
+                               "\0\0\0\0\2\0\0\1\0\0\0\0\0\0\3\0\0\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0"
+                               "\6\0\0\0\0\0\0\0\1\0\x09\0"
+                               "\0\4S.cs\2/\1\x0e\0\0\0\1\x0a\1\5\0\0\4\0\1\6\0" PDB_ID;
+
 static void seed_map(const char *map, uint32_t width)
 {
     AUTO_BYTES struct bytes seed = {0};
@@ -103,7 +142,10 @@ void fuzz_make_seeds(void)
     struct script_text script = {(const uint8_t *)CODE, strlen(CODE), 1};
     AUTO_BYTES struct bytes json = {0};
     AUTO_BYTES struct bytes table = {0};
+    struct span pdb = {(const uint8_t *)pdb_seed, sizeof(pdb_seed)};
 
+    REQUIRE(read_pdb(pdb) == 1);
+    seed_write_choice(PDB, pdb);
     seed_map(MAP, 1);
     seed_map(MAP, 2);
     seed_map(
