@@ -87,7 +87,12 @@ INLINE bool python_is_static(const struct python_statics *statics, uint64_t addr
     return address - statics->start < statics->bytes;
 }
 
+/* 3.11 and 3.12 show a new call in the thread state a few instructions before they have filled in
+ * its links, which hold what an earlier call left there. All that is this near the loop's start. */
+#define PYTHON_LINKING_BYTES 256
+
 struct python_layout {
+    uint64_t loop_start;
     uint64_t interpreters; /* the address of the list's head, which is the newest */
     uint64_t main_interpreter;
 

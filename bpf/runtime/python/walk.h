@@ -34,6 +34,9 @@ _Static_assert(PYTHON_OBJECT_AT + PYTHON_THREAD_MAX_BYTES < WALKER_BUFFER_BYTES,
 /* No call of the loop has a larger native frame. */
 #define PYTHON_CALL_MAX_BYTES 65536
 
+/* The records of two calls on one native stack are taken to be closer than this. */
+#define PYTHON_CALLS_MAX_DISTANCE (1 << 20)
+
 /* From 3.14 a frame's references carry tags. */
 #define PYTHON_TAG_BITS 3ULL
 
@@ -106,6 +109,40 @@ INLINE void python_note_anchor(struct python_walk *walk, uint64_t anchor)
         walk->anchor = anchor;
 }
 
+INLINE bool python_is_fence(struct walk_home *home, uint64_t frame)
+{
+    const struct python_layout *layout = walker_layout(home);
+
+    return (uint8_t)python_read_word(home, frame + layout->offsets.frame_entry_mark) ==
+           layout->fence_owner;
+}
+
+/* For 3.12 near the loop's start. Once a call is linked, its fence leads to the current frame of
+ * the call before it. Until then the fence holds whatever was on the stack, so the walk starts at
+ * that frame instead. Its anchor shows later whether it does belong to a call of the loop. */
+WALKER_ROUTINE(python_skip_unlinked_call, uint64_t cframe)
+{
+    WALKER_ENTER(0);
+
+    const struct python_offsets *offsets = python_offsets(home);
+    struct python_walk *walk = python_walk(home);
+    uint64_t outer = python_read_word(home, cframe + offsets->cframe_previous);
+    uint64_t fence = walk->frame;
+
+    if (outer - cframe - 1 >= PYTHON_CALLS_MAX_DISTANCE)
+        return 0;
+    if (!python_is_fence(home, fence))
+        fence = python_read_word(home, fence + offsets->frame_previous);
+    if (!python_is_fence(home, fence))
+        return 0;
+
+    uint64_t caller = python_read_word(home, outer + offsets->cframe_frame);
+
+    if (caller && caller != python_read_word(home, fence + offsets->frame_previous))
+        walk->frame = caller;
+    return 0;
+}
+
 /* Starts the walk if the state is this thread's and runs code. Returns the next state in its list.
  */
 INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
@@ -122,6 +159,9 @@ INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
 
         walk->frame =
             layout->has_cframe ? python_read_local(home, link + offsets->cframe_frame) : link;
+        if (walker_sampled_ip(home) - layout->loop_start < PYTHON_LINKING_BYTES &&
+            layout->has_cframe && layout->frames == PYTHON_FRAMES_FENCED)
+            WALKER_CALL(python_skip_unlinked_call, link);
         if (walk->frame && python_has_stand_in_anchor(home))
             walk->anchor = walk_sampled_register(home, ARCH_SP_REGISTER);
         if (walk->frame && layout->frames == PYTHON_FRAMES_FLAGGED) {

@@ -152,6 +152,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
         code_end > at->code_first_line / word * word + PYTHON_CODE_BYTES)
         return error_new("its structures are not laid out as those of 3.%u", release->minor);
     *out = (struct python_layout){
+        .loop_start = load_bias + build->loop.ranges[0].start,
         .interpreters = load_bias + build->runtime_address + at->runtime_interpreters,
         .statics = python_statics_of(build, load_bias),
         .offsets = *at,

@@ -25,11 +25,7 @@
  */
 #define GREENLET_ROOT_FRAMES 3
 
-/* 3.11 and 3.12 show a new call in the thread state a few instructions before they have filled in
- * its links, which hold what an earlier call left there. All that is this near the loop's start. */
-#define LINKING_BYTES 256
-
-/* In 3.11 it is nearer still, and no instruction that near runs bytecode. */
+/* 3.11 has flagged a call's first frame this near the loop's start, where no bytecode runs yet. */
 #define FLAGGING_BYTES 128
 
 struct run {
@@ -269,7 +265,7 @@ void python_place(const struct loop_code *loop, uint64_t load_bias, unsigned min
     /* Only frames with a place tell that this switch is the one that started the greenlet. */
     if (switch_depth != NONE)
         end_at_switch(stack, switch_depth, is_placed);
-    if (is_placed || !stack->frame_count || leaf_offset >= LINKING_BYTES)
+    if (is_placed || !stack->frame_count || leaf_offset >= PYTHON_LINKING_BYTES)
         return;
 
     /* They may be frames that have returned, so one without a name stands for them all. */
