@@ -303,6 +303,7 @@ static bool describe(struct bytes *bytes, uint32_t il_offset, struct runtime_lin
     AUTO_ERROR struct error *error = pdb_tabulate(bytes, (const uint8_t *)PDB_ID, &block);
     struct source_table table;
 
+    *out = (struct runtime_line){0};
     reader_open_bytes(&reader, bytes);
     if (error || !metadata_open(&reader, 0, &tables) ||
         !dotnet_method_name((struct metadata_view){&tables, &reader}, 1, 1, name))

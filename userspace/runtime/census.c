@@ -143,8 +143,8 @@ struct census *census_start(struct event_base *loop, const struct census_config 
     struct census *census = xcalloc(1, sizeof(*census));
 
     *census = (struct census){*config, .timer = evtimer_new(loop, on_step, census)};
-    VEC_FOR_EACH(pid, pids)
-        VEC_PUSH(&census->unread, {*pid, cpu_time_ns(*pid)});
+    for (size_t i = 0; i < pids->len; i++)
+        VEC_PUSH(&census->unread, {pids->items[i], cpu_time_ns(pids->items[i])});
     qsort(census->unread.items, pids->len, sizeof(*census->unread.items), compare_cpu_times);
     read_processes(census, FIRST_PROCESSES, patience_ns);
     inspector_look_now(config->inspector, census->objects.items, census->objects.len, patience_ns);
