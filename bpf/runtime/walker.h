@@ -39,13 +39,16 @@
 #include "abi/runtime.h"
 #include "unwind/walk.h"
 
-#define WALKER_BUFFER_BYTES 16384
+#define WALKER_BUFFER_BYTES 16384 /* a power of two, for masks */
+
+/* With room for a read at any masked offset, and as much more as a per-CPU value can spare. */
+#define WALKER_WHOLE_BUFFER_BYTES (WALKER_BUFFER_BYTES + 4608)
 
 struct walker_memory {
     /* Zeroed before walker_begin. It travels with a stack copy. */
     uint64_t state[WALKER_STATE_WORDS];
 
-    uint8_t buffer[WALKER_BUFFER_BYTES + 256]; /* room for a read at any masked offset */
+    uint8_t buffer[WALKER_WHOLE_BUFFER_BYTES];
 };
 
 INLINE struct walker_memory *walker_memory(struct walk_home *home);

@@ -2,7 +2,7 @@
 /* Reads the calls on a Lua stack. */
 #pragma once
 
-#include "runtime/luajit/pages.h"
+#include "runtime/luajit/state.h"
 
 INLINE bool luajit_stack_holds(const struct luajit_thread *thread, uint64_t base)
 {

@@ -2,40 +2,13 @@
 /* What LuaJIT's walker keeps during a sample. */
 #pragma once
 
+#include "runtime/heap_pages.h"
 #include "runtime/luajit/layout.h"
-#include "runtime/walker.h"
 
 #define LUAJIT_SEARCH_BYTES 1024 /* in one turn */
 
 /* A trace's spill slots, and the registers that its exit saves. */
 #define LUAJIT_TRACE_MAX_BYTES 1664
-
-#define LUAJIT_EXTENTS 16
-#define LUAJIT_HINTS 256
-#define LUAJIT_COPIED_BYTES 13312
-#define LUAJIT_LAST_START_BYTES 11776 /* so that a verifier sees room for the longest extent */
-
-/* The part of one page that has been copied. Its last object may reach into the next page. */
-struct luajit_extent {
-    uint64_t start;
-    uint16_t len;
-    uint16_t at;  /* among the copied bytes */
-    uint32_t key; /* its hint's: a hash of the first object that was asked for */
-};
-
-struct luajit_hint {
-    uint16_t tag;
-    uint8_t start; /* these two are offsets in a page, in LUAJIT_HINT_UNIT_BYTES */
-    uint8_t end;
-};
-
-/* See pages.h. */
-struct luajit_pages {
-    uint64_t used;
-    struct luajit_extent extents[LUAJIT_EXTENTS];
-    uint8_t bytes[LUAJIT_COPIED_BYTES];
-    struct luajit_hint hints[LUAJIT_HINTS]; /* never cleared: any value only costs time */
-};
 
 enum luajit_phase {
     LUAJIT_SEARCHING, /* the native stack for an entry */
@@ -75,7 +48,7 @@ struct luajit_call {
 };
 
 struct LUAJIT_VIEW luajit_scratch {
-    struct luajit_pages pages;
+    struct heap_pages pages;
     struct luajit_thread thread;
     struct luajit_entry entry;
     struct luajit_call call;
@@ -99,7 +72,7 @@ struct LUAJIT_VIEW luajit_scratch {
 };
 
 _Static_assert(sizeof(struct luajit_walk) <= sizeof(uint64_t[WALKER_STATE_WORDS]), "it fits");
-_Static_assert(sizeof(struct luajit_scratch) <= WALKER_BUFFER_BYTES, "the scratch space fits");
+_Static_assert(sizeof(struct luajit_scratch) <= WALKER_WHOLE_BUFFER_BYTES, "it fits");
 
 INLINE struct luajit_walk *luajit_walk(struct walk_home *home)
 {
@@ -109,6 +82,12 @@ INLINE struct luajit_walk *luajit_walk(struct walk_home *home)
 INLINE struct luajit_scratch *luajit_scratch(struct walk_home *home)
 {
     return (struct luajit_scratch *)walker_memory(home)->buffer;
+}
+
+/* The object, until the next view; or NULL. */
+INLINE const void *luajit_view(struct walk_home *home, uint64_t address, uint64_t size)
+{
+    return heap_pages_view(home, address / ARCH_PAGE_BYTES, address, size);
 }
 
 /* Without the flags in its low bits. */

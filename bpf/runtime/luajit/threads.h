@@ -7,7 +7,7 @@
  * to be read now, while the native walk may have to wait for a table, so that walk is no help. */
 #pragma once
 
-#include "runtime/luajit/pages.h"
+#include "runtime/luajit/state.h"
 
 #define LUAJIT_SEARCH_MAX_BYTES (64 << 10)
 #define LUAJIT_ENTRY_ALIGNMENT 16
@@ -149,7 +149,7 @@ INLINE bool luajit_search(struct walk_home *home)
         return scratch->knows_stack_top;
     }
 
-    uint64_t end = luajit_min(len - sizeof(struct luajit_entry) + 1, LUAJIT_SEARCH_BYTES);
+    uint64_t end = heap_min(len - sizeof(struct luajit_entry) + 1, LUAJIT_SEARCH_BYTES);
     uint64_t at = 0;
 
     for (int tries = 0; tries < LUAJIT_MAX_LIKELY_ENTRIES; tries++, at += LUAJIT_ENTRY_ALIGNMENT) {

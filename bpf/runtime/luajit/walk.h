@@ -21,7 +21,7 @@ INLINE bool walker_begin(struct walk_home *home)
     uint64_t global =
         walk_sampled_register(home, LUAJIT_GLOBAL_REGISTER) - layout->register_to_global;
 
-    luajit_forget_pages(&scratch->pages);
+    heap_pages_forget(&scratch->pages);
     scratch->chunk_name = scratch->chunk_mark = 0;
     scratch->turns = 0;
     scratch->is_past_leaf = scratch->pc_is_certain = false;

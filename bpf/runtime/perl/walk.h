@@ -4,23 +4,24 @@
  * statement of its caller, so each gives the line of the next frame. */
 #pragma once
 
-#include "runtime/heap_window.h"
+#include "runtime/heap_pages.h"
 #include "runtime/perl/layout.h"
 #include "runtime/thread_local.h"
 
 #define WALKER_LAYOUT struct perl_layout
 #define WALKER_STEPS_RARELY
 
-enum perl_window_kind {
-    PERL_CONTEXT_WINDOW,
-    PERL_HEAD_WINDOW,
-    PERL_BODY_WINDOW,
-    PERL_WINDOW_COUNT
-};
+/* The contexts, and the heads and bodies of subs, are needed in turns. */
+#define PERL_CONTEXT_SLOT 0
+#define PERL_HEAD_SLOT(address) (1 + (address) / ARCH_PAGE_BYTES % 16 * 2)
+#define PERL_BODY_SLOT(address) (2 + (address) / ARCH_PAGE_BYTES % 8 * 2)
 
-/* Where the buffer holds any other object, past the windows. */
-#define PERL_OBJECT_AT (PERL_WINDOW_COUNT * sizeof(struct heap_window))
+/* Where the buffer holds any other object. */
+#define PERL_OBJECT_AT sizeof(struct heap_pages)
+_Static_assert(PERL_OBJECT_AT + PERL_INTERPRETER_READ_BYTES <= WALKER_WHOLE_BUFFER_BYTES,
+               "the longest fits");
 
+#define PERL_PLAIN_CONTEXTS_AT_ONCE 32
 #define PERL_CONTEXTS_PER_TURN 8
 
 /* Less than the 8 MiB that lie between two threads' stacks by default. */
@@ -104,7 +105,7 @@ INLINE bool walker_begin(struct walk_home *home)
     const struct perl_layout *layout = walker_layout(home);
     uint64_t depth = walk_entry_sp(home) - walk_sampled_register(home, ARCH_SP_REGISTER);
 
-    heap_windows_begin(home, PERL_WINDOW_COUNT);
+    heap_pages_forget(heap_pages(home));
     if ((layout->interpreter.offset || layout->interpreter.dtv_entry) &&
         WALKER_CALL(perl_enter, thread_local_word(home, &layout->interpreter)))
         return true;
@@ -152,11 +153,20 @@ enum perl_outcome {
 
 INLINE const struct perl_sub *perl_view_sub(struct walk_home *home, uint64_t address)
 {
-    const struct perl_value *head = heap_view(home, PERL_HEAD_WINDOW, address, sizeof(*head));
+    const struct perl_value *head =
+        heap_pages_view(home, PERL_HEAD_SLOT(address), address, sizeof(*head));
 
     return head && (uint8_t)head->flags == PERL_TYPE_SUB
-               ? heap_view(home, PERL_BODY_WINDOW, head->body, sizeof(struct perl_sub))
+               ? heap_pages_view(home, PERL_BODY_SLOT(head->body), head->body,
+                                 sizeof(struct perl_sub))
                : 0;
+}
+
+INLINE bool perl_may_be_freed(const struct perl_sub *sub)
+{
+    uint32_t fleeting = PERL_CV_CLONED | PERL_CV_ANON | PERL_CV_UNIQUE | PERL_CV_OWNS_GLOB;
+
+    return (sub->flags & fleeting) && !(sub->flags & PERL_CV_NAMED);
 }
 
 INLINE bool perl_is_running_eval(struct walk_home *home, uint64_t address)
@@ -180,8 +190,7 @@ INLINE int perl_push_sub(struct walk_home *home, uint64_t address, int64_t forme
         return PERL_STOP;
     }
 
-    uint32_t fleeting = PERL_CV_CLONED | PERL_CV_ANON | PERL_CV_UNIQUE | PERL_CV_OWNS_GLOB;
-    bool may_be_freed = (sub->flags & fleeting) && !(sub->flags & PERL_CV_NAMED);
+    bool may_be_freed = perl_may_be_freed(sub);
     uint64_t object = may_be_freed ? sub->glob : address;
 
     if (may_be_freed && (sub->flags & (PERL_CV_OWNS_GLOB | PERL_CV_ANON)) == PERL_CV_OWNS_GLOB)
@@ -192,14 +201,38 @@ INLINE int perl_push_sub(struct walk_home *home, uint64_t address, int64_t forme
                : PERL_STOP;
 }
 
+/* Reads the context at `address`, and a page's worth of those below it. */
+WALKER_ROUTINE(perl_read_contexts, uint64_t address)
+{
+    WALKER_ENTER(false);
+
+    const struct perl_layout *layout = walker_layout(home);
+    uint64_t below = heap_min(address - perl_walk(home)->contexts, ARCH_PAGE_BYTES);
+
+    return address - below - ARCH_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
+           heap_read_extent(home, heap_extent_in(heap_pages(home), PERL_CONTEXT_SLOT),
+                            address - below, below + layout->offsets.context_bytes);
+}
+
+/* The context, until the next view of anything; or NULL. */
 INLINE const uint8_t *perl_view_context(struct walk_home *home, uint64_t index)
 {
     const struct perl_layout *layout = walker_layout(home);
-    uint64_t address = perl_walk(home)->contexts + index * layout->offsets.context_bytes;
+    const struct heap_extent *extent = &heap_pages(home)->extents[PERL_CONTEXT_SLOT];
+    uint64_t size = layout->offsets.context_bytes;
+    uint64_t address = perl_walk(home)->contexts + index * size;
 
-    if (index)
-        heap_window_expect_below(heap_window(home, PERL_CONTEXT_WINDOW), address);
-    return heap_view(home, PERL_CONTEXT_WINDOW, address, layout->offsets.context_bytes);
+    if (address % sizeof(uint64_t) ||
+        (!heap_extent_holds(extent, address, size) && !WALKER_CALL(perl_read_contexts, address)))
+        return 0;
+    return heap_extent_at(heap_pages(home), extent, address);
+}
+
+INLINE int64_t perl_former_depth(const uint8_t *context, const struct perl_offsets *at)
+{
+    uint64_t offset = walker_opaque(at->context_depth) & (PERL_CONTEXT_MAX_BYTES - 4);
+
+    return *(const perl_int *)&context[offset];
 }
 
 /* The last op of a block in a sort or in a regular expression has no next, so a call there looks as
@@ -245,18 +278,17 @@ WALKER_ROUTINE(perl_take_context, uint64_t unused)
     }
 
     uint64_t caller =
-        perl_statement(home, perl_word_in(context, at->context_caller, HEAP_OBJECT_MAX_BYTES));
-    uint64_t sub = perl_word_in(context, at->context_sub, HEAP_OBJECT_MAX_BYTES);
+        perl_statement(home, perl_word_in(context, at->context_caller, PERL_CONTEXT_MAX_BYTES));
+    uint64_t sub = perl_word_in(context, at->context_sub, PERL_CONTEXT_MAX_BYTES);
     uint64_t eval =
-        perl_word_in(context, at->context_sub + PERL_EVAL_SUB_DISTANCE, HEAP_OBJECT_MAX_BYTES);
-    int64_t depth =
-        *(const perl_int *)&context[walker_opaque(at->context_depth) & (HEAP_OBJECT_MAX_BYTES - 4)];
+        perl_word_in(context, at->context_sub + PERL_EVAL_SUB_DISTANCE, PERL_CONTEXT_MAX_BYTES);
+    int64_t depth = perl_former_depth(context, at);
     uint64_t flags = 0;
     int outcome = PERL_PUSHED;
 
     if (is_called_block || (is_sub && (bits & PERL_SUB_IS_MULTICALL)))
         flags = RUNTIME_FRAME_IS_ENTRY | PERL_FRAME_MAY_REST;
-    else if (!perl_word_in(context, at->context_return, HEAP_OBJECT_MAX_BYTES) &&
+    else if (!perl_word_in(context, at->context_return, PERL_CONTEXT_MAX_BYTES) &&
              !perl_is_in_called_block(home))
         flags = RUNTIME_FRAME_IS_ENTRY;
 
@@ -282,6 +314,57 @@ WALKER_ROUTINE(perl_take_context, uint64_t unused)
     return outcome;
 }
 
+/* Takes the next context, which is below the top, if it is a loop's or a block's, or that of a
+ * lasting sub that Perl code has called. Otherwise it changes nothing. */
+INLINE bool perl_take_plain_context(struct walk_home *home)
+{
+    const struct perl_offsets *at = &((const struct perl_layout *)walker_layout(home))->offsets;
+    struct perl_walk *walk = perl_walk(home);
+    const uint8_t *context = perl_view_context(home, walk->contexts_left - 1);
+
+    if (!context)
+        return false;
+    if ((*context & (PERL_CONTEXT_TYPE_BITS | PERL_SUB_IS_MULTICALL | PERL_SUB_IS_FAKE)) !=
+        PERL_CONTEXT_SUB)
+        return (uint64_t)(*context & PERL_CONTEXT_TYPE_BITS) - 1 < PERL_CONTEXT_SUB - 1;
+    if (!perl_word_in(context, at->context_return, PERL_CONTEXT_MAX_BYTES))
+        return false;
+
+    uint64_t caller = perl_word_in(context, at->context_caller, PERL_CONTEXT_MAX_BYTES);
+    uint64_t address = perl_word_in(context, at->context_sub, PERL_CONTEXT_MAX_BYTES);
+    int64_t former_depth = perl_former_depth(context, at);
+
+    if (perl_statement(home, caller) != caller)
+        return false;
+
+    const struct perl_sub *sub = perl_view_sub(home, address);
+
+    if (!sub || sub->depth <= former_depth || perl_may_be_freed(sub) ||
+        !walker_push(home, (struct runtime_frame){address,
+                                                  walk->statement == caller ? 0 : walk->statement,
+                                                  sub->sequence, .kind = PERL_KIND_SUB}))
+        return false;
+    walk->statement = caller;
+    return true;
+}
+
+/* It loops, because with the kernel's guards against speculation a call and its return cost as much
+ * as such a context does. Its argument is unused. */
+WALKER_ROUTINE(perl_take_plain_contexts, uint64_t unused)
+{
+    WALKER_ENTER(0);
+    (void)unused;
+#ifdef __bpf__
+#pragma clang loop unroll(disable)
+#endif
+    for (int i = 0; i < PERL_PLAIN_CONTEXTS_AT_ONCE && perl_walk(home)->contexts_left; i++) {
+        if (!perl_take_plain_context(home))
+            break;
+        perl_walk(home)->contexts_left--;
+    }
+    return 0;
+}
+
 INLINE bool perl_open_stack(struct walk_home *home)
 {
     struct perl_walk *walk = perl_walk(home);
@@ -303,6 +386,9 @@ INLINE bool walker_next(struct walk_home *home)
     struct perl_walk *walk = perl_walk(home);
     int outcome = PERL_SKIPPED;
 
+    if (walk->position == PERL_BELOW_TOP && walk->contexts_left &&
+        walk->statement != PERL_COMPILING)
+        WALKER_CALL(perl_take_plain_contexts, 0);
     if (!walk->contexts_left && walk->outer_stack)
         return perl_open_stack(home);
     if (!walk->contexts_left) {
