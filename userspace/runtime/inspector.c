@@ -152,6 +152,7 @@ struct inspected_file *inspector_look_ahead(struct inspector *inspector, struct 
             file = xcalloc(1, sizeof(*file));
             *file = (struct inspected_file){
                 .path = xstrdup(object->path), .owner = inspector, .key = key};
+            file->has_usual_name = usual_runtime(inspector, file->path) < RUNTIME_COUNT;
             u64_map_put(&inspector->files, key, file);
         }
         free(TAKE(file->found));

@@ -10,6 +10,7 @@ struct inspector;
 
 struct inspected_file {
     char *path;
+    bool has_usual_name; /* that of a runtime's file */
     bool is_pending;
     struct inspection *found; /* NULL while pending, and where the file has no runtime */
     bool has_been_reported;   /* the caller's own */

@@ -112,6 +112,13 @@ static void on_table(void *context, uint64_t chunk)
     finisher_note_table(session->finisher, chunk);
 }
 
+static void on_inspected(void *context)
+{
+    struct session *session = context;
+
+    finisher_note_inspection(session->finisher);
+}
+
 static void schedule_delivery(void *context)
 {
     struct session *session = context;
@@ -233,7 +240,8 @@ static struct error *start(struct session *session, struct event_base *loop)
                                           &config->notices, &session->resolver.stats});
     session->resolver.runtimes = runtime_frames_new(
         loop, &(struct runtime_frames_config){session->capture, session->resolver.processes,
-                                              &config->notices, config->capture.ignored_runtimes});
+                                              &config->notices, config->capture.ignored_runtimes,
+                                              on_inspected, session});
     session->kernel_code = kernel_code_new(session->resolver.processes);
     session->resolver.has_timeline = config->capture.has_timeline;
     prepare_targets(session);

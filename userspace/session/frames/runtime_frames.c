@@ -39,6 +39,7 @@ struct runtime_instance {
     uint32_t pid;
     uint64_t image; /* 0 until the first sample of a process that was prepared */
     enum instance_state state;
+    bool is_imminent;                 /* only with INSTANCE_AWAITS_FILE */
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
     struct u64_list name_keys;        /* so that its names go when it does */
@@ -185,6 +186,7 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
             report(frames, match.file, match.file->found->file.version, match.file->found->refusal);
         if (!old)
             instance->state = awaits ? INSTANCE_AWAITS_FILE : INSTANCE_IS_NATIVE;
+        instance->is_imminent = awaits && match.file->is_pending && match.file->has_usual_name;
         return;
     }
     /* The runtime that a process had first stays, unless it is loaded anew. */
@@ -232,6 +234,7 @@ static void on_inspected(void *context, struct inspected_file *file)
     else if (file->found)
         report(frames, file, file->found->file.version, file->found->refusal);
     search_again(frames, inspected_file_is_supported(file));
+    frames->config.on_inspected(frames->config.context);
 }
 
 static second_look look_at_frame;
@@ -436,6 +439,15 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
                                    instance->runtime->attachment.layout, read_target,
                                    attached_memory(instance->runtime)};
     return true;
+}
+
+bool runtime_frames_is_imminent(const struct runtime_frames *frames, const struct process *process)
+{
+    const struct runtime_instance *instance =
+        frames ? u64_map_get(&frames->instances, instance_key(process->pid, process->image)) : NULL;
+
+    return instance && instance->state == INSTANCE_AWAITS_FILE && instance->is_imminent &&
+           is_running(frames, instance);
 }
 
 void runtime_frames_begin_early(struct runtime_frames *frames, const struct sample *head,

@@ -22,6 +22,10 @@ struct runtime_frames_config {
     struct process_table *processes;
     const struct notice_sink *notices;
     uint32_t ignored; /* a bit for each runtime_id */
+
+    /* Runs from the loop, whenever runtime_frames_is_imminent may have ceased to hold. */
+    void (*on_inspected)(void *context);
+    void *context;
 };
 
 struct runtime_frames *runtime_frames_new(struct event_base *loop,
@@ -48,6 +52,9 @@ void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint
 /* Whether the process has a runtime. `out` is valid until the next call. */
 bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
                            struct replay_runtime *out);
+
+/* Whether the process has a file with a runtime's usual name that is being inspected right now. */
+bool runtime_frames_is_imminent(const struct runtime_frames *frames, const struct process *process);
 
 /* After runtime_frames_replay, for a copy that no walker has seen: starts `progress` from what the
  * walker noted before the sample, where its runtime allows that. */

@@ -13,6 +13,9 @@
 #define UNTRIMMED_MAX_BYTES (6 * MIB)
 #define BURSTS_WAITING_MAX_BYTES (96 * MIB)
 
+/* In place of a chunk, for a walk that has ended and waits for its process's runtime. */
+#define AWAITS_RUNTIME UINT64_MAX
+
 /* A sample of a held stack that is still being walked. */
 struct claim {
     struct builder *builder;
@@ -35,6 +38,7 @@ struct walk {
     size_t kernel_walked;
     struct process *process;
     uint64_t awaited_chunk;
+    uint32_t native_end;         /* with AWAITS_RUNTIME */
     struct replay_frames frames; /* last: a waiting walk has only those in use */
 };
 
@@ -123,6 +127,19 @@ static void start_over(struct walk *walk, const struct replay_runtime *runtime)
                                    runtime, &walk->progress);
 }
 
+/* Tables can come before a runtime's file has been inspected. A walk that ended then would lack the
+ * runtime's frames, and would hand its tables to the kernel, whose walks would lack them too. */
+static uint32_t advance_natively(struct walk *walk)
+{
+    if (walk->awaited_chunk != AWAITS_RUNTIME)
+        walk->native_end = replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
+    if (walk->native_end == STACK_NEEDS_TABLE ||
+        !runtime_frames_is_imminent(walk->finisher->resolver->runtimes, walk->process))
+        return walk->native_end;
+    walk->awaited_chunk = AWAITS_RUNTIME;
+    return STACK_NEEDS_TABLE;
+}
+
 static uint32_t advance(struct walk *walk)
 {
     struct runtime_frames *known = walk->finisher->resolver->runtimes;
@@ -132,7 +149,7 @@ static uint32_t advance(struct walk *walk)
     walk->process = process_table_resolve(walk->finisher->resolver->processes, walk->head.pid,
                                           walk->head.image, walk->head.time_ns);
     if (!runtime_frames_replay(known, walk->process, &runtime))
-        return replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
+        return advance_natively(walk);
     if (!walk->has_runtime)
         start_over(walk, &runtime);
 
@@ -217,8 +234,9 @@ static void wait_for_table(struct finisher *finisher, const struct walk *borrowe
     finisher->waiting_bytes += waiting_bytes(walk);
     walk->thread_pointer = 0; /* by the time that it goes on, the thread may have run */
     VEC_PUSH(&finisher->waiting, walk);
-    hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count,
-                       walk->has_runtime);
+    if (walk->awaited_chunk != AWAITS_RUNTIME)
+        hot_code_note_wait(finisher->hot, walk->process, walk->awaited_chunk, walk->unmap_count,
+                           walk->has_runtime);
     if (walk->held)
         held_stack_retain(walk->held)->walk = walk;
     else
@@ -291,7 +309,9 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
         wait_for_table(finisher, &walk);
         return;
     }
-    complete(&walk, end == STACK_NEEDS_TABLE ? TRUNCATED_NO_TABLE : end);
+    if (end == STACK_NEEDS_TABLE)
+        end = walk.awaited_chunk == AWAITS_RUNTIME ? walk.native_end : TRUNCATED_NO_TABLE;
+    complete(&walk, end);
     VEC_FREE(&walk.progress.frames);
 }
 
@@ -312,11 +332,10 @@ static uint32_t resume(struct walk **waiting)
     return end;
 }
 
-void finisher_note_table(struct finisher *finisher, uint64_t chunk)
+static void resume_all(struct finisher *finisher, uint64_t chunk)
 {
     size_t kept = 0;
 
-    frame_check_note_table(finisher->check, chunk);
     finisher->untrimmed_bytes = MAX(finisher->untrimmed_bytes, finisher->waiting_bytes);
     VEC_FOR_EACH(slot, &finisher->waiting) {
         uint32_t end = (*slot)->awaited_chunk == chunk ? resume(slot) : STACK_NEEDS_TABLE;
@@ -337,6 +356,17 @@ void finisher_note_table(struct finisher *finisher, uint64_t chunk)
         finisher->untrimmed_bytes = 0;
         malloc_trim(0);
     }
+}
+
+void finisher_note_table(struct finisher *finisher, uint64_t chunk)
+{
+    frame_check_note_table(finisher->check, chunk);
+    resume_all(finisher, chunk);
+}
+
+void finisher_note_inspection(struct finisher *finisher)
+{
+    resume_all(finisher, AWAITS_RUNTIME);
 }
 
 uint64_t finisher_oldest_ns(const struct finisher *finisher)

@@ -1,7 +1,8 @@
 /* Finishes the walks that the kernel could not, and hands all samples to the resolver.
  *
  * A walk that meets code whose table has not been read yet keeps its copy of the stack and goes on
- * when the table is there. Sampling never waits for that. */
+ * when the table is there. So does one whose process's runtime is being inspected. Sampling never
+ * waits for either. */
 #pragma once
 
 #include <stdint.h>
@@ -24,6 +25,9 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
 
 /* A table has been read. */
 void finisher_note_table(struct finisher *finisher, uint64_t chunk);
+
+/* A file has been searched for a runtime. */
+void finisher_note_inspection(struct finisher *finisher);
 
 /* The time of the oldest sample that waits, or UINT64_MAX. */
 uint64_t finisher_oldest_ns(const struct finisher *finisher);
