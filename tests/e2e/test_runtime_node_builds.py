@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.located import LocatedProfile
-from harness.node_chain import CALLERS, SCRIPTS, is_in_chain, is_running, wait_for_cpu
+from harness.node_chain import CALLERS, SCRIPTS, in_script, is_in_chain, is_running, wait_for_cpu
 from harness.pprof import Samples
 from harness.processes import wait_until
 
@@ -17,6 +17,8 @@ PT_LOAD, PT_NOTE, PT_GNU_RELRO = 1, 4, 0x6474E552
 SEGMENT = struct.Struct("<IIQQQQQQ")
 FUSE = b"NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2:"
 PAGE = 0x10000
+SECTION = struct.Struct("<IIQQQQIIQQ")
+SHT_SYMTAB, SYMBOL_BYTES = 2, 24
 
 
 def record_running(cbpfprof, service) -> Samples:
@@ -32,6 +34,32 @@ def test_a_renamed_node_has_its_frames(cbpfprof, spawn, tool, tmp_path):
     program = shutil.copy(tool("node"), tmp_path / "checkout-service")
     samples = record_running(cbpfprof, spawn(program, SCRIPTS / "chain.js", 60))
     assert samples.where(is_in_chain).total > 0.5 * samples.total > 50
+
+
+def test_a_node_that_is_slow_to_inspect_has_frames_from_its_start(cbpfprof, tool, tmp_path):
+    """Millions of empty symbols make the search for V8 outlast the reading of the unwind tables."""
+    program = Path(shutil.copy(tool("node"), tmp_path / "node"))
+    contents = program.read_bytes()
+    (table,), (count,) = (
+        struct.unpack_from("<Q", contents, 40),
+        struct.unpack_from("<H", contents, 60),
+    )
+    places = range(table, table + count * SECTION.size, SECTION.size)
+    found = [at for at in places if SECTION.unpack_from(contents, at)[1] == SHT_SYMTAB]
+    if not found or FUSE not in contents:
+        pytest.skip("this Node is stripped, or has V8 in a library")
+    section = list(SECTION.unpack_from(contents, found[0]))
+    offset, size = section[4:6]
+    section[4:6] = (len(contents) // PAGE + 1) * PAGE, size + 4_000_000 * SYMBOL_BYTES
+    with program.open("r+b") as file:
+        os.pwrite(file.fileno(), SECTION.pack(*section), found[0])
+        os.pwrite(file.fileno(), contents[offset : offset + size], section[4])
+        file.truncate(section[4] + section[5])
+    run = cbpfprof.record("--", program, SCRIPTS / "chain.js", 1)
+    program.unlink()
+    samples = LocatedProfile(run.path).samples.where(is_running)
+    named = samples.where(lambda s: in_script(s, "chain.js"))
+    assert named.total > 0.97 * samples.total > 100
 
 
 def inject(node: bytes, blob: bytes) -> bytes:
