@@ -41,8 +41,12 @@ def output(*command: object) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def is_built_with_maglev(node: str) -> bool:
+    return output(node, "-p", "+process.config.variables.v8_enable_maglev") == "1\n"
+
+
 def record_chain(cbpfprof, node: str, tier: str, workers: int = 0) -> Samples:
-    has_maglev = output(node, "-p", "+process.config.variables.v8_enable_maglev") == "1\n"
+    has_maglev = is_built_with_maglev(node)
     if tier == "maglev" and not has_maglev:
         pytest.skip("this Node has no Maglev")
     flags = [flag for flag in TIERS[tier] if has_maglev or "maglev" not in flag]
@@ -83,6 +87,24 @@ def test_a_known_chain_has_its_names_files_and_lines(cbpfprof, node, tier):
     inlined = mixing.where(lambda s: frame(s, "mix").address == frame(s, LEAF).address)
     if tier in ("default", "maglev"):
         assert inlined.total > 0.5 * mixing.total
+
+
+@pytest.mark.parametrize("inlining", ["--no-maglev-inlining", "--maglev-inlining"])
+def test_a_call_in_a_peeled_loop_does_not_take_the_loops_line(cbpfprof, node, inlining):
+    if not is_built_with_maglev(node):
+        pytest.skip("this Node has no Maglev")
+    run = cbpfprof.record("--", node, *TIERS["maglev"], inlining, SCRIPTS / "peeled.js", 0.3)
+    samples = LocatedProfile(run.path).samples.under("repeat")
+    call, spin = line_of("call", "peeled.js"), line_of("spin", "peeled.js")
+    lines = Counter()
+    for sample in samples.under("spin"):
+        frames = dict(in_script(sample, "peeled.js"))
+        lines[frames["repeat"], frames["spin"]] += sample.count
+    assert {caller for caller, _ in lines} <= {call, 0}, lines
+    assert samples.total > 100
+    if inlining == "--no-maglev-inlining":
+        assert {caller for caller, _ in lines} == {call}, lines
+        assert lines[call, spin] > 0.4 * samples.total, lines
 
 
 def test_short_calls_skip_no_caller(cbpfprof, tool):

@@ -71,6 +71,25 @@ TEST(what_the_map_does_not_say_is_not_made_up)
     assert_text(describe(CODE, map, "w", "()=>", "1;"), "unmapped");
 }
 
+TEST(a_range_has_a_line_only_if_all_of_it_has_that_line)
+{
+    AUTO_BYTES struct bytes block = {0};
+    struct source_table table;
+    const char *code = CODE;
+    int32_t start = (int32_t)(strstr(code, "(e)") - code);
+    int32_t body = (int32_t)(strstr(code, "return") - code);
+    struct frame_line line = {"i", "", .start = start, .position = body, .last_position = body + 1};
+    struct runtime_line out = {0};
+
+    assert_ok(tabulate(code, "{" HEAD MAPPINGS "}", &block));
+    assert_true(source_table_open(bytes_span(&block), &table));
+    assert_true(original_line(&table, false, &line, &out));
+    assert_int_equal(out.line, 4);
+    line.position = start;
+    assert_true(original_line(&table, false, &line, &out));
+    assert_int_equal(out.line, 0);
+}
+
 TEST(sections_roots_and_odd_json_are_read)
 {
     const char *map =
@@ -168,6 +187,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_get_their_names_files_and_lines),
         cmocka_unit_test(what_the_map_does_not_say_is_not_made_up),
+        cmocka_unit_test(a_range_has_a_line_only_if_all_of_it_has_that_line),
         cmocka_unit_test(sections_roots_and_odd_json_are_read),
         cmocka_unit_test(maps_that_are_foreign_or_malformed_are_refused),
         cmocka_unit_test(only_urls_of_files_give_paths),

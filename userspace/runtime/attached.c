@@ -95,6 +95,7 @@ static bool name_frame(struct attached_runtime *runtime, const struct runtime_fr
         line->function[0] = line->file[0] = '\0';
         line->start_line = line->line = 0;
         line->script.key = 0;
+        line->last_position = 0;
     }
     attached_memory(runtime);
     return runtime->ops->name_frame(runtime->attachment.state, &runtime->target, frame, out) &&

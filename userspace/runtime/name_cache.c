@@ -16,8 +16,9 @@ uint64_t frame_name_digest(const struct frame_name *name)
         digest = hash_combine(digest, hash_bytes(line->file, text_len(line->file)));
         digest = hash_combine(digest, (uint64_t)line->start_line << 32 | line->line);
         if (line->script_key)
-            digest = hash_combine(hash_combine(digest, line->script_key),
-                                  (uint64_t)line->start << 32 | (uint32_t)line->position);
+            digest = hash_combine(
+                hash_combine(hash_combine(digest, line->script_key), (uint32_t)line->last_position),
+                (uint64_t)line->start << 32 | (uint32_t)line->position);
     }
     return digest;
 }
@@ -89,6 +90,7 @@ const struct frame_name *name_cache_put(struct name_cache *cache, uint64_t key,
         draft.name.lines[i].script_key = line->script.key;
         draft.name.lines[i].start = line->start;
         draft.name.lines[i].position = line->position;
+        draft.name.lines[i].last_position = line->last_position;
     }
     return add(cache, key, &draft.name);
 }

@@ -19,6 +19,7 @@ struct frame_line {
     uint64_t script_key;
     int32_t start;
     int32_t position;
+    int32_t last_position;
 };
 
 struct frame_name {

@@ -59,13 +59,33 @@ static bool line_of_method(const struct source_table *table, const struct frame_
     return true;
 }
 
+/* The frame's file, or NULL. Its line is 0 where it may be on several. */
+static const char *place_now(const struct source_table *table, const struct frame_line *line,
+                             uint32_t *out)
+{
+    uint32_t first = (uint32_t)line->position;
+    uint32_t last = (uint32_t)line->last_position;
+
+    if (line->position < 0)
+        return NULL;
+
+    const char *file = source_table_place(table, first, out);
+
+    if (source_table_is_one_line(table, first, last))
+        return file;
+
+    const char *last_file = source_table_place(table, last, out);
+
+    *out = 0;
+    return last_file == file ? file : NULL;
+}
+
 static bool line_of_script(const struct source_table *table, const struct frame_line *line,
                            struct runtime_line *out)
 {
     bool is_anonymous = text_starts_with(line->function, "(anonymous");
     bool is_top_level = is_anonymous && !line->start;
-    const char *file_now =
-        line->position < 0 ? NULL : source_table_place(table, (uint32_t)line->position, &out->line);
+    const char *file_now = place_now(table, line, &out->line);
     const char *file = is_top_level
                            ? file_now
                            : source_table_place(table, (uint32_t)line->start, &out->start_line);

@@ -68,10 +68,12 @@ struct runtime_line {
     uint32_t line;
 
     /* Only with a script's key: where the function's parameters start in it, and where the frame
-     * is, or -1. In an assembly, the method's row and the offset in its IL. */
+     * is, or -1. It may be anywhere up to a greater `last_position`. In an assembly, the method's
+     * row and the offset in its IL. */
     struct runtime_script script;
     int32_t start;
     int32_t position;
+    int32_t last_position;
 };
 
 struct runtime_names {

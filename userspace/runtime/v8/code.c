@@ -15,48 +15,11 @@
 #define FIRST_MEMBER 8
 #define DEBUG_INFO_SCRIPT 24
 
-/* Tables of source positions start before the first instruction. */
-#define ENTRY_OFFSET (-1)
-
-enum {
-    WIDE_PREFIX,
-    EXTRA_WIDE_PREFIX
-};
-
 struct inlining {
     uint64_t call_position;
     int32_t literal_index; /* -1 for the outermost function itself */
     uint32_t padding;
 };
-
-/* The SourcePosition of the last entry at or before `offset`; or 0, also where the table does not
- * read as one for `size` bytes of code. */
-static uint64_t find_position(const struct v8_heap *heap, uint64_t table, int64_t offset,
-                              int64_t size)
-{
-    size_t len = 0;
-    AUTO_FREE uint8_t *bytes = v8_read_bytes(heap, table, &len);
-
-    if (!bytes)
-        return 0;
-
-    struct cursor cursor = cursor_over((struct span){bytes, len});
-    uint64_t position = 0;
-    uint64_t found = 0;
-
-    for (int64_t at = ENTRY_OFFSET; cursor_left(&cursor);) {
-        at += (uint32_t)cursor_uleb128(&cursor) >> heap->facts->position_flag_bits;
-
-        uint64_t zigzag = cursor_uleb128(&cursor);
-
-        if (cursor.failed || at > size)
-            return 0;
-        position += zigzag >> 1 ^ -(zigzag & 1);
-        if (at <= offset)
-            found = position;
-    }
-    return found;
-}
 
 /* Baseline code, and the data of an interpreter's own entry, each stand in front of the bytecode.
  */
@@ -94,17 +57,8 @@ static bool add_call(const struct v8_heap *heap, uint64_t shared, int32_t positi
 {
     if (out->count == RUNTIME_MAX_INLINED)
         out->count--;
-    out->calls[out->count++] = (struct v8_call){shared, position};
+    out->calls[out->count++] = (struct v8_call){shared, position, position};
     return v8_type(heap, shared) == heap->facts->shared_type;
-}
-
-static int32_t bytecode_position(const struct v8_heap *heap, uint64_t bytecode, int64_t offset)
-{
-    uint64_t table = v8_field(heap, bytecode, heap->facts->bytecode_positions);
-    int32_t size = v8_smi(v8_field(heap, bytecode, heap->facts->array_length));
-
-    return offset < size ? v8_position_in_script(find_position(heap, table, offset, size))
-                         : V8_NO_POSITION;
 }
 
 /* Whether the frame's function is still the one that the walker saw with this evidence. */
@@ -128,7 +82,7 @@ static bool interpreted_calls(const struct v8_heap *heap, const struct runtime_f
     int64_t offset = (int64_t)(uint32_t)frame->detail + V8_TAG - heap->facts->bytecode_data;
 
     return bytecode && is_same(heap, frame, bytecode) &&
-           add_call(heap, frame->object, bytecode_position(heap, bytecode, offset), out);
+           add_call(heap, frame->object, v8_bytecode_position(heap, bytecode, offset), out);
 }
 
 /* The Code whose instructions follow the header at `object`, or 0. */
@@ -186,7 +140,7 @@ static int32_t baseline_position(const struct v8_heap *heap, const struct v8_cod
 
     struct cursor cursor = cursor_over((struct span){table, table_len});
     uint64_t end = cursor_uleb128(&cursor);
-    int64_t offset = ENTRY_OFFSET;
+    int64_t offset = V8_ENTRY_OFFSET;
 
     for (size_t next = 0; end <= code->offset;) {
         end += cursor_uleb128(&cursor);
@@ -194,14 +148,13 @@ static int32_t baseline_position(const struct v8_heap *heap, const struct v8_cod
             return V8_NO_POSITION;
         offset = (int64_t)next;
 
-        size_t scale = bytes[next] <= EXTRA_WIDE_PREFIX && next + 1 < len ? bytes[next++] + 1u : 0;
-        size_t size = facts->bytecode_sizes[scale][bytes[next]];
+        size_t size = v8_bytecode_size(facts, (struct span){bytes + next, len - next});
 
         if (!size)
             return V8_NO_POSITION;
         next += size;
     }
-    return bytecode_position(heap, bytecode, offset);
+    return v8_bytecode_position(heap, bytecode, offset);
 }
 
 static bool baseline_calls(const struct v8_heap *heap, const struct v8_code *code, uint64_t shared,
@@ -226,22 +179,24 @@ static bool find_inlining(struct span inlinings, uint64_t position, struct inlin
 }
 
 /* Maglev lays each inlined call out in one piece. So what lies between two places is in the
- * innermost call that holds both, on a line that is not known. */
-static uint64_t position_between(struct span inlinings, struct v8_neighbours places)
+ * innermost call that holds both. */
+static uint64_t position_between(struct span inlinings, const struct v8_neighbours *places)
 {
-    if (places.is_exact)
-        return places.before;
-    while (v8_position_inlining(places.before) != v8_position_inlining(places.after)) {
-        uint64_t *deeper = v8_position_inlining(places.before) > v8_position_inlining(places.after)
-                               ? &places.before
-                               : &places.after;
+    uint64_t before = places->before.position;
+    uint64_t after = places->after.position;
+
+    if (places->is_exact)
+        return before;
+    while (v8_position_inlining(before) != v8_position_inlining(after)) {
+        uint64_t *deeper =
+            v8_position_inlining(before) > v8_position_inlining(after) ? &before : &after;
         struct inlining inlining;
 
         if (!find_inlining(inlinings, *deeper, &inlining))
             return 0;
         *deeper = inlining.call_position;
     }
-    return v8_position(V8_NO_POSITION, v8_position_inlining(places.before));
+    return v8_position(V8_NO_POSITION, v8_position_inlining(before));
 }
 
 /* Whether a call was inlined into the one with this index, or with -1 into the outermost. */
@@ -255,6 +210,30 @@ static bool has_inlined_callee(struct span inlinings, int32_t index)
             return true;
     }
     return false;
+}
+
+/* Maglev peels the first round off a loop, and then gives all of the loop itself the position of
+ * its end. So that position stands for the whole loop, unless the instruction in `code` is a call,
+ * which has a bytecode. `code` is NULL for a call that was inlined. */
+static void doubt_loop_end(const struct v8_heap *heap, const struct v8_code *code,
+                           struct v8_call *call)
+{
+    uint64_t bytecode = shared_bytecode(heap, call->shared);
+    struct v8_range offsets;
+
+    if (call->position == V8_NO_POSITION ||
+        !v8_bytecode_loop_at(heap, bytecode, call->position, &offsets))
+        return;
+
+    int32_t offset = code ? v8_exits_call(heap, code) : -1;
+
+    if (offset >= offsets.first && offset <= offsets.last)
+        offsets = (struct v8_range){offset, offset};
+
+    struct v8_range range = v8_bytecode_positions(heap, bytecode, offsets);
+
+    call->position = range.first;
+    call->last_position = range.last;
 }
 
 static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *code,
@@ -278,11 +257,14 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
 
     struct span inlinings = {bytes, len};
     uint64_t literals = v8_element(heap, data, facts->deopt_literals_index);
+    bool is_maglev = code->kind == facts->baseline_kind + 1u;
+    bool has_table = !is_maglev || !facts->exit_position_mode;
+    struct v8_neighbours places =
+        has_table ? (struct v8_neighbours){0} : v8_exits_around(heap, code);
     uint64_t position =
-        facts->exit_position_mode && code->kind == facts->baseline_kind + 1u
-            ? position_between(inlinings, v8_exits_around(heap, code))
-            : find_position(heap, v8_field(heap, code->object, facts->code_positions),
-                            (int64_t)code->offset, code->size);
+        has_table ? v8_find_position(heap, v8_field(heap, code->object, facts->code_positions),
+                                     (int64_t)code->offset, code->size)
+                  : position_between(inlinings, &places);
 
     out->may_hide_callees = v8_position_in_script(position) == V8_NO_POSITION &&
                             has_inlined_callee(inlinings, v8_position_inlining(position));
@@ -298,7 +280,19 @@ static bool optimized_calls(const struct v8_heap *heap, const struct v8_code *co
             return false;
         position = inlining.call_position;
     }
-    return add_call(heap, outermost, v8_position_in_script(position), out);
+    if (!add_call(heap, outermost, v8_position_in_script(position), out))
+        return false;
+    for (size_t i = 0; is_maglev && facts->jump_loop && i < out->count; i++)
+        doubt_loop_end(heap, i ? NULL : code, &out->calls[i]);
+    if (!has_table && !places.is_exact && !out->may_hide_callees) {
+        struct v8_call *innermost = &out->calls[0];
+        struct v8_range range =
+            v8_exits_positions(heap, shared_bytecode(heap, innermost->shared), &places);
+
+        innermost->position = range.first;
+        innermost->last_position = range.last;
+    }
+    return true;
 }
 
 static bool has_same_code(const struct v8_heap *heap, const struct runtime_frame *frame)

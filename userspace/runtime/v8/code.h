@@ -38,6 +38,7 @@ struct v8_calls {
     struct v8_call {
         uint64_t shared; /* a SharedFunctionInfo */
         int32_t position;
+        int32_t last_position;    /* it is at one of the two, or between them */
     } calls[RUNTIME_MAX_INLINED]; /* the most deeply inlined first */
 };
 

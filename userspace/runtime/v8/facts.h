@@ -78,6 +78,7 @@ struct v8_facts {
 
     /* All zero where the file does not tell them. */
     uint8_t bytecode_sizes[V8_OPERAND_SCALES][V8_MAX_BYTECODES];
+    uint8_t jump_loop; /* the opcode of JumpLoop, in versions that run Maglev */
     uint32_t isolate_builtins;
     uint32_t isolate_collections;
     uint32_t isolate_heap;

@@ -111,6 +111,11 @@ int64_t v8_branch_distance(struct span code)
     return 0;
 }
 
+bool v8_leaves_frame(struct span code)
+{
+    return u32_at(code, 0) == 0x910003bf; /* mov sp, x29 */
+}
+
 #else
 
 static uint8_t byte_at(struct span code, size_t at)
@@ -166,6 +171,11 @@ int64_t v8_branch_distance(struct span code)
     if (code.len < 6 || code.data[0] != 0x0f || code.data[1] >> 4 != 8)
         return 0;
     return 6 + (int64_t)(int32_t)u32_at(code, 2);
+}
+
+bool v8_leaves_frame(struct span code)
+{
+    return u32_at(code, 0) == 0x5de58b48; /* mov rsp, rbp; pop rbp */
 }
 
 #endif

@@ -2,6 +2,8 @@
  * gives 0 where the code is not as it expects. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/bytes.h"
 
 /* The offset of the member that a getter returns. */
@@ -18,3 +20,6 @@ uint32_t v8_exit_fp_offset(struct span code);
 
 /* From the start of `code` to the target of the conditional branch there. */
 int64_t v8_branch_distance(struct span code);
+
+/* Whether `code` starts with the instruction by which an epilogue gives up its frame. */
+bool v8_leaves_frame(struct span code);

@@ -150,20 +150,24 @@ static bool name_call(struct v8_process *process, const struct v8_heap *heap,
 
     /* A position outside the function shows that its table was misread. */
     if (call->position != V8_NO_POSITION &&
-        (call->position < extent.start || call->position > extent.end))
+        (call->position < extent.start || call->last_position > extent.end))
         return false;
 
     struct v8_place first;
     struct v8_place now;
+    struct v8_place last = {0};
+    bool is_range = call->position != call->last_position;
 
     if (!v8_lines_find(&process->lines, heap, script, extent.start, &first) ||
         !v8_lines_find(&process->lines, heap, script, call->position, &now) ||
+        (is_range && !v8_lines_find(&process->lines, heap, script, call->last_position, &last)) ||
         !v8_scripts_find(&process->scripts, heap, script, url, &out->script))
         return false;
     out->start = extent.start;
     out->position = call->position;
+    out->last_position = call->last_position;
     out->start_line = first.line;
-    out->line = now.line;
+    out->line = is_range && last.line != now.line ? 0 : now.line;
     if (!*out->function)
         name_anonymous(out, first.column);
     return true;

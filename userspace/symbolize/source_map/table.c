@@ -51,6 +51,14 @@ const char *source_table_place(const struct source_table *table, uint32_t positi
     return row ? text_at(table, row->file) : NULL;
 }
 
+bool source_table_is_one_line(const struct source_table *table, uint32_t first, uint32_t last)
+{
+    size_t count = table->counts.row_count;
+
+    return last <= first || last_up_to(table->rows, count, sizeof(*table->rows), first) ==
+                                last_up_to(table->rows, count, sizeof(*table->rows), last);
+}
+
 const char *source_table_name(const struct source_table *table, uint32_t position,
                               struct span generated)
 {

@@ -53,6 +53,9 @@ bool source_table_open(struct span block, struct source_table *out);
 /* The original file of the code at `position`, or NULL. */
 const char *source_table_place(const struct source_table *table, uint32_t position, uint32_t *line);
 
+/* Whether all from `first` to `last` comes from one line of one file. */
+bool source_table_is_one_line(const struct source_table *table, uint32_t first, uint32_t last);
+
 /* The original name of the function that starts at `position` and is called `generated`; or NULL.
  */
 const char *source_table_name(const struct source_table *table, uint32_t position,
