@@ -88,6 +88,12 @@ class Shelf:
     def patched(self):
         pass
 
+    def copied(self):
+        pass
+
+    def moved(self):
+        pass
+
     class Row:
         def order(self):
             spin()  # is Shelf.Row.order
@@ -105,13 +111,23 @@ class Drawer(Shelf):
 
     renamed.__qualname__ = "Shelf.renamed"
 
+    def moved(self):
+        spin()  # bare Drawer.moved
+
 
 @functools.wraps(Shelf.patched)
 def patched(self):
     spin()  # is patched
 
 
-Shelf.patched = patched
+def copied(self):
+    spin()  # is copied
+
+
+# These two are as functools.wraps has them just before it sets __wrapped__.
+ORIGINALS = Shelf.copied, Shelf.moved
+copied.__qualname__, Drawer.moved.__qualname__ = (original.__qualname__ for original in ORIGINALS)
+Shelf.patched, Shelf.copied, Shelf.moved = patched, copied, Drawer.moved
 
 
 def all_kinds():
@@ -120,7 +136,14 @@ def all_kinds():
     shelf.size = shelf.size, shelf.once
     for name in ("lent", "nests", "static", "made", "cached", "wrapped", "patched"):
         getattr(shelf, name)()
-    for call in (drawer.shared, drawer.order, drawer.renamed, Shelf.Row().order):
+    for call in (
+        drawer.shared,
+        drawer.order,
+        drawer.renamed,
+        Shelf.Row().order,
+        shelf.copied,
+        shelf.moved,
+    ):
         call()
 
 

@@ -28,7 +28,7 @@ static void read_words(struct target_memory *memory, uint64_t address, uint64_t 
     out->len = target_read(memory, address, out->items, count * sizeof(*out->items)) ? count : 0;
 }
 
-void python_read_dict(const struct python_reader *reader, uint64_t address,
+bool python_read_dict(const struct python_reader *reader, uint64_t address,
                       struct python_entries *out)
 {
     struct target_memory *memory = reader->memory;
@@ -41,7 +41,7 @@ void python_read_dict(const struct python_reader *reader, uint64_t address,
     if (!address ||
         !target_read(memory, address + reader->release->scopes.dict_keys, &dict, sizeof(dict)) ||
         !target_read(memory, dict.keys, &head, sizeof(head)) || head.entry_count > head.size)
-        return;
+        return false;
 
     size_t count = MIN(head.entry_count, MAX_ITEMS);
     AUTO_VEC struct u64_list values = {0};
@@ -49,12 +49,13 @@ void python_read_dict(const struct python_reader *reader, uint64_t address,
     VEC_RESERVE(out, count + 1);
     if (!target_read(memory, dict.keys + sizeof(head) + index_bytes(head.size), out->items,
                      count * sizeof(*out->items)))
-        return;
+        return false;
     out->len = count;
     if (dict.values)
         read_words(memory, dict.values, count, &values);
     for (size_t i = 0; i < values.len; i++)
         out->items[i].value = values.items[i];
+    return !dict.values || values.len == count;
 }
 
 void python_read_tuple(const struct python_reader *reader, uint64_t address, struct u64_list *out)

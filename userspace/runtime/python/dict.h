@@ -17,8 +17,9 @@ struct python_entries {
     size_t capacity;
 }; /* the VEC_ macros work on it */
 
-/* Each fills an empty list, in order and with at most 4,096 items. It stays empty on failure. */
-void python_read_dict(const struct python_reader *reader, uint64_t address,
+/* Each fills an empty list, in order and with at most 4,096 items. It stays empty on failure,
+ * except for a dict's keys where only its separate values could not be read. */
+bool python_read_dict(const struct python_reader *reader, uint64_t address,
                       struct python_entries *out);
 void python_read_tuple(const struct python_reader *reader, uint64_t address, struct u64_list *out);
 

@@ -1,7 +1,8 @@
 /* The compiler puts the qualified name beside the code, among the constants of the code around it.
  * For a nested function that code is still there, and is read. That of a module or a class is freed
  * once it has run, which leaves the function object's __qualname__. A program may change that, as
- * functools.wraps does, so it counts only where it is also the way by which the function was found.
+ * functools.wraps does, so it counts only where it is also the way by which the function was found,
+ * and where nothing suggests that it is a copy of another function's.
  *
  * A frame leads to neither, so both are searched for from its globals. What the search skips costs
  * only a qualified name: each answer comes from an object that holds the very code. */
@@ -78,6 +79,10 @@ struct search {
     uint32_t outer_line;
 
     char found[RUNTIME_TEXT_BYTES];
+    bool is_shared; /* something else holds the string that was found */
+
+    /* While such a name is in doubt, the search is for another scope that defines the function. */
+    const char *doubted;
 };
 
 static bool is_over(const struct search *search)
@@ -163,17 +168,48 @@ static void consider_outer_code(struct search *search, uint64_t address)
     }
 }
 
-static void consider_own_function(struct search *search, const struct python_object *function,
-                                  const struct python_entries *attributes)
+static bool is_path_to(const struct search *search, const char *qualname)
 {
+    return text_starts_with(qualname, search->path) &&
+           !strcmp(qualname + strlen(search->path), search->bare);
+}
+
+/* A dict that cannot be read in full, or that changes meanwhile, may hold `__wrapped__`. */
+static bool may_be_wrapper(const struct search *search, uint64_t dict)
+{
+    AUTO_VEC struct python_entries entries = {0};
+    AUTO_VEC struct python_entries again = {0};
+    char key[RUNTIME_TEXT_BYTES];
+
+    if (!dict)
+        return false;
+    if (!python_read_dict(search->reader, dict, &entries) || entries.len > FUNCTION_ENTRIES)
+        return true;
+    VEC_FOR_EACH(entry, &entries) {
+        if (entry->key && (!python_read_string(search->reader, entry->key, key, NULL) ||
+                           !strcmp(key, "__wrapped__")))
+            return true;
+    }
+    return !python_read_dict(search->reader, dict, &again) || again.len != entries.len ||
+           memcmp(again.items, entries.items, entries.len * sizeof(*entries.items)) != 0;
+}
+
+static void consider_own_function(struct search *search, uint64_t address,
+                                  const struct python_object *function)
+{
+    const struct python_scope_offsets *at = search->at;
+    uint64_t qualname = python_member(function, at->function_qualname, 8);
+    uint64_t dict = python_member(function, at->function_dict, 8);
     char text[RUNTIME_TEXT_BYTES];
 
-    if (python_read_string(search->reader,
-                           python_member(function, search->at->function_qualname, 8), text, NULL) &&
-        text_starts_with(text, search->path) &&
-        !strcmp(text + strlen(search->path), search->bare) && attributes->len <= FUNCTION_ENTRIES &&
-        !python_find_entry(search->reader, attributes, FUNCTION_ENTRIES, "__wrapped__") &&
-        !is_over(search))
+    if (!python_read_string(search->reader, qualname, text, NULL) || !is_path_to(search, text))
+        return;
+
+    /* The count comes before the dict: a wrapper has `__wrapped__` by the time that the function
+     * from which it took the string can be freed. */
+    search->is_shared = word_at(search, qualname) != 1;
+    if (!may_be_wrapper(search, dict) && word_at(search, address + at->function_dict) == dict &&
+        word_at(search, address + at->function_qualname) == qualname && !is_over(search))
         memcpy(search->found, text, sizeof(text));
 }
 
@@ -191,13 +227,18 @@ static void visit_function(struct search *search, uint64_t address, unsigned dep
 
     uint64_t code = python_member(&function, at->function_code, 8);
 
-    python_read_dict(search->reader, python_member(&function, at->function_dict, 8), &attributes);
+    if (search->doubted) {
+        if (code == search->code && !is_path_to(search, search->doubted))
+            snprintf(search->found, sizeof(search->found), "%s", search->bare);
+        return;
+    }
     if (search->is_nested)
         consider_outer_code(search, code);
     else if (code == search->code)
-        consider_own_function(search, &function, &attributes);
+        consider_own_function(search, address, &function);
 
     /* A decorator's wrapper keeps the function in one of these. */
+    python_read_dict(search->reader, python_member(&function, at->function_dict, 8), &attributes);
     VEC_FOR_EACH(entry, &attributes)
         visit_value(search, entry->value, depth + 1);
     python_read_tuple(search->reader, python_member(&function, at->function_closure, 8), &cells);
@@ -257,7 +298,7 @@ static void visit_scope(struct search *search, const struct python_entries *scop
         if (search->is_thorough || entry->key == search->name)
             visit_value(search, entry->value, 0);
     }
-    if (depth >= (search->is_thorough ? MAX_CLASS_DEPTH : 1))
+    if (depth >= (search->is_thorough || search->doubted ? MAX_CLASS_DEPTH : 1))
         return;
     VEC_FOR_EACH(entry, scope) {
         if (!is_over(search) && type_of(search, entry->value).shape == SHAPE_CLASS)
@@ -321,6 +362,23 @@ static bool is_module_of(const struct search *search, const struct python_entrie
     return own && python_read_string(search->reader, own, text, NULL) && !strcmp(text, file);
 }
 
+/* functools.wraps copies __qualname__ before it sets __wrapped__, and other code only copies. So a
+ * shared name may be a copy. The scope that did define the function then holds it too, under its
+ * bare name, and that is the name that it keeps. */
+static void doubt_shared_name(struct search *search, const struct python_entries *globals)
+{
+    char name[RUNTIME_TEXT_BYTES];
+
+    memcpy(name, search->found, sizeof(name));
+    *search->found = '\0';
+    search->is_thorough = false;
+    search->doubted = name;
+    visit_scope(search, globals, 0);
+    search->doubted = NULL;
+    if (!is_over(search))
+        memcpy(search->found, name, sizeof(name));
+}
+
 static void run_search(struct search *search, uint64_t globals, const char *file)
 {
     const struct python_offsets *at = &search->reader->release->offsets;
@@ -347,6 +405,8 @@ static void run_search(struct search *search, uint64_t globals, const char *file
     visit_scope(search, &scope, 0);
     if (search->outer_code)
         visit_code(search, search->outer_code, 0);
+    else if (search->is_shared && strchr(search->found, '.'))
+        doubt_shared_name(search, &scope);
 }
 
 /* The search has a part of the operation's budget, so its failure costs no name. Returns false
