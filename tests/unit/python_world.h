@@ -25,6 +25,7 @@ struct world {
     struct runtime_target target;
     struct runtime_attachment attachment;
     struct python_process process;
+    uint64_t sampled_ip;
     uint64_t codes[DEPTH];  /* outermost first */
     uint64_t frames[DEPTH]; /* likewise */
 };
@@ -240,6 +241,7 @@ static inline struct replay_progress walk(struct world *world)
                                      world};
     struct replay_progress progress = {0};
 
+    copy->state.registers.ip = world->sampled_ip;
     replay_walk_heap(copy, THREAD_POINTER, &runtime, &progress);
     return progress;
 }

@@ -139,6 +139,40 @@ TEST(a_deep_stack_keeps_its_names_and_entries_wherever_its_calls_end)
     }
 }
 
+/* The new call has no frame yet or has its first, and its fence leads nowhere, to a frame that is
+ * not its caller's, or at last to its caller. */
+TEST(a_call_of_3_12_counts_only_once_it_is_linked)
+{
+    const struct python_release *release = &releases[4];
+    const struct python_offsets *at = &release->offsets;
+
+    assert_int_equal(release->minor, 12);
+    for (size_t round = 0; round < 5; round++) {
+        AUTO_WORLD struct world *world = new_world(release, true);
+        uint64_t link = target_u64(&world->memory, THREAD_POINTER + 792) + at->thread_frame;
+        uint64_t callers[] = {2 * BASE, world->frames[2], world->frames[DEPTH - 1]};
+        uint64_t fence = new_frame(world, callers[round / 2], 0, release->fence_owner);
+        uint64_t frame =
+            round == 0 || round == 2 ? fence : new_frame(world, fence, *world->codes, 0);
+        uint64_t inner = allocate(world, 16);
+        uint64_t outer = allocate(world, 16);
+        bool is_linked = round == 4;
+
+        put(world, outer + at->cframe_frame, world->frames[DEPTH - 1], 8);
+        put(world, inner + at->cframe_previous, outer, 8);
+        put(world, inner + at->cframe_frame, frame, 8);
+        put(world, link, inner, 8);
+        world->sampled_ip = BASE + 100;
+
+        struct replay_progress progress = walk(world);
+
+        assert_false(progress.is_broken);
+        assert_int_equal(progress.frames.len, DEPTH + is_linked);
+        assert_int_equal(name(world, progress.frames.items), is_linked ? 'a' : 'a' + DEPTH - 1);
+        free(progress.frames.items);
+    }
+}
+
 TEST(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so)
 {
     struct python_release release = free_threaded_release();
@@ -409,6 +443,7 @@ int main(void)
         cmocka_unit_test(without_the_gil_either_count_keeps_code_alive),
         cmocka_unit_test(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction),
         cmocka_unit_test(a_deep_stack_keeps_its_names_and_entries_wherever_its_calls_end),
+        cmocka_unit_test(a_call_of_3_12_counts_only_once_it_is_linked),
         cmocka_unit_test(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so),
         cmocka_unit_test(garbage_facts_are_used_within_bounds),
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),
