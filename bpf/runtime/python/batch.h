@@ -28,7 +28,7 @@ enum python_item_kind {
 /* A frame, whose code is in the list. */
 struct __attribute__((may_alias)) python_item {
     uint64_t detail; /* or a fence's own address */
-    uint64_t mix;    /* of all that was read; 0 where its code could not be */
+    uint64_t mix;    /* of what was read of its code, or 0 */
     uint8_t kind;
     uint8_t flags;
     uint8_t file; /* the index in the list of file names */
@@ -40,7 +40,9 @@ struct __attribute__((may_alias)) python_batch {
     struct python_item items[PYTHON_BATCH_ITEMS];
 
     uint64_t file_count;
-    uint64_t file_prints[PYTHON_LIST_LEN];
+    uint64_t last_file; /* that of the item before, which the next often shares */
+    uint8_t last_file_index;
+    uint64_t prints[PYTHON_LIST_COUNT * PYTHON_LIST_LEN]; /* of the strings in the lists */
     uint8_t file_hints[PYTHON_LIST_LEN]; /* by a hash of the address; never cleared, so checked */
 
     uint64_t print;                        /* the last that python_print_text made */
@@ -62,7 +64,8 @@ INLINE uint64_t python_list_index(uint64_t index)
     return walker_opaque(index) % PYTHON_LIST_LEN;
 }
 
-INLINE uint8_t python_add_file(struct python_batch *batch, uint64_t address)
+/* Makes it the last file. */
+INLINE void python_add_file(struct python_batch *batch, uint64_t address)
 {
     uint64_t *files = &batch->span.addresses[PYTHON_FILES];
     uint8_t *hint = &batch->file_hints[python_list_index(address * PYTHON_ODD >> 40)];
@@ -74,7 +77,8 @@ INLINE uint8_t python_add_file(struct python_batch *batch, uint64_t address)
         files[index + 1] = 0;
         *hint = (uint8_t)index;
     }
-    return (uint8_t)index;
+    batch->last_file = address;
+    batch->last_file_index = (uint8_t)index;
 }
 
 INLINE void python_read_code(struct walk_home *home, uint64_t index)
@@ -101,7 +105,9 @@ INLINE void python_read_code(struct walk_home *home, uint64_t index)
     item->mix = python_code_mix(&code);
     if (!offsets->code_version) {
         batch->span.addresses[PYTHON_NAMES + index] = code.name;
-        item->file = python_add_file(batch, code.file);
+        if (code.file != batch->last_file)
+            python_add_file(batch, code.file);
+        item->file = batch->last_file_index;
         return;
     }
     item->mix ^= python_int_in(object, offsets->code_version);
@@ -118,7 +124,7 @@ WALKER_ROUTINE(python_read_codes, uint64_t count)
     struct python_batch *batch = python_batch(home);
 
     python_span_clear(&batch->span);
-    batch->file_count = 0;
+    batch->file_count = batch->last_file = 0;
     if (count < PYTHON_LIST_LEN)
         batch->span.addresses[PYTHON_NAMES + python_list_index(count)] = 0;
     PYTHON_ROLLED
@@ -200,20 +206,23 @@ WALKER_ROUTINE(python_read_strings, uint64_t list, uint64_t count)
 
     list = walker_opaque(list) & (PYTHON_NAMES | PYTHON_FILES);
     PYTHON_ROLLED
-    for (uint64_t index = 0; index < PYTHON_LIST_LEN && index < walker_opaque(count); index++) {
-        struct python_item *item = &batch->items[index];
-        uint64_t print = python_print_string(home, list + index);
-
-        if (walker_opaque(list) == PYTHON_FILES)
-            batch->file_prints[index] = print;
-        else if (item->mix)
-            item->mix ^=
-                python_code_texts(print, batch->file_prints[python_list_index(item->file)]);
-    }
+    for (uint64_t index = 0; index < PYTHON_LIST_LEN && index < walker_opaque(count); index++)
+        batch->prints[list + index] = python_print_string(home, list + index);
     return 0;
 }
 
-/* Gives each item its `mix`. */
+INLINE uint32_t python_item_check(const struct python_batch *batch, uint64_t index)
+{
+    const struct python_item *item = &batch->items[index];
+    uint64_t mix = item->mix;
+
+    if (mix && batch->file_count)
+        mix ^= python_code_texts(batch->prints[PYTHON_NAMES + index],
+                                 batch->prints[PYTHON_FILES + item->file % PYTHON_LIST_LEN]);
+    return python_mix_check(mix);
+}
+
+/* Reads all that python_item_check needs. */
 INLINE void python_read_batch(struct walk_home *home)
 {
     struct python_batch *batch = python_batch(home);

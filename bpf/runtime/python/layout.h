@@ -109,6 +109,7 @@ struct python_layout {
     uint16_t frame_bytes;
     uint8_t frames;      /* enum python_frames */
     uint8_t fence_owner; /* the lowest `owner` of a frame that runs no code */
+    uint8_t entry_mask;  /* 1 where `frame_entry_mark` is a flag, and otherwise 0 */
     uint8_t string_kind_bit;
     uint8_t string_ascii_bit;
     bool has_cframe; /* `thread_frame` leads to a struct that has the frame */

@@ -35,6 +35,7 @@ typedef uint32_t __attribute__((may_alias)) python_int;
 struct __attribute__((may_alias)) python_span {
     uint64_t start;
     uint64_t len;
+    uint64_t reach; /* an object that starts less than this far in was read in full */
     uint8_t bytes[PYTHON_SPAN_BYTES + 2 * PYTHON_OBJECT_MAX_BYTES];
 
     /* The lists, one after another. Each ends in 0, and a 0 within ends a run. */
@@ -63,7 +64,7 @@ INLINE uint32_t python_int_in(const uint8_t *object, uint64_t at)
 
 INLINE void python_span_clear(struct python_span *span)
 {
-    span->start = span->len = 0;
+    span->start = span->len = span->reach = 0;
 }
 
 INLINE bool python_span_holds(const struct python_span *span, uint64_t address, uint64_t size)
@@ -73,31 +74,34 @@ INLINE bool python_span_holds(const struct python_span *span, uint64_t address, 
     return distance < PYTHON_SPAN_BYTES && distance + size <= span->len;
 }
 
+/* For an object of the size that the span was read for. */
+INLINE bool python_span_reaches(const struct python_span *span, uint64_t address)
+{
+    return address - span->start < span->reach;
+}
+
 INLINE const uint8_t *python_span_at(const struct python_span *span, uint64_t address)
 {
     return span->bytes + (walker_opaque(address - span->start) & (PYTHON_SPAN_BYTES - 8));
 }
 
-/* The first `skip` bytes are left as they were. */
-INLINE bool python_span_read(struct walk_home *home, uint64_t start, uint64_t len, uint64_t skip)
+/* The first `skip` bytes are left as they were. `len` is at least `object_bytes`. */
+INLINE bool python_span_read(struct walk_home *home, uint64_t start, uint64_t len, uint64_t skip,
+                             uint64_t object_bytes)
 {
     struct python_span *span = python_span(home);
     uint64_t size = walker_opaque(len - skip);
 
     span->start = start;
     span->len = len;
+    span->reach = python_min(len - object_bytes + 1, PYTHON_SPAN_BYTES);
     if (size <= PYTHON_SPAN_BYTES + PYTHON_OBJECT_MAX_BYTES &&
         start - ARCH_PAGE_BYTES < WALK_MAX_USER_ADDRESS &&
         walker_read(home, start + skip, span->bytes + walker_opaque(skip) % PYTHON_OBJECT_MAX_BYTES,
                     size))
         return true;
-    span->len = 0;
+    span->len = span->reach = 0;
     return false;
-}
-
-INLINE uint64_t python_listed(const struct python_span *span, uint64_t index)
-{
-    return span->addresses[walker_opaque(index) % (PYTHON_LIST_COUNT * PYTHON_LIST_LEN)];
 }
 
 /* Reads the run that starts at an index: of each object, the bytes from `skip` to `size`. Up to
@@ -107,16 +111,22 @@ WALKER_ROUTINE(python_span_load, uint64_t index, uint64_t skip, uint64_t size, u
     WALKER_ENTER(false);
 
     struct python_span *span = python_span(home);
+    uint64_t first = walker_opaque(index);
+
+    if (first > (PYTHON_LIST_COUNT - 1) * PYTHON_LIST_LEN)
+        return false;
+
+    const uint64_t *listed = &span->addresses[first];
 
     /* They are kept in memory, where the verifier does not follow their values. */
     volatile uint64_t *lowest = &span->start;
     volatile uint64_t *width = &span->len;
 
-    *lowest = python_listed(span, index);
+    *lowest = listed[0];
     *width = 0;
     PYTHON_ROLLED
     for (uint64_t step = 1; step < PYTHON_LIST_LEN; step++) {
-        uint64_t rise = python_listed(span, index + step) - *lowest;
+        uint64_t rise = listed[step] - *lowest;
 
         if (rise <= *width)
             continue;
@@ -132,20 +142,20 @@ WALKER_ROUTINE(python_span_load, uint64_t index, uint64_t skip, uint64_t size, u
 
     uint64_t len = *width + size;
 
-    return python_span_read(home, *lowest,
-                            len + python_min(ahead, -(*lowest + len) % ARCH_PAGE_BYTES), skip);
+    return python_span_read(
+        home, *lowest, len + python_min(ahead, -(*lowest + len) % ARCH_PAGE_BYTES), skip, size);
 }
 
 /* The object at an index, until the next view; or NULL. The span has to be cleared where `skip`
- * changes. */
+ * or `size` changes. */
 INLINE const uint8_t *python_view(struct walk_home *home, uint64_t index, uint64_t skip,
                                   uint64_t size, uint64_t ahead)
 {
     const struct python_span *span = python_span(home);
     uint64_t address = span->addresses[index];
 
-    if (!address || (!python_span_holds(span, address, size) &&
-                     !WALKER_CALL(python_span_load, index, skip, size, ahead)))
+    if (!python_span_reaches(span, address) &&
+        (!address || !WALKER_CALL(python_span_load, index, skip, size, ahead)))
         return 0;
     return python_span_at(span, address);
 }

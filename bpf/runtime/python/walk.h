@@ -196,7 +196,7 @@ INLINE const uint8_t *python_view_frame(struct walk_home *home, uint64_t address
 
     if (address % sizeof(uint64_t))
         return 0;
-    if (python_span_holds(span, address, layout->frame_bytes))
+    if (python_span_reaches(span, address))
         return python_span_at(span, address);
 
     uint64_t start = address - address % ARCH_PAGE_BYTES;
@@ -208,11 +208,13 @@ INLINE const uint8_t *python_view_frame(struct walk_home *home, uint64_t address
         else if (end < start + ARCH_PAGE_BYTES)
             end = start + ARCH_PAGE_BYTES;
     }
-    return python_span_read(home, start, end - start, 0) ? python_span_at(span, address) : 0;
+    if (!python_span_read(home, start, end - start, 0, layout->frame_bytes))
+        return 0;
+    return python_span_at(span, address);
 }
 
 INLINE void python_note_code(struct walk_home *home, const uint8_t *frame, uint64_t index,
-                             bool has_mark)
+                             uint8_t mark)
 {
     const struct python_layout *layout = walker_layout(home);
     const struct python_offsets *offsets = &layout->offsets;
@@ -229,13 +231,13 @@ INLINE void python_note_code(struct walk_home *home, const uint8_t *frame, uint6
     } else {
         item->detail =
             python_word_in(frame, offsets->frame_instruction) - code - offsets->code_instructions;
-        item->flags =
-            layout->frames == PYTHON_FRAMES_FLAGGED && has_mark ? RUNTIME_FRAME_IS_ENTRY : 0;
+        /* The flag of 3.11 is a bool. */
+        item->flags = (mark & layout->entry_mask) * RUNTIME_FRAME_IS_ENTRY;
     }
 }
 
 /* Adds the next frame to the batch, and returns whether another may follow there. */
-INLINE bool python_follow_link(struct walk_home *home)
+INLINE bool python_follow_link(struct walk_home *home, uint64_t index)
 {
     const struct python_layout *layout = walker_layout(home);
     struct python_walk *walk = python_walk(home);
@@ -248,7 +250,6 @@ INLINE bool python_follow_link(struct walk_home *home)
     }
 
     uint8_t mark = frame[walker_opaque(layout->offsets.frame_entry_mark) % PYTHON_OBJECT_MAX_BYTES];
-    uint64_t index = python_list_index(batch->count);
 
     if (layout->frames == PYTHON_FRAMES_FENCED && mark >= layout->fence_owner) {
         batch->span.addresses[PYTHON_CODES + index] = 0;
@@ -273,12 +274,13 @@ WALKER_ROUTINE(python_fill_batch, uint64_t unused)
 
     struct python_batch *batch = python_batch(home);
 
-    (void)unused;
+    /* Otherwise clang leaves the argument's register unset, which the verifier may refuse. */
+    walker_opaque(unused);
     batch->count = 0;
     python_span_clear(&batch->span);
     PYTHON_ROLLED
-    for (int step = 0; step < PYTHON_BATCH_ITEMS; step++) {
-        if (!python_follow_link(home))
+    for (uint64_t index = 0; index < PYTHON_BATCH_ITEMS; index++) {
+        if (!python_follow_link(home, index))
             break;
     }
     if (batch->count < PYTHON_LIST_LEN)
@@ -335,7 +337,7 @@ INLINE bool python_push_item(struct walk_home *home, uint64_t index)
     if (item->kind == PYTHON_ITEM_CODE) {
         struct runtime_frame frame = {.object = batch->span.addresses[PYTHON_CODES + index],
                                       .detail = item->detail,
-                                      .check = python_mix_check(item->mix),
+                                      .check = python_item_check(batch, index),
                                       .flags = item->flags};
 
         if (!walker_push(home, frame))

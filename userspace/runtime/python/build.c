@@ -162,6 +162,7 @@ struct error *python_build_layout(const struct python_build *build, uint64_t loa
                   : at->frame_entry_mark ? PYTHON_FRAMES_FLAGGED
                                          : PYTHON_FRAMES_OBJECTS,
         .fence_owner = release->fence_owner,
+        .entry_mask = at->frame_entry_mark && !release->fence_owner,
         .string_kind_bit = release->string_kind_bit,
         .string_ascii_bit = release->string_ascii_bit,
         .has_cframe = release->has_cframe,
