@@ -173,6 +173,33 @@ TEST(a_call_of_3_12_counts_only_once_it_is_linked)
     }
 }
 
+TEST(a_generator_that_has_lost_its_link_is_no_root)
+{
+    struct python_release later = free_threaded_release();
+    AUTO_WORLD struct world *world = new_world(&releases[4], true);
+    AUTO_WORLD struct world *later_world = new_world(&later, true);
+    const struct python_offsets *at = &releases[4].offsets;
+    uint64_t inner = allocate(world, 16);
+    uint64_t outer = allocate(world, 16);
+
+    put(world, outer + at->cframe_frame, world->frames[DEPTH - 1], 8);
+    put(world, inner + at->cframe_previous, outer, 8);
+    put(world, inner + at->cframe_frame, new_frame(world, 0, *world->codes, 0), 8);
+    put(world, target_u64(&world->memory, THREAD_POINTER + 792) + at->thread_frame, inner, 8);
+    put(later_world, later_world->frames[DEPTH - 1] + later.offsets.frame_previous, 0, 8);
+
+    struct replay_progress resumed = walk(world);
+    struct replay_progress cut = walk(later_world);
+
+    assert_int_equal(resumed.frames.len, DEPTH + 1);
+    assert_true(resumed.frames.items[0].flags & RUNTIME_FRAME_LACKS_CALLER);
+    assert_int_equal(name(world, &resumed.frames.items[1]), 'a' + DEPTH - 1);
+    assert_int_equal(cut.frames.len, 1);
+    assert_true(cut.is_broken);
+    free(resumed.frames.items);
+    free(cut.frames.items);
+}
+
 TEST(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so)
 {
     struct python_release release = free_threaded_release();
@@ -444,6 +471,7 @@ int main(void)
         cmocka_unit_test(a_line_comes_from_the_copy_of_the_bytecode_that_holds_the_instruction),
         cmocka_unit_test(a_deep_stack_keeps_its_names_and_entries_wherever_its_calls_end),
         cmocka_unit_test(a_call_of_3_12_counts_only_once_it_is_linked),
+        cmocka_unit_test(a_generator_that_has_lost_its_link_is_no_root),
         cmocka_unit_test(a_circle_of_frames_that_are_not_shown_ends_the_walk_and_says_so),
         cmocka_unit_test(garbage_facts_are_used_within_bounds),
         cmocka_unit_test(a_member_that_has_moved_is_refused_by_name),

@@ -52,6 +52,7 @@ struct __attribute__((may_alias)) python_walk {
     uint64_t call;
 
     uint64_t links_followed;
+    uint64_t cframe; /* in 3.11 and 3.12, the innermost call's record until its first batch */
 };
 _Static_assert(sizeof(struct python_walk) <= 8 * WALKER_STATE_WORDS, "the state fits");
 
@@ -117,6 +118,17 @@ INLINE bool python_is_fence(struct walk_home *home, uint64_t frame)
            layout->fence_owner;
 }
 
+/* For 3.12: the current frame of the call before the one that has this record, or 0. */
+INLINE uint64_t python_outer_frame(struct walk_home *home, uint64_t cframe)
+{
+    const struct python_offsets *offsets = python_offsets(home);
+    uint64_t outer = python_read_word(home, cframe + offsets->cframe_previous);
+
+    if (outer - cframe - 1 >= PYTHON_CALLS_MAX_DISTANCE)
+        return 0;
+    return python_read_word(home, outer + offsets->cframe_frame);
+}
+
 /* For 3.12 near the loop's start. Once a call is linked, its fence leads to the current frame of
  * the call before it. Until then the fence holds whatever was on the stack, so the walk starts at
  * that frame instead. Its anchor shows later whether it does belong to a call of the loop. */
@@ -126,19 +138,13 @@ WALKER_ROUTINE(python_skip_unlinked_call, uint64_t cframe)
 
     const struct python_offsets *offsets = python_offsets(home);
     struct python_walk *walk = python_walk(home);
-    uint64_t outer = python_read_word(home, cframe + offsets->cframe_previous);
+    uint64_t caller = python_outer_frame(home, cframe);
     uint64_t fence = walk->frame;
 
-    if (outer - cframe - 1 >= PYTHON_CALLS_MAX_DISTANCE)
-        return 0;
     if (!python_is_fence(home, fence))
         fence = python_read_word(home, fence + offsets->frame_previous);
-    if (!python_is_fence(home, fence))
-        return 0;
-
-    uint64_t caller = python_read_word(home, outer + offsets->cframe_frame);
-
-    if (caller && caller != python_read_word(home, fence + offsets->frame_previous))
+    if (caller && python_is_fence(home, fence) &&
+        caller != python_read_word(home, fence + offsets->frame_previous))
         walk->frame = caller;
     return 0;
 }
@@ -159,6 +165,7 @@ INLINE uint64_t python_try_thread(struct walk_home *home, uint64_t thread)
 
         walk->frame =
             layout->has_cframe ? python_read_local(home, link + offsets->cframe_frame) : link;
+        walk->cframe = layout->has_cframe ? link : 0;
         if (walker_sampled_ip(home) - layout->loop_start < PYTHON_LINKING_BYTES &&
             layout->has_cframe && layout->frames == PYTHON_FRAMES_FENCED)
             WALKER_CALL(python_skip_unlinked_call, link);
@@ -288,6 +295,31 @@ WALKER_ROUTINE(python_fill_batch, uint64_t unused)
     return 0;
 }
 
+/* From 3.12 frames end in a fence, unless the first is a generator's that is yielding: it loses its
+ * link a few instructions before it stops being current. Any other frames of its call are then out
+ * of reach. 3.12 still leads to the calls before, so there the call is closed with a gap. */
+WALKER_ROUTINE(python_check_end, uint64_t count)
+{
+    WALKER_ENTER(0);
+
+    struct python_walk *walk = python_walk(home);
+    struct python_batch *batch = python_batch(home);
+
+    if (batch->items[python_list_index(count - 1)].kind == PYTHON_ITEM_FENCE)
+        return 0;
+
+    uint64_t caller = count == 1 && walk->cframe ? python_outer_frame(home, walk->cframe) : 0;
+
+    walk->frame = caller ?: PYTHON_FRAME_BROKEN;
+    if (caller) {
+        batch->items[0].flags = RUNTIME_FRAME_IS_ENTRY | RUNTIME_FRAME_LACKS_CALLER;
+        batch->items[1] = (struct python_item){.detail = walk->cframe, .kind = PYTHON_ITEM_FENCE};
+        batch->span.addresses[PYTHON_CODES + 2] = 0;
+        batch->count = 2;
+    }
+    return 0;
+}
+
 WALKER_ROUTINE(python_push_mark, uint64_t kind, uint64_t object)
 {
     WALKER_ENTER(false);
@@ -379,12 +411,16 @@ INLINE bool walker_begin(struct walk_home *home)
 
 INLINE bool walker_next(struct walk_home *home)
 {
+    const struct python_layout *layout = walker_layout(home);
     struct python_walk *walk = python_walk(home);
     struct python_batch *batch = python_batch(home);
 
     if (!walk->frame)
         return python_search(home);
     WALKER_CALL(python_fill_batch, 0);
+    if (walk->frame == PYTHON_FRAME_END && layout->frames == PYTHON_FRAMES_FENCED)
+        WALKER_CALL(python_check_end, batch->count);
+    walk->cframe = 0;
     python_read_batch(home);
     if (!WALKER_CALL(python_push_batch, batch->count))
         return false;
