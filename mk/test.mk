@@ -7,7 +7,7 @@ SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	-fno-omit-frame-pointer
 UNIT_SOURCES := $(call for_arch,$(wildcard tests/unit/*.c))
 UNIT_NAMES := $(patsubst tests/unit/test_%.c,%,$(filter tests/unit/test_%,$(UNIT_SOURCES)))
-UNIT_NAMES += recordings_foreign
+UNIT_NAMES += recordings_foreign runtime_dotnet_foreign
 UNIT_PROGRAMS := $(addprefix $(BUILD)/unit/test_,$(or $(T),$(UNIT_NAMES)))
 UNIT_ARCHIVED := $(filter-out %/cli/main.o,$(call objects_in,$(SANITIZED))) \
 	$(patsubst %.c,$(SANITIZED)/%.o,$(filter-out tests/unit/test_%,$(UNIT_SOURCES)))
@@ -49,6 +49,10 @@ $(BUILD)/unit/test_recordings: $(SANITIZED)/tests/unit/test_recordings.o \
 	$(LINK_UNIT)
 
 $(BUILD)/unit/test_recordings_foreign: $(sort $(FOREIGN_OBJECTS)) $(SANITIZED)/all.a
+	$(LINK_UNIT)
+
+$(BUILD)/unit/test_runtime_dotnet_foreign: $(FOREIGN)/tests/unit/test_runtime_dotnet.o \
+		$(filter $(FOREIGN)/userspace/%,$(sort $(FOREIGN_OBJECTS))) $(SANITIZED)/all.a
 	$(LINK_UNIT)
 
 $(BUILD)/record-runtime: $(patsubst %.c,$(BUILD)/obj/%.o,tests/recorder/record_runtime.c $(REPLAYER)) \
@@ -160,4 +164,4 @@ bench: $(PROGRAM) ## measure against the targets; B=startup runs one benchmark
 
 -include $(UNIT_ARCHIVED:.o=.d) $(UNIT_NAMES:%=$(SANITIZED)/tests/unit/test_%.d) \
 	$(FOREIGN_OBJECTS:.o=.d) $(REPLAYER:%.c=$(SANITIZED)/%.d) $(REPLAYER:%.c=$(BUILD)/obj/%.d) \
-	$(BUILD)/obj/tests/recorder/record_runtime.d
+	$(BUILD)/obj/tests/recorder/record_runtime.d $(FOREIGN)/tests/unit/test_runtime_dotnet.d

@@ -27,6 +27,12 @@
  *       Runs in BPF. Gives the frame that the runtime noted when the thread left it for native
  *       code. A walk that cannot get through that code goes on from there, after a gap.
  *
+ * With WALKER_HAS_QUICK_STEP it defines this, for runs of its own frames on the native stack.
+ *
+ *   INLINE bool walker_quick_step(struct walk_home *home, struct walk_state *state)
+ *       Runs in BPF, right after a step of the walker's own, and no rule is looked up for it. It
+ *       does what walker_step would, or returns false and leaves the frame to that.
+ *
  * These may be defined too, and save time in BPF.
  *
  *   WALKER_BEFORE_COPY()     adds to the walker's state what only a walk in userspace needs

@@ -216,10 +216,30 @@ __attribute__((noinline)) int walk_one_frame(void)
     return walk_by_rule(false);
 }
 
+#ifdef WALKER_HAS_QUICK_STEP
+__attribute__((noinline)) int runtime_quick_steps(void)
+{
+    struct walk_home *home = array_at(&walk_homes, 0);
+
+    if (!home)
+        return STACK_UNFINISHED;
+#pragma clang loop unroll(disable)
+    for (int frame = 0; frame < FRAMES_PER_CALL && walker_quick_step(home, &home->state); frame++) {
+        if (add_caller(home, &home->runtime.unknown_rule) != STACK_UNFINISHED)
+            return TRUNCATED_TOO_DEEP;
+    }
+    return STACK_UNFINISHED;
+}
+#endif
+
 INLINE int walk_any_frame(void)
 {
     int end = runtime_step();
 
+#ifdef WALKER_HAS_QUICK_STEP
+    if (end == STACK_UNFINISHED)
+        return runtime_quick_steps();
+#endif
     return end == WALKER_STEP_NATIVE ? walk_one_frame() : end;
 }
 

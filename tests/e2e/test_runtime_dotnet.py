@@ -1,6 +1,5 @@
 """.NET's compiled and precompiled frames, with no variable set for the profiler's sake."""
 
-import functools
 import os
 import re
 import shutil
@@ -21,6 +20,24 @@ from harness.dotnet import (
     make_single_file,
     runtime_folder,
 )
+from harness.dotnet_cases import (
+    CHAIN,
+    LEAF,
+    MAIN,
+    NO_TIERING,
+    REPEAT,
+    SORT,
+    SORTER,
+    TIERS,
+    assert_chain_has_lines,
+    assert_dispatch_skips_no_caller,
+    assert_loop_is_one_frame,
+    assert_runtime_is_walked,
+    callers_of,
+    places_of,
+    share_holding,
+    unnamed_share,
+)
 from harness.located import LocatedProfile
 from harness.restrictions import NOBODY
 from harness.server_dotnet import compile_server, serve
@@ -36,29 +53,6 @@ pytestmark = [
 slow = pytest.mark.skipif(
     not os.environ.get("CBPFPROF_RUNTIMES"), reason="it is one of `make test-runtimes`"
 )
-
-LEAF = "Shop.Cart.Leaf(long)"
-PICK = "Shop.Shelf<T>+Row.Pick<U>(System.Collections.Generic.List<T>, ref long, double[,], U)"
-REPEAT = "Shop.Phase.Repeat(System.Action, double)"
-MAIN = "Shop.Cases.Main(string[])"
-SORTER = "System.Collections.Generic.GenericArraySortHelper<T>"
-SORT = f"{SORTER}.Sort(System.Span<T>, System.Collections.Generic.IComparer<T>)"
-CHAIN = {  # each with its file, and the comment on the line of its call
-    LEAF: None,
-    "Shop.Cart.Frameless(long)": ("Chain.cs", "calls Leaf"),
-    PICK: ("Chain.cs", "calls Frameless"),
-    "Shop.Cart.Order(int)": ("Chain.cs", "calls Pick"),
-    "Shop.Chain.Run()": ("Chain.cs", "calls Order"),
-    REPEAT: ("Phase.cs", "calls the work"),
-    "Shop.Phase.Measure(System.Action, double)": ("Phase.cs", "repeats"),
-    MAIN: ("Cases.cs", "measures"),
-}
-NO_TIERING = "DOTNET_TC_CallCounting=0"  # each method keeps its first code
-TIERS = {
-    "default": [],
-    "unoptimized": [NO_TIERING],
-    "optimized": ["DOTNET_TieredCompilation=0"],
-}
 
 
 @pytest.fixture(params=DOTNETS)
@@ -100,52 +94,6 @@ def profile(cbpfprof, spawn):
     return record
 
 
-@functools.cache
-def line_of(source, text):
-    lines = (DOTNET_SOURCES / source).read_text().splitlines()
-    [number] = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {text}")]
-    return number
-
-
-def holds(sample, *chain):
-    names = sample.names
-    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
-
-
-def share_holding(samples, *chain):
-    assert samples.total > 20, samples
-    return samples.where(lambda s: holds(s, *chain)).total / samples.total
-
-
-def places_of(samples, name):
-    return {(f.file, f.line) for sample in samples for f in sample.frames if f.name == name}
-
-
-def callers_of(samples, pattern):
-    return {
-        caller
-        for sample in samples
-        for callee, caller in zip(sample.names, sample.names[1:], strict=False)
-        if re.fullmatch(pattern, callee)
-    } - {TRUNCATED}
-
-
-def unnamed_share(samples):
-    unnamed = re.compile(r"\[anon\]|\[unknown\]|.*\.dll\+0x.*")
-    return samples.where(lambda s: any(map(unnamed.fullmatch, s.names))).total / samples.total
-
-
-def assert_chain_has_lines(samples, *, has_every_line):
-    chained = samples.where(lambda s: holds(s, *CHAIN))
-    for name, place in list(CHAIN.items())[1:]:
-        path = str(DOTNET_SOURCES / place[0])
-        # Optimized code has no record of some calls.
-        allowed = {(path, line_of(*place))} | (set() if has_every_line else {(path, 0)})
-        assert set() < places_of(chained, name) <= allowed
-    body = range(line_of("Chain.cs", "Leaf starts"), line_of("Chain.cs", "Leaf ends"))
-    assert set() < {line for _, line in places_of(chained, LEAF)} - {0} <= set(body)
-
-
 @pytest.mark.parametrize("tier", TIERS)
 def test_the_known_chain_has_its_files_and_lines(profile, dotnet, cases, tier, record_property):
     command = ["env", *TIERS[tier], dotnet, cases]
@@ -160,38 +108,19 @@ def test_the_known_chain_has_its_files_and_lines(profile, dotnet, cases, tier, r
 def test_a_method_that_is_replaced_on_the_stack_is_one_frame(profile, dotnet, cases):
     _, samples = profile(dotnet, cases, seconds=0.3, parts=["loop"])
 
-    assert share_holding(samples, "Shop.Cases.Loop(double)", MAIN) > 0.95
-    assert callers_of(samples, r"Shop\.Cases\.Loop.*") == {MAIN}
-    assert callers_of(samples, re.escape(LEAF)) == {"Shop.Cases.Loop(double)"}
+    assert_loop_is_one_frame(samples)
 
 
 def test_stubs_prologues_and_epilogues_skip_no_caller(profile, dotnet, cases):
     _, samples = profile(dotnet, cases, seconds=0.5, parts=["dispatch"])
 
-    tiny, dispatch = "Shop.Cases.Tiny(Shop.IPriced, long)", "Shop.Cases.Dispatch()"
-    assert whole_share(samples) > 0.97
-    assert share_holding(samples, dispatch, REPEAT) > 0.9
-    assert callers_of(samples, r"Shop\.\w+\.Price\(long\)") == {tiny}
-    assert callers_of(samples, re.escape(tiny)) == {dispatch}
-    assert callers_of(samples, re.escape(dispatch)) == {REPEAT}
-    assert samples.where(lambda s: holds(s, "[stub]", tiny)).total > 0
+    assert_dispatch_skips_no_caller(samples)
 
 
 def test_native_code_the_collector_and_exceptions_are_walked(profile, dotnet, cases):
     _, samples = profile(dotnet, cases, seconds=0.3, parts=["native", "allocate", "throw"])
 
-    def in_file(name, sample):
-        return any(f.mapping and f.mapping.path.endswith(name) for f in sample.frames[:3])
-
-    assert whole_share(samples) > 0.95
-    assert unnamed_share(samples) < 0.02
-    called_back = samples.under("Shop.Cases.Compare(int*, int*)")
-    assert share_holding(called_back, "Shop.Cases.Native()", REPEAT) > 0.95
-    allocating = samples.under("Shop.Cases.Allocate()", MAIN)
-    assert allocating.where(lambda s: in_file("/libcoreclr.so", s)).total > 50
-    # A handler runs on top of the frames that have thrown.
-    handling = samples.under(LEAF, "Shop.Cases.Throw()")
-    assert share_holding(handling, "Shop.Cases.Fail()", "Shop.Cases.Throw()", REPEAT) > 0.95
+    assert_runtime_is_walked(samples, "libcoreclr.so")
 
 
 def test_precompiled_code_is_walked_and_named(profile, dotnet, cases):

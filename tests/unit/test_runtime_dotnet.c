@@ -1,4 +1,5 @@
-/* .NET's walker and names, in a process that is made up: one code heap with one method. */
+/* .NET's walker and names, in a process that is made up: one code heap with one method.
+ * It is built once for each architecture. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -33,7 +34,7 @@
 #define CODE 0x4124
 #define CODE_BYTES 0x5000
 
-#define CALLER (BASE + NATIVE_CALL + 5)
+#define CALLER (BASE + NATIVE_CALL + 8)
 #define CALLERS_FP 0xf00d
 #define DYNAMIC_NAME 32
 
@@ -44,6 +45,7 @@ struct scene {
     struct runtime_target target;
     struct runtime_attachment attachment;
     uint64_t stack[STACK_WORDS];
+    uint64_t sampled[ARCH_REGISTER_COUNT]; /* but for sp */
     struct walk_state state;
     struct runtime_frame frame;
     struct runtime_names names;
@@ -81,17 +83,38 @@ static void put_section(struct scene *scene)
         .map_base = BASE + CODE_HEAP, .nibble_map = BASE + NIBBLES);
 }
 
-static void put_method(struct scene *scene)
+#if ARCH_HAS_LINK_REGISTER
+
+#define FUNCTION(begin, bytes, info)                                                               \
+    {                                                                                              \
+        begin, info                                                                                \
+    }
+
+/* The method's instructions, which the walker knows only by their unwind codes:
+ *
+ *   0  stp x19, x20, [sp, #-32]!       8  mov sp, x29
+ *   1  stp x21, x22, [sp, #16]         9  ldp x29, x30, [sp], #16
+ *   2  stp x29, x30, [sp, #-16]!      10  ldp x21, x22, [sp, #16]
+ *   3  mov x29, sp                    11  ldp x19, x20, [sp], #32
+ *   4  sub sp, sp, #32                12  ret */
+static void put_code(struct scene *scene)
 {
-    PUT(scene, NIBBLES + 4, uint32_t, 0x02000000);
-    PUT(scene, CODE - 8, uint64_t, BASE + HEADER);
-    PUT(scene, HEADER, struct dotnet_code_header, .method = BASE + METHOD, .function_count = 1,
-        .first_function = {CODE - CODE_HEAP, CODE - CODE_HEAP + CODE_BYTES,
-                           UNWIND_INFO - CODE_HEAP});
-    PUT(scene, METHOD, struct dotnet_method, .flags = DOTNET_METHOD_IS_DYNAMIC);
-    PUT(scene, METHOD + DYNAMIC_NAME, uint64_t, BASE + NAME);
-    PUT_TEXT(scene, NAME, "first");
-    PUT_TEXT(scene, NATIVE_CALL, "\xe8\0\0\0\0");
+    PUT(scene, NATIVE_CALL + 4, uint32_t, 0x94000000);
+    PUT(scene, UNWIND_INFO, uint32_t, 2 << 27 | 1 << 22 | CODE_BYTES / 4);
+    PUT(scene, UNWIND_INFO + 4, uint32_t, 2 << 22 | 8);
+    PUT_TEXT(scene, UNWIND_INFO + 8, "\xc0\x02\xe1\x81\xe6\x24\xe4\xe4");
+}
+
+#else
+
+#define FUNCTION(begin, bytes, info)                                                               \
+    {                                                                                              \
+        begin, (begin) + (bytes), info                                                             \
+    }
+
+static void put_code(struct scene *scene)
+{
+    PUT_TEXT(scene, NATIVE_CALL + 3, "\xe8\0\0\0\0");
     PUT_TEXT(scene, UNWIND_INFO, "\x01\x07\x03\x00\x07\x12\x03\xf0\x01\x50");
     PUT_TEXT(scene, CODE,
              "\x55"             /*  0: push %rbp */
@@ -107,12 +130,27 @@ static void put_method(struct scene *scene)
              "\xe9\0\0\x10\0"); /* 25: jmp, to another method */
 }
 
+#endif
+
+static void put_method(struct scene *scene)
+{
+    PUT(scene, NIBBLES + 4, uint32_t, 0x02000000);
+    PUT(scene, CODE - 8, uint64_t, BASE + HEADER);
+    PUT(scene, HEADER, struct dotnet_code_header, .method = BASE + METHOD, .function_count = 1,
+        .first_function = FUNCTION(CODE - CODE_HEAP, CODE_BYTES, UNWIND_INFO - CODE_HEAP));
+    PUT(scene, METHOD, struct dotnet_method, .flags = DOTNET_METHOD_IS_DYNAMIC);
+    PUT(scene, METHOD + DYNAMIC_NAME, uint64_t, BASE + NAME);
+    PUT_TEXT(scene, NAME, "first");
+}
+
 static struct scene *scene_new(void)
 {
     struct scene *scene = xcalloc(1, sizeof(*scene));
 
     put_section(scene);
     put_method(scene);
+    put_code(scene);
+    scene->sampled[ARCH_FP_REGISTER] = CALLERS_FP;
     *(struct dotnet_facts *)scene->file.facts =
         (struct dotnet_facts){GLOBALS, 9, {.dynamic_name = DYNAMIC_NAME}};
     scene->access = (struct target_memory){
@@ -154,8 +192,9 @@ static uint32_t walk(struct scene *scene, uint64_t offset, size_t word)
 
     *copy = (struct stack_copy){.start = STACK, .end = AT(STACK_WORDS), .present_pages = 1};
     memcpy(copy->bytes, scene->stack, sizeof(scene->stack));
-    scene->state = (struct walk_state){{BASE + CODE + offset, AT(word), CALLERS_FP, 0},
-                                       .was_interrupted = true};
+    scene->sampled[ARCH_SP_REGISTER] = AT(word);
+    memcpy(copy->sampled, scene->sampled, sizeof(scene->sampled));
+    scene->state = walk_state_at(BASE + CODE + offset, scene->sampled);
 
     uint32_t end =
         replay_walk_runtime(copy, &scene->state, &frames, find_rule, NULL, &runtime, &progress);
@@ -172,6 +211,74 @@ static const char *name_of(struct scene *scene, struct runtime_frame frame)
     return dotnet_runtime.name_frame(scene->attachment.state, &scene->target, &frame, &scene->names)
                ? scene->names.lines[0].function
                : "";
+}
+
+#if ARCH_HAS_LINK_REGISTER
+
+#define CALLERS_EXTRA 0xbeef
+
+/* For a frame that is still empty. */
+static void put_return_address(struct scene *scene, uint64_t address)
+{
+    scene->sampled[ARCH_LINK_REGISTER] = address;
+}
+
+/* A caller's value is only ever in one place: its register, or else the stack. */
+static void assert_leaves(struct scene *scene, uint64_t instruction, size_t words, bool has_fp)
+{
+    bool has_record = words > 4;
+
+    scene->stack[16] = words ? CALLERS_EXTRA : 0;
+    scene->sampled[ARCH_EXTRA_REGISTER] = words ? 0 : CALLERS_EXTRA;
+    scene->stack[15] = has_record ? CALLER : 0;
+    scene->stack[14] = has_record ? CALLERS_FP : 0;
+    scene->sampled[ARCH_LINK_REGISTER] = has_record ? 0 : CALLER;
+    scene->sampled[ARCH_FP_REGISTER] = has_fp ? AT(14) : has_record ? 0 : CALLERS_FP;
+    assert_int_equal(walk(scene, 4 * instruction, 20 - words), STACK_WHOLE);
+    assert_int_equal(scene->state.registers.sp, AT(20));
+    assert_int_equal(scene->state.registers.fp, CALLERS_FP);
+    assert_int_equal(scene->state.registers.extra, CALLERS_EXTRA);
+    assert_int_equal(scene->frame.detail, 4 * instruction);
+}
+
+TEST(every_instruction_of_a_method_leads_to_its_caller)
+{
+    const size_t words[] = {0, 4, 4, 6, 6, 10, 10, 18, 18, 6, 4, 4, 0, 10}; /* of the frame */
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    assert_ok(attach(scene));
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        assert_leaves(scene, i, words[i], (i >= 4 && i <= 8) || i == 13);
+}
+
+TEST(an_epilogue_that_ends_its_method_is_found_without_a_table)
+{
+    const size_t words[] = {0, 4, 4, 6, 10, 10};
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    PUT(scene, UNWIND_INFO, uint32_t, 1 << 21 | CODE_BYTES / 4);
+    PUT(scene, UNWIND_INFO + 4, uint32_t, 2 << 16 | 2); /* the header's long form */
+    assert_ok(attach(scene));
+    for (size_t back = 0; back < ARRAY_LEN(words); back++)
+        assert_leaves(scene, CODE_BYTES / 4 - 1 - back, words[back], back >= 4);
+}
+
+TEST(an_unknown_unwind_code_ends_the_stack)
+{
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    PUT_TEXT(scene, UNWIND_INFO + 12, "\xe8");
+    assert_ok(attach(scene));
+    scene->stack[15] = CALLER;
+    scene->sampled[ARCH_FP_REGISTER] = AT(14);
+    assert_int_equal(walk(scene, 24, 10), TRUNCATED_RUNTIME_FRAME);
+}
+
+#else
+
+static void put_return_address(struct scene *scene, uint64_t address)
+{
+    scene->stack[10] = address;
 }
 
 TEST(every_instruction_of_a_method_leads_to_its_caller)
@@ -194,12 +301,43 @@ TEST(every_instruction_of_a_method_leads_to_its_caller)
     }
 }
 
+#endif
+
+TEST(a_precompiled_function_is_found_and_a_gap_is_a_stub)
+{
+    const uint32_t step = CODE_BYTES + 16;
+    const uint32_t first = CODE - CODE_HEAP;
+    AUTO_SCENE struct scene *scene = scene_new();
+
+    assert_ok(attach(scene));
+    PUT(scene, SECTION, struct dotnet_section, BASE + CODE_HEAP, BASE + 4 * MEMORY_BYTES,
+        .module = BASE + HEAP);
+    PUT(scene, FRAGMENT + offsetof(struct dotnet_fragment, end), uint64_t, BASE + 4 * MEMORY_BYTES);
+    PUT(scene, HEAP, uint64_t, BASE + HEADER);
+    PUT(scene, HEADER, struct dotnet_image_info, .module = BASE + HEAP, .functions = BASE + NIBBLES,
+        .function_count = 3);
+    put_return_address(scene, CALLER);
+    for (uint32_t i = 0; i < 3; i++) {
+        struct dotnet_function function =
+            FUNCTION(first + i * step, CODE_BYTES, UNWIND_INFO - CODE_HEAP);
+
+        memcpy(scene->memory + NIBBLES + i * sizeof(function), &function, sizeof(function));
+    }
+    for (uint64_t i = 0; i < 3; i++) {
+        assert_int_equal(walk(scene, i * step, 10), STACK_WHOLE);
+        assert_int_equal(scene->frame.kind, DOTNET_PRECOMPILED);
+        assert_int_equal(scene->frame.detail, i);
+        assert_int_equal(walk(scene, i * step + CODE_BYTES, 10), STACK_WHOLE);
+        assert_int_equal(scene->frame.kind, DOTNET_STUB);
+    }
+}
+
 TEST(a_return_address_that_follows_no_call_is_no_caller)
 {
     AUTO_SCENE struct scene *scene = scene_new();
 
     assert_ok(attach(scene));
-    scene->stack[10] = CALLER + 16;
+    put_return_address(scene, CALLER + 16);
     assert_int_equal(walk(scene, 0, 10), TRUNCATED_RUNTIME_FRAME);
     assert_int_equal(scene->frame.object, BASE + CODE);
 }
@@ -426,6 +564,11 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_instruction_of_a_method_leads_to_its_caller),
+#if ARCH_HAS_LINK_REGISTER
+        cmocka_unit_test(an_epilogue_that_ends_its_method_is_found_without_a_table),
+        cmocka_unit_test(an_unknown_unwind_code_ends_the_stack),
+#endif
+        cmocka_unit_test(a_precompiled_function_is_found_and_a_gap_is_a_stub),
         cmocka_unit_test(a_return_address_that_follows_no_call_is_no_caller),
         cmocka_unit_test(a_freed_method_does_not_take_the_name_of_the_next_at_its_addresses),
         cmocka_unit_test(a_runtime_that_has_not_started_is_early_and_another_layout_is_refused),

@@ -4,6 +4,12 @@
 
 #include "runtime/dotnet/work.h"
 
+#if ARCH_HAS_LINK_REGISTER
+#include "runtime/dotnet/arm64.h"
+#else
+#include "runtime/dotnet/x86_64.h"
+#endif
+
 /* A code heap's nibble map has four bits for each bucket of 32 bytes, the first bucket in a word's
  * highest. They are 0, or 1 + the number of the 4-byte unit at which a method starts there. From
  * .NET 10, a word whose buckets one method covers has that method's offset in their place. */
@@ -15,7 +21,7 @@
 /* Each stands for 16 KiB of one method's code. */
 #define DOTNET_MAX_MAP_WINDOWS 64
 
-#define DOTNET_MAX_SEARCH_ROUNDS 25
+#define DOTNET_MAX_SEARCH_ROUNDS 26
 
 /* Fills in `section`. */
 WALKER_ROUTINE(dotnet_find_section, uint64_t address)
@@ -143,14 +149,21 @@ WALKER_ROUTINE(dotnet_halve_functions, uint64_t table, uint64_t offset)
         return DOTNET_GO_ON;
     }
     work->index += half;
-    if (offset < work->function.end)
+    /* On arm64 a function's length costs a read, so only the last candidate is measured. */
+    if (ARCH_HAS_LINK_REGISTER && half) {
+        work->count -= half;
+        return DOTNET_GO_ON;
+    }
+    if (!dotnet_measure_function(home))
+        return DOTNET_UNREAD;
+    if (offset - work->function.begin < work->function_bytes)
         return DOTNET_FOUND;
     work->index++;
     work->count -= half + 1;
     return DOTNET_GO_ON;
 }
 
-/* Fills in `function` from a sorted table, and sets `index`. */
+/* Fills in `function` and its length from a sorted table, and sets `index`. */
 INLINE int dotnet_find_function(struct walk_home *home, uint64_t table, uint64_t count,
                                 uint64_t address)
 {

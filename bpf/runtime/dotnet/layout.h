@@ -4,6 +4,7 @@
 #pragma once
 
 #include "abi/runtime.h"
+#include "arch/arch.h"
 
 /* The map from an address to its section is a tree of five levels, with 256 pointers in a node. A
  * leaf is a list of fragments. The lowest bit of any pointer in it is a flag. */
@@ -51,7 +52,9 @@ struct dotnet_heap {
  * beginning of its section. */
 struct dotnet_function {
     uint32_t begin;
+#if !ARCH_HAS_LINK_REGISTER
     uint32_t end;
+#endif
     uint32_t unwind_info;
 };
 

@@ -8,7 +8,6 @@
 #include "runtime/dotnet/code.h"
 #include "runtime/dotnet/fingerprint.h"
 #include "runtime/dotnet/site_cache.h"
-#include "runtime/dotnet/x86_64.h"
 
 /* A site's key is its frame's address, with this bit where that is not a call's. */
 #define DOTNET_KEY_INTERRUPTED (1ULL << 63)

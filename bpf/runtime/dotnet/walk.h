@@ -9,9 +9,7 @@
 #include "runtime/dotnet/sites.h"
 
 #define WALKER_LAYOUT struct dotnet_layout
-
-/* A stub calls nothing, and pushes at most so many words before it jumps on. */
-#define DOTNET_STUB_MAX_PUSHES 2
+#define WALKER_HAS_QUICK_STEP
 
 INLINE bool walker_begin(struct walk_home *home)
 {
@@ -54,19 +52,20 @@ INLINE int dotnet_find_caller(struct walk_home *home, uint64_t ip)
 
 /* Sets `result` to the CFA of a stub's frame. Some stubs are in no section, such as the write
  * barrier. What tells those from another compiler's code is a managed caller right at the top. */
-INLINE int dotnet_leave_stub(struct walk_home *home, uint64_t sp, uint64_t is_in_section)
+INLINE int dotnet_leave_stub(struct walk_home *home, const struct walk_state *state,
+                             uint64_t is_in_section)
 {
     struct dotnet_work *work = dotnet_work(home);
 
     for (uint64_t pushes = 0; pushes <= DOTNET_STUB_MAX_PUSHES; pushes++) {
-        uint64_t ip;
+        uint64_t ip, sp;
 
-        if (!walk_read_word(home, sp + 8 * pushes, &ip))
+        if (!dotnet_stub_caller(home, state, pushes, &ip, &sp))
             break;
 
         int outcome = dotnet_find_caller(home, ip);
 
-        work->result = sp + 8 * pushes + 8;
+        work->result = sp;
         if (!is_in_section && outcome != DOTNET_UNREAD)
             return work->site.kind == DOTNET_NO_FRAME ? DOTNET_MISSING : outcome;
         if (outcome == DOTNET_FOUND || !is_in_section)
@@ -75,25 +74,27 @@ INLINE int dotnet_leave_stub(struct walk_home *home, uint64_t sp, uint64_t is_in
     return DOTNET_MISSING;
 }
 
-INLINE bool dotnet_restore(struct walk_home *home, uint64_t cfa, uint64_t slot, uint64_t *value)
+INLINE struct runtime_frame dotnet_frame(const struct dotnet_site *site)
 {
-    return !slot || walk_read_word(home, cfa - 8 * slot, value);
+    return (struct runtime_frame){site->object, site->detail, site->check, site->kind,
+                                  .flags = RUNTIME_FRAME_REPLACES};
 }
 
-/* `caller` has the frame's own registers at first. */
-INLINE int dotnet_leave(struct walk_home *home, struct frame_registers *caller)
+/* The last step has left this frame's site at hand. Goes on only to a caller that is cached. */
+INLINE bool walker_quick_step(struct walk_home *home, struct walk_state *state)
 {
-    const struct dotnet_site *site = &dotnet_work(home)->site;
-    uint64_t base = site->exit == DOTNET_EXIT_BY_FP ? caller->fp : caller->sp;
-    uint64_t cfa = base + (uint64_t)(int64_t)site->cfa_offset;
+    struct dotnet_work *work = dotnet_work(home);
+    struct frame_registers caller = state->registers;
+    struct dotnet_site next;
 
-    if (site->exit == DOTNET_EXIT_UNKNOWN || cfa - caller->sp - 1 >= WALK_MAX_FRAME_BYTES ||
-        !dotnet_restore(home, cfa, site->extra_slot, &caller->extra) ||
-        !dotnet_restore(home, cfa, site->fp_slot, &caller->fp) ||
-        !walk_read_word(home, cfa - 8, &caller->ip))
-        return DOTNET_MISSING;
-    caller->sp = cfa;
-    return dotnet_find_caller(home, caller->ip);
+    if (work->site.kind == DOTNET_NO_FRAME || !dotnet_leave(home, state, &caller) ||
+        !dotnet_cache_get(home, walk_call_site(caller.ip), &next) || !next.follows_call ||
+        !walker_push(home, dotnet_frame(&work->site)))
+        return false;
+    work->key = walk_call_site(caller.ip);
+    work->site = next;
+    state->registers = caller;
+    return true;
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
@@ -111,8 +112,7 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
         return rule->kind == RULE_NONE ? TRUNCATED_RUNTIME_FRAME : WALKER_STEP_NATIVE;
     }
 
-    struct runtime_frame frame = {site->object, site->detail, site->check, site->kind,
-                                  .flags = RUNTIME_FRAME_REPLACES};
+    struct runtime_frame frame = dotnet_frame(site);
     struct frame_registers caller = state->registers;
     bool is_in_section = frame.kind != DOTNET_NO_FRAME;
     int outcome;
@@ -120,14 +120,15 @@ INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
     if (!is_in_section && (!state->was_interrupted || rule->kind != RULE_NONE))
         return WALKER_STEP_NATIVE;
     if (state->was_interrupted && (!is_in_section || frame.kind == DOTNET_STUB)) {
-        outcome = dotnet_leave_stub(home, caller.sp, is_in_section);
+        outcome = dotnet_leave_stub(home, state, is_in_section);
         if (outcome != DOTNET_FOUND && !is_in_section)
             return WALKER_STEP_NATIVE;
         frame.kind = DOTNET_STUB;
         caller.sp = dotnet_work(home)->result;
         caller.ip = dotnet_work(home)->key + 1;
     } else {
-        outcome = dotnet_leave(home, &caller);
+        outcome = dotnet_leave(home, state, &caller) ? dotnet_find_caller(home, caller.ip)
+                                                     : DOTNET_MISSING;
     }
     if (outcome == DOTNET_UNREAD && dotnet_can_hand_over())
         return STACK_NEEDS_TABLE;

@@ -10,6 +10,8 @@
 #define DOTNET_MAX_UNWIND_CODES 32
 #define DOTNET_CODE_BYTES 32
 #define DOTNET_TEXT_BYTES 128
+#define DOTNET_UNWIND_BYTES 256
+#define DOTNET_NOT_SAVED (1LL << 40)
 
 enum dotnet_outcome {
     DOTNET_FOUND,
@@ -31,8 +33,12 @@ struct __attribute__((may_alias)) dotnet_site {
     uint32_t detail;
     uint32_t check;
     int32_t cfa_offset;
-    uint8_t fp_slot;    /* saved so many words below the CFA; 0 where it is unchanged */
-    uint8_t extra_slot; /* likewise */
+
+    /* Each is saved so many words below the CFA, or is unchanged where this is 0. On arm64,
+     * `fp_slot` is 1 + the words from the CFA's base register up to the frame record. */
+    uint8_t fp_slot;
+    uint8_t extra_slot;
+
     uint8_t kind;
     uint8_t exit : 2;
     uint8_t follows_call : 1; /* of a return address */
@@ -46,16 +52,18 @@ struct __attribute__((may_alias)) dotnet_work {
     uint64_t section_address; /* of `section`, or 0 */
     struct dotnet_section section;
     struct dotnet_function function;
+    uint64_t function_bytes;
 
     /* A search or a loop. */
     uint64_t index;
     uint64_t count;
     uint64_t result;
 
-    /* From the frame's base register. The last two are DOTNET_NOT_SAVED at first. */
+    /* From the frame's base register. The last three are DOTNET_NOT_SAVED at first. */
     int64_t top;
     int64_t bottom;
     int64_t saved_fp;
+    int64_t saved_link;
     int64_t saved_extra;
 
     struct dotnet_fragment fragment;
@@ -65,10 +73,16 @@ struct __attribute__((may_alias)) dotnet_work {
     struct dotnet_method method;
     struct dotnet_chunk chunk;
     uint64_t word;
+#if ARCH_HAS_LINK_REGISTER
+    uint64_t next_pairs; /* of registers, which lie behind the pair that the next code saves */
+    uint32_t unwind_words[2];
+    uint8_t unwind_bytes[DOTNET_UNWIND_BYTES + 4];
+#else
     uint8_t unwind_header[4];
     uint16_t unwind_codes[DOTNET_MAX_UNWIND_CODES + 2];
-    uint32_t map_window[DOTNET_MAP_WINDOW_WORDS];
     uint8_t code[DOTNET_CODE_BYTES + 8];
+#endif
+    uint32_t map_window[DOTNET_MAP_WINDOW_WORDS];
     uint8_t text[DOTNET_TEXT_BYTES];
 };
 _Static_assert(sizeof(struct dotnet_work) <= WALKER_BUFFER_BYTES, "it fits");

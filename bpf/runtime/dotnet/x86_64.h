@@ -9,7 +9,6 @@
 
 #include "runtime/dotnet/work.h"
 
-#define DOTNET_NOT_SAVED (1LL << 40)
 #define DOTNET_MAX_POPS 8
 
 /* The bytes of an UNWIND_INFO's header. */
@@ -35,6 +34,15 @@ enum unwind_operation {
 /* As instructions number them. */
 #define X86_RBX 3
 #define X86_RBP 5
+
+/* Sets `function_bytes`. */
+INLINE bool dotnet_measure_function(struct walk_home *home)
+{
+    struct dotnet_work *work = dotnet_work(home);
+
+    work->function_bytes = work->function.end - work->function.begin;
+    return work->function.end >= work->function.begin;
+}
 
 INLINE void dotnet_note_saved(struct dotnet_work *work, uint64_t number, int64_t place)
 {
@@ -141,7 +149,7 @@ INLINE bool dotnet_leaves_function(const struct dotnet_work *work, uint64_t offs
         uint32_t distance = code[1] | code[2] << 8 | code[3] << 16 | (uint32_t)code[4] << 24;
         int64_t target = (int64_t)offset + 5 + (int32_t)distance;
 
-        return target <= 0 || target >= work->function.end - work->function.begin;
+        return target <= 0 || (uint64_t)target >= work->function_bytes;
     }
     return code[0] == 0xc3 ||
            (opcode == 0xff && (operand & 0x38) == 0x20 && (operand < 0xc0 || prefix & 8));
@@ -151,7 +159,7 @@ INLINE bool dotnet_leaves_function(const struct dotnet_work *work, uint64_t offs
 INLINE int dotnet_finish_epilogue(struct walk_home *home, uint64_t offset)
 {
     struct dotnet_work *work = dotnet_work(home);
-    uint64_t len = walker_opaque(work->function.end - work->function.begin - offset);
+    uint64_t len = walker_opaque(work->function_bytes - offset);
 
     if (len > DOTNET_CODE_BYTES)
         len = DOTNET_CODE_BYTES;
@@ -225,4 +233,36 @@ WALKER_ROUTINE(dotnet_ends_in_call, uint64_t code)
             return true;
     }
     return (uint8_t)(code >> 24) == 0xe8;
+}
+
+INLINE bool dotnet_restore(struct walk_home *home, uint64_t cfa, uint64_t slot, uint64_t *value)
+{
+    return !slot || walk_read_word(home, cfa - 8 * slot, value);
+}
+
+/* Moves `caller`, which has the frame's own registers at first, as `site` says. */
+INLINE bool dotnet_leave(struct walk_home *home, const struct walk_state *state,
+                         struct frame_registers *caller)
+{
+    const struct dotnet_site *site = &dotnet_work(home)->site;
+    uint64_t base = site->exit == DOTNET_EXIT_BY_FP ? caller->fp : caller->sp;
+    uint64_t cfa = base + (uint64_t)(int64_t)site->cfa_offset;
+
+    caller->sp = cfa;
+    return site->exit != DOTNET_EXIT_UNKNOWN &&
+           cfa - state->registers.sp - 1 < WALK_MAX_FRAME_BYTES &&
+           dotnet_restore(home, cfa, site->extra_slot, &caller->extra) &&
+           dotnet_restore(home, cfa, site->fp_slot, &caller->fp) &&
+           walk_read_word(home, cfa - 8, &caller->ip);
+}
+
+/* A stub calls nothing, and pushes at most so many words before it jumps on. */
+#define DOTNET_STUB_MAX_PUSHES 2
+
+/* Sets `ip` and `sp` to a stub's caller's, supposing that it has made so many pushes. */
+INLINE bool dotnet_stub_caller(struct walk_home *home, const struct walk_state *state,
+                               uint64_t pushes, uint64_t *ip, uint64_t *sp)
+{
+    *sp = state->registers.sp + 8 * pushes + 8;
+    return walk_read_word(home, *sp - 8, ip);
 }

@@ -12,6 +12,7 @@ import pytest
 from .workloads import SOURCES
 
 DOTNET_SOURCES = SOURCES / "dotnet"
+CASES = [DOTNET_SOURCES / f"{name}.cs" for name in ("Phase", "Chain", "Cases")]
 CORE = "Microsoft.NETCore.App"
 WEB = "Microsoft.AspNetCore.App"
 COMPILER_VARIABLES = {
@@ -47,12 +48,12 @@ def oldest_sdk() -> Path:
     return with_sdk[0] if with_sdk else pytest.skip("no .NET SDK is installed")
 
 
-def compiler(*arguments: object, framework: str = CORE) -> list[object]:
+def compiler(*arguments: object, framework: str | None = CORE) -> list[object]:
     """The arguments with which `dotnet` compiles C#."""
     root = oldest_sdk().parent
     command = [min(root.glob("sdk/*/Roslyn/bincore/csc.dll")), "-nologo", "-noconfig"]
     command += ["-optimize", "-unsafe", "-deterministic", *arguments]
-    for name in {CORE, framework}:
+    for name in {CORE, framework} if framework else ():
         if not (packs := sorted(root.glob(f"packs/{name}.Ref/*/ref/*"))):
             pytest.skip(f"the .NET SDK has no reference assemblies of {name}")
         command += [f"-r:{path}" for path in packs[0].glob("*.dll")]
@@ -72,8 +73,7 @@ def compile_csharp(output: Path, *arguments: object, framework: str = CORE) -> P
 
 
 def compile_cases(folder: Path, debug: str = "portable") -> Path:
-    sources = [DOTNET_SOURCES / f"{name}.cs" for name in ("Phase", "Chain", "Cases")]
-    return compile_csharp(folder / "Cases.dll", f"-debug:{debug}", *sources)
+    return compile_csharp(folder / "Cases.dll", f"-debug:{debug}", *CASES)
 
 
 def compile_plugins(folder: Path) -> None:
@@ -89,11 +89,34 @@ def make_single_file(assembly: Path, folder: Path) -> Path:
     runtime = root / "shared" / CORE / hosts[0].parents[3].name if hosts else None
     if not runtime or not runtime.is_dir():
         pytest.skip("the .NET SDK has no host for single-file programs")
-    library = shutil.copy(min(root.glob("sdk/*/Microsoft.NET.HostModel.dll")), folder)
+    return _bundle(assembly, folder, hosts[0], runtime)
+
+
+def _bundle(assembly: Path, folder: Path, host: Path, runtime: Path) -> Path:
+    library = shutil.copy(
+        min(oldest_sdk().parent.glob("sdk/*/Microsoft.NET.HostModel.dll")), folder
+    )
     bundler = compile_csharp(folder / "Bundle.dll", f"-r:{library}", DOTNET_SOURCES / "Bundle.cs")
     config = folder / assembly.with_suffix(".runtimeconfig.json").name
     options = {"configProperties": {"System.Globalization.Invariant": True}}
     config.write_text(json.dumps({"runtimeOptions": options}))
     files = [shutil.copy(assembly, folder), folder / "single", config, *runtime.glob("*.dll")]
-    subprocess.run([oldest_sdk(), bundler, hosts[0], *files], check=True)
+    subprocess.run([oldest_sdk(), bundler, host, *files], check=True)
     return folder / "single" / assembly.stem
+
+
+def arm64_runtimes() -> dict[str, Path]:
+    """By test id, the folders that hold `singlefilehost` for arm64 and its framework."""
+    folder = Path(os.environ.get("CBPFPROF_RUNTIMES", "/nonexistent"), "arm64")
+    return {p.parent.name: p.parent for p in sorted(folder.glob("dotnet-*/singlefilehost"))}
+
+
+def compile_for_arm64(runtime: Path, folder: Path, *sources: Path) -> Path:
+    """A single-file program. It is compiled against the framework itself, which may be trimmed."""
+    assembly = folder / f"{sources[-1].stem}.dll"
+    flags = [f"-out:{assembly}", "-define:TRIMMED", "-debug:embedded"]
+    flags += [f"-r:{runtime}/System.{name}.dll" for name in ("Private.CoreLib", "Console")]
+    command = [oldest_sdk(), *compiler(*flags, *sources, framework=None)]
+    subprocess.run(command, check=True, env=os.environ | COMPILER_VARIABLES)
+    (folder / "parts").mkdir()
+    return _bundle(assembly, folder / "parts", runtime / "singlefilehost", runtime)

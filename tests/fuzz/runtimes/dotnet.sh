@@ -1,20 +1,8 @@
 #!/bin/sh
 set -eu
 root=$(dirname "$(readlink -f "$(command -v dotnet)")")
+source=$(dirname "$(readlink -f "$0")")/../../workloads/dotnet/Spin.cs
 cd "$1"
-cat >Spin.cs <<'END'
-using System.Runtime.CompilerServices;
-class Spin
-{
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static long inner(int count) { long sum = 0; while (count-- > 0) sum += count; return sum; }
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static long middle<T>(T[] items) => inner(items.Length * 1000) + 1;
-    [MethodImpl(MethodImplOptions.NoInlining)]
-    static long outer() => middle(new string[10]) + 1;
-    static void Main() { while (true) outer(); }
-}
-END
 cat >Spin.runtimeconfig.json <<'END'
 {"runtimeOptions": {"rollForward": "LatestMajor",
     "framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"}}}
@@ -23,5 +11,5 @@ END
 export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_TC_CallCounting=0
 for compiler in "$root"/sdk/*/Roslyn/bincore/csc.dll; do :; done
 for library in "$root"/packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll; do :; done
-dotnet "$compiler" -nologo -noconfig -optimize -debug:embedded -out:Spin.dll -r:"$library" Spin.cs
+dotnet "$compiler" -nologo -noconfig -optimize -debug:embedded -out:Spin.dll -r:"$library" "$source"
 exec dotnet exec Spin.dll

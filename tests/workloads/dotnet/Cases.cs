@@ -66,9 +66,9 @@ static class Cases
 
     [DllImport("libc")]
     static extern unsafe void qsort(int* items, nuint count, nuint size,
-                                    delegate* unmanaged<int*, int*, int> compare);
+                                    delegate* unmanaged[Cdecl]<int*, int*, int> compare);
 
-    [UnmanagedCallersOnly]
+    [UnmanagedCallersOnly(CallConvs = new[] { typeof(CallConvCdecl) })]
     static unsafe int Compare(int* left, int* right)
     {
         sum += Cart.Leaf(100);
@@ -141,7 +141,7 @@ static class Cases
     [MethodImpl(Kept)]
     static void EmitAndCall(string name)
     {
-        var method = new DynamicMethod("Calls" + name, typeof(long), null, typeof(Cases));
+        var method = new DynamicMethod("Calls" + name, typeof(long), null, true);
         var code = method.GetILGenerator();
         code.Emit(OpCodes.Call, typeof(Cases).GetMethod(name));
         code.Emit(OpCodes.Ldc_I8, 1L);
@@ -159,6 +159,7 @@ static class Cases
         Collect();
     }
 
+#if !TRIMMED // A framework that was trimmed for another program may lack what these need.
     [MethodImpl(Kept)]
     static void LoadAndCall(string name)
     {
@@ -185,6 +186,7 @@ static class Cases
         child.WaitForExit();
         sum += Cart.Leaf(2000000);
     }
+#endif
 
     [MethodImpl(Kept)]
     static void Sleep() => Thread.Sleep(1000);
@@ -212,9 +214,11 @@ static class Cases
         "allocate" => Allocate,
         "throw" => Throw,
         "library" => Library,
-        "spawn" => Spawn,
         "emit" => Emit,
+#if !TRIMMED
+        "spawn" => Spawn,
         "plugins" => Plugins,
+#endif
         _ => throw new ArgumentException(name),
     };
 }

@@ -9,6 +9,12 @@
 
 #define FIRST_MAJOR 8
 #define FIRST_DESCRIBED_MAJOR 9
+
+/* Offsets differ between architectures, and those that are built in are x86-64's. Elsewhere the
+ * descriptor has to list every field, which it does from this version on. */
+#define FIRST_FULLY_DESCRIBED_MAJOR 10
+#define HAS_KNOWN_OFFSETS (ARCH_ELF_MACHINE == EM_X86_64)
+
 #define SEARCH_MAX_BYTES (64 * MIB)
 #define SEARCH_STEP_BYTES (256 * KIB)
 #define DESCRIPTOR_MAX_BYTES (64 * KIB)
@@ -57,6 +63,8 @@ static const struct field fixed_fields[] = {
     {"CodeHeapListNode", "HeaderMap", offsetof(struct dotnet_heap, nibble_map)},
     {"RealCodeHeader", "MethodDesc", offsetof(struct dotnet_code_header, method)},
     {"RealCodeHeader", "UnwindInfos", offsetof(struct dotnet_code_header, first_function)},
+    {"RuntimeFunction", "!", sizeof(struct dotnet_function)},
+    {"RuntimeFunction", "UnwindData", offsetof(struct dotnet_function, unwind_info)},
     {"ReadyToRunInfo", "CompositeInfo", offsetof(struct dotnet_image_info, composite_info)},
     {"ReadyToRunInfo", "RuntimeFunctions", offsetof(struct dotnet_image_info, functions)},
     {"ReadyToRunInfo", "NumHotColdMap", offsetof(struct dotnet_image_info, cold_part_count)},
@@ -137,18 +145,23 @@ static struct error *follow_descriptor(const json_t *types, struct dotnet_offset
         return error_new("its data descriptor cannot be read");
     for (const struct field *field = fixed_fields; field < fixed_fields + ARRAY_LEN(fixed_fields);
          field++) {
-        if (described(types, field->type, field->name, &offset) && offset != field->offset)
+        if (described(types, field->type, field->name, &offset) ? offset != field->offset
+                                                                : !HAS_KNOWN_OFFSETS)
             return error_new("its %s has another layout than the usual one", field->type);
     }
+
     /* The descriptor lists only the name's neighbour. */
-    if (described(types, "Module", "Path", &offset))
+    bool has_all = described(types, "Module", "Path", &offset);
+
+    if (has_all)
         offsets->module_name = offset - (uint32_t)sizeof(uint64_t);
-    described(types, "Module", "PEAssembly", &offsets->module_assembly);
-    described(types, "Module", "ReadyToRunInfo", &offsets->module_image_info);
-    described(types, "PEImage", "LoadedImageLayout", &offsets->image_layout);
-    described(types, "ReadyToRunInfo", "EntryPointToMethodDescMap", &offsets->entry_point_map);
-    described(types, "DynamicMethodDesc", "MethodName", &offsets->dynamic_name);
-    return NULL;
+    has_all &= described(types, "Module", "PEAssembly", &offsets->module_assembly);
+    has_all &= described(types, "Module", "ReadyToRunInfo", &offsets->module_image_info);
+    has_all &= described(types, "PEImage", "LoadedImageLayout", &offsets->image_layout);
+    has_all &=
+        described(types, "ReadyToRunInfo", "EntryPointToMethodDescMap", &offsets->entry_point_map);
+    has_all &= described(types, "DynamicMethodDesc", "MethodName", &offsets->dynamic_name);
+    return has_all || HAS_KNOWN_OFFSETS ? NULL : error_new("its data descriptor lacks a field");
 }
 
 static struct error *read_descriptor(const struct elf_file *file, struct dotnet_offsets *offsets)
@@ -172,13 +185,16 @@ struct error *dotnet_inspect(const struct elf_file *file, struct runtime_file *o
 
     out->is_present = true;
     runtime_find_symbols(file, &globals, 1);
-    if (file->machine != EM_X86_64)
-        return error_new(".NET is walked only on x86-64");
+    if (file->machine != ARCH_ELF_MACHINE)
+        return error_new("it is built for another architecture");
     if (!major)
         return error_new("the file does not say its version");
     if (major - FIRST_MAJOR >= ARRAY_LEN(known_offsets))
         return error_new("only versions %d to %zu are supported", FIRST_MAJOR,
                          FIRST_MAJOR + ARRAY_LEN(known_offsets) - 1);
+    if (!HAS_KNOWN_OFFSETS && major < FIRST_FULLY_DESCRIBED_MAJOR)
+        return error_new("on " ARCH_NAME ", versions before %d are not supported",
+                         FIRST_FULLY_DESCRIBED_MAJOR);
     if (!globals.is_found)
         return error_new("it does not export g_dacTable");
     facts->globals = globals.address;
