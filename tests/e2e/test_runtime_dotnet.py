@@ -42,7 +42,7 @@ from harness.located import LocatedProfile
 from harness.restrictions import NOBODY
 from harness.server_dotnet import compile_server, serve
 from harness.servers import CONTAINER
-from harness.stacks import TRUNCATED, whole_share
+from harness.stacks import whole_share
 
 DOTNETS = installations()
 

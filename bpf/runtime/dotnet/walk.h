@@ -57,6 +57,10 @@ INLINE int dotnet_leave_stub(struct walk_home *home, const struct walk_state *st
 {
     struct dotnet_work *work = dotnet_work(home);
 
+    /* Linux 5.10 refuses the loop in the shape that clang gives it. */
+#ifdef __bpf__
+#pragma clang loop unroll(full)
+#endif
     for (uint64_t pushes = 0; pushes <= DOTNET_STUB_MAX_PUSHES; pushes++) {
         uint64_t ip, sp;
 
