@@ -16,7 +16,7 @@ int runtime_step(void);
 #else
 
 #define runtime_find(pid) false
-#define runtime_begin(home, sample, seed) (void)0
+#define runtime_begin(home, sample, seed, unmap_count) (void)0
 #define runtime_is_walking(home) false
 #define runtime_step() WALKER_STEP_NATIVE
 #define runtime_watch_frame(home) (void)0

@@ -49,6 +49,11 @@ INLINE uint64_t walker_sampled_ip(struct walk_home *home)
     return home->state.registers.ip;
 }
 
+INLINE uint64_t walker_unmap_count(struct walk_home *home)
+{
+    return home->runtime.unmap_count;
+}
+
 INLINE void walker_note_broken(struct walk_home *home)
 {
     home->runtime.is_broken = true;
@@ -121,8 +126,10 @@ __attribute__((noinline)) int walk_heap_frames(void)
     return has_more;
 }
 
-INLINE void runtime_begin(struct walk_home *home, const struct sample *sample, uint64_t seed)
+INLINE void runtime_begin(struct walk_home *home, const struct sample *sample, uint64_t seed,
+                          uint64_t unmap_count)
 {
+    home->runtime.unmap_count = unmap_count;
     home->runtime.is_walking = (uint8_t)runtime_adopt(sample->pid, sample->image, seed);
     if (home->runtime.is_walking && walk_heap_frames())
         home->runtime.is_too_deep = true;

@@ -56,7 +56,7 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
 
     struct sample *sample = &draft->spill.sample;
 
-    runtime_begin(home, sample, home->record.hash);
+    runtime_begin(home, sample, home->record.hash, draft->unmap_count);
     if (settings.starts_at_entry)
         walk_out_of_entry(home);
     home->layout_ns = 0;

@@ -13,6 +13,7 @@ struct runtime_walk {
     uint64_t seed; /* stands for the process and the epoch */
     uint64_t hash;
     uint64_t frame_count;
+    uint64_t unmap_count;
     uint8_t is_walking; /* the walker knows the process; otherwise the rest is stale */
     uint8_t is_broken;
     uint8_t is_too_deep;

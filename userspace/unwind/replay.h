@@ -37,6 +37,7 @@ struct replay_runtime {
 
 /* How far a runtime's walker has come. A zeroed one has not begun; the caller frees `frames`. */
 struct replay_progress {
+    uint64_t unmap_count; /* the sample's, for the caller to set */
     uint64_t state[WALKER_STATE_WORDS];
     VEC(struct runtime_frame) frames;
     bool is_broken;

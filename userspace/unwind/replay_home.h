@@ -87,6 +87,11 @@ INLINE uint64_t walker_sampled_ip(struct walk_home *home)
     return home->copy->state.registers.ip;
 }
 
+INLINE uint64_t walker_unmap_count(struct walk_home *home)
+{
+    return home->progress->unmap_count;
+}
+
 INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame)
 {
     if (home->progress->frames.len >= RUNTIME_MAX_FRAMES) {

@@ -68,6 +68,7 @@ INLINE int luajit_read_call(struct walk_home *home, uint64_t base)
     scratch->call.object = frame.object;
     scratch->call.check = frame.check;
     scratch->call.size = closure->id;
+    scratch->call.upvalue_count = luajit_marked_upvalues(closure);
     return LUAJIT_C_CALL;
 }
 
@@ -75,6 +76,32 @@ WALKER_ROUTINE(luajit_load_call, uint64_t base)
 {
     WALKER_ENTER(LUAJIT_NO_CALL);
     return luajit_read_call(home, base);
+}
+
+/* Completes the `check` of a C function's call. Returns false where an upvalue cannot be read. */
+WALKER_ROUTINE(luajit_mark_upvalues, uint64_t count)
+{
+    WALKER_ENTER(false);
+
+    struct luajit_call *call = &luajit_scratch(home)->call;
+#ifdef __bpf__
+#pragma clang loop unroll(disable)
+#endif
+    for (uint64_t i = 0; i < LUAJIT_MARKED_UPVALUES && i < walker_opaque(count); i++) {
+        const uint64_t *slot = luajit_view(
+            home, call->object + sizeof(struct luajit_closure) + i * sizeof(*slot), sizeof(*slot));
+
+        if (!slot)
+            return false;
+
+        uint64_t value = *slot;
+        uint64_t string = luajit_object(value, LUAJIT_STRING);
+
+        call->check = luajit_add_upvalue(
+            call->check, value,
+            string ? luajit_view(home, string, sizeof(struct luajit_string)) : 0);
+    }
+    return true;
 }
 
 /* In a Lua function's call; 0 where `pc`, which points past an instruction, is not in it. */

@@ -151,7 +151,7 @@ enum luajit_frame_kind {
     LUAJIT_FRAME_ENTRY,
 
     /* These come from the native walk. A trace's frame takes the place of the TRACED one.
-     * object: the global state. detail: the machine instruction. check: luajit_trace_mark. */
+     * object: luajit_trace_object. detail: the machine instruction. check: luajit_trace_mark. */
     LUAJIT_FRAME_TRACE,
 
     /* The innermost entry's frames were read from a base that was out of date. */
@@ -219,7 +219,7 @@ INLINE uint64_t luajit_mix(uint64_t hash, uint64_t value)
 /* Each new string gets another id, also where it has the text and the address of an earlier one. */
 INLINE uint64_t luajit_string_mark(const struct luajit_string *string)
 {
-    return (uint64_t)string->id << 32 | string->hash;
+    return luajit_mix(0, (uint64_t)string->id << 32 | string->hash);
 }
 
 INLINE uint64_t luajit_prototype_shape(const struct luajit_prototype *prototype)
@@ -232,11 +232,11 @@ INLINE uint64_t luajit_prototype_shape(const struct luajit_prototype *prototype)
 
 INLINE uint32_t luajit_prototype_mark(uint64_t shape, uint64_t chunk_mark)
 {
-    return (uint32_t)luajit_mix(luajit_mix(0, chunk_mark), shape);
+    return (uint32_t)luajit_mix(chunk_mark, shape);
 }
 
 /* A builtin is known by its id alone. A binding may give many closures one C function, and tell
- * them apart by their upvalues. */
+ * them apart by their upvalues: the caller adds those to `check`, by luajit_add_upvalue. */
 INLINE struct runtime_frame luajit_c_frame(uint64_t global, uint64_t address,
                                            const struct luajit_closure *closure)
 {
@@ -248,6 +248,37 @@ INLINE struct runtime_frame luajit_c_frame(uint64_t global, uint64_t address,
         frame.check = (uint32_t)luajit_mix(0, closure->c_function);
     }
     return frame;
+}
+
+/* A C closure's upvalues follow its function. */
+#define LUAJIT_MARKED_UPVALUES 8
+
+INLINE uint64_t luajit_marked_upvalues(const struct luajit_closure *closure)
+{
+    if (closure->id != LUAJIT_ID_C)
+        return 0;
+    return closure->upvalue_count < LUAJIT_MARKED_UPVALUES ? closure->upvalue_count
+                                                           : LUAJIT_MARKED_UPVALUES;
+}
+
+/* `string` is NULL unless the value is one. */
+INLINE uint32_t luajit_add_upvalue(uint32_t check, uint64_t value,
+                                   const struct luajit_string *string)
+{
+    return (uint32_t)luajit_mix(luajit_mix(0, check), string ? luajit_string_mark(string) : value);
+}
+
+/* After a flush, a trace may get the address and the very code of one that had other callees.
+ * LuaJIT counts no flushes, but each unmaps the traces' code. So the process's count of unmaps goes
+ * into the bits above the address of the global state. */
+INLINE uint64_t luajit_trace_object(uint64_t global, uint64_t unmap_count)
+{
+    return global | unmap_count << LUAJIT_ADDRESS_BITS;
+}
+
+INLINE uint64_t luajit_trace_global(const struct runtime_frame *frame)
+{
+    return frame->object & ((1ULL << LUAJIT_ADDRESS_BITS) - 1);
 }
 
 /* `code` is the aligned word that holds the instruction, and `function_mark` the TRACED frame's. */

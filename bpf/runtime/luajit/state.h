@@ -44,7 +44,8 @@ struct luajit_call {
     uint64_t link;
     uint64_t object;
     uint32_t check;
-    uint32_t size; /* a Lua function's count of instructions, or else the closure's id */
+    uint32_t size;          /* a Lua function's count of instructions, or else the closure's id */
+    uint64_t upvalue_count; /* of a C function: those that are still to be added to `check` */
 };
 
 struct LUAJIT_VIEW luajit_scratch {

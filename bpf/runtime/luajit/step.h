@@ -4,6 +4,7 @@
 #pragma once
 
 #include "runtime/luajit/state.h"
+#include "runtime/unmap_count.h"
 
 #define LUAJIT_ENTRY_OFFSET(member) __builtin_offsetof(struct luajit_entry, member)
 
@@ -99,9 +100,9 @@ INLINE void luajit_push_trace(struct walk_home *home, uint64_t address)
     uint64_t *code = &luajit_scratch(home)->word;
 
     walker_read(home, address & -(uint64_t)sizeof(*code), code, sizeof(*code));
-    walker_push(home, (struct runtime_frame){walk->global, address,
-                                             luajit_trace_mark(*code, walk->traced_mark),
-                                             .kind = LUAJIT_FRAME_TRACE});
+    walker_push(home, (struct runtime_frame){
+                          luajit_trace_object(walk->global, walker_unmap_count(home)), address,
+                          luajit_trace_mark(*code, walk->traced_mark), .kind = LUAJIT_FRAME_TRACE});
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,

@@ -165,5 +165,5 @@ INLINE bool luajit_search(struct walk_home *home)
             return true;
     }
     scratch->search_at += at;
-    return true;
+    return scratch->search_at + sizeof(struct luajit_entry) <= scratch->search_end;
 }

@@ -125,6 +125,11 @@ INLINE bool luajit_push_call(struct walk_home *home, int kind)
     struct luajit_scratch *scratch = luajit_scratch(home);
     struct luajit_walk *walk = luajit_walk(home);
     const struct luajit_call *call = &scratch->call;
+
+    if (kind == LUAJIT_C_CALL && call->upvalue_count &&
+        !WALKER_CALL(luajit_mark_upvalues, call->upvalue_count))
+        return false;
+
     uint64_t position = kind == LUAJIT_LUA_CALL ? luajit_position(call, scratch->pc) : 0;
     struct runtime_frame frame = {call->object, .check = call->check, .kind = LUAJIT_FRAME_LUA};
 

@@ -74,3 +74,19 @@ bool luajit_heap_string(struct luajit_heap *heap, uint64_t address, char *out, s
     out[len] = '\0';
     return luajit_heap_read(heap, address + sizeof(string), out, len);
 }
+
+struct runtime_frame luajit_heap_c_frame(struct luajit_heap *heap, uint64_t global,
+                                         uint64_t address, const struct luajit_closure *closure)
+{
+    struct runtime_frame frame = luajit_c_frame(global, address, closure);
+
+    for (uint64_t i = 0; i < luajit_marked_upvalues(closure); i++) {
+        uint64_t value = luajit_heap_word(heap, address + sizeof(*closure) + i * LUAJIT_SLOT_BYTES);
+        struct luajit_string string;
+        bool is_string = luajit_heap_object(heap, luajit_object(value, LUAJIT_STRING),
+                                            LUAJIT_STRING, &string, sizeof(string));
+
+        frame.check = luajit_add_upvalue(frame.check, value, is_string ? &string : NULL);
+    }
+    return frame;
+}

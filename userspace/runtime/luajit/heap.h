@@ -37,3 +37,7 @@ bool luajit_heap_object(struct luajit_heap *heap, uint64_t address, enum luajit_
 
 /* A string's text, cut to fit `size`. */
 bool luajit_heap_string(struct luajit_heap *heap, uint64_t address, char *out, size_t size);
+
+/* The frame that the walker makes of a C function or a builtin. */
+struct runtime_frame luajit_heap_c_frame(struct luajit_heap *heap, uint64_t global,
+                                         uint64_t address, const struct luajit_closure *closure);

@@ -143,8 +143,8 @@ static bool name_trace(struct luajit_names *names, struct luajit_heap *heap,
         heap->steps_left = FRAME_MIN_STEPS;
         if (!call->is_lua)
             name_c_function(names, heap, &call->c_function, line);
-        else if (!name_lua_function(names, heap, frame->object, &call->function, call->position,
-                                    line))
+        else if (!name_lua_function(names, heap, luajit_trace_global(frame), &call->function,
+                                    call->position, line))
             return false;
 
         size_t len = MIN(strlen(line->function), sizeof(line->function) - sizeof(GUESS_SUFFIX));

@@ -151,9 +151,12 @@ static uint64_t meet(struct run *run, uint64_t value)
     if (!address || !read_closure(run, address, &closure))
         return 0;
     if (closure.id != LUAJIT_ID_LUA) {
-        struct runtime_frame frame = luajit_c_frame(0, address, &closure);
+        if (run->chunk_name)
+            return 0;
 
-        return run->chunk_name ? 0 : key_of(frame.object, frame.check, closure.id);
+        struct runtime_frame frame = luajit_heap_c_frame(run->heap, 0, address, &closure);
+
+        return key_of(frame.object, frame.check, closure.id);
     }
     if (!run->chunk_name ||
         !read_own_function(run, closure.bytecode - sizeof(function.prototype), &function))

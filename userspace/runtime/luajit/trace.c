@@ -152,7 +152,8 @@ static bool add_call(struct reader *reader, uint64_t closure_address, uint64_t p
     if (luajit_heap_object(reader->heap, closure_address, LUAJIT_CLOSURE, &closure,
                            sizeof(closure)) &&
         closure.id != LUAJIT_ID_LUA) {
-        call->c_function = luajit_c_frame(reader->global, closure_address, &closure);
+        call->c_function =
+            luajit_heap_c_frame(reader->heap, reader->global, closure_address, &closure);
         return true;
     }
     call->is_lua = luajit_function_around(reader->heap, pc, &call->function);
@@ -302,7 +303,7 @@ bool luajit_trace_calls(struct luajit_heap *heap, const struct luajit_layout *la
                         struct luajit_trace_index *index, const struct runtime_frame *frame,
                         struct luajit_inlined_calls *out)
 {
-    struct reader reader = {heap, .global = frame->object};
+    struct reader reader = {heap, .global = luajit_trace_global(frame)};
     uint64_t code = luajit_heap_word(heap, frame->detail & -(uint64_t)sizeof(code));
     struct luajit_inlined_calls sides[2];
     struct snapshot snapshots[2];
