@@ -57,6 +57,20 @@ def test_chunks_that_reuse_memory_keep_their_own_names(cbpfprof, tool):
         assert own.under(f"work{n}")
 
 
+@pytest.mark.parametrize(
+    ("script", "mode", "caller"), [("closures", "-joff", "call"), ("flushed", "-jon", "run")]
+)
+def test_a_c_closure_or_a_trace_at_a_reused_address_has_its_own_name(
+    cbpfprof, tool, script, mode, caller
+):
+    run = cbpfprof.record("--", tool(SYSTEM), mode, SCRIPTS / f"{script}.lua", 0.4)
+    samples = LocatedProfile(run.path).samples
+    for own, other in [("first", "second"), ("second", "first")]:
+        leaves = {lua_names(sample)[0].split()[0] for sample in samples.under(f"{caller}_{own}")}
+        assert own in leaves, samples
+        assert other not in leaves, samples
+
+
 def test_too_many_frames_are_cut_and_counted(cbpfprof, tool):
     script = "local function spin() while os.clock() < 0.5 do for _ = 1, 1e5 do end end end\n"
     script += "local function descend(n) if n > 0 then descend(n - 1) else spin() end end\n"
@@ -163,6 +177,34 @@ def test_a_runtime_that_has_the_reference_lua_beside_it_keeps_its_frames(cbpfpro
     python = versions("python")["system"]
     run = cbpfprof.record("--", "env", f"LD_PRELOAD={library}", python, "-S", "-c", script)
     assert run.samples.under("spin").total > 0.3 * run.samples.total
+
+
+IN_LUA = """local function spin() while true do end end
+print("ready") io.stdout:flush() spin()"""
+IN_PERL = '$| = 1; sub spin { 1 while 1 } print "ready\\n"; spin()'
+
+
+@pytest.mark.parametrize(
+    ("idle", "command", "function"),
+    [
+        ("libperl.so.*", [SYSTEM, "-joff", "-e", IN_LUA], "spin"),
+        ("libperl.so.*", [SYSTEM, "-jon", "-e", IN_LUA], "spin"),
+        ("libpython3.*.so.1.0", ["perl", "-e", IN_PERL], "main::spin"),
+    ],
+    ids=["interpreter", "trace", "perl"],
+)
+def test_a_runtime_that_never_runs_hides_none_that_does(
+    cbpfprof, spawn, tool, idle, command, function
+):
+    library = next(Path("/usr/lib").glob(f"*/{idle}"), None) or pytest.skip(f"no {idle}")
+    target = spawn("env", f"LD_PRELOAD={library}", tool(command[0]), *command[1:])
+    assert target.read_line() == "ready"
+    with cbpfprof.recording("-v", "-p", target.pid) as run:
+        title = "runs Lua" if function == "spin" else "runs Perl"
+        wait_until(lambda: title in (run.folder / "stderr").read_text())
+        enough_s = cpu_seconds(str(target.pid)) + 0.2
+        wait_until(lambda: cpu_seconds(str(target.pid)) > enough_s)
+    assert LocatedProfile(run.path).samples.under(function)
 
 
 def test_an_unknown_interpreter_is_refused(cbpfprof, tool, tmp_path):

@@ -188,6 +188,12 @@ struct inspected_file *inspector_look(struct inspector *inspector, struct object
     return file;
 }
 
+struct inspected_file *inspector_recall(const struct inspector *inspector,
+                                        const struct object_file *object)
+{
+    return object ? u64_map_get(&inspector->files, hash_combine(0, object->id)) : NULL;
+}
+
 /* Nearly every process has these, and looking at them would start a worker for each recording. */
 static bool is_system_library(const char *path)
 {
@@ -321,6 +327,12 @@ struct best_file {
     const struct mapped_range *range;
 };
 
+static struct runtime_match match_of(struct best_file best)
+{
+    return (struct runtime_match){
+        best.file, best.file ? load_bias(best.file->found, &best.range->mapping->region) : 0};
+}
+
 static void search_among(struct inspector *inspector, const struct address_space *space,
                          enum prospect prospect, struct best_file *best)
 {
@@ -355,6 +367,23 @@ struct runtime_match inspector_search(struct inspector *inspector,
     search_among(inspector, space, PROSPECT_LIKELY, &best);
     if (!best.file || (!best.file->is_pending && !inspected_file_is_supported(best.file)))
         search_among(inspector, space, PROSPECT_POSSIBLE, &best);
-    return (struct runtime_match){
-        best.file, best.file ? load_bias(best.file->found, &best.range->mapping->region) : 0};
+    return match_of(best);
+}
+
+struct runtime_match inspector_search_for(const struct inspector *inspector,
+                                          const struct address_space *space,
+                                          enum runtime_id runtime)
+{
+    struct best_file best = {0};
+
+    RANGE_SET_FOR_EACH(range, &space->current) {
+        const struct mapping *mapping = range->mapping;
+        struct inspected_file *file = inspector_recall(inspector, mapping->file);
+
+        if (file && inspected_file_is_supported(file) && file->found->runtime == runtime &&
+            holds_own_code(file->found, &mapping->region) &&
+            (!best.file || is_truer(range, best.range)))
+            best = (struct best_file){file, range};
+    }
+    return match_of(best);
 }

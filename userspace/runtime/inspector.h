@@ -62,10 +62,19 @@ struct inspected_file *inspector_look_ahead(struct inspector *inspector,
 void inspector_look_now(struct inspector *inspector, struct object_file *const *objects,
                         size_t count, uint64_t patience_ns);
 
+/* What is known of the file already, or NULL. `object` may be NULL. */
+struct inspected_file *inspector_recall(const struct inspector *inspector,
+                                        const struct object_file *object);
+
 /* A supported runtime if there is one; or else a file that is undecided; or else one that is
  * refused. Only files that are open count. */
 struct runtime_match inspector_search(struct inspector *inspector,
                                       const struct address_space *space);
+
+/* That runtime, if a file that has been inspected holds a supported build of it. */
+struct runtime_match inspector_search_for(const struct inspector *inspector,
+                                          const struct address_space *space,
+                                          enum runtime_id runtime);
 
 /* Whether a later search may find more in it. */
 static inline bool inspected_file_is_undecided(const struct inspected_file *file)

@@ -119,8 +119,11 @@ struct runtime_ops {
      * usual program. */
     const char *library_folder;
 
-    /* Servers link it for scripts, and may never start it. Another runtime in the process wins. */
+    /* Servers link it for scripts, and may never start it. Another runtime is tried first. */
     bool is_often_a_plugin;
+
+    /* Without its walker, a stack that is in its compiled code ends there, and shows no file. */
+    bool code_ends_native_walk;
 
     /* Runs in the sandboxed worker, once for each file; `out` is zeroed. An error says why a
      * runtime that is present is not supported. */

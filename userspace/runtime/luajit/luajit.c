@@ -76,6 +76,7 @@ const struct runtime_ops luajit_runtime = {
     .markers = {"luaJIT_setmode", "lua_newstate"},
     .is_usual_file = is_usual_file,
     .is_often_a_plugin = true,
+    .code_ends_native_walk = true,
     .inspect = luajit_build_inspect,
     .attach = attach,
     .walker = &luajit_walker,

@@ -92,7 +92,7 @@ static void begin_merge(struct resolver *resolver, const struct captured_sample 
 {
     const struct sample *head = sample->head;
 
-    merge->instance = runtime_frames_instance(resolver->runtimes, head->pid, head->image);
+    merge->instance = runtime_frames_instance(resolver->runtimes, head);
     merge->next = merge->count = 0;
     merge->root_end = merge->gap_depth = SIZE_MAX;
     merge->outlives_native_stack = false;
@@ -233,6 +233,14 @@ static uint32_t push_user_frames(struct resolver *resolver, const struct capture
     if (merge.outlives_native_stack && merge.next < merge.count) {
         push_gap(stack, TRUNCATED_RUNTIME_PLACE);
         push_runtime_frames(resolver, sample->head, &merge, SIZE_MAX, stack);
+    }
+    if (!sample->runtime.len) {
+        const struct sample *head = sample->head;
+
+        runtime_frames_note_stack(
+            resolver->runtimes,
+            process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns), head,
+            sample->user);
     }
     return end;
 }

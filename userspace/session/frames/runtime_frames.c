@@ -10,6 +10,7 @@
 #include "runtime/attached.h"
 #include "runtime/census.h"
 #include "runtime/command_hint.h"
+#include "runtime/sightings.h"
 #include "session/frames/second_looks.h"
 #include "session/frames/source_maps.h"
 #include "unwind/replay.h"
@@ -21,6 +22,13 @@
 #define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
 #define NEVER UINT64_MAX
 #define PLAIN_PROCESS_SLOTS 64
+
+/* Two runtimes whose code is sampled, but which give no frames, take ever longer turns. */
+#define TURN_MIN_NS (5 * NS_PER_MS)
+#define TURN_MAX_DOUBLINGS 11
+
+/* A runtime that is starting gives no frames for a while, and that is no cause for inspections. */
+#define START_MAX_NS NS_PER_SECOND
 
 enum instance_state {
     INSTANCE_AWAITS_FILE,
@@ -47,6 +55,12 @@ struct runtime_instance {
     uint64_t found_ns;
     uint64_t retry_ns;
     uint64_t ended_ns; /* when we saw that it had, or 0 */
+
+    /* Until a frame has been named, the runtime gives way to another that is seen to run. */
+    bool has_run;
+    struct sightings sightings;
+    uint32_t switch_count;
+    uint64_t switched_ns; /* earlier samples are another walker's; 0 without a switch */
 };
 
 struct runtime_frames {
@@ -208,20 +222,64 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
     attach(frames, instance);
 }
 
+/* A runtime that was seen to run is not given up for one that is only mapped. */
+static struct runtime_match search(struct runtime_frames *frames,
+                                   const struct runtime_instance *instance,
+                                   const struct process *process)
+{
+    struct runtime_match match = {0};
+
+    if (instance && instance->switch_count)
+        match = inspector_search_for(frames->inspector, &process->space,
+                                     instance->runtime->file->found->runtime);
+    return match.file ? match : inspector_search(frames->inspector, &process->space);
+}
+
+static bool may_switch(const struct runtime_frames *frames, const struct runtime_instance *instance)
+{
+    uint64_t turn_ns = TURN_MIN_NS << MIN(instance->switch_count, TURN_MAX_DOUBLINGS);
+
+    return instance->runtime && !instance->has_run && instance->sightings.time_ns &&
+           now_ns(frames) - instance->switched_ns >= turn_ns && is_running(frames, instance);
+}
+
+static void follow_sightings(struct runtime_frames *frames, struct runtime_instance *instance)
+{
+    if (!may_switch(frames, instance))
+        return;
+
+    const struct address_space *space =
+        &process_table_newest(frames->config.processes, instance->pid)->space;
+
+    if (now_ns(frames) - instance->found_ns > START_MAX_NS)
+        sightings_inspect(&instance->sightings, frames->inspector, space);
+
+    struct runtime_match match = sightings_match(&instance->sightings, frames->inspector, space);
+
+    if (!match.file || match.file->found->runtime == instance->runtime->file->found->runtime)
+        return;
+    withdraw(frames, instance);
+    instance->state = INSTANCE_IS_NATIVE;
+    instance->switch_count++;
+    instance->switched_ns = now_ns(frames);
+    follow_match(frames, instance, match);
+}
+
 static void search_again(struct runtime_frames *frames, bool has_new_runtime)
 {
     U64_MAP_FOR_EACH(slot, &frames->instances) {
         struct runtime_instance *instance = slot->value;
         bool may_give_way = has_new_runtime && instance->state == INSTANCE_IS_EARLY;
 
-        if ((instance->state != INSTANCE_AWAITS_FILE && !may_give_way) ||
-            !is_running(frames, instance))
-            continue;
+        if ((instance->state == INSTANCE_AWAITS_FILE || may_give_way) &&
+            is_running(frames, instance)) {
+            const struct process *process =
+                process_table_newest(frames->config.processes, instance->pid);
 
-        const struct process *process =
-            process_table_newest(frames->config.processes, instance->pid);
-
-        follow_match(frames, instance, inspector_search(frames->inspector, &process->space));
+            follow_match(frames, instance, search(frames, instance, process));
+        }
+        if (has_new_runtime)
+            follow_sightings(frames, instance);
     }
 }
 
@@ -350,20 +408,31 @@ static struct runtime_instance *adopt_prepared(struct runtime_frames *frames,
 
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process)
 {
-    struct runtime_match match = inspector_search(frames->inspector, &process->space);
+    struct runtime_instance *instance =
+        u64_map_get(&frames->instances, instance_key(process->pid, process->image));
+    struct runtime_match match = search(frames, instance, process);
 
     if (!match.file ||
         !process_table_is_running(frames->config.processes, process->pid, process->image))
         return;
-
-    struct runtime_instance *instance =
-        u64_map_get(&frames->instances, instance_key(process->pid, process->image))
-            ?: adopt_prepared(frames, process);
-
     if (!instance)
-        instance = add_instance(frames, process);
+        instance = adopt_prepared(frames, process) ?: add_instance(frames, process);
     if (instance)
         follow_match(frames, instance, match);
+}
+
+void runtime_frames_note_stack(struct runtime_frames *frames, const struct process *process,
+                               const struct sample *head, struct chain callers)
+{
+    struct runtime_instance *instance =
+        frames ? u64_map_get(&frames->instances, instance_key(head->pid, head->image)) : NULL;
+
+    if (!instance || instance->has_run || head->time_ns < instance->switched_ns)
+        return;
+    sightings_take(
+        &instance->sightings, frames->inspector, &process->space,
+        &(struct sighted_stack){head->time_ns, head->user_leaf, callers.frames, callers.len});
+    follow_sightings(frames, instance);
 }
 
 static bool prepare_process(void *context, uint32_t pid)
@@ -402,12 +471,20 @@ void runtime_frames_note_event(struct runtime_frames *frames, const struct proce
         runtime_frames_note_process(frames, process);
 }
 
-struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames, uint32_t pid,
-                                                 uint64_t image)
+static struct runtime_instance *walked_instance(const struct runtime_frames *frames, uint32_t pid,
+                                                uint64_t image)
 {
     struct runtime_instance *instance = u64_map_get(&frames->instances, instance_key(pid, image));
 
     return instance && instance->state == INSTANCE_IS_WALKED ? instance : NULL;
+}
+
+struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames,
+                                                 const struct sample *head)
+{
+    struct runtime_instance *instance = walked_instance(frames, head->pid, head->image);
+
+    return instance && head->time_ns >= instance->switched_ns ? instance : NULL;
 }
 
 static bool read_target(void *memory, uint64_t address, void *out, size_t len)
@@ -416,7 +493,7 @@ static bool read_target(void *memory, uint64_t address, void *out, size_t len)
 }
 
 bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
-                           struct replay_runtime *out)
+                           uint64_t time_ns, struct replay_runtime *out)
 {
     if (!frames)
         return false;
@@ -430,10 +507,9 @@ bool runtime_frames_replay(struct runtime_frames *frames, const struct process *
         runtime_frames_note_process(frames, process);
     }
 
-    struct runtime_instance *instance =
-        runtime_frames_instance(frames, process->pid, process->image);
+    struct runtime_instance *instance = walked_instance(frames, process->pid, process->image);
 
-    if (!instance || !instance->runtime->ops->walker)
+    if (!instance || time_ns < instance->switched_ns || !instance->runtime->ops->walker)
         return false;
     *out = (struct replay_runtime){instance->runtime->ops->walker,
                                    instance->runtime->attachment.layout, read_target,
@@ -454,7 +530,7 @@ void runtime_frames_begin_early(struct runtime_frames *frames, const struct samp
                                 const struct stack_copy *copy, const struct replay_runtime *runtime,
                                 struct replay_progress *progress)
 {
-    struct runtime_instance *instance = runtime_frames_instance(frames, head->pid, head->image);
+    struct runtime_instance *instance = walked_instance(frames, head->pid, head->image);
 
     if (!instance->runtime->ops->may_begin_early)
         return;
@@ -506,6 +582,7 @@ static const struct frame_name *read_name(struct runtime_frames *frames,
         frames->scratch = xcalloc(1, sizeof(*frames->scratch));
     if (!attached_name_frame(instance->runtime, frame, frames->scratch))
         return NULL;
+    instance->has_run = true;
     source_maps_note(frames->source_maps, instance->serial, &instance->runtime->memory,
                      frames->scratch);
 
@@ -521,7 +598,7 @@ static bool look_at_frame(void *context, uint32_t pid, uint64_t image,
                           const struct runtime_frame *frame)
 {
     struct runtime_frames *frames = context;
-    struct runtime_instance *instance = runtime_frames_instance(frames, pid, image);
+    struct runtime_instance *instance = walked_instance(frames, pid, image);
 
     return !instance || name_cache_get(&frames->names, frame_key(instance, frame)) ||
            read_name(frames, instance, frame) || !instance->runtime->ops->objects_come_back;

@@ -43,15 +43,19 @@ void runtime_frames_prepare(struct runtime_frames *frames, const struct id_list 
 /* The process has been sampled, or has mapped more code. */
 void runtime_frames_note_process(struct runtime_frames *frames, const struct process *process);
 
+/* A sample's native user frames, which may show that the process runs another of its runtimes. */
+void runtime_frames_note_stack(struct runtime_frames *frames, const struct process *process,
+                               const struct sample *head, struct chain callers);
+
 /* After the process table has had the event. */
 void runtime_frames_note_event(struct runtime_frames *frames, const struct process_event *event);
 
 void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
                                const struct runtime_frame *frame);
 
-/* Whether the process has a runtime. `out` is valid until the next call. */
+/* Whether the process had its runtime at `time_ns`. `out` is valid until the next call. */
 bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
-                           struct replay_runtime *out);
+                           uint64_t time_ns, struct replay_runtime *out);
 
 /* Whether the process has a file with a runtime's usual name that is being inspected right now. */
 bool runtime_frames_is_imminent(const struct runtime_frames *frames, const struct process *process);
@@ -62,9 +66,9 @@ void runtime_frames_begin_early(struct runtime_frames *frames, const struct samp
                                 const struct stack_copy *copy, const struct replay_runtime *runtime,
                                 struct replay_progress *progress);
 
-/* The process as one that has a runtime, or NULL. Valid until the next sweep. */
-struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames, uint32_t pid,
-                                                 uint64_t image);
+/* The sample's process as one that has a runtime, or NULL. Valid until the next sweep. */
+struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames,
+                                                 const struct sample *head);
 
 enum frame_runtime runtime_frames_kind(const struct runtime_instance *instance);
 

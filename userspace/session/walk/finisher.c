@@ -148,8 +148,9 @@ static uint32_t advance(struct walk *walk)
 
     walk->process = process_table_resolve(walk->finisher->resolver->processes, walk->head.pid,
                                           walk->head.image, walk->head.time_ns);
-    if (!runtime_frames_replay(known, walk->process, &runtime))
+    if (!runtime_frames_replay(known, walk->process, walk->head.time_ns, &runtime))
         return advance_natively(walk);
+    walk->progress.unmap_count = walk->unmap_count;
     if (!walk->has_runtime)
         start_over(walk, &runtime);
 
