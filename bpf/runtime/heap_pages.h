@@ -16,7 +16,7 @@
 #define HEAP_HINT_UNIT_BYTES 32
 #define HEAP_VIEW_MAX_BYTES 256
 #define HEAP_EXTENT_MAX_BYTES (ARCH_PAGE_BYTES + HEAP_VIEW_MAX_BYTES)
-#define HEAP_COPIED_BYTES 17920
+#define HEAP_COPIED_BYTES 17664
 
 /* Lower, so that a verifier sees room in the buffer for the longest extent. */
 #define HEAP_LAST_START_BYTES 16000
