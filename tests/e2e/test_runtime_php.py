@@ -308,16 +308,19 @@ request = function() n = n + 1; return wrk.format(nil, "/twin" .. n % 2 .. ".php
 """
 
 
-def test_requests_that_reuse_memory_keep_their_own_names(cbpfprof, privileged, tmp_path):
-    """The two pages get the same addresses. Each calls a C function of its own, which is proof."""
+@pytest.mark.parametrize("way", ["fpm", "subrequests"])
+def test_requests_that_reuse_memory_keep_their_own_names(cbpfprof, privileged, tmp_path, way):
+    """The two pages get the same addresses. Each calls a C function of its own, which is proof.
+    Apache gives all the subrequests of a page one start time."""
     calls = ["sin", "cos"]
     pages = {
         f"twin{n}.php": TWIN.replace("@", str(n)).replace("CALL", f"{call}($i)")
         for n, call in enumerate(calls)
     }
-    (tmp_path / "rotate.lua").write_text(ROTATE)
-    with server_php.serve(tmp_path, pages=pages | WARM_UP) as (url, _):
-        samples = record_load(cbpfprof, url, "-s", tmp_path / "rotate.lua")
+    pages["both.shtml"] = "".join(f'<!--#include virtual="/{name}" -->' for name in pages) * 4
+    (tmp_path / "load.lua").write_text(ROTATE if way == "fpm" else 'wrk.path = "/both.shtml"')
+    with server_php.serve(tmp_path, fpm=way == "fpm", pages=pages | WARM_UP) as (url, _):
+        samples = record_load(cbpfprof, url, "-s", tmp_path / "load.lua")
     for n, call in enumerate(calls):
         truth = [call, f"Page{n}::work{n}", f"{{file:twin{n}.php}}"]
         own = samples.where(lambda s, call=call: php_names(s)[:1] == [call])

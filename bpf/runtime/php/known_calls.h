@@ -3,7 +3,7 @@
  *
  * Reading one takes up to six reads of the process. But the engine frees a named function only when
  * the request ends, so until then its address does say which it is. A request is told from the next
- * by the time of its start, which PHP keeps in microseconds. */
+ * by the time of its start, where PHP takes that from the clock, in microseconds. */
 #pragma once
 
 #include "runtime/php/layout.h"

@@ -61,6 +61,13 @@ struct php_string {
     uint64_t len;
 };
 
+/* The start of sapi_module, by which a server tells PHP how to work with it. */
+struct PHP_VIEW php_server_module {
+    uint64_t name;
+    uint64_t other_members[17];
+    uint64_t get_request_time;
+};
+
 struct php_code {
     uint64_t start;
     uint64_t len;
@@ -89,6 +96,7 @@ struct PHP_VIEW php_layout {
 
     /* The address of the time at which the request began, counted as `globals` is; or 0. */
     uint64_t request_time;
+    uint64_t server_module; /* the address of a struct php_server_module */
 
     struct php_code engine;
 

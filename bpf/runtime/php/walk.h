@@ -403,6 +403,24 @@ INLINE uint64_t php_find_globals(struct walk_home *home)
     return resources + layout->globals;
 }
 
+/* The time that tells this request from every other of its thread, or 0. A server that supplies the
+ * time may give many requests the same, as Apache does with subrequests and internal redirects. A
+ * module without a name is not the one in use: the program has a copy of the variable. */
+INLINE uint64_t php_request_time(struct walk_home *home, uint64_t globals)
+{
+    const struct php_layout *layout = walker_layout(home);
+
+    if (!layout->request_time)
+        return 0;
+
+    const struct php_server_module *server =
+        heap_view(home, PHP_NAMES, layout->server_module, sizeof(*server));
+
+    if (!server || !server->name || server->get_request_time)
+        return 0;
+    return php_word(home, globals - layout->globals + layout->request_time);
+}
+
 INLINE bool walker_begin(struct walk_home *home)
 {
     const struct php_layout *layout = walker_layout(home);
@@ -431,9 +449,7 @@ INLINE bool walker_begin(struct walk_home *home)
         walk->bailout - walk_sampled_register(home, ARCH_SP_REGISTER) >= WALK_MAX_FRAME_BYTES)
         return false;
 
-    uint64_t time = walk->next_call && layout->request_time
-                        ? php_word(home, globals - layout->globals + layout->request_time)
-                        : 0;
+    uint64_t time = walk->next_call ? php_request_time(home, globals) : 0;
 
     php_scratch(home)->request = php_request_key(home, globals, time);
     return true;

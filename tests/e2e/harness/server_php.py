@@ -104,6 +104,8 @@ def serve(
     else:
         module = _find("usr/lib/apache2/modules/libphp8*.so", "libapache2-mod-php")
         php = [f"LoadModule php_module {module}", "SetHandler application/x-httpd-php"]
+        php += [f"LoadModule include_module {MODULES}/mod_include.so", "<Files *.shtml>"]
+        php += ["SetHandler None", "SetOutputFilter INCLUDES", "Options +Includes", "</Files>"]
 
     with ExitStack() as cleanup:
         # The workers are not root, so they cannot enter `folder`.

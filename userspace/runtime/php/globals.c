@@ -1,5 +1,6 @@
 #include "runtime/php/globals.h"
 
+#include "base/memory.h"
 #include "runtime/php/witness.h"
 
 #define RESOURCES_MAX_BYTES MIB
@@ -51,13 +52,18 @@ static uint64_t find_slot(const struct elf_file *file, const struct php_addresse
 static void find_server(const struct elf_file *file, const struct php_layout *layout,
                         struct php_globals *out)
 {
-    struct wanted_symbol server = {.name = layout->is_thread_safe ? "sapi_globals_offset"
-                                                                  : "sapi_globals"};
+    struct wanted_symbol symbols[] = {
+        {.name = layout->is_thread_safe ? "sapi_globals_offset" : "sapi_globals"},
+        {.name = "sapi_module"},
+    };
 
-    runtime_find_symbols(file, &server, 1);
-    out->time_offset =
-        php_witness_request_time(file, layout, layout->is_thread_safe ? 0 : server.address);
-    out->server = out->time_offset ? server.address : 0;
+    runtime_find_symbols(file, symbols, ARRAY_LEN(symbols));
+
+    uint64_t server = symbols[0].address;
+
+    out->server_module = symbols[1].address;
+    out->time_offset = php_witness_request_time(file, layout, layout->is_thread_safe ? 0 : server);
+    out->server = out->time_offset && out->server_module ? server : 0;
 }
 
 struct error *php_globals_find(const struct elf_file *file, const struct wanted_symbol *variable,
@@ -97,5 +103,6 @@ bool php_globals_locate(const struct php_globals *globals, const struct runtime_
             return false;
     }
     layout->request_time = locate_request_time(globals, target, layout->is_thread_safe);
+    layout->server_module = target->load_bias + globals->server_module;
     return layout->globals;
 }

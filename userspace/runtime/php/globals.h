@@ -17,6 +17,7 @@ struct php_globals {
 
     uint64_t server;      /* sapi_globals or sapi_globals_offset; 0 where that is not to be used */
     uint64_t time_offset; /* of the request's time in those */
+    uint64_t server_module; /* sapi_module */
 
     struct thread_block block; /* of a thread-safe build */
     uint64_t cache_offset;     /* of _tsrm_ls_cache in that block */
@@ -27,7 +28,7 @@ MUST_USE struct error *php_globals_find(const struct elf_file *file,
                                         const struct wanted_symbol *variable,
                                         const struct php_layout *layout, struct php_globals *out);
 
-/* For `attach`: sets the layout's `globals`, `resources` and `request_time`. Returns false until
- * the process has come that far in its start. */
+/* For `attach`: sets the layout's `globals`, `resources`, `request_time` and `server_module`.
+ * Returns false until the process has come that far in its start. */
 bool php_globals_locate(const struct php_globals *globals, const struct runtime_target *target,
                         struct php_layout *layout);
