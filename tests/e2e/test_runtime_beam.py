@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections import Counter
 from collections.abc import Iterable
@@ -157,6 +158,28 @@ def test_reloaded_code_never_has_its_predecessors_names(cbpfprof, erl):
         named |= numbers
     print(f"{len(named)} of 40 versions were named")
     assert len(named) >= 10
+
+
+def test_a_module_that_comes_and_goes_unseen_gets_no_name_from_another(cbpfprof, spawn, erl):
+    child = spawn(*erl, "-run", "restore", "main").at_gate()
+
+    def is_known() -> bool:
+        child.stdin.write(b"warm\n")
+        child.at_gate()
+        return "runs Erlang" in (run.folder / "stderr").read_text()
+
+    with cbpfprof.recording("--verbose", "-p", child.pid) as run:
+        wait_until(is_known)
+        child.release()
+        child.at_gate()
+        run.process.send_signal(signal.SIGSTOP)
+        child.release()
+        child.at_gate()
+        run.process.send_signal(signal.SIGCONT)
+    # The module `restore` has stayed, so it is named even between the two purges.
+    assert run.samples.under("restore:stay/2").total > 0
+    assert run.samples.under("restore:in_other/0", "usual:spin/2").total == 0
+    assert run.samples.under("restore:in_usual/0", "usual:spin/2").total > 0
 
 
 @thorough

@@ -11,6 +11,10 @@
 #define ACTIVE_INDEX (BASE + 16)
 #define LISTS (BASE + 64)
 #define LIST (BASE + 256)
+#define TABLES (BASE + 512)
+#define BUCKETS (BASE + 768)
+#define TABLE_ENTRY (BASE + 832)
+#define OLD_CODE (TABLE_ENTRY + 96)
 #define MODULE (BASE + 4 * KIB)
 #define FUNCTIONS_OFFSET 96
 #define MD5 (MODULE + 128)
@@ -84,11 +88,17 @@ static void load_module(uint64_t generation, uint64_t md5, const void *code, siz
     put_word(MODULE + FUNCTIONS_OFFSET, FUNCTION);
     put_word(MODULE + FUNCTIONS_OFFSET + 8, FUNCTION + FUNCTION_BYTES);
     put_word(MD5, md5);
+    put_word(TABLES + BEAM_TABLE_BUCKETS, BUCKETS);
+    put_word(BUCKETS, TABLE_ENTRY);
+    put_word(TABLE_ENTRY + 32, MODULE);
+    put_word(TABLE_ENTRY + 64, MODULE);
+    put_word(OLD_CODE + 8, 0xffffffff00000000);
     memcpy(bytes + (ENTRY - BASE), code, len);
 }
 
-static const struct beam_modules no_modules = {LISTS, ACTIVE_INDEX, GENERATION, FUNCTIONS_OFFSET,
-                                               .atoms = {BASE + 8 * KIB, false}};
+static const struct beam_modules no_modules = {
+    LISTS,           ACTIVE_INDEX, GENERATION, FUNCTIONS_OFFSET, .atoms = {BASE + 8 * KIB, false},
+    .tables = TABLES};
 
 static bool is_found(struct beam_modules *modules, uint32_t generation)
 {
@@ -112,7 +122,8 @@ TEST(an_address_is_looked_up_only_in_the_module_that_was_sampled)
     assert_false(is_found(&modules, 200));
     assert_true(is_found(&modules, 300));
 
-    load_module(500, 2, plain, sizeof(plain)); /* a third one may have come and gone */
+    load_module(500, 2, plain, sizeof(plain));
+    put_word(OLD_CODE + 32, MODULE); /* it was purged, so a third one may have come and gone */
     assert_false(is_found(&modules, 400));
     assert_true(is_found(&modules, 500));
     VEC_FREE(&modules.seen);

@@ -82,6 +82,27 @@ static uint64_t find_module_lists(const struct beam_globals *globals)
     return 0;
 }
 
+/* Gives 0 where they are not found. A module is then named only between two purges. */
+static uint64_t find_module_tables(const struct beam_globals *globals)
+{
+    static const char wanted[] = "module_code";
+    const size_t stride = BEAM_TABLE_BYTES / sizeof(uint64_t);
+
+    for (size_t i = 0; i + BEAM_CODE_INDEXES * stride <= globals->count; i++) {
+        const uint64_t *name = globals->words + i + BEAM_TABLE_NAME / sizeof(uint64_t);
+        char text[sizeof(wanted)];
+
+        if (*name - globals->load_bias < globals->build->data.start && *name &&
+            name[stride] == *name && name[2 * stride] == *name &&
+            beam_is_allocated(globals,
+                              globals->words[i + BEAM_TABLE_SEGMENTS / sizeof(uint64_t)]) &&
+            target_read(globals->memory, *name, text, sizeof(text)) &&
+            !memcmp(text, wanted, sizeof(text)))
+            return beam_global_address(globals, i);
+    }
+    return 0;
+}
+
 /* A process's first function is noted right before its current one. */
 static bool is_code_purger(const struct beam_globals *globals, const struct beam_layout *layout,
                            const struct beam_atoms *atoms, uint64_t process)
@@ -127,6 +148,7 @@ static struct error *learn(const struct beam_globals *globals, struct beam_layou
     if (!find_generation(globals, &modules->atoms, layout))
         return mismatch(globals, "processes");
     modules->generation = layout->generation;
+    modules->tables = find_module_tables(globals);
     modules->functions_offset = globals->release->module_functions;
     return beam_modules_are_readable(modules, globals->memory) ? NULL
                                                                : mismatch(globals, "modules");

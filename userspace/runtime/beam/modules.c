@@ -14,6 +14,22 @@
 
 #define LINE_BITS 24
 
+/* Module, in words. It has a record of the current code and then one of the old, each of 6 to 8
+ * words by release. */
+#define ENTRY_NEXT 0
+#define ENTRY_HASH 1
+#define ENTRY_CURRENT 4
+#define RECORD_HEADER 0
+#define RECORD_SIZES 1
+#define RECORD_REGION 4
+#define RECORD_MIN_WORDS 6
+#define RECORD_MAX_WORDS 8
+#define ENTRY_WORDS (ENTRY_CURRENT + RECORD_MAX_WORDS + RECORD_REGION + 1)
+#define NO_CODE_AND_NO_CATCHES 0xffffffff00000000
+
+#define FIBONACCI_MULTIPLIER UINT64_C(11400714819323198485)
+#define BUCKET_MAX_ENTRIES 64
+
 struct line_table {
     uint64_t files;
     uint32_t location_bytes;
@@ -122,19 +138,62 @@ static bool overlaps(const struct beam_range *a, const struct beam_range *b)
     return beam_range_holds(a, b->start) || beam_range_holds(b, a->start);
 }
 
-/* A module that is where it was is taken to have stayed, unless that memory has changed hands
- * before: then it may have done so twice. */
-static const struct beam_module *remember(struct beam_modules *modules, struct beam_module found)
+static bool read_entry(const struct beam_modules *modules, struct target_memory *memory,
+                       uint64_t atom, uint64_t entry[ENTRY_WORDS])
+{
+    uint64_t table =
+        modules->tables + (uint64_t)target_u32(memory, modules->active_index) * BEAM_TABLE_BYTES;
+    uint32_t shift = target_u32(memory, table + BEAM_TABLE_SHIFT) % 64;
+    uint64_t hash = atom >> BEAM_ATOM_INDEX_SHIFT;
+    uint64_t bucket = (hash ^ hash >> shift) * FIBONACCI_MULTIPLIER >> shift;
+    uint64_t address = target_u64(memory, target_u64(memory, table + BEAM_TABLE_BUCKETS) +
+                                              bucket * sizeof(uint64_t));
+
+    for (int seen = 0; address && seen < BUCKET_MAX_ENTRIES; seen++) {
+        if (!target_read(memory, address, entry, ENTRY_WORDS * sizeof(*entry)))
+            return false;
+        if (entry[ENTRY_HASH] == hash)
+            return true;
+        address = entry[ENTRY_NEXT];
+    }
+    return false;
+}
+
+/* A purge empties the record of a module's old code, but leaves the address of its region there. So
+ * a record that lacks even that shows that the module has never had other code than this. */
+static bool is_first_version(const struct beam_modules *modules, struct target_memory *memory,
+                             const struct beam_module *module)
+{
+    struct beam_function first = {.range = module->functions};
+    uint64_t entry[ENTRY_WORDS];
+    const uint64_t *current = entry + ENTRY_CURRENT;
+    struct beam_mfa mfa;
+
+    if (!modules->tables || !beam_function_mfa(memory, &first, &mfa) ||
+        !read_entry(modules, memory, mfa.module, entry) ||
+        current[RECORD_HEADER] != module->range.start || !current[RECORD_REGION])
+        return false;
+    for (size_t words = RECORD_MIN_WORDS; words <= RECORD_MAX_WORDS; words++) {
+        const uint64_t *old = current + words;
+
+        if (old[RECORD_SIZES] == NO_CODE_AND_NO_CATCHES)
+            return !old[RECORD_HEADER] && !old[RECORD_REGION];
+    }
+    return false;
+}
+
+/* A module that is where it was may have been purged and loaded again, with another there in
+ * between. Only a first version is sure to have stayed. */
+static const struct beam_module *remember(struct beam_modules *modules, struct beam_module found,
+                                          bool has_stayed)
 {
     size_t kept = 0;
 
     VEC_FOR_EACH(old, &modules->seen) {
         if (!overlaps(&old->range, &found.range))
             modules->seen.items[kept++] = *old;
-        else if (old->digest == found.digest && !old->is_successor)
+        else if (old->digest == found.digest && has_stayed)
             found.first_generation = old->first_generation;
-        else
-            found.is_successor = true;
     }
     modules->seen.len = kept < MAX_SEEN_MODULES ? kept : 0;
     VEC_PUSH(&modules->seen, found);
@@ -151,14 +210,21 @@ static const struct beam_module *find_module(struct beam_modules *modules,
 {
     uint32_t now = read_generation(modules, memory);
     struct beam_module found = {.first_generation = now, .last_generation = now};
+    bool was_seen = false;
 
     VEC_FOR_EACH(module, &modules->seen) {
-        if (module->last_generation == now && beam_range_holds(&module->range, address))
+        if (!beam_range_holds(&module->range, address))
+            continue;
+        if (module->last_generation == now)
             return module;
+        was_seen = true;
     }
-    if (!read_module(modules, memory, address, &found) || read_generation(modules, memory) != now)
+    if (!read_module(modules, memory, address, &found))
         return NULL;
-    return remember(modules, found);
+
+    bool has_stayed = was_seen && is_first_version(modules, memory, &found);
+
+    return read_generation(modules, memory) == now ? remember(modules, found, has_stayed) : NULL;
 }
 
 bool beam_modules_find(struct beam_modules *modules, struct target_memory *memory, uint64_t address,

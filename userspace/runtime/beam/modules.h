@@ -31,7 +31,6 @@ struct beam_module {
     uint64_t digest;
     uint32_t first_generation; /* in which it was seen here */
     uint32_t last_generation;
-    bool is_successor; /* of another that was seen here */
 };
 
 struct beam_modules {
@@ -40,6 +39,7 @@ struct beam_modules {
     uint64_t generation; /* its address */
     uint64_t functions_offset;
     struct beam_atoms atoms;
+    uint64_t tables; /* of modules by their names, one for each code index; or 0 */
     VEC(struct beam_module) seen;
 };
 

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "runtime/beam/layout.h"
 
-#define ATOM_INDEX_SHIFT 6
 #define ATOMS_PER_SEGMENT 1024
 #define ATOM_MAX_BYTES (255 * 4)
 
@@ -42,7 +41,7 @@ static uint64_t binary_bytes(struct target_memory *memory, uint64_t term, size_t
 bool beam_atom_text(const struct beam_atoms *atoms, struct target_memory *memory, uint64_t term,
                     char *out, size_t size)
 {
-    uint64_t index = term >> ATOM_INDEX_SHIFT;
+    uint64_t index = term >> BEAM_ATOM_INDEX_SHIFT;
     uint8_t text[ATOM_MAX_BYTES + 1] = {0};
     struct atom atom;
 
