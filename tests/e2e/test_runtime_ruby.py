@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import subprocess
 from collections import Counter
 
@@ -11,6 +12,7 @@ import pytest
 from harness import server_ruby
 from harness.host import need_rate
 from harness.located import LocatedProfile
+from harness.processes import wait_until
 from harness.profiler import need_privileges
 from harness.ruby import (
     LEAF,
@@ -170,6 +172,39 @@ def test_a_freed_method_lends_no_name_to_its_successor(cbpfprof, ruby):
                 assert (frame.name, frame.file) == (truth, f"{name}.rb")
                 seen[name] += sample.count
     assert seen["ant"] > 0 < seen["bee"]
+
+
+def test_dead_code_that_awaits_its_sweep_gets_no_text_of_a_stranger(cbpfprof, spawn, ruby):
+    target = spawn(*ruby, SCRIPTS / "unswept.rb").at_gate()
+
+    def is_known() -> bool:
+        target.stdin.write(b"warm\n")
+        target.at_gate()
+        return "runs Ruby" in (run.folder / "stderr").read_text()
+
+    with cbpfprof.recording("--verbose", "-p", target.pid) as run:
+        wait_until(is_known)
+        run.process.send_signal(signal.SIGSTOP)
+        target.release()
+        target.at_gate()
+        run.process.send_signal(signal.SIGCONT)
+    samples = LocatedProfile(run.path).samples.under(SPIN)
+    frames = {(frame.name, frame.file) for sample in samples for frame in ruby_frames(sample)}
+    assert not [frame for frame in frames if "stranger" in "".join(frame)]
+    # Half of the code lives on, in the same pages.
+    living = {name for name, _ in frames if name.startswith("block in living")}
+    assert len(living) >= 10
+
+
+@thorough
+def test_old_return_addresses_in_a_frame_of_zjit_are_no_callers(cbpfprof, ruby):
+    zjit = with_flags(ruby, ["--zjit", "--zjit-call-threshold=2"])
+    run = cbpfprof.record("--", *zjit, SCRIPTS / "spills.rb", 0.5)
+    samples = run.samples.under("Object#wide")
+    whole = samples.where(is_uncut)
+    print(f"whole {whole.total / samples.total:.4f} of {samples.total}")
+    assert whole.total >= 0.9 * (samples.total - run.stats["truncated"]["copy_budget"]) > 0
+    assert whole.under("Object#litter").total == 0
 
 
 def test_calls_that_are_half_made_put_no_frame_in_a_wrong_place(cbpfprof, any_mode):

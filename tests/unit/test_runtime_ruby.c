@@ -341,6 +341,26 @@ TEST(the_programs_own_data_is_no_label_and_no_path)
     }
 }
 
+/* All objects here lie in one page of the collector. */
+TEST(code_that_is_dead_but_not_yet_swept_gives_no_name)
+{
+    struct process *process = process_new();
+    uint64_t page = ADD(512, [5] = BASE + 40);
+    uint8_t *marks = process->bytes + (page - BASE) + 280;
+    uint64_t method_bit = (process->method - BASE) / 40;
+
+    assert_ok(attach(process));
+    put(process, BASE, page);
+    assert_stack(process, SP, CHAIN);
+    put(process, page + 8, 1ULL << 32); /* the page awaits its sweep */
+    assert_stack(process, SP, "?;?;?;");
+    memset(marks, 0xff, 208);
+    assert_stack(process, SP, CHAIN);
+    marks[method_bit / 8] ^= (uint8_t)(1 << method_bit % 8);
+    assert_stack(process, SP, "?;Array#each:0;?;");
+    process_free(process);
+}
+
 TEST(the_programs_own_data_is_no_name_of_a_class)
 {
     struct process *process = process_new();
@@ -559,6 +579,7 @@ int main(void)
         cmocka_unit_test(a_reused_address_gives_no_name),
         cmocka_unit_test(a_block_that_is_replaced_while_it_is_read_gives_no_name),
         cmocka_unit_test(the_programs_own_data_is_no_label_and_no_path),
+        cmocka_unit_test(code_that_is_dead_but_not_yet_swept_gives_no_name),
         cmocka_unit_test(the_programs_own_data_is_no_name_of_a_class),
         cmocka_unit_test(a_process_that_differs_from_its_release_is_refused),
         cmocka_unit_test(every_word_of_long_code_has_its_line),

@@ -30,6 +30,7 @@ struct RUBY_VIEW ruby_walk {
     uint32_t frames_used;
     bool is_past_leaf;
     bool is_complete;
+    bool has_yjit_frame;
 };
 
 struct RUBY_VIEW ruby_scratch {

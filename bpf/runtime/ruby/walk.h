@@ -206,6 +206,8 @@ INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_fr
     uint64_t kind = is_compiled * RUBY_KIND_IS_COMPILED | is_leaf * RUBY_KIND_IS_RUNNING;
     uint64_t entry = flags & RUBY_FRAME_FINISHES ? RUNTIME_FRAME_IS_ENTRY : 0;
 
+    if (is_compiled)
+        walk->has_yjit_frame = true;
     if (magic == RUBY_MAGIC_METHOD && ruby_scratch(home)->method)
         return ruby_push_method(home, pc, kind | RUBY_KIND_METHOD, entry);
     if (flags & RUBY_FRAME_IS_DEFINED_METHOD)

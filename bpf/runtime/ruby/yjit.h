@@ -81,11 +81,25 @@ INLINE uint32_t yjit_step_by_search(struct walk_home *home, struct walk_state *s
     return yjit_return(state, return_address, slot + sizeof(uint64_t));
 }
 
+/* ZJIT makes a frame record for each method, which returns to more of its code. Such a frame must
+ * not be searched: the slots that it has not written yet hold return addresses of earlier calls. A
+ * process has only one of the two compilers, and only YJIT leaves a sign in the control frames. */
+INLINE bool ruby_is_zjit_frame(struct walk_home *home, const struct walk_state *state)
+{
+    uint64_t fp = state->registers.fp;
+    uint64_t return_address;
+
+    return !ruby_walk(home)->has_yjit_frame && fp - state->registers.sp < WALK_MAX_FRAME_BYTES &&
+           walk_read_word(home, fp + sizeof(uint64_t), &return_address) &&
+           !ruby_engine_holds(home, return_address);
+}
+
 /* For a frame with RULE_NONE. */
 INLINE uint32_t yjit_step(struct walk_home *home, struct walk_state *state)
 {
     if (ruby_engine_holds(home, state->registers.ip))
         return WALKER_STEP_NATIVE;
-    return ARCH_HAS_LINK_REGISTER ? yjit_step_by_link(home, state)
-                                  : yjit_step_by_search(home, state);
+    if (ARCH_HAS_LINK_REGISTER)
+        return yjit_step_by_link(home, state);
+    return ruby_is_zjit_frame(home, state) ? WALKER_STEP_NATIVE : yjit_step_by_search(home, state);
 }

@@ -8,18 +8,20 @@
 
 _Static_assert(sizeof(struct ruby_build) <= sizeof(uint64_t[RUNTIME_FACTS_WORDS]), "the facts fit");
 
-/* From each release's vm_core.h. Both architectures have the same. */
+/* From each release's vm_core.h and its collector. Both architectures have the same. */
 static const struct ruby_release releases[] = {
     {3, 1, .frame_bytes = 64, .context_machine = 144, .thread_context = 40, .body_lines = 120,
-     .body_method = 176, RUBY_CLASS_HAS_TABLE, .has_small_slots = true, .advances_pc_later = true},
+     .body_method = 176, RUBY_CLASS_HAS_TABLE, .page_bits = 14, .page_start = 32,
+     .has_small_slots = true, .advances_pc_later = true},
     {3, 2, .frame_bytes = 64, .context_machine = 152, .thread_context = 48, .body_lines = 112,
-     .body_method = 168, RUBY_CLASS_HAS_SHAPE, .advances_pc_later = true},
+     .body_method = 168, RUBY_CLASS_HAS_SHAPE, .page_bits = 16, .page_start = 32,
+     .advances_pc_later = true},
     {3, 3, .frame_bytes = 56, .context_machine = 152, .thread_context = 48, .body_lines = 112,
-     .body_method = 168, .class_style = RUBY_CLASS_HAS_MEMBERS},
+     .body_method = 168, RUBY_CLASS_HAS_MEMBERS, .page_bits = 16, .page_start = 32},
     {3, 4, .frame_bytes = 56, .context_machine = 144, .thread_context = 48, .body_lines = 112,
-     .body_method = 168, .class_style = RUBY_CLASS_HAS_MEMBERS},
+     .body_method = 168, RUBY_CLASS_HAS_MEMBERS, .page_bits = 16, .page_start = 40},
     {4, 0, .frame_bytes = 56, .context_machine = 176, .thread_context = 48, .body_lines = 112,
-     .body_method = 176, .class_style = RUBY_CLASS_HAS_MEMBERS},
+     .body_method = 176, RUBY_CLASS_HAS_MEMBERS, .page_bits = 16, .page_start = 40},
 };
 
 enum symbol {

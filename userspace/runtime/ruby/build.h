@@ -21,6 +21,8 @@ struct ruby_release {
     uint8_t body_lines;
     uint8_t body_method; /* of the iseq of the enclosing method or file */
     enum ruby_class_style class_style;
+    uint8_t page_bits;      /* a page of the heap has 2 to the power of this many bytes */
+    uint8_t page_start;     /* of the address of its first slot, in its record */
     bool has_small_slots;   /* objects have 40 bytes, and a body's first line is a Fixnum */
     bool advances_pc_later; /* an instruction that calls nothing moves the pc when it is done */
 };

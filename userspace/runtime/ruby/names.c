@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "runtime/ruby/garbage.h"
 #include "runtime/ruby/layout.h"
 #include "runtime/ruby/lines.h"
 
@@ -187,7 +188,14 @@ static bool is_as_sampled(const struct reader *reader, struct method *method)
            (uint32_t)ruby_method_mark(&method->entry) == reader->frame->check;
 }
 
-/* The process runs on, so the frame's objects are looked at again when their names are read. */
+/* A living method entry or iseq keeps alive all that its name was read from. */
+static bool is_alive(const struct reader *reader, uint64_t object)
+{
+    return !object || !ruby_is_garbage(reader->objects->release, reader->memory, object);
+}
+
+/* The process runs on, so the frame's objects are looked at again when their names are read.
+ * Garbage stays so until it is freed, which is why that is asked first. */
 bool ruby_name_frame(const struct ruby_objects *objects, struct target_memory *memory,
                      const struct runtime_frame *frame, struct runtime_line *out,
                      uint64_t *function)
@@ -201,14 +209,17 @@ bool ruby_name_frame(const struct ruby_objects *objects, struct target_memory *m
     switch (frame->kind & RUBY_KIND_MASK) {
     case RUBY_KIND_METHOD:
         return is_as_sampled(&reader, &method) && name_method(&reader, &method) &&
-               is_as_sampled(&reader, &method);
+               is_alive(&reader, frame->object) && is_as_sampled(&reader, &method);
     case RUBY_KIND_C_METHOD:
         if (!is_as_sampled(&reader, &method) || method.type != DEFINED_IN_C)
             return false;
         *function = method.definition.code;
-        return name_by_id(&reader, &method) && is_as_sampled(&reader, &method);
+        return name_by_id(&reader, &method) && is_alive(&reader, frame->object) &&
+               is_as_sampled(&reader, &method);
     case RUBY_KIND_CODE:
         return code_is_as_sampled(&reader, &code, &method) && name_code(&reader, &code, &method) &&
+               is_alive(&reader, frame->object) &&
+               is_alive(&reader, frame->detail & RUBY_METHOD_MASK) &&
                code_is_as_sampled(&reader, &code, &method);
     case RUBY_KIND_COLLECTOR:
         append(out->function, COLLECTOR_NAME, strlen(COLLECTOR_NAME));

@@ -23,9 +23,8 @@ bool ruby_learn_ids(struct ruby_objects *objects, struct target_memory *memory,
 bool ruby_learn_classes(struct ruby_objects *objects, struct target_memory *memory, uint64_t vm,
                         uint64_t complex);
 
-/* An iseq's label or path. A dead iseq stays as it was until the collector sweeps its page, and by
- * then the program may have reused the slots of these. Ruby interns both, so no other string is
- * taken. Like the next, it cuts a text that is too long. */
+/* An iseq's label or path. Ruby interns both, so no other string is taken. Like the next, it cuts a
+ * text that is too long. */
 bool ruby_iseq_text(const struct ruby_objects *objects, struct target_memory *memory, uint64_t text,
                     char out[RUNTIME_TEXT_BYTES]);
 
