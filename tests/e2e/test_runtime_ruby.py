@@ -166,6 +166,9 @@ def test_a_freed_method_lends_no_name_to_its_successor(cbpfprof, ruby):
     for sample in LocatedProfile(run.path).samples.under(SPIN):
         names = ruby_names(sample)
         lasting, block, _, method = ruby_frames(sample)[names.index(SPIN) + 1 :][:4]
+        if lasting.name.startswith("Object#beside_"):
+            assert block.name == "[unknown]" or block.file == f"{lasting.name[-3:]}.rb"
+            continue
         name = lasting.name.removeprefix("Object#under_")
         for frame, truth in ((block, f"block in {name}"), (method, name)):
             if frame.name != "[unknown]" and name != "[unknown]":

@@ -40,7 +40,10 @@ struct RUBY_VIEW ruby_scratch {
     uint8_t context[RUBY_CONTEXT_BYTES + sizeof(struct ruby_machine_stack)];
     struct ruby_environment environment;
     struct ruby_body body;
-    uint64_t method; /* what ruby_find_method has found, or 0 */
+    struct ruby_object object;
+    uint64_t tail[RUBY_TAIL_WORDS];
+    uint64_t text_mark; /* what ruby_mark_text has found, or 0 */
+    uint64_t method;    /* what ruby_find_method has found, or 0 */
     uint64_t method_mark;
     uint64_t word;
 };

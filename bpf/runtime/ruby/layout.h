@@ -30,6 +30,7 @@ struct RUBY_VIEW ruby_layout {
     uint32_t collecting_mask;
     uint16_t frame_bytes;
     uint16_t context_machine; /* the offset of a struct ruby_machine_stack */
+    uint64_t has_small_slots; /* as in struct ruby_release */
 };
 
 #define RUBY_CONTEXT_BYTES 256
@@ -121,6 +122,39 @@ struct RUBY_VIEW ruby_body {
     uint64_t first_line; /* a Fixnum in 3.1, and then an int */
 };
 
+enum ruby_type {
+    RUBY_TYPE_CLASS = 2,
+    RUBY_TYPE_MODULE = 3,
+    RUBY_TYPE_STRING = 5,
+    RUBY_TYPE_ARRAY = 7,
+    RUBY_TYPE_MASK = 0x1f,
+};
+
+/* A string with this flag has its bytes elsewhere, and an array with it has them inside. */
+#define RUBY_FLAG_EMBEDDING 0x2000
+
+/* The least that any object has. */
+struct RUBY_VIEW ruby_object {
+    uint64_t flags;
+    uint64_t class;
+    uint64_t words[3];
+};
+
+struct ruby_text {
+    uint64_t address;
+    uint64_t len;
+};
+
+INLINE struct ruby_text ruby_string_text(const struct ruby_object *string, uint64_t address,
+                                         bool has_small_slots)
+{
+    if (string->flags & RUBY_FLAG_EMBEDDING)
+        return (struct ruby_text){string->words[1], string->words[0]};
+    if (has_small_slots)
+        return (struct ruby_text){address + 2 * sizeof(uint64_t), string->flags >> 14 & 0x1f};
+    return (struct ruby_text){address + 3 * sizeof(uint64_t), string->words[0]};
+}
+
 enum ruby_frame_kind {
     RUBY_KIND_METHOD = 1, /* `object` is the method entry, and `detail` the pc or 0 */
     RUBY_KIND_C_METHOD,   /* `object` is the method entry */
@@ -132,6 +166,7 @@ enum ruby_frame_kind {
     RUBY_KIND_IS_COMPILED = 0x10,
     RUBY_KIND_IS_RUNNING = 0x20,
     RUBY_KIND_IS_DEFINED_METHOD = 0x40, /* a block that define_method has made a method */
+    RUBY_KIND_HAS_TEXT_MARK = 0x80,     /* `check` covers the texts of the label and the path */
 };
 
 #define RUBY_METHOD_BITS 48
@@ -160,4 +195,16 @@ INLINE uint64_t ruby_body_mark(uint64_t mark, const struct ruby_body *body)
 {
     mark = ruby_mix(ruby_mix(ruby_mix(mark, body->code), body->path), body->label);
     return ruby_mix(mark, body->first_line << 32 | body->code_words);
+}
+
+/* A text is marked by its length and this much of its end, where a path has the file's name. */
+#define RUBY_TAIL_WORDS 8
+#define RUBY_TAIL_BYTES (RUBY_TAIL_WORDS * sizeof(uint64_t))
+
+/* `tail` is filled up with zeros. */
+INLINE uint64_t ruby_text_mark(uint64_t len, const uint64_t tail[RUBY_TAIL_WORDS])
+{
+    for (int i = 0; i < RUBY_TAIL_WORDS; i++)
+        len = ruby_mix(len, tail[i]);
+    return len;
 }

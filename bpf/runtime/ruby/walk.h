@@ -105,6 +105,37 @@ INLINE void ruby_find_method(struct walk_home *home, uint64_t scope, uint64_t ou
     }
 }
 
+/* Marks a label or a path, which may be an array of it and the real path. */
+WALKER_ROUTINE(ruby_mark_text, uint64_t address)
+{
+    WALKER_ENTER(0);
+
+    const struct ruby_layout *layout = walker_layout(home);
+    struct ruby_scratch *scratch = ruby_scratch(home);
+    struct ruby_object *object = &scratch->object;
+
+    scratch->text_mark = 0;
+    if (!walker_read(home, address, object, sizeof(*object)))
+        return 0;
+    if ((object->flags & RUBY_TYPE_MASK) == RUBY_TYPE_ARRAY) {
+        address = object->flags & RUBY_FLAG_EMBEDDING ? object->words[0]
+                                                      : ruby_word(home, object->words[2]);
+        if (!walker_read(home, address, object, sizeof(*object)))
+            return 0;
+    }
+
+    struct ruby_text text = ruby_string_text(object, address, layout->has_small_slots);
+    uint64_t len = walker_opaque(heap_at_most(text.len, RUBY_TAIL_BYTES));
+
+    for (int i = 0; i < RUBY_TAIL_WORDS; i++)
+        scratch->tail[i] = 0;
+    if (len > RUBY_TAIL_BYTES ||
+        (len && !walker_read(home, text.address + text.len - len, scratch->tail, len)))
+        return 0;
+    scratch->text_mark = ruby_text_mark(text.len, scratch->tail);
+    return 0;
+}
+
 /* For what is not a method, whose entry would not tell it from a successor at its address. */
 WALKER_ROUTINE(ruby_push_code, uint64_t iseq, uint64_t pc, uint64_t kind, uint64_t flags)
 {
@@ -121,7 +152,16 @@ WALKER_ROUTINE(ruby_push_code, uint64_t iseq, uint64_t pc, uint64_t kind, uint64
 
         frame.object = iseq;
         frame.detail = ruby_code_detail(scratch->method, index <= body->code_words ? index + 1 : 0);
-        frame.check = (uint32_t)ruby_body_mark(scratch->method_mark, body);
+
+        uint64_t mark = ruby_body_mark(scratch->method_mark, body);
+
+        if (kind & RUBY_KIND_HAS_TEXT_MARK) {
+            WALKER_CALL(ruby_mark_text, body->label);
+            mark = ruby_mix(mark, scratch->text_mark);
+            WALKER_CALL(ruby_mark_text, body->path);
+            mark = ruby_mix(mark, scratch->text_mark);
+        }
+        frame.check = (uint32_t)mark;
     }
     return walker_push(home, frame);
 }
@@ -212,6 +252,9 @@ INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_fr
         return ruby_push_method(home, pc, kind | RUBY_KIND_METHOD, entry);
     if (flags & RUBY_FRAME_IS_DEFINED_METHOD)
         kind |= RUBY_KIND_IS_DEFINED_METHOD;
+    /* A successor may have all the same addresses, and here no method's ID tells the two apart. */
+    if (!ruby_scratch(home)->method || magic == RUBY_MAGIC_EVAL)
+        kind |= RUBY_KIND_HAS_TEXT_MARK;
     return WALKER_CALL(ruby_push_code, frame->iseq, pc, kind, entry);
 }
 

@@ -150,6 +150,7 @@ struct error *ruby_attach(const struct runtime_target *target, struct ruby_layou
     layout->engine_bytes = build->engine.bytes;
     layout->frame_bytes = objects->release->frame_bytes;
     layout->context_machine = objects->release->context_machine;
+    layout->has_small_slots = objects->release->has_small_slots;
     layout->running_context = vm.collector_flags ? find_running_context(memory, vm.address) : 0;
     if (layout->running_context) {
         layout->collector_flags = vm.collector_flags;

@@ -163,10 +163,19 @@ static bool code_is_as_sampled(const struct reader *reader, struct code *code,
 {
     uint64_t entry = reader->frame->detail & RUBY_METHOD_MASK;
 
-    return (!entry || read_method(reader->memory, entry, method)) &&
-           read_code(reader->memory, reader->frame->object, code) &&
-           (uint32_t)ruby_body_mark(entry ? ruby_method_mark(&method->entry) : 0, &code->body) ==
-               reader->frame->check;
+    if ((entry && !read_method(reader->memory, entry, method)) ||
+        !read_code(reader->memory, reader->frame->object, code))
+        return false;
+
+    uint64_t mark = ruby_body_mark(entry ? ruby_method_mark(&method->entry) : 0, &code->body);
+
+    if (reader->frame->kind & RUBY_KIND_HAS_TEXT_MARK) {
+        mark =
+            ruby_mix(mark, ruby_iseq_text_mark(reader->objects, reader->memory, code->body.label));
+        mark =
+            ruby_mix(mark, ruby_iseq_text_mark(reader->objects, reader->memory, code->body.path));
+    }
+    return (uint32_t)mark == reader->frame->check;
 }
 
 static bool name_code(const struct reader *reader, const struct code *code,

@@ -5,19 +5,10 @@
 
 #include "arch/arch.h"
 #include "base/memory.h"
+#include "runtime/ruby/layout.h"
 
 #define WORD sizeof(uint64_t)
 
-enum type {
-    TYPE_CLASS = 2,
-    TYPE_MODULE = 3,
-    TYPE_STRING = 5,
-    TYPE_ARRAY = 7,
-    TYPE_MASK = 0x1f,
-};
-
-/* A string with this flag has its bytes elsewhere, and an array with it has them inside. */
-#define FLAG_EMBEDDING 0x2000
 #define FLAG_FROZEN 0x800
 #define FLAG_INTERNED 0x20000000
 #define STRING_MAX_BYTES (64 * KIB)
@@ -33,13 +24,6 @@ enum type {
 #define CLASS_BYTES 256 /* that are searched for its members */
 #define CLASS_MAX_VARIABLES 512
 #define VM_BYTES 2048 /* that are searched for the shapes */
-
-/* The least that any object has. */
-struct object {
-    uint64_t flags;
-    uint64_t class;
-    uint64_t words[3];
-};
 
 struct hash_table {
     uint64_t head[4];
@@ -72,53 +56,46 @@ struct variables {
 };
 
 /* Returns its type, or 0. */
-static unsigned read_object(struct target_memory *memory, uint64_t address, struct object *out)
+static unsigned read_object(struct target_memory *memory, uint64_t address, struct ruby_object *out)
 {
     if (address < ARCH_PAGE_BYTES || address % WORD ||
         !target_read(memory, address, out, sizeof(*out)))
         return 0;
-    return out->flags & TYPE_MASK;
+    return out->flags & RUBY_TYPE_MASK;
 }
 
 static bool read_string(const struct ruby_objects *objects, struct target_memory *memory,
                         uint64_t string, uint64_t needed_flags, char out[RUNTIME_TEXT_BYTES])
 {
-    struct object object;
+    struct ruby_object object;
 
-    if (read_object(memory, string, &object) != TYPE_STRING || needed_flags & ~object.flags)
+    if (read_object(memory, string, &object) != RUBY_TYPE_STRING || needed_flags & ~object.flags)
         return false;
 
-    uint64_t len = object.words[0];
-    uint64_t bytes = object.words[1];
+    struct ruby_text text = ruby_string_text(&object, string, objects->release->has_small_slots);
+    size_t len = MIN(text.len, RUNTIME_TEXT_BYTES - 1);
 
-    if (!(object.flags & FLAG_EMBEDDING) && objects->release->has_small_slots) {
-        len = object.flags >> 14 & 0x1f;
-        bytes = string + offsetof(struct object, words);
-    } else if (!(object.flags & FLAG_EMBEDDING)) {
-        bytes = string + offsetof(struct object, words[1]);
-    }
-    if (len > STRING_MAX_BYTES)
+    if (text.len > STRING_MAX_BYTES)
         return false;
-    len = MIN(len, RUNTIME_TEXT_BYTES - 1);
     out[len] = '\0';
-    return !len || (target_read(memory, bytes, out, len) && strlen(out) == len);
+    return !len || (target_read(memory, text.address, out, len) && strlen(out) == len);
 }
 
 /* Or 0. */
 static uint64_t array_entry(const struct ruby_objects *objects, struct target_memory *memory,
                             uint64_t array, uint64_t index)
 {
-    struct object object;
+    struct ruby_object object;
 
-    if (read_object(memory, array, &object) != TYPE_ARRAY)
+    if (read_object(memory, array, &object) != RUBY_TYPE_ARRAY)
         return 0;
 
     uint64_t len = object.words[0];
     uint64_t entries = object.words[2];
 
-    if (object.flags & FLAG_EMBEDDING) {
+    if (object.flags & RUBY_FLAG_EMBEDDING) {
         len = object.flags >> 15 & (objects->release->has_small_slots ? 0x03 : 0x7f);
-        entries = array + offsetof(struct object, words);
+        entries = array + offsetof(struct ruby_object, words);
     }
     return index < len ? target_u64(memory, entries + index * WORD) : 0;
 }
@@ -127,11 +104,29 @@ static uint64_t array_entry(const struct ruby_objects *objects, struct target_me
 bool ruby_iseq_text(const struct ruby_objects *objects, struct target_memory *memory, uint64_t text,
                     char out[RUNTIME_TEXT_BYTES])
 {
-    struct object object;
+    struct ruby_object object;
 
-    if (read_object(memory, text, &object) == TYPE_ARRAY && (object.flags & FLAG_FROZEN))
+    if (read_object(memory, text, &object) == RUBY_TYPE_ARRAY && (object.flags & FLAG_FROZEN))
         text = array_entry(objects, memory, text, 0);
     return read_string(objects, memory, text, FLAG_INTERNED, out);
+}
+
+uint64_t ruby_iseq_text_mark(const struct ruby_objects *objects, struct target_memory *memory,
+                             uint64_t string)
+{
+    uint64_t tail[RUBY_TAIL_WORDS] = {0};
+    struct ruby_object object;
+
+    string = array_entry(objects, memory, string, 0) ?: string;
+    if (!read_object(memory, string, &object))
+        return 0;
+
+    struct ruby_text text = ruby_string_text(&object, string, objects->release->has_small_slots);
+    size_t len = MIN(text.len, sizeof(tail));
+
+    if (len && !target_read(memory, text.address + text.len - len, tail, len))
+        return 0;
+    return ruby_text_mark(text.len, tail);
 }
 
 /* The table is an array of arrays, with a string and a symbol for each ID. */
@@ -183,7 +178,7 @@ bool ruby_learn_ids(struct ruby_objects *objects, struct target_memory *memory,
     return false;
 }
 
-static bool list_table(struct target_memory *memory, const struct object *class,
+static bool list_table(struct target_memory *memory, const struct ruby_object *class,
                        struct variables *out)
 {
     uint64_t address = target_u64(memory, class->words[1] + WORD);
@@ -200,7 +195,7 @@ static bool list_table(struct target_memory *memory, const struct object *class,
 
 /* Each shape adds at most one variable to its parent's. */
 static bool list_shape(const struct ruby_objects *objects, struct target_memory *memory,
-                       const struct object *class, struct variables *out)
+                       const struct ruby_object *class, struct variables *out)
 {
     struct shape shape = {.parent = (uint32_t)(class->flags >> 32)};
 
@@ -222,7 +217,7 @@ static bool list_shape(const struct ruby_objects *objects, struct target_memory 
 static bool list_variables(const struct ruby_objects *objects, struct target_memory *memory,
                            uint64_t address, struct variables *out)
 {
-    struct object class;
+    struct ruby_object class;
 
     out->count = 0;
     if (!read_object(memory, address, &class))
@@ -252,7 +247,7 @@ static bool read_hidden(const struct ruby_objects *objects, struct target_memory
 
 static bool is_module(unsigned type)
 {
-    return type == TYPE_CLASS || type == TYPE_MODULE;
+    return type == RUBY_TYPE_CLASS || type == RUBY_TYPE_MODULE;
 }
 
 bool ruby_method_prefix(const struct ruby_objects *objects, struct target_memory *memory,
@@ -260,14 +255,14 @@ bool ruby_method_prefix(const struct ruby_objects *objects, struct target_memory
 {
     const struct ruby_release *release = objects->release;
     uint64_t singleton_flag = release->major == 3 && release->minor < 4 ? 0x1000 : 0x2000;
-    struct object object;
+    struct ruby_object object;
     unsigned type = read_object(memory, class, &object);
     uint64_t name;
 
     if (!is_module(type))
         return false;
 
-    bool is_singleton = type == TYPE_CLASS && (object.flags & singleton_flag);
+    bool is_singleton = type == RUBY_TYPE_CLASS && (object.flags & singleton_flag);
 
     out[0] = '\0';
     if (is_singleton) {
@@ -335,7 +330,7 @@ static void learn_members(struct ruby_objects *objects, struct target_memory *me
     char name[RUNTIME_TEXT_BYTES];
 
     objects->class_name = objects->singleton_object = 0;
-    for (uint64_t at = offsetof(struct object, words); at < CLASS_BYTES; at += WORD) {
+    for (uint64_t at = offsetof(struct ruby_object, words); at < CLASS_BYTES; at += WORD) {
         if (!objects->singleton_object && target_u64(memory, singleton + at) == complex)
             objects->singleton_object = at;
         if (!objects->class_name &&
@@ -350,7 +345,7 @@ static void learn_members(struct ruby_objects *objects, struct target_memory *me
 bool ruby_learn_classes(struct ruby_objects *objects, struct target_memory *memory, uint64_t vm,
                         uint64_t complex)
 {
-    uint64_t singleton = target_u64(memory, complex + offsetof(struct object, class));
+    uint64_t singleton = target_u64(memory, complex + offsetof(struct ruby_object, class));
     char prefix[RUNTIME_TEXT_BYTES];
 
     if (objects->release->class_style == RUBY_CLASS_HAS_TABLE)

@@ -28,6 +28,10 @@ bool ruby_learn_classes(struct ruby_objects *objects, struct target_memory *memo
 bool ruby_iseq_text(const struct ruby_objects *objects, struct target_memory *memory, uint64_t text,
                     char out[RUNTIME_TEXT_BYTES]);
 
+/* The mark that the walker makes of a label or a path; or 0. */
+uint64_t ruby_iseq_text_mark(const struct ruby_objects *objects, struct target_memory *memory,
+                             uint64_t string);
+
 bool ruby_id_name(const struct ruby_objects *objects, struct target_memory *memory, uint64_t id,
                   char out[RUNTIME_TEXT_BYTES]);
 
