@@ -11,6 +11,8 @@
 
 #define RUBY_MAX_NESTED_BLOCKS 16
 #define RUBY_ENVIRONMENT_TAG 3
+#define RUBY_METHODS_AT_ONCE 12
+#define RUBY_BODY_OF_MAIN_SCRIPT 7 /* which is never freed */
 
 /* The function with which a coroutine starts has a smaller frame than this. */
 #define RUBY_ROOT_BYTES 256
@@ -155,7 +157,9 @@ WALKER_ROUTINE(ruby_push_code, uint64_t iseq, uint64_t pc, uint64_t kind, uint64
 
         uint64_t mark = ruby_body_mark(scratch->method_mark, body);
 
-        if (kind & RUBY_KIND_HAS_TEXT_MARK) {
+        if (body->type == RUBY_BODY_OF_MAIN_SCRIPT)
+            frame.kind &= (uint8_t)~RUBY_KIND_HAS_TEXT_MARK;
+        if (frame.kind & RUBY_KIND_HAS_TEXT_MARK) {
             WALKER_CALL(ruby_mark_text, body->label);
             mark = ruby_mix(mark, scratch->text_mark);
             WALKER_CALL(ruby_mark_text, body->path);
@@ -177,6 +181,14 @@ INLINE bool ruby_push_method(struct walk_home *home, uint64_t pc, uint64_t kind,
                                                     .flags = (uint8_t)flags});
 }
 
+INLINE const struct ruby_control_frame *ruby_unused_frame(struct walk_home *home)
+{
+    uint64_t offset =
+        walker_opaque(ruby_walk(home)->frames_used) & (RUBY_FRAMES_READ * RUBY_FRAME_MAX_BYTES - 8);
+
+    return (const void *)(ruby_scratch(home)->frames + offset);
+}
+
 INLINE const struct ruby_control_frame *ruby_next_frame(struct walk_home *home)
 {
     const struct ruby_layout *layout = walker_layout(home);
@@ -194,20 +206,23 @@ INLINE const struct ruby_control_frame *ruby_next_frame(struct walk_home *home)
         walk->frames_used = 0;
     }
 
-    uint64_t offset =
-        walker_opaque(walk->frames_used) & (RUBY_FRAMES_READ * RUBY_FRAME_MAX_BYTES - 8);
+    const struct ruby_control_frame *frame = ruby_unused_frame(home);
 
     walk->frames_used += layout->frame_bytes;
     walk->next_frame += layout->frame_bytes;
-    return (const void *)(frames + offset);
+    return frame;
 }
 
-INLINE bool ruby_is_compiled(struct walk_home *home, const struct ruby_control_frame *frame)
+/* RUBY_KIND_IS_COMPILED or 0. It also notes that YJIT is at work. */
+INLINE uint64_t ruby_compiled_kind(struct walk_home *home, const struct ruby_control_frame *frame)
 {
     const struct ruby_layout *layout = walker_layout(home);
     uint64_t last = walker_opaque(layout->frame_bytes - sizeof(uint64_t));
 
-    return *(const uint64_t *)((const uint8_t *)frame + (last & (RUBY_FRAME_MAX_BYTES - 8)));
+    if (!*(const uint64_t *)((const uint8_t *)frame + (last & (RUBY_FRAME_MAX_BYTES - 8))))
+        return 0;
+    ruby_walk(home)->has_yjit_frame = true;
+    return RUBY_KIND_IS_COMPILED;
 }
 
 INLINE bool ruby_runs_bytecode(uint64_t magic)
@@ -241,13 +256,11 @@ INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_fr
         return ruby_push_method(home, 0, RUBY_KIND_C_METHOD, 0);
 
     /* YJIT saves the pc only before a call. */
-    bool is_compiled = ruby_is_compiled(home, frame);
-    uint64_t pc = is_leaf && is_compiled ? 0 : frame->pc;
-    uint64_t kind = is_compiled * RUBY_KIND_IS_COMPILED | is_leaf * RUBY_KIND_IS_RUNNING;
+    uint64_t compiled = ruby_compiled_kind(home, frame);
+    uint64_t pc = is_leaf && compiled ? 0 : frame->pc;
+    uint64_t kind = compiled | is_leaf * RUBY_KIND_IS_RUNNING;
     uint64_t entry = flags & RUBY_FRAME_FINISHES ? RUNTIME_FRAME_IS_ENTRY : 0;
 
-    if (is_compiled)
-        walk->has_yjit_frame = true;
     if (magic == RUBY_MAGIC_METHOD && ruby_scratch(home)->method)
         return ruby_push_method(home, pc, kind | RUBY_KIND_METHOD, entry);
     if (flags & RUBY_FRAME_IS_DEFINED_METHOD)
@@ -258,6 +271,43 @@ INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_fr
     return WALKER_CALL(ruby_push_code, frame->iseq, pc, kind, entry);
 }
 
+/* Pushes the next callers for as long as they are methods of which all has been read. It loops,
+ * because with the kernel's guards against speculation a return costs as much as such a frame. */
+WALKER_ROUTINE(ruby_push_read_methods, uint64_t frame_bytes)
+{
+    WALKER_ENTER(0);
+
+    struct ruby_walk *walk = ruby_walk(home);
+    const struct heap_window *locals = heap_window(home, RUBY_LOCALS);
+    struct heap_window *methods = heap_window(home, RUBY_METHODS);
+
+#ifdef __bpf__
+#pragma clang loop unroll(disable)
+#endif
+    for (int i = 0; i < RUBY_METHODS_AT_ONCE && walk->frames_used != walk->frames_read; i++) {
+        const struct ruby_control_frame *frame = ruby_unused_frame(home);
+        uint64_t address = frame->environment - RUBY_ENVIRONMENT_BIAS;
+
+        if (address % sizeof(uint64_t) ||
+            !heap_window_holds(locals, address, sizeof(struct ruby_environment)))
+            break;
+
+        const struct ruby_environment *environment = heap_window_at(locals, address);
+        uint64_t scope = environment->scope;
+
+        if ((environment->flags & (RUBY_MAGIC_MASK | RUBY_FRAME_FINISHES)) != RUBY_MAGIC_METHOD ||
+            !heap_window_holds(methods, scope, sizeof(struct ruby_method)) ||
+            !ruby_note_method(home, scope, heap_window_at(methods, scope)) ||
+            !ruby_push_method(home, frame->pc, ruby_compiled_kind(home, frame) | RUBY_KIND_METHOD,
+                              0))
+            break;
+        methods->last = scope;
+        walk->frames_used += (uint32_t)frame_bytes;
+        walk->next_frame += frame_bytes;
+    }
+    return 0;
+}
+
 INLINE bool walker_begin(struct walk_home *home)
 {
     heap_windows_begin(home, RUBY_WINDOW_COUNT);
@@ -266,6 +316,7 @@ INLINE bool walker_begin(struct walk_home *home)
 
 INLINE bool walker_next(struct walk_home *home)
 {
+    const struct ruby_layout *layout = walker_layout(home);
     struct ruby_walk *walk = ruby_walk(home);
 
     if (walk->next_frame >= walk->frames_end) {
@@ -279,7 +330,12 @@ INLINE bool walker_next(struct walk_home *home)
         walker_note_broken(home);
         return false;
     }
-    return ruby_push_frame(home, frame);
+    if (!ruby_push_frame(home, frame))
+        return false;
+    /* The window has more than one entry only where entries lie together. */
+    if (heap_window(home, RUBY_METHODS)->len > sizeof(struct ruby_method))
+        WALKER_CALL(ruby_push_read_methods, layout->frame_bytes);
+    return true;
 }
 
 /* Nothing in a file says that a coroutine's first function has no caller. */
