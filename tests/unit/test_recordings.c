@@ -9,7 +9,6 @@
 #include "arch/arch.h"
 
 #define MACHINE (ARCH_ELF_MACHINE == EM_X86_64 ? "x86_64" : "aarch64")
-#define RUNTIMES_NOT_PORTED (ARCH_ELF_MACHINE == EM_AARCH64) /* .NET */
 #define RECORDING_MAX_BYTES (4 * MIB)
 #define DAMAGED_COPIES 150
 
@@ -20,7 +19,7 @@ static void for_each_recording(void (*check)(const char *path, struct span recor
     AUTO(globfree) glob_t found = {0};
 
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
-    assert_int_equal(found.gl_pathc, RUNTIME_COUNT - RUNTIMES_NOT_PORTED);
+    assert_int_equal(found.gl_pathc, RUNTIME_COUNT);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         gzFile file = gzopen(found.gl_pathv[i], "rb");
         int len = gzread(file, bytes, RECORDING_MAX_BYTES);
