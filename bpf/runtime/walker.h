@@ -71,6 +71,9 @@ INLINE uint64_t walker_thread_pointer(struct walk_home *home);
 /* The user instruction that the sample interrupted. Only for walker_begin and walker_next. */
 INLINE uint64_t walker_sampled_ip(struct walk_home *home);
 
+/* At the time of the sample. It differs between two uses of one address for different mappings. */
+INLINE uint64_t walker_unmap_count(struct walk_home *home);
+
 /* Adds the next outer frame, and returns whether there was room. In walker_step its depth becomes
  * the current native frame's; otherwise the runtime's `place` sets it. */
 INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame);

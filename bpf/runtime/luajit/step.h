@@ -4,7 +4,6 @@
 #pragma once
 
 #include "runtime/luajit/state.h"
-#include "runtime/unmap_count.h"
 
 #define LUAJIT_ENTRY_OFFSET(member) __builtin_offsetof(struct luajit_entry, member)
 
@@ -101,7 +100,6 @@ INLINE void luajit_push_trace(struct walk_home *home, uint64_t address)
 
     walker_read(home, address & -(uint64_t)sizeof(*code), code, sizeof(*code));
     walker_push(home, (struct runtime_frame){
-                          luajit_trace_object(walk->global, walker_unmap_count(home)), address,
                           luajit_trace_mark(*code, walk->traced_mark), .kind = LUAJIT_FRAME_TRACE});
 }
 
