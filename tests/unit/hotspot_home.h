@@ -102,6 +102,12 @@ INLINE bool walker_push(struct walk_home *home, struct runtime_frame frame)
     return true;
 }
 
+INLINE uint64_t walker_unmap_count(struct walk_home *home)
+{
+    (void)home;
+    return 0;
+}
+
 INLINE void walker_note_broken(struct walk_home *home)
 {
     (void)home;
