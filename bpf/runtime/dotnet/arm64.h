@@ -13,9 +13,11 @@
 #define DOTNET_SLOT_LOST 0xff
 
 #define UNWIND_MAX_STEPS 48
-#define UNWIND_OFFSET_MASK 0x3ffff /* a function's length or an epilogue's start, in instructions  \
-                                    */
-#define UNWIND_IS_PACKED 3         /* in `unwind_info`; .NET's compilers never pack it */
+
+/* A function's length or an epilogue's start, in instructions. */
+#define UNWIND_OFFSET_MASK 0x3ffff
+
+#define UNWIND_IS_PACKED 3 /* in `unwind_info`; .NET's compilers never pack it */
 #define UNWIND_VERSION_MASK (3 << 18)
 #define UNWIND_ENDS_IN_EPILOGUE (1 << 21) /* its only one; the count of them is then its list */
 
