@@ -99,8 +99,14 @@ INLINE void luajit_push_trace(struct walk_home *home, uint64_t address)
     uint64_t *code = &luajit_scratch(home)->word;
 
     walker_read(home, address & -(uint64_t)sizeof(*code), code, sizeof(*code));
-    walker_push(home, (struct runtime_frame){
-                          luajit_trace_mark(*code, walk->traced_mark), .kind = LUAJIT_FRAME_TRACE});
+
+    uint64_t object = luajit_trace_object(walk->global, walker_unmap_count(home));
+    struct runtime_frame frame = {.object = object,
+                                  .detail = address,
+                                  .check = luajit_trace_mark(*code, walk->traced_mark),
+                                  .kind = LUAJIT_FRAME_TRACE};
+
+    walker_push(home, frame);
 }
 
 INLINE uint32_t walker_step(struct walk_home *home, struct walk_state *state,
