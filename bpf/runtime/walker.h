@@ -91,7 +91,10 @@ INLINE uint64_t walker_opaque(uint64_t value)
 /* A function that the verifier checks once, however often it is called. It takes one to five
  * numbers and returns an int, and its body starts with WALKER_ENTER, which gives it `home`.
  * Routines may nest only two deep under walker_step: with an event's program that makes the
- * kernel's eight. */
+ * kernel's eight.
+ *
+ * A routine hands an argument that it does not use to walker_opaque. Otherwise clang's callers
+ * leave that register unset, and the verifier refuses the call unless it holds a number. */
 #ifdef __bpf__
 #define WALKER_ROUTINE(name, ...) __attribute__((noinline)) int name(__VA_ARGS__)
 #define WALKER_CALL(name, ...) name(__VA_ARGS__)

@@ -107,7 +107,7 @@ WALKER_ROUTINE(beam_find_top, uint64_t is_callee)
     struct beam_top *top = &beam_work(home)->top;
     int code = WALKER_CALL(beam_look_ahead, frame->registers.ip);
 
-    (void)is_callee;
+    walker_opaque(is_callee);
     *top = (struct beam_top){frame->registers.ip, .was_interrupted = frame->was_interrupted};
     top->is_shared = beam_range_holds(&layout->shared, top->ip) ||
                      (top->was_interrupted && code == BEAM_CODE_VENEER);

@@ -149,7 +149,7 @@ WALKER_ROUTINE(beam_refill, uint64_t unused)
 
     const struct beam_work *work = beam_work(home);
 
-    (void)unused;
+    walker_opaque(unused);
     return work->scanned_words < work->chunk_words ||
            (beam_skip_middle(home) && beam_read_chunk(home));
 }

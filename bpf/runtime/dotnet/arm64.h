@@ -84,7 +84,7 @@ WALKER_ROUTINE(dotnet_count_step, uint64_t unused)
     struct dotnet_work *work = dotnet_work(home);
     uint64_t first = dotnet_take_code(work) >> 24;
 
-    (void)unused;
+    walker_opaque(unused);
     if (first == UNWIND_END || first == UNWIND_END_OF_OWN)
         return DOTNET_FOUND;
     work->result++;
@@ -168,7 +168,7 @@ WALKER_ROUTINE(dotnet_undo_step, uint64_t unused)
     uint64_t code = dotnet_take_code(work);
     uint64_t first = code >> 24;
 
-    (void)unused;
+    walker_opaque(unused);
     if (work->result) {
         work->result--;
     } else if (first < UNWIND_ALLOCATE_VECTORS) {

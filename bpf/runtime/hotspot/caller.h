@@ -97,7 +97,7 @@ WALKER_ROUTINE(hotspot_stub_kind, uint64_t unused)
 
     uint8_t *text = walker_memory(home)->buffer;
 
-    walker_opaque(unused); /* or clang passes nothing, which the verifier refuses */
+    walker_opaque(unused);
     if (!walker_read(home, hotspot_blob(home)->name, text, 4))
         return STUB_OTHER;
 #define LETTERS(a, b, c, d) ((a) | (b) << 8 | (c) << 16 | (d) << 24)

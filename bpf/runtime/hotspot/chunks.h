@@ -306,7 +306,7 @@ WALKER_ROUTINE(hotspot_step_in_chunks, uint64_t unused)
     struct runtime_frame frame = {0};
     uint64_t address;
 
-    walker_opaque(unused); /* or clang passes nothing, which the verifier refuses */
+    walker_opaque(unused);
     if (walk->sp >= walk->bottom)
         return hotspot_enter_chunk(home);
     if (!hotspot_read_slot(home, walk->sp - 8, &address))

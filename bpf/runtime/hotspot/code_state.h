@@ -54,7 +54,7 @@ WALKER_ROUTINE(hotspot_take_stamp, uint64_t unused)
 {
     WALKER_ENTER(false);
 
-    walker_opaque(unused); /* or clang passes nothing, which the verifier refuses */
+    walker_opaque(unused);
     hotspot_state(home)->code_stamp = hotspot_code_stamp(home);
     return true;
 }

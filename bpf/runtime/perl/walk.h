@@ -251,7 +251,7 @@ INLINE bool perl_is_in_called_block(struct walk_home *home)
 WALKER_ROUTINE(perl_take_context, uint64_t unused)
 {
     WALKER_ENTER(PERL_STOP);
-    (void)unused;
+    walker_opaque(unused);
 
     const struct perl_offsets *at = &((const struct perl_layout *)walker_layout(home))->offsets;
     struct perl_walk *walk = perl_walk(home);
@@ -353,7 +353,7 @@ INLINE bool perl_take_plain_context(struct walk_home *home)
 WALKER_ROUTINE(perl_take_plain_contexts, uint64_t unused)
 {
     WALKER_ENTER(0);
-    (void)unused;
+    walker_opaque(unused);
 #ifdef __bpf__
 #pragma clang loop unroll(disable)
 #endif
