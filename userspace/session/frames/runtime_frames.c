@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/loop.h"
 #include "base/u64_list.h"
 #include "runtime/attached.h"
 #include "runtime/census.h"
@@ -30,6 +31,11 @@
 /* A runtime that is starting gives no frames for a while, and that is no cause for inspections. */
 #define START_MAX_NS NS_PER_SECOND
 
+/* How long a process's copies of stacks, and so the profile, wait for its runtime's file. Any
+ * number of other processes' files can be ahead of it in the worker's queue. */
+#define FILE_PATIENCE_NS (5 * NS_PER_SECOND)
+#define PATIENCE_REVIEW_NS (NS_PER_SECOND / 2)
+
 enum instance_state {
     INSTANCE_AWAITS_FILE,
     INSTANCE_IS_EARLY,
@@ -48,6 +54,7 @@ struct runtime_instance {
     uint64_t image; /* 0 until the first sample of a process that was prepared */
     enum instance_state state;
     bool is_imminent;                 /* only with INSTANCE_AWAITS_FILE */
+    uint64_t patience_end_ns;         /* 0 until it has been imminent */
     struct attached_runtime *runtime; /* or NULL */
     uint64_t serial;                  /* of `runtime`, in the keys of its names */
     struct u64_list name_keys;        /* so that its names go when it does */
@@ -75,6 +82,7 @@ struct runtime_frames {
     struct runtime_names *scratch;            /* NULL until it is needed */
     struct second_looks *second_looks;
     struct source_maps *source_maps;
+    struct event *patience_timer;
     struct event *retry_timer;
     uint64_t next_retry_ns;
     uint64_t last_serial;
@@ -188,6 +196,32 @@ static void on_retry_timer(evutil_socket_t fd, short what, void *context)
     }
 }
 
+static bool is_imminent(const struct runtime_instance *instance)
+{
+    return instance->state == INSTANCE_AWAITS_FILE && instance->is_imminent &&
+           clock_ns(CLOCK_MONOTONIC) < instance->patience_end_ns;
+}
+
+static void on_patience_timer(evutil_socket_t fd, short what, void *context)
+{
+    struct runtime_frames *frames = context;
+
+    (void)fd, (void)what;
+    U64_MAP_FOR_EACH(slot, &frames->instances) {
+        if (is_imminent(slot->value))
+            loop_arm(frames->patience_timer, PATIENCE_REVIEW_NS);
+    }
+    frames->config.on_inspected(frames->config.context);
+}
+
+static void expect_file(struct runtime_frames *frames, struct runtime_instance *instance)
+{
+    if (!instance->patience_end_ns)
+        instance->patience_end_ns = clock_ns(CLOCK_MONOTONIC) + FILE_PATIENCE_NS;
+    if (!evtimer_pending(frames->patience_timer, NULL))
+        loop_arm(frames->patience_timer, PATIENCE_REVIEW_NS);
+}
+
 static void follow_match(struct runtime_frames *frames, struct runtime_instance *instance,
                          struct runtime_match match)
 {
@@ -201,6 +235,8 @@ static void follow_match(struct runtime_frames *frames, struct runtime_instance 
         if (!old)
             instance->state = awaits ? INSTANCE_AWAITS_FILE : INSTANCE_IS_NATIVE;
         instance->is_imminent = awaits && match.file->is_pending && match.file->has_usual_name;
+        if (instance->is_imminent)
+            expect_file(frames, instance);
         return;
     }
     /* The runtime that a process had first stays, unless it is loaded anew. */
@@ -306,6 +342,7 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
     frames->inspector = inspector_new(loop, config->ignored, on_inspected, frames);
     frames->second_looks = second_looks_new(loop, look_at_frame, frames);
     frames->source_maps = source_maps_new(loop, config->notices);
+    frames->patience_timer = evtimer_new(loop, on_patience_timer, frames);
     frames->retry_timer = evtimer_new(loop, on_retry_timer, frames);
     frames->next_retry_ns = NEVER;
     return frames;
@@ -332,6 +369,7 @@ void runtime_frames_free(struct runtime_frames *frames)
     inspector_free(frames->inspector);
     second_looks_free(frames->second_looks);
     source_maps_free(frames->source_maps);
+    event_free(frames->patience_timer);
     event_free(frames->retry_timer);
     free(frames->scratch);
     free(frames);
@@ -522,8 +560,7 @@ bool runtime_frames_is_imminent(const struct runtime_frames *frames, const struc
     const struct runtime_instance *instance =
         frames ? u64_map_get(&frames->instances, instance_key(process->pid, process->image)) : NULL;
 
-    return instance && instance->state == INSTANCE_AWAITS_FILE && instance->is_imminent &&
-           is_running(frames, instance);
+    return instance && is_imminent(instance) && is_running(frames, instance);
 }
 
 void runtime_frames_begin_early(struct runtime_frames *frames, const struct sample *head,

@@ -128,13 +128,19 @@ static void start_over(struct walk *walk, const struct replay_runtime *runtime)
 }
 
 /* Tables can come before a runtime's file has been inspected. A walk that ended then would lack the
- * runtime's frames, and would hand its tables to the kernel, whose walks would lack them too. */
+ * runtime's frames, and would hand its tables to the kernel, whose walks would lack them too.
+ * Half of the room is left to the walks that cannot end without a table. */
 static uint32_t advance_natively(struct walk *walk)
 {
-    if (walk->awaited_chunk != AWAITS_RUNTIME)
+    const struct finisher *finisher = walk->finisher;
+
+    if (walk->awaited_chunk != AWAITS_RUNTIME) {
         walk->native_end = replay_walk(walk->copy, &walk->state, &walk->frames, find_rule, walk);
-    if (walk->native_end == STACK_NEEDS_TABLE ||
-        !runtime_frames_is_imminent(walk->finisher->resolver->runtimes, walk->process))
+        if (walk->native_end == STACK_NEEDS_TABLE ||
+            finisher->waiting_bytes > finisher->waiting_max_bytes / 2)
+            return walk->native_end;
+    }
+    if (!runtime_frames_is_imminent(finisher->resolver->runtimes, walk->process))
         return walk->native_end;
     walk->awaited_chunk = AWAITS_RUNTIME;
     return STACK_NEEDS_TABLE;

@@ -26,7 +26,7 @@ void finisher_add(struct finisher *finisher, struct builder *builder,
 /* A table has been read. */
 void finisher_note_table(struct finisher *finisher, uint64_t chunk);
 
-/* A file has been searched for a runtime. */
+/* A file has been searched for a runtime, or the wait for one may have run out. */
 void finisher_note_inspection(struct finisher *finisher);
 
 /* The time of the oldest sample that waits, or UINT64_MAX. */
