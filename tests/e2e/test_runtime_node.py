@@ -100,6 +100,7 @@ def test_a_call_in_a_peeled_loop_does_not_take_the_loops_line(cbpfprof, node, in
     for sample in samples.under("spin"):
         frames = dict(in_script(sample, "peeled.js"))
         lines[frames["repeat"], frames["spin"]] += sample.count
+    assert lines
     assert {caller for caller, _ in lines} <= {call, 0}, lines
     assert samples.total > 100
     if inlining == "--no-maglev-inlining":
