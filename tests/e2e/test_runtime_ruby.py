@@ -177,6 +177,18 @@ def test_a_freed_method_lends_no_name_to_its_successor(cbpfprof, ruby):
     assert seen["ant"] > 0 < seen["bee"]
 
 
+@pytest.mark.parametrize("kind", ["method", "eval"])
+def test_freed_code_gets_no_file_from_a_successor_of_its_name(cbpfprof, ruby, kind):
+    run = cbpfprof.record("--", *ruby, SCRIPTS / "namesakes.rb", kind, 0.4)
+    files = Counter()
+    for sample in LocatedProfile(run.path).samples.under(SPIN):
+        lasting, block, _, outer = ruby_frames(sample)[ruby_names(sample).index(SPIN) + 1 :][:4]
+        for frame in (block, outer):
+            if "[unknown]" not in (frame.name, lasting.name):
+                files[lasting.name.removeprefix("Object#under_"), frame.file] += sample.count
+    assert set(files) == {("ant", "ant.rb"), ("bee", "bee.rb")}, files
+
+
 def test_dead_code_that_awaits_its_sweep_gets_no_text_of_a_stranger(cbpfprof, spawn, ruby):
     target = spawn(*ruby, SCRIPTS / "unswept.rb").at_gate()
 

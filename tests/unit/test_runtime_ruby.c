@@ -161,14 +161,14 @@ static void add_frames(struct process *process)
 
     uint64_t order = add_iseq(process, "order", 10, 0);
 
-    process->method =
-        ADD(40, RUBY_MEMO_METHOD, 0, ADD(40, 0, order), ORDER_ID, add_class(process, "Shelf"));
+    process->method = ADD(40, RUBY_MEMO_METHOD, 0, ADD(48, 0, order, [5] = 1), ORDER_ID,
+                          add_class(process, "Shelf"));
 
     uint64_t locals = push_frame(
         process, order,
         (struct ruby_environment){ADD(40, RUBY_MEMO_SPECIAL_VARIABLES, process->method), 0,
                                   RUBY_MAGIC_METHOD | RUBY_FRAME_FINISHES | outermost});
-    uint64_t each = ADD(40, RUBY_MEMO_METHOD, 0, ADD(40, 1, 0x5000, [4] = EACH_ID), EACH_ID,
+    uint64_t each = ADD(40, RUBY_MEMO_METHOD, 0, ADD(48, 1, 0x5000, [4] = EACH_ID, 2), EACH_ID,
                         add_class(process, "Array"));
 
     push_frame(process, 0, (struct ruby_environment){each, 0, RUBY_MAGIC_C_METHOD | outermost});
@@ -293,6 +293,22 @@ TEST(a_reused_address_gives_no_name)
     assert_string_equal(describe(process, &progress), "?;Array#each:0;Shelf#order:11;");
     put(process, process->method + offsetof(struct ruby_method, called_id), EACH_ID);
     assert_string_equal(describe(process, &progress), "?;Array#each:0;?;");
+    VEC_FREE(&progress.frames);
+    process_free(process);
+}
+
+TEST(a_successor_with_the_same_name_and_addresses_gives_no_name)
+{
+    struct process *process = process_new();
+
+    assert_ok(attach(process));
+
+    struct replay_progress progress = walk(process, SP);
+    const struct ruby_method *method = (void *)(process->bytes + (process->method - BASE));
+
+    put(process, method->definition + offsetof(struct ruby_definition, serial), 3);
+    assert_string_equal(describe(process, &progress), "?;Array#each:0;?;");
+    assert_stack(process, SP, CHAIN);
     VEC_FREE(&progress.frames);
     process_free(process);
 }
@@ -577,6 +593,7 @@ int main(void)
         cmocka_unit_test(only_the_thread_with_the_lock_is_said_to_collect),
         cmocka_unit_test(the_frames_of_another_fiber_are_not_taken),
         cmocka_unit_test(a_reused_address_gives_no_name),
+        cmocka_unit_test(a_successor_with_the_same_name_and_addresses_gives_no_name),
         cmocka_unit_test(a_block_that_is_replaced_while_it_is_read_gives_no_name),
         cmocka_unit_test(the_programs_own_data_is_no_label_and_no_path),
         cmocka_unit_test(code_that_is_dead_but_not_yet_swept_gives_no_name),

@@ -16,6 +16,7 @@
 enum ruby_window_kind {
     RUBY_LOCALS,
     RUBY_METHODS,
+    RUBY_DEFINITIONS,
     RUBY_OTHERS,
     RUBY_WINDOW_COUNT
 };
@@ -45,6 +46,7 @@ struct RUBY_VIEW ruby_scratch {
     uint64_t text_mark; /* what ruby_mark_text has found, or 0 */
     uint64_t method;    /* what ruby_find_method has found, or 0 */
     uint64_t method_mark;
+    bool is_in_eval; /* an eval lies between the frame and that method */
     uint64_t word;
 };
 

@@ -104,6 +104,14 @@ struct RUBY_VIEW ruby_method {
     uint64_t owner;
 };
 
+struct RUBY_VIEW ruby_definition {
+    uint64_t flags;
+    uint64_t code; /* the iseq, or the C function */
+    uint64_t more[2];
+    uint64_t id;     /* its name, which an alias does not change */
+    uint64_t serial; /* which no other definition of the process ever has */
+};
+
 struct RUBY_VIEW ruby_iseq {
     uint64_t flags;
     uint64_t wrapper;
@@ -185,10 +193,10 @@ INLINE uint64_t ruby_mix(uint64_t mark, uint64_t word)
     return mark ^ mark >> 32;
 }
 
-/* A frame's `check` is made of these two. Ruby never gives an ID to a second name. */
-INLINE uint64_t ruby_method_mark(const struct ruby_method *method)
+/* A frame's `check` is made of these two. `serial` is that of the method's definition. */
+INLINE uint64_t ruby_method_mark(const struct ruby_method *method, uint64_t serial)
 {
-    return ruby_mix(ruby_mix(method->definition << 16, method->called_id), method->owner);
+    return ruby_mix(ruby_mix(serial << 32, method->called_id), method->owner);
 }
 
 INLINE uint64_t ruby_body_mark(uint64_t mark, const struct ruby_body *body)

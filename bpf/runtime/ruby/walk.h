@@ -43,6 +43,15 @@ INLINE const struct ruby_environment *ruby_frame_environment(struct walk_home *h
     return heap_view(home, RUBY_LOCALS, address, sizeof(struct ruby_environment));
 }
 
+/* Gives 0 where the read fails. */
+INLINE uint64_t ruby_serial(struct walk_home *home, uint64_t definition)
+{
+    uint64_t address = definition + __builtin_offsetof(struct ruby_definition, serial);
+    const uint64_t *serial = heap_view(home, RUBY_DEFINITIONS, address, sizeof(*serial));
+
+    return serial ? *serial : 0;
+}
+
 INLINE bool ruby_note_method(struct walk_home *home, uint64_t address,
                              const struct ruby_method *method)
 {
@@ -51,7 +60,7 @@ INLINE bool ruby_note_method(struct walk_home *home, uint64_t address,
     if ((method->flags & RUBY_MEMO_MASK) != RUBY_MEMO_METHOD)
         return false;
     scratch->method = address;
-    scratch->method_mark = ruby_method_mark(method);
+    scratch->method_mark = ruby_method_mark(method, ruby_serial(home, method->definition));
     return true;
 }
 
@@ -81,6 +90,7 @@ WALKER_ROUTINE(ruby_read_outer, uint64_t outer)
         return false;
 
     ruby_scratch(home)->environment = *found;
+    ruby_scratch(home)->is_in_eval |= (found->flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL;
     return found->flags & 1;
 }
 
@@ -89,6 +99,8 @@ INLINE void ruby_find_method(struct walk_home *home, uint64_t scope, uint64_t ou
 {
     struct ruby_scratch *scratch = ruby_scratch(home);
     struct heap_window *methods = heap_window(home, RUBY_METHODS);
+
+    scratch->is_in_eval = (flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL;
 
     /* The entries of one class lie together, so this often saves the call. */
     if (heap_window_holds(methods, scope, sizeof(struct ruby_method)) &&
@@ -265,8 +277,8 @@ INLINE bool ruby_push_frame(struct walk_home *home, const struct ruby_control_fr
         return ruby_push_method(home, pc, kind | RUBY_KIND_METHOD, entry);
     if (flags & RUBY_FRAME_IS_DEFINED_METHOD)
         kind |= RUBY_KIND_IS_DEFINED_METHOD;
-    /* A successor may have all the same addresses, and here no method's ID tells the two apart. */
-    if (!ruby_scratch(home)->method || magic == RUBY_MAGIC_EVAL)
+    /* A successor may have all the same addresses, and here no definition tells the two apart. */
+    if (!ruby_scratch(home)->method || ruby_scratch(home)->is_in_eval)
         kind |= RUBY_KIND_HAS_TEXT_MARK;
     return WALKER_CALL(ruby_push_code, frame->iseq, pc, kind, entry);
 }

@@ -16,16 +16,9 @@ enum definition_type {
     DEFINITION_TYPE_MASK = 0xf,
 };
 
-struct definition {
-    uint64_t flags;
-    uint64_t code; /* the iseq, or the C function */
-    uint64_t more[2];
-    uint64_t id; /* its name, which an alias does not change */
-};
-
 struct method {
     struct ruby_method entry;
-    struct definition definition;
+    struct ruby_definition definition;
     enum definition_type type;
 };
 
@@ -49,6 +42,11 @@ static bool read_method(struct target_memory *memory, uint64_t address, struct m
         return false;
     out->type = out->definition.flags & DEFINITION_TYPE_MASK;
     return true;
+}
+
+static uint64_t mark_of(const struct method *method)
+{
+    return ruby_method_mark(&method->entry, method->definition.serial);
 }
 
 static bool read_code(struct target_memory *memory, uint64_t address, struct code *out)
@@ -167,7 +165,7 @@ static bool code_is_as_sampled(const struct reader *reader, struct code *code,
         !read_code(reader->memory, reader->frame->object, code))
         return false;
 
-    uint64_t mark = ruby_body_mark(entry ? ruby_method_mark(&method->entry) : 0, &code->body);
+    uint64_t mark = ruby_body_mark(entry ? mark_of(method) : 0, &code->body);
 
     if (reader->frame->kind & RUBY_KIND_HAS_TEXT_MARK) {
         mark =
@@ -194,7 +192,7 @@ static bool name_code(const struct reader *reader, const struct code *code,
 static bool is_as_sampled(const struct reader *reader, struct method *method)
 {
     return read_method(reader->memory, reader->frame->object, method) &&
-           (uint32_t)ruby_method_mark(&method->entry) == reader->frame->check;
+           (uint32_t)mark_of(method) == reader->frame->check;
 }
 
 /* A living method entry or iseq keeps alive all that its name was read from. */
