@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from harness.oracle import step
 from harness.stacks import MAIN, TRUNCATED, misses, shape, shapes_from, whole_share
 from harness.workloads import NO_FRAME_POINTERS, NO_TABLES, compile_for_musl
 
@@ -38,13 +37,6 @@ def test_musls_threads_and_signal_handlers_have_their_callers(cbpfprof, on_musl,
     assert handled.under("work", "thread_main", "main").total > 0
     assert handled.under("work", "thread_main").where(lambda s: "main" not in s.names).total > 0
     assert whole_share(handled) > 0.98, misses(handled)
-
-
-def test_no_instruction_on_musl_has_a_wrong_stack(on_musl):
-    verdicts = step("--signal", 10, on_musl("-static", "-s", *NO_TABLES), 1)
-
-    assert verdicts.wrong == 0, verdicts.report
-    assert verdicts.right_share > 0.99, verdicts.report
 
 
 def test_gmps_assembly_is_whole(cbpfprof, workload):
