@@ -1,6 +1,6 @@
 # Unit tests, end-to-end tests and benchmarks.
 
-.PHONY: recordings test unit e2e test-browsers test-receivers test-runtimes bench
+.PHONY: recordings test unit e2e test-browsers test-heap test-receivers test-runtimes bench
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -106,6 +106,10 @@ e2e: $(PROGRAM) ## run the end-to-end tests (most need root); K=dlopen picks by 
 test-browsers: K = firefox
 test-browsers: $(PROGRAM) ## run every test of a page in Firefox; make test runs a part of them
 	@CBPFPROF_ALL_BROWSERS=1 $(RUN_E2E)
+
+test-heap: K = test_heap
+test-heap: $(PROGRAM) ## run every test of heap profiles; make test runs the quick ones
+	@CBPFPROF_ALL_HEAP=1 $(RUN_E2E)
 
 KUBERNETES := $(BUILD)/kubernetes
 KUBERNETES_PACKAGES := etcd kubernetes-server kubernetes-node kubernetes-client kubernetes-helm
