@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "profile/levels.h"
 #include "profile/values.h"
 
 #define FILTERED_OUT UINT32_MAX
@@ -26,6 +27,7 @@ struct location_key {
 struct profile_merger {
     const struct profile_filter *filter;
     struct profile *sum;
+    bool has_replaced_levels;
     struct intern mapping_keys;
     struct intern location_keys;
     struct intern comments;
@@ -89,6 +91,8 @@ struct profile *profile_merger_take(struct profile_merger *merger)
 
     if (!sum->sample_types.len)
         profile_add_sample_type(sum, "samples", "count");
+    if (merger->has_replaced_levels)
+        levels_prune(sum);
     /* A filter may have left out all that was sampled at the longest period. */
     if (merger->filter)
         sum->period = profile_tick_ns(sum) ?: sum->period;
@@ -323,6 +327,7 @@ static struct error *take_header(struct input *input)
         sum->drop_frames = take_string(input, from->drop_frames);
         sum->keep_frames = take_string(input, from->keep_frames);
         sum->doc_url = take_string(input, from->doc_url);
+        sum->levels_ns = profile_has_levels(from) ? LEVELS_UNREAD : 0;
     }
     if (sum->sample_types.len != from->sample_types.len)
         return error_new("it has %zu sample types, but those before it have %zu",
@@ -345,6 +350,7 @@ static struct error *take_header(struct input *input)
     sum->leaves_demangling |= from->leaves_demangling;
     sum->duration_ns = profile_value_add(sum->duration_ns, from->duration_ns);
     sum->period = MAX(sum->period, from->period);
+    heap_set_stream_rate(sum, MAX(sum->heap_period, from->heap_period));
     VEC_FOR_EACH(comment, &from->comments) {
         uint32_t text = take_string(input, *comment);
 
@@ -354,8 +360,21 @@ static struct error *take_header(struct input *input)
     return NULL;
 }
 
+static void take_reading(struct profile_merger *merger, const struct profile *from, bool is_beside)
+{
+    struct profile *sum = merger->sum;
+
+    if (!levels_are_read(from))
+        return;
+    if (!is_beside && levels_are_read(sum)) {
+        levels_clear(sum);
+        merger->has_replaced_levels = true;
+    }
+    sum->levels_ns = is_beside ? MAX(sum->levels_ns, levels_time_ns(from)) : levels_time_ns(from);
+}
+
 static struct error *add(struct profile_merger *merger, const struct profile *profile,
-                         const struct profile_selection *selection)
+                         const struct profile_selection *selection, bool is_beside)
 {
     struct input input = {.merger = merger, .profile = profile, .selection = selection};
     const struct {
@@ -381,6 +400,7 @@ static struct error *add(struct profile_merger *merger, const struct profile *pr
     for (size_t i = 0, used = 0; i < ARRAY_LEN(arrays); used += arrays[i++].len)
         *arrays[i].array = block + used;
     TRY(take_header(&input));
+    take_reading(merger, profile, is_beside);
     for (uint32_t i = 0; i < (selection ? selection->count : profile_sample_count(profile)); i++)
         take_sample(&input, selection ? selection->samples[i] : i);
     if (!merger->sum->main_mapping && input.mappings[profile->main_mapping])
@@ -400,7 +420,13 @@ static struct error *add(struct profile_merger *merger, const struct profile *pr
 
 struct error *profile_merger_add(struct profile_merger *merger, const struct profile *profile)
 {
-    return add(merger, profile, NULL);
+    return add(merger, profile, NULL, false);
+}
+
+struct error *profile_merger_add_beside(struct profile_merger *merger,
+                                        const struct profile *profile)
+{
+    return add(merger, profile, NULL, true);
 }
 
 struct profile *profile_select(const struct profile *profile,
@@ -409,7 +435,8 @@ struct profile *profile_select(const struct profile *profile,
     struct profile_merger merger;
 
     start(&merger, NULL);
-    error_free(add(&merger, profile, selection)); /* only a filter or a second profile can fail */
+    /* Only a filter or a second profile can fail. */
+    error_free(add(&merger, profile, selection, false));
     free_tables(&merger);
     return merger.sum;
 }

@@ -11,9 +11,14 @@ struct profile_merger;
 struct profile_merger *profile_merger_new(const struct profile_filter *filter);
 void profile_merger_free(struct profile_merger *merger);
 
-/* Refuses a profile whose sample types differ from those before it. */
+/* Adds a profile that comes later than those before it: its reading of the levels, if it has one,
+ * takes the place of theirs. Refuses a profile whose sample types differ from theirs. */
 MUST_USE struct error *profile_merger_add(struct profile_merger *merger,
                                           const struct profile *profile);
+
+/* As profile_merger_add, for a profile of other processes or another host: its levels add too. */
+MUST_USE struct error *profile_merger_add_beside(struct profile_merger *merger,
+                                                 const struct profile *profile);
 
 /* The sum, which the caller owns. The merger starts anew. */
 struct profile *profile_merger_take(struct profile_merger *merger);

@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "abi/off_cpu.h"
+#include "profile/levels.h"
 #include "profile/values.h"
 
 const struct stream streams[STREAM_COUNT] = {
     [STREAM_CPU] = {.name = "cpu", .type = "cpu"},
-    [STREAM_OFF_CPU] = {"off-cpu", "off_cpu", "off_cpu_samples", WAIT_PERIOD_NS},
+    [STREAM_OFF_CPU] = {"off-cpu", "off_cpu", "off_cpu_samples", "off_cpu_samples", WAIT_PERIOD_NS},
+    [STREAM_HEAP] = {.name = "heap", .type = TYPE_INUSE_SPACE, .first_type = TYPE_ALLOC_OBJECTS},
 };
 
 enum stream_id stream_by_name(const char *name)
@@ -20,10 +22,10 @@ enum stream_id stream_by_name(const char *name)
     return id;
 }
 
-static const struct stream *stream_counted_by(const char *type)
+static const struct stream *stream_started_by(const char *type)
 {
     for (const struct stream *stream = streams; stream < streams + STREAM_COUNT; stream++) {
-        if (stream->count_type && !strcmp(stream->count_type, type))
+        if (stream->first_type && !strcmp(stream->first_type, type))
             return stream;
     }
     return NULL;
@@ -31,14 +33,16 @@ static const struct stream *stream_counted_by(const char *type)
 
 bool stream_is_count_type(const char *type)
 {
-    return stream_counted_by(type) != NULL;
+    const struct stream *stream = stream_started_by(type);
+
+    return stream && stream->count_type;
 }
 
 uint64_t stream_sample_total(const struct profile *profile, enum stream_id id)
 {
     uint64_t total = 0;
 
-    for (size_t type = 1; type < profile->sample_types.len; type++) {
+    for (size_t type = 1; id != STREAM_HEAP && type < profile->sample_types.len; type++) {
         if (strcmp(profile_type_name(profile, type), streams[id].type) != 0)
             continue;
         for (uint32_t i = 0; i < profile_sample_count(profile); i++)
@@ -47,10 +51,10 @@ uint64_t stream_sample_total(const struct profile *profile, enum stream_id id)
     return total;
 }
 
-/* A later stream takes the name `samples` from the first. */
+/* A first stream that others can follow starts with `samples`. */
 static bool starts_later_stream(const struct profile *profile, size_t type)
 {
-    return stream_is_count_type(profile_type_name(profile, type)) &&
+    return stream_started_by(profile_type_name(profile, type)) &&
            !strcmp(profile_type_name(profile, 0), "samples");
 }
 
@@ -79,9 +83,11 @@ static bool find_stream(const struct profile *profile, const char *wanted, size_
 {
     *index = 0;
     for (size_t type = 0; type < profile->sample_types.len; type++) {
-        if (starts_later_stream(profile, type))
-            ++*index;
-        else if (!strcmp(profile_type_name(profile, type), wanted))
+        const char *name = profile_type_name(profile, type);
+        bool starts_stream = starts_later_stream(profile, type);
+
+        *index += starts_stream;
+        if (!strcmp(name, wanted) && !(starts_stream && stream_is_count_type(name)))
             return true;
     }
     return false;
@@ -120,11 +126,18 @@ struct profile *stream_view_new(const struct profile *profile, size_t index)
     memset(&view->moments, 0, sizeof(view->moments)); /* an agent keeps no timeline */
     VEC_APPEND(&view->sample_types, profile->sample_types.items + first, width);
     if (first) {
-        view->sample_types.items[0].type = profile->sample_types.items[0].type;
-        view->period = stream_counted_by(profile_type_name(profile, first))->period;
+        const struct stream *stream = stream_started_by(profile_type_name(profile, first));
+        uint32_t space;
+
+        view->period = stream->period ?: profile->heap_period;
         view->period_type = view->sample_types.items[width - 1];
         view->default_sample_type = view->period_type.type;
+        if (stream->count_type)
+            view->sample_types.items[0].type = profile->sample_types.items[0].type;
+        else if (intern_find(&profile->strings, HEAP_PERIOD_TYPE, sizeof(HEAP_PERIOD_TYPE), &space))
+            view->period_type.type = space;
     }
+    view->heap_period = 0;
     for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
         const int64_t *values = profile_values(profile, i) + first;
 

@@ -4,7 +4,7 @@
  *
  * In such a profile each stream has a run of the sample types, and a sample has zeros for the
  * streams that it is no part of. The first stream gives the period and the default type. Each later
- * one starts with its `count_type`. Any other profile is a single stream. */
+ * one starts with its `first_type`. Any other profile is a single stream. */
 #pragma once
 
 #include "profile/profile.h"
@@ -12,16 +12,18 @@
 enum stream_id {
     STREAM_CPU,
     STREAM_OFF_CPU,
+    STREAM_HEAP,
     STREAM_COUNT,
 };
 
 struct stream {
     const char *name; /* as --collect has it */
-    const char *type; /* its default sample type, which follows the count of its samples */
+    const char *type; /* its default sample type, which is its last */
 
     /* These are for a stream that follows another. */
-    const char *count_type; /* `samples`, once the stream is taken out */
-    int64_t period;         /* in the unit of `type` */
+    const char *first_type;
+    const char *count_type; /* `samples`, once the stream is taken out; NULL where it has none */
+    int64_t period;         /* in the unit of `type`; the heap's is the profile's `heap_period` */
 };
 
 extern const struct stream streams[STREAM_COUNT];
@@ -31,7 +33,8 @@ enum stream_id stream_by_name(const char *name);
 
 bool stream_is_count_type(const char *type);
 
-/* The samples of one stream in an agent's profile, which may lack it. */
+/* The samples of one stream in an agent's profile, which may lack it. The heap stream has no count
+ * of its samples, and gives 0. */
 uint64_t stream_sample_total(const struct profile *profile, enum stream_id id);
 
 /* At least 1. An `index` below counts the streams of one profile, and is no stream_id. */

@@ -6,6 +6,7 @@
 #include <zstd.h>
 
 #include "base/cursor.h"
+#include "profile/levels.h"
 #include "store/columns.h"
 
 #define NO_LOCATION UINT32_MAX
@@ -353,6 +354,26 @@ static struct value_type read_type(struct decoder *decoder, struct cursor *in)
     return (struct value_type){type, read_string(decoder, in)};
 }
 
+/* What ends the header of an interval that has levels. */
+struct reading {
+    int64_t time_ns; /* LEVELS_UNREAD where it has none */
+    int64_t heap_period;
+};
+
+static struct reading read_reading(struct cursor *in, const struct record *record)
+{
+    struct reading reading = {0};
+
+    if (cursor_left(in)) {
+        reading.time_ns = (int64_t)read_signed(in);
+        reading.heap_period = (int64_t)cursor_uleb128(in);
+    }
+    if (reading.time_ns < LEVELS_UNREAD || reading.heap_period < 0)
+        cursor_fail(in);
+    reading.time_ns = reading.time_ns ?: profile_value_add(record->time_ns, record->duration_ns);
+    return reading;
+}
+
 static struct error *read_interval(struct decoder *decoder, const struct record *record)
 {
     struct profile *profile = decoder->profile;
@@ -376,13 +397,22 @@ static struct error *read_interval(struct decoder *decoder, const struct record 
     profile->main_mapping = read_entry(decoder, COLUMN_HEADER, TABLE_MAPPINGS);
     for (uint64_t count = cursor_uleb128(in); count && !in->failed; count--)
         VEC_PUSH(&profile->comments, read_string(decoder, in));
+
+    struct reading reading = read_reading(in, record);
+
     read_samples(decoder, width, period);
     TRY(check_columns(decoder));
 
     if (!profile->sample_types.len) {
         VEC_APPEND(&profile->sample_types, types, width);
         profile->time_ns = record->time_ns;
+        profile->levels_ns = profile_has_levels(profile) ? LEVELS_UNREAD : 0;
     }
+    if (reading.time_ns != LEVELS_UNREAD && profile_has_levels(profile)) {
+        levels_clear(profile);
+        profile->levels_ns = reading.time_ns;
+    }
+    heap_set_stream_rate(profile, MAX(profile->heap_period, reading.heap_period));
     profile->time_ns = MIN(profile->time_ns, record->time_ns);
     profile->duration_ns = profile_value_add(profile->duration_ns, record->duration_ns);
     profile->period = MAX(profile->period, (int64_t)period);
@@ -406,8 +436,8 @@ struct error *decoder_add(struct decoder *decoder, const struct record *record, 
     return wanted ? read_interval(decoder, record) : NULL;
 }
 
-static struct error *read_costs(struct decoder *decoder, const char *type, bool *has_type,
-                                struct label_costs *out)
+static struct error *read_costs(struct decoder *decoder, const struct record *record,
+                                const char *type, bool *has_type, struct label_costs *out)
 {
     struct cursor *in = &decoder->columns[COLUMN_HEADER];
     struct cursor *values = &decoder->columns[COLUMN_SAMPLE_VALUES];
@@ -427,7 +457,13 @@ static struct error *read_costs(struct decoder *decoder, const char *type, bool 
 
     uint64_t period = cursor_uleb128(in);
 
-    while (wanted < width && cursor_left(values)) {
+    if (*has_type && type_is_level(type)) {
+        cursor_uleb128(in); /* the main mapping */
+        for (uint64_t count = cursor_uleb128(in); count && !in->failed; count--)
+            cursor_string(in);
+        *has_type = read_reading(in, record).time_ns != LEVELS_UNREAD;
+    }
+    while (*has_type && cursor_left(values)) {
         uint32_t labels = read_reference(decoder, COLUMN_SAMPLE_LABELS, TABLE_LABELS);
         uint64_t first = read_signed(values);
         uint64_t amount = first;
@@ -456,7 +492,7 @@ struct error *decoder_add_costs(struct decoder *decoder, const struct record *re
         return error_new("its segment unpacks to more than %zu MiB", MAX_PROFILE_BYTES / MIB);
     TRY(unpack(decoder, record->payload));
     TRY(read_tables(decoder, 1U << TABLE_STRINGS | 1U << TABLE_LABELS));
-    return read_costs(decoder, type, has_type, out);
+    return read_costs(decoder, record, type, has_type, out);
 }
 
 struct error *decoder_add_types(struct decoder *decoder, const struct record *record)

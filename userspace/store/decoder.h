@@ -19,13 +19,14 @@ MUST_USE struct error *decoder_add(struct decoder *decoder, const struct record 
                                    bool wanted);
 
 /* In place of decoder_add, for a whole segment: reads no stack, and so is many times quicker.
- * Replaces what `out` holds with the sums of `type`, where the interval `has_type`. */
+ * Replaces what `out` holds with the sums of `type`, where the interval `has_type`. It has a level
+ * only where it has a reading. */
 MUST_USE struct error *decoder_add_costs(struct decoder *decoder, const struct record *record,
                                          const char *type, bool *has_type, struct label_costs *out);
 
 /* In place of decoder_add: gives the profile only its sample types. */
 MUST_USE struct error *decoder_add_types(struct decoder *decoder, const struct record *record);
 
-/* The sum of the wanted intervals. It has sample types once there is one. The caller may change it
- * after the last record. */
+/* The sum of the wanted intervals, with their last reading of the levels. It has sample types once
+ * there is one. The caller may change it after the last record. */
 struct profile *decoder_profile(const struct decoder *decoder);

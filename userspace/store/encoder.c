@@ -4,6 +4,7 @@
 #include <string.h>
 #include <zstd.h>
 
+#include "profile/levels.h"
 #include "profile/merge.h"
 
 #define ZSTD_LEVEL 3
@@ -272,6 +273,10 @@ static void put_header(struct packer *packer)
     bytes_put_varint(out, profile->comments.len);
     VEC_FOR_EACH(comment, &profile->comments)
         put_text(out, profile, *comment);
+    if (profile_has_levels(profile)) {
+        put_signed(out, (uint64_t)profile->levels_ns);
+        bytes_put_varint(out, (uint64_t)profile->heap_period);
+    }
 }
 
 static void release_compressor(ZSTD_CCtx **compressor)

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/time_text.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/probes.h"
 #include "store/decoder.h"
@@ -34,6 +35,7 @@ struct reader {
     struct error *(*take_segment)(void *context, struct profile *segment);
     void (*take_costs)(void *context, const struct interval_costs *interval);
     void *context;
+    const char *folder; /* of the segment that is being read */
     struct selection selection;
     bool is_chosen; /* no older segment can change the selection */
     bool has_intervals;
@@ -199,6 +201,7 @@ static struct error *read_samples(struct reader *reader, const char *path,
 
     if (!profile->sample_types.len || !selection_admit(&reader->selection, profile))
         return NULL;
+    levels_prune(profile);
     probes_label_by_leaf(profile, false);
     TRY(reader->take_segment(reader->context, profile));
     reader->has_intervals = true;
@@ -234,6 +237,8 @@ static struct error *read_segment(struct reader *reader, const struct source_fil
     while (scan.intervals.len &&
            !is_wanted(reader->query, &scan.intervals.items[scan.intervals.len - 1]))
         scan.intervals.len--;
+
+    reader->folder = file->folder;
 
     struct error *error =
         reader->read_records(reader, path, scan.intervals.items, scan.intervals.len);
@@ -370,33 +375,70 @@ struct error *store_visit_types(const char *folder, const struct store_query *qu
     return NULL;
 }
 
-static struct error *merge(void *merger, struct profile *segment)
+/* A later reading of the levels replaces only those of its own store. */
+struct stores_sum {
+    const struct reader *reader;
+    const char *const *folders;
+    struct profile_merger *all;
+    VEC(struct profile_merger *) of_folders; /* NULL until a folder has a segment with levels */
+};
+
+static void stores_sum_free(struct stores_sum *sum)
 {
-    return profile_merger_add(merger, segment);
+    profile_merger_free(sum->all);
+    VEC_FOR_EACH(merger, &sum->of_folders)
+        profile_merger_free(*merger);
+    VEC_FREE(&sum->of_folders);
+}
+
+static struct error *merge(void *context, struct profile *segment)
+{
+    struct stores_sum *sum = context;
+    size_t index = 0;
+
+    if (sum->of_folders.len == 1 || !profile_has_levels(segment))
+        return profile_merger_add(sum->all, segment);
+    while (sum->folders[index] != sum->reader->folder)
+        index++;
+    if (!sum->of_folders.items[index])
+        sum->of_folders.items[index] = profile_merger_new(sum->reader->query->filter);
+    return profile_merger_add(sum->of_folders.items[index], segment);
 }
 
 struct error *store_query_all(const char *const *folders, size_t count,
                               const struct store_query *query, const struct notice_sink *notices,
                               struct profile **out)
 {
-    struct profile_merger *merger = profile_merger_new(query->filter);
+    AUTO(stores_sum_free)
+    struct stores_sum sum = {.folders = folders, .all = profile_merger_new(query->filter)};
     AUTO(reader_free)
     struct reader reader = {
         .query = query,
         .notices = notices,
         .read_records = read_samples,
         .take_segment = merge,
-        .context = merger,
+        .context = &sum,
     };
-    struct error *error = read_range(&reader, folders, count);
 
-    if (!error) {
-        *out = profile_merger_take(merger);
-        if (!(*out)->time_ns && !(*out)->duration_ns)
-            (*out)->time_ns = MAX(query->from_unix_ns, 0);
+    sum.reader = &reader;
+    while (sum.of_folders.len < count)
+        VEC_PUSH(&sum.of_folders, NULL);
+    TRY(read_range(&reader, folders, count));
+    for (size_t i = 0; i < count; i++) {
+        if (!sum.of_folders.items[i])
+            continue;
+
+        AUTO_PROFILE struct profile *part = profile_merger_take(sum.of_folders.items[i]);
+
+        if (profile_has_levels(part) && !levels_are_read(part))
+            notice(notices, NOTICE_WARNING,
+                   "the store %s has no reading of the memory in use in that range", folders[i]);
+        TRY(profile_merger_add_beside(sum.all, part));
     }
-    profile_merger_free(merger);
-    return error;
+    *out = profile_merger_take(sum.all);
+    if (!(*out)->time_ns && !(*out)->duration_ns)
+        (*out)->time_ns = MAX(query->from_unix_ns, 0);
+    return NULL;
 }
 
 struct error *store_query(const char *folder, const struct store_query *query,

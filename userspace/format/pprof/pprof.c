@@ -14,6 +14,7 @@
 #include "format/protobuf_writer.h"
 #include "io/gzip.h"
 #include "profile.pb-c.h"
+#include "profile/levels.h"
 #include "profile/subtract.h"
 
 typedef Perftools__Profiles__Function PbFunction;
@@ -43,6 +44,7 @@ struct writer {
     uint32_t *first_moments, *next_moments; /* a list for each sample, of indexes plus one */
     struct numbering strings, functions, locations, mappings;
     struct mapping_use *mapping_uses;
+    char *reading; /* a comment, or NULL; it counts as the string after the profile's last */
 };
 
 static uint32_t id_of(struct numbering *numbering, uint32_t index)
@@ -94,7 +96,7 @@ static void write_header(struct writer *writer)
     const struct profile *profile = writer->profile;
     PbValueType period_type = convert_value_type(writer, profile->period_type);
     PbProfile out = PB_INIT(PROFILE);
-    AUTO_FREE int64_t *comments = xcalloc(profile->comments.len, sizeof(*comments));
+    AUTO_FREE int64_t *comments = xcalloc(profile->comments.len + 1, sizeof(*comments));
 
     VEC_FOR_EACH(type, &profile->sample_types) {
         PbValueType sample_type = convert_value_type(writer, *type);
@@ -103,6 +105,8 @@ static void write_header(struct writer *writer)
     }
     VEC_FOR_EACH(comment, &profile->comments)
         comments[out.n_comment++] = string_id(writer, *comment);
+    if (writer->reading)
+        comments[out.n_comment++] = string_id(writer, profile_string_count(profile));
     out.comment = comments;
     out.time_nanos = profile->time_ns;
     out.duration_nanos = profile->duration_ns;
@@ -407,7 +411,10 @@ static void write_function(struct writer *writer, uint32_t index)
 
 static void write_string(struct writer *writer, uint32_t index)
 {
-    EMIT_ENTRY(writer, string_table, (char *)profile_string(writer->profile, index));
+    bool is_own = index < profile_string_count(writer->profile);
+
+    EMIT_ENTRY(writer, string_table,
+               is_own ? (char *)profile_string(writer->profile, index) : writer->reading);
 }
 
 static void write_tables(struct writer *writer)
@@ -441,10 +448,11 @@ struct error *pprof_write(const struct profile *profile, const struct format_opt
         profile = difference;
     }
 
-    struct writer writer = {.profile = profile};
+    AUTO_FREE char *reading = levels_comment(profile);
+    struct writer writer = {.profile = profile, .reading = reading};
 
     TRY(gzip_open(file, &writer.gzip));
-    writer.strings.ids = xcalloc(profile_string_count(profile), sizeof(uint32_t));
+    writer.strings.ids = xcalloc(profile_string_count(profile) + 1, sizeof(uint32_t));
     writer.functions.ids = xcalloc(profile_function_count(profile), sizeof(uint32_t));
     writer.locations.ids = xcalloc(profile->locations.len, sizeof(uint32_t));
     writer.mappings.ids = xcalloc(profile->mappings.len, sizeof(uint32_t));

@@ -13,6 +13,7 @@
 #include "format/pprof/pprof_fields.h"
 #include "format/protobuf_checked.h"
 #include "profile.pb-c.h"
+#include "profile/levels.h"
 #include "profile/frames.h"
 #include "profile/timeline.h"
 
@@ -109,7 +110,8 @@ static struct error *read_comments(struct reader *reader, const struct protobuf_
         uint32_t comment = 0;
 
         TRY(find_string(reader, *index, &comment));
-        VEC_PUSH(&reader->profile->comments, comment);
+        if (!levels_take_comment(reader->profile, profile_string(reader->profile, comment)))
+            VEC_PUSH(&reader->profile->comments, comment);
     }
     return NULL;
 }
