@@ -54,22 +54,30 @@ static bool has_task_events(const struct capture_config *config)
            (target->pids.len || target->tids.len || target->follows_command);
 }
 
-static struct error *explain(const struct probe_config *probe, int errnum)
+static const char *title_of(const struct probe_points *points)
 {
+    return points->places ? points->title : points->setup->config->probe.text;
+}
+
+static struct error *explain(const struct probe_points *points, int errnum)
+{
+    const struct probe_config *probe = &points->setup->config->probe;
+    const char *title = title_of(points);
+
     if (probe->kernel_symbol && errnum == ENOENT)
-        return error_new("%s: the kernel has no such function; see /proc/kallsyms", probe->text);
+        return error_new("%s: the kernel has no such function; see /proc/kallsyms", title);
     if (probe->kernel_symbol && errnum == EADDRNOTAVAIL)
-        return error_new("%s: the kernel has several functions of that name", probe->text);
+        return error_new("%s: the kernel has several functions of that name", title);
     if (probe->kernel_symbol && errnum == EINVAL)
-        return error_new("%s: the kernel does not let that function be probed", probe->text);
+        return error_new("%s: the kernel does not let that function be probed", title);
     if (errnum == KERNEL_ENOTSUPP || errnum == EOPNOTSUPP || errnum == ENOEXEC)
-        return error_new("%s: the kernel cannot probe its first instruction", probe->text);
+        return error_new("%s: the kernel cannot probe its first instruction", title);
     if (errnum == EACCES || errnum == EPERM)
-        return error_new("%s: not allowed to set a probe, which takes CAP_SYS_ADMIN", probe->text);
+        return error_new("%s: not allowed to set a probe, which takes CAP_SYS_ADMIN", title);
     if (errnum == EMFILE)
         return error_new("%s: a probe takes a descriptor for each thread; raise `ulimit -Hn`",
-                         probe->text);
-    return error_errno(errnum, "%s: cannot set a probe", probe->text);
+                         title);
+    return error_errno(errnum, "%s: cannot set a probe", title);
 }
 
 static struct error *insert_by_path(struct probe_points *points)
@@ -95,7 +103,7 @@ static struct error *insert_by_path(struct probe_points *points)
         int fd = (int)syscall(SYS_perf_event_open, &attr, task, cpu, -1, PERF_FLAG_FD_CLOEXEC);
 
         if (fd < 0)
-            return explain(probe, errno);
+            return explain(points, errno);
         points->fds[points->len++] = fd;
         if (ioctl(fd, PERF_EVENT_IOC_SET_BPF, points->program_fd))
             return error_errno(errno, "%s: cannot attach the sampler", probe->text);
@@ -130,34 +138,41 @@ struct error *probe_points_follow(struct probe_points *points)
         points->pin_timer = event_new(setup->loop, -1, EV_PERSIST, on_pin_timer, setup->capture);
         loop_arm(points->pin_timer, PIN_PERIOD_NS);
     }
-    return errnum ? explain(&setup->config->probe, errnum) : NULL;
+    return errnum ? explain(points, errnum) : NULL;
 }
 
 static struct error *insert_in_tasks(struct probe_points *points)
 {
     const struct capture_config *config = points->setup->config;
-    AUTO_ERROR struct error *undefined = uprobe_event_define(&points->event, &config->probe);
+    AUTO_VEC struct uprobe_places copies = {0};
+
+    for (size_t i = 0; i < config->probe.offset_count; i++)
+        VEC_PUSH(&copies, (struct uprobe_place){config->probe.file_fd, config->probe.offsets[i]});
+
+    AUTO_ERROR struct error *undefined =
+        uprobe_event_define(&points->event, points->places ?: &copies);
 
     if (undefined && (undefined->errnum == EACCES || undefined->errnum == EPERM))
         return error_new(
             "%s: to touch no other process, a probe takes root, and CAP_SYS_ADMIN or a "
-            "writable /sys/kernel/tracing; a single --tid, or -a, takes neither",
-            config->probe.text);
-    TRY_CONTEXT(TAKE(undefined), "%s", config->probe.text);
+            "writable /sys/kernel/tracing%s",
+            title_of(points), points->places ? "" : "; a single --tid, or -a, takes neither");
+    TRY_CONTEXT(TAKE(undefined), "%s", title_of(points));
     points->tasks = (struct probe_tasks){points->event.id, .program_fd = points->program_fd};
     VEC_FOR_EACH(tid, &config->target.tids) {
         int errnum = probe_tasks_add_thread(&points->tasks, *tid);
 
         if (errnum)
-            return explain(&config->probe, errnum);
+            return explain(points, errnum);
     }
     return probe_points_follow(points);
 }
 
 struct error *probe_points_insert(struct probe_points *points)
 {
-    struct error *error =
-        has_task_events(points->setup->config) ? insert_in_tasks(points) : insert_by_path(points);
+    struct error *error = points->places || has_task_events(points->setup->config)
+                              ? insert_in_tasks(points)
+                              : insert_by_path(points);
 
     if (error)
         probe_points_remove(points);
@@ -186,8 +201,9 @@ static void pin(struct probe_points *points, const struct process_event *fork)
     points->has_warned_of_pins = true;
     notice(setup->notices, NOTICE_WARNING,
            "PID %u forked early, or from a new thread. Before Linux 6.12, the probe can then miss "
-           "calls for 2 ms; -a misses none, but slows every process that maps the file",
-           fork->parent_pid);
+           "calls for 2 ms%s",
+           fork->parent_pid,
+           points->places ? "" : "; -a misses none, but slows every process that maps the file");
 }
 
 static void renew(struct probe_points *points, uint32_t pid)
@@ -199,8 +215,8 @@ static void renew(struct probe_points *points, uint32_t pid)
     points->has_warned_of_exec = true;
     notice(points->setup->notices, NOTICE_WARNING,
            "PID %u ran a program that is set-user-ID, has capabilities or cannot be read. The "
-           "kernel takes the probe out of those, so calls may be missing; -a misses none",
-           pid);
+           "kernel takes the probe out of those, so calls may be missing%s",
+           pid, points->places ? "" : "; -a misses none");
 }
 
 /* The kernel ends the perf events of a process that an exec leaves undumpable. It reports that as

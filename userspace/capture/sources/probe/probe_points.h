@@ -6,10 +6,14 @@
 #include "capture/sources/probe/probe_tasks.h"
 #include "capture/sources/probe/uprobe_event.h"
 
-/* Set the first two, and zero the rest. */
+/* Set the first two or four, and zero the rest. */
 struct probe_points {
     const struct source_setup *setup;
     int program_fd;
+
+    /* These stand in for `--probe`, and are borrowed. The target must then be a list of tasks. */
+    const struct uprobe_places *places;
+    const char *title; /* what messages begin with */
 
     bool are_inserted;
     int fds[PROBE_MAX_OFFSETS]; /* of the kernel's function, of every process, or of one thread */

@@ -117,7 +117,7 @@ static struct error *read_id(int tracefs_fd, const char *name, uint64_t *out)
     return NULL;
 }
 
-struct error *uprobe_event_define(struct uprobe_event *event, const struct probe_config *probe)
+struct error *uprobe_event_define(struct uprobe_event *event, const struct uprobe_places *places)
 {
     AUTO_FD int tracefs_fd = -1;
     uint64_t now_s = clock_ns(CLOCK_BOOTTIME) / NS_PER_SECOND, unique = 0;
@@ -136,9 +136,9 @@ struct error *uprobe_event_define(struct uprobe_event *event, const struct probe
     AUTO_FREE char *name = xasprintf(NAME_START "%" PRIu64 "_%" PRIx64, now_s, unique);
 
     TRY(start_remover(event, fd, name));
-    for (size_t i = 0; i < probe->offset_count; i++) {
-        AUTO_FREE char *line = xasprintf("p:%s /proc/self/fd/%d:0x%" PRIx64 "\n", name,
-                                         probe->file_fd, probe->offsets[i]);
+    VEC_FOR_EACH(place, places) {
+        AUTO_FREE char *line = xasprintf("p:%s " UPROBE_PATH_START "%d:0x%" PRIx64 "\n", name,
+                                         place->file_fd, place->offset);
 
         TRY_CONTEXT(fd_write_all(fd, line, strlen(line)), "tracefs: " DEFINITIONS);
     }

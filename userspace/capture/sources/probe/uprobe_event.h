@@ -6,10 +6,25 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
-#include "capture/sources/probe/probe_config.h"
+#include "base/vec.h"
+
+/* A definition names its file by this and the number of our descriptor. */
+#define UPROBE_PATH_START "/proc/self/fd/"
+
+struct uprobe_place {
+    int file_fd; /* borrowed; O_PATH will do */
+    uint64_t offset;
+};
+
+struct uprobe_places {
+    struct uprobe_place *items;
+    size_t len;
+    size_t capacity;
+}; /* the VEC_ macros work on it */
 
 /* A zeroed one is not defined. */
 struct uprobe_event {
@@ -18,9 +33,10 @@ struct uprobe_event {
     int lifeline_fd; /* the remover waits for this to close */
 };
 
-/* Whatever the result, the caller removes `event`. */
+/* One event has all the places, so it takes one descriptor for each thread however many they are.
+ * Whatever the result, the caller removes `event`. */
 MUST_USE struct error *uprobe_event_define(struct uprobe_event *event,
-                                           const struct probe_config *probe);
+                                           const struct uprobe_places *places);
 
 /* Its perf events have been closed. */
 void uprobe_event_remove(struct uprobe_event *event);
