@@ -24,6 +24,7 @@ include mk/arch.mk
 all: $(PROGRAM) ## build build/cbpfprof, and install nothing
 
 include mk/packages.mk mk/build.mk mk/test.mk mk/fuzz.mk mk/lint.mk mk/deploy.mk
+include mk/preload.mk
 include mk/guests.mk
 include mk/soak.mk
 include mk/oracle.mk

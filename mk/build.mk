@@ -1,6 +1,7 @@
 # The BPF objects, the generated code and the program.
 
 GEN := $(BUILD)/gen
+PRELOAD := $(GEN)/libcbpfprof-heap.so
 
 SOURCES := $(call for_arch,$(call files,userspace,*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
@@ -59,7 +60,8 @@ ASSETS := $(wildcard userspace/*/assets/*)
 VIEWER_MODULES := $(sort $(filter userspace/viewer/assets/%.js,$(ASSETS)))
 VIEWER_STYLES := $(sort $(filter userspace/viewer/assets/%.css,$(ASSETS)))
 EMBEDDERS := $(shell grep -l '^EMBED' $(SOURCES))
-EMBEDDED := $(ASSETS) $(GEN)/viewer.js $(GEN)/viewer.css $(GEN)/viewer.csp $(GEN)/flame.js
+EMBEDDED := $(ASSETS) $(GEN)/viewer.js $(GEN)/viewer.css $(GEN)/viewer.csp $(GEN)/flame.js \
+	$(PRELOAD)
 
 $(EMBEDDERS:%.c=$(BUILD)/obj/%.o): $(EMBEDDED)
 

@@ -1,0 +1,101 @@
+/* The interposed mmap, munmap and mremap.
+ *
+ * Every anonymous mapping is reported. Sampling them would save little beside the system call, and
+ * nothing here could tell whether one that mremap grows is anonymous. */
+#include <sys/mman.h>
+
+#include "blocks.h"
+#include "hooks.h"
+#include "next.h"
+
+#define MIN_PAGE_BYTES 4096
+
+typedef word mapping_function(word, word, word, word, word, word);
+
+EXPORTED mapping_function interposed_mmap __asm__("mmap"), interposed_mmap64 __asm__("mmap64");
+EXPORTED word interposed_munmap(word address, word size) __asm__("munmap");
+EXPORTED word interposed_mremap(word old, word old_size, word size, word flags,
+                                word wanted) __asm__("mremap");
+
+__attribute__((weak)) word get_auxiliary(word type) __asm__("getauxval");
+
+static bool has_mappings;
+
+static word pass(enum entry entry, word a, word b, word c, word d, word e, word f)
+{
+    blocks_prepare();
+
+    word result = ((mapping_function *)nexts[entry].code.start)(a, b, c, d, e, f);
+
+    /* As in call_guarded. */
+    __asm__ volatile("" : "+r"(result));
+    return result;
+}
+
+static word page_mask(void)
+{
+    static word mask;
+
+    if (!LOAD(mask)) {
+        word size = get_auxiliary ? get_auxiliary(AT_PAGESZ) : 0;
+
+        STORE(mask, (size ? size : MIN_PAGE_BYTES) - 1);
+    }
+    return LOAD(mask);
+}
+
+static word in_pages(word size)
+{
+    return (size + page_mask()) & ~page_mask();
+}
+
+static bool may_hold_mappings(word caller)
+{
+    return LOAD(has_mappings) && !next_is_allocator(caller);
+}
+
+static inline __attribute__((always_inline)) word map(word wanted, word size, word protection,
+                                                      word flags, word fd, word offset, word caller)
+{
+    word address = pass(ENTRY_mmap, wanted, size, protection, flags, fd, offset);
+
+    if (address == (word)MAP_FAILED || next_is_bypassed)
+        return address;
+    if (flags & MAP_FIXED && may_hold_mappings(caller))
+        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
+    if (!(flags & MAP_ANONYMOUS) || (int)protection == PROT_NONE || next_is_allocator(caller))
+        return address;
+    STORE(has_mappings, true);
+    return hook_other(address, in_pages(size), 0, 0, HOOK_MAP, address);
+}
+
+word interposed_mmap(word wanted, word size, word protection, word flags, word fd, word offset)
+{
+    return map(wanted, size, protection, flags, fd, offset, CALLER);
+}
+
+word interposed_mmap64(word wanted, word size, word protection, word flags, word fd, word offset)
+{
+    return map(wanted, size, protection, flags, fd, offset, CALLER);
+}
+
+/* The hook comes first, since afterwards another thread may map the same addresses. */
+word interposed_munmap(word address, word size)
+{
+    bool is_valid = !(address & page_mask()) && in_pages(size) && !((address | size) >> 56);
+
+    if (is_valid && may_hold_mappings(CALLER))
+        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
+    return pass(ENTRY_munmap, address, size, 0, 0, 0, 0);
+}
+
+word interposed_mremap(word old, word old_size, word size, word flags, word wanted)
+{
+    word address = pass(ENTRY_mremap, old, old_size, size, flags, wanted, 0);
+
+    if (address == (word)MAP_FAILED || !may_hold_mappings(CALLER))
+        return address;
+    if (flags & MREMAP_FIXED)
+        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
+    return hook_other(old, in_pages(old_size), address, in_pages(size), HOOK_REMAP, address);
+}
