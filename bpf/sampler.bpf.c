@@ -6,6 +6,7 @@
 #include "sampler/clock.h"
 #include "sampler/events.h"
 #include "sampler/off_cpu.h"
+#include "sampler/oom.h"
 #include "sampler/probe.h"
 
 char sampler_license[] SEC("license") = "Dual BSD/GPL";

@@ -74,6 +74,7 @@ enum record_type {
     RECORD_MOMENT,
     RECORD_SPAN,
     RECORD_RUNTIME,
+    RECORD_OOM_KILL,
 };
 
 /* Followed by its frames, innermost first. Each is an address inside the call instruction.

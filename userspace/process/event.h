@@ -43,6 +43,9 @@ enum process_event_type {
     PROCESS_EVENTS_LOST, /* from this time on */
     KERNEL_CODE_LOAD,
     KERNEL_CODE_UNLOAD,
+
+    /* Only with heap profiles. It may come after the exit. `region.name` is the process's name. */
+    PROCESS_OOM_KILL,
 };
 
 /* Times are the kernel's monotonic clock, as in samples. */

@@ -291,6 +291,8 @@ void process_table_apply(struct process_table *table, const struct process_event
     case KERNEL_CODE_UNLOAD:
         address_space_unmap(&table->kernel_code, region->start, region->end, event->time_ns);
         break;
+    case PROCESS_OOM_KILL:
+        break;
     }
 }
 

@@ -74,6 +74,8 @@ static void on_event(void *context, const struct process_event *event)
     hot_code_note_event(session->hot_code, event);
     jit_frames_note_event(session->resolver.jit, event);
     runtime_frames_note_event(session->resolver.runtimes, event);
+    if (event->type == PROCESS_OOM_KILL && session->config->on_oom_kill)
+        session->config->on_oom_kill(session->config->context, event->pid, event->region.name);
 }
 
 static void on_process(void *context, const struct process_record *record)

@@ -27,6 +27,11 @@ struct session_config {
 
     /* Gets each closed profile, named and in order, and owns it. Runs from the loop. */
     void (*on_profile)(void *context, struct profile *profile);
+
+    /* Hears of each target that is killed for lack of memory, while heaps are profiled. The next
+     * reading has what it held then. It may run within a cut, and may be NULL. */
+    void (*on_oom_kill)(void *context, uint32_t pid, const char *comm);
+
     void *context;
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/oom.h"
 #include "base/own_limits.h"
 #include "capture/bpf/chain_store.h"
 #include "capture/bpf/count_map.h"
@@ -185,6 +186,17 @@ static void take_runtime_chain(struct bpf_capture *capture, const struct runtime
     }
 }
 
+static void take_oom_kill(struct bpf_capture *capture, const struct oom_record *record)
+{
+    char comm[COMM_BYTES + 1] = {0};
+
+    memcpy(comm, record->comm, COMM_BYTES);
+    pass_event(capture, &(struct process_event){.type = PROCESS_OOM_KILL,
+                                                .pid = record->pid,
+                                                .time_ns = record->time_ns,
+                                                .region.name = comm});
+}
+
 static void take_record(struct bpf_capture *capture, const void *data, size_t size)
 {
     const struct chain_record *chain = data;
@@ -214,6 +226,9 @@ static void take_record(struct bpf_capture *capture, const void *data, size_t si
                                                       .unmap_count = copy->unmap_count,
                                                       .times_ns = &copy->sample.time_ns,
                                                       .time_count = 1});
+        break;
+    case RECORD_OOM_KILL:
+        take_oom_kill(capture, data);
         break;
     case RECORD_MOMENT:
         count_map_note_moment(&capture->counts, moment);

@@ -233,6 +233,8 @@ struct error *sampler_attach(struct sampler *sampler)
     if (sampler->control->needs_mapping_counts)
         TRY(attach_tracepoint(bpf->progs.on_new_mapping, &bpf->links.on_new_mapping));
     TRY(attach_tracepoint(bpf->progs.on_fork, &bpf->links.on_fork));
+    TRY(attach_tracepoint(bpf->progs.on_kill_signal, &bpf->links.on_kill_signal));
+    TRY(attach_tracepoint(bpf->progs.on_oom_victim, &bpf->links.on_oom_victim));
     return attach_tracepoint(bpf->progs.on_exec, &bpf->links.on_exec);
 }
 
@@ -262,6 +264,7 @@ static bool takes_samples(const struct sampler *sampler, const struct bpf_progra
 
     return bpf_program__autoload(program) && program != bpf->progs.on_fork &&
            program != bpf->progs.on_exec && program != bpf->progs.on_new_mapping &&
+           program != bpf->progs.on_kill_signal && program != bpf->progs.on_oom_victim &&
            program != bpf->progs.introduce_profiler;
 }
 
