@@ -2,13 +2,13 @@
 
 #include <elfutils/debuginfod.h>
 #include <errno.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cursor.h"
 #include "base/library.h"
+#include "host/cache_folder.h"
 #include "worker/sandbox.h"
 
 #define DEFAULT_MAX_BYTES "2147483648"
@@ -24,19 +24,8 @@ static const char *variable(const char *name)
 char *download_cache_folder(void)
 {
     const char *chosen = variable(DEBUGINFOD_CACHE_PATH_ENV_VAR);
-    const char *caches = variable("XDG_CACHE_HOME");
-    const char *home = variable("HOME");
 
-    if (chosen)
-        return xstrdup(chosen);
-    if (caches)
-        return xasprintf("%s/debuginfod_client", caches);
-    if (!home) {
-        const struct passwd *user = getpwuid(geteuid());
-
-        home = user ? user->pw_dir : "";
-    }
-    return xasprintf("%s/.cache/debuginfod_client", home);
+    return chosen ? xstrdup(chosen) : cache_folder("debuginfod_client");
 }
 
 struct error *download_drop_privileges(void)
