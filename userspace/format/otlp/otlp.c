@@ -10,6 +10,7 @@
 #include "format/protobuf_message.h"
 #include "otlp.pb-c.h"
 #include "profile/frames.h"
+#include "profile/levels.h"
 #include "profile/values.h"
 
 #define ALL_PARTS SIZE_MAX
@@ -297,11 +298,14 @@ static ProtobufCBinaryData pack_profile(struct writer *writer, size_t type,
     /* Pyroscope refuses a profile with no period. Values that have none are in their own unit. */
     Otlp__ValueType period_type =
         profile->period ? add_value_type(writer, profile->period_type) : sample_type;
+    /* The protocol marks a level only by its having no duration. */
+    bool is_level = profile_is_level(profile, type);
+    bool is_heap = type_is_heap(profile_type_name(profile, type));
     Otlp__Profile header = {
         MESSAGE(otlp__profile),
         .sample_type = &sample_type,
-        .time_unix_nano = (uint64_t)profile->time_ns,
-        .duration_nano = (uint64_t)profile->duration_ns,
+        .time_unix_nano = (uint64_t)(is_level ? levels_time_ns(profile) : profile->time_ns),
+        .duration_nano = is_level ? 0 : (uint64_t)profile->duration_ns,
         .period_type = &period_type,
         .period = profile->period ?: 1,
     };
@@ -309,6 +313,9 @@ static ProtobufCBinaryData pack_profile(struct writer *writer, size_t type,
 
     protobuf_pack(&header.base, &out);
     for (const struct placed_sample *at = samples; at < samples + count; at++) {
+        if (is_heap && !profile_values(profile, at->index)[type])
+            continue;
+
         uint32_t stack = profile_sample(profile, at->index).stack;
         struct span attributes = intern_get(&writer->attribute_lists, at->attributes);
         Otlp__Sample sample = {
@@ -348,6 +355,12 @@ static size_t find_redundant_type(const struct profile *profile)
             return count;
     }
     return type;
+}
+
+/* A level that was not read is not 0. */
+static bool is_written(const struct profile *profile, size_t type, size_t redundant_type)
+{
+    return type != redundant_type && (!profile_is_level(profile, type) || levels_are_read(profile));
 }
 
 static int compare_placed(const void *left, const void *right)
@@ -391,7 +404,8 @@ static void write_resource(struct writer *writer, struct output_file *file, size
     };
 
     for (size_t type = 0, part = 0; type < type_count; type++) {
-        if (type != skipped_type && (writer->part == part++ || writer->part == ALL_PARTS))
+        if (is_written(writer->profile, type, skipped_type) &&
+            (writer->part == part++ || writer->part == ALL_PARTS))
             profiles[scoped.n_profiles++] = pack_profile(writer, type, samples, count);
     }
     write_request(file, (Otlp__Request){MESSAGE(otlp__request), .n_resource_profiles = 1,
@@ -458,7 +472,11 @@ static void write_dictionary(const struct writer *writer, struct output_file *fi
 
 size_t otlp_part_count(const struct profile *profile)
 {
-    return profile->sample_types.len - (find_redundant_type(profile) != SIZE_MAX);
+    size_t redundant_type = find_redundant_type(profile), count = 0;
+
+    for (size_t type = 0; type < profile->sample_types.len; type++)
+        count += is_written(profile, type, redundant_type);
+    return count;
 }
 
 void otlp_write_part(const struct profile *profile, const struct format_options *options,
