@@ -33,7 +33,9 @@ struct sampler_settings {
     uint8_t samples_waits;   /* only some waits get a stack: see sampler/wait_odds.h */
     uint16_t other_walkers;  /* a bit for each runtime to whose walker a sample may be left */
     uint8_t own_runtime;     /* in a walker's copy of the sampler: its enum runtime_id */
-    uint8_t padding[5];
+    uint8_t takes_heap;
+    uint8_t yields_to_ticks; /* it shares the ring buffer with a sampler that takes them */
+    uint8_t padding[3];
 };
 ASSERT_SIZE(struct sampler_settings, 56);
 
@@ -63,12 +65,13 @@ ASSERT_SIZE(struct sampler_control, 40 + 8 * TIMED_PID_WORDS);
 struct dropped_samples {
     uint64_t count;
     uint64_t weight;
+    uint64_t objects;
 };
 
 /* One for each CPU, alone in its cache lines. */
 struct sampler_counters {
     uint64_t taken;
     struct dropped_samples dropped[SOURCE_COUNT];
-    uint64_t padding;
+    uint64_t padding[3];
 };
-ASSERT_SIZE(struct sampler_counters, 192);
+ASSERT_SIZE(struct sampler_counters, 320);

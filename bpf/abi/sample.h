@@ -28,6 +28,7 @@ enum sample_source {
     SOURCE_CLOCK,
     SOURCE_OFF_CPU,
     SOURCE_PROBE,
+    SOURCE_HEAP,
     SOURCE_FIRST_EVENT,
     SOURCE_COUNT = SOURCE_FIRST_EVENT + MAX_SAMPLED_EVENTS,
 };
@@ -37,7 +38,8 @@ enum sample_source {
 struct sample {
     uint64_t key; /* a hash of all that makes two samples the same; 0 in a free slot */
     uint64_t count;
-    uint64_t weight;  /* of them all: nanoseconds, events, or the sum of an argument */
+    uint64_t weight;  /* of them all: nanoseconds, events, bytes, or the sum of an argument */
+    uint64_t objects; /* that sampled allocations stand for: see abi/heap.h */
     uint64_t detail;  /* tells apart samples of one source, and becomes a label */
     uint64_t time_ns; /* of the first of them */
     uint64_t image;   /* differs after a PID is reused, and after exec */
@@ -57,7 +59,7 @@ struct sample {
     char comm[COMM_BYTES]; /* the process's */
     char thread_comm[COMM_BYTES];
 };
-ASSERT_SIZE(struct sample, 152);
+ASSERT_SIZE(struct sample, 160);
 
 INLINE void sample_drop_stacks(struct sample *sample)
 {
@@ -74,6 +76,7 @@ enum record_type {
     RECORD_MOMENT,
     RECORD_SPAN,
     RECORD_RUNTIME,
+    RECORD_HEAP_RANGE,
     RECORD_OOM_KILL,
 };
 
@@ -104,7 +107,7 @@ struct spill_record {
     uint32_t padding;
     struct sample sample;
 };
-ASSERT_SIZE(struct spill_record, 160);
+ASSERT_SIZE(struct spill_record, 168);
 
 /* When a slot of the count map was counted. A spill or a copy carries its own time. */
 struct moment_record {

@@ -80,7 +80,7 @@ struct copy_record {
     struct sample sample;
     /* A struct stack_copy follows. */
 };
-ASSERT_SIZE(struct copy_record, 168);
+ASSERT_SIZE(struct copy_record, 176);
 
 /* A return address points past its call, perhaps into the next line or function. */
 INLINE uint64_t walk_call_site(uint64_t return_address)

@@ -3,6 +3,7 @@
  * and its programs run only by a tail call from those of the same name. */
 #include "sampler/clock.h"
 #include "sampler/events.h"
+#include "sampler/heap.h"
 #include "sampler/off_cpu.h"
 #include "sampler/probe.h"
 

@@ -45,10 +45,17 @@ __attribute__((noinline)) uint64_t aside_identify(void)
     return pid && filter_passes(leader, pid, tid) ? (uint64_t)pid << 32 | tid : 0;
 }
 
+struct sample_values {
+    uint64_t weight;
+    uint64_t detail;
+    uint64_t objects;
+    uint64_t key;
+};
+
 /* `numbers` are from aside_identify. Returns whether it fitted.
  */
 INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers, uint32_t source,
-                       uint64_t weight, uint64_t detail)
+                       struct sample_values values)
 {
     struct task_struct *task = current_task();
     struct task_struct *leader = READ(task, group_leader);
@@ -80,8 +87,10 @@ INLINE bool aside_send(const struct arch_registers *registers, uint64_t numbers,
     sample->pid = numbers >> 32;
     sample->tid = (uint32_t)numbers;
     sample->source = (uint8_t)source;
-    sample->weight = weight;
-    sample->detail = detail;
+    sample->weight = values.weight;
+    sample->detail = values.detail;
+    sample->objects = values.objects;
+    sample->key = values.key;
     if (settings.has_timeline)
         sample->cpu = bpf_get_smp_processor_id();
     sample->count = 1;

@@ -51,11 +51,12 @@ __attribute__((noinline)) uint64_t stack_top(uint64_t sp, uint64_t entry_sp, uin
     return thread_top - sp < STACK_MAX_BYTES ? thread_top : 0;
 }
 
-/* Sampled waits get half of the budget and of the ring, so that they cannot cost a tick its stack.
- */
-INLINE bool is_sampled_wait(const struct draft *draft)
+/* An agent's waits and allocations get half of the budget and of the ring, so that they cannot cost
+ * a tick its stack. */
+INLINE bool yields_to_ticks(const struct draft *draft)
 {
-    return settings.samples_waits && draft->spill.sample.source == SOURCE_OFF_CPU;
+    return settings.yields_to_ticks ||
+           (settings.samples_waits && draft->spill.sample.source == SOURCE_OFF_CPU);
 }
 
 INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
@@ -68,7 +69,7 @@ INLINE bool copy_budget_take(struct draft *draft, uint64_t bytes)
         until_ns = now_ns;
     if (until_ns - now_ns > (settings.expects_bursts ? BURSTS_SAVED_NS : COPY_BURST_NS))
         return false;
-    if (is_sampled_wait(draft) && until_ns - now_ns > COPY_BURST_NS / 2)
+    if (yields_to_ticks(draft) && until_ns - now_ns > COPY_BURST_NS / 2)
         return false;
     if (bytes < min_bytes)
         bytes = min_bytes;
@@ -220,7 +221,7 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
     /* The last quarter of the ring is for chains: without those, samples are lost altogether. */
     if (!draft || !home || ring_used > settings.ring_bytes / 4 * 3)
         return false;
-    if (is_sampled_wait(draft) && ring_used > settings.ring_bytes / 2)
+    if (yields_to_ticks(draft) && ring_used > settings.ring_bytes / 2)
         return false;
 
     uint64_t top =
@@ -239,7 +240,7 @@ __attribute__((noinline)) int send_copy(uint32_t phase)
 
     if (!copy_budget_take(draft, end - start - gap_bytes) || !introduce_sample(phase))
         return false;
-    if ((settings.expects_bursts || is_sampled_wait(draft)) && reaches_top &&
+    if ((settings.expects_bursts || yields_to_ticks(draft)) && reaches_top &&
         send_packed_copy(start, end))
         return true;
     if (pages <= 2)

@@ -63,7 +63,7 @@ __attribute__((noinline)) int count_span_part(uint64_t thread, uint64_t end_ns, 
     if (slot)
         *slot = *sample;
     else if (bpf_ringbuf_output(&ring, &spill, sizeof(spill), ring_wake_flag(false)))
-        count_dropped(counter, sample->source, weight);
+        count_dropped(counter, sample->source, weight, 0);
     return 0;
 }
 
@@ -74,7 +74,7 @@ INLINE void count_lost_span(uint64_t source, uint64_t weight)
     if (!counter)
         return;
     counter->taken++;
-    count_dropped(counter, source, weight);
+    count_dropped(counter, source, weight, 0);
 }
 
 /* With `takes_unsampled`, the time on a CPU that no tick has claimed goes along. */

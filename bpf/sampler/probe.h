@@ -1,18 +1,13 @@
 /* SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only) */
-/* A sample at each call of a function.
- *
- * A uprobe's program stays on its CPU, but can be preempted there by another run of itself. So each
- * run claims the CPU's working memory and count table, and one that finds them taken goes aside. */
+/* A sample at each call of a function. */
 #pragma once
 
-#include "abi/probe.h"
 #include "sampler/aside.h"
+#include "sampler/gate.h"
 
 #define MAP_IS_FULL 7 /* E2BIG */
 
 const volatile struct probe_settings probe_settings = {};
-
-SHARED_ARRAY(probe_gates, struct probe_gate);
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -109,8 +104,9 @@ INLINE void take_hit_aside(const struct arch_registers *registers, uint32_t cpu,
         return;
     __sync_fetch_and_add(&counter->taken, 1);
     if (probe_settings.is_in_kernel || arch_in_foreign_abi(registers) ||
-        !aside_send(registers, numbers, SOURCE_PROBE, value, probe_label(cpu, value)))
-        count_dropped(counter, SOURCE_PROBE, value);
+        !aside_send(registers, numbers, SOURCE_PROBE,
+                    (struct sample_values){.weight = value, .detail = probe_label(cpu, value)}))
+        count_dropped(counter, SOURCE_PROBE, value, 0);
 }
 
 /* The same kind of program serves uprobes and kprobes. */
@@ -125,18 +121,13 @@ int on_probe(const struct arch_registers *registers)
     divert(registers, &probe_walkers, SOURCE_PROBE);
 
     uint64_t value = probe_argument(registers);
-    uint64_t run = 1ULL << GATE_SIDE_SHIFT(gate->side);
+    uint64_t run = gate_enter(gate);
 
     gate->hits++;
-    /* Linux 5.10's atomic add returns nothing. Two runs may both give way, but never both go on. */
-    __sync_fetch_and_add(&gate->runs, run + GATE_CLAIM);
-    if (LIKELY((gate->runs & GATE_FIELD_MASK) == GATE_CLAIM)) {
+    if (LIKELY(run & GATE_CLAIM))
         take_hit(registers, cpu, value);
-        run += GATE_CLAIM;
-    } else {
-        __sync_fetch_and_add(&gate->runs, -GATE_CLAIM);
+    else
         take_hit_aside(registers, cpu, value);
-    }
-    __sync_fetch_and_add(&gate->runs, -run);
+    gate_leave(gate, run);
     return 0; /* perf writes no sample of its own */
 }

@@ -88,7 +88,8 @@ __attribute__((noinline)) int introduce_sample(uint32_t phase)
            send_chain(&user->record, user->caller_count, USER_MAX_CALLERS, phase);
 }
 
-INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uint64_t weight)
+INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uint64_t weight,
+                          uint64_t objects)
 {
     OPAQUE(source);
     if (source >= SOURCE_COUNT)
@@ -96,12 +97,17 @@ INLINE void count_dropped(struct sampler_counters *counter, uint64_t source, uin
     OPAQUE(weight); /* clang turns adding 0 into an atomic OR, which Linux 5.10 lacks */
     __sync_fetch_and_add(&counter->dropped[source].count, 1);
     __sync_fetch_and_add(&counter->dropped[source].weight, weight);
+    OPAQUE(objects);
+    if (settings.takes_heap)
+        __sync_fetch_and_add(&counter->dropped[source].objects, objects);
 }
 
 INLINE void add_to_slot(struct sample *slot, const struct sample *sample)
 {
     slot->count++;
     slot->weight += sample->weight;
+    if (settings.takes_heap)
+        slot->objects += sample->objects;
 }
 
 INLINE uint64_t source_key(const struct sample *sample)
@@ -133,7 +139,7 @@ __attribute__((noinline)) int store_new_sample(uint32_t cpu, uint32_t phase)
     if (!slot) {
         draft->spill.type = RECORD_SPILL;
         if (bpf_ringbuf_output(&ring, &draft->spill, sizeof(draft->spill), ring_wake_flag(false)))
-            count_dropped(counter, sample->source, sample->weight);
+            count_dropped(counter, sample->source, sample->weight, sample->objects);
         return 0;
     }
     if (slot->key)

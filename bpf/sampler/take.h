@@ -3,6 +3,7 @@
  * identify_task, sample_begin, its stacks, and sample_finish. */
 #pragma once
 
+#include "abi/heap.h"
 #include "sampler/copy.h"
 #include "sampler/divert.h"
 #include "sampler/filter.h"
@@ -57,7 +58,7 @@ __attribute__((noinline)) int walk_user_stack(uint32_t phase)
     struct sample *sample = &draft->spill.sample;
 
     runtime_begin(home, sample, home->record.hash, draft->unmap_count);
-    if (settings.starts_at_entry)
+    if (settings.starts_at_entry || (settings.takes_heap && sample->detail & HEAP_AT_EDGE))
         walk_out_of_entry(home);
     home->layout_ns = 0;
     home->gap.bytes = 0;

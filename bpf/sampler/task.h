@@ -86,9 +86,14 @@ INLINE struct comm task_comm(struct task_struct *task)
     return comm;
 }
 
+INLINE uint64_t image_of(uint64_t start_time, uint64_t exec_count)
+{
+    return hash_mix(start_time, exec_count) | 1;
+}
+
 INLINE uint64_t task_image(struct task_struct *task, struct task_struct *leader)
 {
-    return hash_mix(READ(leader, start_time), READ(task, self_exec_id)) | 1;
+    return image_of(READ(leader, start_time), READ(task, self_exec_id));
 }
 
 /* NULL for a kernel thread, for a task that is exiting, and in the part of exec where the saved

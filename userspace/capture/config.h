@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/id_list.h"
 #include "capture/sources/event/event_config.h"
+#include "capture/sources/heap/heap_config.h"
 #include "capture/sources/off_cpu/off_cpu_config.h"
 #include "capture/sources/probe/probe_config.h"
 #include "event/online_cpus.h"
@@ -43,6 +44,7 @@ struct capture_config {
     struct event_config event;
     struct off_cpu_config off_cpu;
     struct probe_config probe;
+    struct heap_config heap;
     enum backend_choice backend;
     uint32_t frequency_hz;
     enum unwind_mode unwind;

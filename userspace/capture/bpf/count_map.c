@@ -52,6 +52,7 @@ static struct sampler_counters sum_counters(const struct sampler *sampler)
         for (size_t source = 0; source < SOURCE_COUNT; source++) {
             sum.dropped[source].count += per_cpu[cpu].dropped[source].count;
             sum.dropped[source].weight += per_cpu[cpu].dropped[source].weight;
+            sum.dropped[source].objects += per_cpu[cpu].dropped[source].objects;
         }
     }
     return sum;
@@ -66,6 +67,7 @@ void count_map_drain_dropped(struct count_map *map, count_map_take_fn *take, voi
             .source = (uint16_t)source,
             .count = sum.dropped[source].count - map->reported[source].count,
             .weight = sum.dropped[source].weight - map->reported[source].weight,
+            .objects = sum.dropped[source].objects - map->reported[source].objects,
         };
 
         if (!head.count)

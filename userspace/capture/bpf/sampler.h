@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "abi/control.h"
+#include "abi/heap.h"
 #include "abi/layout.h"
 #include "abi/off_cpu.h"
 #include "abi/probe.h"

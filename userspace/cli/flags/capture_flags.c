@@ -217,7 +217,8 @@ static const struct flag sampling[] = {
      .hint.choices = "fp dwarf", .same_as = "unwind"},
 };
 
-static const struct source_flags *const sources[] = {&event_flags, &off_cpu_flags, &probe_flags};
+static const struct source_flags *const sources[] = {&event_flags, &off_cpu_flags, &probe_flags,
+                                                     &heap_flags};
 
 static bool derive_source_flag(size_t index, struct flag *out)
 {
@@ -245,6 +246,8 @@ static struct error *check_sources(const struct capture_options *options)
         given[count++] = config->off_cpu.is_wall ? "--wall" : "--off-cpu";
     if (config->probe.text)
         given[count++] = "--probe";
+    if (config->heap.is_on && !config->off_cpu.is_sampled)
+        given[count++] = "--heap";
     if (count > 1)
         return error_new("%s cannot go with %s: record each in a run of its own", given[0],
                          given[1]);

@@ -18,5 +18,6 @@ struct source_flags {
 };
 
 extern const struct source_flags event_flags;
+extern const struct source_flags heap_flags;
 extern const struct source_flags off_cpu_flags;
 extern const struct source_flags probe_flags;
