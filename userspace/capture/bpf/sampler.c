@@ -102,6 +102,8 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
     if (settings.filter_container)
         bpf_map__set_max_entries(bpf->maps.refused_cgroups, CONTAINER_FILTER_MAX_ENTRIES);
     bpf_program__set_autoload(bpf->progs.on_sample, capture_uses_clock(config));
+    bpf_program__set_autoload(bpf->progs.on_kill_signal, config->heap.is_on);
+    bpf_program__set_autoload(bpf->progs.on_oom_victim, config->heap.is_on);
     bpf_program__set_autoload(bpf->progs.on_new_mapping, !ARCH_COUNTS_UNMAPS);
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
 }
