@@ -5,6 +5,7 @@
  * those once, on its own. That keeps loading quick. */
 #include "sampler/clock.h"
 #include "sampler/events.h"
+#include "sampler/go_heap.h"
 #include "sampler/heap.h"
 #include "sampler/off_cpu.h"
 #include "sampler/oom.h"

@@ -1,7 +1,9 @@
-/* Go's function table: finding it, names, lines and inlined calls, and the rules made from it. */
+/* Go's function table: finding it, names, lines and inlined calls, the rules made from it, and the
+ * place of the heap profile. */
 
 #include "elf/elf_file.h"
 #include "elf_input.h"
+#include "symbolize/go_heap_job.h"
 #include "symbolize/go_names.h"
 
 static void name(int fd)
@@ -24,6 +26,13 @@ static void name(int fd)
             REQUIRE(strlen(frames[i].filename) < ELF_NAME_MAX_BYTES);
     }
     go_names_free(names);
+
+    AUTO_BYTES struct bytes reply = {0};
+    struct span addresses = {(const uint8_t *)offsets.items, offsets.len * sizeof(uint64_t)};
+
+    if (offsets.len && fuzz_succeeds(go_heap_job(&fd, addresses, &reply)))
+        REQUIRE(reply.len == offsets.len * sizeof(struct go_frame));
+    fuzz_succeeds(go_heap_job(&fd, (struct span){0}, &reply));
 }
 
 void fuzz_one(struct span input)

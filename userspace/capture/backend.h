@@ -11,6 +11,7 @@
 #include "process/event.h"
 
 struct event_base;
+struct go_watch;
 struct kernel_tables;
 struct recording;
 
@@ -61,6 +62,7 @@ struct backend_traits {
 
     /* These are for a backend that walks and counts in the kernel, and are otherwise zero. */
     struct kernel_tables *kernel_tables;
+    struct go_watch *go_watch; /* while heaps are profiled */
     uint32_t max_outdated_layouts;
     volatile uint64_t *timed_pids; /* see abi/control.h */
 };

@@ -16,6 +16,7 @@
 #include "symbolize/code/code_job.h"
 #include "symbolize/code/functions_job.h"
 #include "symbolize/elf_names.h"
+#include "symbolize/go_heap_job.h"
 #include "symbolize/identify_job.h"
 #include "symbolize/kernel/kallsyms.h"
 #include "symbolize/source_map/map_job.h"
@@ -41,6 +42,7 @@ static const struct {
     [WORKER_JOB_FUNCTIONS] = {1, functions_job},
     [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
     [WORKER_JOB_SOURCE_MAP] = {2, source_map_job},
+    [WORKER_JOB_GO_HEAP] = {1, go_heap_job},
     [WORKER_JOB_RUNTIME] = {1, NULL},
     [WORKER_JOB_PDB] = {2, NULL},
 };

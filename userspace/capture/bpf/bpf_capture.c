@@ -14,6 +14,7 @@
 #include "capture/bpf/source.h"
 #include "capture/bpf/walkers.h"
 #include "capture/perf/cpu_events.h"
+#include "capture/sources/heap/go_watch.h"
 #include "capture/target.h"
 #include "process/kernel_clock.h"
 #include "sampler.skel.h"
@@ -28,6 +29,7 @@ struct bpf_capture {
     struct target_filter filter;
     struct cpu_events *cpus;
     struct kernel_tables *tables;
+    struct go_watch *go_watch; /* or NULL */
     struct sideband sideband;
     struct ring *ring;
     struct chain_store chains;
@@ -290,6 +292,8 @@ static struct error *start(struct bpf_capture *capture, struct event_base *loop,
     struct source_setup setup = {loop,          config,  notices, &capture->sampler,
                                  capture->cpus, capture, helpers};
 
+    if (config->heap.is_on)
+        TRY(go_watch_open(&setup, &capture->go_watch));
     return capture->source ? capture->source->open(&setup, &capture->source_state) : NULL;
 }
 
@@ -308,6 +312,7 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
         .expects_bursts =
             sampler->bpf->rodata->settings.expects_bursts || setup->config->off_cpu.is_sampled,
         .kernel_tables = capture->tables,
+        .go_watch = capture->go_watch,
         .max_outdated_layouts = sampler->sizes.outdated_layouts,
         .timed_pids = sampler->control->timed_pids,
     };
@@ -320,6 +325,7 @@ static void close_backend(void *state)
 
     if (capture->source_state && capture->source->close)
         capture->source->close(capture->source_state);
+    go_watch_free(capture->go_watch);
     kernel_tables_free(capture->tables);
     cpu_events_free(capture->cpus);
     ring_free(capture->ring);

@@ -12,6 +12,7 @@
 #include "arch/arch.h"
 #include "base/file.h"
 #include "capture/bpf/source.h"
+#include "capture/sources/heap/go_watch.h"
 #include "host/host.h"
 #include "sampler.skel.h"
 
@@ -106,6 +107,7 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
     bpf_program__set_autoload(bpf->progs.on_oom_victim, config->heap.is_on);
     bpf_program__set_autoload(bpf->progs.on_new_mapping, !ARCH_COUNTS_UNMAPS);
     bpf_program__set_autoload(bpf->progs.on_fork, settings.filter_pids || settings.filter_tids);
+    go_watch_configure(sampler, config, config->heap.is_on);
 }
 
 void sampler_expect_bursts(struct sampler *sampler)
@@ -267,6 +269,7 @@ static bool takes_samples(const struct sampler *sampler, const struct bpf_progra
     return bpf_program__autoload(program) && program != bpf->progs.on_fork &&
            program != bpf->progs.on_exec && program != bpf->progs.on_new_mapping &&
            program != bpf->progs.on_kill_signal && program != bpf->progs.on_oom_victim &&
+           program != bpf->progs.list_go_processes && program != bpf->progs.on_go_signal &&
            program != bpf->progs.introduce_profiler;
 }
 

@@ -2,12 +2,14 @@
 
 #include <stdlib.h>
 
+#include "profile/levels.h"
 #include "session/frames/labeller.h"
 #include "session/frames/namer.h"
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define TIMELINE_MAX_MOMENTS 4000000
 #define NAME_OF_LOOP UINT32_MAX
+#define NAME_OF_INNERMOST (UINT32_MAX - 1)
 #define KERNEL_START UINT64_C(0xffff800000000000)
 
 struct builder {
@@ -22,6 +24,7 @@ struct builder {
 
     VEC(uint64_t) main_program_frames; /* for each mapping */
     VEC(uint32_t) loop_locations;      /* they run a runtime's frames */
+    VEC(uint32_t) innermost_locations;
     struct labeller labeller;
     struct namer *namer;
     uint32_t kernel_mapping;
@@ -40,7 +43,7 @@ struct mapping_key {
 struct location_key {
     uint64_t address;
     uint32_t mapping;
-    uint32_t name; /* a string, where the name is known from the start; or NAME_OF_LOOP */
+    uint32_t name; /* a string, where the name is known from the start; or a NAME_OF_ */
 };
 
 /* Shares a table with location_key, whose size differs. */
@@ -82,6 +85,7 @@ void builder_free(struct builder *builder)
     labeller_free(&builder->labeller);
     VEC_FREE(&builder->main_program_frames);
     VEC_FREE(&builder->loop_locations);
+    VEC_FREE(&builder->innermost_locations);
     intern_free(&builder->mapping_keys);
     intern_free(&builder->location_keys);
     profile_free(builder->profile);
@@ -143,8 +147,9 @@ static uint32_t add_named_location(struct builder *builder, uint32_t mapping, ui
     return location;
 }
 
-uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
-                            uint64_t address, bool runs_runtime_frames)
+/* `lines` is 0 for all that the address has, NAME_OF_LOOP or NAME_OF_INNERMOST. */
+static uint32_t add_file_frame(struct builder *builder, const struct mapping *mapping,
+                               uint64_t address, uint32_t lines)
 {
     const struct code_region *region = &mapping->region;
     uint64_t len = region->end - region->start;
@@ -154,16 +159,30 @@ uint32_t builder_user_frame(struct builder *builder, const struct mapping *mappi
     uint32_t index = add_mapping(builder, key, region->start, region->name);
     uint64_t shared_address =
         address - region->start + builder->profile->mappings.items[index].start;
-    struct location_key place = {shared_address, index, runs_runtime_frames ? NAME_OF_LOOP : 0};
+    struct location_key place = {shared_address, index, lines};
     uint32_t location;
 
     builder->main_program_frames.items[index] += mapping->is_main_program;
     if (add_keyed_location(builder, place, FRAME_NATIVE, &location)) {
         namer_add(builder->namer, mapping->file, location);
-        if (runs_runtime_frames)
+        if (lines == NAME_OF_LOOP)
             VEC_PUSH(&builder->loop_locations, location);
+        if (lines == NAME_OF_INNERMOST)
+            VEC_PUSH(&builder->innermost_locations, location);
     }
     return location;
+}
+
+uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
+                            uint64_t address, bool runs_runtime_frames)
+{
+    return add_file_frame(builder, mapping, address, runs_runtime_frames ? NAME_OF_LOOP : 0);
+}
+
+uint32_t builder_innermost_frame(struct builder *builder, const struct mapping *mapping,
+                                 uint64_t address)
+{
+    return add_file_frame(builder, mapping, address, NAME_OF_INNERMOST);
 }
 
 /* A saved profile keeps a frame's kind in the name of its mapping, and its runtime as the offset.
@@ -342,6 +361,27 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
     return index;
 }
 
+void builder_add_heap_sample(struct builder *builder, const struct sample *head,
+                             const char *executable, const uint32_t *locations, size_t count,
+                             const int64_t heap_values[4], int64_t rate)
+{
+    struct profile *profile = builder->profile;
+    int64_t values[MAX_MEASURES] = {0};
+    size_t first = builder->measures->len - 4;
+    struct profile_sample sample = {
+        .stack = profile_add_stack(profile, locations, count),
+        .labels = labeller_label(&builder->labeller, head, executable),
+    };
+
+    memcpy(values + first, heap_values, 4 * sizeof(*values));
+    profile_add_sample(profile, sample, values);
+    /* A comparison judges noise by the profile's rate, so that has to be the coarsest in it. */
+    if (rate > heap_rate(profile) && first)
+        heap_set_stream_rate(profile, rate);
+    else if (rate > heap_rate(profile))
+        profile->period = rate;
+}
+
 bool builder_add_moment(struct builder *builder, struct profile_moment moment)
 {
     if (builder->profile->moments.len >= TIMELINE_MAX_MOMENTS)
@@ -406,5 +446,10 @@ struct profile *builder_take_profile(struct builder *builder)
     VEC_FOR_EACH(location, &builder->loop_locations)
         profile_drop_inlined(&builder->profile->locations.items[*location]);
     VEC_FREE(&builder->loop_locations);
+    VEC_FOR_EACH(location, &builder->innermost_locations) {
+        struct profile_location *named = &builder->profile->locations.items[*location];
+
+        named->line_count = named->line_count ? 1 : 0;
+    }
     return TAKE(builder->profile);
 }

@@ -28,6 +28,10 @@ void builder_free(struct builder *builder);
  * its inlined calls: they work for the runtime's frames, and would show as their callers. */
 uint32_t builder_user_frame(struct builder *builder, const struct mapping *mapping,
                             uint64_t address, bool runs_runtime_frames);
+
+/* A frame of only the innermost function at the address, without those that it is inlined into. */
+uint32_t builder_innermost_frame(struct builder *builder, const struct mapping *mapping,
+                                 uint64_t address);
 uint32_t builder_unmapped_frame(struct builder *builder, uint64_t address);
 uint32_t builder_marker_frame(struct builder *builder, const char *name);
 
@@ -60,6 +64,11 @@ void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span nam
  * Returns the sample. */
 uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
                             const char *executable, const uint32_t *locations, size_t count);
+
+/* Likewise for the four values of a heap profile, which were estimated from samples at `rate`. */
+void builder_add_heap_sample(struct builder *builder, const struct sample *head,
+                             const char *executable, const uint32_t *locations, size_t count,
+                             const int64_t heap_values[4], int64_t rate);
 
 /* The time is the kernel's, and stays so in the profile. Returns false if the timeline is full. */
 bool builder_add_moment(struct builder *builder, struct profile_moment moment);

@@ -1,0 +1,624 @@
+#include "session/heap/go/heaps.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "capture/sources/heap/go_watch.h"
+#include "session/heap/go/stacks.h"
+
+/* A process whose place BPF knows can be copied whatever its size. Go needs a moment after its exec
+ * to look like Go, and a busy host has execs all the time. */
+#define LOOK_DELAY_NS (200 * NS_PER_MS)
+#define CONTINUOUS_LOOK_DELAY_NS (10 * NS_PER_SECOND)
+
+/* How long a killed process waits for the word that the OOM killer chose it, and the reverse. */
+#define KILL_PATIENCE_NS (10 * NS_PER_SECOND)
+
+#define ENDED_MAX_BYTES (128 * MIB)
+
+/* Each is said once for a file. */
+enum report { REPORT_OFF = 1, REPORT_RATE = 2, REPORT_FAILURE = 4, REPORT_PART = 8 };
+
+struct go_heap {
+    struct sample head; /* for its labels */
+    struct bytes cgroup_names;
+    char *executable;
+    uint64_t handler;
+    struct mapping *mapping; /* held; or NULL */
+    struct go_file *file;    /* likewise */
+    struct u64_list counted; /* for each bucket from the oldest on, its allocations so far */
+    bool needs_baseline;
+    bool has_place;
+    bool is_gone;
+
+    /* Of a process that has ended. Its records become `profile` as soon as its file is known. */
+    bool has_ended;
+    bool was_killed;
+    bool lacks_idle_buckets;
+    bool has_all_records;
+    bool is_parsed;
+    bool is_kept; /* for the next reading */
+    struct bytes records;
+    struct go_profile profile;
+};
+
+enum stage { STAGE_INSPECT, STAGE_READ, STAGE_WRITE };
+
+/* Without a builder it only prepares the process. Without an image it ends a reading. */
+struct task {
+    uint64_t image;
+    struct builder *builder;
+};
+
+struct oom_kill {
+    uint32_t pid;
+    uint64_t time_ns;
+};
+
+struct go_heaps {
+    struct go_heaps_config config;
+    struct process_table *processes;
+    struct go_files *files;
+    struct u64_map by_image;
+    VEC(struct oom_kill) oom_kills;
+    size_t ended_bytes;
+    uint64_t copies_lost;
+    bool has_begun;
+    bool has_warned_of_count;
+    struct event *look_timer;
+
+    VEC(struct task) tasks;
+    size_t first_task;
+    struct event *turn;
+
+    /* Of the first task. */
+    enum stage stage;
+    bool awaits_worker;
+    struct object_file *asked; /* held for the worker */
+    struct go_profile profile;
+};
+
+static void add_task(struct go_heaps *heaps, uint64_t image, struct builder *builder)
+{
+    VEC_PUSH(&heaps->tasks, (struct task){image, builder});
+    if (!heaps->awaits_worker)
+        event_add(heaps->turn, &(struct timeval){0});
+}
+
+static void free_heap(struct go_heaps *heaps, struct go_heap *heap)
+{
+    heaps->ended_bytes -= heap->records.len + go_profile_bytes(&heap->profile);
+    if (heap->has_place)
+        go_watch_set_place(heaps->config.watch, heap->head.image, NULL);
+    if (heap->mapping)
+        mapping_release(heap->mapping);
+    go_file_release(heap->file);
+    go_profile_free(&heap->profile);
+    VEC_FREE(&heap->records);
+    VEC_FREE(&heap->counted);
+    VEC_FREE(&heap->cgroup_names);
+    free(heap->executable);
+    free(heap);
+}
+
+static void find_mapping(struct go_heaps *heaps, struct go_heap *heap)
+{
+    const struct sample *head = &heap->head;
+    struct process *process =
+        process_table_resolve(heaps->processes, head->pid, head->image, head->time_ns);
+    const struct mapped_range *range =
+        process_table_locate(heaps->processes, process, heap->handler, head->time_ns, false);
+
+    if (!heap->executable && process->executable)
+        heap->executable = xstrdup(process->executable);
+    if (!range)
+        return;
+    range->mapping->users++;
+    if (heap->mapping)
+        mapping_release(heap->mapping);
+    heap->mapping = range->mapping;
+}
+
+static struct go_heap *add_heap(struct go_heaps *heaps, const struct go_process *process)
+{
+    if (heaps->by_image.len >= GO_MAX_PROCESSES) {
+        if (!heaps->has_warned_of_count)
+            notice(heaps->config.notices, NOTICE_WARNING,
+                   "there are more than %d Go processes; the heaps of the rest are missing",
+                   GO_MAX_PROCESSES);
+        heaps->has_warned_of_count = true;
+        return NULL;
+    }
+
+    struct go_heap *heap = xcalloc(1, sizeof(*heap));
+
+    heap->head = (struct sample){.pid = process->pid, .image = process->record.image};
+    heap->handler = process->record.address;
+    heap->needs_baseline = heaps->config.is_continuous && !heaps->has_begun;
+    u64_map_put(&heaps->by_image, heap->head.image, heap);
+    return heap;
+}
+
+static void on_process(void *context, const struct go_process *process, bool has_ended)
+{
+    struct go_heaps *heaps = context;
+    struct go_heap *heap = u64_map_get(&heaps->by_image, process->record.image);
+    bool is_new = !heap;
+
+    if (is_new)
+        heap = add_heap(heaps, process);
+    if (!heap || heap->has_ended)
+        return;
+    heap->head.time_ns = process->time_ns;
+    heap->head.cgroup = process->cgroup;
+    memcpy(heap->head.comm, process->comm, COMM_BYTES);
+    heap->cgroup_names.len = 0;
+    VEC_APPEND(&heap->cgroup_names, process->cgroup_names, process->cgroup_bytes);
+    if (!heap->file)
+        find_mapping(heaps, heap);
+    heap->has_ended = has_ended;
+    if (has_ended) {
+        heap->was_killed = process->was_killed;
+        heap->lacks_idle_buckets = process->lacks_idle_buckets;
+        heap->is_kept = go_watch_copies_every_end(heaps->config.capture);
+    } else if (is_new) {
+        add_task(heaps, heap->head.image, NULL);
+    }
+}
+
+static void on_record(void *context, const struct go_record *record, struct span bytes)
+{
+    struct go_heaps *heaps = context;
+    struct go_heap *heap = u64_map_get(&heaps->by_image, record->image);
+
+    if (!heap || !heap->has_ended || heap->has_all_records)
+        return;
+    heap->has_all_records = record->type >= GO_RECORD_END || heaps->ended_bytes > ENDED_MAX_BYTES;
+    VEC_APPEND(&heap->records, bytes.data, bytes.len);
+    heaps->ended_bytes += bytes.len;
+    if (heap->has_all_records && heap->is_kept)
+        add_task(heaps, heap->head.image, NULL);
+}
+
+static void drain_copies(struct go_heaps *heaps)
+{
+    heaps->copies_lost += go_watch_drain(heaps->config.watch);
+}
+
+/* A whole host has many programs that its owner did not write. */
+static void report(struct go_heaps *heaps, struct go_heap *heap, enum report kind, const char *text)
+{
+    const char *path = heap->mapping ? heap->mapping->region.name : heap->executable;
+    bool is_routine = heaps->config.is_continuous && kind == REPORT_OFF;
+
+    if (heap->file && heap->file->reported & kind)
+        return;
+    if (heap->file)
+        heap->file->reported |= kind;
+    notice_masked(heaps->config.notices, is_routine ? NOTICE_INFO : NOTICE_WARNING,
+                  "%s (PID %u): %s", path ?: "a Go program", heap->head.pid, text);
+}
+
+static void report_failure(struct go_heaps *heaps, struct go_heap *heap, const char *cause)
+{
+    AUTO_FREE char *text = xasprintf("its Go heap is missing from the profile: %s", cause);
+
+    report(heaps, heap, REPORT_FAILURE, text);
+}
+
+static void report_profile(struct go_heaps *heaps, struct go_heap *heap,
+                           const struct go_profile *profile)
+{
+    uint64_t wanted = heaps->config.capture->heap.rate;
+
+    if (profile->rate <= 0) {
+        report(heaps, heap, REPORT_OFF,
+               heap->file->layout.is_unused
+                   ? "its Go heap is missing from the profile, since the linker has turned "
+                     "sampling off; add `import _ \"net/http/pprof\"`, which opens no port"
+                   : "its Go heap is missing from the profile, since it has set "
+                     "runtime.MemProfileRate to 0; leave that at its default");
+        return;
+    }
+    if (wanted && wanted != (uint64_t)profile->rate) {
+        AUTO_FREE char *text = xasprintf(
+            "Go's own rate of %" PRId64 " bytes holds for it, not --heap-rate", profile->rate);
+
+        report(heaps, heap, REPORT_RATE, text);
+    }
+    if (profile->lacks_oldest)
+        report(heaps, heap, REPORT_PART,
+               "its Go heap could only be copied in part as it ended, so its oldest allocation "
+               "sites are missing from the profile");
+}
+
+static struct go_code code_of(const struct go_heaps *heaps, const struct go_heap *heap)
+{
+    const struct sample *head = &heap->head;
+    const struct process *newest = process_table_newest(heaps->processes, head->pid);
+    struct go_code code = {heap->mapping, heap->file, heaps->processes, NULL, head->time_ns};
+
+    if (newest && newest->image == head->image)
+        code.process =
+            process_table_resolve(heaps->processes, head->pid, head->image, head->time_ns);
+    return code;
+}
+
+static struct go_place place_of(const struct go_heap *heap)
+{
+    uint64_t bias = go_code_bias(&(struct go_code){.mapping = heap->mapping, .file = heap->file});
+    struct go_place place = heap->file->layout.place;
+
+    place.list_address += bias;
+    place.rate_address += bias;
+    return place;
+}
+
+static struct error *read_memory(struct go_heaps *heaps, const struct go_heap *heap)
+{
+    struct target_memory memory = {.pid = heap->head.pid,
+                                   .helpers = process_table_helpers(heaps->processes)};
+    struct go_place place = place_of(heap);
+
+    if (!target_open(&memory))
+        return error_errno(errno, "cannot open its memory");
+
+    struct error *error = go_profile_read(&memory, &place, &heaps->profile);
+
+    target_close(&memory);
+    return error;
+}
+
+static void parse_copy(struct go_heaps *heaps, struct go_heap *heap)
+{
+    struct go_place place = place_of(heap);
+    AUTO_ERROR struct error *error =
+        go_profile_parse(bytes_span(&heap->records), &place, heap->was_killed, &heap->profile);
+
+    if (error) {
+        report_failure(heaps, heap, error->message);
+        go_profile_free(&heap->profile);
+    } else {
+        report_profile(heaps, heap, &heap->profile);
+    }
+    heaps->ended_bytes += go_profile_bytes(&heap->profile) - heap->records.len;
+    VEC_FREE(&heap->records);
+    heap->is_parsed = heap->has_all_records = true;
+}
+
+static bool is_running(const struct go_heaps *heaps, const struct go_heap *heap)
+{
+    return process_table_is_running(heaps->processes, heap->head.pid, heap->head.image);
+}
+
+/* Fills the first task's profile, or leaves it empty. */
+static void take_profile(struct go_heaps *heaps, struct go_heap *heap, bool is_reading)
+{
+    if (!heap->has_ended) {
+        AUTO_ERROR struct error *error = read_memory(heaps, heap);
+
+        if (!error) {
+            report_profile(heaps, heap, &heaps->profile);
+            return;
+        }
+        /* Its memory goes only once the copy is complete. */
+        go_profile_free(&heaps->profile);
+        drain_copies(heaps);
+        if (!heap->has_ended && error->errnum != ESRCH && error->errnum != ENOENT &&
+            is_running(heaps, heap))
+            report_failure(heaps, heap, error->message);
+    }
+    if (!heap->is_kept)
+        return;
+    if (!heap->is_parsed && (is_reading || heap->has_all_records))
+        parse_copy(heaps, heap);
+    if (!is_reading)
+        return;
+    heaps->ended_bytes -= go_profile_bytes(&heap->profile);
+    heaps->profile = heap->profile;
+    heap->profile = (struct go_profile){0};
+    heap->is_kept = false;
+}
+
+/* Returns how many allocations of a site earlier readings have counted. Go's count falls once, when
+ * its first collection is published. A part of the list cannot be matched with those readings. */
+static uint64_t counted_of(const struct go_heap *heap, const struct go_profile *profile,
+                           const struct go_site *site)
+{
+    size_t age = profile->sites.len - 1 - (size_t)(site - profile->sites.items);
+
+    if (heap->needs_baseline ||
+        (heap->counted.len && (heap->lacks_idle_buckets || profile->lacks_oldest)))
+        return site->allocations;
+    return age < heap->counted.len ? MIN(heap->counted.items[age], site->allocations) : 0;
+}
+
+static void note_counted(struct go_heap *heap, const struct go_profile *profile)
+{
+    for (size_t age = 0; age < profile->sites.len; age++) {
+        uint64_t allocations = profile->sites.items[profile->sites.len - 1 - age].allocations;
+
+        if (age == heap->counted.len)
+            VEC_PUSH(&heap->counted, 0);
+        heap->counted.items[age] = MAX(heap->counted.items[age], allocations);
+    }
+    heap->needs_baseline &= profile->rate <= 0;
+}
+
+static bool is_shown(const struct go_heap *heap, const struct go_profile *profile,
+                     const struct go_site *site)
+{
+    return site->held || site->allocations > counted_of(heap, profile, site);
+}
+
+static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct builder *builder)
+{
+    const struct go_profile *profile = &heaps->profile;
+    struct go_code code = code_of(heaps, heap);
+    struct go_stack stack;
+
+    builder_note_cgroup(builder, heap->head.cgroup, bytes_span(&heap->cgroup_names));
+    if (code.process)
+        process_table_note_sample(heaps->processes, code.process);
+    VEC_FOR_EACH(site, &profile->sites) {
+        if (!is_shown(heap, profile, site))
+            continue;
+
+        uint64_t counted = counted_of(heap, profile, site);
+        struct go_amount all = go_estimate(site->allocations, site->block_bytes, profile->rate);
+        struct go_amount old = go_estimate(counted, site->block_bytes, profile->rate);
+        struct go_amount held = go_estimate(site->held, site->block_bytes, profile->rate);
+        int64_t values[] = {all.objects - old.objects, all.bytes - old.bytes, held.objects,
+                            held.bytes};
+
+        if (builder_is_full(builder)) {
+            stack.locations[0] = builder_marker_frame(builder, FRAME_NAME_LOST);
+            stack.len = 1;
+        } else {
+            go_stack_resolve(&code, profile, site, builder, &stack);
+        }
+        builder_add_heap_sample(builder, &heap->head, heap->executable, stack.locations, stack.len,
+                                values, profile->rate);
+    }
+    note_counted(heap, profile);
+}
+
+static bool learn_frames(struct go_heaps *heaps, struct go_heap *heap)
+{
+    struct go_code code = {.mapping = heap->mapping, .file = heap->file};
+    AUTO_VEC struct u64_list addresses = {0};
+
+    VEC_FOR_EACH(site, &heaps->profile.sites) {
+        if (is_shown(heap, &heaps->profile, site))
+            go_stack_list_addresses(&code, &heaps->profile, site, &addresses);
+    }
+    return go_files_learn_frames(heaps->files, heap->file, heaps->asked, &addresses);
+}
+
+/* Returns whether it waits for the worker, after which it is called again. */
+static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builder *builder)
+{
+    if (heaps->stage == STAGE_INSPECT) {
+        if (!heap->mapping || !heap->mapping->file) {
+            if (builder && heap->is_kept)
+                report_failure(heaps, heap, "its file could not be opened");
+            return false;
+        }
+        heaps->asked = object_file_retain(heap->mapping->file);
+        if (!heap->file)
+            heap->file = go_files_hold(heaps->files, heaps->asked);
+        heaps->stage = STAGE_READ;
+        if (go_files_inspect(heaps->files, heap->file, heaps->asked))
+            return true;
+    }
+    if (heaps->stage == STAGE_READ && heap->file->state == GO_FILE_READY) {
+        struct go_place place = place_of(heap);
+
+        if (!heap->has_place && !heap->has_ended)
+            go_watch_set_place(heaps->config.watch, heap->head.image, &place);
+        heap->has_place = true;
+        take_profile(heaps, heap, builder);
+        if (!builder) {
+            if (heap->needs_baseline)
+                note_counted(heap, &heaps->profile);
+            return false;
+        }
+        heaps->stage = STAGE_WRITE;
+        if (learn_frames(heaps, heap))
+            return true;
+    }
+    if (heap->file->failure)
+        report_failure(heaps, heap, heap->file->failure);
+    else if (heaps->stage == STAGE_WRITE && heaps->profile.rate > 0)
+        write_profile(heaps, heap, builder);
+    return false;
+}
+
+static bool has_nothing_to_show(const struct go_heap *heap)
+{
+    return (heap->is_parsed && !heap->profile.sites.len) ||
+           (heap->file &&
+            (heap->file->state == GO_FILE_OTHER || heap->file->state == GO_FILE_REFUSED));
+}
+
+static void on_turn(evutil_socket_t fd, short what, void *context)
+{
+    struct go_heaps *heaps = context;
+    struct task task = heaps->tasks.items[heaps->first_task];
+    struct go_heap *heap = u64_map_get(&heaps->by_image, task.image);
+
+    (void)fd, (void)what;
+    heaps->awaits_worker = heap && run_task(heaps, heap, task.builder);
+    if (heaps->awaits_worker) {
+        event_del(heaps->turn);
+        return;
+    }
+    if (heap && (has_nothing_to_show(heap) || (task.builder && heaps->stage != STAGE_WRITE)))
+        heap->is_kept = false;
+    go_profile_free(&heaps->profile);
+    object_file_release(TAKE(heaps->asked));
+    heaps->stage = STAGE_INSPECT;
+    if (++heaps->first_task == heaps->tasks.len) {
+        heaps->first_task = heaps->tasks.len = 0;
+        event_del(heaps->turn);
+    } else {
+        event_add(heaps->turn, &(struct timeval){0});
+    }
+    if (!task.image)
+        builder_got_sample(task.builder);
+}
+
+static void on_job_done(void *context)
+{
+    on_turn(-1, 0, context);
+}
+
+static void list_processes(struct go_heaps *heaps)
+{
+    AUTO_ERROR struct error *error = go_watch_list(heaps->config.watch);
+
+    if (error)
+        notice(heaps->config.notices, NOTICE_WARNING, "%s", error->message);
+}
+
+static void on_look_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    list_processes(context);
+}
+
+struct go_heaps *go_heaps_new(struct event_base *loop, const struct go_heaps_config *config)
+{
+    if (!config->watch)
+        return NULL;
+
+    struct go_heaps *heaps = xcalloc(1, sizeof(*heaps));
+
+    *heaps = (struct go_heaps){
+        .config = *config,
+        .processes = config->resolver->processes,
+        .files = go_files_new(loop, on_job_done, heaps),
+        .turn = evtimer_new(loop, on_turn, heaps),
+        .look_timer = evtimer_new(loop, on_look_timer, heaps),
+    };
+    go_watch_listen(config->watch, &(struct go_listener){on_process, on_record, heaps});
+    return heaps;
+}
+
+void go_heaps_free(struct go_heaps *heaps)
+{
+    if (!heaps)
+        return;
+    U64_MAP_FOR_EACH(slot, &heaps->by_image)
+        free_heap(heaps, slot->value);
+    u64_map_free(&heaps->by_image);
+    go_files_free(heaps->files);
+    object_file_release(heaps->asked);
+    go_profile_free(&heaps->profile);
+    event_free(heaps->turn);
+    event_free(heaps->look_timer);
+    VEC_FREE(&heaps->tasks);
+    VEC_FREE(&heaps->oom_kills);
+    free(heaps);
+}
+
+void go_heaps_begin(struct go_heaps *heaps)
+{
+    if (!heaps || heaps->has_begun)
+        return;
+    list_processes(heaps);
+    heaps->has_begun = true;
+}
+
+void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *event)
+{
+    if (!heaps)
+        return;
+    if (event->type == PROCESS_OOM_KILL && heaps->oom_kills.len < GO_MAX_PROCESSES)
+        VEC_PUSH(&heaps->oom_kills, (struct oom_kill){event->pid, event->time_ns});
+    if (event->type == PROCESS_EXEC && heaps->has_begun &&
+        !evtimer_pending(heaps->look_timer, NULL)) {
+        struct timeval delay =
+            timeval_from_ns(heaps->config.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
+
+        evtimer_add(heaps->look_timer, &delay);
+    }
+}
+
+static void keep_oom_victims(struct go_heaps *heaps)
+{
+    uint64_t now_ns = process_table_now_ns(heaps->processes);
+    size_t waiting = 0;
+
+    VEC_FOR_EACH(kill, &heaps->oom_kills) {
+        bool is_found = false;
+
+        U64_MAP_FOR_EACH(slot, &heaps->by_image) {
+            struct go_heap *heap = slot->value;
+
+            if (heap->head.pid == kill->pid && heap->was_killed && !heap->is_parsed)
+                is_found = heap->is_kept = true;
+        }
+        if (!is_found && now_ns < kill->time_ns + KILL_PATIENCE_NS)
+            heaps->oom_kills.items[waiting++] = *kill;
+    }
+    heaps->oom_kills.len = waiting;
+}
+
+void go_heaps_read(struct go_heaps *heaps, struct builder *builder)
+{
+    if (!heaps)
+        return;
+    list_processes(heaps);
+    drain_copies(heaps);
+    keep_oom_victims(heaps);
+    if (heaps->copies_lost)
+        notice(heaps->config.notices, NOTICE_WARNING,
+               "%" PRIu64 " Go processes ended while the ring buffer was full, so their heaps are "
+               "missing from the profile",
+               heaps->copies_lost);
+    heaps->copies_lost = 0;
+    if (!heaps->by_image.len)
+        return;
+    U64_MAP_FOR_EACH(slot, &heaps->by_image) {
+        const struct go_heap *heap = slot->value;
+
+        if (!heap->has_ended || heap->is_kept)
+            add_task(heaps, slot->key, builder);
+    }
+    builder_expect_sample(builder);
+    add_task(heaps, 0, builder);
+}
+
+static bool keep_heap(void *value, void *context)
+{
+    struct go_heaps *heaps = context;
+    struct go_heap *heap = value;
+    bool may_be_victim =
+        heap->was_killed && !heap->is_parsed &&
+        process_table_now_ns(heaps->processes) < heap->head.time_ns + KILL_PATIENCE_NS;
+
+    if (heap->is_kept || may_be_victim || !heap->is_gone ||
+        (heaps->awaits_worker && heaps->tasks.items[heaps->first_task].image == heap->head.image))
+        return true;
+    free_heap(heaps, heap);
+    return false;
+}
+
+void go_heaps_sweep(struct go_heaps *heaps)
+{
+    if (!heaps)
+        return;
+    /* In this order, the copy of a process that is gone has arrived. */
+    U64_MAP_FOR_EACH(slot, &heaps->by_image) {
+        struct go_heap *heap = slot->value;
+
+        heap->is_gone = heap->is_gone || !is_running(heaps, heap);
+    }
+    drain_copies(heaps);
+    keep_oom_victims(heaps);
+    u64_map_retain(&heaps->by_image, keep_heap, heaps);
+}
