@@ -7,6 +7,7 @@
 #include "sampler/events.h"
 #include "sampler/go_heap.h"
 #include "sampler/heap.h"
+#include "sampler/heap_hooks.h"
 #include "sampler/off_cpu.h"
 #include "sampler/oom.h"
 #include "sampler/probe.h"

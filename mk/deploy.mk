@@ -4,6 +4,7 @@
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib/cbpfprof
 DOCDIR ?= $(PREFIX)/share/doc/cbpfprof
 SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),/etc,$(PREFIX)/etc)
 UNITDIR ?= $(PREFIX)/lib/systemd/system
@@ -29,6 +30,7 @@ endif
 MANUAL := README.md CHANGELOG.md LICENSE vendor/NOTICES.md $(call files,docs,*.*)
 FORMER_MANUAL := NOTICES.md
 MANUAL_FOLDERS := $(filter-out ./,$(sort $(dir $(MANUAL))))
+INSTALLED_PRELOAD = "$(DESTDIR)$(LIBDIR)/$(notdir $(PRELOAD))"
 INSTALLED_MAN = "$(DESTDIR)$(MANDIR)/man1/cbpfprof.1"
 INSTALLED_BASH = "$(DESTDIR)$(BASHDIR)/cbpfprof"
 INSTALLED_ZSH = "$(DESTDIR)$(ZSHDIR)/_cbpfprof"
@@ -44,6 +46,7 @@ install: $(PROGRAM) ## install the program, its manuals, completion, unit and co
 	@$(GENERATOR) --version >/dev/null || \
 		{ echo "$(GENERATOR) does not run here: set GENERATOR to a cbpfprof that does" >&2; exit 1; }
 	install -D -m 755 $(PROGRAM) "$(DESTDIR)$(BINDIR)/cbpfprof"
+	install -D -m 644 $(PRELOAD) $(INSTALLED_PRELOAD)
 	$(call generate,help --man,$(INSTALLED_MAN))
 	$(call generate,completion bash,$(INSTALLED_BASH))
 	$(call generate,completion zsh,$(INSTALLED_ZSH))
@@ -56,17 +59,17 @@ install: $(PROGRAM) ## install the program, its manuals, completion, unit and co
 
 uninstall: ## remove what install put there, but not a config that was edited
 	rm -f "$(DESTDIR)$(BINDIR)/cbpfprof" "$(DESTDIR)$(UNITDIR)/cbpfprof.service"
-	rm -f $(INSTALLED_MAN) $(INSTALLED_BASH) $(INSTALLED_ZSH) $(INSTALLED_FISH)
+	rm -f $(INSTALLED_PRELOAD) $(INSTALLED_MAN) $(INSTALLED_BASH) $(INSTALLED_ZSH) $(INSTALLED_FISH)
 	for file in $(MANUAL) $(FORMER_MANUAL); do rm -f "$(DESTDIR)$(DOCDIR)/$$file"; done
 	! cmp -s deploy/systemd/agent.yaml $(INSTALLED_CONFIG) || rm $(INSTALLED_CONFIG)
 	for folder in $(foreach f,$(shell printf '%s\n' $(MANUAL_FOLDERS) | tac),"$(DESTDIR)$(DOCDIR)/$f") \
-		"$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(CONFDIR)"; do \
+		"$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(CONFDIR)" "$(DESTDIR)$(LIBDIR)"; do \
 		[ ! -d "$$folder" ] || rmdir --ignore-fail-on-non-empty "$$folder"; done
 
 deb: $(PROGRAM) | packages ## make a Debian package in build/
 	@stage=$$(mktemp -d) && trap 'rm -rf "$$stage"' EXIT && \
 		$(MAKE) -s --old-file=$(PROGRAM) install DESTDIR="$$stage" PREFIX=/usr BINDIR=/usr/bin \
-			DOCDIR=/usr/share/doc/cbpfprof SYSCONFDIR=/etc UNITDIR=/lib/systemd/system \
+			LIBDIR=/usr/lib/cbpfprof DOCDIR=/usr/share/doc/cbpfprof SYSCONFDIR=/etc UNITDIR=/lib/systemd/system \
 			MANDIR=/usr/share/man BASHDIR=/usr/share/bash-completion/completions \
 			ZSHDIR=/usr/share/zsh/vendor-completions FISHDIR=/usr/share/fish/vendor_completions.d && \
 		CROSS=$(CROSS) scripts/pack-deb "$$stage" $(VERSION) "$(DEB)" $(DEBIAN_ARCH) $(GENERATOR)

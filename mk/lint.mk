@@ -13,12 +13,12 @@ TSC := $(ESLINT_PREFIX)/node_modules/.bin/tsc
 LINTED := $(BUILD)/lint
 
 HOST_SOURCES := $(call files,userspace tests,*.c)
-FORMATTED := $(HOST_SOURCES) $(BPF_SOURCES) $(WALKER_SOURCE) \
+FORMATTED := $(call files,preload,*.[ch]) $(HOST_SOURCES) $(BPF_SOURCES) $(WALKER_SOURCE) \
 	$(call files,bpf userspace tests vendor,*.h) $(call files,tests,*.cc)
 SHELL_SCRIPTS = .ci/run $(wildcard scripts/* deploy/debian/p* userspace/cli/assets/*.bash) $(call files,tests,*.sh)
 WALKER_STAMPS := $(WALKERS:%=$(LINTED)/bpf/runtime/%.ok)
 LINT_STAMPS := $(patsubst %,$(LINTED)/%.ok,$(BPF_SOURCES) $(HOST_SOURCES)) $(WALKER_STAMPS) \
-	$(LINTED)/bpf/arm64.ok
+	$(LINTED)/bpf/arm64.ok $(patsubst %,$(LINTED)/%.ok,$(wildcard preload/*.c))
 
 # A file that is named for an architecture is checked with that one's header, on any machine.
 $(LINTED)/%_arm64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_arm64
@@ -55,6 +55,12 @@ $(LINTED)/%.c.ok: %.c .clang-tidy $(BUILD)/flags | packages $(PROTO_HEADERS) $(S
 		-MMD -MP -MT $@ -MF $@.d -S -o /dev/null $<
 	@$(CLANG) $(RELEASE_FLAGS) $(LINT_ARCH) -Werror -fsyntax-only $<
 	@$(TIDY) $(C_FLAGS) $(LINT_ARCH)
+	@touch $@
+
+$(LINTED)/preload/%.c.ok: preload/%.c .clang-tidy $(BUILD)/flags | packages
+	$(call step,LINT,$<) gcc $(PRELOAD_FLAGS) -Werror -MMD -MP -MT $@ -MF $@.d -S -o /dev/null $<
+	@$(CLANG) $(PRELOAD_FLAGS) -Werror -fsyntax-only $<
+	@$(TIDY) $(PRELOAD_FLAGS)
 	@touch $@
 
 $(LINTED)/%.bpf.c.ok: %.bpf.c .clang-tidy $(BUILD)/flags | packages

@@ -13,7 +13,6 @@
 #include "countdown.h"
 #include "hooks.h"
 #include "next.h"
-#include "odds.h"
 #include "sampled.h"
 #include "stand_in.h"
 
@@ -77,18 +76,18 @@ SLOW_PATH word allocate(word a, word b, word c, word d, enum entry entry, word c
     bool was_sampled = request.shape == SHAPE_RESIZE && sampled_remove(a);
 
     if (was_sampled)
-        hook_free(a, 0, 0, 0, HOOK_MAYBE_FREE, 0);
+        fire(HOOK_MAYBE_FREE, a, 0, 0, 0);
     if (late)
         return late(a, b, c, d);
 
     word tail_calls = countdown.tail_calls;
-    word result = next_of(entry) ? call_guarded(next_of(entry), a, b, c, d)
-                                 : stand_in(a, b, c, d, entry);
+    word result =
+        next_of(entry) ? call_guarded(next_of(entry), a, b, c, d) : stand_in(a, b, c, d, entry);
     word block = block_of(request, a, result);
 
     if (was_sampled && !block && request.size && !(request.flags & ALWAYS_FREES)) {
         sampled_add(a);
-        return hook_other(a, 0, 0, 0, HOOK_UNDO_FREE, result);
+        return fire(HOOK_UNDO_FREE, a, 0, 0, result);
     }
     if (!is_sampled || !block)
         return result;
@@ -96,14 +95,13 @@ SLOW_PATH word allocate(word a, word b, word c, word d, enum entry entry, word c
     if (request.flags & ONE_PATH && next_of(entry) && !countdown.left)
         learn_route(entry, countdown.tail_calls != tail_calls);
     sampled_add(block);
-    return hook_alloc(block, request.size, odds_weight(request.size, countdown_rate()),
-                      countdown_rate(), HOOK_ALLOC, result);
+    return fire(HOOK_ALLOC, block, request.size, countdown_weigh(request.size), result);
 }
 
 SLOW_PATH word release(word a, word b, word c, word d, enum entry entry)
 {
     if (sampled_remove(a))
-        hook_free(a, 0, 0, 0, HOOK_FREE, 0);
+        fire(HOOK_FREE, a, 0, 0, 0);
     return LOAD(routes[entry])(a, b, c, d);
 }
 

@@ -23,7 +23,7 @@ __thread struct countdown countdown;
 static word rate;
 static uint64_t seed;
 
-/* Takes a number with an optional K, M or G. Gives the default for anything else. */
+/* Takes what --heap-rate does. Gives the default for anything else. */
 static word parse_rate(const char *text)
 {
     word value = 0;
@@ -33,7 +33,9 @@ static word parse_rate(const char *text)
 
     int unit = *text | ' ', shift = unit == 'k' ? 10 : unit == 'm' ? 20 : unit == 'g' ? 30 : 0;
 
-    if (text[shift != 0] || !value || value > HEAP_HOOK_MAX_RATE >> shift)
+    text += shift != 0;
+    text += shift && text[0] == 'i' && text[1] == 'B';
+    if (text[*text == 'B'] || !value || value > HEAP_HOOK_MAX_RATE >> shift)
         return HEAP_HOOK_DEFAULT_RATE;
     return value << shift;
 }
@@ -110,7 +112,7 @@ bool countdown_takes(word size)
     return true;
 }
 
-word countdown_rate(void)
+word countdown_weigh(word size)
 {
-    return LOAD(rate);
+    return odds_weight(size, LOAD(rate), (uint32_t)odds_mix(~countdown.random));
 }

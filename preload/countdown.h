@@ -9,8 +9,8 @@ struct countdown {
     word tail_calls; /* nested calls that came from call_guarded */
 };
 
-extern __thread __attribute__((tls_model("initial-exec"), visibility("hidden")))
-struct countdown countdown;
+extern __thread
+    __attribute__((tls_model("initial-exec"), visibility("hidden"))) struct countdown countdown;
 
 /* The fast path. Returns false, and changes nothing, where countdown_takes has to decide. */
 static inline bool countdown_passes(word size)
@@ -26,5 +26,5 @@ static inline bool countdown_passes(word size)
 /* Whether the allocation is sampled. If so, no distance is drawn until the next call. */
 bool countdown_takes(word size);
 
-/* The mean distance. It is known once countdown_takes has returned true. */
-word countdown_rate(void);
+/* The bytes that a sampled block stands for. */
+word countdown_weigh(word size);

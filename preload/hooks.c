@@ -34,6 +34,8 @@
     "2: .balign 4\n"                                                                               \
     ".popsection\n" ALIGN_TO(HEAP_HOOK_SLOT_BYTES)
 
+word hook_calls;
+
 /* clang-format off */
 __asm__(".pushsection .stapsdt.base, \"a\", %progbits\n"
         ".Lusdt_base: .byte 0\n"

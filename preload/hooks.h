@@ -8,3 +8,16 @@
 typedef word hook_function(word a, word b, word c, word d, word kind, word result);
 
 __attribute__((visibility("hidden"))) hook_function hook_alloc, hook_free, hook_other;
+
+extern __attribute__((visibility("hidden"))) word hook_calls;
+
+static inline __attribute__((always_inline)) word fire(enum heap_hook_kind kind, word address,
+                                                       word size, word weight, word result)
+{
+    word number = __atomic_add_fetch(&hook_calls, 1, __ATOMIC_RELAXED);
+    hook_function *hook = kind == HOOK_ALLOC                             ? hook_alloc
+                          : kind == HOOK_FREE || kind == HOOK_MAYBE_FREE ? hook_free
+                                                                         : hook_other;
+
+    return hook(address, size, weight, 0, number << HEAP_HOOK_KIND_BITS | kind, result);
+}

@@ -62,11 +62,11 @@ static inline __attribute__((always_inline)) word map(word wanted, word size, wo
     if (address == (word)MAP_FAILED || next_is_bypassed)
         return address;
     if (flags & MAP_FIXED && may_hold_mappings(caller))
-        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
+        fire(HOOK_UNMAP, address, in_pages(size), 0, 0);
     if (!(flags & MAP_ANONYMOUS) || (int)protection == PROT_NONE || next_is_allocator(caller))
         return address;
     STORE(has_mappings, true);
-    return hook_other(address, in_pages(size), 0, 0, HOOK_MAP, address);
+    return fire(HOOK_MAP, address, in_pages(size), 0, address);
 }
 
 word interposed_mmap(word wanted, word size, word protection, word flags, word fd, word offset)
@@ -85,17 +85,24 @@ word interposed_munmap(word address, word size)
     bool is_valid = !(address & page_mask()) && in_pages(size) && !((address | size) >> 56);
 
     if (is_valid && may_hold_mappings(CALLER))
-        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
+        fire(HOOK_UNMAP, address, in_pages(size), 0, 0);
     return pass(ENTRY_munmap, address, size, 0, 0, 0, 0);
 }
 
 word interposed_mremap(word old, word old_size, word size, word flags, word wanted)
 {
+    bool is_told = !(old & page_mask()) && !((old | old_size) >> 56) && may_hold_mappings(CALLER);
+
+    if (is_told)
+        fire(HOOK_LIFT, old, in_pages(old_size), 0, 0);
+
     word address = pass(ENTRY_mremap, old, old_size, size, flags, wanted, 0);
 
-    if (address == (word)MAP_FAILED || !may_hold_mappings(CALLER))
+    if (!is_told)
         return address;
+    if (address == (word)MAP_FAILED)
+        return fire(HOOK_PLACE, old, in_pages(old_size), 0, address);
     if (flags & MREMAP_FIXED)
-        hook_other(address, in_pages(size), 0, 0, HOOK_UNMAP, 0);
-    return hook_other(old, in_pages(old_size), address, in_pages(size), HOOK_REMAP, address);
+        fire(HOOK_UNMAP, address, in_pages(size), 0, 0);
+    return fire(HOOK_PLACE, address, in_pages(size), 0, address);
 }

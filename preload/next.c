@@ -58,8 +58,8 @@ static bool take_definitions(const struct module *module, void *context)
     if (!search->is_past_us || module_find(module, "cbpfprof_heap_alloc").start)
         return false;
     for (int entry = 0; entry < ENTRY_COUNT; entry++) {
-        struct extent code = nexts[entry].code.start ? (struct extent){0}
-                                                     : module_find(module, names[entry]);
+        struct extent code =
+            nexts[entry].code.start ? (struct extent){0} : module_find(module, names[entry]);
 
         if (code.start)
             nexts[entry] = (struct next){code, module->extent, is_allocator_name(module->path)};

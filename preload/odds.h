@@ -35,8 +35,9 @@ static inline uint64_t odds_distance(uint64_t random, uint64_t rate)
     return (uint64_t)(((odds_wide)halvings * ODDS_LN_2 >> 64) * rate >> 40);
 }
 
-/* size / (1 - exp(-size / rate)), to the nearest byte. `rate` is at most 2^40. */
-static inline uint64_t odds_weight(uint64_t size, uint64_t rate)
+/* size / (1 - exp(-size / rate)), rounded up or down by `random`, so that it has no bias. `rate` is
+ * at most 2^40. */
+static inline uint64_t odds_weight(uint64_t size, uint64_t rate, uint32_t random)
 {
     const uint64_t one = 1ULL << 31;
 
@@ -53,5 +54,5 @@ static inline uint64_t odds_weight(uint64_t size, uint64_t rate)
         g = (1ULL << 56) - (uint64_t)((odds_wide)x * g >> 56) / term;
     for (int doubling = 0; doubling < 8; doubling++, x *= 2)
         g -= (uint64_t)(((odds_wide)x * g >> 57) * g >> 56);
-    return (uint64_t)(((odds_wide)rate * ((one << 32) / (g >> 24)) + one / 2) >> 31);
+    return (uint64_t)(((odds_wide)rate * ((one << 32) / (g >> 24)) + random / 2) >> 31);
 }

@@ -106,8 +106,8 @@ bool sampled_remove(word block)
 
     word *slot = find(block), expected = block;
 
-    if (!slot || !__atomic_compare_exchange_n(slot, &expected, 0, false, __ATOMIC_RELAXED,
-                                              __ATOMIC_RELAXED))
+    if (!slot ||
+        !__atomic_compare_exchange_n(slot, &expected, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         return LOAD(has_overflowed) && LOAD(*sampled_counter(block)) == STUCK;
     count(block, -1);
     return true;

@@ -4,6 +4,7 @@
 #include "sampler/clock.h"
 #include "sampler/events.h"
 #include "sampler/heap.h"
+#include "sampler/heap_hooks.h"
 #include "sampler/off_cpu.h"
 #include "sampler/probe.h"
 

@@ -26,6 +26,7 @@ def test_install_honours_prefix_and_destdir_and_uninstall_undoes_it(tmp_path):
 
     make("install", stage)
     assert "opt/tools/bin/cbpfprof" in files_in(stage)
+    assert "opt/tools/lib/cbpfprof/libcbpfprof-heap.so" in files_in(stage)
     assert all(name.startswith("opt/tools/") for name in files_in(stage))
 
     make("uninstall", stage)

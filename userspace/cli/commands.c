@@ -6,10 +6,12 @@
 #include "format/formats.h"
 
 const struct command *const commands[] = {
-    &record_command,   &agent_command, &query_command,   &top_command,    &report_command,
-    &annotate_command, &diff_command,  &convert_command, &view_command,   &symbolize_command,
-    &stat_command,     &list_command,  &funcs_command,   &doctor_command, &completion_command,
-    &help_command,     NULL,
+    &record_command,     &agent_command,   &query_command,
+    &top_command,        &report_command,  &annotate_command,
+    &diff_command,       &convert_command, &view_command,
+    &symbolize_command,  &stat_command,    &list_command,
+    &funcs_command,      &preload_command, &doctor_command,
+    &completion_command, &help_command,    NULL,
 };
 
 /* Words that are commands in other programs, perf among them. */

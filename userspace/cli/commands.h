@@ -16,6 +16,7 @@ extern const struct command symbolize_command;
 extern const struct command stat_command;
 extern const struct command list_command;
 extern const struct command funcs_command;
+extern const struct command preload_command;
 extern const struct command doctor_command;
 extern const struct command completion_command;
 extern const struct command help_command;

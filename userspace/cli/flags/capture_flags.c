@@ -304,6 +304,7 @@ void capture_options_free(struct capture_options *options)
         if (sources[i]->release)
             sources[i]->release(options);
     }
+    free(TAKE(options->config.heap.preloaded_path));
     account_free(&options->user);
     VEC_FREE(&options->config.target.pids);
     VEC_FREE(&options->config.target.tids);

@@ -35,4 +35,12 @@ MUST_USE struct error *capture_options_resolve(struct capture_options *options,
                                                const struct debug_search *debug,
                                                const struct notice_sink *notices);
 
+/* For child_fork: the heap's settings where the command's heap is sampled, or NULL. */
+static inline struct heap_config *capture_options_preload(struct capture_options *options)
+{
+    struct capture_config *config = &options->config;
+
+    return config->heap.is_on && config->target.follows_command ? &config->heap : NULL;
+}
+
 void capture_options_free(struct capture_options *options);

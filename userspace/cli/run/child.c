@@ -12,6 +12,7 @@
 #include <linux/major.h>
 
 #include "base/file.h"
+#include "capture/sources/heap/preload_file.h"
 #include "cli/command.h"
 
 /* The real user counts: capabilities on our file must not let its users become others. */
@@ -33,6 +34,7 @@ struct error *child_choose_user(const char *wanted, struct account *out)
 
 /* The gate closes on exec; otherwise it carries the errno back, negated if the user is to blame. */
 __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct account *user,
+                                                     const struct heap_config *heap,
                                                      const struct signals *signals,
                                                      bool spare_stdout, int gate_fd)
 {
@@ -43,6 +45,8 @@ __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct a
     if (spare_stdout)
         dup2(STDERR_FILENO, STDOUT_FILENO);
     signals_restore(signals);
+    if (heap)
+        preload_file_export(heap->preloaded_path, heap_config_rate(heap));
 
     int errnum = user->name ? -account_become(user) : 0;
 
@@ -73,11 +77,13 @@ static unsigned lend_ttys(const struct account *user)
     return lent;
 }
 
-struct error *child_fork(char **argv, const struct account *user, const struct signals *signals,
-                         bool spare_stdout, struct child *out)
+struct error *child_fork(char **argv, const struct account *user, struct heap_config *heap,
+                         const struct signals *signals, bool spare_stdout, struct child *out)
 {
     int ends[2];
 
+    if (heap)
+        TRY(preload_file_provide(&heap->preloaded_path));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return error_errno(errno, "cannot start %s", argv[0]);
 
@@ -89,7 +95,7 @@ struct error *child_fork(char **argv, const struct account *user, const struct s
         return error_errno(errno, "cannot start %s", argv[0]);
     if (!pid) {
         fd_close(&ours);
-        wait_then_exec(argv, user, signals, spare_stdout, theirs);
+        wait_then_exec(argv, user, heap, signals, spare_stdout, theirs);
     }
     *out = (struct child){pid, TAKE_FD(ours), argv[0], user->name, lend_ttys(user)};
     return NULL;

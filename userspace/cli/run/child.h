@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/account.h"
+#include "capture/sources/heap/heap_config.h"
 #include "cli/run/signals.h"
 
 struct child {
@@ -20,8 +21,9 @@ struct child {
 MUST_USE struct error *child_choose_user(const char *wanted, struct account *out);
 
 /* `user` must outlive the child. With `spare_stdout`, the command's stdout goes to stderr, since
- * ours carries data. */
-MUST_USE struct error *child_fork(char **argv, const struct account *user,
+ * ours carries data. With `heap`, which may be NULL, it preloads the heap sampler, and the path of
+ * that is noted there. */
+MUST_USE struct error *child_fork(char **argv, const struct account *user, struct heap_config *heap,
                                   const struct signals *signals, bool spare_stdout,
                                   struct child *out);
 

@@ -17,6 +17,9 @@ struct heap_config {
     uint64_t rate;       /* the mean distance between sampled bytes; 0 for the default */
     uint64_t max_blocks; /* in the table of live blocks; 0 to choose by the rate */
 
+    /* The copy of our sampler that the command preloads; or NULL. */
+    char *preloaded_path;
+
     /* The path of a command that cannot be given our sampler, so probes stand in; or NULL. */
     const char *probed_program;
 };

@@ -164,7 +164,8 @@ static struct error *prepare(struct run *run)
     if (options->stats_path)
         TRY(output_file_check(options->stats_path));
     if (options->command)
-        TRY(child_fork(options->command, &options->capture.user, &run->signals, stdout_is_data,
+        TRY(child_fork(options->command, &options->capture.user,
+                       capture_options_preload(&options->capture), &run->signals, stdout_is_data,
                        &run->child));
     struct notice_sink notices = console_sink(&options->call.console);
 

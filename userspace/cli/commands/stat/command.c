@@ -181,7 +181,7 @@ static struct error *prepare_run(struct run *run)
 
     setrlimit(RLIMIT_NOFILE, &series->descriptor_limit);
     if (options->command)
-        TRY(child_fork(options->command, &options->capture.user, &series->signals,
+        TRY(child_fork(options->command, &options->capture.user, NULL, &series->signals,
                        options->is_json && !series->file, &run->child));
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
     TRY(loop_new(&run->loop));

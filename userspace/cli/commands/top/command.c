@@ -194,7 +194,8 @@ static struct error *fork_off_the_terminal(struct run *run)
     }
 
     struct error *error = child_fork(run->options->command, &run->options->capture.user,
-                                     &run->signals, true, &run->child);
+                                     capture_options_preload(&run->options->capture), &run->signals,
+                                     true, &run->child);
 
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {
         if (saved_fds[fd] >= 0)
@@ -217,7 +218,8 @@ static struct error *prepare(struct run *run)
     TRY(capture_options_resolve(&options->capture, &options->symbols.debug, &notices));
     if (options->command)
         TRY(is_live ? fork_off_the_terminal(run)
-                    : child_fork(options->command, &options->capture.user, &run->signals, true,
+                    : child_fork(options->command, &options->capture.user,
+                                 capture_options_preload(&options->capture), &run->signals, true,
                                  &run->child));
     TRY(loop_new(&run->loop));
     top_view_init(&run->view, options->kind, options->order, options->filter);

@@ -1,0 +1,185 @@
+"""The heap sampler that runs inside a process: under a command, and under the agent."""
+
+import math
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.heap import long
+from harness.pprof import Samples
+from harness.workloads import NO_FRAME_POINTERS, compile_for_musl
+
+EXACT = ["--heap", "--heap-rate", "1"]
+CHUNK = 65536
+PLAIN_SITES = ["malloc", "calloc", "reallocarray", "aligned_alloc", "memalign", "valloc", "strdup"]
+PLAIN_SITES += ["posix_memalign", "failed_realloc"]
+NEW_SITES = ["new_plain", "new_array", "new_nothrow", "new_aligned", "new_all"]
+ALLOCATORS = {
+    "libjemalloc.so.2": ["mallocx", "dallocx"],
+    "libtcmalloc_minimal.so.4": ["tc_malloc", "tc_free"],
+    "libmimalloc.so.2": ["mi_malloc", "mi_free"],
+}
+
+
+def values(samples: Samples, function: str) -> list[int]:
+    """Objects and bytes allocated, and objects and bytes in use."""
+    return [sum(sample.values[i] for sample in samples.under(function)) for i in range(4)]
+
+
+def assert_exact_calls(samples: Samples) -> None:
+    for site in PLAIN_SITES:
+        assert values(samples, f"by_{site}") == [10, 10000, 1, 1000], site
+    assert values(samples, "by_realloc") == [20, 10100, 1, 1000]
+    assert values(samples, "map_with_hole")[3] == 3 * CHUNK
+    assert values(samples, "map_and_grow")[3] == 5 * CHUNK
+    assert values(samples, "map_nothing") == [1, 2 * CHUNK, 0, 0]
+    assert {sample.names[0] for sample in samples.under("by_malloc")} == {"by_malloc"}
+    assert all("main" in sample.names for sample in samples.under("by_calloc"))
+
+
+def assert_exact_operators(samples: Samples) -> None:
+    for site in NEW_SITES:
+        assert values(samples, site) == [10, 10240, 1, 1024], site
+
+
+def with_allocator(name: str) -> list[str]:
+    probe = subprocess.run(["true"], env={"LD_PRELOAD": name}, capture_output=True, check=True)
+    if probe.stderr:
+        pytest.skip(f"{name} is not installed")
+    return ["env", f"LD_PRELOAD={name}"]
+
+
+@pytest.fixture
+def calls(workload) -> Path:
+    return workload("heap_calls", NO_FRAME_POINTERS)
+
+
+@pytest.fixture
+def library(cbpfprof, tmp_path) -> Path:
+    path = tmp_path / "libcbpfprof-heap.so"
+    assert cbpfprof.run("preload", path).returncode == 0
+    return path
+
+
+def test_every_call_counts_once_also_after_an_exception_and_a_longjmp(cbpfprof, calls, workload):
+    script = f"{calls} all && {workload('heap_new.cc')}"
+    samples = cbpfprof.record(*EXACT, "--", "sh", "-c", script).samples
+    assert_exact_calls(samples)
+    assert_exact_operators(samples)
+
+
+def test_the_same_library_serves_musl(cbpfprof, tmp_path):
+    if not shutil.which("musl-gcc"):
+        pytest.skip("musl-gcc is not installed")
+    program = compile_for_musl(tmp_path, "heap_calls")
+    samples = cbpfprof.record(*EXACT, "--", program, "all").samples
+    for site in ("malloc", "calloc", "realloc", "posix_memalign", "valloc"):
+        assert values(samples, f"by_{site}")[2:] == [1, 1000], site
+    assert values(samples, "by_calloc")[:2] == [10, 10000]
+
+
+def assert_unbiased(samples: Samples, total: int, rate: int) -> None:
+    for site in ("small_blocks", "zeroed_blocks", "large_blocks"):
+        _, allocated, _, held = values(samples, site)
+        assert abs(allocated - total) < 6 * math.sqrt(total * rate), site
+        assert held == 0
+
+
+def test_estimates_have_no_bias(cbpfprof, calls):
+    total, rate = 300_000_000, 65536
+    recording = cbpfprof.record("--heap", "--heap-rate", rate, "--", calls, "sizes", total)
+    assert_unbiased(recording.samples, total, rate)
+
+
+def test_the_library_needs_no_other_and_no_symbol_version(library):
+    headers = subprocess.check_output(["readelf", "-dW", "--notes", library], text=True)
+    assert not re.search("NEEDED|VERNEED|TEXTREL", headers)
+    assert re.findall(r"Provider: otel_memory\s+Name: (\w+)", headers) == ["alloc", "free"]
+
+
+def test_a_file_name_that_the_agent_would_not_know_is_refused(cbpfprof, tmp_path):
+    result = cbpfprof.run("preload", tmp_path / "sampler.so")
+    assert result.returncode == 2
+    assert "libcbpfprof-heap.so" in result.stderr
+
+
+@long
+@pytest.mark.parametrize("name", ALLOCATORS)
+def test_a_program_keeps_its_own_allocator(cbpfprof, calls, workload, name):
+    # Debian's mimalloc aborts where operator new fails, with or without us.
+    operators = f"{workload('heap_new.cc')} {'safe' if 'mimalloc' in name else ''}"
+    script = f"grep -q {name} /proc/$$/maps && {calls} all {' '.join(ALLOCATORS[name])}"
+    recording = cbpfprof.record(
+        *EXACT, "--", "sh", "-c", f"{script} && {operators}", prefix=with_allocator(name)
+    )
+    assert_exact_calls(recording.samples)
+    assert_exact_operators(recording.samples)
+    assert values(recording.samples, "by_own_names") == [10, 10000, 1, 1000]
+
+
+@long
+@pytest.mark.parametrize("name", ALLOCATORS)
+def test_estimates_have_no_bias_with_another_allocator(cbpfprof, calls, name):
+    total, rate = 300_000_000, 65536
+    flags = ["--heap", "--heap-rate", rate, "--", calls, "sizes", total]
+    assert_unbiased(cbpfprof.record(*flags, prefix=with_allocator(name)).samples, total, rate)
+
+
+@long
+def test_an_allocators_function_works_where_there_is_no_such_allocator(cbpfprof, calls):
+    samples = cbpfprof.record(*EXACT, "--", calls, "all", "mallocx", "dallocx").samples
+    assert values(samples, "by_own_names") == [10, 10000, 1, 1000]
+
+
+@long
+@pytest.mark.parametrize("allocator", ["", "-l:libjemalloc.so.2"])
+def test_operators_work_in_a_library_that_a_c_program_loads(cbpfprof, workload, allocator):
+    if allocator:
+        with_allocator(allocator.removeprefix("-l:"))
+    plugin = workload("heap_new.cc", "-shared", "-fPIC", *filter(None, [allocator]))
+    code = f"import ctypes, sys; sys.exit(ctypes.CDLL('{plugin}').run_operators(1))"
+    # jemalloc's thread-local storage is too large for dlopen without this.
+    room = ["env", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"]
+    flags = [*EXACT, "--", "/usr/bin/python3", "-S", "-c", code]
+    assert_exact_operators(cbpfprof.record(*flags, prefix=room).samples)
+
+
+@long
+def test_children_of_one_parent_sample_independently(cbpfprof, calls):
+    samples = cbpfprof.record("--heap", "--heap-rate", 2000, "--", calls, "fork", 300).samples
+    # A child's block is sampled with a chance of 0.39: in 118 children, give or take 8.5.
+    assert 65 < len(samples.under("by_malloc").labels("pid")) < 171
+
+
+@long
+def test_no_free_is_missed_among_a_million_blocks(cbpfprof, calls):
+    recording = cbpfprof.record(*EXACT, "--", calls, "hold", 1_000_000)
+    assert values(recording.samples, "small_blocks")[2:] == [1, 40]
+
+
+@long
+def test_another_user_can_exec_after_we_were_killed(cbpfprof, tmp_path):
+    script = "echo ready; read -r _; env true && grep -c cbpfprof-heap /proc/self/maps"
+    line = cbpfprof.command("--heap", "--user", "nobody", "-o", tmp_path / "out.pb.gz", "--")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*line, "sh", "-c", script], cwd="/", text=True, **pipes) as process:
+        assert process.stdout.readline() == "ready\n"
+        os.kill(process.pid, signal.SIGKILL)
+        stdout, stderr = process.communicate("\n", timeout=30)
+    assert int(stdout) > 0
+    assert "preload" not in stderr
+
+
+@long
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_a_sanitized_program_still_runs(workload, library, sanitizer):
+    command = [workload("heap_new.cc", f"-fsanitize={sanitizer}"), "safe"]
+    plain = {"ASAN_OPTIONS": "detect_leaks=0:new_delete_type_mismatch=0"}
+    if subprocess.run(command, env=plain, check=False).returncode:
+        pytest.skip("this sanitizer does not run here")
+    subprocess.run(command, env=plain | {"LD_PRELOAD": str(library)}, check=True)
