@@ -8,6 +8,7 @@
 #include "sampler/go_heap.h"
 #include "sampler/heap.h"
 #include "sampler/heap_hooks.h"
+#include "sampler/heap_probes.h"
 #include "sampler/off_cpu.h"
 #include "sampler/oom.h"
 #include "sampler/probe.h"

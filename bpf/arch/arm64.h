@@ -49,6 +49,12 @@ INLINE uint64_t arch_signal_register_offset(uint32_t number)
     return number % ARCH_REGISTER_COUNT * sizeof(uint64_t);
 }
 
+/* The register of a C function's integer argument `index`, from 0 to 5. */
+INLINE uint32_t arch_argument_register(uint32_t index)
+{
+    return index;
+}
+
 INLINE enum frame_edge arch_frame_edge(uint32_t code)
 {
     /* stp x29, x30, [sp, #-N]!; paciasp, pacibsp, autiasp, autibsp; ret */
@@ -155,6 +161,25 @@ INLINE void arch_number_registers(uint64_t out[ARCH_REGISTER_COUNT],
     for (uint32_t number = 0; number < ARCH_SP_REGISTER; number++)
         out[number] = from->x[number];
     out[ARCH_SP_REGISTER] = from->sp;
+}
+
+/* Where a register is in struct arch_registers. */
+INLINE uint64_t arch_register_offset(uint32_t number)
+{
+    return number % ARCH_REGISTER_COUNT * sizeof(uint64_t);
+}
+
+INLINE void arch_move_to(struct arch_registers *registers, uint64_t ip, uint64_t sp)
+{
+    registers->pc = ip;
+    registers->sp = sp;
+}
+
+/* No probe stands on a conditional branch for the sake of its outcome. */
+INLINE uint64_t arch_condition_holds(const struct arch_registers *registers __attribute__((unused)),
+                                     uint32_t condition __attribute__((unused)))
+{
+    return 0;
 }
 
 /* For kernels without bpf_task_pt_regs. They are at the top of a stack of whole pages. */

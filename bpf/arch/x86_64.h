@@ -46,6 +46,12 @@ INLINE uint64_t arch_signal_register_offset(uint32_t number)
     return (0x76543210fa89becdULL >> 4 * (number % ARCH_REGISTER_COUNT) & 0xf) * sizeof(uint64_t);
 }
 
+/* The register of a C function's integer argument `index`, from 0 to 5. */
+INLINE uint32_t arch_argument_register(uint32_t index)
+{
+    return 0x982145 >> 4 * index & 0xf;
+}
+
 INLINE enum frame_edge arch_frame_edge(uint32_t code)
 {
     /* push %rbp, then either encoding of mov %rsp, %rbp; or ret */
@@ -155,6 +161,32 @@ INLINE void arch_number_registers(uint64_t out[ARCH_REGISTER_COUNT],
     out[13] = from->r13;
     out[14] = from->r14;
     out[15] = from->r15;
+}
+
+/* Where a register is in struct arch_registers. Each hexadecimal digit is one register's place. */
+INLINE uint64_t arch_register_offset(uint32_t number)
+{
+    uint64_t place = 0x0123678904ed5bcaULL >> 4 * (number % ARCH_REGISTER_COUNT) & 0xf;
+
+    return place * sizeof(uint64_t); /* not for the stack pointer */
+}
+
+INLINE void arch_move_to(struct arch_registers *registers, uint64_t ip, uint64_t sp)
+{
+    registers->ip = ip;
+    registers->sp = sp;
+}
+
+/* Whether a branch is taken. `condition` is the low four bits of its opcode. */
+INLINE uint64_t arch_condition_holds(const struct arch_registers *registers, uint32_t condition)
+{
+    uint64_t flags = registers->flags;
+    uint64_t carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1;
+    uint64_t sign = flags >> 7 & 1, overflow = flags >> 11 & 1, less = sign ^ overflow;
+    uint64_t holding = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 |
+                       parity << 5 | less << 6 | (less | zero) << 7;
+
+    return (holding >> (condition >> 1 & 7) ^ condition) & 1;
 }
 
 /* For kernels without bpf_task_pt_regs. */

@@ -5,6 +5,7 @@
 #include "sampler/events.h"
 #include "sampler/heap.h"
 #include "sampler/heap_hooks.h"
+#include "sampler/heap_probes.h"
 #include "sampler/off_cpu.h"
 #include "sampler/probe.h"
 

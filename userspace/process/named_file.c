@@ -196,3 +196,21 @@ void named_file_close(struct named_file *file)
     fd_close(&file->root_fd);
     free(TAKE(file->path));
 }
+
+int named_file_open_command(const char *name)
+{
+    const char *search_path = getenv("PATH");
+
+    if (strchr(name, '/') || !search_path)
+        return file_open_regular(AT_FDCWD, name);
+
+    AUTO_FREE char *folders = xstrdup(search_path);
+
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *path = xasprintf("%s/%s", *folder ? folder : ".", name);
+
+        if (!access(path, X_OK))
+            return file_open_regular(AT_FDCWD, path);
+    }
+    return -1;
+}

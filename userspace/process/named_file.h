@@ -23,3 +23,6 @@ struct named_file {
 MUST_USE struct error *named_file_open(const char *name, const struct id_list *pids,
                                        struct named_file *out);
 void named_file_close(struct named_file *file);
+
+/* The file that execvp would run, or -1. */
+int named_file_open_command(const char *name);

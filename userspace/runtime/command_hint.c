@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "process/named_file.h"
 #include "runtime/runtime.h"
 
 #define SHEBANG_MAX_BYTES 256 /* as in the kernel */
@@ -25,27 +26,9 @@ static uint32_t hint_of_word(const char *word, bool is_program)
     return 0;
 }
 
-static int open_program(const char *name)
-{
-    const char *search_path = getenv("PATH");
-
-    if (strchr(name, '/') || !search_path)
-        return file_open_regular(AT_FDCWD, name);
-
-    AUTO_FREE char *folders = xstrdup(search_path);
-
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *path = xasprintf("%s/%s", *folder ? folder : ".", name);
-
-        if (!access(path, X_OK))
-            return file_open_regular(AT_FDCWD, path);
-    }
-    return -1;
-}
-
 static uint32_t hint_of_shebang(const char *program)
 {
-    AUTO_FD int fd = open_program(program);
+    AUTO_FD int fd = named_file_open_command(program);
     char line[SHEBANG_MAX_BYTES + 1] = {0};
     uint32_t hint = 0;
 

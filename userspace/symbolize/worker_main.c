@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "debuginfo/download_job.h"
 #include "helper/parcel.h"
+#include "symbolize/alloc/alloc_job.h"
 #include "symbolize/code/code_job.h"
 #include "symbolize/code/functions_job.h"
 #include "symbolize/elf_names.h"
@@ -43,6 +44,7 @@ static const struct {
     [WORKER_JOB_KERNEL_FUNCTIONS] = {1, kallsyms_functions_job},
     [WORKER_JOB_SOURCE_MAP] = {2, source_map_job},
     [WORKER_JOB_GO_HEAP] = {1, go_heap_job},
+    [WORKER_JOB_ALLOCATORS] = {1, alloc_job},
     [WORKER_JOB_RUNTIME] = {1, NULL},
     [WORKER_JOB_PDB] = {2, NULL},
 };

@@ -35,6 +35,7 @@ enum worker_job {
     WORKER_JOB_KERNEL_FUNCTIONS,
     WORKER_JOB_SOURCE_MAP,
     WORKER_JOB_GO_HEAP,
+    WORKER_JOB_ALLOCATORS,
     WORKER_JOB_RUNTIME, /* a layer above gives these two to symbolizer_worker_main */
     WORKER_JOB_PDB,
     WORKER_JOB_DOWNLOAD, /* for a downloader, which runs no other */

@@ -273,6 +273,8 @@ struct error *capture_options_take_command(struct capture_options *options,
     if (options->wanted_user && !arguments->rest)
         return error_new("--user needs a command to run, after --");
     target->follows_command = arguments->rest && !names_processes;
+    if (target->follows_command)
+        options->config.heap.probed_program = arguments->rest[0];
     return arguments->rest ? child_choose_user(options->wanted_user, &options->user) : NULL;
 }
 

@@ -20,7 +20,7 @@ struct heap_config {
     /* The copy of our sampler that the command preloads; or NULL. */
     char *preloaded_path;
 
-    /* The path of a command that cannot be given our sampler, so probes stand in; or NULL. */
+    /* The command's first word, or NULL. An allocator that is linked into it is probed. */
     const char *probed_program;
 };
 

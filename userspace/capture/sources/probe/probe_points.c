@@ -130,7 +130,10 @@ struct error *probe_points_follow(struct probe_points *points)
         AUTO_VEC struct id_list pids = {0};
 
         has_grown = false;
-        bpf_capture_list_targets(setup->capture, &pids);
+        if (points->only_pids)
+            VEC_APPEND(&pids, points->only_pids->items, points->only_pids->len);
+        else
+            bpf_capture_list_targets(setup->capture, &pids);
         for (size_t i = 0; !errnum && i < pids.len; i++)
             errnum = probe_tasks_add_process(&points->tasks, pids.items[i], &has_grown);
     }
@@ -233,7 +236,8 @@ void probe_points_note_event(struct probe_points *points, const struct process_e
         if (was_in_exec)
             renew(points, event->pid);
     } else if (bpf_capture_is_target(points->setup->capture, event->pid)) {
-        if (event->type == PROCESS_FORK && points->tasks.needs_pins)
+        if (event->type == PROCESS_FORK && points->tasks.needs_pins &&
+            (!points->only_pids || id_list_has(points->only_pids, event->parent_pid)))
             pin(points, event);
         if (event->type == PROCESS_EXEC)
             u64_map_put(&points->in_exec, event->pid, points);

@@ -6,14 +6,15 @@
 #include "capture/sources/probe/probe_tasks.h"
 #include "capture/sources/probe/uprobe_event.h"
 
-/* Set the first two or four, and zero the rest. */
+/* Set the first two, or five, and zero the rest. */
 struct probe_points {
     const struct source_setup *setup;
     int program_fd;
 
     /* These stand in for `--probe`, and are borrowed. The target must then be a list of tasks. */
     const struct uprobe_places *places;
-    const char *title; /* what messages begin with */
+    const char *title;               /* what messages begin with */
+    const struct id_list *only_pids; /* a part of the target, or NULL for all of it */
 
     bool are_inserted;
     int fds[PROBE_MAX_OFFSETS]; /* of the kernel's function, of every process, or of one thread */

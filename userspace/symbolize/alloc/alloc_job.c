@@ -1,0 +1,210 @@
+#include "symbolize/alloc/alloc_job.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "arch/arch.h"
+#include "elf/go_module.h"
+#include "elf/plt.h"
+#include "elf/symbol_table.h"
+#include "symbolize/alloc/alloc_names.h"
+#include "symbolize/alloc/call_points.h"
+#include "worker/wire.h"
+
+#define MAX_FUNCTIONS 512
+#define WINDOW_BYTES (4 * KIB)
+
+struct function {
+    uint64_t address;
+    struct alloc_name name;
+};
+
+struct job {
+    struct elf_file file;
+    VEC(struct function) functions;
+    struct u64_map copiers; /* the addresses of memset and its kin */
+    struct u64_map points;
+    bool is_c_library;
+    bool has_replacement;
+    uint64_t window_offset;
+    size_t window_len;
+    uint8_t window[WINDOW_BYTES];
+};
+
+static void job_release(struct job *job)
+{
+    elf_file_close(&job->file);
+    VEC_FREE(&job->functions);
+    u64_map_free(&job->copiers);
+    U64_MAP_FOR_EACH(slot, &job->points)
+        free(slot->value);
+    u64_map_free(&job->points);
+}
+
+/* Empty outside code, where a breakpoint would damage the target's data. */
+static struct elf_range code_at(const struct elf_file *file, uint64_t address)
+{
+    VEC_FOR_EACH(segment, &file->segments) {
+        uint64_t distance = address - segment->p_vaddr;
+
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X && distance < segment->p_filesz)
+            return (struct elf_range){segment->p_offset + distance, segment->p_filesz - distance};
+    }
+    return (struct elf_range){0};
+}
+
+static size_t read_code(void *context, uint64_t address, uint8_t *out, size_t len)
+{
+    struct job *job = context;
+    struct elf_range code = code_at(&job->file, address);
+    uint64_t position = code.offset - job->window_offset;
+
+    len = MIN(len, code.size_bytes);
+    if (!len || address % ARCH_INSTRUCTION_ALIGNMENT)
+        return 0;
+    if (position > job->window_len || job->window_len - position < len) {
+        job->window_offset = code.offset;
+        job->window_len = elf_file_read(&job->file, code.offset, job->window, sizeof(job->window));
+        position = 0;
+    }
+    len = MIN(len, job->window_len);
+    memcpy(out, job->window + position, len);
+    return len;
+}
+
+/* Only string functions are IFUNCs, and one that ends an allocation returns the block. */
+static enum tail_target judge_tail(void *context, uint64_t address, bool is_slot)
+{
+    struct job *job = context;
+    AUTO_VEC struct plt_stubs stubs = {0};
+    char name[ELF_NAME_MAX_BYTES] = "";
+
+    if (is_slot) {
+        plt_slot_name(&job->file, address, name);
+    } else {
+        if (u64_map_get(&job->copiers, address))
+            return TAIL_RETURNS_FIRST_ARGUMENT;
+        plt_find_stubs(&job->file, &(struct u64_list){&address, 1, 1}, &stubs);
+        if (!stubs.len)
+            return TAIL_IS_CODE;
+        if (stubs.items[0].resolver)
+            return TAIL_RETURNS_FIRST_ARGUMENT;
+        if (stubs.items[0].name_offset)
+            elf_file_read(&job->file, stubs.items[0].name_offset, name, ALLOC_NAME_MAX_BYTES);
+    }
+    return alloc_name_returns_first_argument(name) ? TAIL_RETURNS_FIRST_ARGUMENT : TAIL_IS_IMPORT;
+}
+
+static void note_function(struct job *job, uint64_t address, const char *symbol)
+{
+    struct alloc_name name = alloc_name_find(symbol);
+
+    job->is_c_library |= !strcmp(symbol, "__libc_start_main");
+    job->has_replacement |= alloc_name_is_of_replacement(symbol);
+    if (alloc_name_returns_first_argument(symbol) && job->copiers.len < MAX_FUNCTIONS)
+        u64_map_put(&job->copiers, address, job);
+    if (name.entry.call == API_NONE || job->functions.len == MAX_FUNCTIONS)
+        return;
+    VEC_FOR_EACH(known, &job->functions) {
+        if (known->address == address && known->name.is_operator == name.is_operator)
+            return;
+    }
+    VEC_PUSH(&job->functions, (struct function){address, name});
+}
+
+static void read_symbols(struct job *job, struct symbol_table table)
+{
+    const struct elf_file *file = &job->file;
+    struct elf_stream stream = {
+        .file = file, .left = table.symbols, .entry_bytes = symbol_table_entry_bytes(file)};
+    struct cursor entry;
+
+    if (!table.symbols.size_bytes || !elf_file_holds(file, table.symbols))
+        return;
+    while (elf_stream_next(&stream, &entry)) {
+        GElf_Sym symbol = symbol_table_decode(file, entry);
+        char name[ALLOC_NAME_MAX_BYTES + 1] = "";
+
+        if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF ||
+            symbol.st_name >= table.strings.size_bytes)
+            continue;
+        elf_file_read(file, table.strings.offset + symbol.st_name, name, ALLOC_NAME_MAX_BYTES);
+        *strchrnul(name, '@') = '\0';
+        note_function(job, symbol.st_value, name);
+    }
+}
+
+/* A free needs no end, but for the mappings that an allocator makes in it for a new thread. The C
+ * libraries make none. */
+static bool needs_exits(const struct job *job, enum alloc_call call)
+{
+    if (call == API_FREE)
+        return job->has_replacement || !job->is_c_library;
+    return call != API_UNMAP && call != API_JUMP_OUT && call != API_THROW;
+}
+
+static uint32_t add_points(struct job *job)
+{
+    struct call_code code = {read_code, judge_tail, job};
+    uint32_t flags = 0;
+
+    VEC_FOR_EACH(function, &job->functions) {
+        if (function->name.entry.call <= API_REALLOCATE && !function->name.is_operator)
+            flags |= ALLOC_FILE_ALLOCATES;
+    }
+
+    /* Any other operator, such as libstdc++'s, calls malloc or free. */
+    bool has_own_operators = job->has_replacement || (flags && !job->is_c_library);
+
+    VEC_FOR_EACH(function, &job->functions) {
+        struct alloc_entry entry = function->name.entry;
+
+        if (function->name.is_operator && !has_own_operators)
+            continue;
+        if (function->name.is_operator)
+            flags |= ALLOC_FILE_THROWS;
+        entry.has_exits = needs_exits(job, entry.call);
+        call_points_add(&code, function->address, entry, &job->points);
+    }
+    return flags;
+}
+
+static bool is_static_program(const struct elf_file *file)
+{
+    uint64_t unused;
+
+    return file->entry_address && !elf_dynamic_entry(file, DT_NEEDED, 0, &unused) &&
+           !elf_dynamic_entry(file, DT_SONAME, 0, &unused);
+}
+
+static uint32_t inspect(struct job *job)
+{
+    const struct elf_file *file = &job->file;
+    struct symbol_table full = symbol_table_full(file);
+
+    if (file->machine != ARCH_ELF_MACHINE || !file->is_64_bit)
+        return ALLOC_FILE_IS_FOREIGN;
+    if (go_module_is_present(file))
+        return file->entry_address ? ALLOC_FILE_IS_GO : 0;
+    read_symbols(job, symbol_table_dynamic(file));
+    read_symbols(job, full);
+    return add_points(job) | (full.symbols.size_bytes ? 0 : ALLOC_FILE_IS_STRIPPED) |
+           (is_static_program(file) ? ALLOC_FILE_IS_STATIC : 0);
+}
+
+struct error *alloc_job(const int *fds, struct span input, struct bytes *reply)
+{
+    AUTO(job_release) struct job job = {0};
+
+    (void)input;
+    TRY(elf_file_open(fds[0], &job.file));
+    wire_put_u32(reply, inspect(&job));
+    U64_MAP_FOR_EACH(slot, &job.points) {
+        struct placed_point placed = {code_at(&job.file, slot->key).offset,
+                                      *(struct alloc_point *)slot->value};
+
+        VEC_APPEND(reply, &placed, sizeof(placed));
+    }
+    return NULL;
+}
