@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.agent import Agent
 from harness.heap import long
-from harness.pprof import Samples
+from harness.pprof import Profile, Samples
+from harness.processes import wait_until
 from harness.workloads import NO_FRAME_POINTERS, compile_for_musl
 
 EXACT = ["--heap", "--heap-rate", "1"]
@@ -153,7 +155,7 @@ def test_operators_work_in_a_library_that_a_c_program_loads(cbpfprof, workload, 
 def test_children_of_one_parent_sample_independently(cbpfprof, calls):
     samples = cbpfprof.record("--heap", "--heap-rate", 2000, "--", calls, "fork", 300).samples
     # A child's block is sampled with a chance of 0.39: in 118 children, give or take 8.5.
-    assert 65 < len(samples.under("by_malloc").labels("pid")) < 171
+    assert 65 < len(samples.under("by_malloc").label_values("pid")) < 171
 
 
 @long
@@ -183,3 +185,62 @@ def test_a_sanitized_program_still_runs(workload, library, sanitizer):
     if subprocess.run(command, env=plain, check=False).returncode:
         pytest.skip("this sanitizer does not run here")
     subprocess.run(command, env=plain | {"LD_PRELOAD": str(library)}, check=True)
+
+
+AGENT_FLAGS = ("--collect", "heap", "--listen", "127.0.0.1:0", "--store", "store")
+
+
+def start_service(spawn, calls: Path, library: Path):
+    return spawn("env", f"LD_PRELOAD={library}", "CBPFPROF_HEAP_RATE=1", calls, "serve").at_gate()
+
+
+def leak_and_read(agent: Agent, service, path: Path) -> list[int]:
+    service.release()
+    service.at_gate()
+    path.write_bytes(agent.fetch("/debug/pprof/heap"))
+    return values(Profile(path).samples.where(pid=service.pid), "by_malloc")
+
+
+@long
+def test_the_agent_follows_each_copy_and_lets_go_of_it(spawn, calls, library, tmp_path):
+    later, fake = tmp_path / "later-cbpfprof-heap.so", tmp_path / "fake-cbpfprof-heap.so"
+    shutil.copy(library, later)
+    fake.write_bytes(library.read_bytes().replace(b"cbpfprof hooks", b"someone else's"))
+    early = start_service(spawn, calls, library)
+    early.release()
+    early.at_gate()
+    library.unlink()
+    with Agent(tmp_path, *AGENT_FLAGS) as agent:
+        agent.wait_for_log(f"map {library}.*before now are not known")
+        assert leak_and_read(agent, early, tmp_path / "heap") == [1, 1000, 1, 1000]
+        start_service(spawn, calls, fake)
+        agent.wait_for_log(f"map {fake} get no heap profile")
+        late = start_service(spawn, calls, later)
+        agent.wait_for_log(f"following.*{later}")
+        assert leak_and_read(agent, late, tmp_path / "heap") == [1, 1000, 1, 1000]
+
+        def links() -> int:
+            names = [os.path.realpath(fd) for fd in Path(f"/proc/{agent.pid}/fd").iterdir()]
+            return sum("bpf_link" in name or "perf_event" in name for name in names)
+
+        before = links()
+        late.stop()
+        wait_until(lambda: links() < before)
+        assert leak_and_read(agent, early, tmp_path / "heap") == [2, 2000, 2, 2000]
+
+
+@long
+def test_containers_that_share_a_layer_count_each_block_once(spawn, calls, library, tmp_path):
+    for name in ("layer", "empty", "root"):
+        (tmp_path / name).mkdir()
+    library.rename(tmp_path / "layer" / library.name)
+    inside = tmp_path / "root" / library.name
+    mount = f"mount -t overlay -o lowerdir={tmp_path}/layer:{tmp_path}/empty none {inside.parent}"
+    if subprocess.run(["unshare", "-m", "sh", "-c", mount], check=False).returncode:
+        pytest.skip("an overlay cannot be mounted here")
+    script = f"{mount} && LD_PRELOAD={inside} CBPFPROF_HEAP_RATE=1 exec {calls} serve"
+    with Agent(tmp_path, *AGENT_FLAGS) as agent:
+        services = [spawn("unshare", "-m", "sh", "-c", script).at_gate() for _ in range(2)]
+        agent.wait_for_log(f"following.*{inside}", 2)
+        for service in services:
+            assert leak_and_read(agent, service, tmp_path / "heap") == [1, 1000, 1, 1000]
