@@ -70,9 +70,15 @@ def library(cbpfprof, tmp_path) -> Path:
 
 def test_every_call_counts_once_also_after_an_exception_and_a_longjmp(cbpfprof, calls, workload):
     script = f"{calls} all && {workload('heap_new.cc')}"
-    samples = cbpfprof.record(*EXACT, "--", "sh", "-c", script).samples
-    assert_exact_calls(samples)
-    assert_exact_operators(samples)
+    recording = cbpfprof.record(*EXACT, "--", "sh", "-c", script)
+    assert_exact_calls(recording.samples)
+    assert_exact_operators(recording.samples)
+    assert "warning" not in recording.stderr
+
+
+def test_a_wrapper_that_drops_the_sampler_is_named(cbpfprof, calls):
+    recording = cbpfprof.record("--heap", "--", "env", "-i", calls, "all")
+    assert f"misses the allocations of {calls}" in recording.stderr
 
 
 def test_the_same_library_serves_musl(cbpfprof, tmp_path):

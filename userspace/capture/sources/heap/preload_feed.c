@@ -10,6 +10,7 @@
 #include "capture/sources/heap/preload_copies.h"
 #include "capture/sources/heap/preload_file.h"
 #include "capture/sources/heap/preload_probes.h"
+#include "capture/sources/heap/preload_watch.h"
 #include "sampler.skel.h"
 
 #define HOOK_THREADS 4096 /* the least recently seen one makes room */
@@ -17,7 +18,9 @@
 _Static_assert(HEAP_HOOK_DEFAULT_RATE == HEAP_DEFAULT_RATE, "the library has a default of its own");
 
 struct preload {
+    const struct source_setup *setup;
     struct heap_source *heap;
+    struct preload_watch watch;
     int own_fds[HEAP_HOOK_COUNT];
     struct preload_copies *copies; /* or NULL */
 };
@@ -87,7 +90,7 @@ static struct error *open_preload(const struct source_setup *setup, struct heap_
 {
     struct preload *preload = *state = xcalloc(1, sizeof(*preload));
 
-    *preload = (struct preload){heap, .own_fds = {-1, -1, -1}};
+    *preload = (struct preload){setup, heap, {.notices = setup->notices}, .own_fds = {-1, -1, -1}};
     if (looks_for_copies(setup->config)) {
         preload->copies = preload_copies_new(setup, get_program, preload);
         return NULL;
@@ -101,6 +104,8 @@ static void note_event(void *state, const struct process_event *event)
 
     if (preload->copies)
         preload_copies_note_event(preload->copies, event);
+    else if (event->pid && bpf_capture_is_target(preload->setup->capture, event->pid))
+        preload_watch_note_event(&preload->watch, event);
 }
 
 static void close_preload(void *state)
@@ -111,6 +116,7 @@ static void close_preload(void *state)
         preload_copies_free(preload->copies);
     for (int i = 0; i < HEAP_HOOK_COUNT; i++)
         fd_close(&preload->own_fds[i]);
+    preload_watch_free(&preload->watch);
     free(preload);
 }
 
