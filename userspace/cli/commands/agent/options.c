@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/duration.h"
+#include "base/size.h"
 #include "base/text.h"
 #include "capture/mode.h"
 #include "profile/streams.h"
@@ -36,36 +36,17 @@ static struct error *set_retention(void *settings, const struct flag *flag, cons
     return duration_parse(value, &((struct agent_settings *)settings)->store_limits.retention_ns);
 }
 
-/* "G", "GB", "Gi" and "GiB" are all one unit. Returns 0 for what is none. */
-static double unit_bytes(const char *unit)
-{
-    static const char letters[] = "KMGT";
-    double bytes = 1;
-
-    for (size_t i = 0; letters[i]; i++) {
-        if (!strncasecmp(unit, letters + i, 1)) {
-            bytes = (double)(KIB << (10 * i));
-            unit += strncasecmp(unit + 1, "i", 1) ? 1 : 2;
-            break;
-        }
-    }
-    return !*unit || !strcasecmp(unit, "B") ? bytes : 0;
-}
-
 static struct error *set_store_size(void *settings, const struct flag *flag, const char *value)
 {
-    char *end;
-    double number = strtod(value, &end);
-    double unit = unit_bytes(end + strspn(end, " "));
+    double bytes;
 
     (void)flag;
-    if (end == value || end != value + strspn(value, "0123456789.") || unit == 0)
-        return error_new("expected a size such as 500M or 1.5G");
-    if (number * unit < MIN_STORE_KIB * KIB)
+    TRY(size_parse(value, &bytes));
+    if (bytes < MIN_STORE_KIB * KIB)
         return error_new("the smallest store is %dK", MIN_STORE_KIB);
-    if (number * unit > MAX_STORE_BYTES)
+    if (bytes > MAX_STORE_BYTES)
         return error_new("no disk is that large");
-    ((struct agent_settings *)settings)->store_limits.max_bytes = (uint64_t)(number * unit);
+    ((struct agent_settings *)settings)->store_limits.max_bytes = (uint64_t)bytes;
     return NULL;
 }
 
