@@ -21,6 +21,20 @@ bool type_is_heap(const char *type)
            !strcmp(type, TYPE_ALLOC_SPACE);
 }
 
+size_t heap_partner(const struct profile *profile, size_t index)
+{
+    const char *type = profile_type_name(profile, index);
+
+    for (size_t i = 0; type_is_heap(type) && i < profile->sample_types.len; i++) {
+        const char *other = profile_type_name(profile, i);
+
+        if (type_is_heap(other) && type_is_level(other) == type_is_level(type) &&
+            strcmp(other, type) != 0)
+            return i;
+    }
+    return SIZE_MAX;
+}
+
 bool profile_is_level(const struct profile *profile, size_t index)
 {
     return type_is_level(profile_type_name(profile, index));
@@ -96,7 +110,8 @@ struct error *levels_check_read(const struct profile *profile, size_t index)
         return NULL;
 
     struct error *error =
-        error_new("%s was not read in that time: take a longer range, or the sample type %s",
+        error_new("there is no reading of %s in that time: take a longer range, or the sample "
+                  "type %s",
                   profile_type_name(profile, index), TYPE_ALLOC_SPACE);
 
     error->errnum = ENODATA;

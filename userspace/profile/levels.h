@@ -2,13 +2,17 @@
  * a sum over the profile's time. Sums add up over time; of levels, only the last reading counts.
  *
  * A profile that has levels holds one reading of them, or none. A reading is whole: a process or a
- * stack that it lacks holds nothing, and so an empty reading says that nothing is in use. By default
- * the reading is that of the profile's end. A builder that took none calls levels_set_unread. */
+ * stack that it lacks holds nothing, and so an empty reading says that nothing is in use. By
+ * default the reading is that of the profile's end. A builder that took none calls
+ * levels_set_unread. */
 #pragma once
 
 #include "profile/profile.h"
 
 #define LEVELS_UNREAD (-1)
+
+/* A file of a series starts where the one before it ends, but for the jitter of two clocks. */
+#define SERIES_JITTER_NS 1e6
 
 /* The sample types of a heap profile, in their order. The last is the default. */
 #define TYPE_ALLOC_OBJECTS "alloc_objects"
@@ -21,6 +25,10 @@ bool type_is_level(const char *type);
 
 /* Whether the type is one of the four above. */
 bool type_is_heap(const char *type);
+
+/* The index of the type that has the objects of a heap type's bytes, or the bytes of its objects.
+ * SIZE_MAX where there is none. */
+size_t heap_partner(const struct profile *profile, size_t index);
 
 bool profile_is_level(const struct profile *profile, size_t index);
 bool profile_has_levels(const struct profile *profile);

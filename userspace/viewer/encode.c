@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "profile/levels.h"
 #include "profile/values.h"
 
 #define NS_PER_MILLISECOND 1000000
@@ -124,6 +125,8 @@ static void put_header(struct encoder *encoder)
     put_string(encoder, profile->period_type.type);
     put_string(encoder, profile->period_type.unit);
     put_signed(encoder, profile->period);
+    put_signed(encoder, levels_are_read(profile) ? levels_time_ns(profile) / NS_PER_MILLISECOND
+                                                 : LEVELS_UNREAD);
     put(encoder, profile->comments.len);
     VEC_FOR_EACH(comment, &profile->comments)
         put_string(encoder, *comment);

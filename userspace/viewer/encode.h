@@ -5,12 +5,14 @@
  * items.
  *
  *   profile  = "cbpv" start_ms duration_ns list(string:type string:unit) shown_type
- *              string:period_type string:period_unit period
+ *              string:period_type string:period_unit period read_ms
  *              list(string:comment) list(stack labels value...) list(step_ns sample)
  *   stack    = list(location), root first
  *   location = string:library list(string:function string:file line kind), outermost first
  *   labels   = list(string:key string:text [number, if the text is empty])
  *   string   = list(byte)
+ *
+ * `read_ms` is the time of the reading of levels: 0 where it is not known, -1 where there is none.
  *
  * Strings, stacks, locations and label sets are each numbered from 0 in the order of first use, and
  * written as that number. The definition follows the first use. So a page holds nothing that a

@@ -92,6 +92,7 @@ void viewer_page_offline(const struct viewer_contents *contents, struct bytes *o
     put_setting(out, "icicle", contents->is_icicle ? "1" : NULL);
     put_setting(out, "inverted", contents->is_inverted ? "1" : NULL);
     put_setting(out, "raw", contents->compares_raw ? "1" : NULL);
+    put_setting(out, "shares", contents->base && !contents->compares_raw ? "1" : NULL);
     put_profile(out, contents->profile);
     if (contents->base)
         put_profile(out, contents->base);

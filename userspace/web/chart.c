@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "profile/levels.h"
 
 struct cell_key {
     uint32_t process;
@@ -18,6 +19,16 @@ struct process_total {
     double amount;
 };
 
+struct cell {
+    double amount;
+    uint32_t reading; /* of a level: it counts only while that is its bucket's last */
+};
+
+struct last_reading {
+    uint32_t number; /* from 1 */
+    int64_t unix_ms;
+};
+
 struct chart {
     const struct store_query *query;
     size_t bucket_count;
@@ -25,14 +36,18 @@ struct chart {
     struct intern names; /* each with its NUL */
     VEC(struct process_total) totals;
     struct intern cell_keys; /* most processes are in few buckets */
-    VEC(double) cells;
+    VEC(struct cell) cells;
+    struct last_reading *last_readings; /* by bucket */
+    uint32_t reading_count;
     char *type; /* NULL until an interval comes */
     bool is_count;
+    bool is_bytes;
 };
 
 static void chart_free(struct chart *chart)
 {
     free(chart->covered_ns);
+    free(chart->last_readings);
     free(chart->type);
     intern_free(&chart->names);
     VEC_FREE(&chart->totals);
@@ -48,9 +63,33 @@ static void add_cost(struct chart *chart, const char *name, size_t bucket, doubl
     if (key.process == chart->totals.len)
         VEC_PUSH(&chart->totals, {.process = key.process});
     if (cell == chart->cells.len)
-        VEC_PUSH(&chart->cells, 0);
+        VEC_PUSH(&chart->cells, {0});
+    if (chart->cells.items[cell].reading != chart->reading_count)
+        chart->cells.items[cell] = (struct cell){.reading = chart->reading_count};
     chart->totals.items[key.process].amount += amount;
-    chart->cells.items[cell] += amount;
+    chart->cells.items[cell].amount += amount;
+}
+
+static void add_costs(struct chart *chart, const struct interval_costs *interval, size_t bucket,
+                      double scale)
+{
+    VEC_FOR_EACH(cost, &interval->costs) {
+        const struct profile_label *comm =
+            profile_find_label(interval->names, cost->labels, "comm");
+
+        add_cost(chart, profile_string(interval->names, comm ? comm->text : 0), bucket,
+                 scale * (double)cost->amount);
+    }
+}
+
+static void add_reading(struct chart *chart, const struct interval_costs *interval, size_t bucket)
+{
+    int64_t end_ns = profile_value_add(interval->time_ns, interval->duration_ns);
+
+    chart->last_readings[bucket] =
+        (struct last_reading){++chart->reading_count, end_ns / (int64_t)NS_PER_MS - 1};
+    chart->covered_ns[bucket] += (double)interval->duration_ns;
+    add_costs(chart, interval, bucket, NS_PER_MS);
 }
 
 static void add_interval(void *context, const struct interval_costs *interval)
@@ -64,6 +103,13 @@ static void add_interval(void *context, const struct interval_costs *interval)
     if (!chart->type) {
         chart->type = text_to_utf8(interval->type, strlen(interval->type));
         chart->is_count = strcmp(interval->unit, "nanoseconds") != 0;
+        chart->is_bytes = !strcmp(interval->unit, "bytes");
+    }
+    if (type_is_level(interval->type)) {
+        add_reading(chart, interval,
+                    (size_t)fmax(0, fmin((start_ns + length_ns) / step_ns,
+                                         (double)chart->bucket_count - 1)));
+        return;
     }
 
     double scale = chart->is_count ? NS_PER_MS : 1;
@@ -76,13 +122,7 @@ static void add_interval(void *context, const struct interval_costs *interval)
         if (overlap_ns < 0)
             break;
         chart->covered_ns[bucket] += overlap_ns;
-        VEC_FOR_EACH(cost, &interval->costs) {
-            const struct profile_label *comm =
-                profile_find_label(interval->names, cost->labels, "comm");
-
-            add_cost(chart, profile_string(interval->names, comm ? comm->text : 0), bucket,
-                     scale * (double)cost->amount * overlap_ns / length_ns);
-        }
+        add_costs(chart, interval, bucket, scale * overlap_ns / length_ns);
     }
 }
 
@@ -115,7 +155,9 @@ static json_t *series_of(struct chart *chart)
     for (uint32_t i = 0; i < chart->cells.len; i++) {
         const struct cell_key *key = (const void *)intern_get(&chart->cell_keys, i).data;
 
-        table[rows[key->process] * chart->bucket_count + key->bucket] += chart->cells.items[i];
+        if (chart->cells.items[i].reading == chart->last_readings[key->bucket].number)
+            table[rows[key->process] * chart->bucket_count + key->bucket] +=
+                chart->cells.items[i].amount;
     }
     for (size_t i = 0; i < count; i++) {
         const uint8_t *name = intern_get(&chart->names, chart->totals.items[i].process).data;
@@ -136,6 +178,7 @@ struct error *chart_read(const char *folder, const struct store_query *query, si
         .query = query,
         .bucket_count = bucket_count,
         .covered_ns = xcalloc(bucket_count, sizeof(double)),
+        .last_readings = xcalloc(bucket_count, sizeof(struct last_reading)),
     };
 
     /* Damage shows as a gap here, and is told with the profile of its range. */
@@ -145,6 +188,15 @@ struct error *chart_read(const char *folder, const struct store_query *query, si
     if (chart.type && strcmp(chart.type, "cpu") != 0) {
         json_object_set_new(*out, "type", json_string(chart.type));
         json_object_set_new(*out, "isCount", json_boolean(chart.is_count));
+    }
+    if (chart.is_bytes)
+        json_object_set_new(*out, "isBytes", json_true());
+    if (chart.reading_count) {
+        json_t *times = json_array();
+
+        for (size_t i = 0; i < bucket_count; i++)
+            json_array_append_new(times, json_integer(chart.last_readings[i].unix_ms));
+        json_object_set_new(*out, "readMs", times);
     }
     return NULL;
 }

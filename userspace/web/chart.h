@@ -16,6 +16,10 @@
  * series whose `comm` is null has the rest. An interval is spread evenly over its buckets.
  *
  * For a type other than CPU time there are also "type" and "isCount", and `cpuMs` holds that type's
- * milliseconds or its count. Intervals that lack the type are not covered. */
+ * milliseconds or its count. Intervals that lack the type are not covered. "isBytes" says that
+ * the count is of bytes.
+ *
+ * For a level, `cpuMs` holds each bucket's last reading, and "readMs" a Unix time just before the
+ * end of that reading's interval: 0 for a bucket that has none. */
 MUST_USE struct error *chart_read(const char *folder, const struct store_query *query,
                                   size_t bucket_count, json_t **out);

@@ -16,6 +16,8 @@
  * @property {{comm: string | null, cpuMs: number[]}[]} series A null name is all other processes.
  * @property {string} [type] The sample type, where `cpuMs` holds another than CPU time.
  * @property {boolean} [isCount] That type is no time.
+ * @property {boolean} [isBytes]
+ * @property {number[]} [readMs] For a level, when each bucket was last read; 0 where it was not.
  */
 
 /** @typedef {Record<string, string | number | null | undefined>} RouteParameters */

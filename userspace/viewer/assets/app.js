@@ -12,6 +12,7 @@ import { GraphPane } from "./graph_pane.js";
 import { embeddedOrigin, embeddedSettings, NothingYet } from "./origin.js";
 import { FramePalette } from "./palette.js";
 import { selectRows } from "./rows.js";
+import { isLevelType } from "./sample_type.js";
 import { nameMatcher } from "./search.js";
 import { UrlState } from "./state.js";
 import { StoreOrigin } from "./store_origin.js";
@@ -28,6 +29,7 @@ const VIEWER_DEFAULTS = {
   processes: "1",
   timeline: "1",
   raw: "0",
+  shares: "0",
   mode: new URLSearchParams(location.search).get("sample_type") ?? "",
 };
 
@@ -191,13 +193,14 @@ export class Viewer {
       this.timeline.show(),
     );
     const { side, baseSide } = this.sides(corpus);
-    const filters = state.fingerprint("type", "label", "hide", "span", "basespan", "raw");
+    const filters = state.fingerprint("type", "label", "hide", "span", "basespan", "raw", "shares");
     const rows = this.step("rows", [corpus, filters], () =>
       selectRows(corpus, side, baseSide, {
         type: state.text("type"),
         only: state.list("label"),
         without: state.list("hide"),
         isRaw: state.flag("raw"),
+        scalesHeap: state.flag("shares"),
       }),
     );
     this.step("summary", [rows], () => {
@@ -206,6 +209,8 @@ export class Viewer {
       toolbar.showSummary(rows);
     });
     this.filterBar.show(origin, { rows, side, baseSide });
+    if (!rows.unfilteredTotal && isLevelType(rows.type.name))
+      return this.setStatus("empty", "Nothing was in use at this reading.");
     if (!rows.total)
       return this.setStatus(
         "empty",

@@ -1,11 +1,14 @@
 // The changes from a base to a profile, by the figures and the test of noise that `diff` has.
 
 import { labelValue } from "./decode.js";
+import { showAmount } from "./display.js";
 import { addToTally, changePercent, judgeChanges, newTally, noiseModel } from "./noise.js";
+import { isHeapType } from "./sample_type.js";
 
 /**
  * @typedef {import("./noise.js").NoiseTally[]} Tallies The base's, then the profile's.
- * @typedef {{percent: number, isNoise: boolean | null}} Change `isNoise` is null where not known.
+ * @typedef {{percent: number, isNoise: boolean | null, amount?: string}} Change `isNoise` is null
+ *   where not known. A heap's change is shown as its `amount`, which has no sign.
  * @typedef {{self: Change, total: Change}} FunctionChange
  *
  * @typedef {object} ComparedSide
@@ -72,6 +75,7 @@ export class Comparison {
   constructor(rows, sides, isRaw) {
     this.rows = rows;
     this.isRaw = isRaw;
+    this.showsAmounts = isRaw && isHeapType(rows.type.name);
     /** What a base's value is multiplied by, to stand beside the profile's. */
     this.baseScale = isRaw ? 1 : rows.total / rows.baseTotal;
     this.models = sides.map(({ profile, durationMs, kept }) =>
@@ -122,6 +126,16 @@ export class Comparison {
 
   /** @param {Tallies[]} list */
   judgeColumn(list) {
+    const changes = this.testColumn(list);
+    if (!this.showsAmounts) return changes;
+    return changes.map((change, i) => ({
+      ...change,
+      amount: showAmount(Math.abs(list[i][1].value - list[i][0].value), this.rows.type.unit),
+    }));
+  }
+
+  /** @param {Tallies[]} list */
+  testColumn(list) {
     const { models, wholes, isRaw, rows } = this;
     if (this.knowsNoise) return judgeChanges(models, wholes, list, isRaw, this.testedRows);
     return list.map(([before, after]) => ({

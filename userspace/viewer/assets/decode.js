@@ -33,6 +33,7 @@ export const KIND_PROCESS = 6;
  * @property {number} shownType
  * @property {SampleType} periodType What a sample is taken for, once in each `period`.
  * @property {number} period
+ * @property {number} readMs When its levels were read: 0 if that is not known, -1 if they were not.
  * @property {string[]} comments
  * @property {LabelSet[]} labelSets
  * @property {Int32Array} start For each sample, where its stack starts in `Corpus.stacks`.
@@ -246,6 +247,7 @@ class CorpusBuilder {
       shownType: wire.number(),
       periodType: { name: wire.string(), unit: wire.string() },
       period: wire.signed(),
+      readMs: wire.signed(),
       comments: wire.list(() => wire.string()),
     };
     const samples = this.readSamples(wire, header.types.length);

@@ -89,9 +89,9 @@ export function showShare(value, total) {
  * A change with its sign, and with its colour or the mark of noise.
  * @param {import("./comparison.js").Change} change
  */
-export function buildChange({ percent, isNoise }) {
-  const size = showPercent(Math.abs(percent));
-  if (size === "0.00%") return build("span", "delta muted", size);
+export function buildChange({ percent, isNoise, amount }) {
+  const size = amount ?? showPercent(Math.abs(percent));
+  if (size === "0.00%" || size === "0") return build("span", "delta muted", size);
   const text = `${percent > 0 ? "+" : "−"}${size}`;
   if (isNoise)
     return build("span", { className: "noise muted", title: "Within noise" }, `${text} ~`);

@@ -1,6 +1,8 @@
 // Whether chance or the machine's load explains a change. It follows report/noise.c and
 // report/count_tests.c, which give the reasons: change them together.
 
+import { isHeapType } from "./sample_type.js";
+
 const NOISE_LEVEL = 0.01;
 const NOISE_MIN_SAMPLES = 5;
 const WAIT_JITTER_NS = 1e6;
@@ -37,6 +39,8 @@ const EXACT_MAX_STEPS = 2000;
  * @property {Float64Array} values
  * @property {Float64Array | undefined} counts
  * @property {Float64Array | undefined} offCpu
+ * @property {{partners: Float64Array | undefined, countsBytes: boolean} | null} heap `partners` are
+ *   the objects of the type's bytes, or the bytes of its objects.
  * @property {(sample: number) => boolean} isQueued
  * @property {(sample: number) => number} othersQueued The queued time of all other threads.
  * @property {number} period
@@ -114,6 +118,10 @@ function testRates([a, b], odds) {
   return testCount((k) => [(a + b - k) * odds, k + 1], b, mean, mean / (1 + odds));
 }
 
+/** @param {string} name A heap's type. */
+const heapPartnerName = (name) =>
+  name.replace(/_.*/, name.endsWith("_space") ? "_objects" : "_space");
+
 /**
  * @param {NoiseInput} input
  * @returns {NoiseModel["source"]}
@@ -121,6 +129,11 @@ function testRates([a, b], odds) {
 function noiseSource({ types, typeIndex, periodType, period }) {
   const has = (/** @type {string} */ wanted) => types.some(({ name }) => name === wanted);
   const { name, unit } = types[typeIndex];
+  if (isHeapType(name)) {
+    if (periodType.name !== "space" || period <= 0) return "unknown";
+    if (period === 1) return "counted";
+    return unit === "bytes" || has(heapPartnerName(name)) ? "sampled" : "unknown";
+  }
   if (has("samples"))
     return has("off_cpu") && (name === "off_cpu" || name === "wall") ? "timed" : "sampled";
   if (has("hits") && period === 1) return "counted";
@@ -137,6 +150,7 @@ export function noiseModel(input) {
     input.values[input.types.findIndex(({ name }) => name === wanted)];
   const source = noiseSource(input);
   const values = input.values[input.typeIndex];
+  const { name: typeName, unit } = input.types[input.typeIndex];
   const isRunnable = (/** @type {number} */ sample) => input.stateOf(sample) === "runnable";
   const hasOnlyQueued =
     source === "timed" &&
@@ -155,6 +169,9 @@ export function noiseModel(input) {
     values,
     counts: column("samples"),
     offCpu: source === "timed" ? column("off_cpu") : undefined,
+    heap: isHeapType(typeName)
+      ? { partners: column(heapPartnerName(typeName)), countsBytes: unit === "bytes" }
+      : null,
     isQueued: hasOnlyQueued ? () => false : isRunnable,
     othersQueued: (sample) => {
       const thread = input.threadOf(sample);
@@ -178,6 +195,20 @@ function waitDeviation(model, meanNs) {
   return Math.max(SAMPLED_WAIT_SPREAD * Math.min(meanNs, model.period), isMeasured ? 0 : meanNs);
 }
 
+/**
+ * @param {number} value
+ * @param {number} partner
+ * @param {boolean} countsBytes
+ * @param {number} rate
+ */
+function heapVariance(value, partner, countsBytes, rate) {
+  if (value <= 0 || rate === 1 || partner <= 0) return value * rate;
+  const [bytes, objects] = countsBytes ? [value, partner] : [partner, value];
+  const size = bytes / objects;
+  const byteVariance = (bytes * size) / Math.expm1(size / rate) + Math.min(bytes, rate) * rate;
+  return countsBytes ? byteVariance : byteVariance / size ** 2;
+}
+
 /** @returns {NoiseTally} */
 export function newTally() {
   return { value: 0, queued: 0, waited: 0, exposed: 0, tickVariance: 0, waitVariance: 0 };
@@ -192,6 +223,11 @@ export function newTally() {
 export function addToTally(tally, model, sample, fraction = 1) {
   const value = model.values[sample] * fraction;
   tally.value += value;
+  if (model.heap) {
+    const partner = (model.heap.partners?.[sample] ?? 0) * fraction;
+    tally.tickVariance += heapVariance(value, partner, model.heap.countsBytes, model.period);
+    return;
+  }
   if (!model.counts) {
     tally.tickVariance += value * model.period;
     return;
@@ -333,8 +369,9 @@ export function judgeChanges(models, wholes, rows, isRaw, leastTestedRows = 0) {
 
   const sides = wholes.map((whole, side) => {
     const ticked = whole.value - whole.queued - whole.waited;
-    const { period, durationNs } = models[side];
-    const tickWeight = ticked >= 1 && whole.tickVariance > 0 ? whole.tickVariance / ticked : period;
+    const { period, durationNs, heap } = models[side];
+    const isMeasured = !heap && ticked >= 1 && whole.tickVariance > 0;
+    const tickWeight = isMeasured ? whole.tickVariance / ticked : period;
     return { whole, durationNs, tickWeight };
   });
   pValues = judged.map((row, index) => testRow(sides, row, percents[index], isRaw));

@@ -1,7 +1,7 @@
 // The samples that pass the filters, from the profile and from its base, in one table.
 
 import { Comparison } from "./comparison.js";
-import { chooseType, typeMismatch } from "./sample_type.js";
+import { chooseType, isHeapType, isLevelType, typeMismatch } from "./sample_type.js";
 import { isThreadChosen, threadsOf } from "./threads.js";
 
 /**
@@ -22,6 +22,7 @@ import { isThreadChosen, threadsOf } from "./threads.js";
  * @property {string[]} only KEY=VALUE. A sample needs one of the values of each key.
  * @property {string[]} without KEY=VALUE.
  * @property {boolean} isRaw Whether the base keeps its own total.
+ * @property {boolean} scalesHeap The opposite, for a heap's types.
  *
  * @typedef {object} Rows
  * @property {Corpus} corpus
@@ -171,7 +172,7 @@ function filterBase(profile, baseSide, filter, type) {
   const mismatch = typeMismatch(profile, baseSide.profile, type);
   if (mismatch) return mismatch;
   const base = filterSide(baseSide, filter, type.name);
-  if (base.total) return base;
+  if (base.total || (isHeapType(type.name) && !filter.scalesHeap)) return base;
   return base.setTotals.some(Boolean)
     ? "no sample of the base passes these filters"
     : `the base has no ${type.name}`;
@@ -186,6 +187,8 @@ function filterBase(profile, baseSide, filter, type) {
 export function selectRows(corpus, side, baseSide, filter) {
   const type = chooseType(side.profile, baseSide?.profile, filter.type, filter.isRaw);
   if (!type) throw new Error("This profile has no samples.");
+  if (isLevelType(type.name) && side.profile.readMs < 0)
+    throw new Error(`This profile has no reading of ${type.name}.`);
   const shown = filterSide(side, filter, type.name);
   const found = baseSide && filterBase(side.profile, baseSide, filter, type);
   const base = typeof found === "string" ? null : found;
@@ -216,6 +219,7 @@ export function selectRows(corpus, side, baseSide, filter) {
   appendRows(rows, shown, rows.value);
   if (!base) return rows;
   appendRows(rows, base, rows.base);
-  rows.comparison = new Comparison(rows, [base, shown], filter.isRaw);
+  const isRaw = isHeapType(type.name) ? !filter.scalesHeap : filter.isRaw;
+  rows.comparison = new Comparison(rows, [base, shown], isRaw);
   return rows;
 }

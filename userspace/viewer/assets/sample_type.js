@@ -2,6 +2,12 @@
 
 /** @typedef {import("./decode.js").Profile} TypedProfile */
 
+/** @param {string} name */
+export const isHeapType = (name) => /^(alloc|inuse)_(objects|space)$/.test(name);
+
+/** A level holds at one moment, and is no sum over time. @param {string} name */
+export const isLevelType = (name) => /^inuse_(objects|space)$/.test(name);
+
 /**
  * Why `base` has nothing to set beside a type of `profile`. Empty if it has.
  * @param {TypedProfile} profile
@@ -13,6 +19,7 @@ export function typeMismatch(profile, base, { name, unit }) {
   if (!base.types.length) return "the base has no samples";
   if (!theirs)
     return `the base has no sample type "${name}". It has ${base.types.map((type) => type.name).join(", ")}`;
+  if (isLevelType(name) && base.readMs < 0) return `the base has no reading of ${name}`;
   if (theirs.unit !== unit) return `the base measures ${name} in ${theirs.unit}, not in ${unit}`;
   const [ours, other] = [profile, base].map(({ periodType }) => periodType.name);
   if (name === "samples" && ours && other && ours !== other)

@@ -1,6 +1,9 @@
-// A store's CPU over time, stacked by process. Dragging on it picks the range to show.
+// A store's CPU over time, stacked by process. Dragging on it picks the range to show. For a level,
+// a click picks one reading, and a drag compares two.
 
 import { fetchChart, fetchSources } from "./api.js";
+import { showAmount } from "./display.js";
+import { levelBeside, levelDraw, levelNearest, levelRange, levelText } from "./level_chart.js";
 import {
   plotButton,
   plotCanvas,
@@ -35,6 +38,7 @@ const storeTimeText = (ms, options) =>
 
 /** @param {StoreRange} range */
 function storeRangeText({ from, to }) {
+  if (to - from <= 1) return storeTimeText(to + 1, { dateStyle: "medium", timeStyle: "medium" });
   const isOneDay = new Date(from).toDateString() === new Date(to).toDateString();
   const start = storeTimeText(from, { dateStyle: "medium", timeStyle: "medium" });
   const end = storeTimeText(to, {
@@ -44,16 +48,18 @@ function storeRangeText({ from, to }) {
   return `${start} – ${end}`;
 }
 
-/** @type {(perMs: number, isCount?: boolean) => string} */
-function storeRateText(perMs, isCount) {
+/** @type {(perMs: number, data: import("./api.js").ChartData) => string} */
+function storeRateText(perMs, { isCount, isBytes }) {
+  if (isBytes) return `${showAmount(Math.round(perMs * 1000), "bytes")}/s`;
   if (!isCount) return `${Number((perMs * 100).toPrecision(3))}%`;
   const format = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
   return `${format.format(perMs * 1000)}/s`;
 }
 
 /** @param {import("./api.js").ChartData} data */
-function storeMeasureText({ type, isCount }) {
+function storeMeasureText({ type, isCount, readMs }) {
   if (!type) return "Percent of one CPU";
+  if (readMs) return type;
   return isCount ? `${type} a second` : `${type}, in percent of one thread`;
 }
 
@@ -107,10 +113,10 @@ function storeDrawTimes({ pen, width, height, color }, span, xOf) {
  * @param {(ms: number) => number} xOf
  */
 function storeDrawLoad({ pen, width, height, color }, load, xOf) {
-  const { span, series, coveredMs, colors, isCount } = load;
+  const { span, series, coveredMs, colors, isBytes } = load;
   const cores = series.map(({ cpuMs }) => cpuMs.map((ms, i) => coveredMs[i] && ms / coveredMs[i]));
   const peak = Math.max(0.01, ...coveredMs.map((_, i) => storeSum(cores.map((row) => row[i]))));
-  const step = plotRoundStep(peak / 4);
+  const step = isBytes ? 2 ** Math.ceil(Math.log2(peak * 250)) / 1000 : plotRoundStep(peak / 4);
   const bottom = height - STORE_AXIS_HEIGHT;
   const scale = (bottom - STORE_TOP) / (peak * 1.05);
   const bucketMs = (span.to - span.from) / coveredMs.length;
@@ -123,7 +129,7 @@ function storeDrawLoad({ pen, width, height, color }, load, xOf) {
     pen.fillStyle = color("--border");
     pen.fillRect(STORE_LEFT, Math.round(bottom - level * scale), width, 1);
     pen.fillStyle = color("--muted");
-    pen.fillText(storeRateText(level, isCount), STORE_LEFT - 6, bottom - level * scale);
+    pen.fillText(storeRateText(level, load), STORE_LEFT - 6, bottom - level * scale, STORE_LEFT - 6);
   }
   cores.forEach((row, index) => {
     pen.fillStyle = color(colors[index]);
@@ -145,11 +151,15 @@ function storeDrawLoad({ pen, width, height, color }, load, xOf) {
  * @param {object} handlers
  * @param {(range: StoreRange) => void} handlers.onRange
  * @param {(range: StoreRange | null) => void} handlers.onBase
+ * @param {(base: StoreRange, range: StoreRange) => void} handlers.onPair
  * @param {(range: StoreRange) => void} handlers.onWindow
  * @param {(range: StoreRange) => void} handlers.onNewest As `onWindow`, and the range is to follow.
  * @param {(comm: string) => void} handlers.onProcess
  */
-export function createStoreChart(container, { onRange, onBase, onWindow, onNewest, onProcess }) {
+export function createStoreChart(
+  container,
+  { onRange, onBase, onPair, onWindow, onNewest, onProcess },
+) {
   /** @type {StoreRange} */
   let span = { from: 0, to: 0 };
   /** @type {{range: StoreRange | null, base: StoreRange | null}} */
@@ -197,16 +207,27 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
     return Math.round(span.from + share * (span.to - span.from));
   }
 
+  /** @returns {import("./level_chart.js").LevelLoad | null} What is charted, if it is a level. */
+  function levels() {
+    return load?.readMs ? { ...load, readMs: load.readMs } : null;
+  }
+
   /** @param {StoreFrame} frame */
   function draw(frame) {
     if (span.to <= span.from) return;
     storeDrawTimes(frame, span, xOf);
-    if (load) storeDrawLoad(frame, load, xOf);
     const { range, base } = { ...chosen, ...preview };
-    veil(
-      frame,
-      [range, base].flatMap((each) => each ?? []),
-    );
+    const level = levels();
+    if (level) {
+      const bottom = frame.height - STORE_AXIS_HEIGHT;
+      levelDraw(frame, level, xOf, { left: STORE_LEFT, top: STORE_TOP, bottom });
+    } else {
+      if (load) storeDrawLoad(frame, load, xOf);
+      veil(
+        frame,
+        [range, base].flatMap((each) => each ?? []),
+      );
+    }
     drawRange(frame, base, "--store-base", "base");
     drawRange(frame, range, "--accent", base ? "range" : "");
   }
@@ -232,16 +253,23 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
     plotHighlight(frame, color, [left, 0, right - left, frame.height - STORE_AXIS_HEIGHT]);
     frame.pen.fillStyle = frame.color("--fg");
     frame.pen.textAlign = "left";
-    frame.pen.fillText(label, left + 4, 8);
+    const { width } = frame.pen.measureText(label);
+    frame.pen.fillText(label, left + width + 4 > frame.width ? left - width - 4 : left + 4, 8);
   }
 
-  /** Shows the averages of the window, or the bucket under the pointer. @param {number} [ms] */
+  /**
+   * Shows the averages of the window, or the bucket under the pointer. A level has no average, and
+   * shows the reading at the range's end.
+   * @param {number} [ms]
+   */
   function describe(ms) {
     const { range, base } = { ...chosen, ...preview };
     const texts = [
       range ? storeRangeText(range) : "The graph shows a recording",
       base && `against ${storeRangeText(base)}`,
     ];
+    const level = levels();
+    if (level && !base) texts.push("· drag from one time to another to see who grew");
     const hint = picksBase && !base ? "Drag over the range to compare with" : "";
     status.textContent = [hint || texts.filter(Boolean).join(" "), problem]
       .filter(Boolean)
@@ -249,15 +277,26 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
     compare.textContent = chosen.base ? "Stop comparing" : "Compare";
     compare.setAttribute("aria-pressed", String(picksBase));
     if (!load) return;
-    const { coveredMs, series, isCount } = load;
+    if (level) return describeReading(level, ms);
+    const shown = load;
+    const { coveredMs, series } = shown;
     const share = ((ms ?? NaN) - load.span.from) / (load.span.to - load.span.from);
     const bucket = Math.floor(share * coveredMs.length);
     const pick = (/** @type {number[]} */ values) => values[bucket] ?? storeSum(values);
     series.forEach(({ cpuMs }, i) => {
       const covered = pick(coveredMs);
-      legendValues[i].textContent = covered ? storeRateText(pick(cpuMs) / covered, isCount) : "–";
+      legendValues[i].textContent = covered ? storeRateText(pick(cpuMs) / covered, shown) : "–";
     });
     canvas.title = ms ? storeTimeText(ms, { dateStyle: "medium", timeStyle: "medium" }) : "";
+  }
+
+  /** @type {(level: import("./level_chart.js").LevelLoad, ms?: number) => void} */
+  function describeReading(level, ms) {
+    const bucket = levelNearest(level, ms ?? (chosen.range ?? span).to) ?? 0;
+    level.series.forEach(({ cpuMs }, i) => {
+      legendValues[i].textContent = levelText(level, cpuMs[bucket]);
+    });
+    canvas.title = storeRangeText(levelRange(level, level.readMs[bucket]));
   }
 
   function refresh() {
@@ -323,8 +362,14 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
   }
 
   function zoomIn() {
-    const { range } = chosen;
-    if (range && range.to - range.from < (span.to - span.from) / 2) moveWindow(0, 1.5, range);
+    const { range, base } = chosen;
+    if (range && levels()) {
+      // A reading is a moment, and has no length to zoom to.
+      const times = [range.to, base?.to ?? range.to];
+      const half = Math.max(Math.abs(times[0] - times[1]) * 0.75, (span.to - span.from) / 4);
+      const middle = (times[0] + times[1]) / 2;
+      moveWindow(0, 1, { from: middle - half, to: middle + half });
+    } else if (range && range.to - range.from < (span.to - span.from) / 2) moveWindow(0, 1.5, range);
     else moveWindow(0, 0.5);
   }
 
@@ -341,18 +386,31 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
     return { from, to: Math.max(timeAt(Math.max(start.x, end.x) + 1), from + 1) };
   }
 
+  /**
+   * @param {import("./plot.js").PlotGesture} gesture
+   * @returns {{range?: StoreRange, base?: StoreRange}}
+   */
+  function choiceOf(gesture) {
+    const key = picksBase || gesture.hasShift ? "base" : "range";
+    const level = levels();
+    const dragged = rangeOf(gesture);
+    if (!level) return { [key]: dragged };
+    const [first, last] = [dragged.from, dragged.to].map((ms) => levelRange(level, ms));
+    return gesture.isClick || first.to === last.to ? { [key]: last } : { base: first, range: last };
+  }
+
   plotGestures(canvas, {
     onHover: (point) => describe(point ? timeAt(point.x) : undefined),
     onDrag(gesture) {
-      preview = gesture
-        ? { [picksBase || gesture.hasShift ? "base" : "range"]: rangeOf(gesture) }
-        : {};
+      preview = gesture ? choiceOf(gesture) : {};
       refresh();
     },
     onDrop(gesture) {
-      const report = picksBase || gesture.hasShift ? onBase : onRange;
+      const { range, base } = choiceOf(gesture);
       picksBase = false;
-      report(rangeOf(gesture));
+      if (range && base) onPair(base, range);
+      else if (base) onBase(base);
+      else if (range) onRange(range);
     },
   });
 
@@ -360,7 +418,10 @@ export function createStoreChart(container, { onRange, onBase, onWindow, onNewes
     if (key === "ArrowLeft" || key === "ArrowRight") {
       const step = Math.ceil((span.to - span.from) / 20) * (key === "ArrowLeft" ? -1 : 1);
       const moved = (picksBase && chosen.base) || chosen.range || span;
-      (picksBase ? onBase : onRange)(plotNudge(moved, step, shiftKey, span));
+      const level = levels();
+      (picksBase ? onBase : onRange)(
+        level ? levelBeside(level, moved.to, step) : plotNudge(moved, step, shiftKey, span),
+      );
     } else if (key === "+" || key === "=") {
       zoomIn();
     } else if (key === "-") {

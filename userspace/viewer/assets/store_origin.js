@@ -3,6 +3,7 @@
 import { fetchModes, fetchProfiles, fetchSources, RouteError } from "./api.js";
 import { pagePart } from "./display.js";
 import { FRESH_VIEW, NothingYet } from "./origin.js";
+import { isHeapType } from "./sample_type.js";
 import { rangeParameter } from "./state.js";
 import { createStoreChart } from "./store_chart.js";
 
@@ -64,6 +65,13 @@ export class StoreOrigin {
         state.push({ ...FRESH_VIEW, ...NO_RECORDING, range: wholeMsParameter(range) }),
       onBase: (base) =>
         state.push({ ...NO_RECORDING, baserange: wholeMsParameter(base), ...this.makeRoom(base) }),
+      onPair: (base, range) =>
+        state.push({
+          ...FRESH_VIEW,
+          ...NO_RECORDING,
+          baserange: wholeMsParameter(base),
+          range: wholeMsParameter(range),
+        }),
       onWindow: (window) => {
         const follows = !state.range("range") && !this.seconds();
         state.push({ ...(follows && FRESH_VIEW), window: wholeMsParameter(window) });
@@ -187,12 +195,12 @@ export class StoreOrigin {
 
   /**
    * A type of another mode needs other intervals. Every mode has its own samples, so those are of
-   * the mode that is shown.
+   * the mode that is shown. Each of a heap's types has a chart of its own.
    * @param {string} type
    * @param {boolean} isLoaded Whether the profile on show has it.
    */
   withType(type, isLoaded) {
-    const hasChoice = this.modes.length > 1 || this.base();
+    const hasChoice = this.modes.length > 1 || this.base() || (isHeapType(type) && !this.seconds());
     const keepsMode = isLoaded && (type === "samples" || !hasChoice);
     return { type, ...(!keepsMode && { mode: type, zoom: null }) };
   }

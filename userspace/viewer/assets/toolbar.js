@@ -1,6 +1,7 @@
 // The controls above the graph: switches, the search box, the sample type and the summary.
 
 import { build, pagePart, showAmount, showShare } from "./display.js";
+import { isLevelType } from "./sample_type.js";
 
 export const VIEW_LAYOUTS = ["both", "graph", "table"];
 const VIEW_SWITCHES = ["icicle", "inverted", "processes", "timeline"];
@@ -87,14 +88,19 @@ export class Toolbar {
 
   /** @param {import("./rows.js").Rows} rows */
   showSummary({ corpus, type, total, unfilteredTotal, hasNegatives }) {
-    const { durationMs, startMs, comments, labelSets } = corpus.profiles[0];
+    const { durationMs, startMs, readMs, comments, labelSets } = corpus.profiles[0];
+    const isLevel = isLevelType(type.name);
+    const timeMs = isLevel ? readMs : startMs;
     pagePart("toggle-processes").hidden = !labelSets.some(({ process }) => process >= 0);
     const facts = [
       `${showAmount(total, type.unit)} ${type.name}`,
       total < unfilteredTotal * (1 - 1e-9) && `${showShare(total, unfilteredTotal)} of the profile`,
-      durationMs > 0 && showAmount(durationMs, "milliseconds"),
-      startMs > 0 &&
-        new Date(startMs).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" }),
+      !isLevel && durationMs > 0 && showAmount(durationMs, "milliseconds"),
+      timeMs > 0 &&
+        new Date(timeMs).toLocaleString(undefined, {
+          dateStyle: "medium",
+          timeStyle: isLevel ? "medium" : "short",
+        }),
       hasNegatives && "negative values are drawn by their magnitude",
     ];
     Object.assign(pagePart("summary"), {
