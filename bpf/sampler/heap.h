@@ -108,9 +108,13 @@ INLINE void heap_record_alloc(void *context, const struct arch_registers *regist
 __attribute__((noinline)) int heap_record_range(uint32_t change, uint64_t start, uint64_t bytes,
                                                 uint64_t site)
 {
-    struct heap_range_record record = {
-        RECORD_HEAP_RANGE, change, heap_current_image(), start, bytes, site,
-        (uint32_t)bpf_get_current_pid_tgid()};
+    struct heap_range_record record = {RECORD_HEAP_RANGE,
+                                       change,
+                                       heap_current_image(),
+                                       start,
+                                       bytes,
+                                       site,
+                                       (uint32_t)bpf_get_current_pid_tgid()};
     bool is_new = change == HEAP_RANGE_MAP && site;
     struct heap_image *image =
         is_new ? heap_need_image(record.image) : bpf_map_lookup_elem(&heap_images, &record.image);

@@ -77,12 +77,13 @@ def test_a_heap_that_shrank_has_the_figure_of_diff_and_its_amounts(cbpfprof, tmp
     for name, cache in (("a.pb", 4 << 30), ("b.pb", 1 << 20)):
         samples = [(cache, [Frame([Line("cache")])]), (1 << 10, [Frame([Line("rest")])])]
         write_profile(tmp_path / name, samples, sample_type=("inuse_space", "bytes"))
-    changes = assert_figures_of_diff(cbpfprof, tmp_path, browser, "a.pb", "b.pb", "--raw")
-    assert changes == {"cache": "−99.98%", "rest": "0.00%"}
+    assert "-4.00 GiB" in cbpfprof.run("diff", "a.pb", "b.pb", "--html", "diff.html").stdout
     with viewing(tmp_path / "diff.html", browser) as viewer:
+        assert viewer.changes() == {"cache": "−4 GiB", "rest": "0"}
         assert viewer.column(".share")[0] == "4 GiB → 1 MiB"
-        assert viewer.tooltip(0.5, 1).endswith("Base 100.00% 4 GiB Change −99.98%")
+        assert viewer.tooltip(0.5, 1).endswith("Base 100.00% 4 GiB Change −4 GiB")
         assert "noise is not known" in viewer.text("#filters")
+    assert_figures_of_diff(cbpfprof, tmp_path, browser, "a.pb", "b.pb", "--shares")
 
 
 @any_browser

@@ -167,7 +167,7 @@ static void ask_viewer(struct span request, struct bytes *reply)
 {
     AUTO_PROFILE struct profile *first = profile_seed(0);
     AUTO_PROFILE struct profile *second = profile_seed(1);
-    const struct site_file files[] = {{"first", first}, {"second", second}};
+    const struct named_profile files[] = {{"first", first}, {"second", second}};
     struct http_server_config config = {0};
     struct http_server *http;
 

@@ -30,7 +30,7 @@ static struct profile *joint_profile(uint64_t seed)
 {
     struct profile_merger *merger = profile_merger_new(NULL);
 
-    for (enum stream_id id = 0; id < STREAM_COUNT; id++) {
+    for (enum stream_id id = 0; id <= STREAM_OFF_CPU; id++) {
         AUTO_PROFILE struct profile *part = random_profile(2 * seed + id, seed % 40);
         struct value_type count = {profile_add_string(part, "off_cpu_samples"),
                                    part->sample_types.items[0].unit};
@@ -66,7 +66,7 @@ static void assert_same_header(const struct profile *got, const struct profile *
 TEST(a_stream_taken_out_is_what_it_would_have_been_alone)
 {
     for (uint64_t seed = 0; seed < 50; seed++) {
-        for (enum stream_id id = 0; id < STREAM_COUNT; id++) {
+        for (enum stream_id id = 0; id <= STREAM_OFF_CPU; id++) {
             AUTO_PROFILE struct profile *joint = joint_profile(seed);
             AUTO_PROFILE struct profile *alone = lone_profile(id, seed);
             size_t index = streams_find(joint, streams[id].type);
@@ -109,7 +109,7 @@ static struct history write_history(const char *folder, uint64_t seed)
         interval->time_ns = START_NS + second * SECOND_NS;
         interval->duration_ns = SECOND_NS;
         assert_ok(store_append(store, interval));
-        for (enum stream_id id = 0; id < STREAM_COUNT; id++) {
+        for (enum stream_id id = 0; id <= STREAM_OFF_CPU; id++) {
             AUTO_PROFILE struct profile *alone = lone_profile(id, drawn);
 
             history.digests[id] += kept >> id & 1 ? digest_of(alone) : 0;

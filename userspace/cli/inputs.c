@@ -9,7 +9,9 @@
 #include "base/file.h"
 #include "format/input.h"
 #include "io/unpack.h"
+#include "profile/levels.h"
 #include "profile/probes.h"
+#include "profile/readings.h"
 #include "profile/sum.h"
 #include "profile/values.h"
 #include "recording/perf_data.h"
@@ -91,14 +93,30 @@ struct error *input_read(const char *path, const struct input_options *options,
     return NULL;
 }
 
-static struct error *add_input(struct profile_sum *sum, const char *path, bool is_alone,
+/* Heap files wait until all are read, since a later one may replace what an earlier one held. */
+struct heap_files {
+    VEC(struct named_profile) list;
+};
+
+static void heap_files_free(struct heap_files *files)
+{
+    VEC_FOR_EACH(file, &files->list)
+        profile_free(file->profile);
+    VEC_FREE(&files->list);
+}
+
+static struct error *add_input(struct profile_sum *sum, struct heap_files *heaps, const char *path,
                                const struct input_options *options)
 {
     AUTO_PROFILE struct profile *profile = NULL;
 
     TRY(input_read(path, options, &profile));
+    if (profile_has_levels(profile)) {
+        VEC_PUSH(&heaps->list, {input_name(path), TAKE(profile)});
+        return NULL;
+    }
     if (!profile_sample_count(profile)) {
-        if (!is_alone)
+        if (sum->has_several_files)
             notice(options->notices, NOTICE_WARNING, "%s has no samples", input_name(path));
         return NULL;
     }
@@ -111,11 +129,15 @@ static struct error *read_merged(const char *const *paths, size_t count,
     AUTO(profile_sum_free)
     struct profile_sum sum = {.merger = profile_merger_new(options->filter),
                               .has_several_files = count > 1};
+    AUTO(heap_files_free) struct heap_files heaps = {0};
     struct input_options each = *options;
 
     each.needs_timeline |= count > 1; /* it gives the label `recording` */
     for (size_t i = 0; i < count; i++)
-        TRY(add_input(&sum, paths[i], count == 1, &each));
+        TRY(add_input(&sum, &heaps, paths[i], &each));
+    readings_keep_last(heaps.list.items, heaps.list.len, options->notices);
+    VEC_FOR_EACH(file, &heaps.list)
+        TRY(profile_sum_add(&sum, file->name, file->profile));
     profile_sum_take(&sum, options->notices, out);
     return NULL;
 }
@@ -141,7 +163,8 @@ struct error *inputs_read(const char *const *paths, size_t count,
         TRY(input_read(paths[0], options, &profile));
     else
         TRY(read_merged(paths, count, options, &profile));
-    if (!profile_sample_count(profile)) {
+    if (!profile_sample_count(profile) &&
+        !(options->takes_empty_heap && levels_are_read(profile))) {
         return error_new("%s has no samples%s", count == 1 ? input_name(paths[0]) : "the input",
                          options->filter ? " that match the filters" : "");
     }

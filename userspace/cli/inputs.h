@@ -14,6 +14,7 @@ struct input_options {
     const struct debug_search *debug;    /* for a recording's binaries; or NULL */
     bool
         needs_timeline; /* otherwise a lone recording gets none, since that grows with its length */
+    bool takes_empty_heap; /* a reading with no samples is no error */
 };
 
 /* What messages call `path`. */

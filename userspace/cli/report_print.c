@@ -10,7 +10,9 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/time_text.h"
 #include "format/perf_events.h"
+#include "profile/levels.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "report/columns.h"
@@ -143,6 +145,8 @@ struct overview overview_of(const struct profile *profile, size_t value)
         .unit = profile_string(profile, profile->sample_types.items[value].unit),
         .magnitude = profile_value_magnitude(profile, value),
         .duration_ns = profile->duration_ns,
+        .is_level = profile_is_level(profile, value),
+        .read_unix_ns = profile_is_level(profile, value) ? levels_time_ns(profile) : 0,
         .has_uncounted_loss = perf_events_were_lost(profile),
     };
 
@@ -167,10 +171,20 @@ static char *time_phrase(const char *before, int64_t ns, const char *after)
                   : xstrdup("");
 }
 
+static char *when_phrase(const struct overview *overview)
+{
+    if (!overview->read_unix_ns)
+        return time_phrase(" in ", overview->is_level ? 0 : overview->duration_ns, "");
+
+    AUTO_FREE char *time = time_text_format(overview->read_unix_ns);
+
+    return xasprintf(" at %s", time);
+}
+
 void overview_print(const struct overview *overview, const char *title)
 {
     AUTO_FREE char *cpu = time_phrase(" (", overview->cpu_ns, " of CPU)");
-    AUTO_FREE char *duration = time_phrase(" in ", overview->duration_ns, "");
+    AUTO_FREE char *duration = when_phrase(overview);
     AUTO_FREE char *lost =
         overview->has_uncounted_loss
             ? xstrdup("an unknown share")
@@ -204,6 +218,8 @@ void overview_print_json(const struct overview *overview)
     printf(", \"total\": %" PRId64 ", \"truncated\": %" PRId64 ", \"lost\": %" PRId64
            ", \"duration_ns\": %" PRId64,
            overview->sum, overview->truncated, overview->lost, overview->duration_ns);
+    if (overview->read_unix_ns)
+        printf(", \"read_unix_ns\": %" PRId64, overview->read_unix_ns);
     if (overview->has_uncounted_loss)
         printf(", \"has_uncounted_loss\": true");
 }

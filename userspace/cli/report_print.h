@@ -33,6 +33,8 @@ struct overview {
     int64_t truncated;
     int64_t lost;
     int64_t duration_ns;
+    bool is_level;
+    int64_t read_unix_ns;    /* of a level; 0 where it is not known */
     int64_t cpu_ns;          /* beside a count of samples; else 0 */
     bool has_uncounted_loss; /* beyond `lost` */
 };

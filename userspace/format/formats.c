@@ -15,7 +15,9 @@
 #include "format/text/perf_script_reader.h"
 #include "format/text/speedscope.h"
 #include "profile/even_rate.h"
+#include "profile/levels.h"
 #include "profile/namesakes.h"
+#include "profile/values.h"
 
 const struct format formats[] = {
     {
@@ -23,6 +25,7 @@ const struct format formats[] = {
         .help = "gzipped pprof, for go tool pprof",
         .extensions = {".pb.gz", ".pprof", ".pb", ".prof"},
         .is_binary = true,
+        .has_all_types = true,
         .can_compare = true,
         .keeps_timeline = true,
         .write = pprof_write,
@@ -44,6 +47,7 @@ const struct format formats[] = {
         .help = "OpenTelemetry profiles, as an OTLP request",
         .extensions = {".otlp"},
         .is_binary = true,
+        .has_all_types = true,
         .write = otlp_write,
     },
     {
@@ -59,6 +63,7 @@ const struct format formats[] = {
         .help = "the viewer, as one page that works offline",
         .extensions = {".html", ".htm"},
         .names = FORMAT_NAMES_APART,
+        .has_all_types = true,
         .can_compare = true,
         .keeps_timeline = true,
         .write = html_write,
@@ -144,6 +149,12 @@ static struct error *write_prepared(const struct format *format, const struct pr
         format->needs_one_rate && !options.sample_type ? even_rate_new(profile) : NULL;
     AUTO_NAMESAKES struct namesakes renamed = {0};
 
+    if (!format->has_all_types && profile_has_levels(profile)) {
+        size_t value;
+
+        TRY(profile_value_index(profile, options.sample_type, &value));
+        TRY(levels_check_read(profile, value));
+    }
     profile = even ?: profile;
     if (format->names == FORMAT_NAMES_AS_THEY_ARE)
         return format->write(profile, &options, file);

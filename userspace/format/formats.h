@@ -23,7 +23,8 @@ struct format {
     enum format_names names;
     bool needs_one_rate; /* some of its readers count the samples and ignore their weights */
     bool keeps_timeline;
-    bool can_compare; /* it writes a difference, given `base` in its options */
+    bool has_all_types; /* otherwise it holds the one that `sample_type` names */
+    bool can_compare;   /* it writes a difference, given `base` in its options */
     struct error *(*write)(const struct profile *profile, const struct format_options *options,
                            struct output_file *file);
 

@@ -106,8 +106,8 @@ struct profile {
     int64_t period;
     int64_t time_ns; /* Unix time of the start */
     int64_t duration_ns;
-    int64_t levels_ns;   /* Unix time of the reading of levels; 0: the end. See levels.h. */
-    int64_t heap_period; /* see heap_set_stream_rate */
+    int64_t levels_ns;      /* Unix time of the reading of levels; 0: the end. See levels.h. */
+    int64_t heap_period;    /* see heap_set_stream_rate */
     VEC(uint32_t) comments; /* strings */
     uint32_t main_mapping;  /* the main program, or 0 where there is none */
     uint32_t drop_frames;   /* string; with the next two, only carried for pprof */

@@ -64,7 +64,7 @@ struct error *profile_subtract(const struct profile *profile, const struct profi
     pairs_set(&mark, "pprof::base", "true");
     profile_label_all(before, &mark);
     TRY(profile_merger_add(merger, after));
-    TRY(profile_merger_add(merger, before));
+    TRY(profile_merger_add_beside(merger, before));
     *out = profile_merger_take(merger);
     return NULL;
 }

@@ -5,13 +5,11 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "profile/levels.h"
 #include "profile/probes.h"
 #include "profile/relabel.h"
 #include "profile/sample_types.h"
 #include "profile/values.h"
-
-/* A file of a series starts where the one before it ends, but for the jitter of two clocks. */
-#define SERIES_JITTER_NS 1e6
 
 void profile_sum_free(struct profile_sum *sum)
 {
@@ -146,7 +144,7 @@ struct error *profile_sum_add(struct profile_sum *sum, const char *name, struct 
     spell_out_time(sum, profile);
     probes_label_by_leaf(profile, false);
     TRY(agree_on_types(sum, name, profile));
-    TRY_CONTEXT(profile_merger_add(sum->merger, profile), "%s", name);
+    TRY_CONTEXT(profile_merger_add_beside(sum->merger, profile), "%s", name);
     return NULL;
 }
 

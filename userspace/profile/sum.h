@@ -23,7 +23,8 @@ struct profile_sum {
 
 void profile_sum_free(struct profile_sum *sum);
 
-/* Takes from `profile` the sample types that another lacks. `name` must outlive the sum. */
+/* Takes from `profile` the sample types that another lacks. `name` must outlive the sum. Levels
+ * are added like the rest, so readings_keep_last comes first. */
 MUST_USE struct error *profile_sum_add(struct profile_sum *sum, const char *name,
                                        struct profile *profile);
 

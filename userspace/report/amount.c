@@ -48,6 +48,15 @@ struct amount_text amount_text(int64_t value, const char *unit)
     return out;
 }
 
+struct amount_text amount_change_text(int64_t change, const char *unit)
+{
+    struct amount_text out;
+
+    snprintf(out.text, sizeof(out.text), "%s%.30s", change > 0 ? "+" : "",
+             amount_text(change, unit).text);
+    return out;
+}
+
 int amount_widen(int width, int64_t value, const char *unit)
 {
     int len = (int)strlen(amount_text(value, unit).text);

@@ -10,6 +10,9 @@ struct amount_text {
 /* "1.25 s" or "3.00 MiB" for a unit of time or of memory, and the plain number for any other. */
 struct amount_text amount_text(int64_t value, const char *unit);
 
+/* The same with its sign: "+3.00 MiB". */
+struct amount_text amount_change_text(int64_t change, const char *unit);
+
 /* The sample type's name, as it reads after that number: "1 sample". */
 const char *amount_noun(int64_t value, const char *type);
 

@@ -3,9 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "profile/values.h"
+
 struct row_tallies {
     struct noise_tally self;
     struct noise_tally total;
+    int64_t self_partner;
+    int64_t total_partner;
 };
 
 struct tallied_row {
@@ -33,9 +37,18 @@ static void tally_sample(void *context, uint32_t row, uint32_t sample, bool is_s
 
     while (side->tallies.len <= row)
         VEC_PUSH(&side->tallies, {0});
-    noise_tally_add(&side->tallies.items[row].total, side->model, sample);
-    if (is_self)
-        noise_tally_add(&side->tallies.items[row].self, side->model, sample);
+
+    const struct noise_model *model = side->model;
+    struct row_tallies *tallies = &side->tallies.items[row];
+    int64_t partner =
+        model->partner == SIZE_MAX ? 0 : profile_values(model->profile, sample)[model->partner];
+
+    noise_tally_add(&tallies->total, model, sample);
+    tallies->total_partner = profile_value_add(tallies->total_partner, partner);
+    if (!is_self)
+        return;
+    noise_tally_add(&tallies->self, model, sample);
+    tallies->self_partner = profile_value_add(tallies->self_partner, partner);
 }
 
 static int compare_tallied(const void *left, const void *right, void *key_count)
@@ -90,6 +103,8 @@ static void add_row(struct difference *difference, struct judge *judge,
         row.cells = sides[side]->row->cells;
         row.self.values[side] = sides[side]->row->self;
         row.total.values[side] = sides[side]->row->total;
+        row.self.partners[side] = sides[side]->tallies->self_partner;
+        row.total.partners[side] = sides[side]->tallies->total_partner;
         self[side] = sides[side]->tallies->self;
         total[side] = sides[side]->tallies->total;
     }
@@ -128,7 +143,7 @@ void difference_build(const struct difference_request *request, struct differenc
     struct tallied_side sides[SIDE_COUNT];
     struct noise_tally wholes[SIDE_COUNT];
 
-    *out = (struct difference){.is_tested = true};
+    *out = (struct difference){.is_tested = true, .has_partners = true};
     for (int side = 0; side < SIDE_COUNT; side++) {
         struct noise_model *model = &judge.models[side];
 
@@ -136,6 +151,9 @@ void difference_build(const struct difference_request *request, struct differenc
         build_side(model, request->keys, &out->tables[side], &sides[side]);
         wholes[side] = model->whole;
         out->sum.values[side] = out->tables[side].sum;
+        out->has_partners &= model->partner != SIZE_MAX;
+        if (model->partner != SIZE_MAX)
+            out->sum.partners[side] = profile_value_total(model->profile, model->partner);
         out->queued[side] = (int64_t)fmin(model->whole.queued, 0x1p62);
         out->load_percent = fmax(out->load_percent, noise_load_percent(model));
         out->is_tested &= model->source != NOISE_UNKNOWN;

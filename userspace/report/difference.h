@@ -13,6 +13,7 @@ struct difference_request {
 
 struct change {
     int64_t values[SIDE_COUNT];
+    int64_t partners[SIDE_COUNT]; /* the objects of a heap's bytes, or the bytes of its objects */
     double percent; /* the change of the share, in points; if raw, of the value, in percent of the
                        first profile's sum */
     double own_percent; /* as in `struct noise_verdict` */
@@ -29,8 +30,9 @@ struct difference_row {
 /* A zeroed one is empty. */
 struct difference {
     VEC(struct difference_row) rows;
-    struct change sum;    /* of the whole profiles; always raw */
-    bool is_tested;       /* both profiles tell how their values came about */
+    struct change sum; /* of the whole profiles; always raw */
+    bool is_tested;    /* both profiles tell how their values came about */
+    bool has_partners;
     bool has_waits;       /* the values are measured times, of which load may explain a part */
     bool has_common_leaf; /* stacks end in the scheduler or in a probe, so self tells little */
     double load_percent;  /* noise_load_percent() of the busier side */

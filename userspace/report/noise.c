@@ -14,6 +14,8 @@
 #include <string.h>
 
 #include "abi/off_cpu.h"
+#include "profile/levels.h"
+#include "profile/values.h"
 #include "report/count_tests.h"
 
 /* With fewer samples in both profiles together, a row is not tested. */
@@ -44,12 +46,26 @@ static size_t find_type(const struct profile *profile, const char *name)
     return SIZE_MAX;
 }
 
+static bool counts_bytes(const struct noise_model *model)
+{
+    const struct profile *profile = model->profile;
+
+    return !strcmp(profile_string(profile, profile->sample_types.items[model->value].unit),
+                   "bytes");
+}
+
 static enum noise_source source_of(const struct noise_model *model)
 {
     const struct profile *profile = model->profile;
     struct value_type type = profile->sample_types.items[model->value];
     const char *name = profile_string(profile, type.type);
 
+    if (model->heap_rate == 1)
+        return NOISE_COUNTED;
+    if (type_is_heap(name))
+        return model->heap_rate > 0 && (model->partner != SIZE_MAX || counts_bytes(model))
+                   ? NOISE_SAMPLED
+                   : NOISE_UNKNOWN;
     if (model->count != SIZE_MAX) {
         bool is_timed =
             model->value == model->off_cpu || (model->off_cpu != SIZE_MAX && !strcmp(name, "wall"));
@@ -90,6 +106,25 @@ static double wait_deviation(const struct noise_model *model, double mean_ns)
                 is_measured ? 0 : mean_ns);
 }
 
+/* A block of S bytes is sampled with the chance p = 1 - exp(-S / rate), so an estimate of N such
+ * blocks has the variance N (1 - p) / p. Only the mean size of a stack's blocks is known. Small
+ * ones may hide among large ones there, so one more sample counts as uncertain. */
+static double heap_variance(const struct noise_model *model, const int64_t *values)
+{
+    double value = (double)values[model->value], rate = model->heap_rate;
+
+    if (value <= 0 || rate == 1 || model->partner == SIZE_MAX || values[model->partner] <= 0)
+        return value * rate;
+
+    double partner = (double)values[model->partner];
+    double bytes = counts_bytes(model) ? value : partner;
+    double objects = counts_bytes(model) ? partner : value;
+    double size = bytes / objects;
+    double byte_variance = bytes * size / expm1(size / rate) + fmin(bytes, rate) * rate;
+
+    return counts_bytes(model) ? byte_variance : byte_variance / square(size);
+}
+
 void noise_tally_add(struct noise_tally *tally, const struct noise_model *model, uint32_t sample)
 {
     const int64_t *values = profile_values(model->profile, sample);
@@ -97,6 +132,10 @@ void noise_tally_add(struct noise_tally *tally, const struct noise_model *model,
     double period = fmax(1, (double)model->profile->period);
 
     tally->value += value;
+    if (model->heap_rate > 0) {
+        tally->tick_variance += heap_variance(model, values);
+        return;
+    }
     if (model->count == SIZE_MAX) {
         tally->tick_variance += value * period;
         return;
@@ -164,6 +203,9 @@ struct noise_model noise_model_of(const struct profile *profile, size_t value)
         .value = value,
         .count = find_type(profile, "samples"),
         .off_cpu = find_type(profile, "off_cpu"),
+        .partner = heap_partner(profile, value),
+        .heap_rate =
+            type_is_heap(profile_type_name(profile, value)) ? (double)heap_rate(profile) : 0,
         .is_probe = find_type(profile, "hits") != SIZE_MAX && profile->period == 1,
     };
 
@@ -181,6 +223,8 @@ struct noise_model noise_model_of(const struct profile *profile, size_t value)
     model.tick_weight = ticked >= 1 && model.whole.tick_variance > 0
                             ? model.whole.tick_variance / ticked
                             : fmax(1, (double)profile->period);
+    if (model.heap_rate > 0)
+        model.tick_weight = model.heap_rate;
     return model;
 }
 

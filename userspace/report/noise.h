@@ -35,8 +35,10 @@ struct noise_model {
     const struct profile *profile;
     enum noise_source source;
     size_t value;
-    size_t count;   /* index of the type `samples`, or SIZE_MAX */
-    size_t off_cpu; /* index of the type `off_cpu`, or SIZE_MAX */
+    size_t count;     /* index of the type `samples`, or SIZE_MAX */
+    size_t off_cpu;   /* index of the type `off_cpu`, or SIZE_MAX */
+    size_t partner;   /* of a heap type: see heap_partner */
+    double heap_rate; /* 0 for any other type */
     bool is_probe;
     bool has_only_queued; /* which then counts as waited */
     double tick_weight;   /* what a typical sample that is no wait stands for */

@@ -11,6 +11,7 @@
 #include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/probes.h"
+#include "profile/values.h"
 #include "store/decoder.h"
 #include "store/folder.h"
 #include "store/selection.h"
@@ -430,7 +431,7 @@ struct error *store_query_all(const char *const *folders, size_t count,
 
         AUTO_PROFILE struct profile *part = profile_merger_take(sum.of_folders.items[i]);
 
-        if (profile_has_levels(part) && !levels_are_read(part))
+        if (profile_is_level(part, profile_default_index(part)) && !levels_are_read(part))
             notice(notices, NOTICE_WARNING,
                    "the store %s has no reading of the memory in use in that range", folders[i]);
         TRY(profile_merger_add_beside(sum.all, part));

@@ -51,8 +51,8 @@ struct store_query {
 };
 
 /* Merges the intervals that overlap the range; levels are those of the last one that has a reading.
- * It needs only to read the folder, and warns of what is damaged. With no such interval the profile has no samples. A sample type that none of them
- * has fails with ENODATA. */
+ * It needs only to read the folder, and warns of what is damaged. With no such interval the profile
+ * has no samples. A sample type that none of them has fails with ENODATA. */
 MUST_USE struct error *store_query(const char *folder, const struct store_query *query,
                                    const struct notice_sink *notices, struct profile **out);
 
@@ -88,7 +88,8 @@ struct interval_costs {
 };
 
 /* Hands over the sums of one sample type, for each interval in the range that has it; of a level,
- * for each that has a reading. It reads no stacks, so it is quick, and heeds only the filter's conditions on labels. */
+ * for each that has a reading. It reads no stacks, so it is quick, and heeds only the filter's
+ * conditions on labels. */
 MUST_USE struct error *store_visit_costs(
     const char *folder, const struct store_query *query, const struct notice_sink *notices,
     void (*take)(void *context, const struct interval_costs *interval), void *context);

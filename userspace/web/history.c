@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/streams.h"
 #include "profile/values.h"
@@ -46,6 +47,16 @@ static void add_remarks(struct profile *profile, const struct remarks *remarks)
         viewer_add_warning(profile, remarks->lines[i]);
 }
 
+/* Releases a profile whose default type is a level with no reading. */
+static struct error *check_reading(struct profile **profile)
+{
+    struct error *error = levels_check_read(*profile, profile_default_index(*profile));
+
+    if (error)
+        profile_release(profile);
+    return error;
+}
+
 struct error *history_read(const char *folder, const struct store_query *query,
                            struct profile **out)
 {
@@ -53,7 +64,7 @@ struct error *history_read(const char *folder, const struct store_query *query,
 
     TRY(store_query(folder, query, &(struct notice_sink){keep_warning, &remarks}, out));
     add_remarks(*out, &remarks);
-    return NULL;
+    return check_reading(out);
 }
 
 /* `samples` has the new stack and labels of each sample. Those that become equal are merged. */
@@ -202,7 +213,7 @@ struct error *history_read_condensed(const char *folder, const struct store_quer
     if (profile_sample_count(*out) > max_rows)
         fold_rare_stacks(*out, max_rows);
     add_remarks(*out, &remarks);
-    return NULL;
+    return check_reading(out);
 }
 
 static void add_mode(json_t *modes, const struct profile *types)

@@ -1,4 +1,5 @@
-/* A range of a store as one profile. What is damaged is told in the profile's comments. */
+/* A range of a store as one profile. What is damaged is told in the profile's comments. A range
+ * that has no reading of the level that is asked for fails with ENODATA. */
 #pragma once
 
 #include <jansson.h>

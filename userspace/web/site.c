@@ -316,13 +316,17 @@ static struct error *file_sum(const struct site_config *config, int64_t base, st
 {
     AUTO(profile_sum_free)
     struct profile_sum sum = {.merger = profile_merger_new(NULL), .has_several_files = true};
+    AUTO_VEC VEC(struct named_profile) files = {0};
 
     for (size_t i = 0; i < config->file_count; i++) {
-        if ((int64_t)i == base)
-            continue;
-        TRY_CONTEXT(profile_sum_add(&sum, config->files[i].name, config->files[i].profile),
-                    "cannot add the files");
+        if ((int64_t)i != base)
+            VEC_PUSH(&files, config->files[i]);
     }
+    /* The sum takes over the comments of its parts. */
+    readings_keep_last(files.items, files.len,
+                       &(struct notice_sink){warn_in_page, &files.items->profile});
+    VEC_FOR_EACH(file, &files)
+        TRY_CONTEXT(profile_sum_add(&sum, file->name, file->profile), "cannot add the files");
     profile_sum_take(&sum, &(struct notice_sink){warn_in_page, out}, out);
     return NULL;
 }
@@ -355,8 +359,11 @@ static struct error *write_live(const struct profile *profile, const struct form
 
 static void serve_profile(void *context, struct http_exchange *exchange)
 {
-    static const struct format live = {
-        .name = "viewer", .is_binary = true, .names = FORMAT_NAMES_APART, .write = write_live};
+    static const struct format live = {.name = "viewer",
+                                       .is_binary = true,
+                                       .has_all_types = true,
+                                       .names = FORMAT_NAMES_APART,
+                                       .write = write_live};
     const struct site_config *config = &((struct site *)context)->config;
     struct parameters asked;
 

@@ -3,6 +3,7 @@
 
 #include "format/formats.h"
 #include "profile/filter.h"
+#include "profile/readings.h"
 #include "report/source_files.h"
 #include "web/jobs.h"
 
@@ -11,14 +12,9 @@
 
 struct site;
 
-struct site_file {
-    const char *name;
-    struct profile *profile;
-};
-
 /* What it points to must outlive the site. Any part may be zero. */
 struct site_config {
-    const struct site_file *files;
+    const struct named_profile *files;
     size_t file_count;
     const struct profile_filter *store_filter;
     const char *store_sample_type; /* where a request names none */

@@ -15,6 +15,7 @@
 #include "io/gzip.h"
 #include "profile.pb-c.h"
 #include "profile/levels.h"
+#include "profile/readings.h"
 #include "profile/subtract.h"
 
 typedef Perftools__Profiles__Function PbFunction;
@@ -25,6 +26,13 @@ typedef Perftools__Profiles__Profile PbProfile;
 typedef Perftools__Profiles__ValueType PbValueType;
 
 #define PB_INIT(message) PERFTOOLS__PROFILES__##message##__INIT
+
+/* What a heap profile's file says beside the profile's own comments. */
+enum remark {
+    REMARK_READING,
+    REMARK_HOST,
+    REMARK_COUNT
+};
 
 struct numbering {
     uint32_t *ids;       /* by index in the profile; 0 where there is none yet */
@@ -44,7 +52,7 @@ struct writer {
     uint32_t *first_moments, *next_moments; /* a list for each sample, of indexes plus one */
     struct numbering strings, functions, locations, mappings;
     struct mapping_use *mapping_uses;
-    char *reading; /* a comment, or NULL; it counts as the string after the profile's last */
+    char *remarks[REMARK_COUNT]; /* comments or NULL, numbered after the profile's strings */
 };
 
 static uint32_t id_of(struct numbering *numbering, uint32_t index)
@@ -96,7 +104,7 @@ static void write_header(struct writer *writer)
     const struct profile *profile = writer->profile;
     PbValueType period_type = convert_value_type(writer, profile->period_type);
     PbProfile out = PB_INIT(PROFILE);
-    AUTO_FREE int64_t *comments = xcalloc(profile->comments.len + 1, sizeof(*comments));
+    AUTO_FREE int64_t *comments = xcalloc(profile->comments.len + REMARK_COUNT, sizeof(*comments));
 
     VEC_FOR_EACH(type, &profile->sample_types) {
         PbValueType sample_type = convert_value_type(writer, *type);
@@ -105,8 +113,10 @@ static void write_header(struct writer *writer)
     }
     VEC_FOR_EACH(comment, &profile->comments)
         comments[out.n_comment++] = string_id(writer, *comment);
-    if (writer->reading)
-        comments[out.n_comment++] = string_id(writer, profile_string_count(profile));
+    for (uint32_t i = 0; i < REMARK_COUNT; i++) {
+        if (writer->remarks[i])
+            comments[out.n_comment++] = string_id(writer, profile_string_count(profile) + i);
+    }
     out.comment = comments;
     out.time_nanos = profile->time_ns;
     out.duration_nanos = profile->duration_ns;
@@ -411,10 +421,11 @@ static void write_function(struct writer *writer, uint32_t index)
 
 static void write_string(struct writer *writer, uint32_t index)
 {
-    bool is_own = index < profile_string_count(writer->profile);
+    uint32_t count = profile_string_count(writer->profile);
 
     EMIT_ENTRY(writer, string_table,
-               is_own ? (char *)profile_string(writer->profile, index) : writer->reading);
+               index < count ? (char *)profile_string(writer->profile, index)
+                             : writer->remarks[index - count]);
 }
 
 static void write_tables(struct writer *writer)
@@ -449,10 +460,13 @@ struct error *pprof_write(const struct profile *profile, const struct format_opt
     }
 
     AUTO_FREE char *reading = levels_comment(profile);
-    struct writer writer = {.profile = profile, .reading = reading};
+    AUTO_FREE char *host = options && options->is_of_this_host && profile_has_levels(profile)
+                               ? readings_host_comment()
+                               : NULL;
+    struct writer writer = {.profile = profile, .remarks = {reading, host}};
 
     TRY(gzip_open(file, &writer.gzip));
-    writer.strings.ids = xcalloc(profile_string_count(profile) + 1, sizeof(uint32_t));
+    writer.strings.ids = xcalloc(profile_string_count(profile) + REMARK_COUNT, sizeof(uint32_t));
     writer.functions.ids = xcalloc(profile_function_count(profile), sizeof(uint32_t));
     writer.locations.ids = xcalloc(profile->locations.len, sizeof(uint32_t));
     writer.mappings.ids = xcalloc(profile->mappings.len, sizeof(uint32_t));

@@ -13,8 +13,8 @@
 #include "format/pprof/pprof_fields.h"
 #include "format/protobuf_checked.h"
 #include "profile.pb-c.h"
-#include "profile/levels.h"
 #include "profile/frames.h"
+#include "profile/levels.h"
 #include "profile/timeline.h"
 
 #define MAX_UNPACKED_BYTES (64 * KIB) /* unknown fields take many times their size */

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "profile/frames.h"
+#include "profile/levels.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
 
@@ -336,6 +337,10 @@ struct error *llvm_profile_write(const struct profile *profile,
     size_t value;
 
     TRY(profile_value_index(profile, options ? options->sample_type : NULL, &value));
+    if (type_is_heap(profile_type_name(profile, value)))
+        return error_new("--llvm-prof tells the compiler how often code runs, which %s does not "
+                         "say: record CPU time",
+                         profile_type_name(profile, value));
     if (!build(&tree, value))
         return error_new("--llvm-prof needs the source lines of native code and the first lines of "
                          "its functions, and no sample has them: build the program with -g, or "

@@ -13,6 +13,7 @@
 #include "cli/flags/symbol_flags.h"
 #include "cli/inputs.h"
 #include "profile/frames.h"
+#include "profile/levels.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
 #include "report/amount.h"
@@ -165,7 +166,7 @@ static struct error *annotate(void *context)
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
     struct input_options reading = {&notices, options->filter.filter, &options->symbols.debug,
-                                    false};
+                                    .needs_timeline = false};
     AUTO_PROFILE struct profile *profile = NULL;
     AUTO(source_texts_free) struct source_texts sources = {0};
     AUTO(annotation_free) struct annotation annotation = {0};
@@ -178,6 +179,7 @@ static struct error *annotate(void *context)
     TRY(inputs_read(options->call.arguments.words.items + 1, options->call.arguments.words.len - 1,
                     &reading, &profile));
     TRY(profile_value_index(profile, options->sample_type, &value));
+    TRY(levels_check_read(profile, value));
     TRY(find(options, profile, value, &annotation));
     source_texts_date(&sources, profile, annotation.function.mapping);
 

@@ -40,7 +40,7 @@ static struct error *convert(void *context)
     struct options *options = context;
     struct notice_sink notices = console_sink(&options->call.console);
     struct input_options reading = {&notices, options->filter.filter, NULL,
-                                    outputs_keep_timeline(&options->outputs)};
+                                    .needs_timeline = outputs_keep_timeline(&options->outputs)};
     AUTO_PROFILE struct profile *profile = NULL;
 
     signals_survive_failed_writes();

@@ -4,8 +4,11 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "cli/report_print.h"
+#include "profile/levels.h"
+#include "profile/values.h"
 #include "report/amount.h"
 
 struct shown_rows {
@@ -50,14 +53,42 @@ static struct amount_text side_text(const struct diff_listing *listing, const st
     return share;
 }
 
-static void print_legend(const struct diff_listing *listing)
+static struct amount_text change_text(const struct diff_listing *listing,
+                                      const struct change *change, const char *unit)
+{
+    struct amount_text percent;
+
+    if (listing->shows_amounts)
+        return amount_change_text(change->values[SIDE_AFTER] - change->values[SIDE_BEFORE], unit);
+    snprintf(percent.text, sizeof(percent.text), "%+.2f%%", change->percent);
+    return percent;
+}
+
+/* The column of a heap's objects beside its bytes, or of its bytes beside its objects. */
+static const char *partner_title(const char *unit)
+{
+    return strcmp(unit, "bytes") ? "bytes" : "objects";
+}
+
+static struct amount_text partner_text(const struct change *change, const char *unit)
+{
+    return amount_change_text(
+        profile_value_add(change->partners[SIDE_AFTER], -MAX(change->partners[SIDE_BEFORE], 0)),
+        partner_title(unit));
+}
+
+static void print_legend(const struct diff_listing *listing, const char *unit)
 {
     const struct difference *difference = listing->difference;
     const char *column = listing->column == TABLE_BY_TOTAL ? "Total" : "Self";
 
-    printf("The sum changed by %+.2f%%%s.\n", difference->sum.percent,
-           difference->sum.is_noise ? ", within noise" : "");
-    if (listing->request->is_raw)
+    printf("The sum changed by %s", change_text(listing, &difference->sum, unit).text);
+    if (listing->shows_amounts && difference->sum.values[SIDE_BEFORE])
+        printf(" (%+.2f%%)", difference->sum.percent);
+    puts(difference->sum.is_noise ? ", within noise." : ".");
+    if (listing->shows_amounts)
+        printf("%s values, not shares.\n", column);
+    else if (listing->request->is_raw)
         printf("%s values; a change is in percent of the sum before.\n", column);
     else
         printf("%s shares of each profile; a change is in percentage points.\n", column);
@@ -75,32 +106,38 @@ static void print_text(const struct diff_listing *listing, const struct overview
     struct key_columns columns = key_columns_new(listing->request->keys);
     const char *unit = overviews[SIDE_AFTER].unit;
     int width = (int)strlen("100.00%"), change_width = (int)strlen("+100.00%");
+    bool has_partners = listing->shows_amounts && listing->difference->has_partners;
+    int partner_width = has_partners ? (int)strlen("  objects") : 0;
 
     for (int side = 0; side < SIDE_COUNT; side++) {
         AUTO_FREE char *title = xasprintf("%-6s %s", side_names[side], listing->names[side]);
 
         overview_print(&overviews[side], title);
     }
-    print_legend(listing);
+    print_legend(listing, unit);
     VEC_FOR_EACH(row, &rows->list) {
         const struct change *change = measure(listing, *row);
-        int len = snprintf(NULL, 0, "%+.2f%%", change->percent);
+        int len = (int)strlen(change_text(listing, change, unit).text);
 
         key_columns_widen(&columns, (*row)->cells);
         change_width = len > change_width ? len : change_width;
+        if (has_partners)
+            partner_width = MAX(partner_width, 1 + (int)strlen(partner_text(change, unit).text));
         for (int side = 0; listing->request->is_raw && side < SIDE_COUNT; side++)
             width = amount_widen(width, change->values[side], unit);
     }
     key_columns_fit(&columns,
-                    (size_t)printf("%*s  %*s  %*s  ", width, side_names[SIDE_BEFORE], width,
-                                   side_names[SIDE_AFTER], change_width, "change"));
+                    (size_t)printf("%*s  %*s  %*s  %*s", width, side_names[SIDE_BEFORE], width,
+                                   side_names[SIDE_AFTER], change_width, "change", partner_width,
+                                   has_partners ? partner_title(unit) : ""));
     key_columns_print(&columns, NULL);
     VEC_FOR_EACH(row, &rows->list) {
         const struct change *change = measure(listing, *row);
 
-        printf("%*s  %*s  %+*.2f%% %c", width, side_text(listing, change, SIDE_BEFORE, unit).text,
-               width, side_text(listing, change, SIDE_AFTER, unit).text, change_width - 1,
-               change->percent, change->is_noise ? '~' : ' ');
+        printf("%*s  %*s  %*s %c%*s", width, side_text(listing, change, SIDE_BEFORE, unit).text,
+               width, side_text(listing, change, SIDE_AFTER, unit).text, change_width,
+               change_text(listing, change, unit).text, change->is_noise ? '~' : ' ', partner_width,
+               has_partners ? partner_text(change, unit).text : "");
         key_columns_print(&columns, (*row)->cells);
     }
     print_hidden_count(rows->hidden);
@@ -111,14 +148,21 @@ static const char *boolean(bool value)
     return value ? "true" : "false";
 }
 
-static void print_json_change(const struct difference *difference, const char *name,
+static void print_json_change(const struct diff_listing *listing, const char *name,
                               const struct change *change)
 {
+    const struct difference *difference = listing->difference;
+    const struct profile *after = listing->request->profiles[SIDE_AFTER];
+    size_t partner = heap_partner(after, listing->request->values[SIDE_AFTER]);
+
     printf(", \"%s\": {", name);
     for (int side = 0; side < SIDE_COUNT; side++)
         printf("\"%s\": %" PRId64 ", \"%s_percent\": %.4f, ", side_names[side],
                change->values[side], side_names[side],
                amount_percent(change->values[side], difference->sum.values[side]));
+    for (int side = 0; difference->has_partners && side < SIDE_COUNT; side++)
+        printf("\"%s_%s\": %" PRId64 ", ", side_names[side], profile_type_name(after, partner),
+               change->partners[side]);
     printf("\"change_percent\": %.4f, \"own_percent\": %.4f, \"noise\": %s, \"p_value\": ",
            change->percent, change->own_percent,
            difference->is_tested ? boolean(change->is_noise) : "null");
@@ -143,15 +187,15 @@ static void print_json(const struct diff_listing *listing, const struct overview
     printf(" \"normalized\": %s, \"column\": \"%s\", \"failed\": %s",
            boolean(!listing->request->is_raw), listing->column == TABLE_BY_TOTAL ? "total" : "self",
            boolean(listing->has_failed));
-    print_json_change(difference, "sum", &difference->sum);
+    print_json_change(listing, "sum", &difference->sum);
     printf(",\n ");
     print_json_keys(listing->request->keys);
     printf(", \"hidden_rows\": %zu, \"rows\": [", rows->hidden);
     VEC_FOR_EACH(row, &rows->list) {
         printf("%s\n  {", row == rows->list.items ? "" : ",");
         print_json_cells(listing->request->keys, (*row)->cells);
-        print_json_change(difference, "self", &(*row)->self);
-        print_json_change(difference, "total", &(*row)->total);
+        print_json_change(listing, "self", &(*row)->self);
+        print_json_change(listing, "total", &(*row)->total);
         putchar('}');
     }
     puts("\n ]}");

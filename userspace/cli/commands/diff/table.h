@@ -10,7 +10,8 @@ struct diff_listing {
     const struct table_options *options;
     enum table_order column; /* self or total */
     const char *names[SIDE_COUNT];
-    bool has_failed; /* the limit of --fail-above was passed */
+    bool shows_amounts; /* a change is in bytes or objects, as for a heap */
+    bool has_failed;    /* the limit of --fail-above was passed */
 };
 
 void diff_print(const struct diff_listing *listing);

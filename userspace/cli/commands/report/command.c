@@ -11,6 +11,7 @@
 #include "cli/flags/filter_flags.h"
 #include "cli/flags/symbol_flags.h"
 #include "cli/inputs.h"
+#include "profile/levels.h"
 #include "profile/namesakes.h"
 #include "profile/probes.h"
 #include "profile/values.h"
@@ -282,11 +283,13 @@ static struct error *build_histogram(const struct options *options, struct subje
 static struct error *read_subject(struct options *options, struct subject *out)
 {
     struct notice_sink notices = console_sink(&options->call.console);
-    struct input_options reading = {&notices, options->filter.filter, NULL, false};
+    struct input_options reading = {&notices, options->filter.filter, NULL,
+                                    .needs_timeline = false};
 
     TRY(inputs_read(options->call.arguments.words.items, options->call.arguments.words.len,
                     &reading, &out->profile));
     TRY(profile_value_index(out->profile, options->sample_type, &out->value));
+    TRY(levels_check_read(out->profile, out->value));
     rewrite_profile(out->profile, &options->symbols.rewrite);
     namesakes_tell_apart(out->profile, NULL, table_keys_context(&options->table.keys));
     TRY(build_histogram(options, out));

@@ -53,7 +53,7 @@ static struct error *read_and_name(struct options *options, struct profile **pro
     struct console *console = &options->call.console;
     struct notice_sink notices = console_sink(console);
     struct input_options reading = {&notices, NULL, &options->symbols.debug,
-                                    outputs_keep_timeline(&options->outputs)};
+                                    .needs_timeline = outputs_keep_timeline(&options->outputs)};
     struct late_names_result result;
 
     TRY(symbol_options_prepare(&options->symbols));

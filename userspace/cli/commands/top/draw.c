@@ -1,6 +1,7 @@
 #include "cli/commands/top/draw.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include "base/clock.h"
 #include "capture/mode.h"
 #include "cli/run/run_stats.h"
+#include "report/amount.h"
 #include "report/columns.h"
 
 #define PLAIN ""
@@ -18,6 +20,7 @@
 
 #define UNLIMITED 4096 /* the width of a plain table */
 #define NUMBER_WIDTH 7
+#define BYTES_WIDTH 11
 #define PID_WIDTH 7
 #define LIBRARY_WIDTH 20
 #define MIN_COLUMNS_FOR_LIBRARY 72
@@ -43,6 +46,7 @@ static const char *const help[] = {
     "CPU     self time, where 100% is one busy CPU",
     "TIME    with --off-cpu or --wall: self time, where 100% is one thread",
     "RATE    with -e or --probe: its own events a second",
+    "IN USE  with --heap: the bytes that it holds now",
     "SHARE   of all samples; for a caller, of those of the function",
     "",
     "Recent samples weigh most: their weight halves every three updates.",
@@ -95,6 +99,11 @@ static void append_load(struct bytes *out, const struct top_rows *rows, const st
     static const char *const prefixes[] = {"", "k", "M", "G", "T"};
     size_t prefix = 0;
 
+    if (rows->measure == TOP_BYTES_IN_USE) {
+        append_format(out, "%*s ", BYTES_WIDTH,
+                      row ? amount_text((int64_t)fmin(row->self, 0x1p62), "bytes").text : "IN USE");
+        return;
+    }
     if (!row || rows->measure != TOP_EVENTS) {
         append_share(out, row, headings[rows->measure], row ? row->self : 0, rows->full_rate);
         return;
@@ -306,7 +315,7 @@ void top_draw_plain(const struct top_view *view, const struct top_status *status
 
     append_plain_line(out, counts);
     append_plain_line(out, title);
-    if (view->history.periods.len) {
+    if (view->history.periods.len && view->rows.measure != TOP_BYTES_IN_USE) {
         out->len--;
         append_format(out, ", in the last %.1f s\n", view->rows.seconds);
     }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/namesakes.h"
 #include "profile/values.h"
@@ -103,7 +104,9 @@ static void set_scale(struct top_rows *rows, const struct profile *profile)
     struct value_type type = profile->sample_types.items[profile_default_index(profile)];
 
     rows->seconds = (double)profile->duration_ns / NS_PER_SECOND;
-    if (!strcmp(profile_string(profile, type.type), "samples")) {
+    if (type_is_level(profile_string(profile, type.type))) {
+        rows->measure = TOP_BYTES_IN_USE;
+    } else if (!strcmp(profile_string(profile, type.type), "samples")) {
         rows->measure = TOP_CPU_SAMPLES;
         rows->full_rate = (double)profile->duration_ns / (double)profile->period;
     } else if (!strcmp(profile_string(profile, type.unit), "nanoseconds")) {
@@ -195,6 +198,13 @@ static void free_period(struct top_period *period)
 
 void top_history_add(struct top_history *history, struct profile *profile)
 {
+    if (profile_is_level(profile, profile_default_index(profile))) {
+        if (!levels_are_read(profile)) {
+            profile_free(profile);
+            return;
+        }
+        top_history_free(history);
+    }
     VEC_PUSH(&history->periods, {.profile = profile});
     while (is_too_long(history)) {
         struct top_period *oldest = history->periods.items;

@@ -31,6 +31,7 @@ enum top_measure {
     TOP_CPU_SAMPLES,
     TOP_THREAD_TIME,
     TOP_EVENTS,
+    TOP_BYTES_IN_USE, /* a level: only the newest reading counts */
 };
 
 /* A zeroed one is empty. */
@@ -56,7 +57,7 @@ struct top_history {
     VEC(struct top_period) periods; /* oldest first */
 };
 
-/* Takes `profile` over. */
+/* Takes `profile` over. A reading of levels replaces all periods before it. */
 void top_history_add(struct top_history *history, struct profile *profile);
 
 /* Each period's rows are worked out once, so call this before asking a different query. */

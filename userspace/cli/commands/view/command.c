@@ -27,7 +27,7 @@ struct view {
     struct filter_options filters;
     struct http_address address;
 
-    VEC(struct site_file) files;
+    VEC(struct named_profile) files;
     struct source_files sources;
     struct signals signals;
     struct event_base *loop;
@@ -90,13 +90,14 @@ static struct error *check(void *context)
 static struct error *load(struct view *view)
 {
     struct notice_sink notices = console_sink(&view->call.console);
-    struct input_options reading = {&notices, view->filters.filter, NULL, true};
+    struct input_options reading = {&notices, view->filters.filter, NULL, .needs_timeline = true,
+                                    .takes_empty_heap = true};
     struct store_span span;
 
     VEC_FOR_EACH(folder, &view->options.source_folders)
         TRY(source_files_add_folder(&view->sources, *folder));
     VEC_FOR_EACH(path, &view->call.arguments.words) {
-        struct site_file file = {.name = input_name(*path)};
+        struct named_profile file = {.name = input_name(*path)};
 
         TRY(inputs_read(path, 1, &reading, &file.profile));
         VEC_PUSH(&view->files, file);
