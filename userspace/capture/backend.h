@@ -7,6 +7,8 @@
 #include "base/notice.h"
 #include "capture/captured_sample.h"
 #include "capture/config.h"
+#include "capture/heap_reading.h"
+#include "capture/heap_stats.h"
 #include "capture/measures.h"
 #include "process/event.h"
 
@@ -37,6 +39,7 @@ struct capture_stats {
     uint64_t map_bytes;
     uint64_t run_ns;
     uint64_t run_count;
+    struct heap_stats heap;
 };
 
 struct helpers;
@@ -84,6 +87,8 @@ struct backend_ops {
 
     /* The rest may be NULL. Without the last three, a runtime's frames come from copies alone. */
     void (*follow)(void *state, uint32_t pid);
+    void (*read_heap)(void *state, struct heap_reading *out);
+    void (*keep_heap)(void *state, uint32_t pid);
     void (*expect_runtime)(void *state, enum runtime_id runtime);
     struct error *(*set_runtime)(void *state, const struct runtime_process *process);
     void (*forget_runtime)(void *state, uint32_t pid);

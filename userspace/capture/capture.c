@@ -132,6 +132,18 @@ uint64_t capture_drain(struct capture *capture, bool ends_profile)
     return capture->ops->drain(capture->state, ends_profile);
 }
 
+void capture_read_heap(struct capture *capture, struct heap_reading *out)
+{
+    if (capture->ops->read_heap)
+        capture->ops->read_heap(capture->state, out);
+}
+
+void capture_keep_heap(struct capture *capture, uint32_t pid)
+{
+    if (capture->ops->keep_heap)
+        capture->ops->keep_heap(capture->state, pid);
+}
+
 const struct backend_traits *capture_traits(const struct capture *capture)
 {
     return &capture->traits;

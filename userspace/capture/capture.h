@@ -29,6 +29,12 @@ void capture_forget_runtime(struct capture *capture, uint32_t pid);
  * are still to come. */
 uint64_t capture_drain(struct capture *capture, bool ends_profile);
 
+/* What is held now. The samples of its sites come no later than the next drain. `out` is empty. */
+void capture_read_heap(struct capture *capture, struct heap_reading *out);
+
+/* The next reading has what this process held when it ended. */
+void capture_keep_heap(struct capture *capture, uint32_t pid);
+
 const struct backend_traits *capture_traits(const struct capture *capture);
 
 /* Every event up to this time has been handed over. */

@@ -57,6 +57,13 @@ struct capture_config {
 /* Whether the ticks of the CPUs' clocks are sampled. */
 bool capture_uses_clock(const struct capture_config *config);
 
+/* Whether it is one run that takes nothing but allocations. */
+static inline bool capture_is_of_heap_alone(const struct capture_config *config)
+{
+    return config->heap.is_on && !config->heap.is_continuous && !config->heap.is_beside_cpu &&
+           !config->off_cpu.is_on;
+}
+
 static inline uint64_t capture_period_ns(const struct capture_config *config)
 {
     return (NS_PER_SECOND + config->frequency_hz / 2) / config->frequency_hz;

@@ -3,10 +3,11 @@
 #include <inttypes.h>
 
 #include "capture/bpf/source.h"
+#include "report/amount.h"
 
 bool capture_has_mode(const struct capture_config *config)
 {
-    return source_for(config) != NULL;
+    return sources_for(config).len > 0;
 }
 
 uint32_t capture_rate_hz(const struct capture_config *config)
@@ -34,10 +35,30 @@ static char *event_names(const struct capture_config *config)
     return names;
 }
 
+static char *heap_mode_text(const struct capture_config *config)
+{
+    struct capture_config others = *config;
+    uint64_t rate = heap_config_rate(&config->heap);
+
+    others.heap = (struct heap_config){0};
+    if (config->heap.is_beside_cpu || config->off_cpu.is_on) {
+        AUTO_FREE char *text = capture_mode_text(&others);
+
+        return xasprintf("%s, and the heap", text);
+    }
+    if (config->heap.is_continuous)
+        return xstrdup("the heap");
+    if (rate == 1)
+        return xstrdup("the heap (every allocation)");
+    return xasprintf("the heap (a sample every %s)", amount_text((int64_t)rate, "bytes").text);
+}
+
 char *capture_mode_text(const struct capture_config *config)
 {
     uint32_t hz = capture_rate_hz(config);
 
+    if (config->heap.is_on)
+        return heap_mode_text(config);
     if (!capture_has_mode(config))
         return xasprintf("%" PRIu32 " Hz", hz);
     if (config->probe.text)
@@ -56,6 +77,8 @@ char *capture_mode_text(const struct capture_config *config)
 
 const char *capture_slowing_advice(const struct capture_config *config)
 {
+    if (capture_is_of_heap_alone(config))
+        return "raise --heap-rate";
     if (config->probe.text || config->off_cpu.is_on)
         return "narrow the target";
     return capture_rate_hz(config) ? "lower --freq" : "raise --count";

@@ -72,6 +72,12 @@ uint32_t sizes_sideband_bytes(uint32_t online_cpus)
     return online_cpus < 16 ? 256 * KIB : 64 * KIB;
 }
 
+/* A sampled block stands for at least `rate` bytes, so this holds 64 GiB unless the rate is low. */
+uint32_t sizes_heap_blocks(uint64_t rate, bool grows)
+{
+    return power_of_two_within((UINT64_C(64) << 30) / rate, 1 << 17, grows ? 1 << 22 : 1 << 20);
+}
+
 uint32_t sizes_kernel_frames(void)
 {
     AUTO_BYTES struct bytes text = {0};

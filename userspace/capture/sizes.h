@@ -29,5 +29,8 @@ struct sizes sizes_for(struct sizes_wanted wanted);
 /* Of each CPU's ring. Only a CPU that is online has one. */
 uint32_t sizes_sideband_bytes(uint32_t online_cpus);
 
+/* Of the table of live blocks. One that `grows` takes memory only for the blocks that it has. */
+uint32_t sizes_heap_blocks(uint64_t rate, bool grows);
+
 /* The most frames that the kernel gives of its own stack. */
 uint32_t sizes_kernel_frames(void);

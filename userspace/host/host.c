@@ -416,6 +416,15 @@ struct error *host_require_own_proc(void)
     return host_proc_read("") == HOST_PROC_OURS ? NULL : host_diagnose(0);
 }
 
+/* Linux 6.1 gave BPF an allocator of its own. */
+bool host_maps_can_grow(void)
+{
+    struct utsname names = {0};
+
+    uname(&names);
+    return host_kernel_read("", names.release, names.version).version >= HOST_KERNEL(6, 1, 0);
+}
+
 bool host_user_reads_can_deadlock(void)
 {
     struct utsname names = {0};

@@ -49,3 +49,6 @@ MUST_USE struct error *host_require_own_proc(void);
 
 /* Whether bpf_probe_read_user can deadlock this kernel when a perf interrupt calls it. */
 bool host_user_reads_can_deadlock(void);
+
+/* Whether a tracing program may safely add to a BPF hash map that is not allocated in advance. */
+bool host_maps_can_grow(void);

@@ -181,9 +181,9 @@ static uint32_t add_location(struct profile_merger *merger, struct location_key 
     return found;
 }
 
-static uint32_t add_truncated_location(struct profile_merger *merger)
+uint32_t profile_merger_marker(struct profile_merger *merger, const char *name)
 {
-    struct profile_function mark = {.name = profile_add_string(merger->sum, FRAME_NAME_TRUNCATED)};
+    struct profile_function mark = {.name = profile_add_string(merger->sum, name)};
 
     merger->lines.len = 0;
     VEC_PUSH(&merger->lines, {.function = profile_add_function(merger->sum, &mark)});
@@ -241,13 +241,15 @@ static bool keeps_stack(struct input *input, struct profile_stack stack)
     return profile_filter_keeps_marks(input->merger->filter, marks);
 }
 
-static uint32_t copy_stack(struct input *input, uint32_t index)
+static uint32_t copy_stack(struct input *input, uint32_t index, size_t skipped_frames)
 {
     struct profile_merger *merger = input->merger;
     struct profile_stack stack = profile_stack(input->profile, index);
 
     if (!keeps_stack(input, stack))
         return FILTERED_OUT;
+    if (skipped_frames)
+        stack = (struct profile_stack){stack.locations + skipped_frames, stack.len - skipped_frames};
 
     bool is_cut = input->selection && stack.len > input->selection->max_frames;
     size_t len = is_cut ? input->selection->max_frames - 1 : stack.len;
@@ -261,7 +263,7 @@ static uint32_t copy_stack(struct input *input, uint32_t index)
         merger->frames.items[i] = *known - 1;
     }
     if (is_cut)
-        merger->frames.items[len++] = add_truncated_location(merger);
+        merger->frames.items[len++] = profile_merger_marker(merger, FRAME_NAME_TRUNCATED);
     return 1 + profile_add_stack(merger->sum, merger->frames.items, len);
 }
 
@@ -299,7 +301,7 @@ static void take_sample(struct input *input, uint32_t index)
     if (*labels == FILTERED_OUT)
         return;
     if (!*stack)
-        *stack = copy_stack(input, sample.stack);
+        *stack = copy_stack(input, sample.stack, 0);
     if (*stack == FILTERED_OUT)
         return;
     sample = (struct profile_sample){*stack - 1, *labels - 1};
@@ -373,32 +375,41 @@ static void take_reading(struct profile_merger *merger, const struct profile *fr
     sum->levels_ns = is_beside ? MAX(sum->levels_ns, levels_time_ns(from)) : levels_time_ns(from);
 }
 
-static struct error *add(struct profile_merger *merger, const struct profile *profile,
-                         const struct profile_selection *selection, bool is_beside)
+/* Returns the one block that holds the arrays, for the caller to free. */
+static uint32_t *allocate_arrays(struct input *input)
 {
-    struct input input = {.merger = merger, .profile = profile, .selection = selection};
+    const struct profile *profile = input->profile;
     const struct {
         uint32_t **array;
         size_t len;
     } arrays[] = {
-        {&input.strings, profile_string_count(profile)},
-        {&input.functions, profile_function_count(profile)},
-        {&input.marks, profile_function_count(profile)},
-        {&input.mappings, profile->mappings.len},
-        {&input.locations, profile->locations.len},
-        {&input.stacks, intern_count(&profile->stacks)},
-        {&input.labels, intern_count(&profile->label_sets)},
-        {&input.samples, profile_sample_count(profile)},
+        {&input->strings, profile_string_count(profile)},
+        {&input->functions, profile_function_count(profile)},
+        {&input->marks, profile_function_count(profile)},
+        {&input->mappings, profile->mappings.len},
+        {&input->locations, profile->locations.len},
+        {&input->stacks, intern_count(&profile->stacks)},
+        {&input->labels, intern_count(&profile->label_sets)},
+        {&input->samples, profile_sample_count(profile)},
     };
     size_t total = 0;
 
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         total += arrays[i].len;
 
-    AUTO_FREE uint32_t *block = xcalloc(total, sizeof(*block));
+    uint32_t *block = xcalloc(total, sizeof(*block));
 
     for (size_t i = 0, used = 0; i < ARRAY_LEN(arrays); used += arrays[i++].len)
         *arrays[i].array = block + used;
+    return block;
+}
+
+static struct error *add(struct profile_merger *merger, const struct profile *profile,
+                         const struct profile_selection *selection, bool is_beside)
+{
+    struct input input = {.merger = merger, .profile = profile, .selection = selection};
+    AUTO_FREE uint32_t *block = allocate_arrays(&input);
+
     TRY(take_header(&input));
     take_reading(merger, profile, is_beside);
     for (uint32_t i = 0; i < (selection ? selection->count : profile_sample_count(profile)); i++)
@@ -439,4 +450,43 @@ struct profile *profile_select(const struct profile *profile,
     error_free(add(&merger, profile, selection, false));
     free_tables(&merger);
     return merger.sum;
+}
+
+struct profile *profile_merger_sum(const struct profile_merger *merger)
+{
+    return merger->sum;
+}
+
+struct profile_import {
+    struct input input;
+    uint32_t *block;
+};
+
+struct profile_import *profile_import_begin(struct profile_merger *merger,
+                                            const struct profile *profile)
+{
+    struct profile_import *import = xcalloc(1, sizeof(*import));
+
+    import->input = (struct input){.merger = merger, .profile = profile};
+    import->block = allocate_arrays(&import->input);
+    return import;
+}
+
+void profile_import_end(struct profile_import *import)
+{
+    free(import->block);
+    free(import);
+}
+
+struct profile_sample profile_import_sample(struct profile_import *import, uint32_t sample,
+                                            size_t skipped_frames)
+{
+    struct input *input = &import->input;
+    struct profile_sample from = profile_sample(input->profile, sample);
+
+    if (!input->labels[from.labels])
+        input->labels[from.labels] = copy_labels(input, from.labels);
+    if (!input->stacks[from.stack])
+        input->stacks[from.stack] = copy_stack(input, from.stack, skipped_frames);
+    return (struct profile_sample){input->stacks[from.stack] - 1, input->labels[from.labels] - 1};
 }

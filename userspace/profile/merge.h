@@ -23,6 +23,23 @@ MUST_USE struct error *profile_merger_add_beside(struct profile_merger *merger,
 /* The sum, which the caller owns. The merger starts anew. */
 struct profile *profile_merger_take(struct profile_merger *merger);
 
+/* The sum so far, which stays the merger's. A caller may add samples to it, but no locations. */
+struct profile *profile_merger_sum(const struct profile_merger *merger);
+
+/* The sum's location for a marker such as [lost]. */
+uint32_t profile_merger_marker(struct profile_merger *merger, const char *name);
+
+/* Copies stacks and labels into the sum of a merger that has no filter, for samples whose values
+ * are the caller's to add. `profile` must not change until the import has ended. */
+struct profile_import;
+struct profile_import *profile_import_begin(struct profile_merger *merger,
+                                            const struct profile *profile);
+void profile_import_end(struct profile_import *import);
+
+/* Leaves out so many frames at the leaf, which must be as many for each sample of one stack. */
+struct profile_sample profile_import_sample(struct profile_import *import, uint32_t sample,
+                                            size_t skipped_frames);
+
 struct profile_selection {
     const uint32_t *samples;
     size_t count;

@@ -13,8 +13,10 @@
 #include "capture/target.h"
 #include "helper/helpers.h"
 #include "process/kernel_clock.h"
+#include "profile/levels.h"
 #include "profile/timeline.h"
 #include "session/frames/kernel_code.h"
+#include "session/heap/heap_ledger.h"
 #include "session/walk/waiting_room.h"
 
 /* A collector that waits behind busy processes finds short-lived ones, and their files, gone. */
@@ -32,6 +34,7 @@ struct closed_profile {
     uint64_t start_unix_ns;
     uint64_t start_kernel_ns;
     uint64_t duration_ns;
+    bool reads_heap;
 };
 
 struct session {
@@ -46,6 +49,7 @@ struct session {
     struct finisher *finisher;
     struct waiting_room *waiting_room;
     struct helpers *helpers;
+    struct heap_ledger *heap; /* or NULL */
     struct builder *builder; /* of the open profile */
     struct event *drain_timer;
     struct event *delivery;
@@ -74,6 +78,8 @@ static void on_event(void *context, const struct process_event *event)
     hot_code_note_event(session->hot_code, event);
     jit_frames_note_event(session->resolver.jit, event);
     runtime_frames_note_event(session->resolver.runtimes, event);
+    if (event->type == PROCESS_OOM_KILL)
+        capture_keep_heap(session->capture, event->pid);
     if (event->type == PROCESS_OOM_KILL && session->config->on_oom_kill)
         session->config->on_oom_kill(session->config->context, event->pid, event->region.name);
 }
@@ -100,10 +106,13 @@ static void on_runtime_frame(void *context, uint32_t pid, uint64_t image, uint64
 static void on_sample(void *context, const struct captured_sample *sample)
 {
     struct session *session = context;
+    struct builder *builder = sample->head->source == SOURCE_HEAP && session->heap
+                                  ? heap_ledger_builder(session->heap)
+                                  : session->builder;
 
     process_table_note_sync(session->resolver.processes, capture_synced_ns(session->capture));
-    builder_note_cgroup(session->builder, sample->head->cgroup, sample->cgroup_names);
-    waiting_room_add(session->waiting_room, session->builder, sample);
+    builder_note_cgroup(builder, sample->head->cgroup, sample->cgroup_names);
+    waiting_room_add(session->waiting_room, builder, sample);
 }
 
 static void on_table(void *context, uint64_t chunk)
@@ -145,7 +154,9 @@ static void deliver(evutil_socket_t fd, short what, void *context)
 {
     struct session *session = context;
     struct closed_profile *first = session->closed.items;
-    struct profile *profile = session->closed.len ? builder_take_profile(first->builder) : NULL;
+    bool may_go =
+        session->closed.len && (!first->reads_heap || heap_ledger_is_ready(session->heap));
+    struct profile *profile = may_go ? builder_take_profile(first->builder) : NULL;
 
     (void)fd, (void)what;
     if (!profile)
@@ -153,6 +164,10 @@ static void deliver(evutil_socket_t fd, short what, void *context)
     profile->time_ns = (int64_t)first->start_unix_ns;
     profile->duration_ns = (int64_t)first->duration_ns;
     place_moments(profile, first);
+    if (first->reads_heap)
+        profile = heap_ledger_fill(session->heap, profile);
+    else if (session->heap)
+        levels_set_unread(profile);
     builder_free(first->builder);
     memmove(first, first + 1, --session->closed.len * sizeof(*first));
     schedule_delivery(session);
@@ -173,6 +188,8 @@ static void drain(struct session *session, bool ends_profile)
     runtime_frames_sweep(session->resolver.runtimes, settled_ns);
     hot_code_sweep(session->hot_code);
     builder_release_orphans(session->builder, drained_ns);
+    if (session->heap)
+        builder_release_orphans(heap_ledger_builder(session->heap), drained_ns);
     for (struct forgotten_file file;
          process_table_take_forgotten_file(session->resolver.processes, &file);) {
         symbolizer_forget(session->symbolizer, file.id);
@@ -267,6 +284,8 @@ static struct error *start(struct session *session, struct event_base *loop)
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, read_clock(session));
+    if (config->capture.heap.is_on)
+        session->heap = heap_ledger_new(session->symbolizer, schedule_delivery, session);
 
     struct timeval period = timeval_from_ns(capture_traits(session->capture)->drain_period_ns);
 
@@ -310,6 +329,7 @@ void session_free(struct session *session)
         builder_free(closed->builder);
     VEC_FREE(&session->closed);
     builder_free(session->builder);
+    heap_ledger_free(session->heap);
     process_table_free(session->resolver.processes);
     helpers_free(session->helpers);
     if (session->drain_timer)
@@ -361,7 +381,7 @@ void session_pause(struct session *session)
     session->resumed_ns = 0;
 }
 
-void session_cut(struct session *session)
+static void cut(struct session *session, bool reads_heap)
 {
     uint64_t now_ns = read_clock(session);
     struct closed_profile closed = {
@@ -370,9 +390,16 @@ void session_cut(struct session *session)
         .start_kernel_ns = kernel_clock_from_ours(capture_traits(session->capture)->clock_offset_ns,
                                                   session->opened_ns),
         .duration_ns = now_ns - session->opened_ns,
+        .reads_heap = reads_heap && session->heap,
     };
+    struct heap_reading reading = {0};
 
+    /* The reading comes first, so that the drain brings the stack of each block in it. */
+    if (closed.reads_heap)
+        capture_read_heap(session->capture, &reading);
     drain(session, true);
+    if (closed.reads_heap)
+        heap_ledger_cut(session->heap, &reading);
     builder_finish(closed.builder);
     jit_frames_note_finish(session->resolver.jit);
     VEC_PUSH(&session->closed, closed);
@@ -381,12 +408,22 @@ void session_cut(struct session *session)
     schedule_delivery(session);
 }
 
+void session_cut(struct session *session)
+{
+    cut(session, !session->config->capture.heap.is_continuous);
+}
+
+void session_cut_with_heap(struct session *session)
+{
+    cut(session, true);
+}
+
 void session_stop(struct session *session)
 {
     session_pause(session);
     session->has_stopped = true;
     event_del(session->drain_timer);
-    session_cut(session);
+    cut(session, true);
 }
 
 bool session_has_waiting_samples(const struct session *session)
@@ -407,6 +444,8 @@ void session_read_stats(struct session *session, struct session_stats *out)
     out->process_events_lost = captured.events_lost;
     out->throttle_events = captured.throttle_events;
     out->cpus = captured.cpus;
+    out->heap = captured.heap;
+    out->heap_lost_bytes = session->heap ? heap_ledger_lost_bytes(session->heap) : 0;
     out->bpf_map_bytes = captured.map_bytes;
     out->bpf_run_ns = captured.run_ns;
     out->bpf_run_count = captured.run_count;

@@ -55,6 +55,11 @@ void session_pause(struct session *session);
 /* Closes the open profile and starts the next, with no gap. Each call leads to one `on_profile`. */
 void session_cut(struct session *session);
 
+/* As session_cut, and the profile has a reading of the heap: what is in use now, and what was
+ * allocated since the last reading. Where the heap is not `is_continuous`, every cut has one. A
+ * process that was killed for lack of memory counts in the next reading with what it held. */
+void session_cut_with_heap(struct session *session);
+
 /* Stops for good, and closes the open profile. It too leads to one `on_profile`. */
 void session_stop(struct session *session);
 

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "abi/reasons.h"
+#include "capture/heap_stats.h"
 
 /* Once a session has stopped: samples_taken = samples_stored + the sum of `lost`, and
  * samples_stored = whole_stacks + the sum of `truncated`. */
@@ -32,6 +33,9 @@ struct session_stats {
     uint64_t cpus;                 /* that are sampled now */
     uint64_t sampling_ns;          /* time spent sampling, without pauses */
     uint64_t first_sample_ns;      /* CLOCK_MONOTONIC, or 0 before the first sample */
+    uint32_t runtimes_met;         /* a bit for each frame_runtime whose process was sampled */
+    struct heap_stats heap;
+    uint64_t heap_lost_bytes; /* in use at the last reading, under [lost] */
     uint64_t bpf_map_bytes;
     uint64_t bpf_run_ns; /* these two are 0 unless the kernel's BPF statistics are on */
     uint64_t bpf_run_count;

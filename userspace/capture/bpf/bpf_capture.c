@@ -21,6 +21,11 @@
 
 #define CHAINS_MAX_BYTES (2 * MIB)
 
+struct open_source {
+    const struct source_ops *ops;
+    void *state;
+};
+
 struct bpf_capture {
     struct capture_handlers handlers;
     struct sampler sampler;
@@ -39,16 +44,21 @@ struct bpf_capture {
     uint64_t samples_refused;
     uint64_t samples_added; /* by the source, in userspace */
     uint64_t samples_spilled;
-    const struct source_ops *source; /* or NULL */
-    void *source_state;
+    VEC(struct open_source) sources;
+    const struct sampler *twin; /* or NULL */
+    struct count_map twin_counts;
 };
+
+#define FOR_EACH_SOURCE_WITH(operation, source, capture)                                           \
+    VEC_FOR_EACH(source, &(capture)->sources)                                                      \
+        if ((source)->state && (source)->ops->operation)
 
 static void pass_event(void *context, const struct process_event *event)
 {
     struct bpf_capture *capture = context;
 
-    if (capture->source_state && capture->source->note_event)
-        capture->source->note_event(capture->source_state, event);
+    FOR_EACH_SOURCE_WITH(note_event, source, capture)
+        source->ops->note_event(source->state, event);
     /* An exit always passes, in case the table holds the process as a target's parent. */
     if (!event->pid || event->type == PROCESS_LEADER_EXIT ||
         target_filter_may_sample(&capture->filter, event->pid))
@@ -115,8 +125,8 @@ bool bpf_capture_look_up(struct bpf_capture *capture, struct captured_sample *sa
     sample->cgroup_names = find_cgroup_names(capture, head->cgroup);
     if (!find_stacks(capture, sample, head))
         return false;
-    if (capture->source && capture->source->amend)
-        capture->source->amend(capture->source_state, sample, head);
+    FOR_EACH_SOURCE_WITH(amend, source, capture)
+        source->ops->amend(source->state, sample, head);
     return true;
 }
 
@@ -166,10 +176,13 @@ static void pass_sample(struct bpf_capture *capture, struct captured_sample samp
         sample.loss = head.stack_end == STACK_LOST ? LOSS_RING_FULL : LOSS_CHAIN_MISSING;
         sample.copy = NULL;
     }
-    if (bpf_capture_accepts(capture, &sample))
+    if (bpf_capture_accepts(capture, &sample)) {
         bpf_capture_pass(capture, &sample);
-    else
-        capture->samples_refused += head.count;
+        return;
+    }
+    capture->samples_refused += head.count;
+    FOR_EACH_SOURCE_WITH(note_refusal, source, capture)
+        source->ops->note_refusal(source->state, &head);
 }
 
 static void take_runtime_chain(struct bpf_capture *capture, const struct runtime_record *record,
@@ -248,17 +261,19 @@ static void on_record(void *context, const void *data, size_t size)
 {
     struct bpf_capture *capture = context;
 
-    if (!capture->source_state || !capture->source->take_record ||
-        !capture->source->take_record(capture->source_state, data))
-        take_record(capture, data, size);
+    FOR_EACH_SOURCE_WITH(take_record, source, capture) {
+        if (source->ops->take_record(source->state, data))
+            return;
+    }
+    take_record(capture, data, size);
 }
 
 static void on_runtime_added(void *context)
 {
     struct bpf_capture *capture = context;
 
-    if (capture->source && capture->source->note_runtime)
-        capture->source->note_runtime(capture->source_state);
+    FOR_EACH_SOURCE_WITH(note_runtime, source, capture)
+        source->ops->note_runtime(source->state);
 }
 
 static struct error *start(struct bpf_capture *capture, struct event_base *loop,
@@ -294,7 +309,13 @@ static struct error *start(struct bpf_capture *capture, struct event_base *loop,
 
     if (config->heap.is_on)
         TRY(go_watch_open(&setup, &capture->go_watch));
-    return capture->source ? capture->source->open(&setup, &capture->source_state) : NULL;
+    struct source_list wanted = sources_for(config);
+
+    for (size_t i = 0; i < wanted.len; i++)
+        VEC_PUSH(&capture->sources, {wanted.items[i], NULL});
+    VEC_FOR_EACH(source, &capture->sources)
+        TRY(source->ops->open(&setup, &source->state));
+    return NULL;
 }
 
 static struct error *open_backend(const struct backend_setup *setup, void **state,
@@ -304,7 +325,6 @@ static struct error *open_backend(const struct backend_setup *setup, void **stat
     const struct sampler *sampler = &capture->sampler;
 
     capture->handlers = *setup->handlers;
-    capture->source = source_for(setup->config);
     TRY(start(capture, setup->loop, setup->config, setup->notices, setup->helpers));
     *traits = (struct backend_traits){
         .drain_period_ns = sampler->sizes.drain_period_ns,
@@ -323,14 +343,16 @@ static void close_backend(void *state)
 {
     struct bpf_capture *capture = state;
 
-    if (capture->source_state && capture->source->close)
-        capture->source->close(capture->source_state);
+    /* The walkers' loader may be reading a source's twin of the sampler. */
+    walkers_free(capture->walkers);
+    FOR_EACH_SOURCE_WITH(close, source, capture)
+        source->ops->close(source->state);
+    VEC_FREE(&capture->sources);
     go_watch_free(capture->go_watch);
     kernel_tables_free(capture->tables);
     cpu_events_free(capture->cpus);
     ring_free(capture->ring);
     target_filter_close(&capture->filter);
-    walkers_free(capture->walkers);
     sampler_close(&capture->sampler);
     sideband_free(&capture->sideband);
     chain_store_free(&capture->chains);
@@ -343,8 +365,31 @@ static void follow(void *state, uint32_t pid)
     struct bpf_capture *capture = state;
 
     target_filter_add_pid(&capture->filter, pid);
-    if (capture->source && capture->source->follow)
-        capture->source->follow(capture->source_state, pid);
+    FOR_EACH_SOURCE_WITH(follow, source, capture)
+        source->ops->follow(source->state, pid);
+}
+
+void bpf_capture_add_twin(struct bpf_capture *capture, const struct sampler *twin)
+{
+    capture->twin = twin;
+    count_map_init(&capture->twin_counts, twin, false);
+    walkers_add_twin(capture->walkers, twin, !capture->is_sampling);
+}
+
+static void read_heap(void *state, struct heap_reading *out)
+{
+    struct bpf_capture *capture = state;
+
+    FOR_EACH_SOURCE_WITH(read_heap, source, capture)
+        source->ops->read_heap(source->state, out);
+}
+
+static void keep_heap(void *state, uint32_t pid)
+{
+    struct bpf_capture *capture = state;
+
+    FOR_EACH_SOURCE_WITH(keep_heap, source, capture)
+        source->ops->keep_heap(source->state, pid);
 }
 
 static void expect_runtime(void *state, enum runtime_id runtime)
@@ -375,20 +420,21 @@ static void set_sampling(void *state, bool is_sampling)
 
     capture->is_sampling = is_sampling;
     cpu_events_set_sampling(capture->cpus, is_sampling);
-    if (capture->source && capture->source->set_sampling)
-        capture->source->set_sampling(capture->source_state, is_sampling);
+    FOR_EACH_SOURCE_WITH(set_sampling, source, capture)
+        source->ops->set_sampling(source->state, is_sampling);
 }
 
 void bpf_capture_settle(struct bpf_capture *capture)
 {
     cpu_events_barrier(capture->cpus);
-    if (capture->source && capture->source->barrier)
-        capture->source->barrier(capture->source_state);
+    FOR_EACH_SOURCE_WITH(barrier, source, capture)
+        source->ops->barrier(source->state);
     ring_consume(capture->ring, capture->sampler.bpf->rodata->settings.ring_bytes);
 }
 
 struct drain {
     struct bpf_capture *capture;
+    struct count_map *counts;
     bool has_retried;
 };
 
@@ -403,7 +449,7 @@ static void pass_slot(void *context, const struct sample *slot)
         drain->has_retried = true;
     }
 
-    AUTO_VEC struct time_list times = count_map_take_times(&capture->counts, slot);
+    AUTO_VEC struct time_list times = count_map_take_times(drain->counts, slot);
 
     pass_sample(capture, (struct captured_sample){
                              .head = slot, .times_ns = times.items, .time_count = times.len});
@@ -413,11 +459,15 @@ static void drain_generation(struct bpf_capture *capture, uint32_t generation)
 {
     /* A chain or a time can wait in the ring behind a newer record that is still being written. A
      * time that came late would go to the slot's next sample, so a timeline always waits. */
-    struct drain drain = {capture, capture->sampler.bpf->rodata->settings.has_timeline};
+    struct drain drain = {capture, &capture->counts,
+                          capture->sampler.bpf->rodata->settings.has_timeline};
 
     if (drain.has_retried)
         bpf_capture_settle(capture);
     count_map_drain(&capture->counts, generation, pass_slot, &drain);
+    drain.counts = &capture->twin_counts;
+    if (capture->twin)
+        count_map_drain(drain.counts, generation, pass_slot, &drain);
 }
 
 static void pass_dropped(void *context, const struct sample *head)
@@ -432,8 +482,8 @@ static uint64_t drain(void *state, bool ends_profile)
 {
     struct bpf_capture *capture = state;
 
-    if (capture->source && capture->source->before_drain)
-        capture->source->before_drain(capture->source_state, ends_profile);
+    FOR_EACH_SOURCE_WITH(before_drain, source, capture)
+        source->ops->before_drain(source->state, ends_profile);
 
     volatile struct sampler_control *control = capture->sampler.control;
     uint64_t last_drained_ns = capture->drained_ns;
@@ -447,10 +497,13 @@ static uint64_t drain(void *state, bool ends_profile)
     sync_events(capture);
     drain_generation(capture, PHASE_GENERATION(old_phase));
     count_map_drain_dropped(&capture->counts, pass_dropped, capture);
-    if (starts_epoch && capture->source && capture->source->before_chains_go)
-        capture->source->before_chains_go(capture->source_state);
-    if (starts_epoch)
+    if (capture->twin)
+        count_map_drain_dropped(&capture->twin_counts, pass_dropped, capture);
+    if (starts_epoch) {
+        FOR_EACH_SOURCE_WITH(before_chains_go, source, capture)
+            source->ops->before_chains_go(source->state);
         chain_store_drop_other_epochs(&capture->chains, PHASE_EPOCH(phase));
+    }
     cpu_events_follow_hotplug(capture->cpus, last_drained_ns);
     return capture->drained_ns;
 }
@@ -464,8 +517,7 @@ static struct capture_stats read_stats(const void *state)
 {
     const struct bpf_capture *capture = state;
     struct sampler_usage usage = sampler_read_usage(&capture->sampler);
-
-    return (struct capture_stats){
+    struct capture_stats stats = {
         .samples_taken = count_map_samples_taken(&capture->counts) + capture->samples_added -
                          capture->samples_refused,
         .samples_spilled = capture->samples_spilled,
@@ -476,6 +528,17 @@ static struct capture_stats read_stats(const void *state)
         .run_ns = usage.run_ns,
         .run_count = usage.run_count,
     };
+
+    if (capture->twin) {
+        usage = sampler_read_usage(capture->twin);
+        stats.samples_taken += count_map_samples_taken(&capture->twin_counts);
+        stats.map_bytes += usage.map_bytes;
+        stats.run_ns += usage.run_ns;
+        stats.run_count += usage.run_count;
+    }
+    FOR_EACH_SOURCE_WITH(read_stats, source, capture)
+        source->ops->read_stats(source->state, &stats);
+    return stats;
 }
 
 const struct backend_ops bpf_backend = {
@@ -487,6 +550,8 @@ const struct backend_ops bpf_backend = {
     .synced_ns = synced_ns,
     .read_stats = read_stats,
     .follow = follow,
+    .read_heap = read_heap,
+    .keep_heap = keep_heap,
     .expect_runtime = expect_runtime,
     .set_runtime = set_runtime,
     .forget_runtime = forget_runtime,

@@ -66,7 +66,8 @@ static void configure(struct sampler *sampler, const struct capture_config *conf
     struct sampler_bpf *bpf = sampler->bpf;
 
     /* That deadlock takes an interrupt of the kernel's own code. */
-    bool is_uprobe = config->probe.text && !config->probe.kernel_symbol;
+    bool is_uprobe =
+        (config->probe.text && !config->probe.kernel_symbol) || capture_is_of_heap_alone(config);
     struct sampler_settings settings = {
         .clock_period_ns = capture_period_ns(config),
         .signature_bits = arch_signature_bits(),
@@ -169,14 +170,17 @@ static struct error *open_and_load(struct sampler *sampler, const struct capture
     sampler->bpf->rodata->settings.other_walkers = walkers;
     if (!walkers)
         TRY(remove_tail_calls(sampler->bpf->obj));
-    if (source_for(config))
-        TRY(source_for(config)->configure(sampler, config));
+
+    struct source_list sources = sources_for(config);
+
+    for (size_t i = 0; i < sources.len; i++)
+        TRY(sources.items[i]->configure(sampler, config));
     if (sampler_bpf__load(sampler->bpf))
         return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
     return NULL;
 }
 
-/* Every map is allocated whole, so this holds for good. */
+/* This holds for good, but that the heap's tables may grow. */
 static uint64_t sum_map_bytes(const struct sampler *sampler)
 {
     uint64_t bytes = 0;
@@ -223,7 +227,73 @@ struct error *sampler_load(struct sampler *sampler, const struct capture_config 
     return introduce_ourselves(sampler);
 }
 
-static struct error *attach_tracepoint(struct bpf_program *program, struct bpf_link **link)
+static bool twin_shares(const struct sampler *first, const struct bpf_map *theirs,
+                        const struct bpf_map *ours)
+{
+    const struct sampler_bpf *bpf = first->bpf;
+
+    if (bpf_map__is_internal(theirs))
+        return theirs == bpf->maps.bss;
+    return bpf_map__type(theirs) != BPF_MAP_TYPE_PERCPU_ARRAY && theirs != bpf->maps.counts &&
+           theirs != bpf->maps.counters && theirs != bpf->maps.probe_gates &&
+           bpf_map__max_entries(theirs) == bpf_map__max_entries(ours) &&
+           bpf_map__map_flags(theirs) == bpf_map__map_flags(ours);
+}
+
+struct error *sampler_load_twin(struct sampler *twin, const struct sampler *first,
+                                const struct capture_config *config,
+                                sampler_configure_fn *configure_twin)
+{
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = first->kernel_types.path);
+    struct bpf_program *program;
+    struct bpf_map *map;
+    const struct bpf_map *theirs = NULL;
+
+    *twin = (struct sampler){.bpf = sampler_bpf__open_opts(&options),
+                             .control = first->control,
+                             .kernel_types = first->kernel_types,
+                             .possible_cpus = first->possible_cpus,
+                             .clock_offset_ns = first->clock_offset_ns,
+                             .is_twin = true};
+    if (!twin->bpf)
+        return error_errno(errno, "cannot open the BPF program");
+    configure(twin, config);
+    size_sample_maps(twin, first->bpf->rodata->settings.expects_bursts);
+    twin->bpf->rodata->settings.other_walkers = first->bpf->rodata->settings.other_walkers;
+    twin->bpf->rodata->settings.yields_to_ticks = true;
+    if (!first->bpf->rodata->settings.other_walkers)
+        TRY(remove_tail_calls(twin->bpf->obj));
+    bpf_object__for_each_program(program, twin->bpf->obj)
+    {
+        bpf_program__set_autoload(program, false);
+    }
+    TRY(configure_twin(twin, config));
+    bpf_object__for_each_map(map, twin->bpf->obj)
+    {
+        theirs = bpf_object__next_map(first->bpf->obj, theirs);
+        if (!twin_shares(first, theirs, map))
+            continue;
+        if (bpf_map__reuse_fd(map, bpf_map__fd(theirs)))
+            return error_errno(errno, "cannot share the BPF map %s", bpf_map__name(map));
+        twin->map_bytes -= map_memory_bytes(map);
+    }
+    if (sampler_bpf__load(twin->bpf))
+        return error_errno(errno, "the kernel refused the BPF program (--verbose shows its log)");
+    twin->map_bytes += sum_map_bytes(twin);
+    release_constant(twin->bpf->skeleton->data, twin->bpf->skeleton->data_sz);
+    TRY(shared_array_map(&twin->counts, twin->bpf->maps.counts));
+    return shared_array_map(&twin->counters, twin->bpf->maps.counters);
+}
+
+void sampler_close_twin(struct sampler *twin)
+{
+    shared_array_unmap(&twin->counts);
+    shared_array_unmap(&twin->counters);
+    sampler_bpf__destroy(twin->bpf);
+    *twin = (struct sampler){0};
+}
+
+struct error *sampler_attach_tracepoint(struct bpf_program *program, struct bpf_link **link)
 {
     if (bpf_program__autoload(program) && !(*link = bpf_program__attach(program)))
         return error_errno(errno, "cannot attach to %s", bpf_program__section_name(program));
@@ -235,11 +305,11 @@ struct error *sampler_attach(struct sampler *sampler)
     struct sampler_bpf *bpf = sampler->bpf;
 
     if (sampler->control->needs_mapping_counts)
-        TRY(attach_tracepoint(bpf->progs.on_new_mapping, &bpf->links.on_new_mapping));
-    TRY(attach_tracepoint(bpf->progs.on_fork, &bpf->links.on_fork));
-    TRY(attach_tracepoint(bpf->progs.on_kill_signal, &bpf->links.on_kill_signal));
-    TRY(attach_tracepoint(bpf->progs.on_oom_victim, &bpf->links.on_oom_victim));
-    return attach_tracepoint(bpf->progs.on_exec, &bpf->links.on_exec);
+        TRY(sampler_attach_tracepoint(bpf->progs.on_new_mapping, &bpf->links.on_new_mapping));
+    TRY(sampler_attach_tracepoint(bpf->progs.on_fork, &bpf->links.on_fork));
+    TRY(sampler_attach_tracepoint(bpf->progs.on_kill_signal, &bpf->links.on_kill_signal));
+    TRY(sampler_attach_tracepoint(bpf->progs.on_oom_victim, &bpf->links.on_oom_victim));
+    return sampler_attach_tracepoint(bpf->progs.on_exec, &bpf->links.on_exec);
 }
 
 void sampler_close(struct sampler *sampler)

@@ -16,7 +16,9 @@
 #include "capture/config.h"
 #include "capture/sizes.h"
 
+struct bpf_link;
 struct bpf_map;
+struct bpf_program;
 struct sampler_bpf;
 
 /* A BPF array in our own memory. */
@@ -36,6 +38,7 @@ struct sampler {
     struct sizes sizes;
     uint64_t map_bytes;
     int64_t clock_offset_ns; /* the kernel's monotonic clock less ours */
+    bool is_twin;
 };
 
 struct sampler_usage {
@@ -51,6 +54,21 @@ MUST_USE struct error *sampler_load(struct sampler *sampler, const struct captur
 /* For a source's `configure`, where samples can come microseconds apart, long before the kernel has
  * a process's unwind tables. It takes about 32 MiB, and up to 2 MiB more for each CPU. */
 void sampler_expect_bursts(struct sampler *sampler);
+
+typedef struct error *sampler_configure_fn(struct sampler *sampler,
+                                           const struct capture_config *config);
+
+/* Loads the sampler again, with only the programs that `configure_twin` turns on. The twin has its
+ * own working memory and counts, and the maps that `configure_twin` sizes; it shares the rest with
+ * `first`, which must outlive it. After a failure it still has to be closed. */
+MUST_USE struct error *sampler_load_twin(struct sampler *twin, const struct sampler *first,
+                                         const struct capture_config *config,
+                                         sampler_configure_fn *configure_twin);
+void sampler_close_twin(struct sampler *twin);
+
+/* Does nothing for a program that is not loaded. */
+MUST_USE struct error *sampler_attach_tracepoint(struct bpf_program *program,
+                                                 struct bpf_link **link);
 
 /* Starts following fork and exec. The filters must be set by then. */
 MUST_USE struct error *sampler_attach(struct sampler *sampler);

@@ -1,4 +1,4 @@
-/* A way to cause samples, other than the clock. A capture has at most one. Adding one is a BPF
+/* A way to cause samples, other than the clock. A capture has at most one beside the heap. Adding one is a BPF
  * program in bpf/sampler/, a table of these operations, and a row in source.c. */
 #pragma once
 
@@ -54,6 +54,14 @@ struct source_ops {
     /* May change a sample whose chains have been found. `head` is the sample's. */
     void (*amend)(void *state, struct captured_sample *sample, struct sample *head);
 
+    /* A filter that BPF leaves to us has refused the sample. */
+    void (*note_refusal)(void *state, const struct sample *head);
+
+    /* As in struct backend_ops. `read_stats` fills in the source's own fields. */
+    void (*read_heap)(void *state, struct heap_reading *out);
+    void (*keep_heap)(void *state, uint32_t pid);
+    void (*read_stats)(const void *state, struct capture_stats *out);
+
     void (*close)(void *state);
 };
 
@@ -84,9 +92,21 @@ void bpf_capture_pass(struct bpf_capture *capture, const struct captured_sample 
 /* Likewise if it is accepted, and counts it as taken. */
 void bpf_capture_add_sample(struct bpf_capture *capture, const struct captured_sample *sample);
 
+/* Has a loaded twin's samples drained, and walkers loaded for it. It is borrowed until the source
+ * closes. */
+void bpf_capture_add_twin(struct bpf_capture *capture, const struct sampler *twin);
+
 extern const struct source_ops event_source;
+extern const struct source_ops heap_source;
 extern const struct source_ops off_cpu_source;
 extern const struct source_ops probe_source;
 
-/* NULL where the clock alone takes samples. */
-const struct source_ops *source_for(const struct capture_config *config);
+#define MAX_SOURCES 8
+
+struct source_list {
+    const struct source_ops *items[MAX_SOURCES];
+    size_t len;
+};
+
+/* Empty where the clock alone takes samples. */
+struct source_list sources_for(const struct capture_config *config);

@@ -98,12 +98,23 @@ static struct error *share_maps(struct bpf_object *object, const struct sampler 
     return NULL;
 }
 
+/* Each of the heap's programs that take stacks has an array of its own. NULL for any other. */
+static const struct bpf_map *own_array(const struct sampler *sampler,
+                                       const struct bpf_program *program)
+{
+    AUTO_FREE char *name = xasprintf("%s_walkers", bpf_program__name(program));
+
+    return bpf_object__find_map_by_name(sampler->bpf->obj, name);
+}
+
 /* The source whose samples a program takes, or SOURCE_COUNT. */
-static uint32_t source_of(const struct bpf_program *program)
+static uint32_t source_of(const struct sampler *sampler, const struct bpf_program *program)
 {
     const char *name = bpf_program__name(program);
     uint32_t event = (uint32_t)(name[strlen(name) - 1] - '0');
 
+    if (own_array(sampler, program))
+        return SOURCE_HEAP;
     if (!strcmp(name, "on_sample"))
         return SOURCE_CLOCK;
     if (!strcmp(name, "on_switch"))
@@ -123,7 +134,7 @@ static void choose_programs(struct bpf_object *object, const struct sampler *sam
             bpf_object__find_program_by_name(sampler->bpf->obj, bpf_program__name(program));
 
         bpf_program__set_autoload(program,
-                                  bpf_program__autoload(ours) && source_of(ours) < SOURCE_COUNT);
+                                  bpf_program__autoload(ours) && source_of(sampler, ours) < SOURCE_COUNT);
         bpf_program__set_expected_attach_type(program, bpf_program__expected_attach_type(ours));
     }
 }
@@ -149,8 +160,9 @@ static struct error *install_programs(struct bpf_object *object, const struct sa
 
     bpf_object__for_each_program(program, object)
     {
-        const struct bpf_map *array = array_for(sampler->bpf, bpf_program__type(program));
-        uint32_t slot = WALKER_SLOT(source_of(program), 1u << runtime);
+        const struct bpf_map *array =
+            own_array(sampler, program) ?: array_for(sampler->bpf, bpf_program__type(program));
+        uint32_t slot = WALKER_SLOT(source_of(sampler, program), 1u << runtime);
 
         if (!bpf_program__autoload(program))
             continue;
@@ -207,6 +219,8 @@ static struct error *load_object(const struct sampler *sampler, uint32_t runtime
                              sampler->sizes.walker_processes);
     TRY(share_maps(object, sampler));
     for (enum walker_map which = 0; maps->exist && which < WALKER_MAP_COUNT; which++) {
+        if (which == WALKER_MAP_DRAFTS && sampler->is_twin)
+            continue;
         if (bpf_map__reuse_fd(common_map(object, which), maps->fds[which]))
             return error_errno(errno, "cannot share its walker's maps");
         bytes -= map_memory_bytes(common_map(object, which));

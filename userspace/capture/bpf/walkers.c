@@ -24,6 +24,8 @@ struct walker {
     enum walker_state state;
     uint16_t *processes_by_hint; /* RUNTIME_HINT_SLOTS counts, from its first process on */
     struct error *refusal;       /* the loader's, until it has been joined */
+    const struct sampler *twin;  /* that it has been, or is being, loaded for too */
+    struct error *twin_refusal;
 };
 
 struct walkers {
@@ -33,6 +35,7 @@ struct walkers {
     struct u64_map waiting; /* of struct runtime_process, by PID */
     struct walker_maps maps;
     struct walker_maps next_maps; /* the loader's copy */
+    const struct sampler *twin;   /* or NULL */
     struct walker *loading;       /* or NULL */
     pthread_t loader;
     VEC(char *) loader_log; /* held until it is joined: a sink serves only the loop's thread */
@@ -106,8 +109,12 @@ static void admit_waiting(struct walkers *walkers)
 
 static void load(struct walkers *walkers, struct walker *walker)
 {
-    walker->refusal = walker_object_load(walkers->config.sampler, runtime_of(walkers, walker),
-                                         &walkers->next_maps);
+    uint32_t runtime = runtime_of(walkers, walker);
+
+    if (walker->state == WALKER_WANTED)
+        walker->refusal = walker_object_load(walkers->config.sampler, runtime, &walkers->next_maps);
+    if (walker->twin && !walker->refusal)
+        walker->twin_refusal = walker_object_load(walker->twin, runtime, &walkers->next_maps);
 }
 
 static void note_outcome(struct walkers *walkers)
@@ -116,6 +123,12 @@ static void note_outcome(struct walkers *walkers)
 
     walkers->maps = walkers->next_maps;
     walker->state = walker->refusal ? WALKER_REFUSED : WALKER_LOADED;
+
+    AUTO_ERROR struct error *error = TAKE(walker->twin_refusal);
+
+    if (error)
+        notice(walkers->config.notices, NOTICE_WARNING,
+               "a runtime's allocations get only native frames: %s", error->message);
 }
 
 static void hold_notice(void *context, enum notice_level level, const char *line)
@@ -158,9 +171,13 @@ static void join_loader(struct walkers *walkers)
 static void load_wanted(struct walkers *walkers, bool may_block)
 {
     for (size_t runtime = 0; runtime < RUNTIME_COUNT && !walkers->loading; runtime++) {
-        if (walkers->by_runtime[runtime].state != WALKER_WANTED)
+        struct walker *walker = &walkers->by_runtime[runtime];
+
+        if (walker->state != WALKER_WANTED &&
+            (walker->state != WALKER_LOADED || walker->twin == walkers->twin))
             continue;
-        walkers->loading = &walkers->by_runtime[runtime];
+        walker->twin = walkers->twin;
+        walkers->loading = walker;
         if (may_block || !walkers->loaded ||
             pthread_create(&walkers->loader, NULL, run_loader, walkers)) {
             load(walkers, walkers->loading);
@@ -216,6 +233,12 @@ void walkers_load(struct walkers *walkers, uint32_t runtime, bool may_block)
     if (walkers->by_runtime[runtime].state != WALKER_UNWANTED)
         return;
     walkers->by_runtime[runtime].state = WALKER_WANTED;
+    load_wanted(walkers, may_block);
+}
+
+void walkers_add_twin(struct walkers *walkers, const struct sampler *twin, bool may_block)
+{
+    walkers->twin = twin;
     load_wanted(walkers, may_block);
 }
 

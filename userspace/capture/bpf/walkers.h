@@ -25,6 +25,9 @@ void walkers_free(struct walkers *walkers);
 /* A walker that the kernel has refused is not tried again. */
 void walkers_load(struct walkers *walkers, uint32_t runtime, bool may_block);
 
+/* Loads each walker for this twin of the sampler too. The twin must outlive the walkers. */
+void walkers_add_twin(struct walkers *walkers, const struct sampler *twin, bool may_block);
+
 /* The process waits for its walker, which must have been asked for. */
 MUST_USE struct error *walkers_add(struct walkers *walkers, const struct runtime_process *process);
 void walkers_remove(struct walkers *walkers, uint32_t pid);

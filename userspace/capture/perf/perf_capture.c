@@ -426,6 +426,8 @@ static struct capture_stats read_stats(const void *state)
 
 char *perf_backend_lacks(const struct capture_config *config)
 {
+    if (config->heap.is_on)
+        return xstrdup("the heap");
     if (config->off_cpu.is_beside_cpu)
         return xstrdup("off-CPU time");
     if (capture_has_mode(config))

@@ -106,6 +106,12 @@ static json_t *to_json(const struct run_stats *stats)
     PUT_FIELD(session, runtime_frames_unnamed);
     PUT_FIELD(session, runtime_frames_guessed);
     PUT_FIELD(session, jit_frames_ambiguous);
+    put(root, "heap_rate", (uint64_t)stats->measures.heap_rate);
+    put(root, "heap_live_blocks", session->heap.live_blocks);
+    put(root, "heap_max_blocks", session->heap.max_blocks);
+    put(root, "heap_untracked_blocks", session->heap.untracked_blocks);
+    put(root, "heap_untracked_bytes", session->heap.untracked_bytes);
+    PUT_FIELD(session, heap_lost_bytes);
     PUT_FIELD(session, process_events_lost);
     PUT_FIELD(session, throttle_events);
     PUT_FIELD(session, processes);

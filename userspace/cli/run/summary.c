@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "capture/mode.h"
+#include "cli/run/heap_summary.h"
 #include "cli/run/missing_names.h"
 #include "cli/run/run_stats.h"
 #include "cli/shell_quote.h"
@@ -84,6 +85,10 @@ static const char *why_no_samples(const struct record_options *options,
         return "the run stayed paused; SIGUSR1 starts sampling";
     if (target->follows_command && (target->comm_regex || target->cpus.len))
         return "--comm and --cpu choose among the command's own processes; add -a for all";
+    if (config->heap.is_on)
+        return heap_config_rate(&config->heap) == 1
+                   ? "the target made no allocation that could be seen"
+                   : "the target allocated too little during the run; lower --heap-rate";
     if (config->probe.text)
         return "the target never called that function; calls that were inlined cannot be seen";
     if (config->off_cpu.is_on)
@@ -111,6 +116,7 @@ void summary_warn_of_losses(struct console *console, const struct capture_config
             console_warn(console, "%" PRIu64 " of %" PRIu64 " samples stand under [lost]: %s",
                          stats->lost[i], stats->samples_taken, loss_texts[i]);
     }
+    heap_summary_warn(console, stats);
     if (stats->times_lost)
         console_warn(console,
                      "the timeline lacks %" PRIu64 " of %" PRIu64
@@ -179,16 +185,21 @@ static void print_totals(struct console *console, const struct profile *profile)
     }
 }
 
+static size_t shown_index(const struct record_options *options, const struct profile *profile)
+{
+    size_t shown = profile_default_index(profile);
+
+    error_free(profile_value_index(profile, options->outputs.options.sample_type, &shown));
+    return shown;
+}
+
 static void print_hottest(struct record_options *options, const struct profile *profile)
 {
     struct console *console = &options->call.console;
     bool has_mode = capture_has_mode(&options->capture.config);
-    size_t shown = profile_default_index(profile);
+    size_t shown = shown_index(options, profile);
     const struct table_keys keys = {.items = {{.kind = TABLE_KEY_SYMBOL}}, .len = 1};
     AUTO_TABLE struct table table = {0};
-
-    error_free(profile_value_index(profile, options->outputs.options.sample_type, &shown));
-
     AUTO_NAMESAKES struct namesakes renamed = {0};
 
     namesakes_find(&profile, 1, NULL, 0, &renamed);
@@ -246,18 +257,25 @@ void summary_print(struct record_options *options, const struct session_stats *s
                    const struct profile *last)
 {
     struct console *console = &options->call.console;
+    bool is_heap = options->capture.config.heap.is_on;
+    /* What Go has sampled for itself is not among our samples. */
+    bool has_samples = stats->samples_taken || (is_heap && last && profile_sample_count(last));
 
     console_clear_progress(console);
     summary_warn_of_losses(console, &options->capture.config, stats);
-    if (!stats->samples_taken)
+    if (!has_samples)
         console_warn(console, "no samples: %s", why_no_samples(options, stats));
     if (!console_is_watched(console))
         return;
-    if (stats->samples_taken) {
+    if (has_samples && is_heap)
+        heap_summary_print(console, stats, last, shown_index(options, last),
+                           options->outputs.per_period);
+    if (stats->samples_taken)
         print_counts(console, sample_noun(&options->capture.config), stats);
+    if (has_samples && !is_heap)
         print_hottest(options, last);
+    if (has_samples)
         missing_names_print(console, last, &options->symbols.debug, MISSING_AFTER_RECORD);
-    }
     VEC_FOR_EACH(output, &options->outputs.list)
         print_output(console, output);
 }

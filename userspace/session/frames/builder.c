@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "profile/levels.h"
+#include "profile/levels.h"
 #include "session/frames/labeller.h"
 #include "session/frames/namer.h"
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define TIMELINE_MAX_MOMENTS 4000000
+#define MAX_HEAP_SITES (2 * 1024 * 1024)
 #define NAME_OF_LOOP UINT32_MAX
 #define NAME_OF_INNERMOST (UINT32_MAX - 1)
 #define KERNEL_START UINT64_C(0xffff800000000000)
@@ -25,6 +27,7 @@ struct builder {
     VEC(uint64_t) main_program_frames; /* for each mapping */
     VEC(uint32_t) loop_locations;      /* they run a runtime's frames */
     VEC(uint32_t) innermost_locations;
+    struct u64_map heap_sites;
     struct labeller labeller;
     struct namer *namer;
     uint32_t kernel_mapping;
@@ -72,6 +75,10 @@ struct builder *builder_new(struct symbolizer *symbolizer, const struct measures
     profile->period = measures->period;
     profile->period_type = profile->sample_types.items[measures->default_index];
     profile->default_sample_type = profile->period_type.type;
+    if (measures->heap_rate && type_is_heap(measures->items[0].type))
+        profile->period_type.type = profile_add_string(profile, HEAP_PERIOD_TYPE);
+    else if (measures->heap_rate)
+        heap_set_stream_rate(profile, measures->heap_rate);
     intern_add(&builder->mapping_keys, &(struct mapping_key){0}, sizeof(struct mapping_key));
     VEC_PUSH(&builder->main_program_frames, 0);
     return builder;
@@ -83,6 +90,7 @@ void builder_free(struct builder *builder)
         return;
     namer_free(builder->namer);
     labeller_free(&builder->labeller);
+    u64_map_free(&builder->heap_sites);
     VEC_FREE(&builder->main_program_frames);
     VEC_FREE(&builder->loop_locations);
     VEC_FREE(&builder->innermost_locations);
@@ -349,6 +357,8 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
         values[i] = value_of(&builder->measures->items[i], head);
         has_count |= !builder->measures->items[i].is_weight;
     }
+    if (builder->measures->first_is_objects)
+        values[0] = (int64_t)head->objects;
 
     struct profile_sample sample = {
         .stack = profile_add_stack(profile, locations, count),
@@ -380,6 +390,19 @@ void builder_add_heap_sample(struct builder *builder, const struct sample *head,
         heap_set_stream_rate(profile, rate);
     else if (rate > heap_rate(profile))
         profile->period = rate;
+}
+
+void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost)
+{
+    bool is_known = u64_map_get(&builder->heap_sites, site);
+
+    if (is_known ? !is_lost : site && builder->heap_sites.len < MAX_HEAP_SITES)
+        u64_map_put(&builder->heap_sites, site, (void *)((uintptr_t)sample + 1));
+}
+
+const struct u64_map *builder_heap_sites(const struct builder *builder)
+{
+    return &builder->heap_sites;
 }
 
 bool builder_add_moment(struct builder *builder, struct profile_moment moment)

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/u64_map.h"
 #include "capture/measures.h"
 #include "process/address_space.h"
 #include "profile/frames.h"
@@ -69,6 +70,10 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
 void builder_add_heap_sample(struct builder *builder, const struct sample *head,
                              const char *executable, const uint32_t *locations, size_t count,
                              const int64_t heap_values[4], int64_t rate);
+
+/* Remembers which sample has the allocations of a site. The map gives its index, plus one. */
+void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost);
+const struct u64_map *builder_heap_sites(const struct builder *builder);
 
 /* The time is the kernel's, and stays so in the profile. Returns false if the timeline is full. */
 bool builder_add_moment(struct builder *builder, struct profile_moment moment);

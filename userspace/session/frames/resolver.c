@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "abi/heap.h"
 #include "session/frames/source_maps.h"
 
 #define STACK_MAX_FRAMES (2 + KERNEL_MAX_FRAMES + 2 * USER_MAX_FRAMES + 3 * RUNTIME_MAX_FRAMES + 2)
@@ -102,6 +103,7 @@ static void begin_merge(struct resolver *resolver, const struct captured_sample 
         resolver->stats.runtime_frames_unnamed += sample->runtime.len * head->count;
         return;
     }
+    resolver->stats.runtimes_met |= 1u << runtime_frames_kind(merge->instance);
 
     const struct process *process =
         process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns);
@@ -189,6 +191,9 @@ static uint32_t push_native_frames(struct resolver *resolver, const struct captu
     const struct sample *head = sample->head;
     struct process *process =
         process_table_resolve(resolver->processes, head->pid, head->image, head->time_ns);
+    size_t hidden = head->source == SOURCE_HEAP
+                        ? MIN(head->detail & HEAP_HIDDEN_FRAMES_MASK, sample->user.len)
+                        : 0;
 
     process_table_note_sample(resolver->processes, process);
     for (size_t depth = 0; depth <= sample->user.len; depth++) {
@@ -204,7 +209,7 @@ static uint32_t push_native_frames(struct resolver *resolver, const struct captu
 
         size_t callees = stack->len;
 
-        if (push_runtime_frames(resolver, head, merge, depth, stack))
+        if (push_runtime_frames(resolver, head, merge, depth, stack) && depth >= hidden)
             push(stack, native_frame(resolver, stack->builder, process, range->mapping, address,
                                      head, stack->len > callees));
         if (depth < kernel_walked && is_newer_than_layout(range, head->layout_ns))
@@ -289,7 +294,10 @@ static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
         resolver->first_sample_ns = head->time_ns;
     if (builder_is_full(builder)) {
         /* Without labels, or the profile would grow on. */
-        struct sample bare = {.source = head->source, .count = head->count, .weight = head->weight};
+        struct sample bare = {.source = head->source,
+                              .count = head->count,
+                              .weight = head->weight,
+                              .objects = head->objects};
 
         return add_lost(resolver, builder, &bare, LOSS_PROFILE_FULL);
     }
@@ -330,5 +338,9 @@ static uint32_t add_sample(struct resolver *resolver, struct builder *builder,
 void resolver_add(struct resolver *resolver, struct builder *builder,
                   const struct captured_sample *sample, size_t kernel_walked)
 {
-    add_moments(resolver, builder, sample, add_sample(resolver, builder, sample, kernel_walked));
+    uint32_t index = add_sample(resolver, builder, sample, kernel_walked);
+
+    add_moments(resolver, builder, sample, index);
+    if (sample->head->source == SOURCE_HEAP)
+        builder_note_heap_site(builder, sample->head->key, index, sample->is_lost);
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "abi/heap.h"
+
 struct checked_sample {
     struct builder *builder;
     struct sample head;
@@ -126,7 +128,9 @@ void frame_check_add(struct frame_check *check, struct builder *builder,
     const struct sample *head = sample->head;
 
     /* A probe of a program takes its first caller from the call itself. */
-    bool is_at_entry = head->source == SOURCE_PROBE && !head->kernel_leaf && sample->user.len;
+    bool is_probed = head->source == SOURCE_HEAP ? head->detail & HEAP_AT_EDGE
+                                                 : head->source == SOURCE_PROBE;
+    bool is_at_entry = is_probed && !head->kernel_leaf && sample->user.len;
     struct checked_sample checked = {builder, *head, *sample, .depth = is_at_entry};
 
     if (advance(check, &checked)) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "capture/bpf/gates.h"
 #include "capture/bpf/source.h"
 #include "capture/sources/probe/probe_points.h"
 #include "sampler.skel.h"
@@ -12,18 +13,10 @@
 #define SLOWING_HITS_PER_SECOND 20000
 #define SLOWING_MIN_HITS 10000
 
-#define BARRIER_POLL_US 50
-#define BARRIER_MAX_NS (2 * NS_PER_SECOND)
-
 struct probe {
     struct source_setup setup;
     struct probe_points points;
-    struct shared_array mapped_gates;
-    struct {
-        volatile struct probe_gate *items;
-        size_t len;
-    } gates;
-    uint32_t side;
+    struct gates gates;
     bool is_sampling;
     uint64_t counted_ns;
     uint64_t counted_hits;
@@ -61,7 +54,7 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
         .is_in_kernel = probe->kernel_symbol != NULL,
     };
     bpf_program__set_autoload(bpf->progs.on_probe, true);
-    bpf_map__set_max_entries(bpf->maps.probe_gates, sampler->possible_cpus);
+    gates_configure(sampler);
     if (probe->argument)
         bpf_map__set_max_entries(bpf->maps.probe_values, PROBE_MAX_EXACT_VALUES);
     return NULL;
@@ -79,9 +72,7 @@ static struct error *open_probe(const struct source_setup *setup, void **state)
     struct probe *probe = *state = xcalloc(1, sizeof(*probe));
 
     probe->setup = *setup;
-    TRY(shared_array_map(&probe->mapped_gates, setup->sampler->bpf->maps.probe_gates));
-    probe->gates.items = probe->mapped_gates.items;
-    probe->gates.len = setup->sampler->possible_cpus;
+    TRY(gates_map(&probe->gates, setup->sampler));
     probe->points.setup = &probe->setup;
     probe->points.program_fd = bpf_program__fd(setup->sampler->bpf->progs.on_probe);
     return probe_points_insert(&probe->points);
@@ -103,42 +94,18 @@ static void note_event(void *state, const struct process_event *event)
 static void set_sampling(void *state, bool is_sampling)
 {
     struct probe *probe = state;
-    const struct id_list *cpus = &probe->setup.config->target.cpus;
-    uint32_t cpu = 0;
 
     probe->is_sampling = is_sampling;
     if (is_sampling && !probe->points.are_inserted)
         warn_of(probe, probe_points_insert(&probe->points));
     if (is_sampling)
         probe->counted_ns = clock_ns(CLOCK_MONOTONIC);
-    VEC_FOR_EACH(gate, &probe->gates) {
-        gate->is_open = is_sampling && (!cpus->len || id_list_has(cpus, cpu));
-        cpu++;
-    }
-}
-
-/* A task that never gets its CPU back must not stop us. Its hit would reach a later drain. */
-static void await_side(struct probe *probe, uint32_t side, uint64_t deadline_ns)
-{
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    VEC_FOR_EACH(gate, &probe->gates) {
-        while (gate->runs >> GATE_SIDE_SHIFT(side) & GATE_FIELD_MASK &&
-               clock_ns(CLOCK_MONOTONIC) < deadline_ns)
-            usleep(BARRIER_POLL_US);
-    }
+    gates_set_open(&probe->gates, is_sampling, &probe->setup.config->target.cpus);
 }
 
 static void barrier(void *state)
 {
-    struct probe *probe = state;
-    uint64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + BARRIER_MAX_NS;
-
-    /* A run may have picked its side before the last change, and entered only after it. */
-    await_side(probe, probe->side ^ 1, deadline_ns);
-    probe->side ^= 1;
-    VEC_FOR_EACH(gate, &probe->gates)
-        gate->side = probe->side;
-    await_side(probe, probe->side ^ 1, deadline_ns);
+    gates_barrier(&((struct probe *)state)->gates);
 }
 
 static void watch_rate(struct probe *probe, uint64_t total_hits)
@@ -203,7 +170,7 @@ static void close_probe(void *state)
     struct probe *probe = state;
 
     probe_points_remove(&probe->points);
-    shared_array_unmap(&probe->mapped_gates);
+    gates_unmap(&probe->gates);
     free(probe);
 }
 

@@ -1,0 +1,32 @@
+/* The anonymous mappings of one process image, as munmap and mremap have left them. */
+#pragma once
+
+#include "capture/heap_reading.h"
+
+/* What is left of a mapping, or a part of that. */
+struct heap_range {
+    uint64_t start;
+    uint64_t end;
+    uint64_t site;
+    uint64_t mapping; /* the parts of one mapping share this number */
+    uint64_t thread;  /* of a range that mremap has lifted */
+};
+
+/* A zeroed one is empty. */
+struct heap_ranges {
+    VEC(struct heap_range) mapped; /* the highest first, since new mappings go downwards */
+    VEC(struct heap_range) lifted;
+    struct heap_reading growth; /* only `grown_bytes` */
+    uint64_t mapping_count;
+};
+
+/* A new mapping is left out unless `has_room`. Returns the bytes that are not tracked for that. */
+uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_record *record,
+                           uint64_t page_bytes, bool has_room);
+
+/* Adds the ranges and their growth since the last call. `owner` gives the process. A mapping is one
+ * object, however many parts it has. */
+void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *owner,
+                      struct heap_reading *out);
+
+void heap_ranges_free(struct heap_ranges *ranges);

@@ -1,0 +1,308 @@
+#include "capture/sources/heap/heap_table.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "capture/sources/heap/heap_ranges.h"
+#include "host/host.h"
+#include "sampler.skel.h"
+
+#define BATCH_ENTRIES 4096
+#define MAX_RANGES (256 * 1024)
+#define MAX_KEPT_PIDS 1024
+
+/* What the collector knows of an image beside its entry in BPF. */
+struct image_notes {
+    struct heap_ranges ranges;
+    uint32_t lost_range_records;
+    bool has_refusal;
+};
+
+struct heap_table {
+    const struct source_setup *setup;
+    const struct sampler_bpf *bpf;
+    struct u64_map notes; /* by image */
+    size_t range_count;
+    struct id_list kept_pids;
+    struct heap_reading remains; /* of the images that a sweep has removed */
+    uint64_t swept_images;       /* the counts of heap_control at the last scan */
+    uint64_t swept_blocks;
+    uint64_t untracked_ranges;
+    uint64_t untracked_range_bytes;
+    uint64_t live_blocks;
+};
+
+struct scanned_image {
+    uint64_t image;
+    struct heap_image entry;
+    struct heap_holding owner;
+    bool counts;
+};
+
+/* One pass over the table. */
+struct scan {
+    struct heap_table *table;
+    bool is_reading; /* otherwise it only sweeps */
+    VEC(struct scanned_image) images;
+    struct u64_map by_image;
+    VEC(struct heap_key) stale;
+    uint64_t live_blocks;
+};
+
+void heap_table_configure(struct sampler *sampler, const struct heap_config *config)
+{
+    struct sampler_bpf *bpf = sampler->bpf;
+    bool grows = host_maps_can_grow();
+    uint64_t blocks = config->max_blocks ?: sizes_heap_blocks(heap_config_rate(config), grows);
+
+    bpf_map__set_max_entries(bpf->maps.heap_blocks, (uint32_t)blocks);
+    bpf_map__set_max_entries(bpf->maps.heap_images, HEAP_MAX_IMAGES);
+    if (grows) {
+        bpf_map__set_map_flags(bpf->maps.heap_blocks, BPF_F_NO_PREALLOC);
+        bpf_map__set_map_flags(bpf->maps.heap_images, BPF_F_NO_PREALLOC);
+    }
+}
+
+struct heap_table *heap_table_new(const struct source_setup *setup, const struct sampler *sampler)
+{
+    struct heap_table *table = xcalloc(1, sizeof(*table));
+
+    *table = (struct heap_table){.setup = setup, .bpf = sampler->bpf};
+    return table;
+}
+
+static void free_notes(struct heap_table *table, struct image_notes *notes)
+{
+    if (!notes)
+        return;
+    table->range_count -= notes->ranges.mapped.len;
+    heap_ranges_free(&notes->ranges);
+    free(notes);
+}
+
+void heap_table_free(struct heap_table *table)
+{
+    if (!table)
+        return;
+    U64_MAP_FOR_EACH(slot, &table->notes)
+        free_notes(table, slot->value);
+    u64_map_free(&table->notes);
+    VEC_FREE(&table->kept_pids);
+    heap_reading_free(&table->remains);
+    free(table);
+}
+
+static struct image_notes *notes_of(struct heap_table *table, uint64_t image)
+{
+    struct image_notes *notes = u64_map_get(&table->notes, image);
+
+    if (!notes)
+        u64_map_put(&table->notes, image, notes = xcalloc(1, sizeof(*notes)));
+    return notes;
+}
+
+void heap_table_take_range(struct heap_table *table, const struct heap_range_record *record)
+{
+    struct heap_ranges *ranges = &notes_of(table, record->image)->ranges;
+    bool has_room = table->range_count < MAX_RANGES;
+
+    table->range_count -= ranges->mapped.len;
+
+    uint64_t untracked = heap_ranges_apply(ranges, record, (uint64_t)getpagesize(), has_room);
+
+    table->range_count += ranges->mapped.len;
+    table->untracked_ranges += untracked > 0;
+    table->untracked_range_bytes += untracked;
+}
+
+void heap_table_note_refusal(struct heap_table *table, uint64_t image)
+{
+    struct heap_image entry;
+
+    /* Only the notes of an image that BPF has are ever freed. */
+    if (u64_map_get(&table->notes, image) ||
+        !bpf_map_lookup_elem(bpf_map__fd(table->bpf->maps.heap_images), &image, &entry))
+        notes_of(table, image)->has_refusal = true;
+}
+
+void heap_table_keep(struct heap_table *table, uint32_t pid)
+{
+    if (table->kept_pids.len < MAX_KEPT_PIDS)
+        VEC_PUSH(&table->kept_pids, pid);
+}
+
+typedef void entry_fn(struct scan *scan, const void *key, const void *value);
+
+static void for_each_entry(struct scan *scan, const struct bpf_map *map, entry_fn *take)
+{
+    size_t key_bytes = bpf_map__key_size(map), value_bytes = bpf_map__value_size(map);
+    AUTO_FREE char *keys = xcalloc(BATCH_ENTRIES, key_bytes);
+    AUTO_FREE char *values = xcalloc(BATCH_ENTRIES, value_bytes);
+    uint64_t position = 0;
+
+    for (int failure = 0, is_first = true; !failure; is_first = false) {
+        uint32_t count = BATCH_ENTRIES;
+
+        failure = bpf_map_lookup_batch(bpf_map__fd(map), is_first ? NULL : &position, &position,
+                                       keys, values, &count, NULL);
+        if (failure && errno != ENOENT) {
+            notice(scan->table->setup->notices, NOTICE_WARNING,
+                   "cannot read the table of live blocks, so the profile lacks some: %s",
+                   strerror(errno));
+            return;
+        }
+        for (size_t i = 0; i < count; i++)
+            take(scan, keys + i * key_bytes, values + i * value_bytes);
+    }
+}
+
+static bool outlasts_exit(const struct heap_table *table, uint32_t pid)
+{
+    const struct capture_config *config = table->setup->config;
+
+    VEC_FOR_EACH(kept, &table->kept_pids) {
+        if (*kept == pid)
+            return true;
+    }
+    return !config->heap.is_continuous &&
+           (config->target.follows_command || config->target.pids.len || config->target.tids.len);
+}
+
+static void take_image(struct scan *scan, const void *key, const void *value)
+{
+    struct scanned_image image = {*(const uint64_t *)key, .entry = *(const struct heap_image *)value};
+
+    VEC_PUSH(&scan->images, image);
+}
+
+static void take_block(struct scan *scan, const void *key, const void *value)
+{
+    const struct heap_block *block = value;
+    const struct scanned_image *image =
+        u64_map_get(&scan->by_image, ((const struct heap_key *)key)->image);
+
+    /* An image that has begun during the scan waits for the next one. */
+    if (!image)
+        return;
+    if (image->entry.state == HEAP_IMAGE_RUNNING)
+        scan->live_blocks++;
+    else
+        VEC_PUSH(&scan->stale, *(const struct heap_key *)key);
+    if (!image->counts)
+        return;
+
+    struct heap_holding holding = image->owner;
+
+    holding.site = block->site;
+    holding.objects = block->objects;
+    holding.bytes = block->bytes;
+    heap_reading_add(&scan->table->remains, &holding);
+}
+
+/* An munmap may be among the lost records, so no range from before is known to be there. */
+static void forget_ranges(struct heap_table *table, struct heap_ranges *ranges)
+{
+    VEC_FOR_EACH(range, &ranges->mapped)
+        table->untracked_range_bytes += range->end - range->start;
+    table->untracked_ranges += ranges->mapped.len;
+    table->range_count -= ranges->mapped.len;
+    ranges->mapped.len = ranges->lifted.len = 0;
+}
+
+static void scan_image(struct scan *scan, struct scanned_image *image)
+{
+    struct heap_table *table = scan->table;
+    const struct heap_image *entry = &image->entry;
+    struct image_notes *notes = u64_map_get(&table->notes, image->image);
+
+    u64_map_put(&scan->by_image, image->image, image);
+    image->owner =
+        (struct heap_holding){.pid = entry->pid, .may_be_refused = notes && notes->has_refusal};
+    memcpy(image->owner.comm, entry->comm, COMM_BYTES);
+    image->counts = entry->state == HEAP_IMAGE_RUNNING
+                        ? scan->is_reading
+                        : entry->state == HEAP_IMAGE_EXITED && outlasts_exit(table, entry->pid);
+    if (!notes)
+        return;
+    if (notes->lost_range_records != entry->lost_range_records)
+        forget_ranges(table, &notes->ranges);
+    notes->lost_range_records = entry->lost_range_records;
+    if (image->counts)
+        heap_ranges_read(&notes->ranges, &image->owner, &table->remains);
+}
+
+static void remove_ended(struct scan *scan)
+{
+    struct heap_table *table = scan->table;
+    uint32_t count = (uint32_t)scan->stale.len;
+
+    if (count)
+        bpf_map_delete_batch(bpf_map__fd(table->bpf->maps.heap_blocks), scan->stale.items, &count,
+                             NULL);
+    VEC_FOR_EACH(image, &scan->images) {
+        if (image->entry.state == HEAP_IMAGE_RUNNING)
+            continue;
+        bpf_map_delete_elem(bpf_map__fd(table->bpf->maps.heap_images), &image->image);
+        free_notes(table, u64_map_remove(&table->notes, image->image));
+    }
+}
+
+/* Adds what counts to `remains`. */
+static void scan_table(struct heap_table *table, bool is_reading)
+{
+    struct scan scan = {.table = table, .is_reading = is_reading};
+
+    table->swept_images = table->bpf->bss->heap_control.ended_images;
+    table->swept_blocks = table->bpf->bss->heap_control.ended_blocks;
+    for_each_entry(&scan, table->bpf->maps.heap_images, take_image);
+    /* This brings in the last ranges of the images that have ended. */
+    bpf_capture_settle(table->setup->capture);
+    VEC_FOR_EACH(image, &scan.images)
+        scan_image(&scan, image);
+    if (scan.images.len)
+        for_each_entry(&scan, table->bpf->maps.heap_blocks, take_block);
+    remove_ended(&scan);
+    table->live_blocks = scan.live_blocks;
+    VEC_FREE(&scan.images);
+    VEC_FREE(&scan.stale);
+    u64_map_free(&scan.by_image);
+}
+
+void heap_table_sweep(struct heap_table *table)
+{
+    const volatile struct heap_control *control = &table->bpf->bss->heap_control;
+    uint64_t capacity = bpf_map__max_entries(table->bpf->maps.heap_blocks);
+
+    if (control->ended_images - table->swept_images > HEAP_MAX_IMAGES / 8 ||
+        control->ended_blocks - table->swept_blocks > capacity / 8)
+        scan_table(table, false);
+}
+
+void heap_table_read_stats(const struct heap_table *table, struct capture_stats *out)
+{
+    const volatile struct heap_control *control = &table->bpf->bss->heap_control;
+
+    out->heap = (struct heap_stats){
+        .untracked_blocks = control->untracked_blocks + table->untracked_ranges,
+        .untracked_bytes = control->untracked_bytes + table->untracked_range_bytes,
+        .live_blocks = table->live_blocks,
+        .max_blocks = bpf_map__max_entries(table->bpf->maps.heap_blocks),
+    };
+}
+
+void heap_table_read(struct heap_table *table, struct heap_reading *out)
+{
+    struct capture_stats stats;
+
+    scan_table(table, true);
+    table->kept_pids.len = 0;
+    heap_table_read_stats(table, &stats);
+    *out = table->remains;
+    out->untracked_blocks = stats.heap.untracked_blocks;
+    out->untracked_bytes = stats.heap.untracked_bytes;
+    table->remains = (struct heap_reading){0};
+}

@@ -1,0 +1,12 @@
+/* What the summary after a run says of a heap profile. */
+#pragma once
+
+#include "cli/console.h"
+#include "profile/profile.h"
+#include "session/stats.h"
+
+void heap_summary_warn(struct console *console, const struct session_stats *stats);
+
+/* Who holds the memory, by the sample type at `shown`, and what the profile cannot see. */
+void heap_summary_print(struct console *console, const struct session_stats *stats,
+                        const struct profile *profile, size_t shown, bool is_last_period);
