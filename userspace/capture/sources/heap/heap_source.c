@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "capture/bpf/gates.h"
+#include "capture/sources/heap/alloc_probes.h"
 #include "capture/sources/heap/heap_feed.h"
 #include "capture/sources/heap/heap_table.h"
 #include "profile/levels.h"
@@ -16,6 +17,7 @@
 extern const struct heap_feed_ops preload_feed;
 
 static const struct heap_feed_ops *const feeds[] = {
+    &alloc_probes_feed,
     &preload_feed,
 };
 
