@@ -4,7 +4,7 @@
 #pragma once
 
 #include "abi/heap_hooks.h"
-#include "sampler/heap.h"
+#include "sampler/heap_probes.h"
 
 WALKER_PROGRAMS(on_heap_hook_walkers);
 
@@ -88,6 +88,9 @@ int on_heap_hook(const struct arch_registers *registers)
 
     /* A weight is less than the size and the rate together. */
     if (size >= HEAP_MAX_WEIGHT || weight < size || weight - size > HEAP_HOOK_MAX_RATE + 1)
+        return 0;
+    /* An allocator that is linked into the program is probed, and this call is its own. */
+    if (takes_stack && alloc_outer_call(arch_sp(registers)))
         return 0;
     if (takes_stack) {
         uint64_t site =
