@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.alloc_calls import CALLS, PIECE, SIZES, values_at
 from harness.heap import long
-from harness.pprof import Profile, Samples
+from harness.pprof import Profile
 from harness.probes import copy_libc, has_breakpoint
 from harness.processes import wait_until
 from harness.workloads import NO_FRAME_POINTERS, compile_for_musl
@@ -19,12 +20,6 @@ pytestmark = pytest.mark.usefixtures("privileged")
 
 EXACT = ["--heap", "--heap-rate", 1]
 JEMALLOC, TCMALLOC, MIMALLOC = "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"
-SIZES = 64 + 5120 + (3 << 20)
-PIECE = 64 << 10
-WAYS = ["by_malloc", "by_calloc", "by_aligned_alloc", "by_memalign", "by_posix_memalign"]
-WAYS += ["by_realloc", "by_reallocarray", "despite_failure"]
-CALLS = dict.fromkeys(WAYS, (30, 10 * SIZES, 3, SIZES))
-CALLS |= {"to_be_grown": (30, 240, 0, 0), "in_child": (1, 777, 1, 777)}
 
 
 def slow(*values):
@@ -46,14 +41,9 @@ def own_libraries(folder: Path, allocator: str = "") -> list[str]:
     return ["env", f"LD_LIBRARY_PATH={folder}", *preload]
 
 
-def values_at(samples: Samples, leaf: str) -> tuple[int, ...]:
-    rows = [sample.values for sample in samples if sample.names[:1] == [leaf]]
-    return tuple(map(sum, zip(*rows, strict=True)))
-
-
-def assert_calls(run, calls=CALLS) -> None:
+def assert_calls(run) -> None:
     samples = run.samples
-    assert {leaf: values_at(samples, leaf) for leaf in calls} == calls
+    assert {leaf: values_at(samples, leaf) for leaf in CALLS} == CALLS
     assert values_at(samples, "by_mmap")[1::2] == (4 * PIECE, 3 * PIECE)
     assert values_at(samples, "to_be_moved")[3] == 0
     # Nothing that the allocator does for itself is counted. The rest is for the threads' start.
