@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "io/unpack.h"
 #include "profile/frames.h"
+#include "profile/levels.h"
 
 #define REQUESTS(name)                                                                             \
     AUTO(push_requests_free) struct push_requests name = TAILQ_HEAD_INITIALIZER(name)
@@ -288,6 +289,76 @@ TEST(an_otlp_request_is_packed_only_to_save_room_and_keeps_its_samples)
     event_base_free(loop);
 }
 
+/* One stack for each unit of 1 KiB that is in use. */
+static struct profile *heap_profile(size_t stacks)
+{
+    struct profile *profile = profile_new();
+    uint32_t locations[200];
+
+    profile_add_sample_type(profile, TYPE_ALLOC_OBJECTS, "count");
+    profile_add_sample_type(profile, TYPE_ALLOC_SPACE, "bytes");
+    profile_add_sample_type(profile, TYPE_INUSE_OBJECTS, "count");
+    profile_add_sample_type(profile, TYPE_INUSE_SPACE, "bytes");
+    profile->default_sample_type = profile_add_string(profile, TYPE_INUSE_SPACE);
+    profile->time_ns = 1000 * NS_PER_SECOND;
+    profile->duration_ns = 10 * NS_PER_SECOND;
+    for (size_t i = 0; i < ARRAY_LEN(locations); i++)
+        locations[i] = profile_add_location(profile, 0, i, FRAME_NATIVE);
+    for (size_t i = 0; i < stacks; i++) {
+        uint32_t stack =
+            profile_add_stack(profile, (uint32_t[]){locations[i % 200], locations[i / 200]}, 2);
+
+        profile_add_sample(profile, (struct profile_sample){stack, 0},
+                           (int64_t[]){1, 1024, 1, 1024});
+    }
+    return profile;
+}
+
+TEST(the_requests_of_a_reading_keep_its_time_and_differ_by_a_label)
+{
+    AUTO_PROFILE struct profile *profile = heap_profile(PUSH_MAX_STACKS + 8000);
+    const char *const names[] = {"1.1", "1.2", "2.1", "2.2", NULL};
+    const char *const *name = names;
+    int64_t bytes = 0;
+    REQUESTS(requests);
+    REQUESTS(halves);
+
+    assert_ok(push_requests_cut(profile, PUSH_PYROSCOPE, &requests));
+    for (struct push_request *request = TAILQ_FIRST(&requests); request;
+         request = TAILQ_NEXT(request, link))
+        assert_ok(push_request_halve(request, &halves));
+    for (struct push_request *half = TAILQ_FIRST(&halves); half; half = TAILQ_NEXT(half, link)) {
+        AUTO_PROFILE struct profile *sent = profile_new();
+
+        assert_ok(push_request_unpack(half, sent));
+        assert_int_equal(sent->time_ns, profile->time_ns);
+        assert_non_null(*name);
+        for (uint32_t i = 0; i < profile_sample_count(sent); i++) {
+            const struct profile_label *part =
+                profile_find_label(sent, profile_sample(sent, i).labels, PUSH_PART_LABEL);
+
+            assert_non_null(part);
+            assert_string_equal(profile_string(sent, part->text), *name);
+            bytes += profile_values(sent, i)[3];
+        }
+        name++;
+    }
+    assert_null(*name);
+    assert_int_equal(bytes, 1024 * (PUSH_MAX_STACKS + 8000));
+}
+
+TEST(otlp_gets_levels_only_from_a_reading)
+{
+    AUTO_PROFILE struct profile *profile = heap_profile(3);
+    REQUESTS(requests);
+
+    assert_ok(push_requests_cut(profile, PUSH_OTLP, &requests));
+    levels_set_unread(profile);
+    assert_ok(push_requests_cut(profile, PUSH_OTLP, &requests));
+    assert_int_equal(TAILQ_FIRST(&requests)->part_count, 4);
+    assert_int_equal(TAILQ_LAST(&requests, push_requests)->part_count, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -301,6 +372,8 @@ int main(void)
         cmocka_unit_test(only_what_cannot_be_stored_yet_or_the_protocol_asks_for_is_sent_again),
         cmocka_unit_test(every_sample_is_counted_when_the_queue_overflows),
         cmocka_unit_test(an_otlp_request_is_packed_only_to_save_room_and_keeps_its_samples),
+        cmocka_unit_test(the_requests_of_a_reading_keep_its_time_and_differ_by_a_label),
+        cmocka_unit_test(otlp_gets_levels_only_from_a_reading),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

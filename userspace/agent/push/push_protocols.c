@@ -5,22 +5,32 @@
 #include "base/text.h"
 #include "format/protobuf_message.h"
 #include "otlp.pb-c.h"
+#include "profile/levels.h"
 #include "pyroscope.pb-c.h"
 
-/* Pyroscope makes series of the samples' labels, but takes the service only from here. */
+static char *pyroscope_name(char *measure)
+{
+    if (!*measure || !strcmp(measure, "cpu"))
+        return "process_cpu";
+    return type_is_heap(measure) ? "memory" : measure;
+}
+
+/* Pyroscope makes series of the samples' labels, but takes the service only from here. Unless it is
+ * told otherwise, it takes the allocations of `memory` for totals since the process started, and
+ * subtracts those of the profile before. */
 static struct error *encode_pyroscope(const struct push_request *request, struct bytes *body)
 {
-    bool is_cpu = !*request->measure || !strcmp(request->measure, "cpu");
     Pyroscope__Label name = {MESSAGE(pyroscope__label), .name = "__name__",
-                             .value = is_cpu ? "process_cpu" : request->measure};
+                             .value = pyroscope_name(request->measure)};
+    Pyroscope__Label delta = {MESSAGE(pyroscope__label), .name = "__delta__", .value = "false"};
     Pyroscope__Label service = {MESSAGE(pyroscope__label), .name = PUSH_SERVICE_LABEL,
                                 .value = request->service};
     Pyroscope__Sample sample = {MESSAGE(pyroscope__sample),
                                 .raw_profile = protobuf_bytes(bytes_span(&request->pprof))};
     Pyroscope__Series series = {
         MESSAGE(pyroscope__series),
-        .n_labels = 2,
-        .labels = (Pyroscope__Label *[]){&name, &service},
+        .n_labels = type_is_heap(request->measure) ? 3 : 2,
+        .labels = (Pyroscope__Label *[]){&name, &service, &delta},
         .n_samples = 1,
         .samples = (Pyroscope__Sample *[]){&sample},
     };

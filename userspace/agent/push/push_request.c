@@ -13,6 +13,7 @@
 #include "format/pprof/pprof_reader.h"
 #include "io/gzip.h"
 #include "io/unpack.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/values.h"
 
@@ -130,6 +131,18 @@ struct delay {
     int64_t to_ns;
 };
 
+/* Pyroscope adds up the levels of one millisecond, and averages those of different times. So the
+ * requests of one reading keep its time, and a label tells them apart: 1, 2 and so on, and 2.1 and
+ * 2.2 once the second is halved. */
+static void label_part(const struct cutter *cutter, const uint32_t *samples, size_t count,
+                       const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        pairs_set(&cutter->labels[profile_sample(cutter->from, samples[i]).labels], PUSH_PART_LABEL,
+                  name);
+    }
+}
+
 /* Makes no request of several samples that are too large together. */
 static struct error *try_request(const struct cutter *cutter, const uint32_t *samples, size_t count,
                                  struct delay delay, bool *fits)
@@ -168,13 +181,23 @@ static struct error *try_request(const struct cutter *cutter, const uint32_t *sa
 static struct error *cut_series(const struct cutter *cutter, const uint32_t *samples, size_t count,
                                 size_t max_stacks)
 {
-    for (size_t done = 0; done < count;) {
+    const char *whole_name =
+        pairs_get(&cutter->labels[profile_sample(cutter->from, *samples).labels], PUSH_PART_LABEL);
+    AUTO_FREE char *prefix = whole_name ? xasprintf("%s.", whole_name) : xstrdup("");
+
+    for (size_t done = 0, part = 1; done < count;) {
         size_t taken = MIN(count - done, max_stacks);
         struct delay delay = {cutter->spread_ns * (int64_t)done / (int64_t)count,
                               cutter->spread_ns * (int64_t)(done + taken) / (int64_t)count};
         bool fits = false;
 
+        if (taken < count && levels_are_read(cutter->from)) {
+            AUTO_FREE char *name = xasprintf("%s%zu", prefix, part);
+
+            label_part(cutter, samples + done, taken, name);
+        }
         TRY(try_request(cutter, samples + done, taken, delay, &fits));
+        part += fits;
         if (fits)
             done += taken;
         else
@@ -230,9 +253,9 @@ static struct error *cut(struct cutter cutter, size_t max_stacks)
 struct error *push_requests_cut(const struct profile *profile, enum push_protocol protocol,
                                 struct push_requests *out)
 {
-    return cut(
-        (struct cutter){profile, protocol, MIN(profile->duration_ns, MAX_SPREAD_NS), .out = out},
-        PUSH_MAX_STACKS);
+    int64_t spread_ns = levels_are_read(profile) ? 0 : MIN(profile->duration_ns, MAX_SPREAD_NS);
+
+    return cut((struct cutter){profile, protocol, spread_ns, .out = out}, PUSH_MAX_STACKS);
 }
 
 struct error *push_request_halve(const struct push_request *request, struct push_requests *out)

@@ -14,6 +14,7 @@
 #define PUSH_MAX_FRAMES 1000
 #define PUSH_MAX_LABEL_VALUE_BYTES 2048
 #define PUSH_SERVICE_LABEL "service_name"
+#define PUSH_PART_LABEL "heap_part"
 
 /* A wait that doubles with each failure. */
 struct push_hold {
