@@ -14,6 +14,7 @@
 #include "capture/mode.h"
 #include "cli/commands.h"
 #include "cli/run/child_end.h"
+#include "cli/run/oom_victims.h"
 #include "cli/run/record_options.h"
 #include "cli/run/run_stats.h"
 #include "cli/run/run_watch.h"
@@ -48,6 +49,7 @@ struct run {
     bool is_stopped;
     bool write_failed;
     struct child_end child_end;
+    struct oom_victims oom_victims;
 };
 
 static void stop(struct run *run)
@@ -59,6 +61,7 @@ static void stop(struct run *run)
     event_del(run->progress_timer);
     run->profiles_owed++;
     session_stop(run->session);
+    run->oom_victims.profiles_closed++;
 }
 
 static void on_work_done(void *context)
@@ -80,10 +83,17 @@ static void on_profile(void *context, struct profile *profile)
     rewrite_profile(profile, &run->options->symbols.rewrite);
     run->write_failed |=
         !outputs_write(&run->options->outputs, profile, &run->options->call.console);
+    oom_victims_tell(&run->oom_victims, profile, &run->options->outputs,
+                     &run->options->call.console);
     if (!--run->profiles_owed && run->is_stopped)
         run->last_profile = profile;
     else
         profile_free(profile);
+}
+
+static void on_oom_kill(void *context, uint32_t pid, const char *comm)
+{
+    oom_victims_add(&((struct run *)context)->oom_victims, pid, comm);
 }
 
 static void arm_deadline(struct run *run)
@@ -112,6 +122,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
         run->next_cut_ns = now_ns + interval_ns - (now_ns - run->began_ns) % interval_ns;
         run->profiles_owed++;
         session_cut(run->session);
+        run->oom_victims.profiles_closed++;
     }
     arm_deadline(run);
 }
@@ -177,6 +188,7 @@ static struct error *prepare(struct run *run)
         .debug = options->symbols.debug,
         .notices = notices,
         .on_profile = on_profile,
+        .on_oom_kill = on_oom_kill,
         .context = run,
     };
     TRY(session_open(run->loop, &run->session_config, &run->session));
@@ -268,6 +280,7 @@ static void run_free(struct run *run)
 {
     close_session(run);
     profile_release(&run->last_profile);
+    oom_victims_free(&run->oom_victims);
     run_watch_free(&run->watch);
     loop_release_event(&run->deadline_timer);
     loop_release_event(&run->progress_timer);
