@@ -24,8 +24,12 @@ push:
   otlp: ""         # URL
   caConfigMap: ""  # a ConfigMap whose ca.crt replaces the image's certificates
 
+# The streams to keep: cpu, off-cpu, heap. On nodes older than Linux 6.6, the heaps of native
+# programs can need extraCapabilities: [SYS_ADMIN]. Those of Go programs never do.
+collect: [cpu]
+
 labels: {}         # added to every sample, such as {cluster: east}
-extraArgs: []      # any other flag of `cbpfprof agent`, such as [--freq=49, "--collect=cpu,off-cpu"]
+extraArgs: []      # any other flag of `cbpfprof agent`, such as [--freq=49, --heap-interval=5m]
 
 # A Secret whose keys become variables: CBPFPROF_HEADER, or a CBPFPROF_PUSH_* URL with a password.
 # Secrets do not belong in arguments, which every user of the node can read.

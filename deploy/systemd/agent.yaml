@@ -7,6 +7,8 @@ store: /var/lib/cbpfprof
 retention: 7d
 store-size: 1G
 
+# Add heap for the memory of Go services, and of native ones that have the sampler preloaded.
+#collect: cpu
 #freq: 19
 #interval: 10s
 #label:

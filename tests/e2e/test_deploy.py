@@ -14,6 +14,8 @@ import pytest
 import yaml
 
 from harness.agent import Agent
+from harness.heap import long
+from harness.heap_services import build_hoard, heap_samples, mib, with_sampler
 from harness.kubernetes import control_plane
 from harness.pprof import Profile
 from harness.profiler import PROGRAM, need_privileges
@@ -30,6 +32,7 @@ EVERY_OPTION = {
     "push": {"pyroscope": "http://localhost:4040", "otlp": "http://localhost:4040"}
     | {"caConfigMap": "authority"},
     "labels": {"cluster": "east: 1"},
+    "collect": ["cpu", "heap"],
     "extraArgs": ["--freq=49"],
     "envSecret": "headers",
     "pods": {"source": "api"},
@@ -38,6 +41,7 @@ EVERY_OPTION = {
     "podAnnotations": {"team": "performance"},
 }
 BARE = {"store": {"enabled": False}, "pods": {"source": "none"}, "http": {"requireToken": False}}
+BARE |= {"collect": ["heap"]}
 
 RECEIVER = """
 import http.server
@@ -107,8 +111,8 @@ class Sandbox:
     def status_of(self, port, path, *header):
         return int(run(*self.beside, sys.executable, "-c", GET, port, path, *header))
 
-    def query(self, folder):
-        command = "/usr/bin/cbpfprof query --store /var/lib/cbpfprof --from -15m --pprof -"
+    def query(self, folder, flags=""):
+        command = f"/usr/bin/cbpfprof query --store /var/lib/cbpfprof --from -15m --pprof - {flags}"
         with (folder / "stored.pb.gz").open("wb") as file:
             subprocess.run([*self.inside, *command.split()], stdout=file, check=True)
         return Profile(folder / "stored.pb.gz").samples
@@ -136,6 +140,31 @@ def stranger(workload, spawn, tmp_path):
 
 def has_named(samples, stranger):
     return samples.where(pid=stranger.pid).under("hot", "main", "_start").total > 100
+
+
+@pytest.fixture
+def check_heaps(workload, spawn, tmp_path):
+    """Starts another user's services beside a running agent, and stops the agent."""
+    folder = tmp_path / "services"
+    folder.mkdir()
+    for program in (workload("grows"), build_hoard(tmp_path)):
+        shutil.copy(program, folder)
+    commands = [[*with_sampler(folder), "./grows"], ["./hoard", "grow", "/dev/null"]]
+    commands[0][1] = "LD_PRELOAD=./libcbpfprof-heap.so"  # that user cannot reach it by its path
+
+    def check(sandbox, agent, *header):
+        services = [spawn(*AS_NOBODY, *command, cwd=folder).at_gate() for command in commands]
+        assert sandbox.status_of(7071, "/debug/pprof/heap", *header) == 200
+        for service in services:
+            service.release()
+            service.at_gate()
+        agent.stop()
+        sandbox.query(tmp_path, "--sample-type inuse_space")
+        samples = heap_samples(tmp_path / "stored.pb.gz")
+        assert (mib(samples, "hold"), mib(samples, "main.grow")) == (16, 8), agent.log
+        assert "--oom-dir" not in agent.log
+
+    return check
 
 
 # The image and Kubernetes
@@ -187,7 +216,7 @@ def start_pod(image, spawn, folder, container, variables):
     capabilities = container["securityContext"]["capabilities"]["add"]
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
         capabilities = [*capabilities, "SYS_ADMIN"]
-    variables = {variable["name"]: "node-1" for variable in container["env"]} | variables
+    variables = {each["name"]: each.get("value", "node-1") for each in container["env"]} | variables
     command = sandbox.with_only(capabilities, entrypoint, variables)
     assert container["args"][0] == "agent"
     return sandbox, start_agent(folder, command, container["args"][1:])
@@ -219,6 +248,14 @@ def test_the_manifests_pod_profiles_other_users_from_the_image(image, stranger, 
     assert samples.label_values("node") == {"node-1"}
     assert sandbox.receiver.read_line() == "Bearer secret"
     assert {file.stat().st_mode & 0o007 for file in (tmp_path / "store").glob("*.seg")} == {0}
+
+
+@long
+def test_the_manifests_pod_reads_other_users_heaps(image, check_heaps, spawn, tmp_path):
+    container = container_of(yaml.safe_load_all(MANIFEST.read_text()))
+    sandbox, agent = start_pod(image, spawn, tmp_path, container, {"CBPFPROF_COLLECT": "cpu,heap"})
+    with agent:
+        check_heaps(sandbox, agent, "Authorization", f"Bearer {TOKEN}")
 
 
 def test_the_image_holds_every_library_that_the_agent_loads_later(image):
@@ -262,6 +299,7 @@ def test_the_kubernetes_charts_arguments_start_the_agent(values, image, spawn, t
     with agent:
         check_probes(sandbox, container)
         agent.stop()
+    assert "heap" in agent.log and "--oom-dir" not in agent.log
 
 
 def test_kubernetes_admits_the_manifest_and_the_chart(tmp_path):

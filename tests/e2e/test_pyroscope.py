@@ -2,11 +2,13 @@
 
 import contextlib
 import sys
+import time
 
 import pytest
 
 from harness.agent import Agent
 from harness.cgroups import new_container_id, own_cgroups
+from harness.heap_services import NATIVE_STEP, TYPES, with_sampler
 from harness.pprof import Profile
 from harness.processes import wait_until
 from harness.receivers import Pyroscope, own_network
@@ -130,3 +132,39 @@ def test_a_request_that_passes_the_series_limit_is_not_sent_again(pyroscope, pus
     command = [sys.executable, "-S", "-c", MANY_NAMES]
     _, metrics = push(server, ["-F", 4001], command, cause_of_loss="series limit exceeded")
     assert not any(value for name, value in metrics.items() if name.startswith("push_retries"))
+
+
+@pytest.mark.parametrize("storage", ["v1", "v2"])
+def test_heaps_are_memory_and_a_service_is_the_sum_of_its_processes(
+    pyroscope, spawn, workload, tmp_path, storage
+):
+    server = pyroscope(storage)
+    services = [spawn(*with_sampler(tmp_path), workload("grows")).at_gate() for _ in range(3)]
+    flags = ["--collect", "cpu,heap", "--interval", "200ms", "--heap-interval", "600ms"]
+    flags += ["--push-pyroscope", server.url, "--push-otlp", server.url, "--listen", "127.0.0.1:0"]
+
+    def await_readings(count):
+        wanted = agent.metrics()["heap_readings_total"] + count
+        wait_until(lambda: agent.metrics()["heap_readings_total"] >= wanted)
+
+    with Agent(tmp_path, *flags, "-p", ",".join(str(each.pid) for each in services)) as agent:
+        for _ in range(2):
+            for each in services:
+                each.release()
+                each.at_gate()
+            await_readings(2)
+        settled_ms = int(time.time() * 1000)
+        await_readings(4)
+        agent.stop()
+    assert "gave up" not in agent.log and "never sent" not in agent.log
+
+    held = 3 * 2 * NATIVE_STEP
+    for protocol, name in (("pyroscope", "memory"), ("otlp", "space")):
+        selector = of("grows", PROTOCOLS[protocol])
+        kinds = {kind: f"{name}:{kind}:{unit}:space:bytes" for kind, unit in TYPES}
+        assert server.value(selector, "churn", kinds["alloc_space"]) == pytest.approx(held, 0.001)
+        assert server.value(selector, "churn", kinds["alloc_objects"]) == 6
+        assert server.value(selector, "churn", kinds["inuse_space"]) == 0
+        assert server.value(selector, "hold", kinds["inuse_objects"]) >= 6
+        chart = server.average(selector, kinds["inuse_space"], settled_ms)
+        assert chart == [pytest.approx(held, 0.02)]  # a buffer of stdio may be sampled too

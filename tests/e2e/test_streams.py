@@ -268,8 +268,8 @@ def test_the_viewer_switches_between_streams(tmp_path, spawn, workload, waits, b
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--collect heap", "--collect heap: expected cpu, off-cpu or both"),
-        ("--collect cpu,", "expected cpu, off-cpu or both"),
+        ("--collect gpu", "--collect gpu: expected some of cpu, off-cpu and heap"),
+        ("--collect cpu,", "expected some of cpu, off-cpu and heap"),
         ("--collect cpu --off-cpu", "--collect cannot go with"),
         ("--collect off-cpu -e page-faults", "--collect cannot go with"),
         ("--collect off-cpu --idle", "--idle needs the stream cpu"),

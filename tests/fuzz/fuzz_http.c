@@ -131,8 +131,9 @@ static void exchange(uint16_t port, struct span request, struct server *agent, s
     }
 }
 
-static uint64_t cut(void *context)
+static uint64_t cut(void *context, bool reads_heaps)
 {
+    (void)reads_heaps;
     (void)context;
     return 1;
 }

@@ -5,9 +5,13 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from harness.heap_services import build_hoard
+from harness.workloads import compile_workload
 
 from . import debian
 from .kernel import SUITES, Kernel
@@ -53,6 +57,7 @@ def boots() -> dict[str, Boot]:
         "e2e": Boot(e2e_tests("kernel_tests.txt")),
         "counting": Boot(e2e_tests("counting_tests.txt"), {"qemu_arguments": STEADY_CLOCK}),
         "machine": Boot(machine, modules | {"cgroup2": False}),
+        "oom": Boot([f"{INSIDE}/test_oom.py"]),
         "hotplug": Boot([f"{INSIDE}/test_hotplug.py"], {"cpus": 2}),
         "systemd": Boot([f"{INSIDE}/test_systemd.py"], systemd),
     }
@@ -83,6 +88,14 @@ def build_ahead(tests: list[str], builds: Path) -> None:
         environment = os.environ | {"CBPFPROF_TEST_BUILDS": str(builds)}
         subprocess.run([*PYTEST, "-q", "--tb=line", *new], cwd=ROOT, env=environment)
         record.write_text("\n".join(done + new))
+
+
+def build_heap_services(builds: Path) -> None:
+    """The tests that kill them run only in a guest."""
+    os.environ["CBPFPROF_TEST_BUILDS"] = str(builds)
+    with tempfile.TemporaryDirectory() as folder:
+        compile_workload(Path(folder), "grows")
+        build_hoard(Path(folder))
 
 
 def run(
@@ -119,6 +132,8 @@ def main() -> int:
         raise SystemExit(f"no test matches {options.k!r}")
     builds = builds_folder()
     build_ahead(plan.get("e2e", []) + plan.get("counting", []), builds)
+    if plan.get("oom") or plan.get("systemd"):
+        build_heap_services(builds)
 
     statuses = {}
     for kernel in map(Kernel, options.kernels):

@@ -9,10 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/heap/oom_folder.h"
 #include "agent/pieces.h"
 #include "agent/privileges.h"
 #include "capture/capture.h"
 #include "capture/mode.h"
+#include "capture/sources/heap/preload_probes.h"
 #include "profile/merge.h"
 #include "profile/probes.h"
 #include "profile/relabel.h"
@@ -35,6 +37,9 @@ struct agent {
     struct agent_settings *settings;
 
     struct pieces *pieces;
+    struct heap_readings heap;
+    struct oom_kills *oom_kills;
+    char *oom_folder;
     struct store_helper *store; /* each from here to `pods` may be NULL */
     struct server *server;
     struct pusher *pushers[PUSH_PROTOCOL_COUNT];
@@ -57,6 +62,7 @@ struct agent {
     uint64_t reloads;
     uint64_t reload_failures;
     uint64_t reported_losses[LOSS_REASON_COUNT];
+    uint64_t reported_untracked_blocks;
 };
 
 static void report_losses(struct agent *agent)
@@ -75,6 +81,12 @@ static void report_losses(struct agent *agent)
                    causes[i], stats.lost[i]);
         agent->reported_losses[i] = stats.lost[i];
     }
+    if (stats.heap.untracked_blocks > agent->reported_untracked_blocks)
+        notice(&agent->notices, NOTICE_WARNING,
+               "sampled blocks that do not count as in use, because their table was full: %" PRIu64
+               "; raise --heap-blocks",
+               stats.heap.untracked_blocks);
+    agent->reported_untracked_blocks = stats.heap.untracked_blocks;
 }
 
 static void push_streams(struct pusher *pusher, const struct profile *profile)
@@ -150,6 +162,8 @@ static void on_piece(void *context, struct piece piece)
     probes_label(profile, agent->settings->capture->probe.text,
                  agent->settings->capture->probe.argument);
     rewrite_profile(profile, agent->settings->rewrite);
+    heap_readings_note_piece(&agent->heap, profile);
+    oom_kills_note_piece(agent->oom_kills, piece.number, profile, agent->oom_folder);
     if (agent->server)
         server_note_piece(agent->server, piece.number, profile);
     if (agent->merger || !piece.ends_interval) {
@@ -163,6 +177,11 @@ static void on_piece(void *context, struct piece piece)
     finish_interval(agent, profile);
     profile_release(&profile);
     trim_heap(agent);
+}
+
+static void on_oom_kill(void *context, uint32_t pid, const char *comm)
+{
+    oom_kills_note(((struct agent *)context)->oom_kills, pid, comm);
 }
 
 /* Intervals are counted from their origin, so they cannot drift. Those that passed while we could
@@ -184,6 +203,9 @@ static void on_cut_timer(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     arm_cut_timer(agent);
+    if (heap_readings_take_turn(&agent->heap, clock_ns(CLOCK_MONOTONIC),
+                                agent->settings->interval_ns, agent->settings->heap_interval_ns))
+        pieces_want_reading(agent->pieces);
     pieces_cut(agent->pieces, true);
 }
 
@@ -193,10 +215,22 @@ static void begin_intervals(struct agent *agent)
     arm_cut_timer(agent);
 }
 
-static uint64_t cut_for_server(void *context)
+static uint64_t cut_for_server(void *context, bool reads_heaps)
 {
     struct agent *agent = context;
 
+    if (reads_heaps)
+        pieces_want_reading(agent->pieces);
+    return pieces_cut(agent->pieces, false);
+}
+
+/* That reading still has the dead process, so the interval ends with one that replaces it. */
+static uint64_t cut_for_oom_kill(void *context)
+{
+    struct agent *agent = context;
+
+    agent->heap.due_ns = 0;
+    pieces_want_reading(agent->pieces);
     return pieces_cut(agent->pieces, false);
 }
 
@@ -214,6 +248,9 @@ static void read_status(void *context, struct agent_status *out)
         .profiles_awaiting_names = pieces_waiting(agent->pieces),
         .reloads = agent->reloads,
         .reload_failures = agent->reload_failures,
+        .has_heap = agent->settings->capture->heap.is_on,
+        .heap = agent->heap,
+        .oom = oom_kills_read_stats(agent->oom_kills),
         .has_store = agent->store != NULL,
         .has_pods = agent->pods != NULL,
     };
@@ -238,7 +275,7 @@ static uint64_t queued_requests(const struct agent *agent, size_t protocol)
 static void on_stop_timer(evutil_socket_t fd, short what, void *context)
 {
     struct agent *agent = context;
-    uint64_t left = pieces_waiting(agent->pieces);
+    uint64_t left = pieces_waiting(agent->pieces) + oom_kills_waiting(agent->oom_kills);
 
     (void)fd, (void)what;
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++)
@@ -343,6 +380,21 @@ static struct error *open_store(struct agent *agent)
                              &agent->notices, &agent->store);
 }
 
+/* A folder that the user did not choose is no reason to stop profiling. */
+static struct error *check_oom_folder(struct agent *agent)
+{
+    AUTO_ERROR struct error *error =
+        agent->settings->capture->heap.is_on ? oom_folder_prepare(agent->oom_folder) : NULL;
+
+    if (error && agent->settings->oom_folder)
+        return error_wrap(TAKE(error), "--oom-dir");
+    if (error)
+        notice(&agent->notices, NOTICE_WARNING,
+               "no heap profile can be saved after a kill for lack of memory: %s; give --oom-dir",
+               error->message);
+    return NULL;
+}
+
 static struct error *start(struct agent *agent)
 {
     struct agent_settings *settings = agent->settings;
@@ -356,8 +408,13 @@ static struct error *start(struct agent *agent)
     if (settings->server.listen)
         TRY(server_open(agent->loop, &settings->server, &hooks, &agent->notices, &agent->server));
     TRY(pieces_prepare(agent->pieces, settings));
-    TRY(privileges_drop(settings->store_folder, &capabilities)); /* clients may start threads */
+
+    const struct duties duties = {settings->store_folder,
+                                  settings->capture->heap.is_on && !preload_probes_use_links()};
+
+    TRY(privileges_drop(&duties, &capabilities)); /* clients may start threads */
     TRY(open_store(agent)); /* again, for a helper that lacks them too */
+    TRY(check_oom_folder(agent));
     TRY(open_clients(agent, settings, &clients));
     adopt_clients(agent, &clients);
     pieces_switch(agent->pieces);
@@ -380,7 +437,10 @@ struct error *agent_start(struct event_base *loop, struct agent_settings *settin
     agent->log = log;
     agent->notices = log_sink(log);
     agent->settings = agent_settings_hold(settings);
-    agent->pieces = pieces_new(loop, &agent->notices, on_piece, agent);
+    agent->pieces = pieces_new(loop, &agent->notices, &(struct pieces_handlers){on_piece, on_oom_kill, agent});
+    agent->oom_kills = oom_kills_new(loop, log, &(struct oom_kills_hooks){cut_for_oom_kill, agent});
+    agent->oom_folder = settings->oom_folder ? xstrdup(settings->oom_folder)
+                                             : oom_folder_default(settings->store_folder);
     agent->cut_timer = evtimer_new(loop, on_cut_timer, agent);
     agent->stop_timer = event_new(loop, -1, EV_PERSIST, on_stop_timer, agent);
 
@@ -400,6 +460,8 @@ void agent_free(struct agent *agent)
     if (agent->server)
         server_free(agent->server);
     pieces_free(agent->pieces);
+    oom_kills_free(agent->oom_kills);
+    free(agent->oom_folder);
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++)
         close_pusher(agent, i);
     if (agent->pods)
@@ -433,6 +495,8 @@ struct error *agent_check_reload(const struct agent *agent, const struct agent_s
         return error_new("a change of store needs a restart");
     if (!same_text(settings->server.listen, old->server.listen))
         return error_new("a change of listen needs a restart");
+    if (!same_text(settings->oom_folder, old->oom_folder))
+        return error_new("a change of oom-dir needs a restart");
     if (!same_text(settings->mode_key, old->mode_key))
         return error_new(
             "a change of event, count, off-cpu, wall, probe or their settings needs a restart");
@@ -454,6 +518,22 @@ static struct error *prepare_reload(struct agent *agent, struct agent_settings *
     return agent->server ? server_configure(agent->server, &settings->server) : NULL;
 }
 
+/* The table of live blocks belongs to a sampler. A Go process keeps its own. */
+static void restart_readings(struct agent *agent, const struct agent_settings *old)
+{
+    const struct agent_settings *settings = agent->settings;
+    bool is_new_session = !same_text(settings->session_key, old->session_key);
+
+    if (is_new_session || settings->heap_interval_ns != old->heap_interval_ns)
+        agent->heap.due_ns = 0;
+    if (!is_new_session || !old->capture->heap.is_on || !settings->capture->heap.is_on)
+        return;
+    agent->heap.resets++;
+    log_warning(agent->log,
+                "this reload loaded a new sampler, so the memory that native processes allocated "
+                "before it no longer counts as in use; that of Go processes still does");
+}
+
 struct error *agent_reload(struct agent *agent, struct agent_settings *settings)
 {
     AUTO(clients_free) struct clients clients = {0};
@@ -473,6 +553,7 @@ struct error *agent_reload(struct agent *agent, struct agent_settings *settings)
     pieces_switch(agent->pieces);
     if (settings->interval_ns != old->interval_ns)
         begin_intervals(agent);
+    restart_readings(agent, old);
     agent->reloads++;
 
     AUTO_FREE char *mode = capture_mode_text(settings->capture);
@@ -498,7 +579,7 @@ void agent_stop(struct agent *agent)
     event_add(agent->stop_timer, &period);
     if (agent->server)
         server_wind_down(agent->server);
-    pieces_stop(agent->pieces);
+    oom_kills_wind_down(agent->oom_kills, pieces_stop(agent->pieces));
 }
 
 struct error *agent_finish(struct agent *agent)

@@ -41,6 +41,15 @@ void log_info(struct log *log, const char *format, ...)
     va_end(args);
 }
 
+void log_warning(struct log *log, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    print_format(log, "warning", format, args);
+    va_end(args);
+}
+
 void log_error(struct log *log, const char *format, ...)
 {
     va_list args;

@@ -28,5 +28,8 @@ struct log {
 __attribute__((format(printf, 2, 3))) void log_info(struct log *log, const char *format, ...);
 __attribute__((format(printf, 2, 3))) void log_error(struct log *log, const char *format, ...);
 
+/* Never held back, unlike a warning that goes to the sink. */
+__attribute__((format(printf, 2, 3))) void log_warning(struct log *log, const char *format, ...);
+
 /* Shows each kind of warning once a minute, with the number that were held back. */
 struct notice_sink log_sink(struct log *log);

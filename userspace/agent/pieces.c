@@ -25,8 +25,7 @@ struct closed_piece {
 struct pieces {
     struct event_base *loop;
     const struct notice_sink *notices;
-    piece_handler *on_piece;
-    void *context;
+    struct pieces_handlers handlers;
 
     struct source *prepared;
     struct source *current;
@@ -37,15 +36,15 @@ struct pieces {
     uint64_t last_number;
     bool owes_cut;
     bool owes_interval_end;
+    bool owes_reading;
 };
 
 struct pieces *pieces_new(struct event_base *loop, const struct notice_sink *notices,
-                          piece_handler *on_piece, void *context)
+                          const struct pieces_handlers *handlers)
 {
     struct pieces *pieces = xcalloc(1, sizeof(*pieces));
 
-    *pieces =
-        (struct pieces){.loop = loop, .notices = notices, .on_piece = on_piece, .context = context};
+    *pieces = (struct pieces){.loop = loop, .notices = notices, .handlers = *handlers};
     return pieces;
 }
 
@@ -73,11 +72,12 @@ void pieces_free(struct pieces *pieces)
     free(pieces);
 }
 
-/* Every field is a uint64_t, and all but three are counters. */
+/* The fields are counters of 64 bits, except for those that are set at the end. */
 static void add_stats(struct session_stats *total, struct source *source)
 {
     uint64_t sums[sizeof(*total) / sizeof(uint64_t)], terms[ARRAY_LEN(sums)];
     uint64_t first_sample_ns = total->first_sample_ns;
+    uint32_t runtimes_met = total->runtimes_met;
     struct session_stats stats;
 
     session_read_stats(source->session, &stats);
@@ -88,6 +88,10 @@ static void add_stats(struct session_stats *total, struct source *source)
     memcpy(total, sums, sizeof(sums));
     total->cpus = stats.cpus;
     total->bpf_map_bytes = stats.bpf_map_bytes;
+    total->runtimes_met = runtimes_met | stats.runtimes_met;
+    total->heap.live_blocks = stats.heap.live_blocks;
+    total->heap.max_blocks = stats.heap.max_blocks;
+    total->heap_lost_bytes = stats.heap_lost_bytes;
     total->first_sample_ns = first_sample_ns ? first_sample_ns : stats.first_sample_ns;
 }
 
@@ -132,10 +136,17 @@ static void on_profile(void *context, struct profile *profile)
         struct piece piece = first->piece;
 
         memmove(first, first + 1, --pieces->closed.len * sizeof(*first));
-        pieces->on_piece(pieces->context, piece);
+        pieces->handlers.on_piece(pieces->handlers.context, piece);
     }
     if (pieces->owes_cut)
         pieces_cut(pieces, false);
+}
+
+static void on_oom_kill(void *context, uint32_t pid, const char *comm)
+{
+    const struct pieces_handlers *handlers = &((struct source *)context)->pieces->handlers;
+
+    handlers->on_oom_kill(handlers->context, pid, comm);
 }
 
 struct error *pieces_prepare(struct pieces *pieces, struct agent_settings *settings)
@@ -155,6 +166,7 @@ struct error *pieces_prepare(struct pieces *pieces, struct agent_settings *setti
         .is_continuous = true,
         .insists_on_dwarf = settings->reads_dwarf,
         .on_profile = on_profile,
+        .on_oom_kill = on_oom_kill,
         .context = source,
     };
 
@@ -180,16 +192,22 @@ static void note_closed(struct pieces *pieces, bool ends_interval)
 
     VEC_PUSH(&pieces->closed, (struct closed_piece){piece, pieces->current});
     pieces->current->profiles_owed++;
-    pieces->owes_cut = pieces->owes_interval_end = false;
+    pieces->owes_cut = pieces->owes_interval_end = pieces->owes_reading = false;
 }
 
-void pieces_stop(struct pieces *pieces)
+void pieces_want_reading(struct pieces *pieces)
+{
+    pieces->owes_reading = true;
+}
+
+uint64_t pieces_stop(struct pieces *pieces)
 {
     if (!pieces->current)
-        return;
+        return pieces->last_number;
     note_closed(pieces, true);
     session_stop(pieces->current->session);
     VEC_PUSH(&pieces->stopped, TAKE(pieces->current));
+    return pieces->last_number;
 }
 
 void pieces_switch(struct pieces *pieces)
@@ -216,8 +234,14 @@ uint64_t pieces_cut(struct pieces *pieces, bool ends_interval)
                PIECES_MAX_WAITING);
         return pieces->last_number + 1;
     }
+
+    bool reads_heaps = pieces->owes_reading;
+
     note_closed(pieces, pieces->owes_interval_end);
-    session_cut(pieces->current->session);
+    if (reads_heaps)
+        session_cut_with_heap(pieces->current->session);
+    else
+        session_cut(pieces->current->session);
     return pieces->last_number;
 }
 

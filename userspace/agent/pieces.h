@@ -16,11 +16,17 @@ struct piece {
     struct profile *profile;
 };
 
-/* Gets every piece, in order, and owns its profile. */
-typedef void piece_handler(void *context, struct piece piece);
+struct pieces_handlers {
+    /* Gets every piece, in order, and owns its profile. */
+    void (*on_piece)(void *context, struct piece piece);
+
+    /* May run within a cut. */
+    void (*on_oom_kill)(void *context, uint32_t pid, const char *comm);
+    void *context;
+};
 
 struct pieces *pieces_new(struct event_base *loop, const struct notice_sink *notices,
-                          piece_handler *on_piece, void *context);
+                          const struct pieces_handlers *handlers);
 void pieces_free(struct pieces *pieces);
 
 /* Opens a paused session, and holds `settings`. What is sampling now goes on. */
@@ -35,8 +41,11 @@ void pieces_switch(struct pieces *pieces);
 /* Closes the open piece as soon as it may, and returns its number. */
 uint64_t pieces_cut(struct pieces *pieces, bool ends_interval);
 
-/* Closes the last piece. */
-void pieces_stop(struct pieces *pieces);
+/* The open piece will end with a reading of the heaps. So does the last one of each session. */
+void pieces_want_reading(struct pieces *pieces);
+
+/* Closes the last piece, and returns its number. */
+uint64_t pieces_stop(struct pieces *pieces);
 
 size_t pieces_waiting(const struct pieces *pieces);
 

@@ -76,19 +76,33 @@ static struct error *set_capabilities(uint64_t permitted, uint64_t effective)
     return errnum ? error_errno(errnum, "cannot drop capabilities") : NULL;
 }
 
-/* Above level 2 of kernel.perf_event_paranoid, some distributions admit only CAP_SYS_ADMIN. */
-static bool is_perf_refused(void)
+static bool is_event_refused(struct perf_event_attr attr)
 {
-    struct perf_event_attr attr = {
-        .size = sizeof(attr),
-        .type = PERF_TYPE_SOFTWARE,
-        .config = PERF_COUNT_SW_DUMMY,
-        .disabled = 1,
-    };
+    attr.size = sizeof(attr);
+    attr.disabled = 1;
+
     AUTO_FD int fd =
         (int)syscall(SYS_perf_event_open, &attr, -1, sched_getcpu(), -1, PERF_FLAG_FD_CLOEXEC);
 
     return fd < 0 && (errno == EACCES || errno == EPERM);
+}
+
+/* Above level 2 of kernel.perf_event_paranoid, some distributions admit only CAP_SYS_ADMIN. */
+static bool is_perf_refused(void)
+{
+    return is_event_refused(
+        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY});
+}
+
+/* The kernel checks our rights before it misses the file's path, so this sets no probe. */
+static bool are_uprobes_refused(void)
+{
+    AUTO_BYTES struct bytes type = {0};
+    AUTO_ERROR struct error *unread =
+        file_read("/sys/bus/event_source/devices/uprobe/type", KIB, &type);
+
+    return !unread && is_event_refused((struct perf_event_attr){
+                          .type = (uint32_t)strtoul((const char *)type.items, NULL, 10)});
 }
 
 /* As when the folder belongs to another user. */
@@ -97,16 +111,16 @@ static bool is_write_refused(const char *folder)
     return folder && faccessat(AT_FDCWD, folder, W_OK, AT_EACCESS) && errno == EACCES;
 }
 
-static struct error *choose(uint64_t held, const char *store_folder, uint64_t *out)
+static struct error *choose(uint64_t held, const struct duties *duties, uint64_t *out)
 {
     uint64_t wanted = 0;
 
     for (const struct need *need = needs; need < needs + ARRAY_LEN(needs); need++)
         wanted |= held & BIT(need->capability) ? BIT(need->capability) : need->stand_in;
     TRY(set_capabilities(held, held & wanted));
-    if (is_perf_refused())
+    if (is_perf_refused() || (duties->opens_uprobe_events && are_uprobes_refused()))
         wanted |= BIT(CAP_SYS_ADMIN);
-    if (is_write_refused(store_folder))
+    if (is_write_refused(duties->store_folder))
         wanted |= BIT(CAP_DAC_OVERRIDE);
     *out = held & wanted;
     return set_capabilities(held, held);
@@ -142,12 +156,12 @@ static char *list_names(uint64_t mask)
     return list ? list : xstrdup("none");
 }
 
-struct error *privileges_drop(const char *store_folder, char **kept)
+struct error *privileges_drop(const struct duties *duties, char **kept)
 {
     uint64_t held = take_permitted(cap_get_proc());
     uint64_t needed = 0;
 
-    TRY(choose(held, store_folder, &needed));
+    TRY(choose(held, duties, &needed));
     if (held & BIT(CAP_SETPCAP))
         TRY(narrow_bounds(needed));
     TRY(set_capabilities(needed, needed));

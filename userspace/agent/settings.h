@@ -17,6 +17,8 @@ struct agent_settings {
     const char *mode_key;    /* equal in settings of one mode; NULL for CPU time */
     const struct rewrite *rewrite;
     uint64_t interval_ns;
+    uint64_t heap_interval_ns;
+    const char *oom_folder;   /* NULL for the default */
     const char *store_folder; /* or NULL */
     struct store_limits store_limits;
     const char *push_urls[PUSH_PROTOCOL_COUNT]; /* each may be NULL */

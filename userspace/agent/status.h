@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include "agent/heap/heap_readings.h"
+#include "agent/heap/oom_kills.h"
 #include "agent/pods/pods.h"
 #include "agent/push/push.h"
 #include "capture/measures.h"
@@ -19,6 +21,9 @@ struct agent_status {
     uint64_t profiles_awaiting_names;
     uint64_t reloads;
     uint64_t reload_failures;
+    bool has_heap;
+    struct heap_readings heap;
+    struct oom_kills_stats oom;
     bool has_store;
     struct store_stats store;
     bool has_push[PUSH_PROTOCOL_COUNT];

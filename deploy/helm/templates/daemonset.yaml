@@ -64,6 +64,9 @@ spec:
             - {{ printf "--retention=%v" .Values.store.retention | quote }}
             - {{ printf "--store-size=%v" .Values.store.size | quote }}
             {{- end }}
+            {{- if ne (join "," .Values.collect) "cpu" }}
+            - {{ printf "--collect=%s" (join "," .Values.collect) | quote }}
+            {{- end }}
             {{- if $usesApi }}
             - --kubernetes-api=in-cluster
             {{- else if $usesLogs }}
@@ -85,6 +88,9 @@ spec:
             - {{ . | quote }}
             {{- end }}
           env:
+            {{- if not .Values.store.enabled }}
+            - {name: CBPFPROF_OOM_DIR, value: /root/.cache/oom}
+            {{- end }}
             - name: CBPFPROF_NODE
               valueFrom:
                 fieldRef:

@@ -83,7 +83,7 @@ class Pyroscope:
 
     def query(self, method: str, **fields: object) -> Any:
         now_ms = int(time.time() * 1000)
-        fields |= {"start": now_ms - 600_000, "end": now_ms + 60_000}
+        fields = {"start": now_ms - 600_000, "end": now_ms + 60_000} | fields
         fields.setdefault("profileTypeID", self.CPU)
         url = f"{self.url}/querier.v1.QuerierService/{method}"
         headers = {"Content-Type": "application/json"}
@@ -99,6 +99,18 @@ class Pyroscope:
         rows = [[int(value) for value in level["values"]] for level in graph["levels"]]
         nodes = [row[at : at + 4] for row in rows for at in range(0, len(row), 4)]
         return sum(total for _, total, _, name in nodes if graph["names"][name] == function)
+
+    def average(self, selector: str, kind: str, start_ms: int) -> list[float]:
+        """The points of a chart of levels, whose step holds all since `start_ms`."""
+        series = self.query(
+            "SelectSeries",
+            labelSelector=selector,
+            profileTypeID=kind,
+            start=start_ms + 30_000,  # the first point stands for the step before it
+            step=30,
+            aggregation="TIME_SERIES_AGGREGATION_TYPE_AVERAGE",
+        )
+        return [point["value"] for each in series["series"] for point in each["points"]]
 
 
 @dataclass

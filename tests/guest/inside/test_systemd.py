@@ -1,6 +1,7 @@
 """The package's whole life, with systemd as process 1."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.heap_services import build_hoard, heap_samples, mib
 from harness.processes import SLOWNESS, wait_until
 from harness.stacks import MAIN, shape
 
@@ -105,3 +107,25 @@ def test_the_package_installs_samples_reloads_stops_and_goes(booted, cbpfprof, w
     run("dpkg", "--purge", "cbpfprof")
     assert not STORE.exists() and not CONFIG.exists()
     assert not list(Path("/etc/systemd/system").rglob(UNIT))
+
+
+def test_the_service_saves_the_heaps_of_services_that_pass_their_limit(booted, workload, folder):
+    run("dpkg", "--install", os.environ["CBPFPROF_DEB"])
+    CONFIG.write_text(CONFIG.read_text() + "collect: cpu,heap\ninterval: 1s\n")
+    run("systemctl", "restart", UNIT)
+    wait_until(lambda: re.search("info: started.*heap", log()))
+
+    grows, hoard = (shutil.copy(each, folder) for each in (workload("grows"), build_hoard(folder)))
+    sampler = "LD_PRELOAD=/usr/lib/cbpfprof/libcbpfprof-heap.so"
+    commands = {
+        "flood": ["sh", "-c", f"(sleep 5; echo) | {sampler} {grows} flood"],
+        "main.flood": [hoard, "flood", "/dev/null"],
+    }
+    for count, (function, command) in enumerate(commands.items(), 1):
+        run("systemd-run", "-pUser=daemon", "-pMemoryMax=160M", "-pStandardOutput=null", *command)
+        wait_for_log("last heap profile is in", count)
+        saved = Path(re.findall(r"last heap profile is in (\S+)", log())[-1])
+        assert saved.parent == STORE / "oom"
+        assert mib(heap_samples(saved), function) > 64
+    run("dpkg", "--purge", "cbpfprof")
+    assert not STORE.exists()

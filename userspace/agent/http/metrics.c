@@ -158,10 +158,42 @@ static void write_streams(struct page *page, const uint64_t *samples)
 {
     begin(page, "stream_samples_total", "Samples in the finished intervals, by stream.");
     for (enum stream_id id = 0; id < STREAM_COUNT; id++) {
+        if (id == STREAM_HEAP)
+            continue;
+
         AUTO_FREE char *labels = xasprintf("{stream=\"%s\"}", streams[id].name);
 
         put(page, labels, samples[id]);
     }
+}
+
+static void write_heap(struct page *page, const struct agent_status *agent)
+{
+    single(page, "heap_readings_total", agent->heap.readings, "Readings of the heaps.");
+    begin(page, "heap_reading_time_seconds", "When the last reading was taken, in Unix time.");
+    if (agent->heap.readings)
+        put(page, "", seconds((uint64_t)agent->heap.unix_ns));
+    begin(page, "heap_inuse_bytes", "What all processes held at the last reading.");
+    if (agent->heap.readings)
+        put(page, "", (double)agent->heap.inuse_bytes);
+    single(page, "heap_lost_bytes", agent->session.heap_lost_bytes,
+           "The part of that which stands under [lost].");
+    single(page, "heap_blocks", agent->session.heap.live_blocks,
+           "Sampled blocks of native processes that are in use.");
+    single(page, "heap_blocks_limit", agent->session.heap.max_blocks,
+           "The room for them; 0 until a process has the sampler.");
+    single(page, "heap_untracked_blocks_total", agent->session.heap.untracked_blocks,
+           "Sampled blocks that found no room, and never count as in use.");
+    single(page, "heap_untracked_bytes_total", agent->session.heap.untracked_bytes,
+           "The bytes that they stand for.");
+    single(page, "heap_resets_total", agent->heap.resets,
+           "Reloads that forgot the blocks of native processes.");
+    single(page, "oom_kills_total", agent->oom.kills,
+           "Processes that were killed for lack of memory.");
+    single(page, "oom_profiles_written_total", agent->oom.files_written,
+           "Their last heap profiles that were saved.");
+    single(page, "oom_profiles_lost_total", agent->oom.files_lost,
+           "Those that could not be saved.");
 }
 
 static void write_agent(struct page *page, const struct agent_status *agent)
@@ -174,6 +206,8 @@ static void write_agent(struct page *page, const struct agent_status *agent)
     single(page, "reloads_total", agent->reloads, "Reloads of the settings.");
     single(page, "reload_failures_total", agent->reload_failures,
            "Reloads that left the old settings in force.");
+    if (agent->has_heap)
+        write_heap(page, agent);
     if (agent->has_store) {
         single(page, "store_bytes", agent->store.bytes, "The size of the store.");
         single(page, "store_intervals_written_total", agent->store.intervals_written,

@@ -6,6 +6,7 @@
 #include "agent/http/metrics.h"
 #include "agent/http/server_profiles.h"
 #include "base/clock.h"
+#include "profile/levels.h"
 #include "web/site.h"
 
 struct server {
@@ -32,6 +33,7 @@ static void serve_index(void *context, struct http_exchange *exchange)
         "cbpfprof " CBPFPROF_VERSION "\n\n"
         "/                                   the viewer, in a browser\n"
         "/debug/pprof/profile?seconds=30     the next seconds\n"
+        "/debug/pprof/heap                   the memory in use now, with --collect heap\n"
         "/api/v1/profile?from=-15m&to=now    a range from the store\n"
         "/metrics                            for Prometheus\n"
         "/healthz                            liveness\n"
@@ -52,7 +54,7 @@ static void serve_live_as(void *context, struct http_exchange *exchange,
     struct server *server = context;
 
     if (read_status(server).is_ready)
-        profile_requests_add(server->requests, exchange, NULL, format);
+        profile_requests_add(server->requests, exchange, &(struct query_route){.format = format});
     else
         http_exchange_say(exchange, 503, "the agent is not sampling");
 }
@@ -62,13 +64,37 @@ static void serve_live(void *context, struct http_exchange *exchange)
     serve_live_as(context, exchange, format_by_name("pprof"));
 }
 
+static void serve_heap_as(struct server *server, struct http_exchange *exchange, const char *type)
+{
+    struct agent_status status = read_status(server);
+
+    if (!status.has_heap)
+        http_exchange_say(exchange, 404,
+                          "the agent keeps no heap profiles: start it with --collect cpu,heap");
+    else if (!status.is_ready)
+        http_exchange_say(exchange, 503, "the agent is not sampling");
+    else
+        profile_requests_add(server->requests, exchange,
+                             &(struct query_route){format_by_name("pprof"), .heap_type = type});
+}
+
+static void serve_heap(void *context, struct http_exchange *exchange)
+{
+    serve_heap_as(context, exchange, TYPE_INUSE_SPACE);
+}
+
+static void serve_allocations(void *context, struct http_exchange *exchange)
+{
+    serve_heap_as(context, exchange, TYPE_ALLOC_SPACE);
+}
+
 static void serve_stored(void *context, struct http_exchange *exchange)
 {
     struct server *server = context;
 
     if (server->store_folder)
-        profile_requests_add(server->requests, exchange, server->store_folder,
-                             format_by_name("pprof"));
+        profile_requests_add(server->requests, exchange,
+                             &(struct query_route){format_by_name("pprof"), .store_folder = server->store_folder});
     else
         http_exchange_say(exchange, 404, "the agent keeps no history: start it with --store DIR");
 }
@@ -107,6 +133,8 @@ static void serve_readiness(void *context, struct http_exchange *exchange)
 static const struct http_route routes[] = {
     {.path = "/", .handle = serve_index},
     {.path = "/debug/pprof/profile", .handle = serve_live},
+    {.path = "/debug/pprof/heap", .handle = serve_heap},
+    {.path = "/debug/pprof/allocs", .handle = serve_allocations},
     {.path = "/api/v1/profile", .handle = serve_stored},
     {.path = "/metrics", .handle = serve_metrics, .audience = HTTP_FOR_MONITORS},
     {.path = "/healthz", .handle = serve_liveness, .audience = HTTP_FOR_ANYONE},

@@ -21,8 +21,9 @@ struct server_config {
 
 /* Sampling is a gapless run of pieces, numbered from 1. */
 struct server_hooks {
-    /* Closes the open piece now, and returns its number. */
-    uint64_t (*cut)(void *context);
+    /* Closes the open piece now, and returns its number. Where the agent keeps the heap stream,
+     * `reads_heaps` gives that piece a reading. */
+    uint64_t (*cut)(void *context, bool reads_heaps);
     void (*read_status)(void *context, struct agent_status *out);
     void *context;
 };

@@ -5,8 +5,9 @@
 #include <sys/param.h>
 #include <sys/queue.h>
 
-#include "agent/http/server_query.h"
+#include "agent/heap/heap_totals.h"
 #include "base/clock.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/streams.h"
 
@@ -41,6 +42,7 @@ struct profile_requests {
     LIST_HEAD(, request) all;
     size_t count;
     uint64_t paced_until_ns;
+    struct heap_totals heap_totals;
 };
 
 static void stop_collecting(struct request *request)
@@ -102,6 +104,19 @@ static void start_job(struct request *request)
                              &(struct job_handlers){prepare, work, on_job_done, request});
 }
 
+/* A reading at the start too keeps earlier allocations out of the request's seconds. */
+static uint64_t cut_for(const struct request *request)
+{
+    const struct server_hooks *hooks = request->owner->hooks;
+    const char *type = server_query_stream_type(&request->query);
+    struct agent_status status = {0};
+
+    hooks->read_status(hooks->context, &status);
+    if (!type && status.measures.len && !server_query_wants_all_streams(&request->query))
+        type = status.measures.items[0].type;
+    return hooks->cut(hooks->context, !type || type_is_heap(type));
+}
+
 /* While cuts are put off, the request's start and end can fall into one piece. */
 static void end_with(struct request *request, uint64_t last_piece)
 {
@@ -112,7 +127,6 @@ static void end_with(struct request *request, uint64_t last_piece)
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     struct request *request = context;
-    const struct server_hooks *hooks = request->owner->hooks;
 
     (void)fd, (void)what;
     if (request->last_piece) {
@@ -120,7 +134,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
                error_new("the profile had no names after %d s", NAMING_PATIENCE_SECONDS));
         return;
     }
-    end_with(request, hooks->cut(hooks->context));
+    end_with(request, cut_for(request));
     event_add(request->timer, &(struct timeval){.tv_sec = NAMING_PATIENCE_SECONDS});
 }
 
@@ -137,24 +151,23 @@ static bool may_cut(struct profile_requests *requests)
 
 static void start_collecting(struct request *request)
 {
-    const struct server_hooks *hooks = request->owner->hooks;
     const struct timeval duration = timeval_from_ns(request->query.duration_ns);
 
     /* The timer starts first: the new piece begins as the cut does, not as it returns. */
     request->timer = evtimer_new(request->owner->loop, on_timer, request);
     if (!request->timer || event_add(request->timer, &duration))
         abort(); /* out of memory */
-    request->first_piece = hooks->cut(hooks->context) + 1;
+    request->first_piece = request->query.duration_ns ? cut_for(request) + 1 : UINT64_MAX;
     request->merger = profile_merger_new(NULL);
     if (request->query.filters.len)
         start_job(request);
 }
 
 void profile_requests_add(struct profile_requests *requests, struct http_exchange *exchange,
-                          const char *store_folder, const struct format *format)
+                          const struct query_route *route)
 {
     struct request *request = xcalloc(1, sizeof(*request));
-    struct error *error = server_query_parse(exchange, store_folder, format, &request->query);
+    struct error *error = server_query_parse(exchange, route, &request->query);
 
     request->owner = requests;
     request->exchange = exchange;
@@ -165,7 +178,7 @@ void profile_requests_add(struct profile_requests *requests, struct http_exchang
         refuse(request, 400, error);
     else if (requests->count > MAX_REQUESTS)
         refuse(request, 429, error_new("%d profiles are being made already", MAX_REQUESTS));
-    else if (store_folder)
+    else if (route->store_folder)
         start_job(request);
     else if (!may_cut(requests))
         refuse(request, 429, error_new("profiles are asked for too often"));
@@ -178,7 +191,7 @@ static struct error *merge_piece(struct request *request, const struct profile *
     AUTO_STREAM_VIEW struct profile *view =
         server_query_wants_all_streams(&request->query)
             ? NULL
-            : stream_view_new(piece, streams_find(piece, request->query.sample_type));
+            : stream_view_new(piece, streams_find(piece, server_query_stream_type(&request->query)));
 
     TRY(profile_merger_add(request->merger, view ? view : piece));
     request->merged_bytes += profile_memory_bytes(piece);
@@ -196,8 +209,17 @@ static struct error *merge_piece(struct request *request, const struct profile *
 
 static void finish(struct request *request)
 {
-    request->sum = profile_merger_take(request->merger);
+    const struct server_query *query = &request->query;
+
+    request->sum = query->duration_ns ? profile_merger_take(request->merger)
+                                      : heap_totals_copy(&request->owner->heap_totals);
     stop_collecting(request);
+    if (query->heap_type && !(request->sum && levels_are_read(request->sum))) {
+        refuse(request, 503, error_new("a reload has turned heap profiles off"));
+        return;
+    }
+    if (query->heap_type)
+        request->sum->default_sample_type = profile_add_string(request->sum, query->heap_type);
     if (server_query_needs_job(&request->query)) {
         start_job(request);
         return;
@@ -209,12 +231,13 @@ static void finish(struct request *request)
 void profile_requests_note_piece(struct profile_requests *requests, uint64_t number,
                                  const struct profile *piece)
 {
+    heap_totals_add(&requests->heap_totals, piece);
     for (struct request *next, *request = LIST_FIRST(&requests->all); request; request = next) {
         next = LIST_NEXT(request, link);
         if (!request->merger || number < request->first_piece)
             continue;
 
-        struct error *error = merge_piece(request, piece);
+        struct error *error = request->query.duration_ns ? merge_piece(request, piece) : NULL;
 
         if (error)
             refuse(request, 500, error);
@@ -232,7 +255,7 @@ void profile_requests_end_early(struct profile_requests *requests)
         if (!request->merger || request->last_piece)
             continue;
         if (!last_piece)
-            last_piece = requests->hooks->cut(requests->hooks->context);
+            last_piece = requests->hooks->cut(requests->hooks->context, true);
         end_with(request, last_piece);
         event_del(request->timer);
     }
@@ -247,6 +270,7 @@ struct profile_requests *profile_requests_new(struct event_base *loop,
 
 void profile_requests_free(struct profile_requests *requests)
 {
+    heap_totals_free(&requests->heap_totals);
     free(requests);
 }
 

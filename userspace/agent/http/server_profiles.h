@@ -1,9 +1,10 @@
 /* The requests for a profile that await their replies. One for the next seconds cuts the run of
- * pieces at its start and at its end, and sums the pieces between. */
+ * pieces at its start and at its end, and sums the pieces between. One for the heaps as they are
+ * makes a single cut. */
 #pragma once
 
 #include "agent/http/server.h"
-#include "format/formats.h"
+#include "agent/http/server_query.h"
 #include "net/http_server.h"
 #include "web/jobs.h"
 
@@ -16,9 +17,8 @@ struct profile_requests *profile_requests_new(struct event_base *loop,
 /* Every exchange is answered or abandoned by then. */
 void profile_requests_free(struct profile_requests *requests);
 
-/* Answers from `store_folder`, or with NULL from the seconds to come. `format` is the default. */
 void profile_requests_add(struct profile_requests *requests, struct http_exchange *exchange,
-                          const char *store_folder, const struct format *format);
+                          const struct query_route *route);
 
 void profile_requests_note_piece(struct profile_requests *requests, uint64_t number,
                                  const struct profile *piece);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/time_text.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/values.h"
 #include "web/history.h"
@@ -89,18 +90,19 @@ static struct error *take_parameter(void *context, const char *name, const char 
     return NULL;
 }
 
-struct error *server_query_parse(struct http_exchange *exchange, const char *store_folder,
-                                 const struct format *format, struct server_query *out)
+struct error *server_query_parse(struct http_exchange *exchange, const struct query_route *route,
+                                 struct server_query *out)
 {
     AUTO(pairs_free) struct pairs given = {0};
     struct parser parser = {
         .query = out, .now_unix_ns = (int64_t)clock_ns(CLOCK_REALTIME), .given = &given};
 
     *out = (struct server_query){
-        .store_folder = store_folder ? xstrdup(store_folder) : NULL,
+        .store_folder = route->store_folder ? xstrdup(route->store_folder) : NULL,
         .to_unix_ns = parser.now_unix_ns,
-        .duration_ns = DEFAULT_SECONDS * NS_PER_SECOND,
-        .format = format,
+        .duration_ns = route->heap_type ? 0 : DEFAULT_SECONDS * NS_PER_SECOND,
+        .heap_type = route->heap_type,
+        .format = route->format,
     };
     TRY(http_exchange_parameters(exchange, take_parameter, &parser));
     if (!parser.has_from)
@@ -111,6 +113,9 @@ struct error *server_query_parse(struct http_exchange *exchange, const char *sto
         return error_new("from is later than to");
     if (out->duration_ns > QUERY_MAX_SECONDS * NS_PER_SECOND)
         return error_new("seconds: at most %d", QUERY_MAX_SECONDS);
+    if (out->heap_type && out->sample_type && !type_is_heap(out->sample_type))
+        return error_new("sample_type: a heap profile has " TYPE_ALLOC_OBJECTS ", " TYPE_ALLOC_SPACE
+                         ", " TYPE_INUSE_OBJECTS " and " TYPE_INUSE_SPACE);
     return NULL;
 }
 
@@ -172,7 +177,8 @@ static int work(const struct server_query *query, const struct profile *live,
         return history_refuse(error);
     if (!profile->duration_ns && !profile_sample_count(profile))
         return job_refuse(JOB_NOT_FOUND, error_new("the store has no interval in that range"));
-    if (query->sample_type && (error = profile_value_index(profile, query->sample_type, &index)))
+    if ((error = profile_value_index(profile, query->sample_type, &index)) ||
+        (!server_query_wants_all_streams(query) && (error = levels_check_read(profile, index))))
         return job_refuse(JOB_NOT_FOUND, error);
     error = format_write_file(
         query->format, profile,
@@ -213,7 +219,12 @@ void server_query_reply_job(const struct server_query *query, struct http_exchan
 
 bool server_query_wants_all_streams(const struct server_query *query)
 {
-    return !query->sample_type && !strcmp(query->format->name, "viewer");
+    return !server_query_stream_type(query) && !strcmp(query->format->name, "viewer");
+}
+
+const char *server_query_stream_type(const struct server_query *query)
+{
+    return query->sample_type ?: query->heap_type;
 }
 
 bool server_query_needs_job(const struct server_query *query)

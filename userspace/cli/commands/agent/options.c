@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/duration.h"
 #include "base/size.h"
@@ -11,6 +12,7 @@
 
 #define DEFAULT_FREQUENCY_HZ 19
 #define DEFAULT_INTERVAL_NS (10 * NS_PER_SECOND)
+#define DEFAULT_HEAP_INTERVAL_NS (60 * NS_PER_SECOND)
 #define DEFAULT_RETENTION_NS (NS_PER_SECOND * 7 * 24 * 3600)
 #define DEFAULT_STORE_BYTES (KIB * MIB)
 #define MIN_INTERVAL_MS 100
@@ -25,6 +27,13 @@ static struct error *set_interval(void *settings, const struct flag *flag, const
 
     (void)flag;
     return flag_parse_interval(value, MIN_INTERVAL_MS, interval_ns);
+}
+
+static struct error *set_heap_interval(void *settings, const struct flag *flag, const char *value)
+{
+    (void)flag;
+    return flag_parse_interval(value, MIN_INTERVAL_MS,
+                               &((struct agent_settings *)settings)->heap_interval_ns);
 }
 
 static struct error *set_retention(void *settings, const struct flag *flag, const char *value)
@@ -101,16 +110,19 @@ static struct error *set_collect(void *settings, const struct flag *flag, const 
         enum stream_id stream = stream_by_name(name + strspn(name, " "));
 
         if (stream == STREAM_COUNT)
-            return error_new("expected cpu, off-cpu or both, as in cpu,off-cpu");
+            return error_new("expected some of cpu, off-cpu and heap, as in cpu,heap");
         ((struct agent_options *)settings)->streams |= 1u << stream;
     }
     return NULL;
 }
 
 static const struct flag profiles[] = {
-    {"collect", 0, "LIST", "the streams to keep: cpu (the default), off-cpu", .set = set_collect,
-     .hint.choices = "cpu off-cpu cpu,off-cpu", .is_repeatable = true},
+    {"collect", 0, "LIST", "the streams to keep: cpu (the default), off-cpu, heap", .set = set_collect,
+     .hint.choices = "cpu off-cpu heap cpu,off-cpu cpu,heap cpu,off-cpu,heap", .is_repeatable = true},
     {"interval", 0, "TIME", "close a profile each TIME (default 10s)", .set = set_interval},
+    {"heap-interval", 0, "TIME", "read the heaps each TIME (default 1m)", .set = set_heap_interval},
+    {"oom-dir", 0, "DIR", "save heap profiles here after OOM kills (default STORE/oom)",
+     FLAG_TEXT(struct agent_settings, oom_folder)},
     {"label", 0, "KEY=VALUE", "give every sample this label; may be repeated", .set = set_label,
      .is_repeatable = true},
     {"dwarf", 0, NULL, "read DWARF for lines and inlined calls, at more CPU",
@@ -160,6 +172,10 @@ static bool derive_sampling(size_t index, struct flag *out)
         return false;
     if (out->short_name == 'F')
         out->help = "samples a second on each CPU (default 19)";
+    if (out->name && !strcmp(out->name, "heap"))
+        out->help = "the same as --collect heap";
+    if (out->name && !strcmp(out->name, "heap-rate"))
+        out->help = "no effect here: each process has its own rate";
     return true;
 }
 
@@ -284,19 +300,49 @@ static struct error *check_outlets(const struct agent_settings *settings)
     return settings->server.listen ? server_config_check(&settings->server) : NULL;
 }
 
-static struct error *choose_streams(unsigned wanted, struct capture_config *capture)
+static bool wants(const struct agent_options *options, enum stream_id stream)
 {
-    bool has_cpu = wanted >> STREAM_CPU & 1;
+    return options->streams >> stream & 1;
+}
 
-    if (wanted && capture_has_mode(capture))
-        return error_new("--collect cannot go with --event, --off-cpu, --wall or --probe, which "
-                         "each replace the streams");
-    if (!(wanted >> STREAM_OFF_CPU & 1))
-        return NULL;
-    if (!has_cpu && capture->include_idle)
-        return error_new("--idle needs the stream cpu: an idle CPU is no thread that waits");
-    capture->off_cpu =
-        (struct off_cpu_config){.is_on = true, .is_sampled = true, .is_beside_cpu = has_cpu};
+/* In an agent --heap is no mode, but another way to ask for that stream. */
+static struct error *choose_streams(struct agent_options *options)
+{
+    struct capture_config *capture = &options->capture.config;
+    const char *flag = options->streams ? "--collect" : "--heap";
+
+    options->streams |= (unsigned)capture->heap.is_on << STREAM_HEAP;
+    capture->heap.is_on = false;
+    if (options->streams && capture_has_mode(capture))
+        return error_new("%s cannot go with --event, --off-cpu, --wall or --probe, which each "
+                         "replace the streams", flag);
+    if (options->streams && !wants(options, STREAM_CPU) && capture->include_idle)
+        return error_new("--idle needs the stream cpu: an idle CPU neither waits nor allocates");
+    options->mode_key = capture_has_mode(capture) ? make_key(&options->config, shapes_mode) : NULL;
+    options->has_heap_rate = capture->heap.rate != 0;
+    capture->heap = (struct heap_config){
+        .is_on = wants(options, STREAM_HEAP),
+        .is_beside_cpu = wants(options, STREAM_HEAP) && wants(options, STREAM_CPU),
+        .is_continuous = true,
+        .max_blocks = capture->heap.max_blocks,
+    };
+
+    /* This knows the modes, of which it allows one at a time. */
+    TRY(capture_options_check(&options->capture));
+    if (wants(options, STREAM_OFF_CPU)) {
+        capture->off_cpu = (struct off_cpu_config){
+            .is_on = true, .is_sampled = true, .is_beside_cpu = wants(options, STREAM_CPU)};
+    }
+    return NULL;
+}
+
+static struct error *choose_heap_interval(struct agent_settings *settings)
+{
+    if (settings->heap_interval_ns && settings->heap_interval_ns < settings->interval_ns)
+        return error_new("--heap-interval is shorter than --interval, and an interval holds only "
+                         "one reading: shorten --interval too");
+    if (!settings->heap_interval_ns)
+        settings->heap_interval_ns = MAX(DEFAULT_HEAP_INTERVAL_NS, settings->interval_ns);
     return NULL;
 }
 
@@ -306,12 +352,11 @@ struct error *agent_options_load(struct agent_options *options, char **argv)
 
     TRY(config_load(&options->config, agent_flags, traits, argv, options));
     TRY(console_check_usage(&options->console));
-    TRY(capture_options_check(&options->capture));
+    TRY(choose_streams(options));
     options->capture.config.verbose = options->console.verbose;
     settings->session_key = options->session_key = make_key(&options->config, shapes_session);
-    settings->mode_key = options->mode_key =
-        capture_has_mode(settings->capture) ? make_key(&options->config, shapes_mode) : NULL;
-    TRY(choose_streams(options->streams, &options->capture.config));
+    settings->mode_key = options->mode_key;
+    TRY(choose_heap_interval(settings));
     settings->server.store_folder = settings->store_folder;
     return check_outlets(settings);
 }
@@ -320,6 +365,10 @@ void agent_options_warn(const struct agent_options *options, const struct notice
 {
     const struct server_config *server = &options->settings.server;
 
+    if (options->has_heap_rate)
+        notice(notices, NOTICE_WARNING,
+               "--heap-rate has no effect in the agent: give each native process its own "
+               "CBPFPROF_HEAP_RATE, and each Go process GODEBUG=memprofilerate");
     if (server->token_file && !server->listen)
         notice(notices, NOTICE_WARNING,
                "--token-file has no effect without --listen; a push takes its token from --header");
