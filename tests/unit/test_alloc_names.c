@@ -40,3 +40,14 @@ TEST(placement_operators_allocate_nothing)
     assert_int_equal(call_of("_ZnwmPv"), API_NONE);
     assert_int_equal(call_of("_ZdlPvS_"), API_NONE);
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_prefix_keeps_the_meaning_of_the_arguments),
+        cmocka_unit_test(a_part_of_a_name_is_no_match),
+        cmocka_unit_test(placement_operators_allocate_nothing),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

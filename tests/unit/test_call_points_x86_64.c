@@ -142,3 +142,18 @@ TEST(points_in_random_bytes_lie_on_whole_instructions_of_the_code)
         }
     }
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_entry_moves_to_an_emulated_instruction),
+        cmocka_unit_test(an_entry_stays_before_a_change_of_its_argument_and_before_a_loop),
+        cmocka_unit_test(an_exit_moves_to_the_last_branch_and_follows_the_result),
+        cmocka_unit_test(an_exit_stays_at_the_return_where_the_result_is_made_late),
+        cmocka_unit_test(a_jump_to_memset_returns_its_first_argument),
+        cmocka_unit_test(the_function_after_a_call_that_never_returns_gets_no_point),
+        cmocka_unit_test(points_in_random_bytes_lie_on_whole_instructions_of_the_code),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
