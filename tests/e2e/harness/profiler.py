@@ -52,6 +52,8 @@ class Recording:
         assert stats["samples_lost"] == sum(stats["lost"].values())
         assert stats["samples_taken"] == stats["samples_stored"] + stats["samples_lost"]
         assert stats["samples_stored"] == stats["whole_stacks"] + truncated
+        if self.profile.default_sample_type == "inuse_space":
+            return  # its values are estimates of objects and bytes, and no counts of samples
         assert samples.total == stats["samples_taken"]
         assert samples.under("[lost]").total == stats["samples_lost"]
         assert samples.where(lambda s: s.names[-1:] == ["[truncated]"]).total == truncated
@@ -113,5 +115,6 @@ class Profiler:
 
 
 def _default_rate(arguments: Sequence[object]) -> list[str]:
-    has_own_rate = any(flag in arguments for flag in ("-F", "--freq", "--probe", "--off-cpu"))
+    modes = ("-F", "--freq", "--probe", "--off-cpu", "--heap")
+    has_own_rate = any(flag in arguments for flag in modes)
     return [] if has_own_rate else ["-F", "997"]
