@@ -72,6 +72,7 @@ class Frame:
     system_name: str
     address: int
     mapping: Mapping | None
+    line: int = 0
 
     @property
     def in_kernel(self) -> bool:
@@ -187,7 +188,8 @@ class Profile:
         assert not mapping or mapping.start <= address < mapping.limit, (hex(address), mapping)
         names = [self._row(functions, line.number(1)) for line in entry.messages(4)]
         assert names and all(name for name, _ in names), f"no name at {address:#x} in {mapping}"
-        return [Frame(name, system_name, address, mapping) for name, system_name in names]
+        numbers = [line.number(2) for line in entry.messages(4)]
+        return [Frame(*name, address, mapping, n) for name, n in zip(names, numbers, strict=True)]
 
     def _sample(self, entry: _Message, locations: list[list[Frame]]) -> Sample:
         frames = [frame for row in entry.numbers(1) for frame in self._row(locations, row)]
