@@ -32,6 +32,16 @@ struct error *child_choose_user(const char *wanted, struct account *out)
     return NULL;
 }
 
+/* Of two settings in GODEBUG, Go takes the last. */
+static void export_go_rate(uint64_t rate)
+{
+    const char *others = getenv("GODEBUG") ?: "";
+    AUTO_FREE char *settings =
+        xasprintf("%s%smemprofilerate=%llu", others, *others ? "," : "", (unsigned long long)rate);
+
+    setenv("GODEBUG", settings, true);
+}
+
 /* The gate closes on exec; otherwise it carries the errno back, negated if the user is to blame. */
 __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct account *user,
                                                      const struct heap_config *heap,
@@ -47,6 +57,8 @@ __attribute__((noreturn)) static void wait_then_exec(char **argv, const struct a
     signals_restore(signals);
     if (heap)
         preload_file_export(heap->preloaded_path, heap_config_rate(heap));
+    if (heap && heap->rate)
+        export_go_rate(heap->rate);
 
     int errnum = user->name ? -account_become(user) : 0;
 
