@@ -60,7 +60,6 @@ struct oom_kill {
 
 struct go_heaps {
     struct go_heaps_config config;
-    struct process_table *processes;
     struct go_files *files;
     struct u64_map by_image;
     VEC(struct oom_kill) oom_kills;
@@ -108,9 +107,9 @@ static void find_mapping(struct go_heaps *heaps, struct go_heap *heap)
 {
     const struct sample *head = &heap->head;
     struct process *process =
-        process_table_resolve(heaps->processes, head->pid, head->image, head->time_ns);
+        process_table_resolve(heaps->config.processes, head->pid, head->image, head->time_ns);
     const struct mapped_range *range =
-        process_table_locate(heaps->processes, process, heap->handler, head->time_ns, false);
+        process_table_locate(heaps->config.processes, process, heap->handler, head->time_ns, false);
 
     if (!heap->executable && process->executable)
         heap->executable = xstrdup(process->executable);
@@ -137,7 +136,7 @@ static struct go_heap *add_heap(struct go_heaps *heaps, const struct go_process 
 
     heap->head = (struct sample){.pid = process->pid, .image = process->record.image};
     heap->handler = process->record.address;
-    heap->needs_baseline = heaps->config.is_continuous && !heaps->has_begun;
+    heap->needs_baseline = heaps->config.capture->heap.is_continuous && !heaps->has_begun;
     u64_map_put(&heaps->by_image, heap->head.image, heap);
     return heap;
 }
@@ -192,7 +191,7 @@ static void drain_copies(struct go_heaps *heaps)
 static void report(struct go_heaps *heaps, struct go_heap *heap, enum report kind, const char *text)
 {
     const char *path = heap->mapping ? heap->mapping->region.name : heap->executable;
-    bool is_routine = heaps->config.is_continuous && kind == REPORT_OFF;
+    bool is_routine = heaps->config.capture->heap.is_continuous && kind == REPORT_OFF;
 
     if (heap->file && heap->file->reported & kind)
         return;
@@ -238,12 +237,12 @@ static void report_profile(struct go_heaps *heaps, struct go_heap *heap,
 static struct go_code code_of(const struct go_heaps *heaps, const struct go_heap *heap)
 {
     const struct sample *head = &heap->head;
-    const struct process *newest = process_table_newest(heaps->processes, head->pid);
-    struct go_code code = {heap->mapping, heap->file, heaps->processes, NULL, head->time_ns};
+    const struct process *newest = process_table_newest(heaps->config.processes, head->pid);
+    struct go_code code = {heap->mapping, heap->file, heaps->config.processes, NULL, head->time_ns};
 
     if (newest && newest->image == head->image)
         code.process =
-            process_table_resolve(heaps->processes, head->pid, head->image, head->time_ns);
+            process_table_resolve(heaps->config.processes, head->pid, head->image, head->time_ns);
     return code;
 }
 
@@ -260,7 +259,7 @@ static struct go_place place_of(const struct go_heap *heap)
 static struct error *read_memory(struct go_heaps *heaps, const struct go_heap *heap)
 {
     struct target_memory memory = {.pid = heap->head.pid,
-                                   .helpers = process_table_helpers(heaps->processes)};
+                                   .helpers = process_table_helpers(heaps->config.processes)};
     struct go_place place = place_of(heap);
 
     if (!target_open(&memory))
@@ -291,7 +290,7 @@ static void parse_copy(struct go_heaps *heaps, struct go_heap *heap)
 
 static bool is_running(const struct go_heaps *heaps, const struct go_heap *heap)
 {
-    return process_table_is_running(heaps->processes, heap->head.pid, heap->head.image);
+    return process_table_is_running(heaps->config.processes, heap->head.pid, heap->head.image);
 }
 
 /* Fills the first task's profile, or leaves it empty. */
@@ -362,7 +361,7 @@ static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct b
 
     builder_note_cgroup(builder, heap->head.cgroup, bytes_span(&heap->cgroup_names));
     if (code.process)
-        process_table_note_sample(heaps->processes, code.process);
+        process_table_note_sample(heaps->config.processes, code.process);
     VEC_FOR_EACH(site, &profile->sites) {
         if (!is_shown(heap, profile, site))
             continue;
@@ -499,7 +498,6 @@ struct go_heaps *go_heaps_new(struct event_base *loop, const struct go_heaps_con
 
     *heaps = (struct go_heaps){
         .config = *config,
-        .processes = config->resolver->processes,
         .files = go_files_new(loop, on_job_done, heaps),
         .turn = evtimer_new(loop, on_turn, heaps),
         .look_timer = evtimer_new(loop, on_look_timer, heaps),
@@ -542,7 +540,7 @@ void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *eve
     if (event->type == PROCESS_EXEC && heaps->has_begun &&
         !evtimer_pending(heaps->look_timer, NULL)) {
         struct timeval delay =
-            timeval_from_ns(heaps->config.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
+            timeval_from_ns(heaps->config.capture->heap.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
 
         evtimer_add(heaps->look_timer, &delay);
     }
@@ -550,7 +548,7 @@ void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *eve
 
 static void keep_oom_victims(struct go_heaps *heaps)
 {
-    uint64_t now_ns = process_table_now_ns(heaps->processes);
+    uint64_t now_ns = process_table_now_ns(heaps->config.processes);
     size_t waiting = 0;
 
     VEC_FOR_EACH(kill, &heaps->oom_kills) {
@@ -599,7 +597,7 @@ static bool keep_heap(void *value, void *context)
     struct go_heap *heap = value;
     bool may_be_victim =
         heap->was_killed && !heap->is_parsed &&
-        process_table_now_ns(heaps->processes) < heap->head.time_ns + KILL_PATIENCE_NS;
+        process_table_now_ns(heaps->config.processes) < heap->head.time_ns + KILL_PATIENCE_NS;
 
     if (heap->is_kept || may_be_victim || !heap->is_gone ||
         (heaps->awaits_worker && heaps->tasks.items[heaps->first_task].image == heap->head.image))

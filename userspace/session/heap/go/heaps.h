@@ -7,7 +7,8 @@
 
 #include "base/notice.h"
 #include "capture/config.h"
-#include "session/frames/resolver.h"
+#include "process/process_table.h"
+#include "session/frames/builder.h"
 
 struct event_base;
 struct go_heaps;
@@ -16,19 +17,17 @@ struct go_watch;
 /* All of it is borrowed. */
 struct go_heaps_config {
     struct go_watch *watch;
-    struct resolver *resolver;
+    struct process_table *processes;
     const struct capture_config *capture;
     const struct notice_sink *notices;
-
-    /* What a process allocated before the session is then left out of the sums. */
-    bool is_continuous;
 };
 
 /* With no `watch` it returns NULL, with which the other functions do nothing. */
 struct go_heaps *go_heaps_new(struct event_base *loop, const struct go_heaps_config *config);
 void go_heaps_free(struct go_heaps *heaps);
 
-/* Looks at the processes that run already. */
+/* Looks at the processes that run already. In an agent, what those have allocated so far is left out
+ * of the sums. */
 void go_heaps_begin(struct go_heaps *heaps);
 
 void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *event);
