@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from guest.kernel import Kernel
 from guest.remote import Remote, arm64_root
 from harness import stacks
+from harness.go import STRIPPED, Go
 from harness.runtimes import WALKED
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
@@ -114,3 +116,22 @@ def test_every_program_loads(machine):
             seen |= set(loaded)
 
     assert machine.programs() - seen == ({"on_new_mapping"} if machine.arch == "amd64" else set())
+
+
+def test_a_go_heap_is_read_while_it_runs_and_as_it_exits(machine, tmp_path):
+    go = Go(shutil.which("go") or pytest.skip("go is not installed"), tmp_path)
+    go.environment["GOARCH"] = machine.arch
+    go.run("build", STRIPPED, "-o", tmp_path, "./brief", "./hoard")
+    brief, hoard = (machine.guest.put(tmp_path / name) for name in ("brief", "hoard"))
+    result = machine.guest.shell(f"""
+        mkfifo lines ready; {hoard} wait own <>lines >ready & target=$!
+        echo >lines; head -2 ready >/dev/null
+        cbpfprof --verbose --heap --folded - -- {brief}
+        cbpfprof --heap --folded - -p $target -d 0.1
+        cbpfprof --heap --folded - -p $target -- sh -c "sleep 3; kill -9 $target; sleep 1"
+    """)
+    mebibytes = Counter()
+    for stack, value in (line.rsplit(" ", 1) for line in result.stdout.splitlines()):
+        mebibytes[stack.split(";")[-1], int(value) >> 20] += 1
+    assert mebibytes["main.main", 16] == 1, result.stdout + result.stderr[-6000:]
+    assert mebibytes["main.grow", 8] == 2, result.stdout + result.stderr[-6000:]
