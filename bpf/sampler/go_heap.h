@@ -28,7 +28,11 @@
 #define GO_PAGES_BEFORE_BSS 256
 #define GO_PAGES_OF_BSS 128
 
-enum { GO_WORK_OF_COPY, GO_WORK_OF_LIST, GO_WORK_COUNT };
+enum {
+    GO_WORK_OF_COPY,
+    GO_WORK_OF_LIST,
+    GO_WORK_COUNT
+};
 
 struct go_work {
     struct go_process process;

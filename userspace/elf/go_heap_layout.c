@@ -6,7 +6,8 @@
 
 #define MAX_CODE_BYTES (8 * KIB)
 
-/* Go's linker places the runtime among the first packages, but a C library's code may precede it. */
+/* Go's linker places the runtime among the first packages, but a C library's code may precede it.
+ */
 #define MAX_SEARCHED_FUNCTIONS (256 * 1024)
 
 enum witness {

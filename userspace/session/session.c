@@ -16,6 +16,7 @@
 #include "profile/levels.h"
 #include "profile/timeline.h"
 #include "session/frames/kernel_code.h"
+#include "session/heap/go/heaps.h"
 #include "session/heap/heap_ledger.h"
 #include "session/walk/waiting_room.h"
 
@@ -48,9 +49,10 @@ struct session {
     struct kernel_code *kernel_code;
     struct finisher *finisher;
     struct waiting_room *waiting_room;
+    struct go_heaps *go_heaps; /* or NULL */
     struct helpers *helpers;
     struct heap_ledger *heap; /* or NULL */
-    struct builder *builder; /* of the open profile */
+    struct builder *builder;  /* of the open profile */
     struct event *drain_timer;
     struct event *delivery;
     VEC(struct closed_profile) closed;
@@ -78,6 +80,7 @@ static void on_event(void *context, const struct process_event *event)
     hot_code_note_event(session->hot_code, event);
     jit_frames_note_event(session->resolver.jit, event);
     runtime_frames_note_event(session->resolver.runtimes, event);
+    go_heaps_note_event(session->go_heaps, event);
     if (event->type == PROCESS_OOM_KILL)
         capture_keep_heap(session->capture, event->pid);
     if (event->type == PROCESS_OOM_KILL && session->config->on_oom_kill)
@@ -183,6 +186,7 @@ static void drain(struct session *session, bool ends_profile)
     uint64_t settled_ns = MIN(drained_ns, finisher_oldest_ns(session->finisher));
 
     settled_ns = MIN(settled_ns, waiting_room_oldest_ns(session->waiting_room));
+    go_heaps_sweep(session->go_heaps);
     process_table_sweep(session->resolver.processes, settled_ns);
     jit_frames_sweep(session->resolver.jit, settled_ns);
     runtime_frames_sweep(session->resolver.runtimes, settled_ns);
@@ -281,6 +285,10 @@ static struct error *start(struct session *session, struct event_base *loop)
                                      capture_traits(session->capture)->expects_bursts,
                                      config->capture.unwind == UNWIND_FRAME_POINTERS);
     session->waiting_room = waiting_room_new(loop, session->resolver.processes, session->finisher);
+    session->go_heaps =
+        go_heaps_new(loop, &(struct go_heaps_config){capture_traits(session->capture)->go_watch,
+                                                     session->resolver.processes, &config->capture,
+                                                     &config->notices});
     session->delivery = event_new(loop, -1, 0, deliver, session);
     session->drain_timer = event_new(loop, -1, EV_PERSIST, on_drain_timer, session);
     open_profile(session, read_clock(session));
@@ -315,6 +323,7 @@ void session_free(struct session *session)
 {
     if (!session)
         return;
+    go_heaps_free(session->go_heaps);
     waiting_room_free(session->waiting_room);
     finisher_free(session->finisher);
     jit_frames_free(session->resolver.jit);
@@ -370,6 +379,7 @@ void session_resume(struct session *session)
         session->opened_ns = session->resumed_ns;
     session->has_begun = true;
     capture_set_sampling(session->capture, true);
+    go_heaps_begin(session->go_heaps);
 }
 
 void session_pause(struct session *session)
@@ -398,8 +408,10 @@ static void cut(struct session *session, bool reads_heap)
     if (closed.reads_heap)
         capture_read_heap(session->capture, &reading);
     drain(session, true);
-    if (closed.reads_heap)
+    if (closed.reads_heap) {
         heap_ledger_cut(session->heap, &reading);
+        go_heaps_read(session->go_heaps, closed.builder);
+    }
     builder_finish(closed.builder);
     jit_frames_note_finish(session->resolver.jit);
     VEC_PUSH(&session->closed, closed);

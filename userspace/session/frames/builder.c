@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "profile/levels.h"
-#include "profile/levels.h"
 #include "session/frames/labeller.h"
 #include "session/frames/namer.h"
 

@@ -20,7 +20,12 @@
 #define ENDED_MAX_BYTES (128 * MIB)
 
 /* Each is said once for a file. */
-enum report { REPORT_OFF = 1, REPORT_RATE = 2, REPORT_FAILURE = 4, REPORT_PART = 8 };
+enum report {
+    REPORT_OFF = 1,
+    REPORT_RATE = 2,
+    REPORT_FAILURE = 4,
+    REPORT_PART = 8
+};
 
 struct go_heap {
     struct sample head; /* for its labels */
@@ -45,7 +50,11 @@ struct go_heap {
     struct go_profile profile;
 };
 
-enum stage { STAGE_INSPECT, STAGE_READ, STAGE_WRITE };
+enum stage {
+    STAGE_INSPECT,
+    STAGE_READ,
+    STAGE_WRITE
+};
 
 /* Without a builder it only prepares the process. Without an image it ends a reading. */
 struct task {
@@ -539,8 +548,8 @@ void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *eve
         VEC_PUSH(&heaps->oom_kills, (struct oom_kill){event->pid, event->time_ns});
     if (event->type == PROCESS_EXEC && heaps->has_begun &&
         !evtimer_pending(heaps->look_timer, NULL)) {
-        struct timeval delay =
-            timeval_from_ns(heaps->config.capture->heap.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
+        struct timeval delay = timeval_from_ns(
+            heaps->config.capture->heap.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
 
         evtimer_add(heaps->look_timer, &delay);
     }

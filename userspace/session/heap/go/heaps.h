@@ -26,8 +26,8 @@ struct go_heaps_config {
 struct go_heaps *go_heaps_new(struct event_base *loop, const struct go_heaps_config *config);
 void go_heaps_free(struct go_heaps *heaps);
 
-/* Looks at the processes that run already. In an agent, what those have allocated so far is left out
- * of the sums. */
+/* Looks at the processes that run already. In an agent, what those have allocated so far is left
+ * out of the sums. */
 void go_heaps_begin(struct go_heaps *heaps);
 
 void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *event);
