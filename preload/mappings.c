@@ -54,12 +54,25 @@ static bool may_hold_mappings(word caller)
     return LOAD(has_mappings) && !next_is_allocator(caller);
 }
 
+/* Go's heap has a profile of its own. With cgo, Go maps it from one call, whose first use is to
+ * reserve addresses. Other calls in that module are those of its C code. */
+static bool is_go_runtime(word caller, word protection)
+{
+    static word go_caller;
+
+    if (!extent_has(next_go_module, caller))
+        return false;
+    if (!LOAD(go_caller) && (int)protection == PROT_NONE)
+        STORE(go_caller, caller);
+    return !LOAD(go_caller) || LOAD(go_caller) == caller;
+}
+
 static inline __attribute__((always_inline)) word map(word wanted, word size, word protection,
                                                       word flags, word fd, word offset, word caller)
 {
     word address = pass(ENTRY_mmap, wanted, size, protection, flags, fd, offset);
 
-    if (address == (word)MAP_FAILED || next_is_bypassed)
+    if (address == (word)MAP_FAILED || next_is_bypassed || is_go_runtime(caller, protection))
         return address;
     if (flags & MAP_FIXED && may_hold_mappings(caller))
         fire(HOOK_UNMAP, address, in_pages(size), 0, 0);

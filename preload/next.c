@@ -7,6 +7,7 @@ static const char *const names[] = {ENTRIES(ENTRY_NAME) OTHER_ENTRIES(ENTRY_NAME
 
 struct next nexts[ENTRY_COUNT];
 bool next_is_bypassed;
+struct extent next_go_module;
 
 static struct extent own_module;
 
@@ -49,6 +50,8 @@ static bool take_definitions(const struct module *module, void *context)
     if (!search->is_past_program)
         next_is_bypassed = module_find(module, "malloc").start;
     search->is_past_program = true;
+    if (module_find(module, "_cgo_topofstack").start)
+        next_go_module = module->extent;
     if (extent_has(module->extent, (word)next_find_all)) {
         own_module = module->extent;
         search->is_past_us = true;

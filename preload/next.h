@@ -15,7 +15,10 @@ extern struct next nexts[ENTRY_COUNT];
 /* Whether the program has a malloc of its own, which no library can interpose. */
 extern bool next_is_bypassed;
 
-/* Fills in the two above. Threads may run it at once, since all write the same values. */
+/* The module that holds Go's runtime, if one does. */
+extern struct extent next_go_module;
+
+/* Fills in the three above. Threads may run it at once, since all write the same values. */
 void next_find_all(void);
 
 bool next_is_own_code(word address);
