@@ -9,9 +9,8 @@
 
 typedef void fork_handler(void);
 
-extern char **environ;
-
-/* Each is missing from some C library. */
+/* Each is missing from some C library, and a program may have none at all. */
+__attribute__((weak)) extern char **environ;
 __attribute__((weak)) word get_auxiliary(word type) __asm__("getauxval");
 __attribute__((weak)) int glibc_at_fork(fork_handler *, fork_handler *, fork_handler *,
                                         void *) __asm__("__register_atfork");
@@ -40,9 +39,14 @@ static word parse_rate(const char *text)
     return value << shift;
 }
 
+static char **environment(void)
+{
+    return &environ ? environ : 0;
+}
+
 static word read_rate(void)
 {
-    for (char **variable = environ; variable && *variable; variable++) {
+    for (char **variable = environment(); variable && *variable; variable++) {
         const char *wanted = HEAP_RATE_VARIABLE "=", *text = *variable;
 
         while (*wanted && *wanted == *text)
@@ -95,7 +99,7 @@ __attribute__((constructor)) static void start(void)
 bool countdown_takes(word size)
 {
     /* The dynamic linker can allocate before there is an environment. */
-    if (!LOAD(rate) && environ)
+    if (!LOAD(rate) && environment())
         settle();
 
     word mean = LOAD(rate);

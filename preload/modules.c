@@ -4,6 +4,8 @@
 
 typedef int iterate_function(int (*)(struct dl_phdr_info *, size_t, void *), void *);
 
+/* A program may have no C library, as Go's position-independent ones do. */
+#pragma weak dl_iterate_phdr
 extern struct r_debug glibc_debug __asm__("_r_debug") __attribute__((weak));
 
 static void read_dynamic(struct module *module, const ElfW(Dyn) * entry)
@@ -148,5 +150,6 @@ void modules_visit(bool (*visit)(const struct module *module, void *context), vo
 
     if (!LOAD(iterate))
         STORE(iterate, find_iterate());
-    LOAD(iterate)(on_module, &(struct visitor){visit, context});
+    if (LOAD(iterate))
+        LOAD(iterate)(on_module, &(struct visitor){visit, context});
 }

@@ -10,7 +10,7 @@ word any_calloc(word count, word size) __asm__("calloc");
 word any_realloc(word block, word size) __asm__("realloc");
 int any_posix_memalign(word *block, word alignment, word size) __asm__("posix_memalign");
 void any_free(word block) __asm__("free");
-word any_usable_size(word block) __asm__("malloc_usable_size");
+__attribute__((weak)) word any_usable_size(word block) __asm__("malloc_usable_size");
 
 static word allocate(struct request request)
 {

@@ -26,6 +26,19 @@ ALLOCATORS = {
     "libtcmalloc_minimal.so.4": ["tc_malloc", "tc_free"],
     "libmimalloc.so.2": ["mi_malloc", "mi_free"],
 }
+CGO_PROGRAM = """package main
+/*
+#include <stdlib.h>
+#include <sys/mman.h>
+void *volatile sink;
+__attribute__((noinline)) void keep_in_c(void) {
+    sink = malloc(1000);
+    sink = mmap(0, 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+*/
+import "C"
+func main() { C.keep_in_c() }
+"""
 
 
 def values(samples: Samples, function: str) -> list[int]:
@@ -250,3 +263,13 @@ def test_containers_that_share_a_layer_count_each_block_once(spawn, calls, libra
         agent.wait_for_log(f"following.*{inside}", 2)
         for service in services:
             assert leak_and_read(agent, service, tmp_path / "heap") == [1, 1000, 1, 1000]
+
+
+@long
+def test_a_go_program_shows_its_c_memory_and_not_gos_mappings(cbpfprof, tmp_path):
+    (tmp_path / "main.go").write_text(CGO_PROGRAM)
+    go = shutil.which("go") or pytest.skip("go is not installed")
+    subprocess.run([go, "build", "-o", "mixed", "main.go"], cwd=tmp_path, check=True)
+    samples = cbpfprof.record(*EXACT, "--", tmp_path / "mixed").samples
+    assert values(samples, "keep_in_c")[2:] == [2, 1000 + CHUNK]
+    assert not samples.under("x_cgo_mmap")
