@@ -11,9 +11,6 @@
 
 #define LEVELS_UNREAD (-1)
 
-/* A file of a series starts where the one before it ends, but for the jitter of two clocks. */
-#define SERIES_JITTER_NS 1e6
-
 /* The sample types of a heap profile, in their order. The last is the default. */
 #define TYPE_ALLOC_OBJECTS "alloc_objects"
 #define TYPE_ALLOC_SPACE "alloc_space"

@@ -24,6 +24,10 @@
 
 #define HOST_COMMENT "heap of host "
 
+/* Two clocks are read at a cut, and on a busy host the profiler may be preempted between them. A
+ * second run takes longer than this to start. */
+#define SERIES_MAX_GAP_NS 2e7
+
 struct reading {
     const char *name;
     struct profile *profile;
@@ -147,7 +151,7 @@ static bool follows(const struct profile *later, const struct profile *earlier)
     double gap_ns =
         (double)later->time_ns - (double)earlier->time_ns - (double)earlier->duration_ns;
 
-    return earlier->duration_ns && later->duration_ns && fabs(gap_ns) <= SERIES_JITTER_NS;
+    return earlier->duration_ns && later->duration_ns && fabs(gap_ns) <= SERIES_MAX_GAP_NS;
 }
 
 /* Returns whether the sample held anything. */

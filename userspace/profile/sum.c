@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "profile/levels.h"
 #include "profile/probes.h"
 #include "profile/relabel.h"
 #include "profile/sample_types.h"
 #include "profile/values.h"
+
+/* A file of a series starts where the one before it ends, but for the jitter of two clocks. */
+#define SERIES_JITTER_NS 1e6
 
 void profile_sum_free(struct profile_sum *sum)
 {
