@@ -15,7 +15,7 @@ import yaml
 
 from harness.agent import Agent
 from harness.heap import long
-from harness.heap_services import build_hoard, heap_samples, mib, with_sampler
+from harness.heap_services import FOLLOWS, build_hoard, heap_samples, mib, with_sampler
 from harness.kubernetes import control_plane
 from harness.pprof import Profile
 from harness.profiler import PROGRAM, need_privileges
@@ -154,6 +154,7 @@ def check_heaps(workload, spawn, tmp_path):
 
     def check(sandbox, agent, *header):
         services = [spawn(*AS_NOBODY, *command, cwd=folder).at_gate() for command in commands]
+        agent.wait_for_log(FOLLOWS)
         assert sandbox.status_of(7071, "/debug/pprof/heap", *header) == 200
         for service in services:
             service.release()

@@ -6,7 +6,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.heap import long
-from harness.heap_services import build_hoard, heap_samples, mib, with_sampler
+from harness.heap_services import FOLLOWS, build_hoard, heap_samples, mib, with_sampler
 from harness.pprof import Profile
 from harness.processes import wait_until
 from harness.receivers import FaultyReceiver, Reply
@@ -52,6 +52,7 @@ def test_live_bytes_are_served_stored_and_pushed_as_levels(cbpfprof, native, tmp
     flags = ["--collect", "cpu,heap", "--interval", "100ms", "--heap-interval", "300ms", *SERVES]
     try:
         with Agent(tmp_path, *flags, "-p", service.pid, "--push-pyroscope", receiver.url) as agent:
+            agent.wait_for_log(FOLLOWS)
             step(service)
             assert mib(fetch(agent, tmp_path), "hold") == 16
             step(service)
@@ -100,7 +101,7 @@ def test_a_folder_for_kills_that_others_can_change_stops_the_start(cbpfprof, pri
 
 @long
 @pytest.mark.parametrize("streams", ["heap", "cpu,heap", "off-cpu,heap", "cpu,off-cpu,heap"])
-def test_old_and_new_services_are_read(cbpfprof, native, hoard, spawn, tmp_path, streams):
+def test_old_and_new_services_are_read(cbpfprof, workload, hoard, spawn, tmp_path, streams):
     """The new ones start after the agent has dropped its privileges, with a file of their own."""
 
     def start(folder):
@@ -108,10 +109,11 @@ def test_old_and_new_services_are_read(cbpfprof, native, hoard, spawn, tmp_path,
         sampler = with_sampler(tmp_path / folder)
         return [spawn(*sampler, grows).at_gate(), spawn(hoard, "grow", "/dev/null").at_gate()]
 
-    grows = native().args[-1]
+    grows = workload("grows")
     services = start("old")
     with Agent(tmp_path, "--collect", streams, *SERVES) as agent:
         services += start("new")
+        agent.wait_for_log(FOLLOWS, 2)
         fetch(agent, tmp_path)
         for service in services:
             step(service)
@@ -129,13 +131,14 @@ def test_old_and_new_services_are_read(cbpfprof, native, hoard, spawn, tmp_path,
 
 
 @long
-def test_a_reload_keeps_what_is_live_or_says_that_it_does_not(native, hoard, spawn, tmp_path):
+def test_a_reload_keeps_what_is_live_or_says_so(cbpfprof, native, hoard, spawn, tmp_path):
     services = [native(), spawn(hoard, "grow", "/dev/null").at_gate()]
     config = tmp_path / "agent.yaml"
 
-    def held_after(settings):
+    def held_after(settings, samplers):
         config.write_text(settings)
         assert "reloaded" in agent.reload()
+        agent.wait_for_log(FOLLOWS, samplers)
         for service in services:
             step(service)
         now = fetch(agent, tmp_path)
@@ -145,10 +148,13 @@ def test_a_reload_keeps_what_is_live_or_says_that_it_does_not(native, hoard, spa
     with Agent(tmp_path, "--config", config, *SERVES) as agent:
         code, text = status_of(agent, "/debug/pprof/heap")
         assert code == 404 and "--collect cpu,heap" in text
-        assert held_after("collect: cpu,heap") == (16, 8)
-        assert held_after("collect: cpu,heap\nlabel: [a=b]\nheap-interval: 2m") == (32, 16)
+        assert held_after("collect: cpu,heap", 1) == (16, 8)
+        assert held_after("collect: cpu,heap\nlabel: [a=b]\nheap-interval: 2m", 1) == (32, 16)
         assert "warning" not in agent.log
-        assert held_after("collect: cpu,heap\nfreq: 29") == (16, 24)
+        assert held_after("collect: cpu,heap\nfreq: 29", 2) == (16, 24)
         assert "no longer counts as in use" in agent.log
         assert agent.metrics()["heap_resets_total"] == 1
         agent.stop()
+    whole = heap_samples(stored(cbpfprof, tmp_path))
+    assert mib(whole, "hold", "alloc_space") == 48
+    assert mib(whole, "main.grow", "alloc_space") <= 24  # none is counted twice

@@ -8,7 +8,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.cgroups import new_container_id, own_cgroups
-from harness.heap_services import NATIVE_STEP, TYPES, with_sampler
+from harness.heap_services import FOLLOWS, NATIVE_STEP, TYPES, with_sampler
 from harness.pprof import Profile
 from harness.processes import wait_until
 from harness.receivers import Pyroscope, own_network
@@ -148,6 +148,7 @@ def test_heaps_are_memory_and_a_service_is_the_sum_of_its_processes(
         wait_until(lambda: agent.metrics()["heap_readings_total"] >= wanted)
 
     with Agent(tmp_path, *flags, "-p", ",".join(str(each.pid) for each in services)) as agent:
+        agent.wait_for_log(FOLLOWS)
         for _ in range(2):
             for each in services:
                 each.release()

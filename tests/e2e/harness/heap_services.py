@@ -17,8 +17,8 @@ TYPES = [
     ("inuse_objects", "count"),
     ("inuse_space", "bytes"),
 ]
+FOLLOWS = "info: following the heaps"  # once for each copy of the sampler
 NATIVE_STEP = 16 * MIB  # of tests/workloads/grows.c, in hold()
-GO_STEP = 8 * MIB  # of tests/workloads/go/hoard, in main.grow()
 
 
 def with_sampler(folder: Path) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.agent import Agent
-from harness.heap_services import MIB, build_hoard, heap_samples, mib, with_sampler
+from harness.heap_services import FOLLOWS, MIB, build_hoard, heap_samples, mib, with_sampler
 from harness.processes import wait_until
 
 LIMIT_MIB = 160
@@ -47,15 +47,14 @@ def test_the_agent_saves_the_heap_of_a_real_kill_only(floods, limited, spawn, fo
     sampler = with_sampler(folder)
     with Agent(folder, *flags, prefix=["env", f"XDG_CACHE_HOME={folder}"]) as agent:
         bystander = spawn(*limited, *sampler, floods["grows"][0][0]).at_gate()
+        agent.wait_for_log(FOLLOWS)
         bystander.release()
         bystander.at_gate().send_signal(signal.SIGKILL)
         bystander.wait()
         for count, (program, (command, function)) in enumerate(floods.items(), 1):
             victim = spawn(*limited, *sampler * (program == "grows"), *command)
             if program == "grows":
-                victim.at_gate()
-                agent.fetch("/debug/pprof/heap")
-                victim.release()
+                victim.at_gate().release()
             assert victim.wait() == -signal.SIGKILL
             line = agent.wait_for_log("lack of memory", count)
             ((name, pid, path),) = re.findall(KILLED, line) or pytest.fail(agent.log)
