@@ -30,6 +30,11 @@ def status_of(agent, path):
     return refusal.value.code, refusal.value.read().decode()
 
 
+def warnings(agent):
+    """Other than about the variable that turns the long tests on."""
+    return [line for line in agent.log.splitlines() if "warning" in line and "CBPFPROF_" not in line]
+
+
 def stored(cbpfprof, tmp_path, kind="inuse_space"):
     result = cbpfprof.run("query", "--store", "store", "--sample-type", kind, "-o", "all.pb.gz")
     assert result.returncode == 0, result.stderr
@@ -69,7 +74,7 @@ def test_live_bytes_are_served_stored_and_pushed_as_levels(cbpfprof, native, tmp
             agent.stop()
     finally:
         receiver.stop()
-    assert "warning" not in agent.log
+    assert not warnings(agent)
     whole = heap_samples(stored(cbpfprof, tmp_path))
     assert mib(whole, "hold") == mib(whole, "churn", "alloc_space") == 48
     memory = [each for each in receiver.requests if b"__name__\x12\x06memory" in each.body]
@@ -77,6 +82,28 @@ def test_live_bytes_are_served_stored_and_pushed_as_levels(cbpfprof, native, tmp
     pushed = [each.pyroscope_samples(tmp_path) for each in memory]
     assert sum(mib(each, "churn", "alloc_space") for each in pushed) == 48
     assert max(mib(each, "hold") for each in pushed) == 48
+
+
+@long
+def test_only_regular_readings_are_pushed_as_levels(native, tmp_path):
+    service = native()
+    receiver = FaultyReceiver(lambda *_: Reply()).start()
+    flags = ["--collect", "heap", "--interval", "100ms", "--heap-interval", "1h", *SERVES]
+    try:
+        with Agent(tmp_path, *flags, "-p", service.pid, "--push-pyroscope", receiver.url) as agent:
+            agent.wait_for_log(FOLLOWS)
+            wait_until(lambda: agent.metrics()["heap_readings_total"])
+            for _ in range(2):
+                step(service)
+                fetch(agent, tmp_path)
+                ended = agent.metrics()["intervals_total"]
+                wait_until(lambda ended=ended: agent.metrics()["intervals_total"] > ended)
+            agent.stop()
+    finally:
+        receiver.stop()
+    pushed = [each.pyroscope_samples(tmp_path) for each in receiver.requests]
+    values = [(mib(each, "hold", "alloc_space"), mib(each, "hold")) for each in pushed]
+    assert values == [(16, 0), (16, 0), (0, 32)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +150,7 @@ def test_old_and_new_services_are_read(cbpfprof, workload, hoard, spawn, tmp_pat
         services[0].stop()
         services[1].stop()
         agent.stop()
-    assert "warning" not in agent.log
+    assert not warnings(agent)
     whole = heap_samples(stored(cbpfprof, tmp_path))
     assert (mib(whole, "hold"), mib(whole, "main.grow")) == (16, 8)
     if "off-cpu" in streams:
@@ -150,7 +177,7 @@ def test_a_reload_keeps_what_is_live_or_says_so(cbpfprof, native, hoard, spawn, 
         assert code == 404 and "--collect cpu,heap" in text
         assert held_after("collect: cpu,heap", 1) == (16, 8)
         assert held_after("collect: cpu,heap\nlabel: [a=b]\nheap-interval: 2m", 1) == (32, 16)
-        assert "warning" not in agent.log
+        assert not warnings(agent)
         assert held_after("collect: cpu,heap\nfreq: 29", 2) == (16, 24)
         assert "no longer counts as in use" in agent.log
         assert agent.metrics()["heap_resets_total"] == 1

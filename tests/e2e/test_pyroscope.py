@@ -155,7 +155,7 @@ def test_heaps_are_memory_and_a_service_is_the_sum_of_its_processes(
                 each.at_gate()
             await_readings(2)
         settled_ms = int(time.time() * 1000)
-        await_readings(4)
+        await_readings(5)
         agent.stop()
     assert "gave up" not in agent.log and "never sent" not in agent.log
 
@@ -167,5 +167,7 @@ def test_heaps_are_memory_and_a_service_is_the_sum_of_its_processes(
         assert server.value(selector, "churn", kinds["alloc_objects"]) == 6
         assert server.value(selector, "churn", kinds["inuse_space"]) == 0
         assert server.value(selector, "hold", kinds["inuse_objects"]) >= 6
-        chart = server.average(selector, kinds["inuse_space"], settled_ms)
-        assert chart == [pytest.approx(held, 0.02)]  # a buffer of stdio may be sampled too
+        # The second storage adds up what falls into one step, whatever it is asked.
+        step_ms = 2000 if storage == "v1" else 1
+        chart = server.chart(selector, kinds["inuse_space"], settled_ms, step_ms)
+        assert chart and chart == [pytest.approx(held, 0.02)] * len(chart)  # stdio has buffers

@@ -15,6 +15,7 @@
 #include "capture/capture.h"
 #include "capture/mode.h"
 #include "capture/sources/heap/preload_probes.h"
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "profile/probes.h"
 #include "profile/relabel.h"
@@ -38,6 +39,7 @@ struct agent {
 
     struct pieces *pieces;
     struct heap_readings heap;
+    bool has_outdated_reading; /* so the open interval ends with a new one */
     struct oom_kills *oom_kills;
     char *oom_folder;
     struct store_helper *store; /* each from here to `pods` may be NULL */
@@ -89,22 +91,28 @@ static void report_losses(struct agent *agent)
     agent->reported_untracked_blocks = stats.heap.untracked_blocks;
 }
 
-static void push_streams(struct pusher *pusher, const struct profile *profile)
+/* Pyroscope's second storage adds up all levels in a step of its chart. So a receiver gets only the
+ * levels that come at the regular pace, however many readings our clients ask for. */
+static void push_streams(struct pusher *pusher, const struct profile *profile, bool with_levels)
 {
     for (size_t i = 0; i < streams_count(profile); i++) {
         AUTO_STREAM_VIEW struct profile *view = stream_view_new(profile, i);
 
+        if (!with_levels && levels_are_read(view)) {
+            levels_set_unread(view);
+            levels_prune(view);
+        }
         pusher_add(pusher, view);
     }
 }
 
-static void finish_interval(struct agent *agent, const struct profile *profile)
+static void finish_interval(struct agent *agent, const struct profile *profile, bool pushes_levels)
 {
     if (agent->store)
         store_helper_append(agent->store, profile);
     for (size_t i = 0; i < PUSH_PROTOCOL_COUNT; i++) {
         if (agent->pushers[i])
-            push_streams(agent->pushers[i], profile);
+            push_streams(agent->pushers[i], profile, pushes_levels);
     }
     report_losses(agent);
     agent->intervals++;
@@ -174,7 +182,7 @@ static void on_piece(void *context, struct piece piece)
         return;
     if (!profile)
         profile = take_merged(agent);
-    finish_interval(agent, profile);
+    finish_interval(agent, profile, piece.is_regular_reading);
     profile_release(&profile);
     trim_heap(agent);
 }
@@ -205,7 +213,10 @@ static void on_cut_timer(evutil_socket_t fd, short what, void *context)
     arm_cut_timer(agent);
     if (heap_readings_take_turn(&agent->heap, clock_ns(CLOCK_MONOTONIC),
                                 agent->settings->interval_ns, agent->settings->heap_interval_ns))
-        pieces_want_reading(agent->pieces);
+        pieces_want_reading(agent->pieces, true);
+    if (agent->has_outdated_reading)
+        pieces_want_reading(agent->pieces, false);
+    agent->has_outdated_reading = false;
     pieces_cut(agent->pieces, true);
 }
 
@@ -220,7 +231,7 @@ static uint64_t cut_for_server(void *context, bool reads_heaps)
     struct agent *agent = context;
 
     if (reads_heaps)
-        pieces_want_reading(agent->pieces);
+        pieces_want_reading(agent->pieces, false);
     return pieces_cut(agent->pieces, false);
 }
 
@@ -229,8 +240,8 @@ static uint64_t cut_for_oom_kill(void *context)
 {
     struct agent *agent = context;
 
-    agent->heap.due_ns = 0;
-    pieces_want_reading(agent->pieces);
+    agent->has_outdated_reading = true;
+    pieces_want_reading(agent->pieces, false);
     return pieces_cut(agent->pieces, false);
 }
 
@@ -524,8 +535,9 @@ static void restart_readings(struct agent *agent, const struct agent_settings *o
     const struct agent_settings *settings = agent->settings;
     bool is_new_session = !same_text(settings->session_key, old->session_key);
 
-    if (is_new_session || settings->heap_interval_ns != old->heap_interval_ns)
+    if (!old->capture->heap.is_on || settings->heap_interval_ns != old->heap_interval_ns)
         agent->heap.due_ns = 0;
+    agent->has_outdated_reading |= is_new_session;
     if (!is_new_session || !old->capture->heap.is_on || !settings->capture->heap.is_on)
         return;
     agent->heap.resets++;
@@ -579,6 +591,7 @@ void agent_stop(struct agent *agent)
     event_add(agent->stop_timer, &period);
     if (agent->server)
         server_wind_down(agent->server);
+    pieces_want_reading(agent->pieces, true);
     oom_kills_wind_down(agent->oom_kills, pieces_stop(agent->pieces));
 }
 

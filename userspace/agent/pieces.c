@@ -37,6 +37,7 @@ struct pieces {
     bool owes_cut;
     bool owes_interval_end;
     bool owes_reading;
+    bool owes_regular_reading;
 };
 
 struct pieces *pieces_new(struct event_base *loop, const struct notice_sink *notices,
@@ -188,15 +189,19 @@ void pieces_abandon(struct pieces *pieces)
 
 static void note_closed(struct pieces *pieces, bool ends_interval)
 {
-    struct piece piece = {.number = ++pieces->last_number, .ends_interval = ends_interval};
+    struct piece piece = {.number = ++pieces->last_number,
+.ends_interval = ends_interval,
+.is_regular_reading = pieces->owes_regular_reading};
 
     VEC_PUSH(&pieces->closed, (struct closed_piece){piece, pieces->current});
     pieces->current->profiles_owed++;
-    pieces->owes_cut = pieces->owes_interval_end = pieces->owes_reading = false;
+    pieces->owes_cut = pieces->owes_interval_end = false;
+    pieces->owes_reading = pieces->owes_regular_reading = false;
 }
 
-void pieces_want_reading(struct pieces *pieces)
+void pieces_want_reading(struct pieces *pieces, bool is_regular)
 {
+    pieces->owes_regular_reading |= is_regular;
     pieces->owes_reading = true;
 }
 

@@ -13,6 +13,7 @@ struct pieces;
 struct piece {
     uint64_t number; /* from 1 */
     bool ends_interval;
+    bool is_regular_reading;
     struct profile *profile;
 };
 
@@ -41,8 +42,9 @@ void pieces_switch(struct pieces *pieces);
 /* Closes the open piece as soon as it may, and returns its number. */
 uint64_t pieces_cut(struct pieces *pieces, bool ends_interval);
 
-/* The open piece will end with a reading of the heaps. So does the last one of each session. */
-void pieces_want_reading(struct pieces *pieces);
+/* The open piece will end with a reading of the heaps, as the last one of each session does.
+ * `is_regular` only passes to the piece. */
+void pieces_want_reading(struct pieces *pieces, bool is_regular);
 
 /* Closes the last piece, and returns its number. */
 uint64_t pieces_stop(struct pieces *pieces);

@@ -100,17 +100,17 @@ class Pyroscope:
         nodes = [row[at : at + 4] for row in rows for at in range(0, len(row), 4)]
         return sum(total for _, total, _, name in nodes if graph["names"][name] == function)
 
-    def average(self, selector: str, kind: str, start_ms: int) -> list[float]:
-        """The points of a chart of levels, whose step holds all since `start_ms`."""
-        series = self.query(
+    def chart(self, selector: str, kind: str, since_ms: int, step_ms: int) -> list[float]:
+        """Asks for the average in each step. A point stands for the step before it."""
+        reply = self.query(
             "SelectSeries",
             labelSelector=selector,
             profileTypeID=kind,
-            start=start_ms + 30_000,  # the first point stands for the step before it
-            step=30,
+            start=since_ms + step_ms,
+            step=step_ms / 1000,
             aggregation="TIME_SERIES_AGGREGATION_TYPE_AVERAGE",
         )
-        return [point["value"] for each in series["series"] for point in each["points"]]
+        return [point["value"] for series in reply["series"] for point in series["points"]]
 
 
 @dataclass
