@@ -5,6 +5,8 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -204,12 +206,20 @@ def test_a_child_that_runs_another_program_in_a_root_of_its_own(cbpfprof, static
     assert values_at(run.samples, "by_calloc") == CALLS["by_calloc"]
 
 
+@pytest.fixture
+def public_folder():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
 @long
-def test_a_set_user_id_command(cbpfprof, workload, spawn):
-    copy_libc(cbpfprof.folder)
-    program = Path(shutil.copy(workload("alloc_calls", f"-Wl,-rpath,{cbpfprof.folder}"), cbpfprof.folder))
-    for folder in (cbpfprof.folder, *cbpfprof.folder.parents[:2]):
-        folder.chmod(0o755)
+def test_a_set_user_id_command(cbpfprof, workload, spawn, public_folder):
+    if os.statvfs(public_folder).f_flag & os.ST_NOSUID:
+        pytest.skip("the temporary folder is mounted nosuid")
+    copy_libc(public_folder)
+    built = workload("alloc_calls", f"-Wl,-rpath,{public_folder}")
+    program = Path(shutil.copy(built, public_folder))
     os.chown(program, 65534, -1)
     program.chmod(0o4755)
     log, path = cbpfprof.folder / "log", cbpfprof.folder / "out.pb.gz"
@@ -219,3 +229,35 @@ def test_a_set_user_id_command(cbpfprof, workload, spawn):
     wait_until(lambda: "first moments" in log.read_text())
     run.finish()
     assert values_at(Profile(path).samples, "by_calloc") == CALLS["by_calloc"]
+
+
+@long
+def test_a_leak_in_python_names_its_function(cbpfprof, spawn):
+    script = """
+def hoard():
+    return [bytes(100_000) for _ in range(50)]
+print("ready", flush=True); input()
+kept = hoard()
+print("ready", flush=True); input()
+"""
+    target = spawn(*own_libraries(cbpfprof.folder), sys.executable, "-c", script).at_gate()
+    with cbpfprof.recording(*EXACT, "-p", target.pid) as run:
+        target.release()
+        target.at_gate()
+    held = run.samples.where(lambda sample: any("hoard" in name for name in sample.names))
+    assert 5_000_000 <= sum(sample.values[3] for sample in held) < 5_010_000
+
+
+@long
+def test_a_thousand_threads_take_a_descriptor_each(cbpfprof, spawn):
+    script = """
+import threading
+threading.stack_size(256 << 10)
+for _ in range(1000):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print("ready", flush=True); input()
+"""
+    target = spawn(*own_libraries(cbpfprof.folder, JEMALLOC), sys.executable, "-c", script)
+    with cbpfprof.recording("--heap", "-p", target.at_gate().pid) as run:
+        descriptors = len(os.listdir(f"/proc/{run.process.pid}/fd"))
+    assert 1000 < descriptors < 2300  # before Linux 6.12 there are two for each

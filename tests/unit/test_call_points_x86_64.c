@@ -27,10 +27,11 @@ static size_t read_code(void *context, uint64_t address, uint8_t *out, size_t le
     return len;
 }
 
-static enum tail_target judge_tail(void *context, uint64_t address, bool is_slot)
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static enum tail_target judge_tail(void *context, uint64_t *target, bool is_slot)
 {
     (void)context, (void)is_slot;
-    return address == MEMSET ? TAIL_RETURNS_FIRST_ARGUMENT : TAIL_IS_CODE;
+    return *target == MEMSET ? TAIL_RETURNS_FIRST_ARGUMENT : TAIL_IS_CODE;
 }
 
 static struct u64_map points_of(const char *function, struct span code)

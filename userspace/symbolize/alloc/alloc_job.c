@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "arch/arch.h"
+#include "base/hash.h"
 #include "elf/go_module.h"
 #include "elf/plt.h"
 #include "elf/symbol_table.h"
@@ -13,6 +14,8 @@
 #include "worker/wire.h"
 
 #define MAX_FUNCTIONS 512
+#define MAX_EXPORTS (1 << 20)
+#define NAME_MAX_BYTES 255
 #define WINDOW_BYTES (4 * KIB)
 
 struct function {
@@ -24,6 +27,7 @@ struct job {
     struct elf_file file;
     VEC(struct function) functions;
     struct u64_map copiers; /* the addresses of memset and its kin */
+    struct u64_map exports; /* from the hash of a name to its address */
     struct u64_map points;
     bool is_c_library;
     bool has_replacement;
@@ -37,6 +41,7 @@ static void job_release(struct job *job)
     elf_file_close(&job->file);
     VEC_FREE(&job->functions);
     u64_map_free(&job->copiers);
+    u64_map_free(&job->exports);
     U64_MAP_FOR_EACH(slot, &job->points)
         free(slot->value);
     u64_map_free(&job->points);
@@ -73,9 +78,11 @@ static size_t read_code(void *context, uint64_t address, uint8_t *out, size_t le
     return len;
 }
 
-/* Only string functions are IFUNCs, and one that ends an allocation returns the block. */
-static enum tail_target judge_tail(void *context, uint64_t address, bool is_slot)
+/* Only string functions are IFUNCs, and one that ends an allocation returns the block. A
+ * library may reach its own functions through the PLT. */
+static enum tail_target judge_tail(void *context, uint64_t *target, bool is_slot)
 {
+    uint64_t address = *target;
     struct job *job = context;
     AUTO_VEC struct plt_stubs stubs = {0};
     char name[ELF_NAME_MAX_BYTES] = "";
@@ -91,9 +98,13 @@ static enum tail_target judge_tail(void *context, uint64_t address, bool is_slot
         if (stubs.items[0].resolver)
             return TAIL_RETURNS_FIRST_ARGUMENT;
         if (stubs.items[0].name_offset)
-            elf_file_read(&job->file, stubs.items[0].name_offset, name, ALLOC_NAME_MAX_BYTES);
+            elf_file_read(&job->file, stubs.items[0].name_offset, name, NAME_MAX_BYTES);
     }
-    return alloc_name_returns_first_argument(name) ? TAIL_RETURNS_FIRST_ARGUMENT : TAIL_IS_IMPORT;
+    if (alloc_name_returns_first_argument(name))
+        return TAIL_RETURNS_FIRST_ARGUMENT;
+    *target =
+        (uintptr_t)u64_map_get(&job->exports, hash_bytes(name, strnlen(name, NAME_MAX_BYTES)));
+    return *target ? TAIL_IS_CODE : TAIL_IS_IMPORT;
 }
 
 static void note_function(struct job *job, uint64_t address, const char *symbol)
@@ -113,7 +124,7 @@ static void note_function(struct job *job, uint64_t address, const char *symbol)
     VEC_PUSH(&job->functions, (struct function){address, name});
 }
 
-static void read_symbols(struct job *job, struct symbol_table table)
+static void read_symbols(struct job *job, struct symbol_table table, bool is_dynamic)
 {
     const struct elf_file *file = &job->file;
     struct elf_stream stream = {
@@ -124,13 +135,16 @@ static void read_symbols(struct job *job, struct symbol_table table)
         return;
     while (elf_stream_next(&stream, &entry)) {
         GElf_Sym symbol = symbol_table_decode(file, entry);
-        char name[ALLOC_NAME_MAX_BYTES + 1] = "";
+        char name[NAME_MAX_BYTES + 1] = "";
 
         if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF ||
             symbol.st_name >= table.strings.size_bytes)
             continue;
-        elf_file_read(file, table.strings.offset + symbol.st_name, name, ALLOC_NAME_MAX_BYTES);
+        elf_file_read(file, table.strings.offset + symbol.st_name, name, NAME_MAX_BYTES);
         *strchrnul(name, '@') = '\0';
+        if (is_dynamic && name[0] && symbol.st_value && job->exports.len < MAX_EXPORTS)
+            u64_map_put(&job->exports, hash_bytes(name, strlen(name)),
+                        (void *)(uintptr_t)symbol.st_value);
         note_function(job, symbol.st_value, name);
     }
 }
@@ -187,8 +201,8 @@ static uint32_t inspect(struct job *job)
         return ALLOC_FILE_IS_FOREIGN;
     if (go_module_is_present(file))
         return file->entry_address ? ALLOC_FILE_IS_GO : 0;
-    read_symbols(job, symbol_table_dynamic(file));
-    read_symbols(job, full);
+    read_symbols(job, symbol_table_dynamic(file), true);
+    read_symbols(job, full, false);
     return add_points(job) | (full.symbols.size_bytes ? 0 : ALLOC_FILE_IS_STRIPPED) |
            (is_static_program(file) ? ALLOC_FILE_IS_STATIC : 0);
 }

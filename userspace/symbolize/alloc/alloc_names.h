@@ -5,8 +5,6 @@
 
 #include "abi/heap_probes.h"
 
-#define ALLOC_NAME_MAX_BYTES 64
-
 struct alloc_name {
     struct alloc_entry entry; /* its call is API_NONE for any other function */
     bool is_operator;         /* new or delete */

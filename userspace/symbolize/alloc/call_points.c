@@ -165,18 +165,18 @@ static void follow_jump(struct graph *graph, struct node *node)
         !is_direct && instruction->action_count && instruction->actions[0].kind == ACTION_ADDRESS;
     int32_t distance = is_by_slot ? instruction->actions[0].number : instruction->distance;
     uint64_t target = node->address + (uint64_t)(int64_t)distance;
-    enum tail_target tail = TAIL_IS_CODE;
+    enum tail_target tail = is_direct ? TAIL_IS_CODE : TAIL_IS_IMPORT;
 
     if (!node->depths.sp && (is_direct || is_by_slot))
-        tail = graph->code->judge_tail(graph->code->context, target, is_by_slot);
+        tail = graph->code->judge_tail(graph->code->context, &target, is_by_slot);
     if (tail == TAIL_RETURNS_FIRST_ARGUMENT && graph->has_exits &&
         (!edge.is_taken_branch || node->emulation.condition != ALLOC_NO_CONDITION))
         add_exit(graph, ALLOC_EXIT_EARLY,
                  (struct early_exit){edge, (int)arch_argument_register(0), 0});
-    else if (is_direct && tail != TAIL_IS_IMPORT)
+    else if (tail == TAIL_IS_CODE)
         add_edge(graph, edge, target);
-    else if (!is_direct && !is_by_slot)
-        graph->has_unseen_edges = true;
+    else if (!is_direct && node->depths.sp)
+        graph->has_unseen_edges = true; /* a switch, whose cases may join any path */
 }
 
 static void explore(struct graph *graph)

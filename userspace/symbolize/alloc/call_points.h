@@ -24,9 +24,9 @@ struct call_code {
     /* Fills `out` with the code at `address`, and returns how many bytes there were. */
     size_t (*read)(void *context, uint64_t address, uint8_t *out, size_t len);
 
-    /* For a jump that is taken once the function's frame is gone. With `is_slot`, `address` is
-     * where the jump reads its target. */
-    enum tail_target (*judge_tail)(void *context, uint64_t address, bool is_slot);
+    /* For a jump that is taken once the function's frame is gone. With `is_slot`, `*target` is
+     * where the jump reads its target. For TAIL_IS_CODE, it becomes the address to go on at. */
+    enum tail_target (*judge_tail)(void *context, uint64_t *target, bool is_slot);
     void *context;
 };
 
