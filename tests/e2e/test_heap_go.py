@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 
+from harness.agent import Agent
 from harness.go import EXTERNAL, INSTALLED, IS_THOROUGH, PIE, RELEASES, SOURCES, STRIPPED, Go
 from harness.heap import long
 from harness.pprof import Profile
@@ -47,6 +48,10 @@ def assert_equal(ours, own_path, test=None):
     assert by_stack(ours.where(test)) == by_stack(own.where(test))
 
 
+def is_known(sample):
+    return KNOWN & set(sample.names)
+
+
 def total(samples, name, index=INUSE_SPACE):
     return sum(sample.values[index] for sample in samples.under(name))
 
@@ -63,7 +68,8 @@ def total(samples, name, index=INUSE_SPACE):
 )
 def test_a_command_has_the_profile_that_it_wrote_itself(cbpfprof, release, tmp_path, flags):
     ours, stderr = record(cbpfprof, "--", release.build("hoard", *flags), "exit", tmp_path / "own")
-    assert_equal(ours.where(lambda s: any(f.line for f in s.frames)), tmp_path / "own")
+    assert_equal(ours, tmp_path / "own", is_known if EXTERNAL in flags else None)
+    assert not ours.under("runtime.callCgoMmap")
     assert "warning" not in stderr
     assert ours.under("main.descend", "[truncated]")
     assert not ours.under("main.keep", "[truncated]")
@@ -85,7 +91,7 @@ def test_before_its_first_collection_all_allocations_show(cbpfprof, release, spa
     target = spawn(release.build("hoard", STRIPPED), "young", tmp_path / "own").at_gate()
     ours, _ = record(cbpfprof, "-p", target.pid, "-d", "0.1")
     target.finish()
-    assert_equal(ours, tmp_path / "own", lambda sample: KNOWN & set(sample.names))
+    assert_equal(ours, tmp_path / "own", is_known)
 
 
 def test_the_rate_of_a_command_is_honoured(cbpfprof, go, tmp_path):
@@ -93,6 +99,7 @@ def test_the_rate_of_a_command_is_honoured(cbpfprof, go, tmp_path):
     ours, _ = record(cbpfprof, "--heap-rate", 1, "--", *command)
     assert_equal(ours, tmp_path / "own")
     assert total(ours.under("main.keep"), "main.block") == 256 * 64 * 1024
+    assert len(by_stack(ours.under("main.branch"))) == 4096
 
 
 def test_the_briefest_programs_count_under_a_wrapper(cbpfprof, release):
@@ -111,12 +118,31 @@ def test_a_killed_process_shows_what_go_had_yet_to_publish(cbpfprof, go, spawn, 
     assert total(ours, "main.grow") // MIB == 8
 
 
-def test_a_program_that_samples_nothing_is_named_with_the_fix(cbpfprof, release):
+def test_a_program_that_samples_nothing_is_named_with_the_fix(cbpfprof, release, tmp_path):
     program = release.build("unread", STRIPPED)
     result = cbpfprof.run("--heap", "--pprof", "ours.pb.gz", "--", program)
-    (line,) = [line for line in result.stderr.splitlines() if "linker" in line]
+    (line,) = result.stderr.splitlines()
+    assert any("linker" in comment for comment in Profile(tmp_path / "ours.pb.gz").comments)
     assert str(program) in line
     assert 'import _ "net/http/pprof"' in line
+
+
+def test_an_agents_allocations_add_up_from_its_start(cbpfprof, go, spawn, tmp_path):
+    target = spawn(go.build("hoard", STRIPPED), "wait", tmp_path / "own").at_gate()
+    flags = ["--collect", "heap", "-p", target.pid, "--listen", "127.0.0.1:0", "--store", "store"]
+    with Agent(tmp_path, *flags) as agent:
+        for _ in range(3):
+            agent.fetch("/debug/pprof/heap")
+            target.release()
+            target.at_gate()
+        agent.stop()
+    result = cbpfprof.run("query", "--store", "store", "--sample-type", "inuse_space", "-o", "a.pb.gz")
+    assert result.returncode == 0, result.stderr
+    samples = Profile(tmp_path / "a.pb.gz").samples
+    assert total(samples, "main.grow", ALLOC_SPACE) // MIB == 24
+    assert total(samples, "main.grow") // MIB == 24
+    assert total(samples, "main.keep", ALLOC_SPACE) == 0
+    assert total(samples, "main.keep") == total(Profile(tmp_path / "own").samples, "main.keep")
 
 
 @long

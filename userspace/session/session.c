@@ -458,6 +458,7 @@ void session_read_stats(struct session *session, struct session_stats *out)
     out->cpus = captured.cpus;
     out->heap = captured.heap;
     out->heap_lost_bytes = session->heap ? heap_ledger_lost_bytes(session->heap) : 0;
+    out->go_heaps_missing = go_heaps_count_missing(session->go_heaps);
     out->bpf_map_bytes = captured.map_bytes;
     out->bpf_run_ns = captured.run_ns;
     out->bpf_run_count = captured.run_count;

@@ -35,7 +35,8 @@ struct session_stats {
     uint64_t first_sample_ns;      /* CLOCK_MONOTONIC, or 0 before the first sample */
     uint32_t runtimes_met;         /* a bit for each frame_runtime whose process was sampled */
     struct heap_stats heap;
-    uint64_t heap_lost_bytes; /* in use at the last reading, under [lost] */
+    uint64_t heap_lost_bytes;  /* in use at the last reading, under [lost] */
+    uint64_t go_heaps_missing; /* processes whose heap could not be read whole, or is not sampled */
     uint64_t bpf_map_bytes;
     uint64_t bpf_run_ns; /* these two are 0 unless the kernel's BPF statistics are on */
     uint64_t bpf_run_count;

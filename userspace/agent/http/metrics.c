@@ -186,6 +186,8 @@ static void write_heap(struct page *page, const struct agent_status *agent)
            "Sampled blocks that found no room, and never count as in use.");
     single(page, "heap_untracked_bytes_total", agent->session.heap.untracked_bytes,
            "The bytes that they stand for.");
+    single(page, "go_heaps_missing_total", agent->session.go_heaps_missing,
+           "Go processes whose heap is not sampled, or could not be read whole.");
     single(page, "heap_resets_total", agent->heap.resets,
            "Reloads that forgot the blocks of native processes.");
     single(page, "oom_kills_total", agent->oom.kills,

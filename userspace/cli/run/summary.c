@@ -263,7 +263,7 @@ void summary_print(struct record_options *options, const struct session_stats *s
 
     console_clear_progress(console);
     summary_warn_of_losses(console, &options->capture.config, stats);
-    if (!has_samples)
+    if (!has_samples && !stats->go_heaps_missing) /* that has had its own warning */
         console_warn(console, "no samples: %s", why_no_samples(options, stats));
     if (!console_is_watched(console))
         return;

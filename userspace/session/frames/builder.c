@@ -404,6 +404,11 @@ const struct u64_map *builder_heap_sites(const struct builder *builder)
     return &builder->heap_sites;
 }
 
+void builder_add_comment(struct builder *builder, const char *text)
+{
+    VEC_PUSH(&builder->profile->comments, profile_add_string(builder->profile, text));
+}
+
 bool builder_add_moment(struct builder *builder, struct profile_moment moment)
 {
     if (builder->profile->moments.len >= TIMELINE_MAX_MOMENTS)

@@ -75,6 +75,8 @@ void builder_add_heap_sample(struct builder *builder, const struct sample *head,
 void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost);
 const struct u64_map *builder_heap_sites(const struct builder *builder);
 
+void builder_add_comment(struct builder *builder, const char *text);
+
 /* The time is the kernel's, and stays so in the profile. Returns false if the timeline is full. */
 bool builder_add_moment(struct builder *builder, struct profile_moment moment);
 

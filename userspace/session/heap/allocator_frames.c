@@ -8,7 +8,7 @@ static bool is_allocator(const char *name)
 {
     static const char *const prefixes[] = {"__GI_", "__libc_", "__", "je_", "tc_", "mi_"};
     static const char *const functions[] = {
-        "malloc", "calloc",        "realloc",        "reallocarray", "memalign", "valloc",
+        "malloc",  "calloc",        "realloc",        "reallocarray", "memalign", "valloc",
         "pvalloc", "aligned_alloc", "posix_memalign", "mmap",         "mmap64",
     };
 
@@ -51,4 +51,22 @@ size_t allocator_frames_count(const struct profile *profile, struct profile_stac
            is_hidden(profile, &profile->locations.items[stack.locations[count]]))
         count++;
     return count;
+}
+
+bool allocator_frames_are_gos(const struct profile *profile, struct profile_stack stack)
+{
+    /* Its callee, x_cgo_mmap, has no name in a stripped program. */
+    for (size_t i = 0; i < stack.len && i < 2; i++) {
+        const struct profile_location *location = &profile->locations.items[stack.locations[i]];
+
+        if (!location->line_count)
+            continue;
+
+        uint32_t function = profile->lines.items[location->first_line].function;
+
+        if (text_starts_with(profile_string(profile, profile_function(profile, function)->name),
+                             "runtime.callCgoMmap"))
+            return true;
+    }
+    return false;
 }

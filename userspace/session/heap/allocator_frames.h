@@ -6,3 +6,7 @@
 /* How many frames at the leaf of a named stack are an allocator's or our sampler's. It leaves at
  * least one. */
 size_t allocator_frames_count(const struct profile *profile, struct profile_stack stack);
+
+/* Whether the stack is that of a Go runtime which maps its own memory, as it does through the C
+ * library in a program with cgo. Go's own profile tells what that memory holds. */
+bool allocator_frames_are_gos(const struct profile *profile, struct profile_stack stack);

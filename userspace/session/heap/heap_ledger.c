@@ -207,6 +207,9 @@ static void copy_values(const struct profile *stacks, struct profile_merger *mer
         if (!values[ALLOC_OBJECTS] && !values[ALLOC_SPACE] && !values[INUSE_OBJECTS] &&
             !values[INUSE_SPACE])
             continue;
+        if (allocator_frames_are_gos(stacks,
+                                     profile_stack(stacks, profile_sample(stacks, i).stack)))
+            continue;
         values[ALLOC_OBJECTS] = whole_objects(values[ALLOC_OBJECTS], &carries[0]);
         values[INUSE_OBJECTS] = whole_objects(values[INUSE_OBJECTS], &carries[1]);
 

@@ -22,6 +22,7 @@ var (
 	kept    [][]byte
 	table   = map[int]*[3]int{}
 	dropped []byte
+	leaves  = make([][]byte, 0, 4096)
 )
 
 func block(size int) []byte { return make([]byte, size) }
@@ -62,6 +63,18 @@ func descend(depth int) {
 
 func step(depth int) { descend(depth - 1) }
 
+// Each leaf has a stack of its own.
+//
+//go:noinline
+func branch(depth int) {
+	if depth == 0 {
+		leaves = append(leaves, block(32))
+		return
+	}
+	branch(depth - 1)
+	branch(depth - 1)
+}
+
 type shelf struct{ size int }
 
 func (s shelf) stock() { kept = append(kept, block(s.size)) }
@@ -86,6 +99,7 @@ func main() {
 	churn()
 	fillTable()
 	descend(200)
+	branch(12)
 	stocker.stock()
 	if mode == "young" {
 		fmt.Println("ready")

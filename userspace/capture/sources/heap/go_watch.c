@@ -28,7 +28,10 @@ struct go_watch {
 
 bool go_watch_copies_every_end(const struct capture_config *config)
 {
-    return config->target.follows_command || config->target.pids.len || config->target.tids.len;
+    const struct capture_target *target = &config->target;
+
+    return !config->heap.is_continuous &&
+           (target->follows_command || target->pids.len || target->tids.len);
 }
 
 void go_watch_configure(struct sampler *sampler, const struct capture_config *config,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/text.h"
 #include "capture/sources/heap/go_watch.h"
 #include "session/heap/go/stacks.h"
 
@@ -18,6 +19,7 @@
 #define KILL_PATIENCE_NS (10 * NS_PER_SECOND)
 
 #define ENDED_MAX_BYTES (128 * MIB)
+#define MAX_COMMENTS 16
 
 /* Each is said once for a file. */
 enum report {
@@ -37,6 +39,7 @@ struct go_heap {
     struct u64_list counted; /* for each bucket from the oldest on, its allocations so far */
     bool needs_baseline;
     bool has_place;
+    bool is_missing; /* it has been counted as such */
     bool is_gone;
 
     /* Of a process that has ended. Its records become `profile` as soon as its file is known. */
@@ -74,6 +77,8 @@ struct go_heaps {
     VEC(struct oom_kill) oom_kills;
     size_t ended_bytes;
     uint64_t copies_lost;
+    uint64_t missing;
+    VEC(char *) comments; /* what a recording's profiles lack */
     bool has_begun;
     bool has_warned_of_count;
     struct event *look_timer;
@@ -196,18 +201,28 @@ static void drain_copies(struct go_heaps *heaps)
     heaps->copies_lost += go_watch_drain(heaps->config.watch);
 }
 
-/* A whole host has many programs that its owner did not write. */
 static void report(struct go_heaps *heaps, struct go_heap *heap, enum report kind, const char *text)
 {
     const char *path = heap->mapping ? heap->mapping->region.name : heap->executable;
-    bool is_routine = heaps->config.capture->heap.is_continuous && kind == REPORT_OFF;
+    bool is_agent = heaps->config.capture->heap.is_continuous;
 
+    if (kind != REPORT_RATE && !heap->is_missing) {
+        heap->is_missing = true;
+        heaps->missing++;
+    }
     if (heap->file && heap->file->reported & kind)
         return;
     if (heap->file)
         heap->file->reported |= kind;
-    notice_masked(heaps->config.notices, is_routine ? NOTICE_INFO : NOTICE_WARNING,
-                  "%s (PID %u): %s", path ?: "a Go program", heap->head.pid, text);
+
+    AUTO_FREE char *line =
+        xasprintf("%s (PID %u): %s", path ?: "a Go program", heap->head.pid, text);
+
+    /* A whole host has many programs that its owner did not write. */
+    notice_masked(heaps->config.notices,
+                  is_agent && kind == REPORT_OFF ? NOTICE_INFO : NOTICE_WARNING, "%s", line);
+    if (!is_agent && kind != REPORT_RATE && heaps->comments.len < MAX_COMMENTS)
+        VEC_PUSH(&heaps->comments, text_for_terminal(line));
 }
 
 static void report_failure(struct go_heaps *heaps, struct go_heap *heap, const char *cause)
@@ -475,8 +490,11 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     } else {
         event_add(heaps->turn, &(struct timeval){0});
     }
-    if (!task.image)
-        builder_got_sample(task.builder);
+    if (task.image)
+        return;
+    VEC_FOR_EACH(comment, &heaps->comments)
+        builder_add_comment(task.builder, *comment);
+    builder_got_sample(task.builder);
 }
 
 static void on_job_done(void *context)
@@ -527,6 +545,9 @@ void go_heaps_free(struct go_heaps *heaps)
     go_profile_free(&heaps->profile);
     event_free(heaps->turn);
     event_free(heaps->look_timer);
+    VEC_FOR_EACH(comment, &heaps->comments)
+        free(*comment);
+    VEC_FREE(&heaps->comments);
     VEC_FREE(&heaps->tasks);
     VEC_FREE(&heaps->oom_kills);
     free(heaps);
@@ -587,8 +608,9 @@ void go_heaps_read(struct go_heaps *heaps, struct builder *builder)
                "%" PRIu64 " Go processes ended while the ring buffer was full, so their heaps are "
                "missing from the profile",
                heaps->copies_lost);
+    heaps->missing += heaps->copies_lost;
     heaps->copies_lost = 0;
-    if (!heaps->by_image.len)
+    if (!heaps->by_image.len && !heaps->comments.len)
         return;
     U64_MAP_FOR_EACH(slot, &heaps->by_image) {
         const struct go_heap *heap = slot->value;
@@ -628,4 +650,9 @@ void go_heaps_sweep(struct go_heaps *heaps)
     drain_copies(heaps);
     keep_oom_victims(heaps);
     u64_map_retain(&heaps->by_image, keep_heap, heaps);
+}
+
+uint64_t go_heaps_count_missing(const struct go_heaps *heaps)
+{
+    return heaps ? heaps->missing : 0;
 }

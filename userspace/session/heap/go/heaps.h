@@ -38,3 +38,6 @@ void go_heaps_read(struct go_heaps *heaps, struct builder *builder);
 
 /* Forgets the processes that have ended, but for those that the next reading has to show. */
 void go_heaps_sweep(struct go_heaps *heaps);
+
+/* Counts the processes whose heap a reading has lacked, wholly or in part. */
+uint64_t go_heaps_count_missing(const struct go_heaps *heaps);
