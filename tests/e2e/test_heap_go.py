@@ -14,6 +14,9 @@ MIB = 1 << 20
 ALLOC_SPACE, INUSE_SPACE = 1, 3
 KNOWN = {"main.keep", "main.churn", "main.fillTable", "main.descend", "main.shelf.stock"}
 
+# `make test-go` runs these too.
+slow = pytest.mark.skipif(False, reason="") if IS_THOROUGH else long
+
 
 @pytest.fixture
 def go(tool, tmp_path, privileged):
@@ -60,9 +63,9 @@ def total(samples, name, index=INUSE_SPACE):
     "flags",
     [
         [STRIPPED],
-        pytest.param([], marks=[] if IS_THOROUGH else long),
-        pytest.param([STRIPPED, PIE], marks=[] if IS_THOROUGH else long),
-        pytest.param([EXTERNAL, PIE], marks=[] if IS_THOROUGH else long),
+        pytest.param([], marks=slow),
+        pytest.param([STRIPPED, PIE], marks=slow),
+        pytest.param([EXTERNAL, PIE], marks=slow),
     ],
     ids=" ".join,
 )
@@ -87,6 +90,7 @@ def test_a_running_process_has_the_profile_that_it_wrote(cbpfprof, release, spaw
     assert "Go's own rate of 524288 bytes holds" in stderr
 
 
+@slow
 def test_before_its_first_collection_all_allocations_show(cbpfprof, release, spawn, tmp_path):
     target = spawn(release.build("hoard", STRIPPED), "young", tmp_path / "own").at_gate()
     ours, _ = record(cbpfprof, "-p", target.pid, "-d", "0.1")

@@ -370,25 +370,27 @@ uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
     return index;
 }
 
-void builder_add_heap_sample(struct builder *builder, const struct sample *head,
-                             const char *executable, const uint32_t *locations, size_t count,
-                             const int64_t heap_values[4], int64_t rate)
+uint32_t builder_begin_heap(struct builder *builder, const struct sample *head,
+                            const char *executable, int64_t rate)
 {
     struct profile *profile = builder->profile;
-    int64_t values[MAX_MEASURES] = {0};
-    size_t first = builder->measures->len - 4;
-    struct profile_sample sample = {
-        .stack = profile_add_stack(profile, locations, count),
-        .labels = labeller_label(&builder->labeller, head, executable),
-    };
 
-    memcpy(values + first, heap_values, 4 * sizeof(*values));
-    profile_add_sample(profile, sample, values);
     /* A comparison judges noise by the profile's rate, so that has to be the coarsest in it. */
-    if (rate > heap_rate(profile) && first)
-        heap_set_stream_rate(profile, rate);
-    else if (rate > heap_rate(profile))
+    if (rate > heap_rate(profile) && type_is_heap(builder->measures->items[0].type))
         profile->period = rate;
+    else if (rate > heap_rate(profile))
+        heap_set_stream_rate(profile, rate);
+    return labeller_label(&builder->labeller, head, executable);
+}
+
+void builder_add_heap_sample(struct builder *builder, uint32_t labels, const uint32_t *locations,
+                             size_t count, const int64_t heap_values[4])
+{
+    int64_t values[MAX_MEASURES] = {0};
+    struct profile_sample sample = {profile_add_stack(builder->profile, locations, count), labels};
+
+    memcpy(values + builder->measures->len - 4, heap_values, 4 * sizeof(*values));
+    profile_add_sample(builder->profile, sample, values);
 }
 
 void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost)

@@ -66,10 +66,12 @@ void builder_note_cgroup(struct builder *builder, uint64_t hash, struct span nam
 uint32_t builder_add_sample(struct builder *builder, const struct sample *head,
                             const char *executable, const uint32_t *locations, size_t count);
 
-/* Likewise for the four values of a heap profile, which were estimated from samples at `rate`. */
-void builder_add_heap_sample(struct builder *builder, const struct sample *head,
-                             const char *executable, const uint32_t *locations, size_t count,
-                             const int64_t heap_values[4], int64_t rate);
+/* The same in two steps, for the many sites of one heap. Each has the four values of a heap
+ * profile, which were estimated from samples at `rate`. The first function returns the labels. */
+uint32_t builder_begin_heap(struct builder *builder, const struct sample *head,
+                            const char *executable, int64_t rate);
+void builder_add_heap_sample(struct builder *builder, uint32_t labels, const uint32_t *locations,
+                             size_t count, const int64_t heap_values[4]);
 
 /* Remembers which sample has the allocations of a site. The map gives its index, plus one. */
 void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost);

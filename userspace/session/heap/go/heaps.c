@@ -262,7 +262,10 @@ static struct go_code code_of(const struct go_heaps *heaps, const struct go_heap
 {
     const struct sample *head = &heap->head;
     const struct process *newest = process_table_newest(heaps->config.processes, head->pid);
-    struct go_code code = {heap->mapping, heap->file, heaps->config.processes, NULL, head->time_ns};
+    struct go_code code = {.mapping = heap->mapping,
+                           .file = heap->file,
+                           .processes = heaps->config.processes,
+                           .time_ns = head->time_ns};
 
     if (newest && newest->image == head->image)
         code.process =
@@ -380,12 +383,15 @@ static bool is_shown(const struct go_heap *heap, const struct go_profile *profil
 static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct builder *builder)
 {
     const struct go_profile *profile = &heaps->profile;
-    struct go_code code = code_of(heaps, heap);
+    AUTO_GO_CODE struct go_code code = code_of(heaps, heap);
     struct go_stack stack;
 
     builder_note_cgroup(builder, heap->head.cgroup, bytes_span(&heap->cgroup_names));
     if (code.process)
         process_table_note_sample(heaps->config.processes, code.process);
+
+    uint32_t labels = builder_begin_heap(builder, &heap->head, heap->executable, profile->rate);
+
     VEC_FOR_EACH(site, &profile->sites) {
         if (!is_shown(heap, profile, site))
             continue;
@@ -403,15 +409,14 @@ static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct b
         } else {
             go_stack_resolve(&code, profile, site, builder, &stack);
         }
-        builder_add_heap_sample(builder, &heap->head, heap->executable, stack.locations, stack.len,
-                                values, profile->rate);
+        builder_add_heap_sample(builder, labels, stack.locations, stack.len, values);
     }
     note_counted(heap, profile);
 }
 
 static bool learn_frames(struct go_heaps *heaps, struct go_heap *heap)
 {
-    struct go_code code = {.mapping = heap->mapping, .file = heap->file};
+    AUTO_GO_CODE struct go_code code = {.mapping = heap->mapping, .file = heap->file};
     AUTO_VEC struct u64_list addresses = {0};
 
     VEC_FOR_EACH(site, &heaps->profile.sites) {

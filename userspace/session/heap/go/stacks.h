@@ -6,7 +6,7 @@
 #include "session/frames/builder.h"
 #include "session/heap/go/files.h"
 
-/* All of it is borrowed. */
+/* One process's code, for one pass over its sites. All but `recent` is borrowed. */
 struct go_code {
     const struct mapping *mapping; /* that holds the runtime */
     struct go_file *file;
@@ -15,13 +15,19 @@ struct go_code {
     struct process_table *processes;
     struct process *process;
     uint64_t time_ns;
+
+    struct go_recent *recent; /* private; starts as NULL */
 };
+
+#define AUTO_GO_CODE AUTO(go_code_free)
+
+void go_code_free(struct go_code *code);
 
 /* Added to an address in the file, it gives the one in the process. */
 uint64_t go_code_bias(const struct go_code *code);
 
 /* Appends the addresses that the file must have learnt before the next call. */
-void go_stack_list_addresses(const struct go_code *code, const struct go_profile *profile,
+void go_stack_list_addresses(struct go_code *code, const struct go_profile *profile,
                              const struct go_site *site, struct u64_list *out);
 
 struct go_stack {
@@ -30,5 +36,5 @@ struct go_stack {
     bool is_whole;
 };
 
-void go_stack_resolve(const struct go_code *code, const struct go_profile *profile,
+void go_stack_resolve(struct go_code *code, const struct go_profile *profile,
                       const struct go_site *site, struct builder *builder, struct go_stack *out);
