@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -95,7 +96,8 @@ def build_heap_services(builds: Path) -> None:
     os.environ["CBPFPROF_TEST_BUILDS"] = str(builds)
     with tempfile.TemporaryDirectory() as folder:
         compile_workload(Path(folder), "grows")
-        build_hoard(Path(folder))
+        if shutil.which("go"):
+            build_hoard(Path(folder))
 
 
 def run(
@@ -105,6 +107,7 @@ def run(
     environment |= {"CBPFPROF_TEST_BUILDS": str(builds), "CBPFPROF_TEST_SLOWNESS": "8"}
     environment |= {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/e2e", "COLUMNS": "160"}
     environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment |= {"CBPFPROF_TEST_GO": shutil.which("go") or ""}
     report = ["-v", "--tb=short", "--no-header", "--no-summary", "-p", "guest.report"]
     guest = Guest(kernel, timeout_s=options.timeout_s, environment=environment, **boot.options)
     if options.steady and guest.cpus == 1:

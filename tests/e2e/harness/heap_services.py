@@ -1,5 +1,6 @@
 """Services whose heaps an agent can read, and which hold more on each line of input."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,7 +31,9 @@ def with_sampler(folder: Path) -> list[str]:
 
 
 def build_hoard(folder: Path) -> Path:
-    return Go(shutil.which("go") or pytest.skip("go is not installed"), folder).build("hoard")
+    """A guest has a PATH of its own, and is told of the host's Go."""
+    go = os.environ.get("CBPFPROF_TEST_GO") or shutil.which("go")
+    return Go(go or pytest.skip("go is not installed"), folder).build("hoard")
 
 
 def mib(samples: Samples, function: str, kind: str = "inuse_space") -> int:
