@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.heap import long
 from harness.profiler import PROGRAM
 from harness.runtimes import WALKED
 
@@ -61,6 +62,19 @@ def test_programs_stay_far_from_the_verifiers_limit(cbpfprof, spawn, tool, name)
     assert max(map(verifier_steps, programs)) < VERIFIER_MAX_STEPS / 5
 
 
+@pytest.mark.parametrize("name", [WALKED[0], *(pytest.param(n, marks=long) for n in WALKED[1:])])
+@pytest.mark.parametrize("taker", ["on_heap_hook", "on_alloc_probe"])
+def test_the_heaps_programs_stay_far_from_the_limit(cbpfprof, spawn, tool, name, taker):
+    shell = shutil.copy("/bin/sh", cbpfprof.folder / name)
+    target = ["-p", spawn("sleep", "999").pid] if taker == "on_alloc_probe" else []
+    flags = ["--heap", *target, "-o", "out.pb.gz"]
+    command = cbpfprof.command(*flags, "--", shell, "-c", "echo ready; read _")
+    programs = programs_of(tool("bpftool"), spawn(*command, cwd=cbpfprof.folder).at_gate().pid)
+
+    assert [program["name"] for program in programs].count(taker) == 2
+    assert max(map(verifier_steps, programs)) < VERIFIER_MAX_STEPS / 5
+
+
 def calls_in(objdump, path):
     """The callees of each function. A call within .text goes by instruction number."""
     lines = subprocess.check_output([objdump, "-dr", path], text=True).splitlines()
@@ -89,3 +103,5 @@ def test_calls_nest_no_deeper_than_old_kernels_allow(tool):
             return [name, *max(map(deepest, callees[name]), key=len, default=[])]
 
         assert 5 < len(deepest("on_hit_0")) <= OLD_VERIFIER_MAX_DEPTH, deepest("on_hit_0")
+        for name in ("on_heap_hook", "on_alloc_probe"):
+            assert 5 < len(deepest(name)) <= OLD_VERIFIER_MAX_DEPTH, deepest(name)

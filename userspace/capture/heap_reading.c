@@ -1,7 +1,7 @@
 #include "capture/heap_reading.h"
 
 /* Further sites become site 0, which no sample has. */
-#define MAX_HOLDINGS (2 * 1024 * 1024)
+#define MAX_HOLDINGS ((size_t)2 * 1024 * 1024)
 
 void heap_reading_add(struct heap_reading *reading, const struct heap_holding *holding)
 {

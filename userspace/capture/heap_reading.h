@@ -21,6 +21,10 @@ struct heap_holding {
 
 /* A zeroed one is empty. */
 struct heap_reading {
+    /* Whoever asks may set this. A glance has every site that holds something, and takes nothing away
+     * from the next reading. */
+    bool is_glance;
+
     VEC(struct heap_holding) holdings;
     struct u64_map by_site;    /* an index, plus one */
     uint64_t untracked_blocks; /* since the start; they may be held too */

@@ -203,8 +203,12 @@ static void drain(struct session *session, bool ends_profile)
 
 static void on_drain_timer(evutil_socket_t fd, short what, void *context)
 {
+    struct session *session = context;
+
     (void)fd, (void)what;
-    drain(context, false);
+    drain(session, false);
+    if (session->heap)
+        heap_ledger_thin(session->heap, session->capture);
 }
 
 static void open_profile(struct session *session, uint64_t now_ns)

@@ -13,6 +13,7 @@ from guest.kernel import Kernel
 from guest.remote import Remote, arm64_root
 from harness import stacks
 from harness.go import STRIPPED, Go
+from harness.alloc_calls import values_at
 from harness.runtimes import WALKED
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
@@ -26,6 +27,8 @@ MODES = {
         "on_raw_hit",
         "on_hit",
     ],
+    "--heap": ["on_heap_hook"],
+    "--heap --pid=$(cat sleeper)": ["on_alloc_probe"],
 }
 LOADED = "grep bpf_prog_ /proc/kallsyms"
 
@@ -47,6 +50,7 @@ class Machine:
         self.guest.put(self.build / "cbpfprof", Path("/usr/bin/cbpfprof"))
         self.guest.run("mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing")
         self.guest.run("sysctl", "net.core.bpf_jit_kallsyms=1")
+        self.guest.shell("sleep 9999 </dev/null >/dev/null 2>&1 & echo $! >sleeper")
 
     def programs(self):
         """The functions of the sampler's object that have a section of their own."""
@@ -58,9 +62,8 @@ class Machine:
 
     def loaded_with(self, mode, runtime):
         """The programs in the kernel during a run. A runtime's name in it loads that walker."""
-        result = self.guest.run(
-            "cbpfprof", "--verbose", "-o", "out.pb.gz", mode, "--", "sh", "-c", LOADED, runtime
-        )
+        command = f"cbpfprof --verbose -o out.pb.gz {mode} -- sh -c '{LOADED}' {runtime}"
+        result = self.guest.run("sh", "-c", command)
         assert "warning" not in result.stderr
         # A walker that no process needs is refused in silence, and its programs linger a little.
         assert "failed to load" not in result.stderr, f"{runtime} {mode}: {result.stderr[-3000:]}"
@@ -81,6 +84,16 @@ def test_a_stack_without_frame_pointers_is_whole(machine, tmp_path):
     run = machine.guest.record("-F", 99, "--", machine.guest.put(spin), 500)
 
     assert run.samples.where(lambda s: stacks.shape(s) == ("hot", *stacks.MAIN)).total > 0
+
+
+@pytest.mark.parametrize("linking", [[], ["-static"]], ids=["preloaded", "probed"])
+def test_a_heap_profile_is_exact(machine, tmp_path, linking):
+    held = compile_workload(tmp_path, "heap_held", NO_FRAME_POINTERS, *linking, cross=machine.cross)
+    flags = ["--heap", "--heap-rate", 1, "--heap-blocks", 4096]
+    samples = machine.guest.record(*flags, "--", machine.guest.put(held), "burst", 500).samples
+
+    assert values_at(samples, "keep") == (500, 500 * 24, 500, 500 * 24)
+    assert values_at(samples, "churn") == (500, 500 * 100, 0, 0)
 
 
 def test_an_agent_keeps_two_streams(machine, tmp_path):

@@ -8,7 +8,7 @@
 
 #define PROFILE_MAX_BYTES (256 * MIB)
 #define TIMELINE_MAX_MOMENTS 4000000
-#define MAX_HEAP_SITES (2 * 1024 * 1024)
+#define MAX_HEAP_SITES ((size_t)2 * 1024 * 1024)
 #define NAME_OF_LOOP UINT32_MAX
 #define NAME_OF_INNERMOST (UINT32_MAX - 1)
 #define KERNEL_START UINT64_C(0xffff800000000000)
@@ -399,6 +399,11 @@ void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sam
 
     if (is_known ? !is_lost : site && builder->heap_sites.len < MAX_HEAP_SITES)
         u64_map_put(&builder->heap_sites, site, (void *)((uintptr_t)sample + 1));
+}
+
+void builder_forget_heap_site(struct builder *builder, uint64_t site)
+{
+    u64_map_remove(&builder->heap_sites, site);
 }
 
 const struct u64_map *builder_heap_sites(const struct builder *builder)

@@ -76,6 +76,7 @@ void builder_add_heap_sample(struct builder *builder, uint32_t labels, const uin
 /* Remembers which sample has the allocations of a site. The map gives its index, plus one. */
 void builder_note_heap_site(struct builder *builder, uint64_t site, uint32_t sample, bool is_lost);
 const struct u64_map *builder_heap_sites(const struct builder *builder);
+void builder_forget_heap_site(struct builder *builder, uint64_t site);
 
 void builder_add_comment(struct builder *builder, const char *text);
 

@@ -25,6 +25,22 @@ static bool is_allocator(const char *name)
     return false;
 }
 
+static bool is_in_allocator(const struct profile *profile, uint32_t line)
+{
+    uint32_t function = profile->lines.items[line].function;
+
+    return is_allocator(profile_string(profile, profile_function(profile, function)->name));
+}
+
+void allocator_frames_drop_inlined(const struct profile *profile, struct profile_location *location)
+{
+    while (location->kind == FRAME_NATIVE && location->line_count > 1 &&
+           is_in_allocator(profile, location->first_line)) {
+        location->first_line++;
+        location->line_count--;
+    }
+}
+
 static bool is_hidden(const struct profile *profile, const struct profile_location *location)
 {
     const char *path = profile_string(profile, profile->mappings.items[location->mapping].path);
@@ -33,14 +49,9 @@ static bool is_hidden(const struct profile *profile, const struct profile_locati
         return false;
     if (strstr(path, "libcbpfprof-heap"))
         return true;
-    if (!location->line_count)
-        return false;
-
-    /* The function that the code lies in. */
-    uint32_t function =
-        profile->lines.items[location->first_line + location->line_count - 1].function;
-
-    return is_allocator(profile_string(profile, profile_function(profile, function)->name));
+    /* The last line is of the function that the code lies in. */
+    return location->line_count &&
+           is_in_allocator(profile, location->first_line + location->line_count - 1);
 }
 
 size_t allocator_frames_count(const struct profile *profile, struct profile_stack stack)

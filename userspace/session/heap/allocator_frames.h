@@ -3,6 +3,9 @@
 
 #include "profile/profile.h"
 
+/* Takes an allocator's functions out of the calls that were inlined at a location. */
+void allocator_frames_drop_inlined(const struct profile *profile, struct profile_location *location);
+
 /* How many frames at the leaf of a named stack are an allocator's or our sampler's. It leaves at
  * least one. */
 size_t allocator_frames_count(const struct profile *profile, struct profile_stack stack);

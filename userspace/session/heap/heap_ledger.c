@@ -11,6 +11,8 @@
 /* Beyond this, the stacks of new sites are not kept from one cut to the next. */
 #define KEPT_MAX_BYTES (64 * MIB)
 
+#define CROWDED_SITES ((size_t)256 * 1024)
+
 /* The order of a heap profile's sample types. Numbers of objects are in fixed point until the end.
  */
 enum {
@@ -32,6 +34,7 @@ struct heap_ledger {
     void (*on_named)(void *context);
     void *context;
     struct builder *builder;
+    size_t thinned_sites; /* that the builder had left after it was last thinned */
     VEC(struct cut) cuts;
 
     /* Each sample of the sum is a stack with its labels. It has values only while a cut is filled
@@ -60,6 +63,7 @@ static struct profile_merger *new_stacks(void)
 
 static void open_builder(struct heap_ledger *ledger)
 {
+    ledger->thinned_sites = 0;
     ledger->builder =
         builder_new(ledger->symbolizer, &allocations, ledger->on_named, ledger->context);
 }
@@ -99,6 +103,26 @@ struct builder *heap_ledger_builder(const struct heap_ledger *ledger)
     return ledger->builder;
 }
 
+void heap_ledger_thin(struct heap_ledger *ledger, struct capture *capture)
+{
+    const struct u64_map *sites = builder_heap_sites(ledger->builder);
+    struct heap_reading glance = {.is_glance = true};
+    AUTO_VEC VEC(uint64_t) known = {0};
+
+    if (sites->len < ledger->thinned_sites + CROWDED_SITES)
+        return;
+    /* The glance brings in more samples, whose blocks may not be in the table yet. */
+    U64_MAP_FOR_EACH(slot, sites)
+        VEC_PUSH(&known, slot->key);
+    capture_read_heap(capture, &glance);
+    VEC_FOR_EACH(site, &known) {
+        if (!u64_map_get(&glance.by_site, *site))
+            builder_forget_heap_site(ledger->builder, *site);
+    }
+    heap_reading_free(&glance);
+    ledger->thinned_sites = sites->len;
+}
+
 void heap_ledger_cut(struct heap_ledger *ledger, struct heap_reading *reading)
 {
     VEC_PUSH(&ledger->cuts, {.builder = ledger->builder, .reading = *reading});
@@ -128,7 +152,11 @@ static uint32_t as_index(const void *value)
 
 static void take_allocations(struct heap_ledger *ledger, const struct cut *cut)
 {
-    const struct profile *named = cut->named;
+    struct profile *named = cut->named;
+
+    VEC_FOR_EACH(location, &named->locations)
+        allocator_frames_drop_inlined(named, location);
+
     struct profile *stacks = profile_merger_sum(ledger->stacks);
     struct profile_import *import = profile_import_begin(ledger->stacks, named);
     AUTO_FREE uint32_t *places = xcalloc(profile_sample_count(named) + 1, sizeof(*places));

@@ -5,7 +5,7 @@
  * the ledger then keeps each named stack for as long as a block refers to it. */
 #pragma once
 
-#include "capture/heap_reading.h"
+#include "capture/capture.h"
 #include "session/frames/builder.h"
 
 struct heap_ledger;
@@ -19,6 +19,10 @@ void heap_ledger_free(struct heap_ledger *ledger);
 
 /* Where the heap's samples go until the next cut. */
 struct builder *heap_ledger_builder(const struct heap_ledger *ledger);
+
+/* Each stack copy is a site of its own, so a long run meets ever more of them. Once there are many,
+ * this takes a glance at the heap, and forgets those that hold nothing. */
+void heap_ledger_thin(struct heap_ledger *ledger, struct capture *capture);
 
 /* Takes over a reading that was made before the last drain, and closes the builder. */
 void heap_ledger_cut(struct heap_ledger *ledger, struct heap_reading *reading);

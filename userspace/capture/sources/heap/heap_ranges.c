@@ -145,7 +145,8 @@ void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *own
         holding.grown_bytes = growth->grown_bytes;
         heap_reading_add(out, &holding);
     }
-    heap_reading_free(&ranges->growth);
+    if (!out->is_glance)
+        heap_reading_free(&ranges->growth);
 }
 
 void heap_ranges_free(struct heap_ranges *ranges)

@@ -12,7 +12,7 @@
 #include "sampler.skel.h"
 
 #define BATCH_ENTRIES 4096
-#define MAX_RANGES (256 * 1024)
+#define MAX_RANGES ((size_t)256 * 1024)
 #define MAX_KEPT_PIDS 1024
 
 /* What the collector knows of an image beside its entry in BPF. */
@@ -40,13 +40,13 @@ struct scanned_image {
     uint64_t image;
     struct heap_image entry;
     struct heap_holding owner;
-    bool counts;
+    struct heap_reading *sum; /* NULL where it does not count */
 };
 
 /* One pass over the table. */
 struct scan {
     struct heap_table *table;
-    bool is_reading; /* otherwise it only sweeps */
+    struct heap_reading *running; /* gets what running images hold; NULL in a sweep */
     VEC(struct scanned_image) images;
     struct u64_map by_image;
     VEC(struct heap_key) stale;
@@ -192,7 +192,7 @@ static void take_block(struct scan *scan, const void *key, const void *value)
         scan->live_blocks++;
     else
         VEC_PUSH(&scan->stale, *(const struct heap_key *)key);
-    if (!image->counts)
+    if (!image->sum)
         return;
 
     struct heap_holding holding = image->owner;
@@ -200,7 +200,7 @@ static void take_block(struct scan *scan, const void *key, const void *value)
     holding.site = block->site;
     holding.objects = block->objects;
     holding.bytes = block->bytes;
-    heap_reading_add(&scan->table->remains, &holding);
+    heap_reading_add(image->sum, &holding);
 }
 
 /* An munmap may be among the lost records, so no range from before is known to be there. */
@@ -223,16 +223,17 @@ static void scan_image(struct scan *scan, struct scanned_image *image)
     image->owner =
         (struct heap_holding){.pid = entry->pid, .may_be_refused = notes && notes->has_refusal};
     memcpy(image->owner.comm, entry->comm, COMM_BYTES);
-    image->counts = entry->state == HEAP_IMAGE_RUNNING
-                        ? scan->is_reading
-                        : entry->state == HEAP_IMAGE_EXITED && outlasts_exit(table, entry->pid);
+    if (entry->state == HEAP_IMAGE_RUNNING)
+        image->sum = scan->running;
+    else if (entry->state == HEAP_IMAGE_EXITED && outlasts_exit(table, entry->pid))
+        image->sum = &table->remains;
     if (!notes)
         return;
     if (notes->lost_range_records != entry->lost_range_records)
         forget_ranges(table, &notes->ranges);
     notes->lost_range_records = entry->lost_range_records;
-    if (image->counts)
-        heap_ranges_read(&notes->ranges, &image->owner, &table->remains);
+    if (image->sum)
+        heap_ranges_read(&notes->ranges, &image->owner, image->sum);
 }
 
 static void remove_ended(struct scan *scan)
@@ -251,10 +252,9 @@ static void remove_ended(struct scan *scan)
     }
 }
 
-/* Adds what counts to `remains`. */
-static void scan_table(struct heap_table *table, bool is_reading)
+static void scan_table(struct heap_table *table, struct heap_reading *running)
 {
-    struct scan scan = {.table = table, .is_reading = is_reading};
+    struct scan scan = {.table = table, .running = running};
 
     table->swept_images = table->bpf->bss->heap_control.ended_images;
     table->swept_blocks = table->bpf->bss->heap_control.ended_blocks;
@@ -279,7 +279,7 @@ void heap_table_sweep(struct heap_table *table)
 
     if (control->ended_images - table->swept_images > HEAP_MAX_IMAGES / 8 ||
         control->ended_blocks - table->swept_blocks > capacity / 8)
-        scan_table(table, false);
+        scan_table(table, NULL);
 }
 
 void heap_table_read_stats(const struct heap_table *table, struct capture_stats *out)
@@ -298,11 +298,14 @@ void heap_table_read(struct heap_table *table, struct heap_reading *out)
 {
     struct capture_stats stats;
 
-    scan_table(table, true);
+    scan_table(table, out);
+    VEC_FOR_EACH(holding, &table->remains.holdings)
+        heap_reading_add(out, holding);
+    if (out->is_glance)
+        return;
+    heap_reading_free(&table->remains);
     table->kept_pids.len = 0;
     heap_table_read_stats(table, &stats);
-    *out = table->remains;
     out->untracked_blocks = stats.heap.untracked_blocks;
     out->untracked_bytes = stats.heap.untracked_bytes;
-    table->remains = (struct heap_reading){0};
 }
