@@ -7,6 +7,7 @@ have only the stream cpu.
 """
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -90,6 +91,19 @@ def test_each_output_takes_a_heap_or_says_why_not(cbpfprof, snapshots, tmp_path)
     assert "MiB" in cbpfprof.run("annotate", "main.leak", late).stdout
     refusal = cbpfprof.run("convert", late, "--llvm-prof", "-")
     assert refusal.returncode == 1 and "record CPU time" in refusal.stderr
+
+
+def test_a_series_and_top_hold_only_the_last_reading(cbpfprof, privileged, workload, tmp_path):
+    command = "--heap", "--heap-rate", 1, "--interval", "0.1s"
+    program = "--", workload("hoard")
+    assert cbpfprof.run(*command, "--pprof", "h.pb.gz", *program).returncode == 0
+    files = list(tmp_path.glob("h-*"))
+    assert len(files) >= 2
+    assert reported(cbpfprof, *files, "--focus", "^hoard$")[0] == 40 * MIB
+    rows = re.findall(
+        r"([\d.]+) MiB .* hoard$", cbpfprof.run("top", *command, *program).stdout, re.MULTILINE
+    )
+    assert len(rows) >= 2 and rows[-1] == "40.00"
 
 
 def query(cbpfprof, start, end, *flags):

@@ -408,7 +408,7 @@ static struct error *add(struct profile_merger *merger, const struct profile *pr
                          const struct profile_selection *selection, bool is_beside)
 {
     struct input input = {.merger = merger, .profile = profile, .selection = selection};
-    AUTO_FREE uint32_t *block = allocate_arrays(&input);
+    AUTO_FREE __attribute__((unused)) uint32_t *block = allocate_arrays(&input);
 
     TRY(take_header(&input));
     take_reading(merger, profile, is_beside);

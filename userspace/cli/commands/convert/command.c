@@ -6,6 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/run/signals.h"
+#include "profile/levels.h"
 
 struct options {
     struct call call;
@@ -56,7 +57,8 @@ static struct error *convert(void *context)
         if (output->format == format_by_name("perf-script") && !profile->moments.len)
             console_warn(&options->call.console,
                          "the profile has no timeline, so the times in the perf "
-                         "script text are made up: record with --timeline");
+                         "script text are made up%s",
+                         profile_has_levels(profile) ? "" : ": record with --timeline");
         if (!path_is_stream(output->written_path))
             console_tell(&options->call.console, "Wrote %s", output->written_path);
     }
