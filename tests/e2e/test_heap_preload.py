@@ -171,6 +171,26 @@ def test_operators_work_in_a_library_that_a_c_program_loads(cbpfprof, workload, 
 
 
 @long
+def test_an_allocator_that_jumps_to_another_counts_once(cbpfprof, calls, workload):
+    with_allocator("libtcmalloc_minimal.so.4")
+    flags = ["-shared", "-fPIC", "-foptimize-sibling-calls", "-l:libtcmalloc_minimal.so.4"]
+    prefix = with_allocator(f"{workload('heap_shim', *flags)}:libtcmalloc_minimal.so.4")
+    total, rate = 300_000_000, 65536
+    flags = ["--heap", "--heap-rate", rate, "--", calls, "sizes", total]
+    assert_unbiased(cbpfprof.record(*flags, prefix=prefix).samples, total, rate)
+
+
+@long
+def test_signal_handlers_may_map_memory_in_the_midst_of_a_call(cbpfprof, calls):
+    recording = cbpfprof.record(*EXACT, "--", calls, "signals", 100_000)
+    handled = int(recording.stdout)
+    assert handled > 0
+    assert values(recording.samples, "map_in_handler") == [handled, handled * CHUNK, 0, 0]
+    calls_alone = recording.samples.where(lambda sample: "map_in_handler" not in sample.names)
+    assert values(calls_alone, "by_malloc") == [100_000, 100_000_000, 0, 0]
+
+
+@long
 def test_children_of_one_parent_sample_independently(cbpfprof, calls):
     samples = cbpfprof.record("--heap", "--heap-rate", 2000, "--", calls, "fork", 300).samples
     # A child's block is sampled with a chance of 0.39: in 118 children, give or take 8.5.

@@ -4,11 +4,13 @@
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -168,6 +170,25 @@ static void hold_many(long count)
         free(blocks[i]);
 }
 
+static volatile sig_atomic_t handled;
+
+SITE static void map_in_handler(int number)
+{
+    (void)number;
+    handled += !munmap(mmap(NULL, CHUNK, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), CHUNK);
+}
+
+/* Prints how many signals it has handled. */
+static void allocate_among_signals(long count)
+{
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = map_in_handler}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
+    for (long i = 0; i < count; i++)
+        free(by_malloc());
+    signal(SIGALRM, SIG_IGN);
+    printf("%d\n", handled);
+}
+
 /* Prints the CPU time of one malloc and free, in nanoseconds. */
 static void only_allocate(long count)
 {
@@ -211,6 +232,8 @@ int main(int argc, char **argv)
         fork_children(number);
     if (!strcmp(mode, "hold"))
         hold_many(number);
+    if (!strcmp(mode, "signals"))
+        allocate_among_signals(number);
     if (!strcmp(mode, "loop"))
         only_allocate(number);
     if (!strcmp(mode, "serve"))

@@ -148,3 +148,27 @@ def test_a_go_heap_is_read_while_it_runs_and_as_it_exits(machine, tmp_path):
         mebibytes[stack.split(";")[-1], int(value) >> 20] += 1
     assert mebibytes["main.main", 16] == 1, result.stdout + result.stderr[-6000:]
     assert mebibytes["main.grow", 8] == 2, result.stdout + result.stderr[-6000:]
+
+
+def test_the_heap_samplers_hooks_reach_a_command_and_the_agent(machine, tmp_path):
+    """Before Linux 6.6 they are attached by perf events, and since then by a link."""
+    calls = compile_workload(tmp_path, "heap_calls", NO_FRAME_POINTERS, cross=machine.cross)
+    calls = machine.guest.put(calls)
+    result = machine.guest.shell(f"""
+        cbpfprof --heap --heap-rate 1 --folded - -- {calls} all
+        cbpfprof preload libcbpfprof-heap.so; mkfifo leaks leaked
+        LD_PRELOAD=$PWD/libcbpfprof-heap.so CBPFPROF_HEAP_RATE=1 {calls} serve <>leaks 1<>leaked &
+        target=$!; read -r _ <leaked
+        cbpfprof agent --collect heap --store heaps 2>heap-log & agent=$!
+        for try in $(seq 120); do grep -q 'following the heaps' heap-log && break; sleep 1; done
+        for round in 1 2; do echo >leaks; read -r _ <leaked; done
+        kill $agent; wait $agent; kill $target; cat heap-log >&2
+        cbpfprof query --store heaps --sample-type inuse_space --folded -
+    """)
+    held = {
+        (function, int(line.split()[-1]))
+        for line in result.stdout.splitlines()
+        for function in re.findall(r";main;(?:.*;)?(by_\w+|map_and_grow)", line)
+    }
+    wanted = {("by_malloc", 1000), ("by_failed_realloc", 1000), ("map_and_grow", 5 << 16)}
+    assert held >= wanted | {("by_malloc", 2000)}, result.stdout + result.stderr[-6000:]
