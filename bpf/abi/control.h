@@ -52,11 +52,13 @@ struct sampler_control {
     uint64_t profiler_inode;       /* the kernel's address of our executable's */
     uint64_t needs_mapping_counts; /* see sampler/unmaps.h */
 
+    uint64_t go_copies_lost; /* see sampler/go_heap.h */
+
     /* A bit for each PID, modulo their number. Samples of these processes share a count only within
      * one moment, because their addresses can pass to other code without a word to the kernel. */
     uint64_t timed_pids[TIMED_PID_WORDS];
 };
-ASSERT_SIZE(struct sampler_control, 40 + 8 * TIMED_PID_WORDS);
+ASSERT_SIZE(struct sampler_control, 48 + 8 * TIMED_PID_WORDS);
 
 #define PHASE_GENERATION(phase) ((phase)&1)
 #define PHASE_EPOCH(phase) ((phase) >> 1)

@@ -79,8 +79,6 @@ struct {
 
 /* Without it only a process that was killed is copied, as the OOM killer's victims are. */
 const volatile bool go_copies_every_end = false;
-volatile uint64_t go_copies_lost = 0;
-
 INLINE uint64_t go_handler_of(struct sighand_struct *handlers, int signal)
 {
     uint64_t action = (uint64_t)handlers + bpf_core_field_offset(handlers->action) +
@@ -358,7 +356,7 @@ __attribute__((noinline)) int go_send_copy(int was_killed, uint64_t data, uint64
     work->process.was_killed = was_killed;
     work->process.lacks_idle_buckets = work->cycle_words;
     if (bpf_ringbuf_output(&go_ring, &work->process, sizeof(work->process), BPF_RB_FORCE_WAKEUP)) {
-        __sync_fetch_and_add(&go_copies_lost, 1);
+        __sync_fetch_and_add(&control.go_copies_lost, 1);
         return 0;
     }
     if (place) {

@@ -131,7 +131,7 @@ uint64_t go_watch_drain(struct go_watch *watch)
     uint64_t before = watch->copies_lost;
 
     ring_consume(watch->ring, bpf_map__max_entries(watch->bpf->maps.go_ring));
-    watch->copies_lost = watch->bpf->bss->go_copies_lost;
+    watch->copies_lost = watch->bpf->bss->control.go_copies_lost;
     return watch->copies_lost - before;
 }
 
