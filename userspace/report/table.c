@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "profile/frames.h"
+#include "profile/levels.h"
+#include "profile/owners.h"
 #include "profile/values.h"
 
 struct site {
@@ -28,6 +30,7 @@ struct builder {
     const struct profile *profile;
     const struct table_observer *observer; /* or NULL */
     struct table *table;
+    bool is_heap;
     struct intern group_cells; /* texts by key; 0 for the keys of the other sort */
     struct intern site_cells;
     struct intern row_keys;
@@ -182,31 +185,43 @@ static uint32_t row_of(struct builder *builder, struct row_key key)
     return site->latest_row;
 }
 
+static void count_frame(struct builder *builder, struct row_key key, uint32_t sample, int64_t value,
+                        bool is_self)
+{
+    uint32_t number = row_of(builder, key);
+    struct table_row *row = &builder->table->rows.items[number];
+
+    if (builder->last_sample_of_row.items[number] == sample + 1)
+        return;
+    builder->last_sample_of_row.items[number] = sample + 1;
+    if (is_self)
+        row->self = profile_value_add(row->self, value);
+    row->total = profile_value_add(row->total, value);
+    if (builder->observer)
+        builder->observer->count(builder->observer->context, number, sample, is_self);
+}
+
 static void count_sample(struct builder *builder, uint32_t index, int64_t value)
 {
     struct profile_sample sample = profile_sample(builder->profile, index);
     struct profile_stack stack = profile_stack(builder->profile, sample.stack);
-    uint32_t group = group_of(builder, sample.labels);
+    struct row_key key = {.group = group_of(builder, sample.labels)};
     uint32_t no_location = (uint32_t)builder->profile->locations.len;
+    struct frame_index self =
+        builder->is_heap ? owner_of_stack(builder->profile, stack) : (struct frame_index){0};
 
     if (!stack.len)
         stack = (struct profile_stack){&no_location, 1};
+
+    struct site_run run = sites_of(builder, stack.locations[self.depth]);
+
+    key.site = builder->location_sites.items[run.first + self.line];
+    count_frame(builder, key, index, value, true);
     for (size_t depth = 0; depth < stack.len; depth++) {
-        struct site_run run = sites_of(builder, stack.locations[depth]);
-
+        run = sites_of(builder, stack.locations[depth]);
         for (uint32_t i = 0; i < run.count; i++) {
-            uint32_t site = builder->location_sites.items[run.first + i];
-            uint32_t number = row_of(builder, (struct row_key){group, site});
-            struct table_row *row = &builder->table->rows.items[number];
-
-            if (!depth && !i)
-                row->self = profile_value_add(row->self, value);
-            if (builder->last_sample_of_row.items[number] == index + 1)
-                continue;
-            builder->last_sample_of_row.items[number] = index + 1;
-            row->total = profile_value_add(row->total, value);
-            if (builder->observer)
-                builder->observer->count(builder->observer->context, number, index, !depth && !i);
+            key.site = builder->location_sites.items[run.first + i];
+            count_frame(builder, key, index, value, false);
         }
     }
 }
@@ -244,6 +259,7 @@ void table_build_observed(const struct profile *profile, const struct table_keys
         .profile = profile,
         .observer = observer,
         .table = out,
+        .is_heap = type_is_heap(profile_string(profile, profile->sample_types.items[value].type)),
         .group_of_labels = groups,
         .run_of_location = runs,
     };

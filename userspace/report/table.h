@@ -38,7 +38,7 @@ unsigned table_keys_context(const struct table_keys *keys);
 
 struct table_row {
     const char *const *cells; /* one for each key; foreign text, see report/columns.h */
-    int64_t self;             /* of the samples whose leaf is here */
+    int64_t self;             /* of the samples whose leaf is here; for a heap, whose owner */
     int64_t total;            /* of the samples with any frame here, each once */
 };
 
