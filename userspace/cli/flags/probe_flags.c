@@ -29,7 +29,7 @@ static struct error *set_probe(void *settings, const struct flag *flag, const ch
     if (probe->text)
         return error_new("only one function can be probed in a run");
     if (value[0] == ':' || !next_separator(value))
-        return error_new("expected FILE:SYMBOL, such as ./server:parse or libc:malloc");
+        return error_new("expected FILE:SYMBOL, such as ./server:parse or libc:write");
     probe->text = value;
     probe->file_fd = -1;
     return NULL;

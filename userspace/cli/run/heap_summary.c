@@ -11,6 +11,7 @@
 #include "report/amount.h"
 #include "report/columns.h"
 #include "report/table.h"
+#include "symbolize/alloc/alloc_names.h"
 
 #define HOLDER_COUNT 8
 #define NAME_MAX_WIDTH 90
@@ -170,4 +171,37 @@ void heap_summary_print(struct console *console, const struct session_stats *sta
         if (stats->runtimes_met >> runtime & 1 && hidden_by[runtime])
             console_say(console, "%s", hidden_by[runtime]);
     }
+}
+
+static bool probes_an_allocator(const struct probe_config *probe)
+{
+    const char *colon = probe->text ? strrchr(probe->text, ':') : NULL;
+
+    if (!colon)
+        return false;
+
+    enum alloc_call call = alloc_name_find(colon + 1).entry.call;
+
+    return call == API_ALLOCATE || call == API_ALLOCATE_INTO || call == API_REALLOCATE ||
+           call == API_MAP || text_starts_with(colon + 1, "operator new");
+}
+
+static bool samples_page_faults(const struct event_config *events)
+{
+    for (size_t i = 0; i < events->count; i++) {
+        VEC_FOR_EACH(variant, &events->items[i].spec.variants) {
+            if (variant->attr.type == PERF_TYPE_SOFTWARE &&
+                (variant->attr.config == PERF_COUNT_SW_PAGE_FAULTS ||
+                 variant->attr.config == PERF_COUNT_SW_PAGE_FAULTS_MIN))
+                return true;
+        }
+    }
+    return false;
+}
+
+void heap_summary_suggest(struct console *console, const struct capture_config *config)
+{
+    if (probes_an_allocator(&config->probe) || samples_page_faults(&config->event))
+        console_say(console, "This also counts memory that was freed. --heap shows who still "
+                             "holds memory, and finds leaks.");
 }

@@ -1,6 +1,7 @@
 /* What the summary after a run says of a heap profile. */
 #pragma once
 
+#include "capture/config.h"
 #include "cli/console.h"
 #include "profile/profile.h"
 #include "session/stats.h"
@@ -10,3 +11,6 @@ void heap_summary_warn(struct console *console, const struct session_stats *stat
 /* Who holds the memory, by the sample type at `shown`, and what the profile cannot see. */
 void heap_summary_print(struct console *console, const struct session_stats *stats,
                         const struct profile *profile, size_t shown, bool is_last_period);
+
+/* Points to --heap after a run that looks like a search for a leak, and cannot find one. */
+void heap_summary_suggest(struct console *console, const struct capture_config *config);

@@ -274,6 +274,7 @@ void summary_print(struct record_options *options, const struct session_stats *s
         print_counts(console, sample_noun(&options->capture.config), stats);
     if (has_samples && !is_heap)
         print_hottest(options, last);
+    heap_summary_suggest(console, &options->capture.config);
     if (has_samples)
         missing_names_print(console, last, &options->symbols.debug, MISSING_AFTER_RECORD);
     VEC_FOR_EACH(output, &options->outputs.list)
