@@ -12,8 +12,8 @@ import pytest
 from guest.kernel import Kernel
 from guest.remote import Remote, arm64_root
 from harness import stacks
+from harness.alloc_calls import CALLS, values_at
 from harness.go import STRIPPED, Go
-from harness.alloc_calls import values_at
 from harness.runtimes import WALKED
 from harness.workloads import NO_FRAME_POINTERS, compile_workload
 
@@ -94,6 +94,15 @@ def test_a_heap_profile_is_exact(machine, tmp_path, linking):
 
     assert values_at(samples, "keep") == (500, 500 * 24, 500, 500 * 24)
     assert values_at(samples, "churn") == (500, 500 * 100, 0, 0)
+
+
+def test_probes_count_every_call_of_an_allocator_once(machine, tmp_path):
+    flags = ["-static", "-DIS_STATIC"]
+    program = compile_workload(tmp_path, "alloc_calls", *flags, cross=machine.cross)
+    run = machine.guest.record("--heap", "--heap-rate", 1, "--", machine.guest.put(program), "calls")
+
+    assert {leaf: values_at(run.samples, leaf) for leaf in CALLS} == CALLS
+    assert all("main" in sample.names for sample in run.samples if sample.names[0] in CALLS)
 
 
 def test_an_agent_keeps_two_streams(machine, tmp_path):
