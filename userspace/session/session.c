@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/own_limits.h"
 #include "capture/target.h"
 #include "helper/helpers.h"
@@ -28,6 +29,11 @@
 /* For each step of preparing the runtimes that are running. The loop waits meanwhile. */
 #define SEARCH_PATIENCE_NS (500 * NS_PER_MS)
 #define NAMED_PROCESS_PATIENCE_NS (3 * NS_PER_SECOND)
+
+/* A search for the heap's peak reads the whole table, and the loop waits meanwhile. */
+#define PEAK_PERIOD_NS (100 * NS_PER_MS)
+#define PEAK_REST_FACTOR 30
+#define PEAK_MAX_BLOCKS 200000
 
 /* A profile that waits for its names, or for those of an earlier one. */
 struct closed_profile {
@@ -54,6 +60,7 @@ struct session {
     struct heap_ledger *heap; /* or NULL */
     struct builder *builder;  /* of the open profile */
     struct event *drain_timer;
+    struct event *peak_timer; /* or NULL */
     struct event *delivery;
     VEC(struct closed_profile) closed;
     uint64_t opened_ns;  /* when the open profile began */
@@ -211,6 +218,25 @@ static void on_drain_timer(evutil_socket_t fd, short what, void *context)
         heap_ledger_thin(session->heap, session->capture);
 }
 
+static void on_peak_timer(evutil_socket_t fd, short what, void *context)
+{
+    struct session *session = context;
+    uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+    (void)fd, (void)what;
+    if (session->has_stopped)
+        return;
+    /* Stack copies fill the ring buffer fast until their tables have come. */
+    if (session->resumed_ns && !session_has_waiting_samples(session))
+        heap_ledger_seek_peak(session->heap, session->capture,
+                              read_clock(session) - session->opened_ns);
+
+    uint64_t rest_ns = PEAK_REST_FACTOR * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns);
+
+    if (capture_read_stats(session->capture).heap.live_blocks <= PEAK_MAX_BLOCKS)
+        loop_arm(session->peak_timer, MAX(PEAK_PERIOD_NS, rest_ns));
+}
+
 static void open_profile(struct session *session, uint64_t now_ns)
 {
     session->builder =
@@ -298,6 +324,9 @@ static struct error *start(struct session *session, struct event_base *loop)
     open_profile(session, read_clock(session));
     if (config->capture.heap.is_on)
         session->heap = heap_ledger_new(session->symbolizer, schedule_delivery, session);
+    if (capture_is_of_heap_alone(&config->capture) &&
+        (session->peak_timer = evtimer_new(loop, on_peak_timer, session)))
+        loop_arm(session->peak_timer, PEAK_PERIOD_NS);
 
     struct timeval period = timeval_from_ns(capture_traits(session->capture)->drain_period_ns);
 
@@ -347,6 +376,7 @@ void session_free(struct session *session)
     helpers_free(session->helpers);
     if (session->drain_timer)
         event_free(session->drain_timer);
+    loop_release_event(&session->peak_timer);
     if (session->delivery)
         event_free(session->delivery);
     free(session);
@@ -461,7 +491,10 @@ void session_read_stats(struct session *session, struct session_stats *out)
     out->throttle_events = captured.throttle_events;
     out->cpus = captured.cpus;
     out->heap = captured.heap;
-    out->heap_lost_bytes = session->heap ? heap_ledger_lost_bytes(session->heap) : 0;
+    if (session->heap) {
+        out->heap_lost_bytes = heap_ledger_lost_bytes(session->heap);
+        out->heap_peak = heap_ledger_peak(session->heap);
+    }
     out->go_heaps_missing = go_heaps_count_missing(session->go_heaps);
     out->bpf_map_bytes = captured.map_bytes;
     out->bpf_run_ns = captured.run_ns;

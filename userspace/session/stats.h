@@ -6,6 +6,18 @@
 #include "abi/reasons.h"
 #include "capture/heap_stats.h"
 
+struct profile;
+
+/* The most that was seen in use during the last profile. It is looked for only now and then. */
+struct heap_peak {
+    uint64_t bytes;
+    uint64_t elapsed_ns; /* since the profile's start */
+
+    /* Who held it, with `inuse_space` as the only sample type. NULL unless most of it was freed by
+     * the profile's end. It is the session's, until that hands over another profile. */
+    const struct profile *holders;
+};
+
 /* Once a session has stopped: samples_taken = samples_stored + the sum of `lost`, and
  * samples_stored = whole_stacks + the sum of `truncated`. */
 struct session_stats {
@@ -35,6 +47,7 @@ struct session_stats {
     uint64_t first_sample_ns;      /* CLOCK_MONOTONIC, or 0 before the first sample */
     uint32_t runtimes_met;         /* a bit for each frame_runtime whose process was sampled */
     struct heap_stats heap;
+    struct heap_peak heap_peak;
     uint64_t heap_lost_bytes;  /* in use at the last reading, under [lost] */
     uint64_t go_heaps_missing; /* processes whose heap could not be read whole, or is not sampled */
     uint64_t bpf_map_bytes;

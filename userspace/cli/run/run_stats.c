@@ -112,6 +112,7 @@ static json_t *to_json(const struct run_stats *stats)
     put(root, "heap_untracked_blocks", session->heap.untracked_blocks);
     put(root, "heap_untracked_bytes", session->heap.untracked_bytes);
     PUT_FIELD(session, heap_lost_bytes);
+    put(root, "heap_peak_bytes", session->heap_peak.bytes);
     PUT_FIELD(session, go_heaps_missing);
     PUT_FIELD(session, process_events_lost);
     PUT_FIELD(session, throttle_events);

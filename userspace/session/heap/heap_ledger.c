@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "profile/levels.h"
 #include "profile/merge.h"
 #include "report/amount.h"
 #include "session/heap/allocator_frames.h"
@@ -11,6 +13,7 @@
 /* Beyond this, the stacks of new sites are not kept from one cut to the next. */
 #define KEPT_MAX_BYTES (64 * MIB)
 
+#define NOTABLE_PEAK_BYTES MIB
 #define CROWDED_SITES ((size_t)256 * 1024)
 
 /* The order of a heap profile's sample types. Numbers of objects are in fixed point until the end.
@@ -23,10 +26,17 @@ enum {
     HEAP_VALUES
 };
 
+struct peak {
+    struct heap_reading glance;
+    uint64_t bytes;
+    uint64_t elapsed_ns;
+};
+
 struct cut {
     struct builder *builder;
     struct profile *named; /* once the builder has given it */
     struct heap_reading reading;
+    struct peak peak;
 };
 
 struct heap_ledger {
@@ -35,6 +45,7 @@ struct heap_ledger {
     void *context;
     struct builder *builder;
     size_t thinned_sites; /* that the builder had left after it was last thinned */
+    struct peak peak;
     VEC(struct cut) cuts;
 
     /* Each sample of the sum is a stack with its labels. It has values only while a cut is filled
@@ -43,6 +54,7 @@ struct heap_ledger {
     struct u64_map by_site;
 
     uint64_t lost_bytes;
+    struct heap_peak last_peak;
 };
 
 static const struct measures allocations = {
@@ -83,6 +95,7 @@ static void free_cut(struct cut *cut)
     builder_free(cut->builder);
     profile_free(cut->named);
     heap_reading_free(&cut->reading);
+    heap_reading_free(&cut->peak.glance);
 }
 
 void heap_ledger_free(struct heap_ledger *ledger)
@@ -93,6 +106,8 @@ void heap_ledger_free(struct heap_ledger *ledger)
         free_cut(cut);
     VEC_FREE(&ledger->cuts);
     builder_free(ledger->builder);
+    heap_reading_free(&ledger->peak.glance);
+    profile_free((struct profile *)ledger->last_peak.holders);
     profile_merger_free(ledger->stacks);
     u64_map_free(&ledger->by_site);
     free(ledger);
@@ -116,16 +131,40 @@ void heap_ledger_thin(struct heap_ledger *ledger, struct capture *capture)
         VEC_PUSH(&known, slot->key);
     capture_read_heap(capture, &glance);
     VEC_FOR_EACH(site, &known) {
-        if (!u64_map_get(&glance.by_site, *site))
+        if (!u64_map_get(&glance.by_site, *site) &&
+            !u64_map_get(&ledger->peak.glance.by_site, *site))
             builder_forget_heap_site(ledger->builder, *site);
     }
     heap_reading_free(&glance);
     ledger->thinned_sites = sites->len;
 }
 
+static uint64_t bytes_of(const struct heap_reading *reading)
+{
+    uint64_t bytes = 0;
+
+    VEC_FOR_EACH(holding, &reading->holdings)
+        bytes += holding->bytes;
+    return bytes;
+}
+
+void heap_ledger_seek_peak(struct heap_ledger *ledger, struct capture *capture, uint64_t elapsed_ns)
+{
+    struct heap_reading glance = {.is_glance = true};
+
+    capture_read_heap(capture, &glance);
+    if (bytes_of(&glance) <= ledger->peak.bytes) {
+        heap_reading_free(&glance);
+        return;
+    }
+    heap_reading_free(&ledger->peak.glance);
+    ledger->peak = (struct peak){glance, bytes_of(&glance), elapsed_ns};
+}
+
 void heap_ledger_cut(struct heap_ledger *ledger, struct heap_reading *reading)
 {
-    VEC_PUSH(&ledger->cuts, {.builder = ledger->builder, .reading = *reading});
+    VEC_PUSH(&ledger->cuts, {.builder = ledger->builder, .reading = *reading, .peak = ledger->peak});
+    ledger->peak = (struct peak){0};
     *reading = (struct heap_reading){0};
     builder_finish(ledger->builder);
     open_builder(ledger);
@@ -313,12 +352,56 @@ static void find_main_mapping(struct profile *profile, const struct profile *nam
     }
 }
 
+static struct profile *holders_at(const struct heap_ledger *ledger, const struct peak *peak)
+{
+    struct profile_merger *merger = profile_merger_new(NULL);
+    struct profile *out = profile_merger_sum(merger);
+    struct profile_import *import = profile_import_begin(merger, profile_merger_sum(ledger->stacks));
+
+    profile_add_sample_type(out, TYPE_INUSE_SPACE, "bytes");
+    VEC_FOR_EACH(holding, &peak->glance.holdings) {
+        const void *known = u64_map_get(&ledger->by_site, holding->site);
+        int64_t bytes = (int64_t)holding->bytes;
+
+        if (known)
+            profile_add_sample(out, profile_import_sample(import, as_index(known), 0), &bytes);
+        else if (!holding->may_be_refused)
+            profile_add_sample(
+                out, lost_sample(out, holding, profile_merger_marker(merger, FRAME_NAME_LOST)),
+                &bytes);
+    }
+    profile_import_end(import);
+    out = profile_merger_take(merger);
+    profile_merger_free(merger);
+    return out;
+}
+
+/* Python, C++ and Rust free nearly everything as they exit, also what had grown without bound. */
+static void note_peak(struct heap_ledger *ledger, const struct cut *cut, uint64_t duration_ns)
+{
+    const struct peak *peak = &cut->peak;
+    uint64_t last_bytes = bytes_of(&cut->reading);
+
+    profile_free((struct profile *)ledger->last_peak.holders);
+    ledger->last_peak = peak->bytes > last_bytes
+                            ? (struct heap_peak){peak->bytes, peak->elapsed_ns, NULL}
+                            : (struct heap_peak){last_bytes, duration_ns, NULL};
+    if (peak->bytes > MAX(2 * last_bytes, last_bytes + NOTABLE_PEAK_BYTES))
+        ledger->last_peak.holders = holders_at(ledger, peak);
+}
+
+struct heap_peak heap_ledger_peak(const struct heap_ledger *ledger)
+{
+    return ledger->last_peak;
+}
+
 struct profile *heap_ledger_fill(struct heap_ledger *ledger, struct profile *profile)
 {
     struct cut *cut = ledger->cuts.items;
 
     take_allocations(ledger, cut);
     take_holdings(ledger, &cut->reading);
+    note_peak(ledger, cut, (uint64_t)profile->duration_ns);
     if (profile_sample_count(profile_merger_sum(ledger->stacks))) {
         struct profile_merger *merger = profile_merger_new(NULL);
 
