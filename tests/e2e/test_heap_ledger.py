@@ -25,7 +25,7 @@ def leak():
 def churn():
     return bytes(200_000)
 time.sleep(0.3)
-exec(compile("\\n\\nkept.append(bytes(300_000))", "gone.py", "exec"))
+exec(compile("\\n\\nkept.append(bytes(300_000))\\ntime.sleep(0.2)", "gone.py", "exec"))
 for _ in range(100):
     leak()
     churn()
@@ -82,6 +82,7 @@ def test_fork_exec_and_exit(cbpfprof, held):
     assert values_at(samples, "keep_large") == (1, 5000, 0, 0), "an exec came after it"
 
 
+@long
 def test_a_filter_by_name_leaves_no_lost_blocks(cbpfprof, held, tmp_path):
     other = shutil.copy(held, tmp_path / "other")
     script = f"{other} burst 100; {held} burst 7"
@@ -148,6 +149,7 @@ def test_a_pause_stops_allocations_but_not_frees(cbpfprof, held, spawn):
     assert values_at(heap_samples(path), "keep") == (100, 100_000, 50, 50_000)
 
 
+@long
 def test_each_period_has_the_level_and_names_outlive_a_library(cbpfprof, held, workload, spawn):
     folder = cbpfprof.folder
     plugin = shutil.copy(workload("heap_held", "-shared", "-fPIC"), folder / "plugin.so")
@@ -182,6 +184,18 @@ def test_a_leak_in_python_names_its_line(cbpfprof, tmp_path):
     assert any(line.endswith("(gone.py:3)") for line in lines), "its code was freed"
     assert "PYTHONMALLOC=malloc" in result.stdout
     assert json.loads((tmp_path / "stats").read_text())["heap_lost_bytes"] == 0
+
+
+@long
+def test_the_summary_has_the_peak_of_a_program_that_frees_all_as_it_exits(cbpfprof, tmp_path):
+    script = tmp_path / "tidy.py"
+    script.write_text("import time\nkept = bytes(64 << 20)\ntime.sleep(1)\n")
+    flags = ["--heap", "-o", "out.pb.gz", "--stats", "stats"]
+    result = cbpfprof.run(*flags, "--", sys.executable, script, prefix=on_terminal())
+
+    assert sum(sample.values[3] for sample in heap_samples(tmp_path / "out.pb.gz")) < 32 << 20
+    assert json.loads((tmp_path / "stats").read_text())["heap_peak_bytes"] >= 64 << 20
+    assert "(tidy.py:2)" in result.stdout.split("Most of that was freed later")[1]
 
 
 def on_terminal() -> list[str]:

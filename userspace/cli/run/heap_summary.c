@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "profile/frames.h"
 #include "profile/levels.h"
@@ -155,6 +156,20 @@ static void print_runtime_lines(struct console *console, const struct profile *p
     }
 }
 
+static void print_peak(struct console *console, const struct heap_peak *peak)
+{
+    if (!peak->holders)
+        return;
+    console_say(console, "%s", "");
+    console_say(console,
+                "After %.1f s, %s were in use. Most of that was freed later, perhaps at the exit; "
+                "-d ends the profile sooner.",
+                (double)peak->elapsed_ns / (double)NS_PER_SECOND,
+                amount_text((int64_t)peak->bytes, "bytes").text);
+    print_runtime_lines(console, peak->holders, 0);
+    print_holders(console, peak->holders, 0);
+}
+
 void heap_summary_print(struct console *console, const struct session_stats *stats,
                         const struct profile *profile, size_t shown, bool is_last_period)
 {
@@ -166,6 +181,7 @@ void heap_summary_print(struct console *console, const struct session_stats *sta
                 total_of(profile, TYPE_ALLOC_OBJECTS));
     print_runtime_lines(console, profile, shown);
     print_holders(console, profile, shown);
+    print_peak(console, &stats->heap_peak);
     console_say(console, "%s", "");
     for (size_t runtime = 0; runtime < FRAME_RUNTIME_END; runtime++) {
         if (stats->runtimes_met >> runtime & 1 && hidden_by[runtime])
