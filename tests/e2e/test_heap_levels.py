@@ -15,6 +15,7 @@ import pytest
 
 from harness.agent import Agent
 from harness.go import Go
+from harness.made_profile import Frame, Line, write_profile
 from harness.pprof import Profile
 from harness.viewer import any_browser, serving, viewing
 from harness.workloads import ROOT
@@ -170,6 +171,23 @@ def test_diff_asks_an_agent_and_adds_hosts(cbpfprof, tmp_path, spawn):
         assert "--token-file" in cbpfprof.run(*asked).stderr
         unread = cbpfprof.run(*asked, *token, "--from", minute(18.5), "--base-from", minute(4))
         assert unread.returncode == 1 and "no reading of inuse_space" in unread.stderr
+
+
+@any_browser
+def test_the_page_gives_memory_to_its_owner_as_diff_does(cbpfprof, tmp_path, browser):
+    stack = [
+        Frame([Line("std::allocator<int>::allocate")]),
+        Frame([Line("std::vector<int>::resize"), Line("grow")]),
+        Frame([Line("main")]),
+    ]
+    for name, size in (("a.pb", MIB), ("b.pb", 3 * MIB)):
+        write_profile(tmp_path / name, [(size, stack)], sample_type=("inuse_space", "bytes"))
+    assert cbpfprof.run("diff", "a.pb", "b.pb", "--html", "d.html").stdout.endswith("  grow\n")
+    with viewing(tmp_path / "d.html", browser) as viewer:
+        assert {name: text for name, text in viewer.changes().items() if text != "0"} == {
+            "grow": "+2 MiB"
+        }
+        assert viewer.column(".share")[0] == "1 MiB → 3 MiB"
 
 
 @any_browser

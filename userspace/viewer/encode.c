@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "profile/levels.h"
+#include "profile/owners.h"
 #include "profile/values.h"
 
 #define NS_PER_MILLISECOND 1000000
@@ -16,6 +17,7 @@ struct numbering {
 struct encoder {
     const struct profile *profile;
     struct bytes *out;
+    bool has_heap;
     struct numbering strings;
     struct numbering locations;
     struct numbering stacks;
@@ -76,6 +78,16 @@ static void put_location(struct encoder *encoder, uint32_t index)
     }
 }
 
+static size_t frames_after_owner(const struct profile *profile, struct profile_stack stack)
+{
+    struct frame_index owner = owner_of_stack(profile, stack);
+    size_t count = owner.line;
+
+    for (size_t depth = 0; depth < owner.depth; depth++)
+        count += profile->locations.items[stack.locations[depth]].line_count ?: 1;
+    return count;
+}
+
 static void put_stack(struct encoder *encoder, uint32_t index)
 {
     if (!put_use(encoder, &encoder->stacks, index))
@@ -86,6 +98,7 @@ static void put_stack(struct encoder *encoder, uint32_t index)
     put(encoder, stack.len);
     for (size_t i = stack.len; i-- > 0;)
         put_location(encoder, stack.locations[i]);
+    put(encoder, encoder->has_heap ? frames_after_owner(encoder->profile, stack) : 0);
 }
 
 static void put_labels(struct encoder *encoder, uint32_t index)
@@ -177,6 +190,8 @@ void viewer_encode(const struct profile *profile, struct bytes *out)
         .label_sets = numbering_new(intern_count(&profile->label_sets)),
     };
 
+    for (size_t type = 0; type < profile->sample_types.len; type++)
+        encoder.has_heap |= type_is_heap(profile_type_name(profile, type));
     put_header(&encoder);
     put_samples(&encoder);
     put_moments(&encoder);

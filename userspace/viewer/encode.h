@@ -7,7 +7,7 @@
  *   profile  = "cbpv" start_ms duration_ns list(string:type string:unit) shown_type
  *              string:period_type string:period_unit period read_ms
  *              list(string:comment) list(stack labels value...) list(step_ns sample)
- *   stack    = list(location), root first
+ *   stack    = list(location), root first; then how many frames a heap's owner is from the leaf
  *   location = string:library list(string:function string:file line kind), outermost first
  *   labels   = list(string:key string:text [number, if the text is empty])
  *   string   = list(byte)

@@ -3,7 +3,7 @@
 import { labelValue } from "./decode.js";
 import { showAmount } from "./display.js";
 import { addToTally, changePercent, judgeChanges, newTally, noiseModel } from "./noise.js";
-import { isHeapType } from "./sample_type.js";
+import { isHeapType, selfFinder } from "./sample_type.js";
 
 /**
  * @typedef {import("./noise.js").NoiseTally[]} Tallies The base's, then the profile's.
@@ -171,6 +171,7 @@ export class Comparison {
   judgeFunctions(rows) {
     const { stacks, functionOfFrame, names } = rows.corpus;
     const [selfSums, totalSums] = [0, 1].map(() => new TallyTable(names.length));
+    const selfAt = selfFinder(rows);
     const lastRow = new Int32Array(names.length).fill(-1);
     for (let row = 0; row < rows.count; row++) {
       const side = sideOfRow(rows, row);
@@ -182,7 +183,7 @@ export class Comparison {
         if (lastRow[fn] !== row) totalSums.add(fn, side, own);
         lastRow[fn] = row;
       }
-      selfSums.add(functionOfFrame[stacks[end - 1]], side, own);
+      selfSums.add(functionOfFrame[stacks[selfAt(end)]], side, own);
     }
     const found = [...lastRow.keys()].filter((fn) => lastRow[fn] >= 0);
     const selves = this.judgeColumn(found.map((fn) => selfSums.tallies(fn)));

@@ -52,6 +52,8 @@ export const KIND_PROCESS = 6;
  * @property {Int32Array} functionOfFrame
  * @property {Set<number>} kinds Those that occur.
  * @property {Int32Array} stacks Frames, root first, one stack after the other.
+ * @property {Map<number, number>} owners By a stack's end, the place of the frame that owns its
+ *   memory, where that is not the leaf.
  */
 
 /**
@@ -126,6 +128,7 @@ class CorpusBuilder {
       frameOfFunction: [],
       functionOfFrame: new Int32Array(),
       kinds: new Set(),
+      owners: new Map(),
       stacks: new Int32Array(capacity),
     };
     this.used = 0;
@@ -189,6 +192,8 @@ class CorpusBuilder {
       for (let frame = locations[at]; frame < locations[at + 1]; frame++) this.pushFrame(frame);
     }
     if (!count) this.pushFrame(this.addFrame("[unknown]", "", "", 0, 0));
+    const afterOwner = wire.number();
+    if (afterOwner) this.corpus.owners.set(this.used, this.used - 1 - afterOwner);
   }
 
   /**

@@ -9,6 +9,15 @@ export const isHeapType = (name) => /^(alloc|inuse)_(objects|space)$/.test(name)
 export const isLevelType = (name) => /^inuse_(objects|space)$/.test(name);
 
 /**
+ * Gives, for a stack's end, the place of the frame that counts as Self: the leaf, or a heap's owner.
+ * @param {import("./rows.js").Rows} rows
+ * @returns {(end: number) => number}
+ */
+export function selfFinder({ type, corpus }) {
+  return isHeapType(type.name) ? (end) => corpus.owners.get(end) ?? end - 1 : (end) => end - 1;
+}
+
+/**
  * Why `base` has nothing to set beside a type of `profile`. Empty if it has.
  * @param {TypedProfile} profile
  * @param {TypedProfile} base

@@ -1,6 +1,7 @@
 // Sums by function and by line. A stack counts once towards a total, however it recurses.
 
 import { newTallies } from "./comparison.js";
+import { selfFinder } from "./sample_type.js";
 
 /**
  * @typedef {object} FunctionTotal
@@ -18,6 +19,7 @@ import { newTallies } from "./comparison.js";
 export function sumFunctions(rows) {
   const { stacks, functionOfFrame, names } = rows.corpus;
   const [self, total, baseSelf, baseTotal] = [0, 1, 2, 3].map(() => new Float64Array(names.length));
+  const selfAt = selfFinder(rows);
   const lastRow = new Int32Array(names.length).fill(-1);
   for (let row = 0; row < rows.count; row++) {
     const value = rows.value[row] || rows.base[row];
@@ -28,7 +30,7 @@ export function sumFunctions(rows) {
       if (lastRow[fn] !== row) totals[fn] += value;
       lastRow[fn] = row;
     }
-    (rows.value[row] ? self : baseSelf)[functionOfFrame[stacks[end - 1]]] += value;
+    (rows.value[row] ? self : baseSelf)[functionOfFrame[stacks[selfAt(end)]]] += value;
   }
   return names
     .map((_, fn) => ({
@@ -104,13 +106,14 @@ export function sumLines(rows, fn) {
   const { stacks, frames } = rows.corpus;
   /** @type {Map<string, Map<number, {self: number, total: number, lastRow: number}>>} */
   const files = new Map();
+  const selfAt = selfFinder(rows);
   forEachCall(rows, fn, (row, at) => {
     const { file, line } = frames[stacks[at]];
     if (!line || !rows.value[row]) return;
     const lines = files.get(file) ?? new Map();
     const sums = lines.get(line) ?? { self: 0, total: 0, lastRow: -1 };
     if (sums.lastRow !== row) sums.total += rows.value[row];
-    if (at + 1 === rows.end[row]) sums.self += rows.value[row];
+    if (at === selfAt(rows.end[row])) sums.self += rows.value[row];
     sums.lastRow = row;
     files.set(file, lines.set(line, sums));
   });
