@@ -117,7 +117,9 @@ def test_a_killed_process_shows_what_go_had_yet_to_publish(cbpfprof, go, spawn, 
     target = spawn(go.build("hoard", STRIPPED), "wait", tmp_path / "own").at_gate()
     target.stdin.write(b"quietly\n")
     target.at_gate()
-    ours, _ = record(cbpfprof, "-p", target.pid, "--", "sh", "-c", f"kill -9 {target.pid}; sleep .2")
+    ours, _ = record(
+        cbpfprof, "-p", target.pid, "--", "sh", "-c", f"kill -9 {target.pid}; sleep .2"
+    )
     assert target.wait() == -9
     assert total(ours, "main.grow") // MIB == 8
 
@@ -140,7 +142,9 @@ def test_an_agents_allocations_add_up_from_its_start(cbpfprof, go, spawn, tmp_pa
             target.release()
             target.at_gate()
         agent.stop()
-    result = cbpfprof.run("query", "--store", "store", "--sample-type", "inuse_space", "-o", "a.pb.gz")
+    result = cbpfprof.run(
+        "query", "--store", "store", "--sample-type", "inuse_space", "-o", "a.pb.gz"
+    )
     assert result.returncode == 0, result.stderr
     samples = Profile(tmp_path / "a.pb.gz").samples
     assert total(samples, "main.grow", ALLOC_SPACE) // MIB == 24
