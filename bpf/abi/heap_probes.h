@@ -5,8 +5,10 @@
 #include "abi/types.h"
 
 #define ALLOC_MAX_POINTS 4096
-#define ALLOC_MAX_THREADS 16384 /* that are remembered; the least recently seen one gives way */
 #define ALLOC_NO_REGISTER 0xff
+
+/* The least recently seen thread gives way. The kernel sets 128 entries aside for each CPU. */
+#define ALLOC_MAX_THREADS(cpus) (4096 + 256 * (cpus))
 
 /* The length of UPROBE_PATH_START. */
 #define ALLOC_PATH_START_BYTES 14

@@ -206,6 +206,18 @@ def test_a_child_that_runs_another_program_in_a_root_of_its_own(cbpfprof, static
     assert values_at(run.samples, "by_calloc") == CALLS["by_calloc"]
 
 
+@long
+def test_a_process_whose_libraries_are_on_an_overlay(cbpfprof, calls, spawn):
+    lower, empty, merged = (cbpfprof.folder / name for name in ("lower", "empty", "merged"))
+    for folder in (lower, empty, merged):
+        folder.mkdir()
+    own_libraries(lower, JEMALLOC)
+    script = f"mount -t overlay -o lowerdir={lower}:{empty} none {merged} && "
+    script += f"LD_LIBRARY_PATH={merged} LD_PRELOAD={JEMALLOC} exec {calls} calls"
+    target = spawn("unshare", "-m", "sh", "-c", script)
+    assert_calls(record_between_gates(cbpfprof, target, *EXACT))
+
+
 @pytest.fixture
 def public_folder():
     with tempfile.TemporaryDirectory() as folder:

@@ -37,6 +37,13 @@ static struct alloc_file *find_same(const struct alloc_file *file)
     return NULL;
 }
 
+/* The loop sets the probes, which reads the file. Of the kinds that are not local, only an overlay
+ * has ambiguous inodes, and every container runs from one. */
+static bool is_served(const struct opened_file *opened)
+{
+    return opened->stamp.is_remote && !opened->inode_is_ambiguous;
+}
+
 static void on_result(void *context, const struct worker_result *result)
 {
     struct alloc_file *file = context;
@@ -56,6 +63,14 @@ static void on_result(void *context, const struct worker_result *result)
             cursor_read(&reply, &placed, sizeof(placed));
             VEC_PUSH(&file->points, placed);
         }
+    }
+    if (file->points.len && file->owner->helpers && is_served(&file->opened)) {
+        notice(
+            file->owner->notices, NOTICE_WARNING,
+            "--heap: the target has loaded %s from a file system that can hang, so its allocator "
+            "is not probed in this run",
+            file->path);
+        VEC_FREE(&file->points);
     }
     if (!file->points.len)
         opened_file_close(&file->opened);
@@ -108,7 +123,10 @@ struct alloc_file *alloc_files_add_region(struct alloc_files *files, uint32_t pi
     struct opened_file opened = opened_file_from_reply(is_done ? &reply : NULL);
 
     if (is_done && opened.fd < 0) {
-        notice(files->notices, NOTICE_DEBUG, "--heap: cannot open %s of PID %u", region->name, pid);
+        /* Later, that is what a process that has just ended looks like. */
+        notice(files->notices, files->helpers ? NOTICE_DEBUG : NOTICE_WARNING,
+               "--heap: cannot open %s of PID %u, so an allocator in it is not seen", region->name,
+               pid);
         opened_file_close(&opened);
         return NULL;
     }

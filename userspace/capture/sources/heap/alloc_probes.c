@@ -41,6 +41,7 @@ struct alloc_probes {
     struct u64_map go_pids;    /* which get no probe */
     struct id_list privileged; /* in a command: set-user-ID processes and their descendants */
     bool has_new_privileged;
+    bool has_lost_events;
 
     uint64_t counted_ns;
     uint64_t counted_hits;
@@ -64,7 +65,7 @@ static struct error *configure(struct sampler *sampler, const struct capture_con
     TRY(probe_points_check(&(struct probe_config){.text = "--heap"}));
     bpf_program__set_autoload(bpf->progs.on_alloc_probe, true);
     bpf_map__set_max_entries(bpf->maps.alloc_points, ALLOC_MAX_POINTS);
-    bpf_map__set_max_entries(bpf->maps.alloc_threads, ALLOC_MAX_THREADS);
+    bpf_map__set_max_entries(bpf->maps.alloc_threads, ALLOC_MAX_THREADS(sampler->possible_cpus));
     bpf_map__set_max_entries(bpf->maps.alloc_counts, sampler->possible_cpus);
     (void)config;
     return NULL;
@@ -93,7 +94,7 @@ static void queue_process(struct alloc_probes *probes, uint32_t pid)
     AUTO_PROC_MAPS struct proc_maps maps = {0};
     bool was_read = false;
 
-    if (!file_errand_read_maps(probes->files.helpers, pid, &maps, &was_read) || !was_read)
+    if (!pid || !file_errand_read_maps(probes->files.helpers, pid, &maps, &was_read) || !was_read)
         return;
     VEC_FOR_EACH(region, &maps.regions)
         queue_mapping(probes, pid, true, region);
@@ -234,6 +235,15 @@ static void watch_rate(struct alloc_probes *probes)
         per_second, probes->is_for_command ? " where the allocator is a shared library" : "");
 }
 
+static void queue_all_again(struct alloc_probes *probes)
+{
+    AUTO_VEC struct id_list pids = {0};
+
+    bpf_capture_list_targets(probes->setup->capture, &pids);
+    VEC_FOR_EACH(pid, &pids)
+        queue_process(probes, *pid);
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     struct alloc_probes *probes = context;
@@ -242,7 +252,9 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     bpf_capture_sync(probes->setup->capture);
     if (probes->has_new_privileged)
         warn_of(probes, alloc_points_follow(&probes->points));
-    probes->has_new_privileged = false;
+    if (probes->has_lost_events && !probes->is_for_command)
+        queue_all_again(probes);
+    probes->has_new_privileged = probes->has_lost_events = false;
     probe_new_mappings(probes);
     watch_rate(probes);
 }
@@ -280,8 +292,14 @@ static struct error *probe_targets(struct alloc_probes *probes)
 
     drop_mappings(probes);
     TRY(insert(probes, in_whole));
-    if (!probes->points.batches.len && probes->go_pids.len == 0)
+
+    bool has_any = probes->points.batches.len || probes->go_pids.len;
+
+    if (!has_any && unprobed)
         return TAKE(unprobed);
+    if (!has_any && in_whole)
+        unprobed = error_new("--heap: the target has no malloc or mmap that can be probed, so "
+                             "nothing is recorded until it loads one");
     warn_of(probes, TAKE(unprobed));
     return NULL;
 }
@@ -355,6 +373,7 @@ static void note_event(void *state, const struct process_event *event)
     struct alloc_probes *probes = state;
 
     alloc_points_note_event(&probes->points, event);
+    probes->has_lost_events |= event->type == PROCESS_EVENTS_LOST;
     if (event->pid && bpf_capture_is_target(probes->setup->capture, event->pid))
         note_target_event(probes, event);
 }
