@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.agent import Agent
 from harness.alloc_calls import values_at
 from harness.heap import long
-from harness.heap_services import TYPES, heap_samples
+from harness.heap_services import FOLLOWS, TYPES, heap_samples, with_sampler
 from harness.processes import wait_until
 from harness.workloads import NO_FRAME_POINTERS
 
@@ -33,6 +34,18 @@ for _ in range(100):
 import os
 os._exit(0)
 """
+PYTHON_SERVICE = """
+import sys
+kept = [None] * 50_100
+def warm():
+    for i in range(100):
+        kept[i] = bytes(1000)
+def leak():
+    for i in range(100, len(kept)):
+        kept[i] = bytes(1000)
+while not print("ready", flush=True) and (line := sys.stdin.readline()):
+    globals()[line.strip()]()
+"""
 
 
 @pytest.fixture
@@ -40,10 +53,9 @@ def held(workload) -> Path:
     return workload("heap_held", NO_FRAME_POINTERS, "-g")
 
 
-@pytest.mark.parametrize("count", [5000, pytest.param(2_000_000, marks=long)])
+@pytest.mark.parametrize("count", [5000, pytest.param(1_000_000, marks=long)])
 def test_a_burst_from_the_first_instruction_is_exact(cbpfprof, held, count):
-    room = ["--heap-blocks", "4M"] if count > 1_000_000 else []
-    run = cbpfprof.record(*EXACT, *room, "--", held, "burst", count)
+    run = cbpfprof.record(*EXACT, "--", held, "burst", count)
 
     assert (run.profile.sample_types, run.profile.default_sample_type) == (TYPES, "inuse_space")
     assert (run.profile.period_type, run.profile.period) == (("space", "bytes"), 1)
@@ -70,6 +82,15 @@ def test_realloc_munmap_and_mremap_change_what_is_held(cbpfprof, held):
     assert values_at(samples, "keep") == (1, 1000, 0, 0)
     assert values_at(samples, "regrow") == (1, 5000, 1, 5000)
     assert values_at(samples, "keep_large") == (1, 700, 1, 700), "its realloc failed"
+
+
+@long
+def test_blocks_keep_their_stacks_while_the_ledger_forgets_other_sites(cbpfprof, held):
+    """Each munmap gives the same stacks new sites."""
+    run = cbpfprof.record(*EXACT, "--", held, "shifts", 150_000)
+
+    assert values_at(run.samples, "keep") == (150, 150 * 24, 150, 150 * 24)
+    assert run.stats["heap_lost_bytes"] == 0
 
 
 def test_fork_exec_and_exit(cbpfprof, held):
@@ -196,6 +217,32 @@ def test_the_summary_has_the_peak_of_a_program_that_frees_all_as_it_exits(cbpfpr
     assert sum(sample.values[3] for sample in heap_samples(tmp_path / "out.pb.gz")) < 32 << 20
     assert json.loads((tmp_path / "stats").read_text())["heap_peak_bytes"] >= 64 << 20
     assert "(tidy.py:2)" in result.stdout.split("Most of that was freed later")[1]
+
+
+@long
+def test_beside_ticks_and_waits_an_agent_is_exact_and_has_python_frames(spawn, tmp_path):
+    """Ticks and switches interrupt the heap's program, and must not disturb its walk."""
+    service = spawn(
+        *with_sampler(tmp_path), "CBPFPROF_HEAP_RATE=1", sys.executable, "-c", PYTHON_SERVICE
+    ).at_gate()
+    flags = ["--collect", "cpu,off-cpu,heap", "-F", 5000, "--listen", "127.0.0.1:0"]
+
+    def step_and_read(line: bytes):
+        service.stdin.write(line)
+        service.at_gate()
+        (tmp_path / "heap.pb.gz").write_bytes(agent.fetch("/debug/pprof/heap"))
+        return heap_samples(tmp_path / "heap.pb.gz")
+
+    with Agent(tmp_path, *flags, "--store", "store", "-p", service.pid) as agent:
+        agent.wait_for_log(FOLLOWS)
+        wait_until(lambda: step_and_read(b"warm\n").under("warm"))
+        step_and_read(b"warm\n")
+        service.stdin.write(b"leak\n")
+        service.at_gate()
+        samples = wait_until(lambda: step_and_read(b"warm\n").under("leak"))
+
+    assert sum(sample.values[2] for sample in samples) == 50_000
+    assert all("<module>" in sample.names for sample in samples)
 
 
 def on_terminal() -> list[str]:

@@ -55,13 +55,13 @@ static void mix(void)
     }
 }
 
-static void *_Atomic shelves[THREADS * BATCH];
+static void *shelves[THREADS * BATCH];
 
 /* Each block is freed by whichever thread next uses its shelf. */
 static void *pass_on(void *unused)
 {
     for (long i = 0; i < count; i++)
-        free(__atomic_exchange_n((void **)&shelves[i % (THREADS * BATCH)], keep(48), __ATOMIC_SEQ_CST));
+        free(__atomic_exchange_n(&shelves[i % (THREADS * BATCH)], keep(48), __ATOMIC_SEQ_CST));
     return unused;
 }
 
@@ -100,6 +100,19 @@ static void changes(void)
     map_and_grow();
     regrow(keep(1000), 5000);
     regrow(keep_large(700), (size_t)1 << 60);
+}
+
+static void shifts(void)
+{
+    for (long i = 0; i < count; i++) {
+        char *pages = MAP(1);
+
+        *pages = 1;
+        munmap(pages, UNIT);
+        churn(100);
+        if (i % 1000 == 0)
+            keep(24);
+    }
 }
 
 static void family(char *program)
@@ -162,6 +175,8 @@ int main(int argc, char **argv)
         threads();
     else if (!strcmp(argv[1], "changes"))
         changes();
+    else if (!strcmp(argv[1], "shifts"))
+        shifts();
     else if (!strcmp(argv[1], "family"))
         family(argv[0]);
     else if (!strcmp(argv[1], "plugin"))

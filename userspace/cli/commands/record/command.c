@@ -317,6 +317,7 @@ static const struct example examples[] = {
     {"sudo cbpfprof --duration 30 --pprof out.pb.gz", "Every process, for 30 seconds"},
     {"sudo cbpfprof -p 1234 -F 997 -o app.folded", "One process, until Ctrl-C or until it ends"},
     {"sudo cbpfprof -- make -j8", "A command and all that it starts, into cbpfprof.pb.gz"},
+    {"sudo cbpfprof --heap -d 60 -p 1234", "Who allocates memory for a minute, and still holds it"},
     {"sudo cbpfprof --interval 1m --pprof 'cpu-%H%M.pb.gz'", "A file each minute"},
     {"cbpfprof view out.pb.gz", "Look at the result; go tool pprof opens it too"},
     {0},
