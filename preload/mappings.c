@@ -72,7 +72,7 @@ static inline __attribute__((always_inline)) word map(word wanted, word size, wo
 {
     word address = pass(ENTRY_mmap, wanted, size, protection, flags, fd, offset);
 
-    if (address == (word)MAP_FAILED || next_is_bypassed || is_go_runtime(caller, protection))
+    if (address == (word)MAP_FAILED || is_go_runtime(caller, protection))
         return address;
     if (flags & MAP_FIXED && may_hold_mappings(caller))
         fire(HOOK_UNMAP, address, in_pages(size), 0, 0);

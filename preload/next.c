@@ -9,7 +9,7 @@ struct next nexts[ENTRY_COUNT];
 bool next_is_bypassed;
 struct extent next_go_module;
 
-static struct extent own_module;
+static struct extent own_module, program;
 
 /* Remembers next_find_late. `sequence` is odd during a write, and nobody waits for that. */
 static struct late {
@@ -47,8 +47,10 @@ static bool take_definitions(const struct module *module, void *context)
 {
     struct search *search = context;
 
-    if (!search->is_past_program)
+    if (!search->is_past_program) {
         next_is_bypassed = module_find(module, "malloc").start;
+        program = module->extent;
+    }
     search->is_past_program = true;
     if (module_find(module, "_cgo_topofstack").start)
         next_go_module = module->extent;
@@ -96,7 +98,8 @@ bool next_is_nested(word address)
 /* The C libraries make their own mappings without a call that could be interposed. */
 bool next_is_allocator(word address)
 {
-    return extent_has(nexts[ENTRY_malloc].module, address) ||
+    return (next_is_bypassed && extent_has(program, address)) ||
+           extent_has(nexts[ENTRY_malloc].module, address) ||
            extent_has(nexts[ENTRY_mallocx].module, address) ||
            extent_has(nexts[ENTRY_tc_malloc].module, address) ||
            extent_has(nexts[ENTRY_mi_malloc].module, address) || next_is_nested(address);

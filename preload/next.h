@@ -12,7 +12,8 @@ struct next {
 /* Zero for a function that no module defined when the program started. */
 extern struct next nexts[ENTRY_COUNT];
 
-/* Whether the program has a malloc of its own, which no library can interpose. */
+/* Whether the program has a malloc of its own, which no library can interpose. Then only the
+ * mappings of its libraries are reported. */
 extern bool next_is_bypassed;
 
 /* The module that holds Go's runtime, if one does. */

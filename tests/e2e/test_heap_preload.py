@@ -191,6 +191,16 @@ def test_signal_handlers_may_map_memory_in_the_midst_of_a_call(cbpfprof, calls):
 
 
 @long
+def test_the_mappings_of_a_linked_in_allocator_are_not_counted(cbpfprof, workload):
+    archive = subprocess.check_output(["cc", "-print-file-name=libjemalloc.a"], text=True).strip()
+    if not os.path.isabs(archive):
+        pytest.skip("libjemalloc-dev is not installed")
+    samples = cbpfprof.record(*EXACT, "--", workload("heap_calls", archive, "-lm"), "all").samples
+    assert values(samples, "by_malloc") == [10, 10000, 1, 1000]
+    assert sum(sample.values[3] for sample in samples) < 16 * CHUNK
+
+
+@long
 def test_children_of_one_parent_sample_independently(cbpfprof, calls):
     samples = cbpfprof.record("--heap", "--heap-rate", 2000, "--", calls, "fork", 300).samples
     # A child's block is sampled with a chance of 0.39: in 118 children, give or take 8.5.
