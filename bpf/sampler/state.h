@@ -39,7 +39,8 @@
 
 const volatile struct sampler_settings settings = {};
 
-/* The walkers' copies share all variables, so only a header that they include too may define one. */
+/* The walkers' copies share all variables, so only a header that they include too may define one.
+ */
 volatile struct sampler_control control = {};
 
 struct {

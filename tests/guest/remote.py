@@ -75,7 +75,9 @@ class Remote:
 
     def record(self, *arguments: object) -> Recording:
         recording = Recording(self.shared)
-        rate = [] if {"-F", "-c", "--probe", "--off-cpu", "--heap"} & set(arguments) else ["-F", "997"]
+        rate = (
+            [] if {"-F", "-c", "--probe", "--off-cpu", "--heap"} & set(arguments) else ["-F", "997"]
+        )
         result = self.run("cbpfprof", *recording.flags, *rate, *arguments)
         recording.load(result.stdout, result.stderr)
         return recording

@@ -41,9 +41,8 @@ static void the_mean_weight_is_the_size(void **state)
         double bytes = 0, objects = 0;
 
         for (uint64_t step = 0; step < lots * roundings; step++) {
-            uint64_t weight =
-                heap_weigh(size, chance, (uint32_t)(step % lots << 18 | 1 << 17),
-                           (uint32_t)(step / lots << 24 | 1 << 23));
+            uint64_t weight = heap_weigh(size, chance, (uint32_t)(step % lots << 18 | 1 << 17),
+                                         (uint32_t)(step / lots << 24 | 1 << 23));
 
             if (weight == HEAP_NOT_SAMPLED)
                 continue;

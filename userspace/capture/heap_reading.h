@@ -21,8 +21,8 @@ struct heap_holding {
 
 /* A zeroed one is empty. */
 struct heap_reading {
-    /* Whoever asks may set this. A glance has every site that holds something, and takes nothing away
-     * from the next reading. */
+    /* Whoever asks may set this. A glance has every site that holds something, and takes nothing
+     * away from the next reading. */
     bool is_glance;
 
     VEC(struct heap_holding) holdings;

@@ -4,8 +4,8 @@
 #include <stdint.h>
 
 struct heap_stats {
-    /* Sampled blocks and mappings that found a table full, since the start. They count as allocated,
-     * and never as in use. */
+    /* Sampled blocks and mappings that found a table full, since the start. They count as
+     * allocated, and never as in use. */
     uint64_t untracked_blocks;
     uint64_t untracked_bytes;
 

@@ -31,7 +31,7 @@ struct measures {
     size_t default_index; /* it gives the period's type too */
     int64_t period;
     bool first_is_objects; /* the first one adds up the samples' `objects` */
-    int64_t heap_rate; /* 0 unless the last four are the heap's */
+    int64_t heap_rate;     /* 0 unless the last four are the heap's */
     struct detail_label details[SOURCE_COUNT];
 };
 

@@ -249,7 +249,8 @@ static uint32_t copy_stack(struct input *input, uint32_t index, size_t skipped_f
     if (!keeps_stack(input, stack))
         return FILTERED_OUT;
     if (skipped_frames)
-        stack = (struct profile_stack){stack.locations + skipped_frames, stack.len - skipped_frames};
+        stack =
+            (struct profile_stack){stack.locations + skipped_frames, stack.len - skipped_frames};
 
     bool is_cut = input->selection && stack.len > input->selection->max_frames;
     size_t len = is_cut ? input->selection->max_frames - 1 : stack.len;

@@ -99,7 +99,9 @@ def test_a_heap_profile_is_exact(machine, tmp_path, linking):
 def test_probes_count_every_call_of_an_allocator_once(machine, tmp_path):
     flags = ["-static", "-DIS_STATIC"]
     program = compile_workload(tmp_path, "alloc_calls", *flags, cross=machine.cross)
-    run = machine.guest.record("--heap", "--heap-rate", 1, "--", machine.guest.put(program), "calls")
+    run = machine.guest.record(
+        "--heap", "--heap-rate", 1, "--", machine.guest.put(program), "calls"
+    )
 
     assert {leaf: values_at(run.samples, leaf) for leaf in CALLS} == CALLS
     assert all("main" in sample.names for sample in run.samples if sample.names[0] in CALLS)

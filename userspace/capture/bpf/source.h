@@ -1,5 +1,5 @@
-/* A way to cause samples, other than the clock. A capture has at most one beside the heap. Adding one is a BPF
- * program in bpf/sampler/, a table of these operations, and a row in source.c. */
+/* A way to cause samples, other than the clock. A capture has at most one beside the heap. Adding
+ * one is a BPF program in bpf/sampler/, a table of these operations, and a row in source.c. */
 #pragma once
 
 #include "capture/bpf/sampler.h"

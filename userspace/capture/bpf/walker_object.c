@@ -133,8 +133,8 @@ static void choose_programs(struct bpf_object *object, const struct sampler *sam
         const struct bpf_program *ours =
             bpf_object__find_program_by_name(sampler->bpf->obj, bpf_program__name(program));
 
-        bpf_program__set_autoload(program,
-                                  bpf_program__autoload(ours) && source_of(sampler, ours) < SOURCE_COUNT);
+        bpf_program__set_autoload(program, bpf_program__autoload(ours) &&
+                                               source_of(sampler, ours) < SOURCE_COUNT);
         bpf_program__set_expected_attach_type(program, bpf_program__expected_attach_type(ours));
     }
 }

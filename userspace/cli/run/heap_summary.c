@@ -145,8 +145,9 @@ static void print_runtime_lines(struct console *console, const struct profile *p
         const char *file = profile_string(profile, function->filename);
         const char *slash = strrchr(file, '/');
         AUTO_FREE char *place =
-            sum->line->line ? xasprintf(" (%s:%" PRIu32 ")", slash ? slash + 1 : file, sum->line->line)
-                            : xstrdup("");
+            sum->line->line
+                ? xasprintf(" (%s:%" PRIu32 ")", slash ? slash + 1 : file, sum->line->line)
+                : xstrdup("");
         AUTO_FREE char *text = xasprintf("%s%s", frames_text(profile, function->name), place);
         AUTO_FREE char *safe = text_for_terminal(text);
         AUTO_FREE char *name = column_cut(safe, NAME_MAX_WIDTH, COLUMN_KEEP_START);

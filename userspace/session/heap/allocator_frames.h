@@ -4,7 +4,8 @@
 #include "profile/profile.h"
 
 /* Takes an allocator's functions out of the calls that were inlined at a location. */
-void allocator_frames_drop_inlined(const struct profile *profile, struct profile_location *location);
+void allocator_frames_drop_inlined(const struct profile *profile,
+                                   struct profile_location *location);
 
 /* How many frames at the leaf of a named stack are an allocator's or our sampler's. It leaves at
  * least one. */

@@ -163,7 +163,8 @@ void heap_ledger_seek_peak(struct heap_ledger *ledger, struct capture *capture, 
 
 void heap_ledger_cut(struct heap_ledger *ledger, struct heap_reading *reading)
 {
-    VEC_PUSH(&ledger->cuts, {.builder = ledger->builder, .reading = *reading, .peak = ledger->peak});
+    VEC_PUSH(&ledger->cuts,
+             {.builder = ledger->builder, .reading = *reading, .peak = ledger->peak});
     ledger->peak = (struct peak){0};
     *reading = (struct heap_reading){0};
     builder_finish(ledger->builder);
@@ -356,7 +357,8 @@ static struct profile *holders_at(const struct heap_ledger *ledger, const struct
 {
     struct profile_merger *merger = profile_merger_new(NULL);
     struct profile *out = profile_merger_sum(merger);
-    struct profile_import *import = profile_import_begin(merger, profile_merger_sum(ledger->stacks));
+    struct profile_import *import =
+        profile_import_begin(merger, profile_merger_sum(ledger->stacks));
 
     profile_add_sample_type(out, TYPE_INUSE_SPACE, "bytes");
     VEC_FOR_EACH(holding, &peak->glance.holdings) {

@@ -27,7 +27,8 @@ void heap_ledger_thin(struct heap_ledger *ledger, struct capture *capture);
 
 /* Takes a glance at the heap, and keeps it if it is the largest since the last cut. `elapsed_ns` is
  * the time since that cut. */
-void heap_ledger_seek_peak(struct heap_ledger *ledger, struct capture *capture, uint64_t elapsed_ns);
+void heap_ledger_seek_peak(struct heap_ledger *ledger, struct capture *capture,
+                           uint64_t elapsed_ns);
 
 /* Takes over a reading that was made before the last drain, and closes the builder. */
 void heap_ledger_cut(struct heap_ledger *ledger, struct heap_reading *reading);

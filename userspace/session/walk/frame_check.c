@@ -128,8 +128,8 @@ void frame_check_add(struct frame_check *check, struct builder *builder,
     const struct sample *head = sample->head;
 
     /* A probe of a program takes its first caller from the call itself. */
-    bool is_probed = head->source == SOURCE_HEAP ? head->detail & HEAP_AT_EDGE
-                                                 : head->source == SOURCE_PROBE;
+    bool is_probed =
+        head->source == SOURCE_HEAP ? head->detail & HEAP_AT_EDGE : head->source == SOURCE_PROBE;
     bool is_at_entry = is_probed && !head->kernel_leaf && sample->user.len;
     struct checked_sample checked = {builder, *head, *sample, .depth = is_at_entry};
 

@@ -104,10 +104,10 @@ uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_r
     if (!range.site)
         return 0;
     if (record->bytes > range.end - range.start)
-        heap_reading_add(&ranges->growth,
-                         &(struct heap_holding){.site = range.site,
-                                                .grown_bytes =
-                                                    record->bytes - (range.end - range.start)});
+        heap_reading_add(
+            &ranges->growth,
+            &(struct heap_holding){.site = range.site,
+                                   .grown_bytes = record->bytes - (range.end - range.start)});
     if (!has_room)
         return record->bytes;
     range.start = record->start;

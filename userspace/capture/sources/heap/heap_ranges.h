@@ -24,8 +24,8 @@ struct heap_ranges {
 uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_record *record,
                            uint64_t page_bytes, bool has_room);
 
-/* Adds the ranges, and their growth since the last reading that was no glance. `owner` gives the process. A mapping is one
- * object, however many parts it has. */
+/* Adds the ranges, and their growth since the last reading that was no glance. `owner` gives the
+ * process. A mapping is one object, however many parts it has. */
 void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *owner,
                       struct heap_reading *out);
 

@@ -174,7 +174,8 @@ static bool outlasts_exit(const struct heap_table *table, uint32_t pid)
 
 static void take_image(struct scan *scan, const void *key, const void *value)
 {
-    struct scanned_image image = {*(const uint64_t *)key, .entry = *(const struct heap_image *)value};
+    struct scanned_image image = {*(const uint64_t *)key,
+                                  .entry = *(const struct heap_image *)value};
 
     VEC_PUSH(&scan->images, image);
 }
