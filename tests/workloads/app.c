@@ -5,7 +5,7 @@
 
 #include "workload.h"
 
-FRAME void alloc(size_t bytes)
+FRAME void reply(size_t bytes)
 {
     void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -21,7 +21,7 @@ FRAME void work(void)
 
 FRAME void handle(void)
 {
-    alloc(16384);
+    reply(16384);
     work();
 }
 

@@ -94,6 +94,7 @@ class Desk:
             r"[\w-]+\.pb\.gz": lambda: shutil.copy(shared / "app.pb.gz", path),
             r"perf\.data": lambda: self.run(perf),
             r"\./names": lambda: path.symlink_to(compile_workload(shared, "names.cc", "-g")),
+            r"\./leaky": lambda: path.symlink_to(compile_workload(shared, "leaks/leaky.c", "-g")),
             r"classes": lambda: compile_java(path, "Chain", "Phase"),
             rf"[\w-]+({'|'.join(map(re.escape, TEXTS))})": lambda: path.write_text(
                 TEXTS[path.suffix]

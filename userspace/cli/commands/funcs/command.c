@@ -160,7 +160,7 @@ static void release(void *context)
 
 static const struct example examples[] = {
     {"cbpfprof funcs ./server", "Every function of a program"},
-    {"cbpfprof funcs libc 'alloc$'", "Those of a library that match a regular expression"},
+    {"cbpfprof funcs libc '^pthread_'", "Those of a library that match a regular expression"},
     {"cbpfprof funcs kernel ^vfs_", "The kernel's"},
     {0},
 };
