@@ -27,6 +27,9 @@ $(LINTED)/%_x86_64.c.ok: private LINT_ARCH := -D__TARGET_ARCH_x86
 $(LINTED)/tests/workloads/php/threads.c.ok: private LINT_ARCH = -DZTS \
 	$(patsubst -I%,-isystem %,$(shell php-config --includes))
 
+$(LINTED)/tests/workloads/leaks/leaky_extension.c.ok: private LINT_ARCH = \
+	-isystem $(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+
 # The compilers report their own warnings, so clang-tidy is told not to.
 TIDY = clang-tidy --quiet $< -- -w -fno-caret-diagnostics
 
