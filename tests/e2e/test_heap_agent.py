@@ -32,7 +32,9 @@ def status_of(agent, path):
 
 def warnings(agent):
     """Other than about the variable that turns the long tests on."""
-    return [line for line in agent.log.splitlines() if "warning" in line and "CBPFPROF_" not in line]
+    return [
+        line for line in agent.log.splitlines() if "warning" in line and "CBPFPROF_" not in line
+    ]
 
 
 def stored(cbpfprof, tmp_path, kind="inuse_space"):

@@ -7,7 +7,7 @@
 #include "agent/heap/oom_folder.h"
 #include "base/clock.h"
 
-#define SECONDS(count) ((uint64_t)(count) * NS_PER_SECOND)
+#define SECONDS(count) ((uint64_t)(count)*NS_PER_SECOND)
 
 static size_t count_files(const char *pattern)
 {

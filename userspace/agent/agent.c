@@ -424,7 +424,7 @@ static struct error *start(struct agent *agent)
                                   settings->capture->heap.is_on && !preload_probes_use_links()};
 
     TRY(privileges_drop(&duties, &capabilities)); /* clients may start threads */
-    TRY(open_store(agent)); /* again, for a helper that lacks them too */
+    TRY(open_store(agent));                       /* again, for a helper that lacks them too */
     TRY(check_oom_folder(agent));
     TRY(open_clients(agent, settings, &clients));
     adopt_clients(agent, &clients);
@@ -448,7 +448,8 @@ struct error *agent_start(struct event_base *loop, struct agent_settings *settin
     agent->log = log;
     agent->notices = log_sink(log);
     agent->settings = agent_settings_hold(settings);
-    agent->pieces = pieces_new(loop, &agent->notices, &(struct pieces_handlers){on_piece, on_oom_kill, agent});
+    agent->pieces =
+        pieces_new(loop, &agent->notices, &(struct pieces_handlers){on_piece, on_oom_kill, agent});
     agent->oom_kills = oom_kills_new(loop, log, &(struct oom_kills_hooks){cut_for_oom_kill, agent});
     agent->oom_folder = settings->oom_folder ? xstrdup(settings->oom_folder)
                                              : oom_folder_default(settings->store_folder);

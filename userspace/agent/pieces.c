@@ -190,8 +190,8 @@ void pieces_abandon(struct pieces *pieces)
 static void note_closed(struct pieces *pieces, bool ends_interval)
 {
     struct piece piece = {.number = ++pieces->last_number,
-.ends_interval = ends_interval,
-.is_regular_reading = pieces->owes_regular_reading};
+                          .ends_interval = ends_interval,
+                          .is_regular_reading = pieces->owes_regular_reading};
 
     VEC_PUSH(&pieces->closed, (struct closed_piece){piece, pieces->current});
     pieces->current->profiles_owed++;

@@ -40,7 +40,9 @@ def assert_filled_the_limit(samples, function):
 
 
 @pytest.mark.parametrize("has_store", [True, False])
-def test_the_agent_saves_the_heap_of_a_real_kill_only(floods, limited, spawn, folder, sysctl, has_store):
+def test_the_agent_saves_the_heap_of_a_real_kill_only(
+    floods, limited, spawn, folder, sysctl, has_store
+):
     """No reading is due for an hour. At level 2 the agent drops CAP_SYS_ADMIN where it can."""
     sysctl(perf_event_paranoid=3 if has_store else 2)
     flags = ["--collect", "cpu,heap", "--interval", "1h", "--listen", "127.0.0.1:0"]

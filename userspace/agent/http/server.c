@@ -93,8 +93,9 @@ static void serve_stored(void *context, struct http_exchange *exchange)
     struct server *server = context;
 
     if (server->store_folder)
-        profile_requests_add(server->requests, exchange,
-                             &(struct query_route){format_by_name("pprof"), .store_folder = server->store_folder});
+        profile_requests_add(
+            server->requests, exchange,
+            &(struct query_route){format_by_name("pprof"), .store_folder = server->store_folder});
     else
         http_exchange_say(exchange, 404, "the agent keeps no history: start it with --store DIR");
 }

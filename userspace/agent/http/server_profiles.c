@@ -191,7 +191,8 @@ static struct error *merge_piece(struct request *request, const struct profile *
     AUTO_STREAM_VIEW struct profile *view =
         server_query_wants_all_streams(&request->query)
             ? NULL
-            : stream_view_new(piece, streams_find(piece, server_query_stream_type(&request->query)));
+            : stream_view_new(piece,
+                              streams_find(piece, server_query_stream_type(&request->query)));
 
     TRY(profile_merger_add(request->merger, view ? view : piece));
     request->merged_bytes += profile_memory_bytes(piece);

@@ -117,8 +117,9 @@ static struct error *set_collect(void *settings, const struct flag *flag, const 
 }
 
 static const struct flag profiles[] = {
-    {"collect", 0, "LIST", "the streams to keep: cpu (the default), off-cpu, heap", .set = set_collect,
-     .hint.choices = "cpu off-cpu heap cpu,off-cpu cpu,heap cpu,off-cpu,heap", .is_repeatable = true},
+    {"collect", 0, "LIST", "the streams to keep: cpu (the default), off-cpu, heap",
+     .set = set_collect, .hint.choices = "cpu off-cpu heap cpu,off-cpu cpu,heap cpu,off-cpu,heap",
+     .is_repeatable = true},
     {"interval", 0, "TIME", "close a profile each TIME (default 10s)", .set = set_interval},
     {"heap-interval", 0, "TIME", "read the heaps each TIME (default 1m)", .set = set_heap_interval},
     {"oom-dir", 0, "DIR", "save heap profiles here after OOM kills (default STORE/oom)",
@@ -315,7 +316,8 @@ static struct error *choose_streams(struct agent_options *options)
     capture->heap.is_on = false;
     if (options->streams && capture_has_mode(capture))
         return error_new("%s cannot go with --event, --off-cpu, --wall or --probe, which each "
-                         "replace the streams", flag);
+                         "replace the streams",
+                         flag);
     if (options->streams && !wants(options, STREAM_CPU) && capture->include_idle)
         return error_new("--idle needs the stream cpu: an idle CPU neither waits nor allocates");
     options->mode_key = capture_has_mode(capture) ? make_key(&options->config, shapes_mode) : NULL;
