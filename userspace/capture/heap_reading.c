@@ -9,7 +9,7 @@ void heap_reading_add(struct heap_reading *reading, const struct heap_holding *h
     uintptr_t number = (uintptr_t)u64_map_get(&reading->by_site, added.site);
 
     if (!number && reading->holdings.len >= MAX_HOLDINGS) {
-        added.site = added.pid = added.comm[0] = 0;
+        added.site = added.pid = 0;
         number = (uintptr_t)u64_map_get(&reading->by_site, 0);
     }
     if (!number) {
