@@ -32,7 +32,8 @@ RATES = {"512K": 512 << 10, "1": 1}
 SCRIPT = """
 uprobe:LIBC:malloc /rand % RATE < arg0/ { @size[tid] = arg0; }
 uretprobe:LIBC:malloc /@size[tid]/ {
-    @bytes[ustack] = sum(@size[tid]); @live[retval] = ustack; @samples = count(); delete(@size[tid]);
+    @bytes[ustack] = sum(@size[tid]); @live[retval] = ustack;
+    @samples = count(); delete(@size[tid]);
 }
 uprobe:LIBC:free { delete(@live[arg0]); }
 interval:ms:200 { printf("ready\\n"); }
