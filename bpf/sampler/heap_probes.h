@@ -42,7 +42,7 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 1);
-    __type(key, uint32_t);
+    __uint(key_size, sizeof(uint32_t));
     __uint(value_size, sizeof(struct alloc_thread));
 } alloc_threads SEC(".maps");
 
@@ -50,7 +50,7 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);
-    __type(key, uint32_t);
+    __uint(key_size, sizeof(uint32_t));
     __uint(value_size, sizeof(struct alloc_thread));
 } alloc_blank SEC(".maps");
 
