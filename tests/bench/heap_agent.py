@@ -49,7 +49,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         before = list(map(used_ns, agents))
         time.sleep(MEASURED_S)
         host_ns = MEASURED_S * 1e9 * len(os.sched_getaffinity(0))
-        alone, both = (100 * (used_ns(pid) - ns) / host_ns for pid, ns in zip(agents, before))
+        alone, both = (100 * (used_ns(agents[i]) - before[i]) / host_ns for i in range(2))
         more_mib = memory_mib(agents[1]) - memory_mib(agents[0])
         assert_all_were_read(folder / "heap")
     yield Figure("agent beside five services: CPU", "%", [alone])

@@ -147,8 +147,9 @@ def test_old_and_new_services_are_read(cbpfprof, workload, hoard, spawn, tmp_pat
         for service in services:
             step(service)
         now = fetch(agent, tmp_path)
-        for service, function, held in zip(services, ["hold", "main.grow"] * 2, [16, 8] * 2):
-            assert mib(now.where(pid=service.pid), function) == held
+        for service, held in zip(services, [(16, 0), (0, 8)] * 2, strict=True):
+            own = now.where(pid=service.pid)
+            assert (mib(own, "hold"), mib(own, "main.grow")) == held
         services[0].stop()
         services[1].stop()
         agent.stop()
