@@ -8,7 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define SITE __attribute__((noipa))
+#include "workload.h"
+
 #define UNIT ((size_t)64 * 1024) /* whole pages of any size */
 #define THREADS 8
 #define BATCH 256
@@ -16,23 +17,23 @@
 static void *volatile sink;
 static long count;
 
-SITE static void *keep(size_t size)
+FRAME static void *keep(size_t size)
 {
     return sink = malloc(size);
 }
 
-SITE static void churn(size_t size)
+FRAME static void churn(size_t size)
 {
     sink = malloc(size);
     free(sink);
 }
 
-SITE static void *keep_large(size_t size)
+FRAME static void *keep_large(size_t size)
 {
     return sink = malloc(size);
 }
 
-SITE static void *regrow(void *block, size_t size)
+FRAME static void *regrow(void *block, size_t size)
 {
     return sink = realloc(block, size);
 }
@@ -78,17 +79,17 @@ static void threads(void)
 #define MAP(units)                                                                                 \
     (sink = mmap(NULL, (units)*UNIT, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))
 
-SITE static void map_with_hole(void)
+FRAME static void map_with_hole(void)
 {
     munmap((char *)MAP(10) + 2 * UNIT, 3 * UNIT);
 }
 
-SITE static void map_and_unmap(void)
+FRAME static void map_and_unmap(void)
 {
     munmap(MAP(4), 4 * UNIT);
 }
 
-SITE static void map_and_grow(void)
+FRAME static void map_and_grow(void)
 {
     sink = mremap(MAP(2), 2 * UNIT, 50 * UNIT, MREMAP_MAYMOVE);
 }
@@ -148,7 +149,7 @@ static void steps(void)
 }
 
 /* Built as a library, this file is the plugin. */
-SITE void plugin_keep(void)
+FRAME void plugin_keep(void)
 {
     sink = malloc(777);
 }
