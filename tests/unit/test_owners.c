@@ -1,14 +1,17 @@
 #include "checks.h"
 
+#include "base/text.h"
 #include "heap_builder.h"
 #include "profile/frames.h"
 #include "profile/owners.h"
+#include "profile/values.h"
 #include "report/table.h"
 
 #define SCRIPT "script"
+#define BUILT_IN "script with no file"
 
 struct frame {
-    const char *path; /* SCRIPT for a runtime's frame; NULL for a marker */
+    const char *path; /* SCRIPT or BUILT_IN for a runtime's frame; NULL for a marker */
     const char *name;
 };
 
@@ -18,17 +21,23 @@ static void add_stack(struct profile *profile, const struct frame *frames)
     size_t count = 0;
 
     for (; frames->name; frames++, count++) {
-        bool is_script = frames->path && !strcmp(frames->path, SCRIPT);
+        bool is_script = frames->path && text_starts_with(frames->path, SCRIPT);
         struct profile_mapping mapping = {
             .path = profile_add_string(profile, frames->path ? frames->path : ""),
             .limit = 1,
             .file_offset = is_script ? FRAME_RUNTIME_CPYTHON : 0,
         };
+        struct profile_function function = {0};
         enum frame_kind kind = frames->path ? FRAME_NATIVE : FRAME_MARKER;
 
         locations[count] = profile_add_location(profile, profile_add_mapping(profile, &mapping), 0,
                                                 is_script ? FRAME_INTERPRETED : kind);
-        profile_set_name(profile, locations[count], frames->name);
+        function.name = profile_add_string(profile, frames->name);
+        if (is_script && strcmp(frames->path, BUILT_IN) != 0)
+            function.filename = profile_add_string(profile, "app.py");
+        profile_set_lines(
+            profile, locations[count],
+            &(struct profile_line){.function = profile_add_function(profile, &function)}, 1);
     }
     profile_add_sample(profile,
                        (struct profile_sample){profile_add_stack(profile, locations, count), 0},
@@ -56,7 +65,11 @@ static void assert_self(const char *type, const struct frame *frames, const char
 TEST(memory_belongs_to_the_caller_of_the_standard_library_and_time_does_not)
 {
     const struct frame frames[] = {
-        {"/lib/libc.so.6", "strdup"}, {"/app", "std::sort"}, {"/app", "keep"}, {"/app", "main"}, {0},
+        {"/lib/libc.so.6", "strdup"},
+        {"/app", "std::sort"},
+        {"/app", "keep"},
+        {"/app", "main"},
+        {0},
     };
 
     assert_self(TYPE_INUSE_SPACE, frames, "keep");
@@ -72,6 +85,17 @@ TEST(a_script_owns_what_its_interpreter_allocates_but_not_what_an_extension_does
 
     assert_self(TYPE_INUSE_SPACE, frames, "cache");
     assert_self(TYPE_INUSE_SPACE, frames + 1, "handle");
+}
+
+TEST(a_built_in_function_is_passed_over_but_a_frame_with_no_name_is_not)
+{
+    const struct frame named[] = {{BUILT_IN, "str_repeat"}, {SCRIPT, "keep"}, {0}};
+    const struct frame unnamed[] = {{BUILT_IN, FRAME_NAME_UNKNOWN}, {SCRIPT, "keep"}, {0}};
+    const struct frame alone[] = {{BUILT_IN, "str_repeat"}, {"/php", "main"}, {0}};
+
+    assert_self(TYPE_INUSE_SPACE, named, "keep");
+    assert_self(TYPE_INUSE_SPACE, unnamed, FRAME_NAME_UNKNOWN);
+    assert_self(TYPE_INUSE_SPACE, alone, "str_repeat");
 }
 
 TEST(the_leaf_owns_a_stack_that_has_no_frame_of_the_program)
@@ -105,6 +129,7 @@ int main(void)
         cmocka_unit_test(memory_belongs_to_the_caller_of_the_standard_library_and_time_does_not),
         cmocka_unit_test(
             a_script_owns_what_its_interpreter_allocates_but_not_what_an_extension_does),
+        cmocka_unit_test(a_built_in_function_is_passed_over_but_a_frame_with_no_name_is_not),
         cmocka_unit_test(the_leaf_owns_a_stack_that_has_no_frame_of_the_program),
         cmocka_unit_test(a_rust_method_belongs_to_the_crate_of_its_type),
         cmocka_unit_test(core_is_standard_in_rust_alone),

@@ -1,6 +1,7 @@
 #include "profile/owners.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "profile/frames.h"
@@ -70,6 +71,30 @@ static const char *interpreter_of(const struct profile *profile, struct profile_
     return NULL;
 }
 
+/* A frame whose name could not be read has no file either, but may well be the program's. */
+static bool is_built_in(const struct profile *profile, uint32_t index)
+{
+    const struct profile_location *location = &profile->locations.items[index];
+
+    return location->line_count && !frames_is_unnamed(profile, index) &&
+           !profile_function(profile, profile->lines.items[location->first_line].function)
+                ->filename;
+}
+
+size_t owner_runtime_depth(const struct profile *profile, struct profile_stack stack)
+{
+    size_t innermost = stack.len;
+
+    for (size_t depth = 0; depth < stack.len; depth++) {
+        if (!frames_runtime(profile, &profile->locations.items[stack.locations[depth]]))
+            continue;
+        if (!is_built_in(profile, stack.locations[depth]))
+            return depth;
+        innermost = MIN(innermost, depth);
+    }
+    return innermost;
+}
+
 struct frame_index owner_of_stack(const struct profile *profile, struct profile_stack stack)
 {
     const char *interpreter = interpreter_of(profile, stack);
@@ -80,6 +105,8 @@ struct frame_index owner_of_stack(const struct profile *profile, struct profile_
 
         if (location->kind == FRAME_MARKER)
             break;
+        if (frames_runtime(profile, location))
+            return (struct frame_index){owner_runtime_depth(profile, stack), 0};
         if (location->kind != FRAME_NATIVE)
             return (struct frame_index){depth, 0};
         if (is_standard_library(path) || (interpreter && !strcmp(path, interpreter)))

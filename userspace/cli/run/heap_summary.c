@@ -8,6 +8,7 @@
 #include "profile/frames.h"
 #include "profile/levels.h"
 #include "profile/namesakes.h"
+#include "profile/owners.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "report/columns.h"
@@ -86,18 +87,18 @@ static void print_holders(struct console *console, const struct profile *profile
     }
 }
 
-/* The innermost frame of a language runtime, or NULL. */
+/* NULL for a stack with no frame of a language runtime. */
 static const struct profile_line *runtime_line(const struct profile *profile, uint32_t sample)
 {
     struct profile_stack stack = profile_stack(profile, profile_sample(profile, sample).stack);
+    size_t depth = owner_runtime_depth(profile, stack);
 
-    for (size_t i = 0; i < stack.len; i++) {
-        const struct profile_location *location = &profile->locations.items[stack.locations[i]];
+    if (depth == stack.len)
+        return NULL;
 
-        if (frames_runtime(profile, location) && location->line_count)
-            return &profile->lines.items[location->first_line];
-    }
-    return NULL;
+    const struct profile_location *location = &profile->locations.items[stack.locations[depth]];
+
+    return location->line_count ? &profile->lines.items[location->first_line] : NULL;
 }
 
 struct line_sum {
@@ -128,7 +129,7 @@ static void print_runtime_lines(struct console *console, const struct profile *p
 
         uint32_t number = intern_add(&seen, line, sizeof(*line));
 
-        if (number == sums.len)
+        if (number >= sums.len)
             VEC_PUSH(&sums, {line, 0});
         sums.items[number].value += value;
     }
