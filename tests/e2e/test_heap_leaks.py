@@ -167,8 +167,9 @@ def test_in_a_command_that_is_still_running(cbpfprof, leak):
     assert re.search(rf"function that .*\n.*%  {leak.function}\n", summary), summary
     assert "warning" not in summary
     if leak.command[0] == PYTHON:
-        assert re.search(r"line of the program.*\n.*%  (\w+) \(leaky.py:\d+\)", summary)[1] == (
-            leak.command[2]
+        assert (
+            re.search(r"line of the program.*\n.*%  (\w+) \(leaky.py:\d+\)", summary)[1]
+            == (leak.command[2])
         )
     assert_evident(cbpfprof, "cbpfprof.pb.gz", leak, 4)
 

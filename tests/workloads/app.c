@@ -1,5 +1,6 @@
 /* app [MS]: stands for the reader's program in the manual's examples. It computes, waits, calls a
- * function with an argument and touches new pages, so that every mode has something to record. */
+ * function with an argument, touches new pages and keeps some, so that every mode has something to
+ * record. */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -14,6 +15,12 @@ FRAME void reply(size_t bytes)
     munmap(pages, bytes);
 }
 
+FRAME void keep(void)
+{
+    CHECK(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+          MAP_FAILED);
+}
+
 FRAME void work(void)
 {
     burn(3);
@@ -22,6 +29,7 @@ FRAME void work(void)
 FRAME void handle(void)
 {
     reply(16384);
+    keep();
     work();
 }
 

@@ -1,6 +1,7 @@
 """Where the manual's examples run: a scratch folder with stand-ins for what they name, in network
 and mount namespaces of its own. It has loopback alone, and the root file system is read-only."""
 
+import functools
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from .agent import Agent
 from .made_profile import Frame, Line, write_profile
+from .probes import copy_libc
 from .processes import TIMEOUT_S, Child
 from .profiler import PROGRAM, Profiler
 from .server_java import compile_java
@@ -45,7 +47,9 @@ class World:
 def make_world(folder: Path) -> Iterator[World]:
     app = compile_workload(folder, "app", "-g")
     shutil.copy(app, folder / "app")
-    server = Child(shutil.copy(app, folder / "nginx"), 10**8)
+    # `--heap -p` probes the C library, so the server has a copy of its own.
+    libraries = {"LD_LIBRARY_PATH": str(copy_libc(folder).parent)}
+    server = Child(shutil.copy(app, folder / "nginx"), 10**8, env=os.environ | libraries)
     try:
         minutes_west = (int(time.time()) // 60 - (3 * 60 + 12)) % (24 * 60)
         flags = ["--store", folder / "store", "-p", server.pid, "-F", 997, "--label", "pod=api-0"]
@@ -87,14 +91,16 @@ class Desk:
         path, shared = self.folder / name, self.world.folder
         heap = [(4096, [Frame([Line("alloc")]), Frame([Line("main")])])]
         perf = f"perf record -g -p {self.world.pid} -o perf.data -- sleep 0.3"
+        leaky = functools.partial(compile_workload, self.folder, "leaks/leaky.c", "-g")
         makers: dict[str, Callable[[], object]] = {
             r"heap\.pb\.gz": lambda: write_profile(
                 path, heap, sample_type=("alloc_space", "bytes")
             ),
+            r"leak\.pb\.gz": lambda: self.run(f"cbpfprof --heap -o {name} -- {leaky()} 1"),
             r"[\w-]+\.pb\.gz": lambda: shutil.copy(shared / "app.pb.gz", path),
             r"perf\.data": lambda: self.run(perf),
             r"\./names": lambda: path.symlink_to(compile_workload(shared, "names.cc", "-g")),
-            r"\./leaky": lambda: path.symlink_to(compile_workload(shared, "leaks/leaky.c", "-g")),
+            r"\./leaky": lambda: path.symlink_to(leaky()),
             r"classes": lambda: compile_java(path, "Chain", "Phase"),
             rf"[\w-]+({'|'.join(map(re.escape, TEXTS))})": lambda: path.write_text(
                 TEXTS[path.suffix]

@@ -1,6 +1,6 @@
 /* leaky [ROUNDS]: a server with a leak, and the worked example of docs/finding-a-leak.md. In each
  * round remember() leaks 32 MiB, and render() takes 16 times as much and frees it all. Without
- * ROUNDS, it says "ready" and serves a round for each line of input. So do the programs beside it. */
+ * ROUNDS, it says "ready" and serves a round for each line of input. So do those beside it. */
 #include "../workload.h"
 
 struct session {
