@@ -64,7 +64,7 @@ def test_programs_stay_far_from_the_verifiers_limit(cbpfprof, spawn, tool, name)
 
 @pytest.mark.parametrize("name", [WALKED[0], *(pytest.param(n, marks=long) for n in WALKED[1:])])
 @pytest.mark.parametrize("taker", ["on_heap_hook", "on_alloc_probe"])
-def test_the_heaps_programs_stay_far_from_the_limit(cbpfprof, spawn, tool, name, taker):
+def test_heap_programs_stay_far_from_the_limit(cbpfprof, spawn, tool, name, taker):
     shell = shutil.copy("/bin/sh", cbpfprof.folder / name)
     target = ["-p", spawn("sleep", "999").pid] if taker == "on_alloc_probe" else []
     flags = ["--heap", *target, "-o", "out.pb.gz"]
