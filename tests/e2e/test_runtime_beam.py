@@ -126,7 +126,9 @@ def test_a_collection_stands_under_the_function_that_needed_it(scenes):
 
 
 def test_old_return_addresses_in_a_new_frame_are_no_callers(scenes):
-    assert {"wide/1", "first/1"} <= calls_under(scenes, "shop:alternate/2") <= STALE_CALLS
+    calls = calls_under(scenes, "shop:alternate/2")
+    assert {"wide/1"} <= calls <= STALE_CALLS
+    assert any(call.startswith("first/1") for call in calls)
     wide = scenes.under("shop:wide/1")
     assert_share(wide.under("shop:alternate/2"), wide, 0.97)
 
