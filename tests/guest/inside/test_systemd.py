@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.heap_services import build_hoard, heap_samples, mib
+from harness.heap_services import FOLLOWS, build_hoard, heap_samples, mib
 from harness.processes import SLOWNESS, wait_until
 from harness.stacks import MAIN, shape
 
@@ -117,15 +117,20 @@ def test_the_service_saves_the_heaps_of_services_that_pass_their_limit(booted, w
 
     grows, hoard = (shutil.copy(each, folder) for each in (workload("grows"), build_hoard(folder)))
     sampler = "LD_PRELOAD=/usr/lib/cbpfprof/libcbpfprof-heap.so"
+    gate = folder / "gate"
+    os.mkfifo(gate)
     commands = {
-        "flood": ["sh", "-c", f"(sleep 5; echo) | {sampler} {grows} flood"],
+        "flood": ["sh", "-c", f"cat {gate} | {sampler} {grows} flood"],
         "main.flood": [hoard, "flood", "/dev/null"],
     }
     for count, (function, command) in enumerate(commands.items(), 1):
         run("systemd-run", "-pUser=daemon", "-pMemoryMax=160M", "-pStandardOutput=null", *command)
+        if function == "flood":
+            wait_for_log(FOLLOWS)
+            gate.write_text("\n")
         wait_for_log("last heap profile is in", count)
         saved = Path(re.findall(r"last heap profile is in (\S+)", log())[-1])
         assert saved.parent == STORE / "oom"
-        assert mib(heap_samples(saved), function) > 64
+        assert mib(heap_samples(saved), function) > 64, log()
     run("dpkg", "--purge", "cbpfprof")
     assert not STORE.exists()
