@@ -11,12 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/boot_id.h"
 #include "base/file.h"
 
 #define AGES_NAME "ages"
 #define DRAFT_NAME "ages.new"
 #define AGES_MAX_BYTES (64 * MIB)
-#define BOOT_ID_LEN 36
 
 int64_t ages_uptime_s(void)
 {
@@ -24,15 +24,6 @@ int64_t ages_uptime_s(void)
 
     sysinfo(&system);
     return system.uptime;
-}
-
-/* Empty where /proc does not say. The caller frees. */
-static char *read_boot_id(void)
-{
-    AUTO_BYTES struct bytes text = {0};
-    AUTO_ERROR struct error *unread = file_read("/proc/sys/kernel/random/boot_id", KIB, &text);
-
-    return xasprintf("%.*s", BOOT_ID_LEN, unread ? "" : (const char *)text.items);
 }
 
 static bool read_ages(int folder_fd, struct bytes *out)
@@ -45,7 +36,7 @@ static bool read_ages(int folder_fd, struct bytes *out)
 
 static bool is_of_this_boot(const char *text)
 {
-    AUTO_FREE char *boot_id = read_boot_id();
+    AUTO_FREE char *boot_id = boot_id_read();
 
     return strlen(boot_id) == BOOT_ID_LEN && !strncmp(text, boot_id, BOOT_ID_LEN);
 }
@@ -109,7 +100,7 @@ static void append_line(struct bytes *text, char *line)
 
 void ages_save(int folder_fd, const struct segment_files *files)
 {
-    AUTO_FREE char *boot_id = read_boot_id();
+    AUTO_FREE char *boot_id = boot_id_read();
     AUTO_BYTES struct bytes text = {0};
     int64_t now_s = ages_uptime_s();
 
