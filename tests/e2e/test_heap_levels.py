@@ -158,6 +158,29 @@ def test_diff_compares_two_times_of_a_store(cbpfprof):
     assert cbpfprof.run("diff", "--store", STORE).returncode == 2
 
 
+def test_diff_finds_a_slow_leak_in_a_large_row(cbpfprof):
+    """The two ranges do not meet, and the later one runs on past its reading."""
+    times = "--base-to", minute(18.5), "--from", minute(18.8), "--to", minute(19.5)
+    table = cbpfprof.run("diff", "--store", STORE, *times, *IN_USE).stdout
+    assert re.search(r"216.00 MiB +228.00 MiB +\+12.00 MiB +\+3072  remember", table), table
+
+
+def test_diff_does_not_compare_a_reading_with_itself(cbpfprof):
+    """The interval that has the reading overlaps both ranges."""
+    times = "--from", minute(18.9), "--to", minute(19.5)
+    refusal = cbpfprof.run("diff", "--store", STORE, *times, *IN_USE)
+    assert refusal.returncode == 1 and "both ranges end with the reading" in refusal.stderr
+
+
+def test_allocations_are_compared_by_shares_unless_the_limit_is_a_size(cbpfprof, tmp_path):
+    for name, size in (("short.pb", MIB), ("long.pb", 30 * MIB)):
+        samples = [(size, [Frame([Line(function)])]) for function in ("parse", "render")]
+        write_profile(tmp_path / name, samples, sample_type=("alloc_space", "bytes"))
+    compared = "diff", "short.pb", "long.pb", "--fail-above"
+    assert cbpfprof.run(*compared, 5).returncode == 0
+    assert "grew by 29.00 MiB" in cbpfprof.run(*compared, "10M").stderr
+
+
 def test_diff_asks_an_agent_and_adds_hosts(cbpfprof, tmp_path, spawn):
     shutil.copytree(STORE, tmp_path / "store")
     (tmp_path / "token").write_text("a" * 32)
@@ -207,3 +230,7 @@ def test_a_drag_over_the_chart_names_who_grew(browser):
         viewer.page.drag(*((x, box["y"] + 50) for x in places))
         expected = {"remember": "+180 MiB", "load_table": "−96 MiB", "fill_cache": "+512 KiB ~"}
         assert viewer.changes() == expected | {"main": "0"}
+        places = (box["x"] + 48 + (box["width"] - 48) * at / 20 for at in (17.9, 19.1))
+        viewer.page.drag(*((x, box["y"] + 50) for x in places))
+        viewer.page.wait_for("document.body.textContent.includes('+12 MiB')")
+        assert viewer.changes()["remember"] == "+12 MiB"

@@ -228,6 +228,7 @@ TEST(files_of_one_process_do_not_add_up_and_those_of_others_do)
     AUTO_FREE char *here = readings_host_comment();
     const char *there = "heap of host 0123456789abcdef";
 
+    assert_non_null(here);
     assert_int_equal(held_in_sum((struct file[]){{9, 7, 1, here}, {0, 7, 2, here}}, 2), 1);
     assert_int_equal(held_in_sum((struct file[]){{9, 7, 1, here}, {0, 8, 2, here}}, 2), 3);
     assert_int_equal(held_in_sum((struct file[]){{9, 7, 1, here}, {0, 7, 2, there}}, 2), 3);
@@ -236,16 +237,21 @@ TEST(files_of_one_process_do_not_add_up_and_those_of_others_do)
         held_in_sum((struct file[]){{2, 9, 1, NULL}, {0, 7, 2, NULL}, {1, 8, 4, NULL}}, 3), 1);
 }
 
-/* Each of `count` blocks is sampled by chance, as the sampler does it. */
-static void add_sampled(struct profile *profile, const char *function, int64_t size, int count,
-                        uint64_t *seed)
+/* The estimate of `count` blocks, each of which is sampled by chance, as the sampler does it. */
+static int64_t estimate(int64_t size, int count, uint64_t *seed)
 {
     double chance = -expm1(-(double)size / HEAP_RATE), taken = 0;
 
     while (count--)
         taken += (double)(random_next(seed) >> 11) * 0x1p-53 < chance;
+    return llround(taken / chance);
+}
+
+static void add_sampled(struct profile *profile, const char *function, int64_t size, int count,
+                        uint64_t *seed)
+{
     add_heap_site(profile,
-                  (struct heap_site){"app", 1, function, size, 0, llround(taken / chance), 0});
+                  (struct heap_site){"app", 1, function, size, 0, estimate(size, count, seed), 0});
 }
 
 TEST(chance_is_marked_as_noise_and_growth_is_not)
@@ -281,6 +287,79 @@ TEST(chance_is_marked_as_noise_and_growth_is_not)
     assert_in_range(false_alarms, 0, 200 * NOISE_LEVEL);
 }
 
+static struct profile *second_at(int start_s)
+{
+    struct profile *profile = heap_profile_new(false);
+
+    profile->time_ns = START_NS + start_s * SECOND_NS;
+    profile->duration_ns = SECOND_NS;
+    return profile;
+}
+
+TEST(blocks_that_both_readings_hold_add_no_noise)
+{
+    /* Numbers of blocks between the readings. The leak adds 16 MiB to 400. */
+    static const struct {
+        const char *function;
+        int64_t size;
+        int kept, freed, added, passing;
+    } sites[] = {
+        {"leak", 128 << 10, 3200, 0, 128, 0},    {"cache", 128 << 10, 800, 200, 200, 0},
+        {"replaced", 128 << 10, 0, 800, 800, 0}, {"busy", 128 << 10, 400, 100, 100, 200},
+        {"mixed", 64 << 20, 50, 0, 0, 0},        {"mixed", 128 << 10, 0, 200, 200, 0},
+    };
+    const struct table_keys keys = {{{TABLE_KEY_SYMBOL, "symbol"}}, 1};
+    uint64_t seed = 0x9e3779b97f4a7c15;
+    int false_alarms = 0, found[2] = {0};
+
+    for (int round = 0; round < 400; round++) {
+        bool has_gap = round % 4 == 3;
+        AUTO_PROFILE struct profile *before = second_at(0);
+        AUTO_PROFILE struct profile *after = second_at(1 + has_gap);
+        AUTO_DIFFERENCE struct difference difference = {0};
+        size_t value = 2 + (size_t)round / 4 % 2;
+
+        for (size_t i = 0; i < ARRAY_LEN(sites); i++) {
+            struct heap_site site = {"app", 1, sites[i].function, sites[i].size, 0, 0, 0};
+            int64_t kept = estimate(site.size, sites[i].kept, &seed);
+            int64_t added = estimate(site.size, sites[i].added, &seed);
+
+            site.held = kept + estimate(site.size, sites[i].freed, &seed);
+            add_heap_site(before, site);
+            site.held = kept + added;
+            site.allocated = added + estimate(site.size, sites[i].passing, &seed);
+            add_heap_site(after, site);
+        }
+        difference_build(&(struct difference_request){{before, after}, {value, value}, &keys, true},
+                         &difference);
+        VEC_FOR_EACH(row, &difference.rows)
+            *(strcmp(row->cells[0], "leak") ? &false_alarms : &found[has_gap]) +=
+                !row->self.is_noise;
+    }
+    assert_in_range(false_alarms, 0, 400 * NOISE_LEVEL);
+    assert_in_range(found[false], 297, 300);
+    assert_int_equal(found[true], 0);
+}
+
+TEST(only_a_profile_of_all_the_time_between_two_readings_bridges_them)
+{
+    AUTO_PROFILE struct profile *earlier = second_at(0);
+    AUTO_PROFILE struct profile *later = second_at(1);
+
+    add_heap_site(earlier, (struct heap_site){"app", 1, "keep", 1, 1, 1, 0});
+    add_heap_site(later, (struct heap_site){"app", 2, "keep", 1, 1, 1, 0});
+    assert_false(readings_are_bridged(earlier, later));
+    add_heap_site(later, (struct heap_site){"app", 1, "keep", 1, 1, 1, 0});
+    assert_true(readings_are_bridged(earlier, later));
+    assert_false(readings_are_bridged(later, earlier));
+    later->levels_ns = START_NS + 3 * SECOND_NS;
+    assert_false(readings_are_bridged(earlier, later));
+    later->levels_ns = 0;
+    VEC_PUSH(&earlier->comments, profile_add_string(earlier, "heap of host 1"));
+    VEC_PUSH(&later->comments, profile_add_string(later, "heap of host 2"));
+    assert_false(readings_are_bridged(earlier, later));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -289,6 +368,8 @@ int main(void)
         IN_SCRATCH(a_bucket_of_the_chart_has_its_last_reading),
         cmocka_unit_test(files_of_one_process_do_not_add_up_and_those_of_others_do),
         cmocka_unit_test(chance_is_marked_as_noise_and_growth_is_not),
+        cmocka_unit_test(blocks_that_both_readings_hold_add_no_noise),
+        cmocka_unit_test(only_a_profile_of_all_the_time_between_two_readings_bridges_them),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,10 @@
 /* A later file replaces an earlier one's levels in three cases:
  *
  *   It is the next of a series, and starts where the other ends. It then replaces all of them,
- * since a process that it lacks has gone.
+ *   since a process that it lacks has gone.
  *
- *   It has the same process, by host and labels.
+ *   It has the same process, by host and labels. If a PID was used again, its earlier process has
+ *   gone, and holds nothing either.
  *
  *   Both are snapshots as Go writes them, which name no process but count allocations from its
  *   start. Those counts never fall, so the later file of a process has at least as many at every
@@ -15,18 +16,15 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/utsname.h>
+#include <sys/stat.h>
 
+#include "base/boot_id.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "profile/levels.h"
 #include "profile/values.h"
 
 #define HOST_COMMENT "heap of host "
-
-/* Two clocks are read at a cut, and on a busy host the profiler may be preempted between them. A
- * second run takes longer than this to start. */
-#define SERIES_MAX_GAP_NS 2e7
 
 struct reading {
     const char *name;
@@ -41,11 +39,13 @@ struct reading {
 
 char *readings_host_comment(void)
 {
-    struct utsname machine = {0};
+    AUTO_FREE char *boot_id = boot_id_read();
+    struct stat pids;
 
-    uname(&machine);
+    if (!*boot_id || stat("/proc/self/ns/pid", &pids))
+        return NULL;
     return xasprintf(HOST_COMMENT "%016" PRIx64,
-                     hash_bytes(machine.nodename, strlen(machine.nodename)));
+                     hash_combine(hash_bytes(boot_id, strlen(boot_id)), pids.st_ino));
 }
 
 static const char *find_host(const struct profile *profile)
@@ -73,16 +73,30 @@ static uint64_t hash_label(uint64_t hash, const struct profile *profile, uint32_
 }
 
 /* 0 for a sample that names no process. */
-static uint64_t process_of(const struct profile *profile, uint32_t labels)
+static uint64_t process_of(const struct profile *profile, uint32_t labels, bool has_container)
 {
-    static const char *const keys[] = {"node", "container_id", "pid"};
-    uint64_t hash = 0;
-
     if (!profile_find_label(profile, labels, "pid"))
         return 0;
-    for (size_t i = 0; i < ARRAY_LEN(keys); i++)
-        hash = hash_label(hash, profile, labels, keys[i]);
+
+    uint64_t hash = hash_label(hash_label(0, profile, labels, "node"), profile, labels, "pid");
+
+    if (has_container && profile_find_label(profile, labels, "container_id"))
+        hash = hash_label(hash, profile, labels, "container_id");
     return hash | 1;
+}
+
+/* A sample whose stack was lost names no container, and must still be found. */
+static void find_processes(const struct profile *profile, struct intern *out)
+{
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
+        for (int has_container = 0; has_container < 2; has_container++) {
+            uint64_t process =
+                process_of(profile, profile_sample(profile, i).labels, has_container);
+
+            if (process)
+                intern_add(out, &process, sizeof(process));
+        }
+    }
 }
 
 static void find_sites(struct reading *reading, size_t allocations)
@@ -119,13 +133,9 @@ static struct reading survey(const struct named_profile *file)
     AUTO_ERROR struct error *missing =
         profile_value_index(profile, TYPE_ALLOC_OBJECTS, &allocations);
 
-    for (uint32_t i = 0; i < profile_sample_count(profile); i++) {
-        uint64_t process = process_of(profile, profile_sample(profile, i).labels);
-
-        reading.process_of_sample[i] = process;
-        if (process)
-            intern_add(&reading.processes, &process, sizeof(process));
-    }
+    for (uint32_t i = 0; i < profile_sample_count(profile); i++)
+        reading.process_of_sample[i] = process_of(profile, profile_sample(profile, i).labels, true);
+    find_processes(profile, &reading.processes);
     reading.is_snapshot = !missing && !profile->duration_ns && !intern_count(&reading.processes);
     if (reading.is_snapshot)
         find_sites(&reading, allocations);
@@ -146,12 +156,46 @@ static bool counts_on_from(const struct reading *later, const struct reading *ea
     return true;
 }
 
+static bool is_one_cut(int64_t a_ns, int64_t b_ns)
+{
+    return fabs((double)a_ns - (double)b_ns) <= READINGS_CUT_SLACK_NS;
+}
+
+static int64_t end_of(const struct profile *profile)
+{
+    return profile_value_add(profile->time_ns, profile->duration_ns);
+}
+
 static bool follows(const struct profile *later, const struct profile *earlier)
 {
-    double gap_ns =
-        (double)later->time_ns - (double)earlier->time_ns - (double)earlier->duration_ns;
+    return earlier->duration_ns && later->duration_ns &&
+           is_one_cut(later->time_ns, end_of(earlier));
+}
 
-    return earlier->duration_ns && later->duration_ns && fabs(gap_ns) <= SERIES_MAX_GAP_NS;
+static bool are_other_hosts(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) != 0;
+}
+
+bool readings_are_bridged(const struct profile *earlier, const struct profile *later)
+{
+    AUTO(intern_free) struct intern processes = {0};
+
+    /* A gap makes the duration too short, and a sum of several hosts makes it too long. */
+    if (!levels_are_read(earlier) || !levels_are_read(later) || !later->duration_ns ||
+        !is_one_cut(later->time_ns, levels_time_ns(earlier)) ||
+        !is_one_cut(end_of(later), levels_time_ns(later)) ||
+        heap_rate(earlier) != heap_rate(later) ||
+        are_other_hosts(find_host(earlier), find_host(later)))
+        return false;
+    find_processes(earlier, &processes);
+    for (uint32_t i = 0, found; i < profile_sample_count(later); i++) {
+        uint64_t process = process_of(later, profile_sample(later, i).labels, true);
+
+        if (intern_find(&processes, &process, sizeof(process), &found))
+            return true;
+    }
+    return false;
 }
 
 /* Returns whether the sample held anything. */
@@ -177,7 +221,7 @@ static bool yield_to_later(const struct reading *readings, size_t count)
     bool has_changed = false;
 
     for (const struct reading *later = readings + 1; later < readings + count; later++) {
-        if (earlier->host && later->host && strcmp(earlier->host, later->host) != 0)
+        if (are_other_hosts(earlier->host, later->host))
             continue;
 
         bool is_of_series = follows(later->profile, series_end);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "profile/readings.h"
 #include "profile/values.h"
 
 struct row_tallies {
@@ -160,6 +161,8 @@ void difference_build(const struct difference_request *request, struct differenc
         out->has_waits |= model->source == NOISE_TIMED;
         out->has_common_leaf |= model->source == NOISE_TIMED || model->is_probe;
     }
+    judge.models[SIDE_AFTER].is_bridged =
+        readings_are_bridged(request->profiles[SIDE_BEFORE], request->profiles[SIDE_AFTER]);
     if (measure(out, judge.models, wholes, true, &out->sum) && request->is_raw)
         judge.self_tests = judge.total_tests = 1;
     join_rows(out, &judge, &sides[SIDE_BEFORE], &sides[SIDE_AFTER]);

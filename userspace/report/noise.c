@@ -133,7 +133,15 @@ void noise_tally_add(struct noise_tally *tally, const struct noise_model *model,
 
     tally->value += value;
     if (model->heap_rate > 0) {
-        tally->tick_variance += heap_variance(model, values);
+        double variance = heap_variance(model, values);
+
+        tally->tick_variance += variance;
+        if (model->allocated != SIZE_MAX && value > 0) {
+            double kept = fmax(0, value - fmax(0, (double)values[model->allocated]));
+
+            tally->kept += kept;
+            tally->kept_variance += variance * kept / value;
+        }
         return;
     }
     if (model->count == SIZE_MAX) {
@@ -204,11 +212,15 @@ struct noise_model noise_model_of(const struct profile *profile, size_t value)
         .count = find_type(profile, "samples"),
         .off_cpu = find_type(profile, "off_cpu"),
         .partner = heap_partner(profile, value),
+        .allocated = SIZE_MAX,
         .heap_rate =
             type_is_heap(profile_type_name(profile, value)) ? (double)heap_rate(profile) : 0,
         .is_probe = find_type(profile, "hits") != SIZE_MAX && profile->period == 1,
     };
 
+    if (profile_is_level(profile, value))
+        model.allocated =
+            find_type(profile, counts_bytes(&model) ? TYPE_ALLOC_SPACE : TYPE_ALLOC_OBJECTS);
     model.source = source_of(&model);
     model.whole = tally_all(&model);
     /* Whoever has filtered all else away asks about these waits themselves. */
@@ -359,10 +371,32 @@ static double test(const struct noise_model *models, const struct noise_tally *r
                              counts[SIDE_AFTER], quiet->sums[SIDE_AFTER] / weights[SIDE_AFTER]);
 }
 
+/* Blocks that two readings both hold are the same samples, and add nothing to the noise of the
+ * change. Without them, what was freed is tested against what is new. */
+static struct noise_tally without_kept(const struct noise_tally *row, enum side side)
+{
+    const struct noise_tally *after = &row[SIDE_AFTER];
+    double kept = fmin(after->kept, row[SIDE_BEFORE].value);
+    struct noise_tally left = row[side];
+
+    if (kept <= 0)
+        return left;
+    /* The kept blocks may be larger than the others, and so more certain. */
+    left.tick_variance = fmax(left.tick_variance - after->kept_variance * kept / after->kept,
+                              left.tick_variance * (1 - kept / left.value));
+    left.value -= kept;
+    return left;
+}
+
 struct noise_verdict noise_judge(const struct noise_model models[SIDE_COUNT],
-                                 const struct noise_tally row[SIDE_COUNT], bool is_raw)
+                                 const struct noise_tally whole_row[SIDE_COUNT], bool is_raw)
 {
     const struct noise_model *before = &models[SIDE_BEFORE], *after = &models[SIDE_AFTER];
+    struct noise_tally row[SIDE_COUNT];
+
+    for (int side = 0; side < SIDE_COUNT; side++)
+        row[side] = is_raw && after->is_bridged ? without_kept(whole_row, side) : whole_row[side];
+
     double percent = noise_change_percent(row[SIDE_BEFORE].value, before->whole.value,
                                           row[SIDE_AFTER].value, after->whole.value, is_raw);
 

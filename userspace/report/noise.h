@@ -21,6 +21,8 @@ struct noise_tally {
     double exposed; /* the part of `waited` that other threads' queued time can have filled */
     double tick_variance;
     double wait_variance;
+    double kept; /* the part of a heap's level that is older than the profile, at least */
+    double kept_variance;
 };
 
 enum noise_source {
@@ -38,7 +40,9 @@ struct noise_model {
     size_t count;     /* index of the type `samples`, or SIZE_MAX */
     size_t off_cpu;   /* index of the type `off_cpu`, or SIZE_MAX */
     size_t partner;   /* of a heap type: see heap_partner */
+    size_t allocated; /* of a level: index of the allocations in its unit, or SIZE_MAX */
     double heap_rate; /* 0 for any other type */
+    bool is_bridged;  /* the caller sets it for the later side: see readings_are_bridged */
     bool is_probe;
     bool has_only_queued; /* which then counts as waited */
     double tick_weight;   /* what a typical sample that is no wait stands for */
@@ -65,4 +69,4 @@ struct noise_verdict {
 
 /* Neither model's source is NOISE_UNKNOWN. */
 struct noise_verdict noise_judge(const struct noise_model models[SIDE_COUNT],
-                                 const struct noise_tally row[SIDE_COUNT], bool is_raw);
+                                 const struct noise_tally whole_row[SIDE_COUNT], bool is_raw);

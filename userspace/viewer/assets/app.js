@@ -200,7 +200,7 @@ export class Viewer {
         only: state.list("label"),
         without: state.list("hide"),
         isRaw: state.flag("raw"),
-        scalesHeap: state.flag("shares"),
+        scalesLevel: state.flag("shares"),
       }),
     );
     this.step("summary", [rows], () => {

@@ -3,7 +3,7 @@
 import { labelValue } from "./decode.js";
 import { showAmount } from "./display.js";
 import { addToTally, changePercent, judgeChanges, newTally, noiseModel } from "./noise.js";
-import { isHeapType, selfFinder } from "./sample_type.js";
+import { isHeapType, isLevelType, selfFinder } from "./sample_type.js";
 
 /**
  * @typedef {import("./noise.js").NoiseTally[]} Tallies The base's, then the profile's.
@@ -23,7 +23,36 @@ export const newTallies = () => [newTally(), newTally()];
 /** @type {(rows: import("./rows.js").Rows, row: number) => number} */
 const sideOfRow = (rows, row) => (rows.value[row] ? 1 : 0);
 
-const TALLY_FIELDS = 6;
+const TALLY_FIELDS = 8;
+
+/** As READINGS_CUT_SLACK_NS in profile/readings.h. */
+export const CUT_SLACK_MS = 20;
+
+/**
+ * Whether the later profile has all allocations between the two readings of the levels. It follows
+ * readings_are_bridged in profile/readings.c. A large range names processes only by `comm`.
+ * @param {import("./decode.js").Profile[]} profiles The base, then the profile.
+ */
+function areBridged([base, profile]) {
+  const hasIds = [base, profile].every(({ labelSets }) =>
+    labelSets.some((labels) => labelValue(labels, "pid")),
+  );
+  const [known, seen] = [base, profile].map(({ labelSets }) =>
+    labelSets.map((labels) => labelValue(labels, hasIds ? "pid" : "comm")),
+  );
+  const hosts = [base, profile].map(({ comments }) =>
+    comments.find((text) => text.startsWith("heap of host ")),
+  );
+  const processes = new Set(known);
+  return (
+    profile.durationMs > 0 &&
+    Math.abs(profile.startMs - base.readMs) <= CUT_SLACK_MS &&
+    Math.abs(profile.startMs + profile.durationMs - profile.readMs) <= CUT_SLACK_MS &&
+    profile.period === base.period &&
+    (hosts[0] === hosts[1] || !hosts.every(Boolean)) &&
+    seen.some((process) => process && processes.has(process))
+  );
+}
 
 /** Every function's tallies in one array, which is several times faster to add to than objects. */
 class TallyTable {
@@ -42,6 +71,10 @@ class TallyTable {
     const at = (fn * 2 + side) * TALLY_FIELDS;
     sums[at] += tally.value;
     sums[at + 1] += tally.tickVariance;
+    if (tally.kept) {
+      sums[at + 6] += tally.kept;
+      sums[at + 7] += tally.keptVariance;
+    }
     if (!tally.queued && !tally.waited) return;
     sums[at + 2] += tally.queued;
     sums[at + 3] += tally.waited;
@@ -62,6 +95,8 @@ class TallyTable {
       exposed: sums[at + 4],
       tickVariance: sums[at + 1],
       waitVariance: sums[at + 5],
+      kept: sums[at + 6],
+      keptVariance: sums[at + 7],
     }));
   }
 }
@@ -78,9 +113,11 @@ export class Comparison {
     this.showsAmounts = isRaw && isHeapType(rows.type.name);
     /** What a base's value is multiplied by, to stand beside the profile's. */
     this.baseScale = isRaw ? 1 : rows.total / rows.baseTotal;
-    this.models = sides.map(({ profile, durationMs, kept }) =>
+    const isBridged = isLevelType(rows.type.name) && areBridged(sides.map((side) => side.profile));
+    this.models = sides.map(({ profile, durationMs, kept }, side) =>
       noiseModel({
         ...profile,
+        isBridged: isBridged && side === 1,
         typeIndex: profile.types.findIndex(({ name }) => name === rows.type.name),
         durationNs: durationMs * 1e6,
         stateOf: (sample) => labelValue(profile.labelSets[profile.labels[sample]], "state"),

@@ -1,7 +1,7 @@
 // The line above the graph that names all that narrows it, and what it is compared with.
 
 import { build, pagePart, refill, showAmount, showShare } from "./display.js";
-import { isHeapType } from "./sample_type.js";
+import { isLevelType } from "./sample_type.js";
 import { threadsOf, threadTitle } from "./threads.js";
 
 /**
@@ -135,7 +135,7 @@ export class FilterBar {
         (comparison.isRaw ? "changes are in percent of that" : "changes are in points of share"),
       comparison.knowsNoise ? "~ is within noise" : "noise is not known",
     ].filter(Boolean);
-    const key = isHeapType(type.name) ? "shares" : "raw";
+    const key = isLevelType(type.name) ? "shares" : "raw";
     const normalize = this.action("Normalize", { [key]: state.toggle(key) });
     normalize.setAttribute("aria-pressed", String(!comparison.isRaw));
     return [build("span", "muted", facts.join(" · ")), normalize, ...swap];

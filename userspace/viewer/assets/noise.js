@@ -22,6 +22,8 @@ const EXACT_MAX_STEPS = 2000;
  * @property {number} exposed The part of `waited` that other threads' queued time can have filled.
  * @property {number} tickVariance
  * @property {number} waitVariance
+ * @property {number} kept The part of a heap's level that the base holds too, at least.
+ * @property {number} keptVariance
  *
  * @typedef {object} NoiseInput One side of a comparison.
  * @property {{name: string, unit: string}[]} types
@@ -32,6 +34,7 @@ const EXACT_MAX_STEPS = 2000;
  * @property {number} durationNs
  * @property {(sample: number) => string | undefined} stateOf Its label `state`.
  * @property {(sample: number) => string | undefined} threadOf Its label `tid`.
+ * @property {boolean} [isBridged] It has all allocations since the base's reading of the levels.
  * @property {(sample: number) => boolean} kept Whether it passes the filters.
  *
  * @typedef {object} NoiseModel
@@ -41,6 +44,7 @@ const EXACT_MAX_STEPS = 2000;
  * @property {Float64Array | undefined} offCpu
  * @property {{partners: Float64Array | undefined, countsBytes: boolean} | null} heap `partners` are
  *   the objects of the type's bytes, or the bytes of its objects.
+ * @property {Float64Array | undefined} allocated For a level, what was allocated since the base.
  * @property {(sample: number) => boolean} isQueued
  * @property {(sample: number) => number} othersQueued The queued time of all other threads.
  * @property {number} period
@@ -172,6 +176,7 @@ export function noiseModel(input) {
     heap: isHeapType(typeName)
       ? { partners: column(heapPartnerName(typeName)), countsBytes: unit === "bytes" }
       : null,
+    allocated: input.isBridged ? column(typeName.replace("inuse", "alloc")) : undefined,
     isQueued: hasOnlyQueued ? () => false : isRunnable,
     othersQueued: (sample) => {
       const thread = input.threadOf(sample);
@@ -211,7 +216,16 @@ function heapVariance(value, partner, countsBytes, rate) {
 
 /** @returns {NoiseTally} */
 export function newTally() {
-  return { value: 0, queued: 0, waited: 0, exposed: 0, tickVariance: 0, waitVariance: 0 };
+  return {
+    value: 0,
+    queued: 0,
+    waited: 0,
+    exposed: 0,
+    tickVariance: 0,
+    waitVariance: 0,
+    kept: 0,
+    keptVariance: 0,
+  };
 }
 
 /**
@@ -225,7 +239,13 @@ export function addToTally(tally, model, sample, fraction = 1) {
   tally.value += value;
   if (model.heap) {
     const partner = (model.heap.partners?.[sample] ?? 0) * fraction;
-    tally.tickVariance += heapVariance(value, partner, model.heap.countsBytes, model.period);
+    const variance = heapVariance(value, partner, model.heap.countsBytes, model.period);
+    const kept = value - Math.max(0, model.allocated?.[sample] ?? Infinity) * fraction;
+    tally.tickVariance += variance;
+    if (kept > 0) {
+      tally.kept += kept;
+      tally.keptVariance += (variance * kept) / value;
+    }
     return;
   }
   if (!model.counts) {
@@ -264,6 +284,7 @@ export function changePercent([a, b], sums, isRaw) {
  */
 function restOfTally(whole, row) {
   return {
+    ...newTally(),
     value: Math.max(0, whole.value - row.value),
     queued: Math.max(0, whole.queued - row.queued),
     waited: Math.max(0, whole.waited - row.waited),
@@ -342,6 +363,24 @@ function testRow(sides, row, percent, isRaw) {
 }
 
 /**
+ * A row without the blocks that both readings of a heap hold.
+ * @param {NoiseTally[]} row
+ */
+function withoutKept(row) {
+  const [before, after] = row;
+  const kept = Math.min(after.kept, before.value);
+  if (kept <= 0) return row;
+  return row.map((tally) => ({
+    ...tally,
+    value: tally.value - kept,
+    tickVariance: Math.max(
+      tally.tickVariance - (after.keptVariance * kept) / after.kept,
+      tally.tickVariance * (1 - kept / tally.value),
+    ),
+  }));
+}
+
+/**
  * Judges all rows of one column. Each array of two holds before, then after.
  * @param {NoiseModel[]} models
  * @param {NoiseTally[]} wholes
@@ -374,7 +413,9 @@ export function judgeChanges(models, wholes, rows, isRaw, leastTestedRows = 0) {
     const tickWeight = isMeasured ? whole.tickVariance / ticked : period;
     return { whole, durationNs, tickWeight };
   });
-  pValues = judged.map((row, index) => testRow(sides, row, percents[index], isRaw));
+  pValues = judged.map((row, index) =>
+    testRow(sides, isRaw ? withoutKept(row) : row, percents[index], isRaw),
+  );
   const testedRows = Math.max(leastTestedRows, pValues.filter((pValue) => pValue >= 0).length);
   return verdicts((row) => !(pValues[row] * testedRows <= NOISE_LEVEL));
 }

@@ -22,7 +22,7 @@ import { isThreadChosen, threadsOf } from "./threads.js";
  * @property {string[]} only KEY=VALUE. A sample needs one of the values of each key.
  * @property {string[]} without KEY=VALUE.
  * @property {boolean} isRaw Whether the base keeps its own total.
- * @property {boolean} scalesHeap The opposite, for a heap's types.
+ * @property {boolean} scalesLevel The opposite, for a level.
  *
  * @typedef {object} Rows
  * @property {Corpus} corpus
@@ -161,6 +161,9 @@ function sumLabels({ profile, total, setTotals, refusals }) {
   return totals;
 }
 
+/** @type {(filter: RowFilter, type: {name: string}) => boolean} */
+const comparesRaw = (filter, { name }) => (isLevelType(name) ? !filter.scalesLevel : filter.isRaw);
+
 /**
  * The base's samples, or why it has none to compare with.
  * @param {Profile} profile
@@ -172,7 +175,7 @@ function filterBase(profile, baseSide, filter, type) {
   const mismatch = typeMismatch(profile, baseSide.profile, type);
   if (mismatch) return mismatch;
   const base = filterSide(baseSide, filter, type.name);
-  if (base.total || (isHeapType(type.name) && !filter.scalesHeap)) return base;
+  if (base.total || (isHeapType(type.name) && comparesRaw(filter, type))) return base;
   return base.setTotals.some(Boolean)
     ? "no sample of the base passes these filters"
     : `the base has no ${type.name}`;
@@ -219,7 +222,6 @@ export function selectRows(corpus, side, baseSide, filter) {
   appendRows(rows, shown, rows.value);
   if (!base) return rows;
   appendRows(rows, base, rows.base);
-  const isRaw = isHeapType(type.name) ? !filter.scalesHeap : filter.isRaw;
-  rows.comparison = new Comparison(rows, [base, shown], isRaw);
+  rows.comparison = new Comparison(rows, [base, shown], comparesRaw(filter, type));
   return rows;
 }

@@ -2,6 +2,7 @@
 // a click picks one reading, and a drag compares two.
 
 import { fetchChart, fetchSources } from "./api.js";
+import { CUT_SLACK_MS } from "./comparison.js";
 import { showAmount } from "./display.js";
 import { levelBeside, levelDraw, levelNearest, levelRange, levelText } from "./level_chart.js";
 import {
@@ -396,7 +397,10 @@ export function createStoreChart(
     const dragged = rangeOf(gesture);
     if (!level) return { [key]: dragged };
     const [first, last] = [dragged.from, dragged.to].map((ms) => levelRange(level, ms));
-    return gesture.isClick || first.to === last.to ? { [key]: last } : { base: first, range: last };
+    if (gesture.isClick || first.to === last.to) return { [key]: last };
+    // The allocations in between tell which blocks both readings hold.
+    const from = Math.min(first.to + CUT_SLACK_MS, last.from);
+    return { base: first, range: { from, to: last.to } };
   }
 
   plotGestures(canvas, {

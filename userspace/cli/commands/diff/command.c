@@ -20,6 +20,7 @@
 #include "profile/levels.h"
 #include "profile/namesakes.h"
 #include "profile/probes.h"
+#include "profile/readings.h"
 #include "profile/values.h"
 #include "report/amount.h"
 #include "report/comparable.h"
@@ -57,7 +58,7 @@ static struct error *set_fail_above(void *settings, const struct flag *flag, con
 static const struct flag own_flags[] = {
     {"raw", 0, NULL, "compare values, not shares of each profile",
      FLAG_SWITCH(struct options, outputs.options.compares_raw)},
-    {"shares", 0, NULL, "compare shares, also of heap profiles",
+    {"shares", 0, NULL, "compare shares, also of memory in use",
      FLAG_SWITCH(struct options, compares_shares)},
     {"fail-above", 0, "PERCENT", "exit with 1 if a row grew by more, beyond noise; or a size: 10M",
      .set = set_fail_above},
@@ -181,7 +182,16 @@ static const char *name_of(const struct options *options, enum side side)
     return options->names[side];
 }
 
-static struct error *check_values(const struct profile *profile, size_t value)
+/* Allocations grow with the length of a run, as CPU time does. A level does not. */
+static bool wants_amounts(const struct options *options, const char *type)
+{
+    return type_is_heap(type) && !options->compares_shares &&
+           (type_is_level(type) || options->is_limit_a_size ||
+            options->outputs.options.compares_raw);
+}
+
+static struct error *check_values(const struct options *options, const struct profile *profile,
+                                  size_t value)
 {
     for (uint32_t sample = 0; sample < profile_sample_count(profile); sample++) {
         if (profile_values(profile, sample)[value] < 0)
@@ -189,7 +199,8 @@ static struct error *check_values(const struct profile *profile, size_t value)
     }
     TRY(levels_check_read(profile, value));
     /* A heap may well have been empty. */
-    if (!profile_value_total(profile, value) && !type_is_heap(profile_type_name(profile, value)))
+    if (!profile_value_total(profile, value) &&
+        !wants_amounts(options, profile_type_name(profile, value)))
         return error_new("it has no samples of type %s",
                          profile_string(profile, profile->sample_types.items[value].type));
     return NULL;
@@ -226,7 +237,7 @@ static struct error *choose_values(struct options *options, struct difference_re
         size_t *value = &request->values[side];
 
         TRY_CONTEXT(profile_value_index(profile, *wanted, value), "%s", name_of(options, side));
-        TRY_CONTEXT(check_values(profile, *value), "%s", name_of(options, side));
+        TRY_CONTEXT(check_values(options, profile, *value), "%s", name_of(options, side));
         types[side] = profile_string(profile, profile->sample_types.items[*value].type);
         units[side] = profile_string(profile, profile->sample_types.items[*value].unit);
     }
@@ -236,7 +247,7 @@ static struct error *choose_values(struct options *options, struct difference_re
                          "--sample-type names one that both have",
                          name_of(options, SIDE_BEFORE), types[SIDE_BEFORE], units[SIDE_BEFORE],
                          name_of(options, SIDE_AFTER), types[SIDE_AFTER], units[SIDE_AFTER]);
-    if (type_is_heap(types[SIDE_AFTER]) && !options->compares_shares)
+    if (wants_amounts(options, types[SIDE_AFTER]))
         request->is_raw = options->outputs.options.compares_raw = true;
     if (options->is_limit_a_size && (!request->is_raw || strcmp(units[SIDE_AFTER], "bytes") != 0))
         return error_new(
@@ -259,6 +270,36 @@ static struct error *read_range(struct options *options, enum side side, const c
     return NULL;
 }
 
+/* Lets the later range run from the earlier reading to its own, where the store has all that time.
+ * Its levels stay as they are, and its allocations then tell which blocks both readings hold. */
+static void bridge_readings(struct options *options, const char *sample_type,
+                            const struct profile *before, struct profile **after)
+{
+    struct time_range between = {profile_value_add(levels_time_ns(before), READINGS_CUT_SLACK_NS),
+                                 profile_value_add(levels_time_ns(*after), -READINGS_CUT_SLACK_NS),
+                                 NULL};
+    struct store_query query = {between.from_unix_ns, between.to_unix_ns, options->filter.filter,
+                                sample_type, NULL};
+
+    /* Each host reads its heaps at its own times. */
+    if (options->ranges.folders.len + options->ranges.agents.len > 1 ||
+        !type_is_level(sample_type) || between.from_unix_ns >= between.to_unix_ns ||
+        readings_are_bridged(before, *after))
+        return;
+
+    AUTO_PROFILE struct profile *bridge = NULL;
+    AUTO_ERROR struct error *error =
+        ranges_read(&options->ranges, &query, &(struct notice_sink){0}, &bridge);
+
+    if (error || levels_time_ns(bridge) != levels_time_ns(*after) ||
+        !readings_are_bridged(before, bridge))
+        return;
+    free(options->names[SIDE_AFTER]);
+    options->names[SIDE_AFTER] = range_text(&between);
+    profile_free(*after);
+    *after = TAKE(bridge);
+}
+
 /* The earlier range is read for what the later one measures. */
 static struct error *read_ranges(struct options *options, struct profile **before,
                                  struct profile **after)
@@ -269,7 +310,15 @@ static struct error *read_ranges(struct options *options, struct profile **befor
     if (!type || !strcmp(type, "samples"))
         type =
             profile_string(*after, selection_main_type(&(struct selection){.types = *after}).type);
-    return read_range(options, SIDE_BEFORE, type, before);
+    TRY(read_range(options, SIDE_BEFORE, type, before));
+    if (type_is_level(type) && levels_time_ns(*before) == levels_time_ns(*after)) {
+        AUTO_FREE char *time = time_text_format(levels_time_ns(*after));
+
+        return error_new("both ranges end with the reading of %s: put their ends further apart",
+                         time);
+    }
+    bridge_readings(options, type, *before, after);
+    return NULL;
 }
 
 static struct error *read_inputs(struct options *options, struct profile **before,
