@@ -12,38 +12,27 @@
 
 #include "countdown.h"
 #include "hooks.h"
+#include "mappings.h"
 #include "next.h"
+#include "redirect.h"
 #include "sampled.h"
-#include "stand_in.h"
 
 #define SLOW_PATH static __attribute__((noinline))
 
 static entry_function *routes[ENTRY_COUNT];
 static bool makes_tail_calls[ENTRY_COUNT];
-static bool is_prepared;
+static bool is_prepared, is_redirected;
 
 static entry_function *next_of(enum entry entry)
 {
     return (entry_function *)nexts[entry].code.start;
 }
 
-/* An allocator that dlopen has loaded is the private one of its users. Its calls pass uncounted,
- * and its mappings count. C++'s operators are served by malloc instead, so that they do count. */
-static entry_function *late_of(enum entry entry, word caller)
-{
-    if (next_of(entry) || request_of(entry, 0, 0, 0, 0).flags & IS_CXX)
-        return 0;
-    return next_find_late(entry, caller);
-}
-
-/* The route of a function that had no next definition when the library last looked. */
-SLOW_PATH word detour(word a, word b, word c, word d, enum entry entry, word caller)
+/* Every route until the library is prepared. */
+SLOW_PATH word detour(word a, word b, word c, word d, enum entry entry)
 {
     blocks_prepare();
-
-    entry_function *function = next_of(entry) ? LOAD(routes[entry]) : late_of(entry, caller);
-
-    return function ? function(a, b, c, d) : stand_in(a, b, c, d, entry);
+    return next_of(entry) ? LOAD(routes[entry])(a, b, c, d) : 0;
 }
 
 static void learn_route(enum entry entry, bool has_made_tail_call);
@@ -61,9 +50,8 @@ SLOW_PATH word allocate(word a, word b, word c, word d, enum entry entry, word c
 {
     blocks_prepare();
 
-    entry_function *late = late_of(entry, caller);
-    struct request request = request_of(entry, a, b, c, d);
-    bool is_counted = !late && !next_is_bypassed && !next_is_nested(caller);
+    struct request request = request_of(entry, a, b, c);
+    bool is_counted = !next_is_bypassed && !next_is_nested(caller);
     bool is_sampled = is_counted && countdown_takes(request.size);
 
     if (!is_counted) {
@@ -77,12 +65,9 @@ SLOW_PATH word allocate(word a, word b, word c, word d, enum entry entry, word c
 
     if (was_sampled)
         fire(HOOK_MAYBE_FREE, a, 0, 0, 0);
-    if (late)
-        return late(a, b, c, d);
 
     word tail_calls = countdown.tail_calls;
-    word result =
-        next_of(entry) ? call_guarded(next_of(entry), a, b, c, d) : stand_in(a, b, c, d, entry);
+    word result = next_of(entry) ? call_guarded(next_of(entry), a, b, c, d) : 0;
     word block = block_of(request, a, result);
 
     if (was_sampled && !block && request.size && !(request.flags & ALWAYS_FREES)) {
@@ -92,7 +77,7 @@ SLOW_PATH word allocate(word a, word b, word c, word d, enum entry entry, word c
     if (!is_sampled || !block)
         return result;
     /* With no distance drawn, every nested call has come by here. */
-    if (request.flags & ONE_PATH && next_of(entry) && !countdown.left)
+    if (request.flags & ONE_PATH && !countdown.left)
         learn_route(entry, countdown.tail_calls != tail_calls);
     sampled_add(block);
     return fire(HOOK_ALLOC, block, request.size, countdown_weigh(request.size), result);
@@ -120,15 +105,14 @@ SLOW_PATH word release(word a, word b, word c, word d, enum entry entry)
                            ? next_of(entry)(a, b, c, d)                                            \
                            : BODY_BLOCK(entry, size))
 
-#define DEFINE(name, shape, size, alignment, flags)                                                \
-    EXPORTED entry_function interposed_##name __asm__(#name);                                      \
-    word interposed_##name(word a, word b, word c, word d)                                         \
+#define DEFINE(name, shape, size, flags)                                                           \
+    static word interposed_##name(word a, word b, word c, word d)                                  \
     {                                                                                              \
         return BODY_##shape(ENTRY_##name, size);                                                   \
     }                                                                                              \
     static word detour_##name(word a, word b, word c, word d)                                      \
     {                                                                                              \
-        return detour(a, b, c, d, ENTRY_##name, CALLER);                                           \
+        return detour(a, b, c, d, ENTRY_##name);                                                   \
     }                                                                                              \
     static word guarded_##name(word a, word b, word c, word d)                                     \
     {                                                                                              \
@@ -136,6 +120,10 @@ SLOW_PATH word release(word a, word b, word c, word d, enum entry entry)
     }
 
 ENTRIES(DEFINE)
+EXPORTED_ENTRIES(EXPORT_INTERPOSER)
+
+#define INTERPOSER(name, ...) (word) interposed_##name,
+static const word interposers[ENTRY_COUNT] = {ENTRIES(INTERPOSER) OTHER_ENTRIES(INTERPOSER)};
 
 #define DETOUR(name, ...) detour_##name,
 static entry_function *routes[ENTRY_COUNT] = {ENTRIES(DETOUR)};
@@ -159,12 +147,15 @@ static void learn_route(enum entry entry, bool has_made_tail_call)
 SLOW_PATH void prepare(void)
 {
     next_find_all();
+    STORE(hook_bypass_mark, next_is_bypassed ? HEAP_BYPASS_MARK : 0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     for (enum entry entry = 0; entry < ENTRY_COUNT; entry++) {
         if (next_of(entry))
             STORE(routes[entry], guards[entry] ? guards[entry] : next_of(entry));
     }
     __atomic_store_n(&is_prepared, true, __ATOMIC_RELEASE);
+    if (next_is_in_charge() && !__atomic_exchange_n(&is_redirected, true, __ATOMIC_ACQ_REL))
+        redirect_all(interposers);
 }
 
 void blocks_prepare(void)

@@ -35,6 +35,7 @@
     ".popsection\n" ALIGN_TO(HEAP_HOOK_SLOT_BYTES)
 
 word hook_calls;
+__attribute__((used)) word hook_bypass_mark;
 
 /* clang-format off */
 __asm__(".pushsection .stapsdt.base, \"a\", %progbits\n"
@@ -46,5 +47,6 @@ __asm__(".pushsection .stapsdt.base, \"a\", %progbits\n"
         HOOK("alloc", "otel_memory", THREE_ARGUMENTS)
         HOOK("free", "otel_memory", ONE_ARGUMENT)
         HOOK("other", "cbpfprof", FIVE_ARGUMENTS)
+        ".8byte hook_bypass_mark - .\n"
         ".popsection");
 /* clang-format on */

@@ -9,7 +9,7 @@ typedef word hook_function(word a, word b, word c, word d, word kind, word resul
 
 __attribute__((visibility("hidden"))) hook_function hook_alloc, hook_free, hook_other;
 
-extern __attribute__((visibility("hidden"))) word hook_calls;
+extern __attribute__((visibility("hidden"))) word hook_calls, hook_bypass_mark;
 
 static inline __attribute__((always_inline)) word fire(enum heap_hook_kind kind, word address,
                                                        word size, word weight, word result)

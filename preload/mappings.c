@@ -2,22 +2,13 @@
  *
  * Every anonymous mapping is reported. Sampling them would save little beside the system call, and
  * nothing here could tell whether one that mremap grows is anonymous. */
+#include "mappings.h"
+
 #include <sys/mman.h>
 
 #include "blocks.h"
 #include "hooks.h"
 #include "next.h"
-
-#define MIN_PAGE_BYTES 4096
-
-typedef word mapping_function(word, word, word, word, word, word);
-
-EXPORTED mapping_function interposed_mmap __asm__("mmap"), interposed_mmap64 __asm__("mmap64");
-EXPORTED word interposed_munmap(word address, word size) __asm__("munmap");
-EXPORTED word interposed_mremap(word old, word old_size, word size, word flags,
-                                word wanted) __asm__("mremap");
-
-__attribute__((weak)) word get_auxiliary(word type) __asm__("getauxval");
 
 static bool has_mappings;
 
@@ -25,23 +16,14 @@ static word pass(enum entry entry, word a, word b, word c, word d, word e, word 
 {
     blocks_prepare();
 
+    if (entry == ENTRY_mmap64 && !nexts[entry].code.start)
+        entry = ENTRY_mmap;
+
     word result = ((mapping_function *)nexts[entry].code.start)(a, b, c, d, e, f);
 
     /* As in call_guarded. */
     __asm__ volatile("" : "+r"(result));
     return result;
-}
-
-static word page_mask(void)
-{
-    static word mask;
-
-    if (!LOAD(mask)) {
-        word size = get_auxiliary ? get_auxiliary(AT_PAGESZ) : 0;
-
-        STORE(mask, (size ? size : MIN_PAGE_BYTES) - 1);
-    }
-    return LOAD(mask);
 }
 
 static word in_pages(word size)
@@ -67,10 +49,11 @@ static bool is_go_runtime(word caller, word protection)
     return !LOAD(go_caller) || LOAD(go_caller) == caller;
 }
 
-static inline __attribute__((always_inline)) word map(word wanted, word size, word protection,
-                                                      word flags, word fd, word offset, word caller)
+static inline __attribute__((always_inline)) word map(enum entry entry, word wanted, word size,
+                                                      word protection, word flags, word fd,
+                                                      word offset, word caller)
 {
-    word address = pass(ENTRY_mmap, wanted, size, protection, flags, fd, offset);
+    word address = pass(entry, wanted, size, protection, flags, fd, offset);
 
     if (address == (word)MAP_FAILED || is_go_runtime(caller, protection))
         return address;
@@ -84,12 +67,12 @@ static inline __attribute__((always_inline)) word map(word wanted, word size, wo
 
 word interposed_mmap(word wanted, word size, word protection, word flags, word fd, word offset)
 {
-    return map(wanted, size, protection, flags, fd, offset, CALLER);
+    return map(ENTRY_mmap, wanted, size, protection, flags, fd, offset, CALLER);
 }
 
 word interposed_mmap64(word wanted, word size, word protection, word flags, word fd, word offset)
 {
-    return map(wanted, size, protection, flags, fd, offset, CALLER);
+    return map(ENTRY_mmap64, wanted, size, protection, flags, fd, offset, CALLER);
 }
 
 /* The hook comes first, since afterwards another thread may map the same addresses. */
@@ -119,3 +102,5 @@ word interposed_mremap(word old, word old_size, word size, word flags, word want
         fire(HOOK_UNMAP, address, in_pages(size), 0, 0);
     return fire(HOOK_PLACE, address, in_pages(size), 0, address);
 }
+
+OTHER_ENTRIES(EXPORT_INTERPOSER)

@@ -1,12 +1,14 @@
 #include "modules.h"
 
 #define VERSION_IS_HIDDEN 0x8000
+#define MIN_PAGE_BYTES 4096
 
 typedef int iterate_function(int (*)(struct dl_phdr_info *, size_t, void *), void *);
 
 /* A program may have no C library, as Go's position-independent ones do. */
 #pragma weak dl_iterate_phdr
 extern struct r_debug glibc_debug __asm__("_r_debug") __attribute__((weak));
+__attribute__((weak)) word get_auxiliary(word type) __asm__("getauxval");
 
 static void read_dynamic(struct module *module, const ElfW(Dyn) * entry)
 {
@@ -25,19 +27,34 @@ static void read_dynamic(struct module *module, const ElfW(Dyn) * entry)
             module->gnu_hash = table;
         else if (entry->d_tag == DT_HASH)
             module->sysv_hash = table;
+        else if (entry->d_tag == DT_RELA)
+            module->data_relocations.items = table;
+        else if (entry->d_tag == DT_RELASZ)
+            module->data_relocations.bytes = value;
+        else if (entry->d_tag == DT_RELACOUNT)
+            module->data_relocations.relative_count = value;
+        else if (entry->d_tag == DT_JMPREL)
+            module->call_relocations.items = table;
+        else if (entry->d_tag == DT_PLTRELSZ)
+            module->call_relocations.bytes = value;
     }
+}
+
+bool module_symbol_is_named(const struct module *module, word index, const char *name)
+{
+    const char *own = module->names + module->symbols[index].st_name;
+
+    while (*name && *name == *own)
+        name++, own++;
+    return *name == *own;
 }
 
 static bool is_definition(const struct module *module, uint32_t index, const char *name)
 {
     const ElfW(Sym) *symbol = &module->symbols[index];
-    const char *own = module->names + symbol->st_name;
 
-    if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_BIND(symbol->st_info) == STB_LOCAL)
-        return false;
-    while (*name && *name == *own)
-        name++, own++;
-    return *name == *own;
+    return symbol->st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL &&
+           module_symbol_is_named(module, index, name);
 }
 
 /* A default version is better than one that is kept for old programs. */
@@ -83,17 +100,23 @@ static uint32_t find_by_sysv_hash(const struct module *module, const char *name)
     return best;
 }
 
-struct extent module_find(const struct module *module, const char *name)
+const ElfW(Sym) * module_find_symbol(const struct module *module, const char *name)
 {
     uint32_t index = !module->symbols || !module->names ? 0
                      : module->gnu_hash                 ? find_by_gnu_hash(module, name)
                      : module->sysv_hash                ? find_by_sysv_hash(module, name)
                                                         : 0;
 
-    if (!index)
+    return index ? &module->symbols[index] : 0;
+}
+
+struct extent module_find(const struct module *module, const char *name)
+{
+    const ElfW(Sym) *symbol = module_find_symbol(module, name);
+
+    if (!symbol)
         return (struct extent){0};
 
-    const ElfW(Sym) *symbol = &module->symbols[index];
     word start = module->base + symbol->st_value;
 
     if (ELF64_ST_TYPE(symbol->st_info) != STT_GNU_IFUNC)
@@ -130,6 +153,8 @@ static int on_module(struct dl_phdr_info *info, size_t size, void *context)
     struct module module = {info->dlpi_name, {UINTPTR_MAX, 0}, .base = info->dlpi_addr};
 
     (void)size;
+    module.segments = info->dlpi_phdr;
+    module.segment_count = info->dlpi_phnum;
     for (int i = 0; i < info->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &info->dlpi_phdr[i];
         word start = module.base + segment->p_vaddr, end = start + segment->p_memsz;
@@ -152,4 +177,28 @@ void modules_visit(bool (*visit)(const struct module *module, void *context), vo
         STORE(iterate, find_iterate());
     if (LOAD(iterate))
         LOAD(iterate)(on_module, &(struct visitor){visit, context});
+}
+
+bool module_is_executable(const struct module *module, word address)
+{
+    for (word i = 0; i < module->segment_count; i++) {
+        const ElfW(Phdr) *segment = &module->segments[i];
+
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+            address - module->base - segment->p_vaddr < segment->p_memsz)
+            return true;
+    }
+    return false;
+}
+
+word page_mask(void)
+{
+    static word mask;
+
+    if (!LOAD(mask)) {
+        word size = get_auxiliary ? get_auxiliary(AT_PAGESZ) : 0;
+
+        STORE(mask, (size ? size : MIN_PAGE_BYTES) - 1);
+    }
+    return LOAD(mask);
 }

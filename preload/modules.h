@@ -16,6 +16,12 @@ static inline bool extent_has(struct extent extent, word address)
     return address - extent.start < extent.end - extent.start;
 }
 
+struct relocations {
+    const ElfW(Rela) * items;
+    word bytes;
+    word relative_count; /* so many come first, and name no symbol */
+};
+
 struct module {
     const char *path;
     struct extent extent;
@@ -25,6 +31,9 @@ struct module {
     const uint16_t *versions;
     const uint32_t *gnu_hash;
     const uint32_t *sysv_hash;
+    struct relocations data_relocations, call_relocations;
+    const ElfW(Phdr) * segments;
+    word segment_count;
 };
 
 /* Visits them in the order of their loading, the program first, until `visit` returns true. */
@@ -32,3 +41,12 @@ void modules_visit(bool (*visit)(const struct module *module, void *context), vo
 
 /* The code of a function that the module exports. It starts at 0 where there is none. */
 struct extent module_find(const struct module *module, const char *name);
+
+/* Its symbol, or NULL. */
+const ElfW(Sym) * module_find_symbol(const struct module *module, const char *name);
+
+bool module_symbol_is_named(const struct module *module, word index, const char *name);
+bool module_is_executable(const struct module *module, word address);
+
+/* One less than the size of a page. */
+word page_mask(void);

@@ -1,7 +1,5 @@
 #include "next.h"
 
-#define LATE_SLOTS 256
-
 #define ENTRY_NAME(name, ...) #name,
 static const char *const names[] = {ENTRIES(ENTRY_NAME) OTHER_ENTRIES(ENTRY_NAME)};
 
@@ -10,16 +8,7 @@ bool next_is_bypassed;
 struct extent next_go_module;
 
 static struct extent own_module, program;
-
-/* Remembers next_find_late. `sequence` is odd during a write, and nobody waits for that. */
-static struct late {
-    word sequence;
-    word key;
-    word unloads;
-    word function;
-} lates[LATE_SLOTS];
-
-static word unloads;
+static bool follows_a_copy;
 
 /* libjemalloc, libtcmalloc and the like. Another library that exports malloc may be a whole
  * application, whose calls must count. */
@@ -60,13 +49,18 @@ static bool take_definitions(const struct module *module, void *context)
         return false;
     }
     /* A second copy of this library would count every block again. */
-    if (!search->is_past_us || module_find(module, "cbpfprof_heap_alloc").start)
+    if (module_find(module, "cbpfprof_heap_alloc").start) {
+        follows_a_copy |= !search->is_past_us;
+        return false;
+    }
+    if (!search->is_past_us)
         return false;
     for (int entry = 0; entry < ENTRY_COUNT; entry++) {
         struct extent code =
             nexts[entry].code.start ? (struct extent){0} : module_find(module, names[entry]);
 
-        if (code.start)
+        /* Another thread may have redirected the symbol meanwhile. */
+        if (code.start && !next_is_own_code(code.start))
             nexts[entry] = (struct next){code, module->extent, is_allocator_name(module->path)};
     }
     return false;
@@ -105,62 +99,12 @@ bool next_is_allocator(word address)
            extent_has(nexts[ENTRY_mi_malloc].module, address) || next_is_nested(address);
 }
 
-struct late_search {
-    const char *name;
-    word caller;
-    word function;
-};
-
-static bool take_late(const struct module *module, void *context)
+bool next_is_in_charge(void)
 {
-    struct late_search *search = context;
-    word function = module_find(module, search->name).start;
-    bool is_callers = extent_has(module->extent, search->caller);
-
-    if (!function || module_find(module, "cbpfprof_heap_alloc").start)
-        return false;
-    if (is_callers || !search->function)
-        search->function = function;
-    return is_callers;
+    return !next_is_bypassed && !follows_a_copy;
 }
 
-entry_function *next_find_late(enum entry entry, word caller)
+const char *next_name(enum entry entry)
 {
-    word key = (caller >> 12) * ENTRY_COUNT + entry;
-    struct late *late = &lates[key % LATE_SLOTS];
-    word sequence = __atomic_load_n(&late->sequence, __ATOMIC_ACQUIRE);
-    word unloads_now = LOAD(unloads), function = LOAD(late->function);
-    bool is_known = LOAD(late->key) == key && LOAD(late->unloads) == unloads_now;
-
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    if (is_known && !(sequence & 1) && LOAD(late->sequence) == sequence)
-        return (entry_function *)function;
-
-    struct late_search search = {names[entry], caller, 0};
-
-    modules_visit(take_late, &search);
-    if (!(sequence & 1) && __atomic_compare_exchange_n(&late->sequence, &sequence, sequence + 1,
-                                                       false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
-        __atomic_thread_fence(__ATOMIC_RELEASE);
-        STORE(late->key, key);
-        STORE(late->unloads, unloads_now);
-        STORE(late->function, search.function);
-        __atomic_store_n(&late->sequence, sequence + 2, __ATOMIC_RELEASE);
-    }
-    return (entry_function *)search.function;
-}
-
-EXPORTED int interposed_dlclose(word handle) __asm__("dlclose");
-
-int interposed_dlclose(word handle)
-{
-    entry_function *next = (entry_function *)nexts[ENTRY_dlclose].code.start;
-
-    if (!next)
-        next = next_find_late(ENTRY_dlclose, 0);
-
-    int result = next ? (int)next(handle, 0, 0, 0) : -1;
-
-    __atomic_fetch_add(&unloads, 1, __ATOMIC_SEQ_CST);
-    return result;
+    return names[entry];
 }

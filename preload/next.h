@@ -30,5 +30,7 @@ bool next_is_nested(word address);
 /* Whether a mapping that is made at `address` is one that an allocator hands out in blocks. */
 bool next_is_allocator(word address);
 
-/* A definition in a module that dlopen has loaded: the caller's own, or else the first. Or NULL. */
-entry_function *next_find_late(enum entry entry, word caller);
+/* False beside a program's own malloc, and in a copy of this library that follows another. */
+bool next_is_in_charge(void);
+
+const char *next_name(enum entry entry);

@@ -18,6 +18,10 @@
 #define HEAP_HOOK_SLOT_BYTES 16
 #define HEAP_HOOK_COUNT 3
 
+/* The last slot is followed by eight bytes with the distance from there to a word. That holds this
+ * mark in a program whose own malloc bypasses the sampler. */
+#define HEAP_BYPASS_MARK 0x6465737361707962ULL
+
 #define HEAP_HOOK_KIND_ARGUMENT 4
 #define HEAP_HOOK_KIND_BITS 8
 

@@ -89,6 +89,21 @@ def test_every_call_counts_once_also_after_an_exception_and_a_longjmp(cbpfprof, 
     assert "warning" not in recording.stderr
 
 
+def test_lookups_find_what_they_would_without_the_sampler(workload, library):
+    program = workload("heap_lookups")
+    plain = subprocess.check_output([program], env={})
+    assert b"mallocx: 0" in plain
+    assert subprocess.check_output([program], env={"LD_PRELOAD": str(library)}) == plain
+
+
+def test_a_free_that_passes_over_the_preloaded_library_is_seen(cbpfprof, workload):
+    plugin = workload("heap_lookups", "-shared", "-fPIC")
+    samples = cbpfprof.record(*EXACT, "--", workload("heap_lookups"), plugin).samples
+    assert values(samples, "for_others") == [2, 2000, 0, 0]
+    assert values(samples, "map_for_others") == [1, CHUNK, 0, 0]
+    assert values(samples, "plugin_release") == [1, 100, 1, 100]
+
+
 def test_a_wrapper_that_drops_the_sampler_is_named(cbpfprof, calls):
     recording = cbpfprof.record("--heap", "--", "env", "-i", calls, "all")
     assert f"misses the allocations of {calls}" in recording.stderr
@@ -152,22 +167,22 @@ def test_estimates_have_no_bias_with_another_allocator(cbpfprof, calls, name):
 
 
 @long
-def test_an_allocators_function_works_where_there_is_no_such_allocator(cbpfprof, calls):
-    samples = cbpfprof.record(*EXACT, "--", calls, "all", "mallocx", "dallocx").samples
-    assert values(samples, "by_own_names") == [10, 10000, 1, 1000]
+def test_weak_references_to_a_real_allocator_count(cbpfprof, workload):
+    flags = [*EXACT, "--", workload("heap_lookups")]
+    recording = cbpfprof.record(*flags, prefix=with_allocator("libjemalloc.so.2"))
+    assert "weak: 1 1" in recording.stdout
+    assert values(recording.samples, "for_others") == [1, 1000, 0, 0]
+    assert recording.samples.where(
+        lambda sample: sample.names[0] == "by_weak_references" and sample.values[3] == 1000
+    )
 
 
 @long
-@pytest.mark.parametrize("allocator", ["", "-l:libjemalloc.so.2"])
-def test_operators_work_in_a_library_that_a_c_program_loads(cbpfprof, workload, allocator):
-    if allocator:
-        with_allocator(allocator.removeprefix("-l:"))
-    plugin = workload("heap_new.cc", "-shared", "-fPIC", *filter(None, [allocator]))
+def test_operators_work_in_a_library_that_a_c_program_loads(cbpfprof, workload):
+    plugin = workload("heap_new.cc", "-shared", "-fPIC")
     code = f"import ctypes, sys; sys.exit(ctypes.CDLL('{plugin}').run_operators(1))"
-    # jemalloc's thread-local storage is too large for dlopen without this.
-    room = ["env", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"]
     flags = [*EXACT, "--", "/usr/bin/python3", "-S", "-c", code]
-    assert_exact_operators(cbpfprof.record(*flags, prefix=room).samples)
+    assert_exact_operators(cbpfprof.record(*flags).samples)
 
 
 @long
@@ -190,12 +205,17 @@ def test_signal_handlers_may_map_memory_in_the_midst_of_a_call(cbpfprof, calls):
     assert values(calls_alone, "by_malloc") == [100_000, 100_000_000, 0, 0]
 
 
-@long
-def test_the_mappings_of_a_linked_in_allocator_are_not_counted(cbpfprof, workload):
+@pytest.fixture
+def linked_in(workload) -> Path:
     archive = subprocess.check_output(["cc", "-print-file-name=libjemalloc.a"], text=True).strip()
     if not os.path.isabs(archive):
         pytest.skip("libjemalloc-dev is not installed")
-    samples = cbpfprof.record(*EXACT, "--", workload("heap_calls", archive, "-lm"), "all").samples
+    return workload("heap_calls", archive, "-lm")
+
+
+@long
+def test_the_mappings_of_a_linked_in_allocator_are_not_counted(cbpfprof, linked_in):
+    samples = cbpfprof.record(*EXACT, "--", linked_in, "all").samples
     assert values(samples, "by_malloc") == [10, 10000, 1, 1000]
     assert sum(sample.values[3] for sample in samples) < 16 * CHUNK
 
@@ -276,6 +296,35 @@ def test_the_agent_follows_each_copy_and_lets_go_of_it(spawn, calls, library, tm
         late.stop()
         wait_until(lambda: links() < before)
         assert leak_and_read(agent, early, tmp_path / "heap") == [2, 2000, 2, 2000]
+
+
+@long
+@pytest.mark.parametrize("flag", ["-p", "--comm"])
+def test_an_agent_with_a_target_leaves_other_copies_alone(spawn, calls, library, tmp_path, flag):
+    early, late, last = (tmp_path / f"{name}-{library.name}" for name in ("early", "late", "last"))
+    for copy in (early, late, last):
+        shutil.copy(library, copy)
+    chosen = shutil.copy(calls, tmp_path / "chosen")
+    start_service(spawn, calls, early)
+    script = f"echo ready; read -r _; LD_PRELOAD={last} {chosen} serve; :"
+    target = spawn("env", f"LD_PRELOAD={library}", "sh", "-c", script).at_gate()
+    start_service(spawn, chosen, library)
+    with Agent(tmp_path, *AGENT_FLAGS, flag, target.pid if flag == "-p" else "^chosen$") as agent:
+        agent.wait_for_log(f"following.*{library}")
+        start_service(spawn, calls, late)
+        target.release()
+        agent.wait_for_log(f"following.*{last}")
+        assert agent.log.count("following the heaps") == 2
+
+
+@long
+def test_the_agent_names_a_linked_in_allocator(spawn, calls, linked_in, library, tmp_path):
+    start_service(spawn, calls, library)
+    with Agent(tmp_path, *AGENT_FLAGS) as agent:
+        agent.wait_for_log("following")
+        start_service(spawn, linked_in, library)
+        agent.wait_for_log(f"sees no block of {re.escape(str(linked_in))}")
+        assert agent.log.count("sees no block") == 1
 
 
 @long

@@ -121,6 +121,26 @@ void target_list_running(const struct capture_target *target, struct id_list *ou
     pattern_free(pattern);
 }
 
+bool target_has_process(const struct capture_target *target, uint32_t pid)
+{
+    AUTO_VEC struct id_list named = {0};
+    bool is_in = !(target->pids.len || target->tids.len || target->container_id ||
+                   target->cgroup_path || target->follows_command);
+
+    target_list_processes(target, &named);
+    VEC_FOR_EACH(member, &named)
+        is_in |= *member == pid;
+    if (!is_in || !target->comm_regex)
+        return is_in;
+
+    struct pattern *pattern = NULL;
+    AUTO_ERROR struct error *error = pattern_compile(target->comm_regex, &pattern);
+
+    is_in = !error && has_name(pid, pattern);
+    pattern_free(pattern);
+    return is_in;
+}
+
 static void bitmap_set(struct shared_array *bitmap, uint32_t id)
 {
     if (bitmap->items && id <= CAPTURE_MAX_PID)

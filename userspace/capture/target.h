@@ -25,6 +25,9 @@ void target_list_processes(const struct capture_target *target, struct id_list *
 /* Likewise for any target: all processes for the whole system, and only those whose name suits. */
 void target_list_running(const struct capture_target *target, struct id_list *out);
 
+/* Whether target_list_running would list the process. */
+bool target_has_process(const struct capture_target *target, uint32_t pid);
+
 /* Takes a folder, or a path as /proc/PID/cgroup shows it. */
 MUST_USE struct error *target_open_cgroup(const char *path, int *out);
 

@@ -9,8 +9,10 @@
 #include "base/file.h"
 #include "base/loop.h"
 #include "base/u64_map.h"
+#include "capture/sources/heap/preload_bypass.h"
 #include "capture/sources/heap/preload_file.h"
 #include "capture/sources/heap/preload_probes.h"
+#include "capture/target.h"
 #include "helper/helpers.h"
 #include "helper/parcel.h"
 #include "process/mapped_file.h"
@@ -62,6 +64,7 @@ struct preload_copies {
     struct u64_map by_pid;   /* the copy that each process maps */
     struct u64_map searches; /* by PID, those that are late */
     struct id_list unscanned;
+    struct preload_bypass bypass;
     struct event *scan_timer;
     struct event *sweep_timer;
     bool has_warned_of_limit;
@@ -223,6 +226,7 @@ static void take_finding(struct preload_copies *copies, uint32_t pid,
     if (!reply || reply->data.len != sizeof(finding) || reply->fd_count != 1)
         return;
     memcpy(&finding, reply->data.items, sizeof(finding));
+    preload_bypass_add(&copies->bypass, pid, finding.first_hook);
     VEC_FOR_EACH(known, &copies->all) {
         if ((*known)->finding.device == finding.device &&
             (*known)->finding.number == finding.number) {
@@ -286,7 +290,9 @@ static void on_scan(evutil_socket_t fd, short what, void *context)
 
     (void)fd, (void)what;
     if (!pids->len)
-        proc_list_processes(pids);
+        bpf_capture_list_targets(copies->setup->capture, pids);
+    if (!pids->len)
+        target_list_running(&copies->setup->config->target, pids);
     while (pids->len && clock_ns(CLOCK_MONOTONIC) < end_ns)
         look_in(copies, pids->items[--pids->len]);
     if (pids->len)
@@ -306,6 +312,7 @@ static void on_sweep(evutil_socket_t fd, short what, void *context)
     size_t kept = 0;
 
     (void)fd, (void)what;
+    preload_bypass_check(&copies->bypass, copies->setup);
     /* A child that outlives its parent must be known before the parent is forgotten. */
     bpf_capture_sync(copies->setup->capture);
     U64_MAP_FOR_EACH(slot, &copies->by_pid) {
@@ -350,6 +357,7 @@ void preload_copies_free(struct preload_copies *copies)
         copy_free(*copy);
     VEC_FREE(&copies->all);
     VEC_FREE(&copies->unscanned);
+    preload_bypass_free(&copies->bypass);
     u64_map_free(&copies->by_pid);
     u64_map_free(&copies->searches);
     loop_release_event(&copies->scan_timer);
@@ -359,11 +367,20 @@ void preload_copies_free(struct preload_copies *copies)
 
 static void note_mapping(struct preload_copies *copies, uint32_t pid, const struct inode_id *inode)
 {
+    const struct capture_target *target = &copies->setup->config->target;
+
+    if (!bpf_capture_is_target(copies->setup->capture, pid) && !target_has_process(target, pid)) {
+        /* A process may take its name, or enter its cgroup, soon after its start. */
+        if (target->comm_regex || target->cgroup_path || target->container_id)
+            scan_later(copies);
+        return;
+    }
     VEC_FOR_EACH(copy, &copies->all) {
         const struct finding *known = &(*copy)->finding;
 
         if (!known->is_ambiguous && known->mapped.device == inode->device &&
             known->mapped.number == inode->number && (*copy)->fds[0] >= 0) {
+            preload_bypass_add(&copies->bypass, pid, known->first_hook);
             use(*copy, pid);
             return;
         }

@@ -1,5 +1,6 @@
-/* Finds the copies of the heap sampler that processes map, and keeps probes on each while it is in
- * use. Helpers open, check and probe a copy, and remove its probes, since each of those can block.
+/* Finds the copies of the heap sampler that the target's processes map, and keeps probes on each
+ * while it is in use. Helpers open, check and probe a copy, and remove its probes, since each of
+ * those can block.
  */
 #pragma once
 
