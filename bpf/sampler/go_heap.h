@@ -28,6 +28,15 @@
 #define GO_PAGES_BEFORE_BSS 256
 #define GO_PAGES_OF_BSS 128
 
+/* A copy runs with interrupts off. It has GO_COPY_MAX_BUCKETS steps, each about the work of copying
+ * a bucket of the usual size. */
+#define GO_FRAMES_PER_STEP 64
+#define GO_STEPS_OF_GUESS 8
+
+/* Anybody can have processes killed in a loop, so their copies get a share of each CPU's time. */
+#define GO_TIME_SHARE 100
+#define GO_BURST_NS (40 * 1000000ULL)
+
 enum {
     GO_WORK_OF_COPY,
     GO_WORK_OF_LIST,
@@ -38,6 +47,8 @@ struct go_work {
     struct go_process process;
     uint64_t next_bucket;
     uint64_t cycle_words; /* not 0 where idle buckets are left out */
+    int64_t steps_left;
+    uint64_t paid_at_ns[2]; /* when the copies so far are within the share; OOM victims' second */
     struct {
         struct go_record record;
         uint64_t words[GO_PAGE_WORDS];
@@ -208,7 +219,10 @@ __attribute__((noinline)) int go_is_bucket(uint64_t address)
     uint64_t hash = 0;
 
     if (!work || address % 8 || address < 16 * GO_COPY_PAGE_BYTES || address >> 48 ||
-        !go_read_frames(work, address, GO_MAX_HASHED_FRAMES) || !work->bucket.head.hash)
+        work->steps_left <= 0)
+        return false;
+    work->steps_left -= GO_STEPS_OF_GUESS;
+    if (!go_read_frames(work, address, GO_MAX_HASHED_FRAMES) || !work->bucket.head.hash)
         return false;
 #pragma clang loop unroll(disable)
     for (uint64_t i = 0; i < GO_MAX_HASHED_FRAMES; i++) {
@@ -281,7 +295,7 @@ __attribute__((noinline)) int go_send_bucket(void)
     struct go_work *work = array_at(&go_works, GO_WORK_OF_COPY);
     uint64_t address = work ? work->next_bucket : 0;
 
-    if (!work || !address)
+    if (!work || !address || work->steps_left <= 0)
         return false;
 
     uint64_t size = go_read_frames(work, address, GO_MAX_FRAMES);
@@ -289,6 +303,7 @@ __attribute__((noinline)) int go_send_bucket(void)
     OPAQUE(size);
     if (!size || size > sizeof(struct go_bucket) + GO_MAX_FRAMES * 8)
         return false;
+    work->steps_left -= 1 + (int64_t)(work->bucket.head.frame_count / GO_FRAMES_PER_STEP);
 
     /* Counts on the next page read as zeros where Go has yet to touch that page. */
     char *counts = (char *)&work->bucket.head + size;
@@ -341,7 +356,6 @@ __attribute__((noinline)) int go_send_buckets(void)
 __attribute__((noinline)) int go_send_copy(int was_killed, uint64_t data, uint64_t bss)
 {
     struct go_work *work = array_at(&go_works, GO_WORK_OF_COPY);
-    uint8_t present = 1;
 
     if (!work)
         return 0;
@@ -349,9 +363,8 @@ __attribute__((noinline)) int go_send_copy(int was_killed, uint64_t data, uint64
     uint64_t image = work->process.record.image;
     const struct go_place *place = bpf_map_lookup_elem(&go_places, &image);
 
-    if (bpf_map_update_elem(&go_ended, &image, &present, BPF_NOEXIST))
-        return 0;
     work->next_bucket = 0;
+    work->steps_left = GO_COPY_MAX_BUCKETS;
     work->cycle_words = place && !go_copies_every_end ? place->cycle_words : 0;
     work->process.was_killed = was_killed;
     work->process.lacks_idle_buckets = work->cycle_words;
@@ -379,9 +392,29 @@ int on_go_signal(struct bpf_raw_tracepoint_args *context)
     struct signal_struct *group = BPF_CORE_READ(task, signal);
     bool was_killed = BPF_CORE_READ(group, group_exit_code) == GO_SIGKILL;
 
-    if (BPF_CORE_READ(group, flags) & GO_GROUP_EXIT && (was_killed || go_copies_every_end) &&
-        go_describe(task, GO_WORK_OF_COPY))
-        go_send_copy(was_killed, BPF_CORE_READ(task, mm, start_data),
-                     BPF_CORE_READ(task, mm, end_data));
+    if (!(BPF_CORE_READ(group, flags) & GO_GROUP_EXIT) || !(was_killed || go_copies_every_end))
+        return 0;
+
+    struct go_work *work = go_describe(task, GO_WORK_OF_COPY);
+    uint8_t present = 1;
+
+    if (!work || bpf_map_update_elem(&go_ended, &work->process.record.image, &present, BPF_NOEXIST))
+        return 0;
+
+    /* The OOM killer marks its victim just after the signal, so a quick one counts as any other. */
+    uint64_t *paid_at_ns = &work->paid_at_ns[0];
+    uint64_t start_ns = work->process.time_ns;
+
+    if (BPF_CORE_READ(group, oom_mm))
+        paid_at_ns = &work->paid_at_ns[1];
+    if (!go_copies_every_end && *paid_at_ns > start_ns + GO_BURST_NS * GO_TIME_SHARE) {
+        __sync_fetch_and_add(&control.go_copies_lost, 1);
+        return 0;
+    }
+    go_send_copy(was_killed, BPF_CORE_READ(task, mm, start_data),
+                 BPF_CORE_READ(task, mm, end_data));
+    if (*paid_at_ns < start_ns)
+        *paid_at_ns = start_ns;
+    *paid_at_ns += (bpf_ktime_get_ns() - start_ns) * GO_TIME_SHARE;
     return 0;
 }
