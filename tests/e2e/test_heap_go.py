@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 from harness.agent import Agent
+from harness.cgroups import new_container_id, own_cgroups
 from harness.go import EXTERNAL, INSTALLED, IS_THOROUGH, PIE, RELEASES, SOURCES, STRIPPED, Go
 from harness.heap import long
 from harness.pprof import Profile
@@ -151,6 +152,42 @@ def test_an_agents_allocations_add_up_from_its_start(cbpfprof, go, spawn, tmp_pa
     assert total(samples, "main.grow") // MIB == 24
     assert total(samples, "main.keep", ALLOC_SPACE) == 0
     assert total(samples, "main.keep") == total(Profile(tmp_path / "own").samples, "main.keep")
+
+
+def test_a_read_that_fails_does_not_look_like_freed_memory(cbpfprof, go, spawn, tmp_path):
+    program = go.build("hoard")
+    symbols = [line.split() for line in go.run("tool", "nm", program).splitlines()]
+    (address,) = (fields[0] for fields in symbols if fields[-1] == "runtime.mbuckets")
+    target = spawn(program, "wait", tmp_path / "own").at_gate()
+    flags = ["--collect", "heap", "-p", target.pid, "--listen", "127.0.0.1:0", "--store", "store"]
+    with Agent(tmp_path, *flags) as agent:
+        agent.fetch("/debug/pprof/heap")
+        target.stdin.write(f"damage {address}\n".encode())
+        target.at_gate()
+        agent.stop()
+        assert "shown as it was last read" in agent.log
+    result = cbpfprof.run(
+        "query", "--store", "store", "--sample-type", "inuse_space", "-o", "a.pb.gz"
+    )
+    assert result.returncode == 0, result.stderr
+    samples = Profile(tmp_path / "a.pb.gz").samples
+    assert total(samples, "main.keep") == total(Profile(tmp_path / "own").samples, "main.keep")
+    assert total(samples, "main.keep", ALLOC_SPACE) == 0
+
+
+@slow
+def test_a_container_has_only_its_own_processes(cbpfprof, go, spawn, tmp_path):
+    program, container = go.build("hoard", STRIPPED), new_container_id()
+    spawn(program, "wait", tmp_path / "other").at_gate()
+    with own_cgroups() as cgroups:
+        enter = cgroups.prefix(f"docker-{container}.scope")
+        target = spawn(*enter, program, "wait", tmp_path / "own").at_gate()
+        try:
+            ours, _ = record(cbpfprof, "--container", container, "-d", "0.1")
+        finally:
+            target.stop()
+    assert_equal(ours, tmp_path / "own")
+    assert ours.label_values("container_id") == {container}
 
 
 @long

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "helper/helpers.h"
@@ -79,6 +80,10 @@ static bool read_by_helper(struct target_memory *memory, uint64_t address, void 
     struct errand errand = {read_errand, .input = SPAN_OF(request)};
     AUTO_MESSAGE struct errand_message reply = {0};
 
+    if (memory->deadline_ns && clock_ns(CLOCK_MONOTONIC) > memory->deadline_ns) {
+        memory->was_late = true;
+        return false;
+    }
     if (address < PAGE_BYTES || !run_errand(memory, &errand, &reply) || reply.data.len != len ||
         !target_is_alive(memory))
         return false;

@@ -16,7 +16,8 @@ struct target_memory {
     /* What one operation may still do; a read past either fails. */
     size_t bytes_left;
     size_t reads_left;
-    bool was_late; /* a read failed only because its page has yet to come */
+    uint64_t deadline_ns; /* monotonic; no absent page is asked for after it. 0 for none. */
+    bool was_late;        /* a read failed only because its page has yet to come */
 
     /* Stands in for the process in tests, where it is set. */
     bool (*read)(void *context, uint64_t address, void *out, size_t len);

@@ -201,6 +201,22 @@ struct error *go_profile_parse(struct span records, const struct go_place *place
     return NULL;
 }
 
+void go_profile_copy_levels(const struct go_profile *profile, struct go_profile *out)
+{
+    out->rate = profile->rate;
+    VEC_FOR_EACH(site, &profile->sites) {
+        if (!site->held)
+            continue;
+
+        struct go_site level = *site;
+
+        level.allocations = 0;
+        level.first_frame = (uint32_t)out->frames.len;
+        VEC_PUSH(&out->sites, level);
+        VEC_APPEND(&out->frames, profile->frames.items + site->first_frame, site->frame_count);
+    }
+}
+
 void go_profile_free(struct go_profile *profile)
 {
     VEC_FREE(&profile->sites);

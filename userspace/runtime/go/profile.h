@@ -46,6 +46,9 @@ MUST_USE struct error *go_profile_read(struct target_memory *memory, const struc
 MUST_USE struct error *go_profile_parse(struct span records, const struct go_place *place,
                                         bool is_urgent, struct go_profile *out);
 
+/* Appends the sites that hold memory to an empty profile, without their allocations. */
+void go_profile_copy_levels(const struct go_profile *profile, struct go_profile *out);
+
 void go_profile_free(struct go_profile *profile);
 size_t go_profile_bytes(const struct go_profile *profile);
 

@@ -5,6 +5,7 @@
 // "exit" collects, writes its own profile and exits. "wait" then prints "ready", and for each line
 // of its input keeps 8 MiB more and prints that again; it collects too, unless the line is
 // "quietly". "young" never collects, and writes its profile only once its input ends.
+// The line "damage ADDRESS" only spoils the list of buckets at that hexadecimal address.
 // "flood" takes memory until it is killed.
 package main
 
@@ -16,6 +17,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"time"
+	"unsafe"
 )
 
 var (
@@ -118,6 +120,11 @@ func main() {
 	}
 	fmt.Println("ready")
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); fmt.Println("ready") {
+		var list uintptr
+		if _, err := fmt.Sscanf(input.Text(), "damage %x", &list); err == nil {
+			(*(**[4]uint64)(unsafe.Pointer(list)))[3] ^= 1 // the newest bucket's hash
+			continue
+		}
 		grow()
 		if input.Text() != "quietly" {
 			runtime.GC()

@@ -126,6 +126,11 @@ struct error *go_watch_list(struct go_watch *watch)
     return error_errno(errno, "cannot list the Go processes");
 }
 
+void go_watch_sync(struct go_watch *watch)
+{
+    bpf_capture_sync(watch->capture);
+}
+
 uint64_t go_watch_drain(struct go_watch *watch)
 {
     uint64_t before = watch->copies_lost;

@@ -40,7 +40,10 @@ void go_watch_listen(struct go_watch *watch, const struct go_listener *listener)
 
 MUST_USE struct error *go_watch_list(struct go_watch *watch);
 
-/* Hands over the copies so far. Returns how many have found no room since the last call. */
+/* Hands over the process events so far. */
+void go_watch_sync(struct go_watch *watch);
+
+/* Hands over the copies so far. Returns how many had no room or time since the last call. */
 uint64_t go_watch_drain(struct go_watch *watch);
 
 /* Spares the copy of this image its search. NULL forgets the image. */

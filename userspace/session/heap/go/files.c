@@ -6,8 +6,8 @@
 #include "base/u64_map.h"
 #include "worker/worker.h"
 
-#define MAX_FILES 1024 /* beyond those in use */
-#define MAX_KEPT_FRAMES ((size_t)128 * 1024)
+#define MAX_FILES 1024                       /* beyond those in use */
+#define MAX_KEPT_FRAMES ((size_t)512 * 1024) /* of all files */
 #define JOB_TIMEOUT_NS (10 * NS_PER_SECOND)
 
 struct go_files {
@@ -161,14 +161,22 @@ bool go_files_learn_frames(struct go_files *files, struct go_file *file,
     AUTO_VEC struct u64_list unknown = {0};
 
     free(TAKE(file->failure));
-    if (file->frames.len > MAX_KEPT_FRAMES)
-        forget_frames(file);
     VEC_FOR_EACH(address, addresses) {
         if (intern_add(&file->addresses, address, sizeof(*address)) ==
             file->frames.len + unknown.len)
             VEC_PUSH(&unknown, *address);
     }
     return unknown.len && submit(files, file, object, &unknown);
+}
+
+void go_files_trim(const struct go_files *files, struct go_file *file)
+{
+    size_t count = 0;
+
+    U64_MAP_FOR_EACH(slot, &files->by_id)
+        count += ((const struct go_file *)slot->value)->frames.len;
+    if (count > MAX_KEPT_FRAMES)
+        forget_frames(file);
 }
 
 struct go_frame go_file_frame(const struct go_file *file, uint64_t address)

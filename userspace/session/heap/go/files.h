@@ -44,5 +44,8 @@ bool go_files_inspect(struct go_files *files, struct go_file *file,
 bool go_files_learn_frames(struct go_files *files, struct go_file *file,
                            const struct object_file *object, const struct u64_list *addresses);
 
+/* Forgets the file's frames if those of all files are too many. Not while it has a job. */
+void go_files_trim(const struct go_files *files, struct go_file *file);
+
 /* For an address of the last call of go_files_learn_frames, unless that failed. */
 struct go_frame go_file_frame(const struct go_file *file, uint64_t address);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "capture/sources/heap/go_watch.h"
 #include "session/heap/go/stacks.h"
@@ -19,14 +20,20 @@
 #define KILL_PATIENCE_NS (10 * NS_PER_SECOND)
 
 #define ENDED_MAX_BYTES (128 * MIB)
+#define REMEMBERED_MAX_BYTES (64 * MIB)
 #define MAX_COMMENTS 16
+
+/* A process can make each of its pages come slowly, though too fast to be left behind. */
+#define READ_PATIENCE_NS (100 * NS_PER_MS)
 
 /* Each is said once for a file. */
 enum report {
     REPORT_OFF = 1,
     REPORT_RATE = 2,
     REPORT_FAILURE = 4,
-    REPORT_PART = 8
+    REPORT_PART = 8,
+    REPORT_OLD = 16,
+    REPORT_NO_ROOM = 32
 };
 
 struct go_heap {
@@ -37,6 +44,8 @@ struct go_heap {
     struct mapping *mapping; /* held; or NULL */
     struct go_file *file;    /* likewise */
     struct u64_list counted; /* for each bucket from the oldest on, its allocations so far */
+    struct go_profile last_levels;
+    uint64_t listing; /* the last that had it */
     bool needs_baseline;
     bool has_place;
     bool is_missing; /* it has been counted as such */
@@ -76,6 +85,8 @@ struct go_heaps {
     struct u64_map by_image;
     VEC(struct oom_kill) oom_kills;
     size_t ended_bytes;
+    size_t remembered_bytes;
+    uint64_t listing;
     uint64_t copies_lost;
     uint64_t missing;
     VEC(char *) comments; /* what a recording's profiles lack */
@@ -101,8 +112,21 @@ static void add_task(struct go_heaps *heaps, uint64_t image, struct builder *bui
         event_add(heaps->turn, &(struct timeval){0});
 }
 
+static size_t remembered_bytes(const struct go_heap *heap)
+{
+    return heap->counted.len * sizeof(uint64_t) + go_profile_bytes(&heap->last_levels);
+}
+
+static void forget_readings(struct go_heaps *heaps, struct go_heap *heap)
+{
+    heaps->remembered_bytes -= remembered_bytes(heap);
+    go_profile_free(&heap->last_levels);
+    VEC_FREE(&heap->counted);
+}
+
 static void free_heap(struct go_heaps *heaps, struct go_heap *heap)
 {
+    forget_readings(heaps, heap);
     heaps->ended_bytes -= heap->records.len + go_profile_bytes(&heap->profile);
     if (heap->has_place)
         go_watch_set_place(heaps->config.watch, heap->head.image, NULL);
@@ -111,7 +135,6 @@ static void free_heap(struct go_heaps *heaps, struct go_heap *heap)
     go_file_release(heap->file);
     go_profile_free(&heap->profile);
     VEC_FREE(&heap->records);
-    VEC_FREE(&heap->counted);
     VEC_FREE(&heap->cgroup_names);
     free(heap->executable);
     free(heap);
@@ -165,6 +188,7 @@ static void on_process(void *context, const struct go_process *process, bool has
         heap = add_heap(heaps, process);
     if (!heap || heap->has_ended)
         return;
+    heap->listing = heaps->listing;
     heap->head.time_ns = process->time_ns;
     heap->head.cgroup = process->cgroup;
     memcpy(heap->head.comm, process->comm, COMM_BYTES);
@@ -206,6 +230,8 @@ static void report(struct go_heaps *heaps, struct go_heap *heap, enum report kin
     const char *path = heap->mapping ? heap->mapping->region.name : heap->executable;
     bool is_agent = heaps->config.capture->heap.is_continuous;
 
+    if (!heap->file && heap->is_missing)
+        return;
     if (kind != REPORT_RATE && !heap->is_missing) {
         heap->is_missing = true;
         heaps->missing++;
@@ -283,6 +309,11 @@ static struct go_place place_of(const struct go_heap *heap)
     return place;
 }
 
+static bool is_running(const struct go_heaps *heaps, const struct go_heap *heap)
+{
+    return process_table_is_running(heaps->config.processes, heap->head.pid, heap->head.image);
+}
+
 static struct error *read_memory(struct go_heaps *heaps, const struct go_heap *heap)
 {
     struct target_memory memory = {.pid = heap->head.pid,
@@ -292,7 +323,14 @@ static struct error *read_memory(struct go_heaps *heaps, const struct go_heap *h
     if (!target_open(&memory))
         return error_errno(errno, "cannot open its memory");
 
-    struct error *error = go_profile_read(&memory, &place, &heaps->profile);
+    /* A file names any address that it likes. After an exec, that would be read in a program that
+     * may have other privileges. */
+    go_watch_sync(heaps->config.watch);
+    memory.deadline_ns = clock_ns(CLOCK_MONOTONIC) + READ_PATIENCE_NS;
+
+    struct error *error = is_running(heaps, heap)
+                              ? go_profile_read(&memory, &place, &heaps->profile)
+                              : error_errno(ESRCH, "cannot open its memory");
 
     target_close(&memory);
     return error;
@@ -315,9 +353,14 @@ static void parse_copy(struct go_heaps *heaps, struct go_heap *heap)
     heap->is_parsed = heap->has_all_records = true;
 }
 
-static bool is_running(const struct go_heaps *heaps, const struct go_heap *heap)
+/* Without them the process's levels would fall to nothing, and come back as growth. */
+static void repeat_levels(struct go_heaps *heaps, struct go_heap *heap, const char *cause)
 {
-    return process_table_is_running(heaps->config.processes, heap->head.pid, heap->head.image);
+    AUTO_FREE char *text =
+        xasprintf("its Go heap is shown as it was last read, since it cannot be now: %s", cause);
+
+    report(heaps, heap, REPORT_OLD, text);
+    go_profile_copy_levels(&heap->last_levels, &heaps->profile);
 }
 
 /* Fills the first task's profile, or leaves it empty. */
@@ -334,8 +377,12 @@ static void take_profile(struct go_heaps *heaps, struct go_heap *heap, bool is_r
         go_profile_free(&heaps->profile);
         drain_copies(heaps);
         if (!heap->has_ended && error->errnum != ESRCH && error->errnum != ENOENT &&
-            is_running(heaps, heap))
-            report_failure(heaps, heap, error->message);
+            is_running(heaps, heap)) {
+            if (heap->last_levels.sites.len)
+                repeat_levels(heaps, heap, error->message);
+            else
+                report_failure(heaps, heap, error->message);
+        }
     }
     if (!heap->is_kept)
         return;
@@ -362,8 +409,13 @@ static uint64_t counted_of(const struct go_heap *heap, const struct go_profile *
     return age < heap->counted.len ? MIN(heap->counted.items[age], site->allocations) : 0;
 }
 
-static void note_counted(struct go_heap *heap, const struct go_profile *profile)
+static void remember_reading(struct go_heaps *heaps, struct go_heap *heap)
 {
+    const struct go_profile *profile = &heaps->profile;
+
+    if (heap->is_parsed)
+        return;
+    heaps->remembered_bytes -= remembered_bytes(heap);
     for (size_t age = 0; age < profile->sites.len; age++) {
         uint64_t allocations = profile->sites.items[profile->sites.len - 1 - age].allocations;
 
@@ -372,6 +424,15 @@ static void note_counted(struct go_heap *heap, const struct go_profile *profile)
         heap->counted.items[age] = MAX(heap->counted.items[age], allocations);
     }
     heap->needs_baseline &= profile->rate <= 0;
+    go_profile_free(&heap->last_levels);
+    go_profile_copy_levels(profile, &heap->last_levels);
+    heaps->remembered_bytes += remembered_bytes(heap);
+    if (heaps->remembered_bytes <= REMEMBERED_MAX_BYTES)
+        return;
+    forget_readings(heaps, heap);
+    heap->needs_baseline = true;
+    report(heaps, heap, REPORT_NO_ROOM,
+           "the Go heaps are too large to remember, so later profiles lack its allocations");
 }
 
 static bool is_shown(const struct go_heap *heap, const struct go_profile *profile,
@@ -411,7 +472,7 @@ static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct b
         }
         builder_add_heap_sample(builder, labels, stack.locations, stack.len, values);
     }
-    note_counted(heap, profile);
+    remember_reading(heaps, heap);
 }
 
 static bool learn_frames(struct go_heaps *heaps, struct go_heap *heap)
@@ -431,7 +492,9 @@ static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builde
 {
     if (heaps->stage == STAGE_INSPECT) {
         if (!heap->mapping || !heap->mapping->file) {
-            if (builder && heap->is_kept)
+            bool is_jit = heap->mapping && !code_region_has_file(&heap->mapping->region);
+
+            if (builder && !is_jit && (heap->is_kept || is_running(heaps, heap)))
                 report_failure(heaps, heap, "its file could not be opened");
             return false;
         }
@@ -451,7 +514,7 @@ static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builde
         take_profile(heaps, heap, builder);
         if (!builder) {
             if (heap->needs_baseline)
-                note_counted(heap, &heaps->profile);
+                remember_reading(heaps, heap);
             return false;
         }
         heaps->stage = STAGE_WRITE;
@@ -486,6 +549,8 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
     }
     if (heap && (has_nothing_to_show(heap) || (task.builder && heaps->stage != STAGE_WRITE)))
         heap->is_kept = false;
+    if (heap && heap->file)
+        go_files_trim(heaps->files, heap->file);
     go_profile_free(&heaps->profile);
     object_file_release(TAKE(heaps->asked));
     heaps->stage = STAGE_INSPECT;
@@ -507,12 +572,16 @@ static void on_job_done(void *context)
     on_turn(-1, 0, context);
 }
 
-static void list_processes(struct go_heaps *heaps)
+/* Returns whether the list was whole. */
+static bool list_processes(struct go_heaps *heaps)
 {
+    heaps->listing++;
+
     AUTO_ERROR struct error *error = go_watch_list(heaps->config.watch);
 
     if (error)
         notice(heaps->config.notices, NOTICE_WARNING, "%s", error->message);
+    return !error;
 }
 
 static void on_look_timer(evutil_socket_t fd, short what, void *context)
@@ -605,13 +674,15 @@ void go_heaps_read(struct go_heaps *heaps, struct builder *builder)
 {
     if (!heaps)
         return;
-    list_processes(heaps);
+
+    bool is_whole_list = list_processes(heaps);
+
     drain_copies(heaps);
     keep_oom_victims(heaps);
     if (heaps->copies_lost)
         notice(heaps->config.notices, NOTICE_WARNING,
-               "%" PRIu64 " Go processes ended while the ring buffer was full, so their heaps are "
-               "missing from the profile",
+               "%" PRIu64 " Go processes ended too close together to be copied, so their last "
+               "heaps are missing from the profile",
                heaps->copies_lost);
     heaps->missing += heaps->copies_lost;
     heaps->copies_lost = 0;
@@ -620,7 +691,8 @@ void go_heaps_read(struct go_heaps *heaps, struct builder *builder)
     U64_MAP_FOR_EACH(slot, &heaps->by_image) {
         const struct go_heap *heap = slot->value;
 
-        if (!heap->has_ended || heap->is_kept)
+        /* One that is not listed has ended, is another program, or has left the target. */
+        if (heap->has_ended ? heap->is_kept : heap->listing == heaps->listing || !is_whole_list)
             add_task(heaps, slot->key, builder);
     }
     builder_expect_sample(builder);

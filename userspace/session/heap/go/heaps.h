@@ -1,8 +1,9 @@
 /* Adds the heap profiles that Go processes keep of themselves to a session's readings.
  *
  * Go holds the stacks and their totals, so they are read anew each time. All that is kept here
- * between readings is how many allocations of each bucket have been counted. The work is a queue,
- * of which each turn of the loop does one process. */
+ * between readings is how many allocations of each bucket have been counted, and the last levels,
+ * which stand in for a read that fails. The work is a queue, of which each turn of the loop does
+ * one process. */
 #pragma once
 
 #include "base/notice.h"
