@@ -4,6 +4,7 @@
 
 #include "abi/heap_hooks.h"
 #include "entries.h"
+#include "python_exit.h"
 
 typedef word hook_function(word a, word b, word c, word d, word kind, word result);
 
@@ -14,6 +15,9 @@ extern __attribute__((visibility("hidden"))) word hook_calls, hook_bypass_mark;
 static inline __attribute__((always_inline)) word fire(enum heap_hook_kind kind, word address,
                                                        word size, word weight, word result)
 {
+    if (python_exit_has_begun())
+        return result;
+
     word number = __atomic_add_fetch(&hook_calls, 1, __ATOMIC_RELAXED);
     hook_function *hook = kind == HOOK_ALLOC                             ? hook_alloc
                           : kind == HOOK_FREE || kind == HOOK_MAYBE_FREE ? hook_free

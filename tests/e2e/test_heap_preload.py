@@ -104,6 +104,27 @@ def test_a_free_that_passes_over_the_preloaded_library_is_seen(cbpfprof, workloa
     assert values(samples, "plugin_release") == [1, 100, 1, 100]
 
 
+LEAKING_SCRIPT = """
+kept = []
+def leak(): kept.append(bytearray(1 << 20))
+def decoy(): bytearray(1 << 20)
+for _ in range(16): leak(), decoy()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "held_mib"), [("python3", 16), pytest.param("host", 0, marks=long)]
+)
+def test_python_ends_with_what_it_held_before_its_clean_up(cbpfprof, tmp_path, name, held_mib):
+    """Under another name it stands for a program that embeds Python, and might live on."""
+    (tmp_path / name).symlink_to("/usr/bin/python3")
+    flags = ["--heap", "--heap-rate", "16K", "--", tmp_path / name, "-S", "-c", LEAKING_SCRIPT]
+    samples = cbpfprof.record(*flags).samples
+    large = [sample for sample in samples if "PyByteArray_Resize" in sample.names]
+    assert sum(sample.values[1] for sample in large) >> 20 == 32
+    assert sum(sample.values[3] for sample in large) >> 20 == held_mib
+
+
 def test_a_wrapper_that_drops_the_sampler_is_named(cbpfprof, calls):
     recording = cbpfprof.record("--heap", "--", "env", "-i", calls, "all")
     assert f"misses the allocations of {calls}" in recording.stderr
