@@ -28,16 +28,18 @@
 
 struct heap_settings {
     uint64_t rate;
+    uint64_t shared_blocks; /* the table's size where unrelated processes share it, else 0 */
 };
 
 struct heap_control {
     uint64_t untracked_blocks; /* they found the table of live blocks full */
     uint64_t untracked_bytes;
     uint64_t ended_images;
-    uint64_t ended_blocks; /* all that those ever added to the table */
+    uint64_t ended_blocks; /* that those left in the table */
+    uint64_t blocks;       /* in the table now */
     uint64_t serial;       /* makes the keys of stack copies differ */
 };
-ASSERT_SIZE(struct heap_control, 40);
+ASSERT_SIZE(struct heap_control, 48);
 
 struct heap_key {
     uint64_t image;
@@ -61,8 +63,8 @@ enum heap_image_state {
 struct heap_image {
     uint32_t pid;
     uint32_t state;
-    uint64_t added_blocks;
-    uint64_t ended_ns;
+    uint64_t blocks;   /* that it has in the table */
+    uint64_t began_ns; /* its first allocation */
     uint32_t has_ranges;
     uint32_t lost_range_records; /* the ring buffer had no room for them */
     char comm[COMM_BYTES];
@@ -86,6 +88,13 @@ struct heap_range_record {
     uint64_t thread; /* the kernel's own TID */
 };
 ASSERT_SIZE(struct heap_range_record, 48);
+
+/* Whether a process with `own` of a shared table's `used` entries may add one. It may hold four
+ * times the room that is left: so one alone stops at four fifths, and a small one finds room. */
+INLINE bool heap_share_has_room(uint64_t own, uint64_t used, uint64_t capacity)
+{
+    return used < capacity && own < 4 * (capacity - used);
+}
 
 #define HEAP_CERTAIN (1ULL << 32)
 

@@ -10,8 +10,6 @@
 #include "sampler/gate.h"
 #include "sampler/heap_blocks.h"
 
-const volatile struct heap_settings heap_settings = {};
-
 /* For a program that hears of every allocation. Returns the bytes that the block stands for, or
  * HEAP_NOT_SAMPLED. */
 __attribute__((noinline)) uint64_t heap_draw(uint64_t size)

@@ -8,6 +8,7 @@
 
 #define UPDATE_IF_ABSENT 1 /* BPF_NOEXIST */
 
+const volatile struct heap_settings heap_settings = {};
 volatile struct heap_control heap_control = {};
 
 struct {
@@ -34,7 +35,7 @@ __attribute__((noinline)) uint64_t heap_current_image(void)
 __attribute__((noinline)) int heap_add_image(uint64_t image)
 {
     struct task_struct *leader = READ(current_task(), group_leader);
-    struct heap_image entry = {.pid = task_tid(leader)};
+    struct heap_image entry = {.pid = task_tid(leader), .began_ns = bpf_ktime_get_ns()};
 
     *(struct comm *)entry.comm = task_comm(leader);
     bpf_map_update_elem(&heap_images, &image, &entry, UPDATE_IF_ABSENT);
@@ -59,6 +60,26 @@ INLINE void heap_count_untracked(uint64_t bytes)
     __sync_fetch_and_add(&heap_control.untracked_bytes, bytes);
 }
 
+INLINE void heap_count_blocks(struct heap_image *image, int64_t change)
+{
+    __sync_fetch_and_add(&image->blocks, change);
+    __sync_fetch_and_add(&heap_control.blocks, change);
+}
+
+INLINE void heap_remove(const struct heap_key *key)
+{
+    struct heap_image *image = bpf_map_lookup_elem(&heap_images, &key->image);
+
+    if (!bpf_map_delete_elem(&heap_blocks, key) && image)
+        heap_count_blocks(image, -1);
+}
+
+INLINE bool heap_has_room(const struct heap_image *image)
+{
+    return !heap_settings.shared_blocks ||
+           heap_share_has_room(image->blocks, heap_control.blocks, heap_settings.shared_blocks);
+}
+
 /* Call it before the allocator has the block back, since another thread may get it at once. */
 __attribute__((noinline)) int heap_record_free(uint64_t address)
 {
@@ -66,7 +87,7 @@ __attribute__((noinline)) int heap_record_free(uint64_t address)
 
     /* Most blocks were not sampled, and a lookup takes no lock. */
     if (bpf_map_lookup_elem(&heap_blocks, &key))
-        bpf_map_delete_elem(&heap_blocks, &key);
+        heap_remove(&key);
     return 0;
 }
 
@@ -77,12 +98,13 @@ __attribute__((noinline)) int heap_hold(uint64_t address, uint64_t site, uint64_
     struct heap_block block = {site, bytes, objects};
     struct heap_image *image = heap_need_image(key.image);
 
-    if (image && !bpf_map_update_elem(&heap_blocks, &key, &block, BPF_ANY)) {
-        image->added_blocks++; /* an estimate will do */
-        return 0;
-    }
-    bpf_map_delete_elem(&heap_blocks, &key);
-    heap_count_untracked(bytes);
+    if (bpf_map_lookup_elem(&heap_blocks, &key))
+        heap_remove(&key);
+    if (image && heap_has_room(image) &&
+        !bpf_map_update_elem(&heap_blocks, &key, &block, UPDATE_IF_ABSENT))
+        heap_count_blocks(image, +1);
+    else
+        heap_count_untracked(bytes);
     return 0;
 }
 
@@ -95,7 +117,7 @@ INLINE bool heap_take_block(uint64_t address, struct heap_block *out)
     if (!block)
         return false;
     *out = *block;
-    bpf_map_delete_elem(&heap_blocks, &key);
+    heap_remove(&key);
     return true;
 }
 
@@ -112,9 +134,8 @@ INLINE void heap_end_image(uint64_t image, uint32_t state)
     if (!entry || entry->state != HEAP_IMAGE_RUNNING)
         return;
 
-    uint64_t blocks = entry->added_blocks;
+    uint64_t blocks = entry->blocks;
 
-    entry->ended_ns = bpf_ktime_get_ns();
     entry->state = state;
     __sync_fetch_and_add(&heap_control.ended_images, 1);
     __sync_fetch_and_add(&heap_control.ended_blocks, blocks);

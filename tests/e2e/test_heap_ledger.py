@@ -134,6 +134,29 @@ def test_ended_processes_make_room(cbpfprof, held):
     assert run.stats["heap_untracked_blocks"] == 0
 
 
+def test_one_service_cannot_fill_an_agents_table(held, spawn, tmp_path):
+    hog, modest = (
+        spawn(*with_sampler(tmp_path), "CBPFPROF_HEAP_RATE=1", held, "steps", count).at_gate()
+        for count in (2000, 100)
+    )
+    flags = ["--collect", "heap", "--heap-blocks", 1000, "--listen", "127.0.0.1:0"]
+
+    def step(service, line: bytes) -> int:
+        service.stdin.write(line)
+        service.at_gate()
+        (tmp_path / "heap.pb.gz").write_bytes(agent.fetch("/debug/pprof/heap"))
+        return values_at(heap_samples(tmp_path / "heap.pb.gz").where(pid=service.pid), "keep")[2]
+
+    with Agent(tmp_path, *flags, "--store", "store", "-p", f"{hog.pid},{modest.pid}") as agent:
+        agent.wait_for_log(FOLLOWS)
+        assert step(hog, b"+\n") == 800
+        assert step(modest, b"+\n") == 100
+        assert b"heap_untracked_blocks_total 1200\n" in agent.fetch("/metrics")
+        hog.finish()
+        assert step(modest, b"-\n") == 50
+        assert [step(modest, b"+\n") for _ in range(8)][-1] == 800, "the room has come back"
+
+
 def test_estimates_lie_within_chance(cbpfprof, held):
     count, rate = 500_000, 16384
     samples = cbpfprof.record("--heap", "--heap-rate", "16K", "--", held, "mix", count).samples

@@ -113,7 +113,21 @@ static void a_mapping_without_room_is_counted_and_replaces_the_old_one(void **st
     (void)state;
     apply(&ranges, HEAP_RANGE_MAP, 1, PAGE, 1);
     assert_int_equal(heap_ranges_apply(&ranges, &record, PAGE, false), PAGE);
-    assert_int_equal(ranges.mapped.len, 0);
+    assert_int_equal(ranges.count, 0);
+    heap_ranges_free(&ranges);
+}
+
+static void holes_without_room_add_no_ranges(void **state)
+{
+    struct heap_ranges ranges = {0};
+    struct heap_range_record hole = {.change = HEAP_RANGE_UNMAP, .start = 3 * PAGE, .bytes = PAGE};
+
+    (void)state;
+    apply(&ranges, HEAP_RANGE_MAP, 1, 10 * PAGE, 1);
+    assert_int_equal(heap_ranges_apply(&ranges, &hole, PAGE, false), 7 * PAGE);
+    assert_int_equal(ranges.count, 1);
+    assert_int_equal(heap_ranges_forget(&ranges), 2 * PAGE);
+    assert_int_equal(held_by(&ranges, 1).bytes, 0);
     heap_ranges_free(&ranges);
 }
 
@@ -124,6 +138,7 @@ int main(void)
         cmocka_unit_test(a_mapping_is_one_object_and_its_growth_is_told_once),
         cmocka_unit_test(calls_that_the_kernel_refuses_change_nothing),
         cmocka_unit_test(a_mapping_without_room_is_counted_and_replaces_the_old_one),
+        cmocka_unit_test(holes_without_room_add_no_ranges),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

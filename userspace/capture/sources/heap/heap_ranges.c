@@ -1,68 +1,63 @@
 #include "capture/sources/heap/heap_ranges.h"
 
-#include <string.h>
+#include <search.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 /* More threads than this are in mremap at once only if their ends were never told. */
 #define MAX_LIFTED 1024
 
-/* The index of the highest range that starts below `address`, or the count of ranges. */
-static size_t first_below(const struct heap_ranges *ranges, uint64_t address)
+/* Ranges that overlap are equal, so a search finds one that reaches into the key. */
+static int compare_ranges(const void *a, const void *b)
 {
-    size_t low = 0;
+    const struct heap_range *first = a, *second = b;
 
-    for (size_t high = ranges->mapped.len; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (ranges->mapped.items[middle].start < address)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    return (first->start >= second->end) - (first->end <= second->start);
 }
 
-static void splice(struct heap_ranges *ranges, size_t from, size_t to,
-                   const struct heap_range *added, size_t count)
+/* Returns the bytes that are not tracked. */
+static uint64_t insert(struct heap_ranges *ranges, struct heap_range range, bool has_room)
 {
-    if (from == to && !count)
-        return;
-    VEC_RESERVE(&ranges->mapped, count);
+    AUTO_FREE struct heap_range *added = xmemdup(&range, sizeof(range));
 
-    struct heap_range *items = ranges->mapped.items;
-
-    memmove(items + from + count, items + to, (ranges->mapped.len - to) * sizeof(*items));
-    memcpy(items + from, added, count * sizeof(*items));
-    ranges->mapped.len += count - (to - from);
+    if (!has_room || !tsearch(added, &ranges->mapped, compare_ranges))
+        return range.end - range.start;
+    added = NULL;
+    ranges->count++;
+    return 0;
 }
 
-/* Returns the lowest range that it has cut into, or one without a site. Parts below `start` and
- * from `end` on stay. */
-static struct heap_range unmap(struct heap_ranges *ranges, uint64_t start, uint64_t end)
+struct unmapped {
+    struct heap_range lowest; /* that was cut into; without a site if none was */
+    uint64_t untracked_bytes;
+};
+
+/* Parts below `start` and from `end` on stay. */
+static struct unmapped unmap(struct heap_ranges *ranges, uint64_t start, uint64_t end,
+                             bool has_room)
 {
-    const struct heap_range *items = ranges->mapped.items;
-    size_t from = first_below(ranges, end);
-    size_t to = from;
-    struct heap_range rests[2];
-    size_t count = 0;
+    const struct heap_range hole = {.start = start, .end = end};
+    struct unmapped out = {0};
 
-    while (to < ranges->mapped.len && items[to].end > start)
-        to++;
-    if (to == from)
-        return (struct heap_range){0};
+    for (struct heap_range **node; (node = tfind(&hole, &ranges->mapped, compare_ranges));) {
+        struct heap_range *range = *node, rest = *range;
 
-    struct heap_range lowest = items[to - 1];
-
-    if (items[from].end > end) {
-        rests[count] = items[from];
-        rests[count++].start = end;
+        if (!out.lowest.site || range->start < out.lowest.start)
+            out.lowest = *range;
+        if (range->start < start) {
+            range->end = start;
+            rest.start = end;
+            if (rest.end > end)
+                out.untracked_bytes = insert(ranges, rest, has_room);
+        } else if (range->end > end) {
+            range->start = end;
+        } else {
+            tdelete(range, &ranges->mapped, compare_ranges);
+            free(range);
+            ranges->count--;
+        }
     }
-    if (lowest.start < start) {
-        rests[count] = lowest;
-        rests[count++].end = start;
-    }
-    splice(ranges, from, to, rests, count);
-    return lowest;
+    return out;
 }
 
 static struct heap_range take_lifted(struct heap_ranges *ranges, uint64_t thread)
@@ -92,52 +87,59 @@ uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_r
         return 0;
 
     uint64_t end = record->start + record->bytes;
-    struct heap_range cut = unmap(ranges, record->start, roundup(end, page_bytes));
+    struct unmapped unmapped = unmap(ranges, record->start, roundup(end, page_bytes), has_room);
+    struct heap_range cut = unmapped.lowest;
 
     if (record->change == HEAP_RANGE_LIFT) {
         if (cut.site && ranges->lifted.len < MAX_LIFTED)
             VEC_PUSH(&ranges->lifted, {record->start, end, cut.site, cut.mapping, record->thread});
-        return 0;
+        return unmapped.untracked_bytes;
     }
     if (record->change == HEAP_RANGE_MAP)
         range = (struct heap_range){record->start, end, record->site, ++ranges->mapping_count, 0};
     if (!range.site)
-        return 0;
+        return unmapped.untracked_bytes;
     if (record->bytes > range.end - range.start)
         heap_reading_add(
             &ranges->growth,
             &(struct heap_holding){.site = range.site,
                                    .grown_bytes = record->bytes - (range.end - range.start)});
-    if (!has_room)
-        return record->bytes;
     range.start = record->start;
     range.end = end;
-
-    size_t place = first_below(ranges, end);
-
-    splice(ranges, place, place, &range, 1);
-    return 0;
+    return unmapped.untracked_bytes + insert(ranges, range, has_room);
 }
 
-static void read_range(const struct heap_range *range, struct heap_holding holding,
-                       struct u64_map *counted, struct heap_reading *out)
+struct reader {
+    const struct heap_holding *owner;
+    struct u64_map counted; /* the mappings */
+    struct heap_reading *out;
+};
+
+static void read_range(struct reader *reader, const struct heap_range *range)
 {
+    struct heap_holding holding = *reader->owner;
+
     holding.site = range->site;
     holding.bytes = range->end - range->start;
-    holding.objects = u64_map_put(counted, range->mapping, counted) ? 0 : HEAP_ONE_OBJECT;
-    heap_reading_add(out, &holding);
+    holding.objects = u64_map_put(&reader->counted, range->mapping, reader) ? 0 : HEAP_ONE_OBJECT;
+    heap_reading_add(reader->out, &holding);
+}
+
+static void read_node(const void *node, VISIT visit, void *reader)
+{
+    if (visit == postorder || visit == leaf)
+        read_range(reader, *(const struct heap_range *const *)node);
 }
 
 void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *owner,
                       struct heap_reading *out)
 {
-    struct u64_map counted = {0};
+    struct reader reader = {.owner = owner, .out = out};
 
-    VEC_FOR_EACH(range, &ranges->mapped)
-        read_range(range, *owner, &counted, out);
+    twalk_r(ranges->mapped, read_node, &reader);
     VEC_FOR_EACH(range, &ranges->lifted)
-        read_range(range, *owner, &counted, out);
-    u64_map_free(&counted);
+        read_range(&reader, range);
+    u64_map_free(&reader.counted);
     VEC_FOR_EACH(growth, &ranges->growth.holdings) {
         struct heap_holding holding = *owner;
 
@@ -149,9 +151,24 @@ void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *own
         heap_reading_free(&ranges->growth);
 }
 
+uint64_t heap_ranges_forget(struct heap_ranges *ranges)
+{
+    uint64_t bytes = 0;
+
+    while (ranges->mapped) {
+        struct heap_range *range = *(struct heap_range **)ranges->mapped;
+
+        bytes += range->end - range->start;
+        tdelete(range, &ranges->mapped, compare_ranges);
+        free(range);
+    }
+    ranges->count = 0;
+    VEC_FREE(&ranges->lifted);
+    return bytes;
+}
+
 void heap_ranges_free(struct heap_ranges *ranges)
 {
-    VEC_FREE(&ranges->mapped);
-    VEC_FREE(&ranges->lifted);
+    heap_ranges_forget(ranges);
     heap_reading_free(&ranges->growth);
 }

@@ -14,13 +14,15 @@ struct heap_range {
 
 /* A zeroed one is empty. */
 struct heap_ranges {
-    VEC(struct heap_range) mapped; /* the highest first, since new mappings go downwards */
+    void *mapped; /* a tree of tsearch's, whose ranges do not overlap */
+    size_t count; /* of those */
     VEC(struct heap_range) lifted;
     struct heap_reading growth; /* only `grown_bytes` */
     uint64_t mapping_count;
 };
 
-/* A new mapping is left out unless `has_room`. Returns the bytes that are not tracked for that. */
+/* Unless `has_room`, a new mapping is left out, and so is the part above a new hole. Returns the
+ * bytes that are not tracked for that. */
 uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_record *record,
                            uint64_t page_bytes, bool has_room);
 
@@ -28,5 +30,8 @@ uint64_t heap_ranges_apply(struct heap_ranges *ranges, const struct heap_range_r
  * process. A mapping is one object, however many parts it has. */
 void heap_ranges_read(struct heap_ranges *ranges, const struct heap_holding *owner,
                       struct heap_reading *out);
+
+/* Drops every range, and returns their bytes. */
+uint64_t heap_ranges_forget(struct heap_ranges *ranges);
 
 void heap_ranges_free(struct heap_ranges *ranges);

@@ -77,7 +77,7 @@ static struct error *configure_programs(struct sampler *sampler,
     bpf_program__set_autoload(bpf->progs.on_heap_exit, true);
     bpf_program__set_autoload(bpf->progs.on_heap_exec, true);
     gates_configure(sampler);
-    heap_table_configure(sampler, &config->heap);
+    heap_table_configure(sampler, config);
     for (size_t i = 0; i < ARRAY_LEN(feeds); i++) {
         if (is_feed_wanted(i, config) && feeds[i]->configure)
             TRY(feeds[i]->configure(sampler, config));

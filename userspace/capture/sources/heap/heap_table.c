@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,6 +26,7 @@ struct image_notes {
 struct heap_table {
     const struct source_setup *setup;
     const struct sampler_bpf *bpf;
+    volatile struct heap_control *control;
     struct u64_map notes; /* by image */
     size_t range_count;
     struct id_list kept_pids;
@@ -53,12 +55,23 @@ struct scan {
     uint64_t live_blocks;
 };
 
-void heap_table_configure(struct sampler *sampler, const struct heap_config *config)
+/* Whether processes that have nothing to do with each other may compete for room. */
+static bool is_shared(const struct capture_config *config)
 {
+    const struct capture_target *target = &config->target;
+
+    return config->heap.is_continuous ||
+           !(target->follows_command || target->pids.len || target->tids.len);
+}
+
+void heap_table_configure(struct sampler *sampler, const struct capture_config *capture)
+{
+    const struct heap_config *config = &capture->heap;
     struct sampler_bpf *bpf = sampler->bpf;
     bool grows = host_maps_can_grow();
     uint64_t blocks = config->max_blocks ?: sizes_heap_blocks(heap_config_rate(config), grows);
 
+    bpf->rodata->heap_settings.shared_blocks = is_shared(capture) ? blocks : 0;
     bpf_map__set_max_entries(bpf->maps.heap_blocks, (uint32_t)blocks);
     bpf_map__set_max_entries(bpf->maps.heap_images, HEAP_MAX_IMAGES);
     if (grows) {
@@ -71,7 +84,9 @@ struct heap_table *heap_table_new(const struct source_setup *setup, const struct
 {
     struct heap_table *table = xcalloc(1, sizeof(*table));
 
-    *table = (struct heap_table){.setup = setup, .bpf = sampler->bpf};
+    /* A twin shares the first sampler's variables, and libbpf need not map them for it. */
+    *table = (struct heap_table){
+        .setup = setup, .bpf = sampler->bpf, .control = &setup->sampler->bpf->bss->heap_control};
     return table;
 }
 
@@ -79,7 +94,7 @@ static void free_notes(struct heap_table *table, struct image_notes *notes)
 {
     if (!notes)
         return;
-    table->range_count -= notes->ranges.mapped.len;
+    table->range_count -= notes->ranges.count;
     heap_ranges_free(&notes->ranges);
     free(notes);
 }
@@ -108,13 +123,14 @@ static struct image_notes *notes_of(struct heap_table *table, uint64_t image)
 void heap_table_take_range(struct heap_table *table, const struct heap_range_record *record)
 {
     struct heap_ranges *ranges = &notes_of(table, record->image)->ranges;
-    bool has_room = table->range_count < MAX_RANGES;
+    uint64_t own = is_shared(table->setup->config) ? ranges->count : 0;
+    bool has_room = heap_share_has_room(own, table->range_count, MAX_RANGES);
 
-    table->range_count -= ranges->mapped.len;
+    table->range_count -= ranges->count;
 
     uint64_t untracked = heap_ranges_apply(ranges, record, (uint64_t)getpagesize(), has_room);
 
-    table->range_count += ranges->mapped.len;
+    table->range_count += ranges->count;
     table->untracked_ranges += untracked > 0;
     table->untracked_range_bytes += untracked;
 }
@@ -168,8 +184,9 @@ static bool outlasts_exit(const struct heap_table *table, uint32_t pid)
         if (*kept == pid)
             return true;
     }
-    return !config->heap.is_continuous &&
-           (config->target.follows_command || config->target.pids.len || config->target.tids.len);
+    /* What a server's ended children left behind would look like its leak. */
+    return !is_shared(config) && (config->target.follows_command || config->target.tids.len ||
+                                  id_list_has(&config->target.pids, pid));
 }
 
 static void take_image(struct scan *scan, const void *key, const void *value)
@@ -178,6 +195,31 @@ static void take_image(struct scan *scan, const void *key, const void *value)
                                   .entry = *(const struct heap_image *)value};
 
     VEC_PUSH(&scan->images, image);
+}
+
+/* BPF hears nothing of the old image of a process that is killed within exec, and the kernel skips
+ * a tracepoint's program that is running on the same CPU. Such an image must not be held for ever. */
+static void find_missed_ends(struct scan *scan)
+{
+    struct u64_map newest = {0}; /* by PID */
+
+    VEC_FOR_EACH(image, &scan->images) {
+        const struct scanned_image *other = u64_map_get(&newest, image->entry.pid);
+
+        if (!other || other->entry.began_ns < image->entry.began_ns)
+            u64_map_put(&newest, image->entry.pid, image);
+    }
+    VEC_FOR_EACH(image, &scan->images) {
+        struct heap_image *entry = &image->entry;
+
+        if (entry->state != HEAP_IMAGE_RUNNING)
+            continue;
+        if (u64_map_get(&newest, entry->pid) != image)
+            entry->state = HEAP_IMAGE_REPLACED;
+        else if (kill((pid_t)entry->pid, 0) && errno == ESRCH)
+            entry->state = HEAP_IMAGE_EXITED;
+    }
+    u64_map_free(&newest);
 }
 
 static void take_block(struct scan *scan, const void *key, const void *value)
@@ -207,11 +249,9 @@ static void take_block(struct scan *scan, const void *key, const void *value)
 /* An munmap may be among the lost records, so no range from before is known to be there. */
 static void forget_ranges(struct heap_table *table, struct heap_ranges *ranges)
 {
-    VEC_FOR_EACH(range, &ranges->mapped)
-        table->untracked_range_bytes += range->end - range->start;
-    table->untracked_ranges += ranges->mapped.len;
-    table->range_count -= ranges->mapped.len;
-    ranges->mapped.len = ranges->lifted.len = 0;
+    table->untracked_ranges += ranges->count;
+    table->range_count -= ranges->count;
+    table->untracked_range_bytes += heap_ranges_forget(ranges);
 }
 
 static void scan_image(struct scan *scan, struct scanned_image *image)
@@ -245,6 +285,7 @@ static void remove_ended(struct scan *scan)
     if (count)
         bpf_map_delete_batch(bpf_map__fd(table->bpf->maps.heap_blocks), scan->stale.items, &count,
                              NULL);
+    __atomic_fetch_sub(&table->control->blocks, count, __ATOMIC_RELAXED);
     VEC_FOR_EACH(image, &scan->images) {
         if (image->entry.state == HEAP_IMAGE_RUNNING)
             continue;
@@ -253,13 +294,30 @@ static void remove_ended(struct scan *scan)
     }
 }
 
+/* A record that was held up in the ring buffer may come after its image has been removed. */
+static void remove_stray_notes(struct scan *scan)
+{
+    struct heap_table *table = scan->table;
+    AUTO_VEC VEC(uint64_t) strays = {0};
+    struct heap_image entry;
+
+    U64_MAP_FOR_EACH(slot, &table->notes) {
+        if (!u64_map_get(&scan->by_image, slot->key) &&
+            bpf_map_lookup_elem(bpf_map__fd(table->bpf->maps.heap_images), &slot->key, &entry))
+            VEC_PUSH(&strays, slot->key);
+    }
+    VEC_FOR_EACH(image, &strays)
+        free_notes(table, u64_map_remove(&table->notes, *image));
+}
+
 static void scan_table(struct heap_table *table, struct heap_reading *running)
 {
     struct scan scan = {.table = table, .running = running};
 
-    table->swept_images = table->bpf->bss->heap_control.ended_images;
-    table->swept_blocks = table->bpf->bss->heap_control.ended_blocks;
+    table->swept_images = table->control->ended_images;
+    table->swept_blocks = table->control->ended_blocks;
     for_each_entry(&scan, table->bpf->maps.heap_images, take_image);
+    find_missed_ends(&scan);
     /* This brings in the last ranges of the images that have ended. */
     bpf_capture_settle(table->setup->capture);
     VEC_FOR_EACH(image, &scan.images)
@@ -267,6 +325,7 @@ static void scan_table(struct heap_table *table, struct heap_reading *running)
     if (scan.images.len)
         for_each_entry(&scan, table->bpf->maps.heap_blocks, take_block);
     remove_ended(&scan);
+    remove_stray_notes(&scan);
     table->live_blocks = scan.live_blocks;
     VEC_FREE(&scan.images);
     VEC_FREE(&scan.stale);
@@ -275,7 +334,7 @@ static void scan_table(struct heap_table *table, struct heap_reading *running)
 
 void heap_table_sweep(struct heap_table *table)
 {
-    const volatile struct heap_control *control = &table->bpf->bss->heap_control;
+    const volatile struct heap_control *control = table->control;
     uint64_t capacity = bpf_map__max_entries(table->bpf->maps.heap_blocks);
 
     if (control->ended_images - table->swept_images > HEAP_MAX_IMAGES / 8 ||
@@ -285,7 +344,7 @@ void heap_table_sweep(struct heap_table *table)
 
 void heap_table_read_stats(const struct heap_table *table, struct capture_stats *out)
 {
-    const volatile struct heap_control *control = &table->bpf->bss->heap_control;
+    const volatile struct heap_control *control = table->control;
 
     out->heap = (struct heap_stats){
         .untracked_blocks = control->untracked_blocks + table->untracked_ranges,

@@ -8,7 +8,7 @@
 struct heap_table;
 
 /* Before the sampler is loaded. */
-void heap_table_configure(struct sampler *sampler, const struct heap_config *config);
+void heap_table_configure(struct sampler *sampler, const struct capture_config *capture);
 
 /* Both are borrowed. `sampler` is the one with the heap's programs. */
 struct heap_table *heap_table_new(const struct source_setup *setup, const struct sampler *sampler);
@@ -25,8 +25,8 @@ void heap_table_keep(struct heap_table *table, uint32_t pid);
 /* Removes the blocks of ended images, once they may take up much room. */
 void heap_table_sweep(struct heap_table *table);
 
-/* Where the target names processes, each also counts in the first reading after its exit, with what
- * it held then. `out` is empty. */
+/* A command's processes, and those that the target names, also count in the first reading after
+ * their exit, with what they held then. `out` is empty. */
 void heap_table_read(struct heap_table *table, struct heap_reading *out);
 
 /* Fills in the heap's fields. */
