@@ -93,6 +93,7 @@ FRAME static void by_mmap(void)
 FRAME static void in_child(void)
 {
     kept = malloc(777);
+    free(kept);
 }
 
 static void *free_all(void *blocks)

@@ -7,7 +7,7 @@ PIECE = 64 << 10
 WAYS = ["by_malloc", "by_calloc", "by_aligned_alloc", "by_memalign", "by_posix_memalign"]
 WAYS += ["by_realloc", "by_reallocarray", "despite_failure"]
 CALLS = dict.fromkeys(WAYS, (30, 10 * SIZES, 3, SIZES))
-CALLS |= {"to_be_grown": (30, 240, 0, 0), "in_child": (1, 777, 1, 777)}
+CALLS |= {"to_be_grown": (30, 240, 0, 0), "in_child": (1, 777, 0, 0)}
 
 
 def values_at(samples: Samples, leaf: str) -> tuple[int, ...]:
