@@ -13,7 +13,7 @@ from harness.agent import Agent
 from harness.alloc_calls import values_at
 from harness.heap import long
 from harness.heap_services import FOLLOWS, TYPES, heap_samples, with_sampler
-from harness.processes import wait_until
+from harness.processes import TIMEOUT_S, wait_until
 from harness.workloads import NO_FRAME_POINTERS
 
 EXACT = ["--heap", "--heap-rate", "1"]
@@ -135,6 +135,7 @@ def test_ended_processes_make_room(cbpfprof, held):
 
 
 def test_one_service_cannot_fill_an_agents_table(held, spawn, tmp_path):
+    """The large one then dies within exec, where no tracepoint tells of its old program's end."""
     hog, modest = (
         spawn(*with_sampler(tmp_path), "CBPFPROF_HEAP_RATE=1", held, "steps", count).at_gate()
         for count in (2000, 100)
@@ -152,7 +153,8 @@ def test_one_service_cannot_fill_an_agents_table(held, spawn, tmp_path):
         assert step(hog, b"+\n") == 800
         assert step(modest, b"+\n") == 100
         assert b"heap_untracked_blocks_total 1200\n" in agent.fetch("/metrics")
-        hog.finish()
+        hog.communicate(b"!\n", timeout=TIMEOUT_S)
+        assert hog.returncode == -signal.SIGSEGV
         assert step(modest, b"-\n") == 50
         assert [step(modest, b"+\n") for _ in range(8)][-1] == 800, "the room has come back"
 
@@ -213,6 +215,7 @@ def test_each_period_has_the_level_and_names_outlive_a_library(cbpfprof, held, w
     assert later and set(later[:-1]) <= {(0, 0, 1, 777)} and later[-2:][0] == (0, 0, 1, 777)
 
 
+@long
 def test_a_leak_in_python_names_its_line(cbpfprof, tmp_path):
     script = tmp_path / "leaky.py"
     script.write_text(PYTHON_LEAK)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -134,7 +135,15 @@ static void family(char *program)
     wait(NULL);
 }
 
-/* Each line of input is a step: + keeps blocks, and - frees the oldest half of them. */
+/* The new program has no room for its stack, which shows when the old one is gone already. */
+static void die_within_exec(void)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    setrlimit(RLIMIT_AS, &(struct rlimit){UNIT, UNIT});
+    execle("/proc/self/exe", "again", "burst", NULL, (char *[]){NULL});
+}
+
+/* Each line of input is a step: + keeps blocks, - frees the oldest half of them, and ! dies. */
 static void steps(void)
 {
     static void *blocks[4096];
@@ -145,6 +154,8 @@ static void steps(void)
             blocks[end++] = keep(1000);
         for (long half = (first + end) / 2; line[0] == '-' && first < half;)
             free(blocks[first++]);
+        if (line[0] == '!')
+            die_within_exec();
     }
 }
 

@@ -64,7 +64,9 @@ class Machine:
         """The programs in the kernel during a run. A runtime's name in it loads that walker."""
         command = f"cbpfprof --verbose -o out.pb.gz {mode} -- sh -c '{LOADED}' {runtime}"
         result = self.guest.run("sh", "-c", command)
-        assert not re.search("warning: (?!no samples: the target allocated)", result.stderr)
+        # The arm64 guest's shell is a static busybox, whose allocator has no symbols.
+        expected = "no samples: the target allocated|--heap: /guest/busybox is linked statically"
+        assert not re.search(f"warning: (?!{expected})", result.stderr)
         # A walker that no process needs is refused in silence, and its programs linger a little.
         assert "failed to load" not in result.stderr, f"{runtime} {mode}: {result.stderr[-3000:]}"
         # Linux 5.10 lists a program twice, at one address.
