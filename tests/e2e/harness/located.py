@@ -7,10 +7,9 @@ from pathlib import Path
 from .pprof import Frame, Profile, _Message
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LocatedFrame(Frame):
     file: str
-    line: int
 
 
 class LocatedProfile(Profile):
@@ -23,7 +22,6 @@ class LocatedProfile(Profile):
             LocatedFrame(
                 **vars(frame),
                 file=self._text(self._row(self._functions, line.number(1)), 4),
-                line=line.number(2),
             )
             for frame, line in zip(
                 super()._location(entry, functions), entry.messages(4), strict=True
