@@ -37,8 +37,8 @@ static struct alloc_file *find_same(const struct alloc_file *file)
     return NULL;
 }
 
-/* The loop sets the probes, which reads the file. Of the kinds that are not local, only an overlay
- * has ambiguous inodes, and every container runs from one. */
+/* Setting and removing a probe reads the file, under a lock that the loop needs too. Of the kinds
+ * that are not local, only an overlay has ambiguous inodes, and every container runs from one. */
 static bool is_served(const struct opened_file *opened)
 {
     return opened->stamp.is_remote && !opened->inode_is_ambiguous;

@@ -81,17 +81,40 @@ static bool is_due(const struct alloc_file *file, bool can_throw)
     return false;
 }
 
-static struct error *insert_batch(struct alloc_points *points, struct alloc_batch *batch)
+/* Gives up the pending batch, and returns `error`. */
+static struct error *abandon(struct alloc_points *points, struct error *error)
+{
+    VEC_FOR_EACH(file, &points->pending->files)
+        (*file)->is_wanted = false;
+    batch_free(points, TAKE(points->pending));
+    return error;
+}
+
+struct error *alloc_points_finish(struct alloc_points *points)
+{
+    struct alloc_batch *batch = points->pending;
+
+    if (!batch || batch->probes.primer.awaited_count)
+        return NULL;
+
+    struct error *error = probe_points_insert(&batch->probes) ?: publish(points, batch);
+
+    if (error)
+        return abandon(points, error);
+    VEC_PUSH(&points->batches, TAKE(points->pending));
+    return NULL;
+}
+
+static struct error *prepare_pending(struct alloc_points *points, struct event *ready)
 {
     if (points->batches.len == MAX_BATCHES || points->point_count > ALLOC_MAX_POINTS)
         return error_new("--heap: the target has too many allocators to probe that of %s too",
-                         batch->files.items[0]->path);
-    TRY(probe_points_insert(&batch->probes));
-    return publish(points, batch);
+                         points->pending->files.items[0]->path);
+    return ready ? probe_points_prepare(&points->pending->probes, ready) : NULL;
 }
 
 struct error *alloc_points_insert(struct alloc_points *points, struct alloc_files *files,
-                                  const struct id_list *only_pids)
+                                  const struct id_list *only_pids, struct event *ready)
 {
     AUTO_FREE struct alloc_batch *batch = xcalloc(1, sizeof(*batch));
     bool can_throw = false;
@@ -118,17 +141,11 @@ struct error *alloc_points_insert(struct alloc_points *points, struct alloc_file
                                           .places = &batch->places,
                                           .title = "--heap",
                                           .only_pids = only_pids};
+    points->pending = TAKE(batch);
 
-    struct error *error = insert_batch(points, batch);
+    struct error *error = prepare_pending(points, ready);
 
-    if (!error) {
-        VEC_PUSH(&points->batches, TAKE(batch));
-        return NULL;
-    }
-    VEC_FOR_EACH(file, &batch->files)
-        (*file)->is_wanted = false;
-    batch_free(points, TAKE(batch));
-    return error;
+    return error ? abandon(points, error) : alloc_points_finish(points);
 }
 
 const char *alloc_points_newest_path(const struct alloc_points *points)
@@ -144,6 +161,8 @@ const char *alloc_points_newest_path(const struct alloc_points *points)
 
 void alloc_points_remove(struct alloc_points *points)
 {
+    if (points->pending)
+        batch_free(points, TAKE(points->pending));
     VEC_FOR_EACH(batch, &points->batches)
         batch_free(points, *batch);
     VEC_FREE(&points->batches);

@@ -14,13 +14,20 @@ struct alloc_points {
     int table_fd;
 
     VEC(struct alloc_batch *) batches;
+    struct alloc_batch *pending; /* a helper is setting its breakpoints; or NULL */
     size_t point_count;
 };
 
 /* Probes the files that are wanted and not probed yet. After a failure they are not wanted.
- * `only_pids` must outlive `points`; with NULL the whole target is probed. */
+ * `only_pids` must outlive `points`; with NULL the whole target is probed.
+ *
+ * Without `ready` it waits. Otherwise the batch is pending, and `ready` is activated when
+ * alloc_points_finish can end that. No other batch may be begun meanwhile. */
 MUST_USE struct error *alloc_points_insert(struct alloc_points *points, struct alloc_files *files,
-                                           const struct id_list *only_pids);
+                                           const struct id_list *only_pids, struct event *ready);
+
+/* Does nothing unless a pending batch is ready. */
+MUST_USE struct error *alloc_points_finish(struct alloc_points *points);
 
 /* A file of the last batch: its allocator, if it has one. */
 const char *alloc_points_newest_path(const struct alloc_points *points);

@@ -33,15 +33,15 @@ struct alloc_probes {
     struct alloc_files files;
     struct alloc_points points;
     struct shared_array counts;
-    struct event *timer;
+    struct event *timer; /* NULL until the first probes are set */
 
     VEC(struct new_mapping) mappings;
     size_t opened_count;       /* of those */
     struct u64_map in_exec;    /* by PID, until the new program is mapped */
-    struct u64_map go_pids;    /* which get no probe */
     struct id_list privileged; /* in a command: set-user-ID processes and their descendants */
     bool has_new_privileged;
     bool has_lost_events;
+    bool has_go; /* whose own heap needs no probe */
 
     uint64_t counted_ns;
     uint64_t counted_hits;
@@ -151,14 +151,9 @@ static struct error *want_files(struct alloc_probes *probes, bool in_whole)
     struct error *first = NULL;
 
     VEC_FOR_EACH(mapping, &probes->mappings) {
-        if (file_of(mapping) && file_of(mapping)->flags & ALLOC_FILE_IS_GO)
-            u64_map_put(&probes->go_pids, mapping->pid, probes);
-    }
-    VEC_FOR_EACH(mapping, &probes->mappings) {
         struct alloc_file *file = file_of(mapping);
 
-        if (!file || mapping->is_in_whole != in_whole ||
-            u64_map_get(&probes->go_pids, mapping->pid))
+        if (!file || mapping->is_in_whole != in_whole)
             continue;
 
         struct error *error = check_file(file);
@@ -166,6 +161,7 @@ static struct error *want_files(struct alloc_probes *probes, bool in_whole)
         if (!first)
             first = TAKE(error);
         error_free(error);
+        probes->has_go |= file->flags & ALLOC_FILE_IS_GO;
         file->is_wanted |= in_whole || file->flags & (ALLOC_FILE_ALLOCATES | ALLOC_FILE_IS_STATIC);
     }
     return first;
@@ -175,21 +171,30 @@ static struct error *want_files(struct alloc_probes *probes, bool in_whole)
 static struct error *insert(struct alloc_probes *probes, bool in_whole)
 {
     return alloc_points_insert(&probes->points, &probes->files,
-                               in_whole && probes->is_for_command ? &probes->privileged : NULL);
+                               in_whole && probes->is_for_command ? &probes->privileged : NULL,
+                               probes->timer);
+}
+
+static void begin_next_batch(struct alloc_probes *probes)
+{
+    open_mappings(probes);
+    if (probes->files.unread_count || !probes->mappings.len)
+        return;
+    for (int in_whole = 0; in_whole <= 1; in_whole++) {
+        if (probes->points.pending)
+            return;
+        warn_of(probes, want_files(probes, in_whole));
+        warn_of(probes, insert(probes, in_whole));
+    }
+    drop_mappings(probes);
 }
 
 static void probe_new_mappings(struct alloc_probes *probes)
 {
     size_t batch_count = probes->points.batches.len;
 
-    open_mappings(probes);
-    if (probes->files.unread_count || !probes->mappings.len)
-        return;
-    for (int in_whole = 0; in_whole <= 1; in_whole++) {
-        warn_of(probes, want_files(probes, in_whole));
-        warn_of(probes, insert(probes, in_whole));
-    }
-    drop_mappings(probes);
+    warn_of(probes, alloc_points_finish(&probes->points));
+    begin_next_batch(probes);
     if (probes->points.batches.len == batch_count || probes->has_warned_of_delay)
         return;
     probes->has_warned_of_delay = true;
@@ -291,9 +296,14 @@ static struct error *probe_targets(struct alloc_probes *probes)
     AUTO_ERROR struct error *unprobed = want_files(probes, in_whole);
 
     drop_mappings(probes);
-    TRY(insert(probes, in_whole));
 
-    bool has_any = probes->points.batches.len || probes->go_pids.len;
+    struct error *failure = insert(probes, in_whole);
+
+    if (failure && !probes->has_go)
+        return failure;
+    warn_of(probes, failure);
+
+    bool has_any = probes->points.batches.len || probes->has_go;
 
     if (!has_any && unprobed)
         return TAKE(unprobed);
@@ -355,10 +365,8 @@ static void note_target_event(struct alloc_probes *probes, const struct process_
     bool is_in_whole = !probes->is_for_command || id_list_has(&probes->privileged, pid);
 
     if (event->type == PROCESS_FORK) {
-        u64_map_remove(&probes->go_pids, pid);
         set_privileged(probes, pid, id_list_has(&probes->privileged, event->parent_pid));
     } else if (event->type == PROCESS_EXEC) {
-        u64_map_remove(&probes->go_pids, pid);
         u64_map_put(&probes->in_exec, pid, probes);
     } else if (event->type == PROCESS_MAP && (is_in_whole || is_in_exec)) {
         queue_mapping(probes, pid, is_in_whole, &event->region);
@@ -403,7 +411,6 @@ static void close_feed(void *state)
     alloc_files_free(&probes->files);
     shared_array_unmap(&probes->counts);
     u64_map_free(&probes->in_exec);
-    u64_map_free(&probes->go_pids);
     VEC_FREE(&probes->privileged);
     free(probes);
 }

@@ -117,6 +117,14 @@ static void on_pin_timer(evutil_socket_t fd, short what, void *context)
     bpf_capture_sync(context);
 }
 
+static void list_processes(const struct probe_points *points, struct id_list *pids)
+{
+    if (points->only_pids)
+        VEC_APPEND(pids, points->only_pids->items, points->only_pids->len);
+    else
+        bpf_capture_list_targets(points->setup->capture, pids);
+}
+
 /* A thread that has no event yet passes none on, so the target is listed until it shows no such
  * one. Each listing takes less time than the one before, unless the target starts tasks all the
  * time. */
@@ -130,10 +138,7 @@ struct error *probe_points_follow(struct probe_points *points)
         AUTO_VEC struct id_list pids = {0};
 
         has_grown = false;
-        if (points->only_pids)
-            VEC_APPEND(&pids, points->only_pids->items, points->only_pids->len);
-        else
-            bpf_capture_list_targets(setup->capture, &pids);
+        list_processes(points, &pids);
         for (size_t i = 0; !errnum && i < pids.len; i++)
             errnum = probe_tasks_add_process(&points->tasks, pids.items[i], &has_grown);
     }
@@ -144,7 +149,7 @@ struct error *probe_points_follow(struct probe_points *points)
     return errnum ? explain(points, errnum) : NULL;
 }
 
-static struct error *insert_in_tasks(struct probe_points *points)
+static struct error *define_event(struct probe_points *points)
 {
     const struct capture_config *config = points->setup->config;
     AUTO_VEC struct uprobe_places copies = {0};
@@ -161,6 +166,25 @@ static struct error *insert_in_tasks(struct probe_points *points)
             "writable /sys/kernel/tracing%s",
             title_of(points), points->places ? "" : "; a single --tid, or -a, takes neither");
     TRY_CONTEXT(TAKE(undefined), "%s", title_of(points));
+    return NULL;
+}
+
+struct error *probe_points_prepare(struct probe_points *points, struct event *ready)
+{
+    AUTO_VEC struct id_list pids = {0};
+
+    TRY(define_event(points));
+    list_processes(points, &pids);
+    probe_primer_start(&points->primer, points->event.id, &pids, ready);
+    return NULL;
+}
+
+static struct error *insert_in_tasks(struct probe_points *points)
+{
+    const struct capture_config *config = points->setup->config;
+
+    if (!points->event.id)
+        TRY(define_event(points));
     points->tasks = (struct probe_tasks){points->event.id, .program_fd = points->program_fd};
     VEC_FOR_EACH(tid, &config->target.tids) {
         int errnum = probe_tasks_add_thread(&points->tasks, *tid);
@@ -177,6 +201,7 @@ struct error *probe_points_insert(struct probe_points *points)
                               ? insert_in_tasks(points)
                               : insert_by_path(points);
 
+    probe_primer_free(&points->primer);
     if (error)
         probe_points_remove(points);
     points->are_inserted = !error;
@@ -188,6 +213,7 @@ void probe_points_remove(struct probe_points *points)
     while (points->len)
         fd_close(&points->fds[--points->len]);
     loop_release_event(&points->pin_timer);
+    probe_primer_free(&points->primer);
     probe_tasks_free(&points->tasks);
     u64_map_free(&points->in_exec);
     uprobe_event_remove(&points->event);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "capture/bpf/source.h"
+#include "capture/sources/probe/probe_primer.h"
 #include "capture/sources/probe/probe_tasks.h"
 #include "capture/sources/probe/uprobe_event.h"
 
@@ -20,6 +21,7 @@ struct probe_points {
     int fds[PROBE_MAX_OFFSETS]; /* of the kernel's function, of every process, or of one thread */
     size_t len;
     struct uprobe_event event; /* for any other target */
+    struct probe_primer primer;
     struct probe_tasks tasks;
     struct event *pin_timer;
     struct u64_map in_exec; /* the target's processes that have not mapped their new program yet */
@@ -29,6 +31,10 @@ struct probe_points {
 
 /* Says so where the kernel lacks this kind of probe. It needs no privileges. */
 MUST_USE struct error *probe_points_check(const struct probe_config *probe);
+
+/* For `places`, while the loop runs: a helper does the part of probe_points_insert that may wait.
+ * Call that once `primer.awaited_count` is 0, at which `ready` is activated. */
+MUST_USE struct error *probe_points_prepare(struct probe_points *points, struct event *ready);
 
 /* After a failure there are none. */
 MUST_USE struct error *probe_points_insert(struct probe_points *points);

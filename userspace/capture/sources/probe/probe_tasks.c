@@ -34,6 +34,11 @@ static int open_event(const struct probe_tasks *tasks, uint32_t tid, bool inheri
     return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
+int probe_tasks_open_event(uint64_t event_id, uint32_t tid)
+{
+    return open_event(&(struct probe_tasks){.event_id = event_id}, tid, false);
+}
+
 static int add_event(struct probe_tasks *tasks, uint32_t tid, bool inherits)
 {
     int fd = open_event(tasks, tid, inherits);

@@ -27,6 +27,9 @@ struct probe_tasks {
     struct u64_map pins;    /* by PID */
 };
 
+/* An event that only keeps the breakpoints in the thread's process, or -1. */
+int probe_tasks_open_event(uint64_t event_id, uint32_t tid);
+
 /* These two return 0 or an errno. A task that has ended is no failure. */
 int probe_tasks_add_thread(struct probe_tasks *tasks, uint32_t tid);
 
