@@ -260,6 +260,35 @@ print("ready", flush=True); input()
     assert 5_000_000 <= sum(sample.values[3] for sample in held) < 5_010_000
 
 
+CGO_PROGRAM = """package main
+/*
+#include <stdlib.h>
+void *volatile sink;
+__attribute__((noinline)) void keep_in_c(void) { free(sink = malloc(500)); sink = malloc(1000); }
+*/
+import "C"
+import "fmt"
+var kept []byte
+func gate() { fmt.Println("ready"); fmt.Scanln() }
+func main() { gate(); C.keep_in_c(); kept = make([]byte, 200<<20); gate() }
+"""
+
+
+@long
+@pytest.mark.parametrize("linking", ["", "-s -w", "-linkmode=external -extldflags=-static"])
+def test_a_go_program_shows_its_c_heap_and_not_gos_mappings(cbpfprof, spawn, linking):
+    (cbpfprof.folder / "main.go").write_text(CGO_PROGRAM)
+    go = shutil.which("go") or pytest.skip("go is not installed")
+    build = [go, "build", f"-ldflags={linking}", "-o", "mixed", "main.go"]
+    subprocess.run(build, cwd=cbpfprof.folder, check=True)
+    target = spawn(*own_libraries(cbpfprof.folder), cbpfprof.folder / "mixed")
+    samples = record_between_gates(cbpfprof, target, *EXACT).samples
+    in_c = {tuple(sample.values) for sample in samples.under("runtime.asmcgocall")}
+    assert in_c >= {(1, 500, 0, 0), (1, 1000, 1, 1000)}
+    # The linker has turned Go's own sampling off, so its 200 MiB could come only from a mapping.
+    assert sum(sample.values[3] for sample in samples) < 1 << 20
+
+
 @long
 def test_a_thousand_threads_take_a_descriptor_each(cbpfprof, spawn):
     script = """

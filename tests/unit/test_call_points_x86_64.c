@@ -1,8 +1,12 @@
 #include "checks.h"
 
+#include <fcntl.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "arch/arch.h"
+#include "base/file.h"
+#include "symbolize/alloc/alloc_job.h"
 #include "symbolize/alloc/alloc_names.h"
 #include "symbolize/alloc/call_points.h"
 #include "unwind/trace/instruction.h"
@@ -40,7 +44,8 @@ static struct u64_map points_of(const char *function, struct span code)
     struct u64_map points = {0};
 
     entry.has_exits = entry.call != API_FREE;
-    call_points_add(&(struct call_code){read_code, judge_tail, &code}, START, entry, &points);
+    call_points_add(&(struct call_code){read_code, judge_tail, .context = &code}, START, entry,
+                    &points);
     return points;
 }
 
@@ -119,7 +124,41 @@ TEST(the_function_after_a_call_that_never_returns_gets_no_point)
     assert_int_equal(points.len, 1);
 }
 
-TEST(points_in_random_bytes_lie_on_whole_instructions_of_the_code)
+/* The first two are followed by data that reads as `pop %rbx; ret`. The end of one is known from
+ * its symbol, and that of the other from its FDE. The third has those instructions itself. */
+__asm__(".pushsection .text\n"
+        ".type mi_malloc, @function\n"
+        "mi_malloc: push %rbx; call *%rsi\n"
+        ".size mi_malloc, . - mi_malloc\n"
+        ".ascii \"\\x5b\\xc3TEXT\"\n"
+        ".type mi_zalloc, @function\n"
+        "mi_zalloc: .cfi_startproc; push %rbx; call *%rsi; .cfi_endproc\n"
+        ".ascii \"\\x5b\\xc3TEXT\"\n"
+        ".type mi_new, @function\n"
+        "mi_new: push %rbx; call *%rsi; pop %rbx; ret\n"
+        ".ascii \"MARK\"\n"
+        ".popsection");
+
+TEST(data_after_a_call_that_never_returns_gets_no_point)
+{
+    AUTO_FD int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    AUTO_BYTES struct bytes reply = {0};
+    size_t marked_count = 0;
+
+    assert_null(alloc_job(&fd, (struct span){0}, &reply));
+    for (size_t i = sizeof(uint32_t); i < reply.len; i += sizeof(struct placed_point)) {
+        struct placed_point placed;
+        char after[5] = "";
+
+        memcpy(&placed, reply.items + i, sizeof(placed));
+        assert_int_equal(pread(fd, after, 4, (off_t)placed.offset + 1), 4);
+        assert_string_not_equal(after, "TEXT");
+        marked_count += !strcmp(after, "MARK");
+    }
+    assert_int_equal(marked_count, 1);
+}
+
+TEST(exits_in_random_bytes_lie_on_returns_and_branches)
 {
     uint64_t seed = 1;
     uint8_t bytes[96];
@@ -153,7 +192,8 @@ int main(void)
         cmocka_unit_test(an_exit_stays_at_the_return_where_the_result_is_made_late),
         cmocka_unit_test(a_jump_to_memset_returns_its_first_argument),
         cmocka_unit_test(the_function_after_a_call_that_never_returns_gets_no_point),
-        cmocka_unit_test(points_in_random_bytes_lie_on_whole_instructions_of_the_code),
+        cmocka_unit_test(data_after_a_call_that_never_returns_gets_no_point),
+        cmocka_unit_test(exits_in_random_bytes_lie_on_returns_and_branches),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,10 +11,12 @@
 #include "elf/symbol_table.h"
 #include "symbolize/alloc/alloc_names.h"
 #include "symbolize/alloc/call_points.h"
+#include "unwind/cfi_file.h"
 #include "worker/wire.h"
 
 #define MAX_FUNCTIONS 512
 #define MAX_EXPORTS (1 << 20)
+#define MAX_FUNCTION_ENDS (4 << 20)
 #define NAME_MAX_BYTES 255
 #define WINDOW_BYTES (4 * KIB)
 
@@ -28,6 +30,7 @@ struct job {
     VEC(struct function) functions;
     struct u64_map copiers; /* the addresses of memset and its kin */
     struct u64_map exports; /* from the hash of a name to its address */
+    struct u64_list function_ends;
     struct u64_map points;
     bool is_c_library;
     bool has_replacement;
@@ -42,9 +45,20 @@ static void job_release(struct job *job)
     VEC_FREE(&job->functions);
     u64_map_free(&job->copiers);
     u64_map_free(&job->exports);
+    VEC_FREE(&job->function_ends);
     U64_MAP_FOR_EACH(slot, &job->points)
         free(slot->value);
     u64_map_free(&job->points);
+}
+
+/* Some linkers put constants into the executable segment. Only its sections tell them from code. */
+static uint64_t bytes_left_in_code_section(const struct elf_file *file, uint64_t address)
+{
+    VEC_FOR_EACH(section, &file->sections) {
+        if (section->sh_flags & SHF_EXECINSTR && address - section->sh_addr < section->sh_size)
+            return section->sh_size - (address - section->sh_addr);
+    }
+    return file->sections.len ? 0 : UINT64_MAX;
 }
 
 /* Empty outside code, where a breakpoint would damage the target's data. */
@@ -54,7 +68,9 @@ static struct elf_range code_at(const struct elf_file *file, uint64_t address)
         uint64_t distance = address - segment->p_vaddr;
 
         if (segment->p_type == PT_LOAD && segment->p_flags & PF_X && distance < segment->p_filesz)
-            return (struct elf_range){segment->p_offset + distance, segment->p_filesz - distance};
+            return (struct elf_range){
+                segment->p_offset + distance,
+                MIN(segment->p_filesz - distance, bytes_left_in_code_section(file, address))};
     }
     return (struct elf_range){0};
 }
@@ -124,6 +140,31 @@ static void note_function(struct job *job, uint64_t address, const char *symbol)
     VEC_PUSH(&job->functions, (struct function){address, name});
 }
 
+static bool note_end(struct job *job, uint64_t address)
+{
+    if (job->function_ends.len == MAX_FUNCTION_ENDS)
+        return false;
+    VEC_PUSH(&job->function_ends, address);
+    return true;
+}
+
+static bool note_fde(void *context, const struct fde *fde)
+{
+    return note_end(context, fde->end);
+}
+
+/* A stripped file has no symbols for most functions, but it keeps their unwind information. */
+static void read_function_ends(struct job *job)
+{
+    AUTO_CFI_FILE struct cfi_file cfi = {0};
+
+    cfi_file_open(&job->file, &cfi);
+    for (size_t i = 0; i < cfi.section_count; i++)
+        cfi_search(&cfi.sections[i],
+                   &(struct cfi_query){.end = UINT64_MAX, .visit = note_fde, .context = job});
+    u64_list_sort_unique(&job->function_ends);
+}
+
 static void read_symbols(struct job *job, struct symbol_table table, bool is_dynamic)
 {
     const struct elf_file *file = &job->file;
@@ -145,6 +186,8 @@ static void read_symbols(struct job *job, struct symbol_table table, bool is_dyn
         if (is_dynamic && name[0] && symbol.st_value && job->exports.len < MAX_EXPORTS)
             u64_map_put(&job->exports, hash_bytes(name, strlen(name)),
                         (void *)(uintptr_t)symbol.st_value);
+        if (symbol.st_size)
+            note_end(job, symbol.st_value + symbol.st_size);
         note_function(job, symbol.st_value, name);
     }
 }
@@ -160,7 +203,7 @@ static bool needs_exits(const struct job *job, enum alloc_call call)
 
 static uint32_t add_points(struct job *job)
 {
-    struct call_code code = {read_code, judge_tail, job};
+    struct call_code code = {read_code, judge_tail, job, job->function_ends};
     uint32_t flags = 0;
 
     VEC_FOR_EACH(function, &job->functions) {
@@ -199,10 +242,12 @@ static uint32_t inspect(struct job *job)
 
     if (file->machine != ARCH_ELF_MACHINE || !file->is_64_bit)
         return ALLOC_FILE_IS_FOREIGN;
-    if (go_module_is_present(file))
-        return file->entry_address ? ALLOC_FILE_IS_GO : 0;
     read_symbols(job, symbol_table_dynamic(file), true);
     read_symbols(job, full, false);
+    if (job->functions.len)
+        read_function_ends(job);
+    if (go_module_is_present(file))
+        return add_points(job) | ALLOC_FILE_IS_GO;
     return add_points(job) | (full.symbols.size_bytes ? 0 : ALLOC_FILE_IS_STRIPPED) |
            (is_static_program(file) ? ALLOC_FILE_IS_STATIC : 0);
 }

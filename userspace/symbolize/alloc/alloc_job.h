@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 enum alloc_file_flag {
-    ALLOC_FILE_IS_GO = 1, /* a program; no file with Go in it gets points */
+    ALLOC_FILE_IS_GO = 1, /* it needs no malloc, so it is never marked as stripped or static */
     ALLOC_FILE_IS_STRIPPED = 2,
     ALLOC_FILE_IS_STATIC = 4, /* a program that needs no library */
     ALLOC_FILE_ALLOCATES = 8,

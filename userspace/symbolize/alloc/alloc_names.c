@@ -6,7 +6,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* Arguments count from 1, and 0 is none. Names are separated by blanks. */
+/* Arguments count from 1, and 0 is none. Names are separated by blanks. Redis adds those that end
+ * in "_with_usize" to its jemalloc. */
 static const struct family {
     enum alloc_call call;
     uint8_t pointer, size, count;
@@ -17,13 +18,14 @@ static const struct family {
      "tc_new_aligned tc_new_aligned_nothrow tc_newarray tc_newarray_nothrow tc_newarray_aligned "
      "tc_newarray_aligned_nothrow mi_zalloc mi_malloc_small mi_zalloc_small mi_malloc_aligned "
      "mi_zalloc_aligned mi_malloc_aligned_at mi_zalloc_aligned_at mi_new mi_new_nothrow "
-     "mi_new_aligned mi_new_aligned_nothrow"},
+     "mi_new_aligned mi_new_aligned_nothrow malloc_with_usize"},
     {API_ALLOCATE, 0, 2, 0, "aligned_alloc memalign"},
-    {API_ALLOCATE, 0, 2, 1, "calloc mi_mallocn mi_calloc_aligned mi_calloc_aligned_at mi_new_n"},
+    {API_ALLOCATE, 0, 2, 1,
+     "calloc mi_mallocn mi_calloc_aligned mi_calloc_aligned_at mi_new_n calloc_with_usize"},
     {API_ALLOCATE_INTO, 1, 3, 0, "posix_memalign"},
     {API_REALLOCATE, 1, 2, 0,
      "realloc rallocx mi_reallocf mi_rezalloc mi_realloc_aligned mi_realloc_aligned_at "
-     "mi_rezalloc_aligned mi_rezalloc_aligned_at mi_new_realloc"},
+     "mi_rezalloc_aligned mi_rezalloc_aligned_at mi_new_realloc realloc_with_usize"},
     {API_REALLOCATE, 1, 3, 2,
      "reallocarray mi_reallocn mi_recalloc mi_recalloc_aligned mi_recalloc_aligned_at "
      "mi_new_reallocn"},
@@ -32,7 +34,7 @@ static const struct family {
      "mi_free_aligned mi_free_size_aligned tc_delete tc_delete_nothrow tc_delete_sized "
      "tc_delete_aligned tc_delete_aligned_nothrow tc_delete_sized_aligned tc_deletearray "
      "tc_deletearray_nothrow tc_deletearray_sized tc_deletearray_aligned "
-     "tc_deletearray_aligned_nothrow tc_deletearray_sized_aligned"},
+     "tc_deletearray_aligned_nothrow tc_deletearray_sized_aligned free_with_usize"},
     {API_MAP, 1, 2, 0, "mmap mmap64"},
     {API_UNMAP, 1, 2, 0, "munmap"},
     {API_REMAP, 1, 3, 0, "mremap"},

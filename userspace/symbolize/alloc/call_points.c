@@ -179,16 +179,24 @@ static void follow_jump(struct graph *graph, struct node *node)
         graph->has_unseen_edges = true; /* a switch, whose cases may join any path */
 }
 
+static bool ends_function(const struct call_code *code, uint64_t address)
+{
+    size_t i = u64_list_lower_bound(&code->function_ends, address);
+
+    return i < code->function_ends.len && code->function_ends.items[i] == address;
+}
+
 static void explore(struct graph *graph)
 {
     for (size_t i = 0; i < graph->nodes.len; i++) {
         struct node *node = graph->nodes.items[i];
         enum flow flow = node->instruction.flow;
+        uint64_t next = node->address + node->instruction.len;
 
         if (flow == FLOW_BRANCH || flow == FLOW_JUMP)
             follow_jump(graph, node);
-        if (flow < FLOW_JUMP)
-            add_edge(graph, (struct edge){node, false}, node->address + node->instruction.len);
+        if (flow < FLOW_JUMP && !ends_function(graph->code, next))
+            add_edge(graph, (struct edge){node, false}, next);
     }
 }
 

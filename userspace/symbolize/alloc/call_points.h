@@ -12,6 +12,7 @@
 
 #include "abi/heap_probes.h"
 #include "base/bytes.h"
+#include "base/u64_list.h"
 #include "base/u64_map.h"
 
 enum tail_target {
@@ -28,6 +29,9 @@ struct call_code {
      * where the jump reads its target. For TAIL_IS_CODE, it becomes the address to go on at. */
     enum tail_target (*judge_tail)(void *context, uint64_t *target, bool is_slot);
     void *context;
+
+    /* Sorted. What follows a call that never returns may be data, so no path runs past these. */
+    struct u64_list function_ends;
 };
 
 /* Adds to `points`, which maps addresses to a struct alloc_point each. The caller frees those. */
