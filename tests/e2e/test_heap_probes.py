@@ -119,6 +119,18 @@ def test_jemalloc_linked_in(cbpfprof, workload, spawn, prefix, is_command):
     assert sum(sample.values[3] for sample in run.samples.under("by_malloc")) == SIZES
 
 
+@long
+def test_an_inlined_free_does_not_look_like_a_leak(cbpfprof, workload, spawn):
+    """Link-time optimization leaves only calls of the slow path, as this macro does."""
+    archive = str(installed("libjemalloc_pic.a"))
+    program = workload("alloc_calls", "-Dfree=je_free_default", archive, "-lm")
+    target = spawn(*own_libraries(cbpfprof.folder), program, "calls")
+    run = record_between_gates(cbpfprof, target, *EXACT)
+    assert f"{program} has jemalloc inlined" in run.stderr
+    assert values_at(run.samples, "by_malloc") == ()
+    assert values_at(run.samples, "by_mmap")[3] == 3 * PIECE
+
+
 def test_a_stripped_static_program_is_refused(cbpfprof, static_calls, spawn):
     stripped = cbpfprof.folder / "stripped"
     subprocess.run(["strip", static_calls, "-o", stripped], check=True)

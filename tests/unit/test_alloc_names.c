@@ -22,6 +22,7 @@ TEST(a_prefix_keeps_the_meaning_of_the_arguments)
     }
     assert_int_equal(call_of("_rjem_sdallocx"), API_FREE);
     assert_int_equal(call_of("_rjem_rallocx"), API_REALLOCATE);
+    assert_int_equal(call_of("je_je_sdallocx_noflags"), API_FREE);
     assert_int_equal(call_of("je_free_with_usize"), API_FREE);
 }
 

@@ -11,6 +11,7 @@
 #include "elf/symbol_table.h"
 #include "symbolize/alloc/alloc_names.h"
 #include "symbolize/alloc/call_points.h"
+#include "symbolize/alloc/inlined_free.h"
 #include "unwind/cfi_file.h"
 #include "worker/wire.h"
 
@@ -31,6 +32,7 @@ struct job {
     struct u64_map copiers; /* the addresses of memset and its kin */
     struct u64_map exports; /* from the hash of a name to its address */
     struct u64_list function_ends;
+    struct free_symbols free_symbols;
     struct u64_map points;
     bool is_c_library;
     bool has_replacement;
@@ -46,6 +48,7 @@ static void job_release(struct job *job)
     u64_map_free(&job->copiers);
     u64_map_free(&job->exports);
     VEC_FREE(&job->function_ends);
+    free_symbols_release(&job->free_symbols);
     U64_MAP_FOR_EACH(slot, &job->points)
         free(slot->value);
     u64_map_free(&job->points);
@@ -189,6 +192,7 @@ static void read_symbols(struct job *job, struct symbol_table table, bool is_dyn
         if (symbol.st_size)
             note_end(job, symbol.st_value + symbol.st_size);
         note_function(job, symbol.st_value, name);
+        free_symbols_note(&job->free_symbols, &symbol, name);
     }
 }
 
@@ -206,6 +210,8 @@ static uint32_t add_points(struct job *job)
     struct call_code code = {read_code, judge_tail, job, job->function_ends};
     uint32_t flags = 0;
 
+    if (job->has_replacement && free_is_inlined(&job->free_symbols, &job->file))
+        return ALLOC_FILE_INLINES_FREE;
     VEC_FOR_EACH(function, &job->functions) {
         if (function->name.entry.call <= API_REALLOCATE && !function->name.is_operator)
             flags |= ALLOC_FILE_ALLOCATES;

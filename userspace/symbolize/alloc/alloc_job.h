@@ -12,8 +12,9 @@ enum alloc_file_flag {
     ALLOC_FILE_IS_STRIPPED = 2,
     ALLOC_FILE_IS_STATIC = 4, /* a program that needs no library */
     ALLOC_FILE_ALLOCATES = 8,
-    ALLOC_FILE_THROWS = 16,     /* it has an operator new of its own */
-    ALLOC_FILE_IS_FOREIGN = 32, /* it is for another architecture, or for 32 bits */
+    ALLOC_FILE_THROWS = 16,       /* it has an operator new of its own */
+    ALLOC_FILE_IS_FOREIGN = 32,   /* it is for another architecture, or for 32 bits */
+    ALLOC_FILE_INLINES_FREE = 64, /* so its allocator gets no points */
 };
 
 struct placed_point {

@@ -42,8 +42,9 @@ static const struct family {
     {API_THROW, 0, 0, 0, "_Unwind_RaiseException"},
 };
 
-/* Rust's crates link jemalloc with the first. */
-static const char *const prefixes[] = {"_rjem_je_", "_rjem_", "je_", "tc_", "mi_"};
+/* Rust's crates link jemalloc with "_rjem_". Its hidden functions get "je_", some of them twice. */
+static const char *const prefixes[] = {"_rjem_je_je_", "_rjem_je_", "_rjem_", "je_je_",
+                                       "je_",          "tc_",       "mi_"};
 
 static bool is_among(const char *name, const char *names)
 {
@@ -118,4 +119,9 @@ bool alloc_name_is_of_replacement(const char *symbol)
 bool alloc_name_returns_first_argument(const char *symbol)
 {
     return is_among(symbol, "memset memcpy memmove");
+}
+
+bool alloc_name_is_slow_free(const char *symbol)
+{
+    return is_among(without_prefix(symbol), "free_default sdallocx_default");
 }

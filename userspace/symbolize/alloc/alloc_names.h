@@ -17,3 +17,6 @@ bool alloc_name_is_of_replacement(const char *symbol);
 
 /* memset and its kin. An allocator may end by jumping to one. */
 bool alloc_name_returns_first_argument(const char *symbol);
+
+/* Whether it is where jemalloc's frees go on when their fast path does not serve. */
+bool alloc_name_is_slow_free(const char *symbol);

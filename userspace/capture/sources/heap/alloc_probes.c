@@ -125,7 +125,7 @@ static bool hides_allocator(const struct alloc_file *file)
 }
 
 /* Says once why a file's allocations are not seen. */
-static struct error *check_file(struct alloc_file *file)
+static struct error *check_file(const struct alloc_probes *probes, struct alloc_file *file)
 {
     if (file->is_checked)
         return NULL;
@@ -133,6 +133,11 @@ static struct error *check_file(struct alloc_file *file)
     if (file->flags & ALLOC_FILE_IS_FOREIGN)
         return error_new("--heap: %s is not 64-bit " ARCH_NAME " code, so it cannot be probed",
                          file->path);
+    if (file->flags & ALLOC_FILE_INLINES_FREE)
+        notice(probes->setup->notices, NOTICE_WARNING,
+               "--heap: %s has jemalloc inlined into its code, where no probe sees a free, so its "
+               "blocks are not recorded: use a build without link-time optimization",
+               file->path);
     if (hides_allocator(file))
         return error_new("--heap: %s is linked statically and stripped, so its allocator cannot be "
                          "found: use a build that has its symbol table",
@@ -156,7 +161,7 @@ static struct error *want_files(struct alloc_probes *probes, bool in_whole)
         if (!file || mapping->is_in_whole != in_whole)
             continue;
 
-        struct error *error = check_file(file);
+        struct error *error = check_file(probes, file);
 
         if (!first)
             first = TAKE(error);
