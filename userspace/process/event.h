@@ -46,6 +46,9 @@ enum process_event_type {
 
     /* Only with heap profiles. It may come after the exit. `region.name` is the process's name. */
     PROCESS_OOM_KILL,
+
+    /* Not from the kernel: its first samples may come just before its end, too late for /proc. */
+    PROCESS_WORTH_PREPARING,
 };
 
 /* Times are the kernel's monotonic clock, as in samples. */

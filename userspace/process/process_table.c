@@ -291,6 +291,9 @@ void process_table_apply(struct process_table *table, const struct process_event
     case KERNEL_CODE_UNLOAD:
         address_space_unmap(&table->kernel_code, region->start, region->end, event->time_ns);
         break;
+    case PROCESS_WORTH_PREPARING:
+        process_table_prepare(table, event->pid);
+        break;
     case PROCESS_OOM_KILL:
         break;
     }

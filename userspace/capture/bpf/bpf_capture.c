@@ -79,6 +79,16 @@ void bpf_capture_sync(struct bpf_capture *capture)
     sync_events(capture);
 }
 
+bool bpf_capture_may_sample(const struct bpf_capture *capture, uint32_t pid)
+{
+    return target_filter_may_sample(&capture->filter, pid);
+}
+
+void bpf_capture_prepare(struct bpf_capture *capture, uint32_t pid)
+{
+    pass_event(capture, &(struct process_event){.type = PROCESS_WORTH_PREPARING, .pid = pid});
+}
+
 bool bpf_capture_is_target(const struct bpf_capture *capture, uint32_t pid)
 {
     return target_filter_has_pid(&capture->filter, pid);

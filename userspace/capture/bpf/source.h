@@ -73,6 +73,12 @@ void bpf_capture_settle(struct bpf_capture *capture);
 /* Hands over the process events so far. */
 void bpf_capture_sync(struct bpf_capture *capture);
 
+/* False where the targets are PIDs, and this is none of them. */
+bool bpf_capture_may_sample(const struct bpf_capture *capture, uint32_t pid);
+
+/* Has a process's mappings read now, ahead of its first sample. */
+void bpf_capture_prepare(struct bpf_capture *capture, uint32_t pid);
+
 /* The processes of `--pid` or of the command, with their children. Some may have ended. */
 bool bpf_capture_is_target(const struct bpf_capture *capture, uint32_t pid);
 void bpf_capture_list_targets(const struct bpf_capture *capture, struct id_list *out);

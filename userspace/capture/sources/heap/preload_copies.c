@@ -226,6 +226,8 @@ static void take_finding(struct preload_copies *copies, uint32_t pid,
     if (!reply || reply->data.len != sizeof(finding) || reply->fd_count != 1)
         return;
     memcpy(&finding, reply->data.items, sizeof(finding));
+    /* No event has told of an older process's mappings, and it may flood its memory and die. */
+    bpf_capture_prepare(copies->setup->capture, pid);
     preload_bypass_add(&copies->bypass, pid, finding.first_hook);
     VEC_FOR_EACH(known, &copies->all) {
         if ((*known)->finding.device == finding.device &&
@@ -263,6 +265,8 @@ static void on_found(void *context, struct errand_message *reply)
 /* Returns false where it could not look. */
 static bool look_in(struct preload_copies *copies, uint32_t pid)
 {
+    if (!bpf_capture_may_sample(copies->setup->capture, pid))
+        return true;
     if (u64_map_get(&copies->searches, pid) || copies->searches.len == MAX_SEARCHES)
         return false;
 
