@@ -1,5 +1,6 @@
 """The agent's heap stream: readings, HTTP, reloads and pushes. Kills are tested in a guest."""
 
+import signal
 import urllib.error
 
 import pytest
@@ -53,7 +54,11 @@ def hoard(tmp_path_factory):
     return build_hoard(tmp_path_factory.mktemp("hoard"))
 
 
-def test_live_bytes_are_served_stored_and_pushed_as_levels(cbpfprof, native, tmp_path):
+def test_live_bytes_are_served_stored_and_pushed_as_levels(
+    cbpfprof, native, spawn, workload, tmp_path
+):
+    (tmp_path / "other").mkdir()
+    spawn(*with_sampler(tmp_path / "other"), workload("grows")).at_gate()
     service = native()
     receiver = FaultyReceiver(lambda *_: Reply()).start()
     flags = ["--collect", "cpu,heap", "--interval", "100ms", "--heap-interval", "300ms", *SERVES]
@@ -77,6 +82,7 @@ def test_live_bytes_are_served_stored_and_pushed_as_levels(cbpfprof, native, tmp
     finally:
         receiver.stop()
     assert not warnings(agent)
+    assert agent.log.count(FOLLOWS) == 1, "a copy that no target maps is left alone"
     whole = heap_samples(stored(cbpfprof, tmp_path))
     assert mib(whole, "hold") == mib(whole, "churn", "alloc_space") == 48
     memory = [each for each in receiver.requests if b"__name__\x12\x06memory" in each.body]
@@ -108,9 +114,26 @@ def test_only_regular_readings_are_pushed_as_levels(native, tmp_path):
     assert values == [(16, 0), (16, 0), (0, 32)]
 
 
+@long
+def test_an_older_process_has_names_although_it_ends_before_its_samples_are_read(
+    cbpfprof, native, tmp_path
+):
+    """The mappings of a PID target are read anyway, so the target is a name."""
+    service = native()
+    with Agent(tmp_path, "--collect", "cpu,heap", *SERVES, "--comm", "^grows$") as agent:
+        agent.wait_for_log(f"{FOLLOWS}.* {tmp_path}/libcbpfprof")
+        agent.process.send_signal(signal.SIGSTOP)
+        step(service)
+        service.stop()
+        agent.process.send_signal(signal.SIGCONT)
+        agent.stop()
+    assert mib(heap_samples(stored(cbpfprof, tmp_path)), "hold", "alloc_space") == 16
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
+        ("--collect heap --heap-rate 1K", "--heap-rate"),
         ("--collect heap --heap-interval 5s", "shorter than --interval"),
         ("--collect heap --idle", "--idle needs the stream cpu"),
     ],

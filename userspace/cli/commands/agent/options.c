@@ -167,16 +167,18 @@ static const struct flag kubernetes[] = {
      FLAG_TEXT(struct agent_settings, pods.log_folder)},
 };
 
+/* Leaves out --heap-rate: each process that an agent reads has a rate of its own. */
 static bool derive_sampling(size_t index, struct flag *out)
 {
-    if (!flag_group_get(&sampling_flags, index, out))
-        return false;
+    for (size_t i = 0; i <= index; i++) {
+        if (!flag_group_get(&sampling_flags, i, out))
+            return false;
+        index += out->name && !strcmp(out->name, "heap-rate");
+    }
     if (out->short_name == 'F')
         out->help = "samples a second on each CPU (default 19)";
     if (out->name && !strcmp(out->name, "heap"))
         out->help = "the same as --collect heap";
-    if (out->name && !strcmp(out->name, "heap-rate"))
-        out->help = "no effect here: each process has its own rate";
     return true;
 }
 
@@ -321,7 +323,6 @@ static struct error *choose_streams(struct agent_options *options)
     if (options->streams && !wants(options, STREAM_CPU) && capture->include_idle)
         return error_new("--idle needs the stream cpu: an idle CPU neither waits nor allocates");
     options->mode_key = capture_has_mode(capture) ? make_key(&options->config, shapes_mode) : NULL;
-    options->has_heap_rate = capture->heap.rate != 0;
     capture->heap = (struct heap_config){
         .is_on = wants(options, STREAM_HEAP),
         .is_beside_cpu = wants(options, STREAM_HEAP) && wants(options, STREAM_CPU),
@@ -367,10 +368,6 @@ void agent_options_warn(const struct agent_options *options, const struct notice
 {
     const struct server_config *server = &options->settings.server;
 
-    if (options->has_heap_rate)
-        notice(notices, NOTICE_WARNING,
-               "--heap-rate has no effect in the agent: give each native process its own "
-               "CBPFPROF_HEAP_RATE, and each Go process GODEBUG=memprofilerate");
     if (server->token_file && !server->listen)
         notice(notices, NOTICE_WARNING,
                "--token-file has no effect without --listen; a push takes its token from --header");

@@ -14,7 +14,6 @@ struct agent_options {
     struct symbol_options symbols;
     struct console console;
     unsigned streams; /* a bit for each stream_id that --collect names */
-    bool has_heap_rate;
     char *session_key;
     char *mode_key;
 };
