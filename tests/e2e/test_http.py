@@ -276,7 +276,8 @@ def test_the_token_guards_all_but_health_and_is_read_again(tmp_path, token_file)
         return "Basic " + base64.b64encode(login.encode()).decode()
 
     with Server(tmp_path, "--token-file", token_file) as server:
-        for path in ("/", "/metrics", LIVE, STORED, "/nothing"):
+        heaps = ("/debug/pprof/heap", "/debug/pprof/allocs")
+        for path in ("/", "/metrics", LIVE, STORED, *heaps, "/nothing"):
             assert server.get(path).status == 401
         for path in ("/healthz", "/readyz"):
             assert server.get(path).body == b"ok\n"

@@ -1,11 +1,16 @@
 #include "checks.h"
 
+#include <event2/event.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <sys/stat.h>
 
 #include "agent/heap/heap_readings.h"
 #include "agent/heap/oom_folder.h"
+#include "agent/heap/oom_kills.h"
 #include "base/clock.h"
+#include "base/file.h"
+#include "heap_builder.h"
 
 #define SECONDS(count) ((uint64_t)(count)*NS_PER_SECOND)
 
@@ -73,6 +78,53 @@ TEST(a_folder_that_others_can_change_is_refused)
     assert_fails(oom_folder_prepare("link"), "no symlink");
 }
 
+/* Every third process has a heap. The log goes to the file `log`. */
+static struct oom_kills_stats run_storm(uint32_t count)
+{
+    struct event_base *loop = event_base_new();
+    AUTO_PROFILE struct profile *piece = heap_profile_new(true);
+    AUTO_FD int old_stderr = dup(STDERR_FILENO);
+    AUTO_FD int log_fd = open("log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct log log = {0};
+
+    dup2(log_fd, STDERR_FILENO);
+
+    struct oom_kills *kills = oom_kills_new(loop, &log, &(struct oom_kills_hooks){0});
+
+    for (uint32_t pid = 1; pid <= count; pid++) {
+        oom_kills_note(kills, pid, "a\nb");
+        add_heap_site(piece, (struct heap_site){"a", pid, "flood", 8, 1, pid % 3 == 0, 0});
+    }
+    oom_kills_wind_down(kills, 1);
+    oom_kills_note_piece(kills, 1, piece, "oom");
+    while (oom_kills_waiting(kills))
+        event_base_loop(loop, EVLOOP_ONCE);
+
+    struct oom_kills_stats stats = oom_kills_read_stats(kills);
+
+    oom_kills_free(kills);
+    log_output_close(&log.output);
+    event_base_free(loop);
+    dup2(old_stderr, STDERR_FILENO);
+    return stats;
+}
+
+TEST(a_storm_of_kills_is_counted_and_fills_neither_the_log_nor_the_folder)
+{
+    struct oom_kills_stats stats = run_storm(240);
+    AUTO_BYTES struct bytes text = {0};
+    size_t lines = 0;
+
+    assert_int_equal(stats.kills, 240);
+    assert_int_equal(stats.files_written, OOM_FILES_MAX);
+    assert_int_equal(stats.files_lost, 80 - OOM_FILES_MAX);
+    assert_int_equal(count_files("oom/*"), OOM_FILES_PER_PROGRAM);
+    assert_ok(file_read("log", MIB, &text));
+    VEC_FOR_EACH(byte, &text)
+        lines += *byte == '\n';
+    assert_int_equal(lines, 32 + 32 + 1);
+}
+
 TEST(readings_start_with_the_first_interval_and_do_not_drift)
 {
     for (uint64_t seed = 1, interval_s = 1; interval_s <= 60; interval_s++) {
@@ -106,6 +158,7 @@ int main(void)
         IN_SCRATCH(a_program_that_is_killed_again_and_again_keeps_its_newest_files),
         IN_SCRATCH(the_oldest_files_go_past_the_limits_and_no_others),
         IN_SCRATCH(a_folder_that_others_can_change_is_refused),
+        IN_SCRATCH(a_storm_of_kills_is_counted_and_fills_neither_the_log_nor_the_folder),
         cmocka_unit_test(readings_start_with_the_first_interval_and_do_not_drift),
         cmocka_unit_test(readings_that_were_missed_are_not_made_up_for),
     };

@@ -24,12 +24,22 @@
 #define MAX_VICTIMS 256
 #define MAX_QUEUED_FILES OOM_FILES_MAX
 
+/* Any user can have processes killed as fast as they start. */
+#define LINES_PER_PERIOD 32
+#define LINES_PERIOD_NS (60 * NS_PER_SECOND)
+
+struct line_budget {
+    uint64_t until_ns;
+    unsigned used;
+};
+
 struct victim {
     uint32_t pid;
     char comm[COMM_BYTES + 1];
     int64_t unix_ns;
     uint64_t last_piece;  /* 0 until its reading has been asked for */
     struct profile *heap; /* from the latest reading that had it, or NULL */
+    bool is_crowded_out;  /* a reading had it, but there would be no room for its file */
 };
 
 struct queued_file {
@@ -48,7 +58,25 @@ struct oom_kills {
     struct dying_children dying;
     VEC(struct queued_file) queue;
     struct oom_kills_stats stats;
+    struct line_budget file_lines;
+    struct line_budget other_lines;
 };
+
+static bool may_log(struct oom_kills *kills, struct line_budget *budget)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+    if (now_ns >= budget->until_ns)
+        *budget = (struct line_budget){now_ns + LINES_PERIOD_NS, 0};
+    if (budget->used < LINES_PER_PERIOD) {
+        budget->used++;
+        return true;
+    }
+    notice(&kills->notices, NOTICE_WARNING,
+           "too many processes are killed for lack of memory for a line each; their heap profiles "
+           "are still saved, and the metrics count them");
+    return false;
+}
 
 /* To those of the first `count` victims that have none. */
 static void assign_piece(struct oom_kills *kills, size_t count, uint64_t number)
@@ -85,7 +113,8 @@ struct oom_kills *oom_kills_new(struct event_base *loop, struct log *log,
 static void count_loss(struct oom_kills *kills, const char *what, const char *cause)
 {
     kills->stats.files_lost++;
-    log_warning(kills->log, "%s, and its last heap profile is lost: %s", what, cause);
+    if (may_log(kills, &kills->other_lines))
+        log_warning(kills->log, "%s, and its last heap profile is lost: %s", what, cause);
 }
 
 void oom_kills_free(struct oom_kills *kills)
@@ -165,7 +194,8 @@ static void on_written(void *context, struct errand_message *reply)
         return;
     }
     kills->stats.files_written++;
-    log_warning(kills->log, "%s; its last heap profile is in %s", what, path);
+    if (may_log(kills, &kills->file_lines))
+        log_warning(kills->log, "%s; its last heap profile is in %s", what, path);
 }
 
 static struct error *queue_file(struct oom_kills *kills, const struct victim *victim,
@@ -192,8 +222,30 @@ static void save(struct oom_kills *kills, const struct victim *victim, const cha
 
     if (error)
         count_loss(kills, what, error->message);
-    else if (!victim->heap)
+    else if (!victim->heap && victim->is_crowded_out)
+        count_loss(kills, what, "too many were killed at once");
+    else if (!victim->heap && may_log(kills, &kills->other_lines))
         log_info(kills->log, "%s; it has no heap profile", what);
+}
+
+/* Taking one process out of a reading goes through all of it, and the loop waits meanwhile. */
+static void take_heaps(struct oom_kills *kills, const struct profile *piece)
+{
+    AUTO(u64_map_free) struct u64_map holders = {0};
+    size_t taken = 0;
+
+    if (!kills->victims.len)
+        return;
+    last_heap_list_holders(piece, &holders);
+    VEC_FOR_EACH(victim, &kills->victims) {
+        if (!u64_map_get(&holders, victim->pid))
+            continue;
+        victim->is_crowded_out = ++taken > MAX_QUEUED_FILES;
+        if (victim->is_crowded_out)
+            continue;
+        profile_free(victim->heap);
+        victim->heap = last_heap_select(piece, victim->pid);
+    }
 }
 
 /* The reading that has the process for the last time may be an earlier one than we asked for. */
@@ -202,13 +254,8 @@ void oom_kills_note_piece(struct oom_kills *kills, uint64_t number, const struct
 {
     size_t kept = 0;
 
+    take_heaps(kills, piece);
     VEC_FOR_EACH(victim, &kills->victims) {
-        struct profile *heap = last_heap_select(piece, victim->pid);
-
-        if (heap) {
-            profile_free(victim->heap);
-            victim->heap = heap;
-        }
         if (!victim->last_piece || number < victim->last_piece) {
             kills->victims.items[kept++] = *victim;
             continue;
