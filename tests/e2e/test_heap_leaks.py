@@ -228,6 +228,14 @@ def test_without_pythonmalloc_the_summary_names_it(cbpfprof):
     assert "PYTHONMALLOC=malloc" in summary
 
 
+@long
+def test_a_python_run_gets_no_advice_that_it_does_not_need(cbpfprof):
+    command = ["env", "PYTHONMALLOC=malloc", PYTHON, SCRIPT, "small", 1]
+    summary = on_terminal(cbpfprof, "--heap", "--", *command)
+    assert "leaky.py:" in summary
+    assert "PYTHONMALLOC" not in summary and "To get the names" not in summary
+
+
 @pytest.mark.parametrize(
     ("flags", "misleads"),
     [

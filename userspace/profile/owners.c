@@ -55,8 +55,7 @@ static bool is_standard_library(const char *path)
     return starts_with_any(slash ? slash + 1 : path, files, ARRAY_LEN(files));
 }
 
-/* The file of the native code that runs the innermost frame of a language runtime, or NULL. */
-static const char *interpreter_of(const struct profile *profile, struct profile_stack stack)
+const char *owner_interpreter(const struct profile *profile, struct profile_stack stack)
 {
     bool is_past_runtime = false;
 
@@ -97,7 +96,7 @@ size_t owner_runtime_depth(const struct profile *profile, struct profile_stack s
 
 struct frame_index owner_of_stack(const struct profile *profile, struct profile_stack stack)
 {
-    const char *interpreter = interpreter_of(profile, stack);
+    const char *interpreter = owner_interpreter(profile, stack);
 
     for (size_t depth = 0; depth < stack.len; depth++) {
         const struct profile_location *location = &profile->locations.items[stack.locations[depth]];

@@ -15,6 +15,9 @@ struct frame_index {
 /* Gives the leaf where no frame is the program's, or where the stack is cut before one. */
 struct frame_index owner_of_stack(const struct profile *profile, struct profile_stack stack);
 
+/* The file of the native code that runs the innermost frame of a language runtime, or NULL. */
+const char *owner_interpreter(const struct profile *profile, struct profile_stack stack);
+
 /* The depth of the innermost frame of a language runtime, past built-in functions such as PHP's
  * str_repeat. `stack.len` where there is none. */
 size_t owner_runtime_depth(const struct profile *profile, struct profile_stack stack);

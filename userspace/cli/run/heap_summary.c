@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -19,10 +20,10 @@
 #define NAME_MAX_WIDTH 90
 
 static const char *const hidden_by[FRAME_RUNTIME_END] = {
-    [FRAME_RUNTIME_CPYTHON] = "Python keeps objects of up to 512 bytes in arenas, which count for "
-                              "the line that needed one; PYTHONMALLOC=malloc shows each object.",
-    [FRAME_RUNTIME_PHP] = "PHP keeps its values in 2 MiB chunks, which count for the line that "
-                          "needed one; USE_ZEND_ALLOC=0 shows each value.",
+    [FRAME_RUNTIME_CPYTHON] = "Without PYTHONMALLOC=malloc, Python keeps objects of up to 512 "
+                              "bytes in arenas, which count for the line that needed one.",
+    [FRAME_RUNTIME_PHP] = "Without USE_ZEND_ALLOC=0, PHP keeps its values in 2 MiB chunks, which "
+                          "count for the line that needed one.",
     [FRAME_RUNTIME_V8] = "JavaScript objects are in V8's own heap, and are not seen here; a heap "
                          "snapshot shows them.",
     [FRAME_RUNTIME_JVM] = "Java objects are in the JVM's own heap, and are not seen here; "
@@ -38,6 +39,25 @@ static const char *const hidden_by[FRAME_RUNTIME_END] = {
     [FRAME_RUNTIME_LUAJIT] = "Lua objects are in LuaJIT's own heap, whose pieces count for the "
                              "line that needed one.",
 };
+
+/* The variables with which a runtime hides nothing. */
+static const char *const revealed_by[FRAME_RUNTIME_END] = {
+    [FRAME_RUNTIME_CPYTHON] = "PYTHONMALLOC=malloc",
+    [FRAME_RUNTIME_PHP] = "USE_ZEND_ALLOC=0",
+};
+
+static bool has_word(char *const *words, const char *wanted)
+{
+    while (*words && strcmp(*words, wanted) != 0)
+        words++;
+    return *words;
+}
+
+/* A command gets our environment, and may add to it with `env`. */
+static bool is_known_to_be_set(const char *setting, char *const *command)
+{
+    return setting && command && (has_word(environ, setting) || has_word(command, setting));
+}
 
 void heap_summary_warn(struct console *console, const struct session_stats *stats)
 {
@@ -185,8 +205,14 @@ void heap_summary_print(struct console *console, const struct session_stats *sta
     print_holders(console, profile, shown);
     print_peak(console, &stats->heap_peak);
     console_say(console, "%s", "");
+}
+
+void heap_summary_tell_hidden(struct console *console, const struct session_stats *stats,
+                              char *const *command)
+{
     for (size_t runtime = 0; runtime < FRAME_RUNTIME_END; runtime++) {
-        if (stats->runtimes_met >> runtime & 1 && hidden_by[runtime])
+        if (stats->runtimes_met >> runtime & 1 && hidden_by[runtime] &&
+            !is_known_to_be_set(revealed_by[runtime], command))
             console_say(console, "%s", hidden_by[runtime]);
     }
 }

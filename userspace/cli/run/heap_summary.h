@@ -8,9 +8,13 @@
 
 void heap_summary_warn(struct console *console, const struct session_stats *stats);
 
-/* Who holds the memory, by the sample type at `shown`, and what the profile cannot see. */
+/* Who holds the memory, by the sample type at `shown`. */
 void heap_summary_print(struct console *console, const struct session_stats *stats,
                         const struct profile *profile, size_t shown, bool is_last_period);
+
+/* What the runtimes' own heaps hide. `command` is NULL unless it alone was profiled. */
+void heap_summary_tell_hidden(struct console *console, const struct session_stats *stats,
+                              char *const *command);
 
 /* Points to --heap after a run that looks like a search for a leak, and cannot find one. */
 void heap_summary_suggest(struct console *console, const struct capture_config *config);

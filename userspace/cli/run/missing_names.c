@@ -1,9 +1,12 @@
 #include "cli/run/missing_names.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/file.h"
 #include "cli/shell_quote.h"
+#include "profile/levels.h"
+#include "profile/owners.h"
 #include "report/unnamed.h"
 
 #define OS_RELEASE_MAX_BYTES (64 * KIB)
@@ -16,12 +19,26 @@ static double percent(const struct unnamed_report *report, int64_t value)
     return report->sum > 0 ? 100 * (double)value / (double)report->sum : 0;
 }
 
-static void drop_minor_places(struct unnamed_report *report)
+/* A heap's tables pass over an interpreter's own functions, so nobody misses their names. */
+static bool is_passed_over(const struct profile *profile, const char *path)
+{
+    for (uint32_t i = 0; profile_has_levels(profile) && i < profile_sample_count(profile); i++) {
+        const char *interpreter =
+            owner_interpreter(profile, profile_stack(profile, profile_sample(profile, i).stack));
+
+        if (interpreter && !strcmp(interpreter, path))
+            return true;
+    }
+    return false;
+}
+
+static void drop_minor_places(const struct profile *profile, struct unnamed_report *report)
 {
     size_t kept = 0;
 
     VEC_FOR_EACH(place, &report->places) {
-        if (percent(report, place->share.total) >= RECORD_MIN_PERCENT)
+        if (percent(report, place->share.total) >= RECORD_MIN_PERCENT &&
+            !is_passed_over(profile, place->name))
             report->places.items[kept++] = *place;
     }
     report->places.len = MIN(kept, RECORD_MAX_ROWS);
@@ -103,7 +120,7 @@ void missing_names_print(struct console *console, const struct profile *profile,
 
     unnamed_survey(profile, &report);
     if (occasion == MISSING_AFTER_RECORD)
-        drop_minor_places(&report);
+        drop_minor_places(profile, &report);
     if (!report.places.len)
         return;
     console_tell(console, "    self   total  unnamed frames in");

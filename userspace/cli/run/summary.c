@@ -267,9 +267,13 @@ void summary_print(struct record_options *options, const struct session_stats *s
         console_warn(console, "no samples: %s", why_no_samples(options, stats));
     if (!console_is_watched(console))
         return;
-    if (has_samples && is_heap)
+    if (has_samples && is_heap) {
         heap_summary_print(console, stats, last, shown_index(options, last),
                            options->outputs.per_period);
+        heap_summary_tell_hidden(console, stats,
+                                 options->capture.config.target.follows_command ? options->command
+                                                                                : NULL);
+    }
     if (stats->samples_taken)
         print_counts(console, sample_noun(&options->capture.config), stats);
     if (has_samples && !is_heap)
