@@ -236,7 +236,10 @@ def test_a_leak_in_python_names_its_line(cbpfprof, tmp_path):
 @long
 def test_the_summary_has_the_peak_of_a_program_that_frees_all_as_it_exits(cbpfprof, tmp_path):
     script = tmp_path / "tidy.py"
-    script.write_text("import time\nkept = bytes(64 << 20)\ntime.sleep(1)\ndel kept\n")
+    # Python's frames begin a moment after its start.
+    script.write_text(
+        "import time; time.sleep(0.5)\nkept = bytes(64 << 20)\ntime.sleep(1)\ndel kept\n"
+    )
     flags = ["--heap", "-o", "out.pb.gz", "--stats", "stats"]
     result = cbpfprof.run(*flags, "--", sys.executable, script, prefix=on_terminal())
 
