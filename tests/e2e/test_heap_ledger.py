@@ -13,6 +13,7 @@ from harness.agent import Agent
 from harness.alloc_calls import values_at
 from harness.heap import long
 from harness.heap_services import FOLLOWS, TYPES, heap_samples, with_sampler
+from harness.probes import copy_libc
 from harness.processes import TIMEOUT_S, wait_until
 from harness.workloads import NO_FRAME_POINTERS
 
@@ -101,6 +102,18 @@ def test_fork_exec_and_exit(cbpfprof, held):
 
     assert sorted(by_process) == [(1, size, 1, size) for size in (24, 200, 1000)]
     assert values_at(samples, "keep_large") == (1, 5000, 0, 0), "an exec came after it"
+
+
+@long
+def test_a_target_counts_after_its_exit_but_its_children_do_not(cbpfprof, held, spawn):
+    libraries = copy_libc(cbpfprof.folder).parent
+    server = spawn("env", f"LD_LIBRARY_PATH={libraries}", held, "steps", 10).at_gate()
+    with cbpfprof.recording(*EXACT, "-p", server.pid) as run:
+        server.stdin.write(b"f\n+\n")
+        server.finish()
+
+    assert values_at(run.samples, "keep") == (10, 10_000, 10, 10_000)
+    assert values_at(run.samples, "keep_large") == (1, 5000, 0, 0)
 
 
 @long

@@ -143,7 +143,8 @@ static void die_within_exec(void)
     execle("/proc/self/exe", "again", "burst", NULL, (char *[]){NULL});
 }
 
-/* Each line of input is a step: + keeps blocks, - frees the oldest half of them, and ! dies. */
+/* Each line of input is a step: + keeps blocks, - frees the oldest half of them, f has a child keep
+ * one and exit, and ! dies. */
 static void steps(void)
 {
     static void *blocks[4096];
@@ -154,6 +155,9 @@ static void steps(void)
             blocks[end++] = keep(1000);
         for (long half = (first + end) / 2; line[0] == '-' && first < half;)
             free(blocks[first++]);
+        if (line[0] == 'f' && !fork())
+            _exit(!keep_large(5000));
+        wait(NULL);
         if (line[0] == '!')
             die_within_exec();
     }

@@ -24,6 +24,7 @@ struct heap_reading {
     /* Whoever asks may set this. A glance has every site that holds something, and takes nothing
      * away from the next reading. */
     bool is_glance;
+    bool is_last; /* likewise: none follows, so nothing needs clearing away */
 
     VEC(struct heap_holding) holdings;
     struct u64_map by_site;    /* an index, plus one */

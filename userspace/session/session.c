@@ -436,7 +436,7 @@ static void cut(struct session *session, bool reads_heap)
         .duration_ns = now_ns - session->opened_ns,
         .reads_heap = reads_heap && session->heap,
     };
-    struct heap_reading reading = {0};
+    struct heap_reading reading = {.is_last = session->has_stopped};
 
     /* The reading comes first, so that the drain brings the stack of each block in it. */
     if (closed.reads_heap)

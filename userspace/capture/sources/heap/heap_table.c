@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "capture/sources/heap/heap_ranges.h"
@@ -13,6 +14,7 @@
 #include "sampler.skel.h"
 
 #define BATCH_ENTRIES 4096
+#define ENTRIES_PER_BREAK 32768
 #define MAX_RANGES ((size_t)256 * 1024)
 #define MAX_KEPT_PIDS 1024
 
@@ -53,6 +55,7 @@ struct scan {
     struct u64_map by_image;
     VEC(struct heap_key) stale;
     uint64_t live_blocks;
+    size_t entries_since_break;
 };
 
 /* Whether processes that have nothing to do with each other may compete for room. */
@@ -151,6 +154,17 @@ void heap_table_keep(struct heap_table *table, uint32_t pid)
         VEC_PUSH(&table->kept_pids, pid);
 }
 
+/* Millions of entries take seconds, in which the kernel's buffers would overflow. */
+static void note_progress(struct scan *scan, size_t entries)
+{
+    scan->entries_since_break += entries;
+    if (scan->entries_since_break < ENTRIES_PER_BREAK)
+        return;
+    scan->entries_since_break = 0;
+    bpf_capture_settle(scan->table->setup->capture);
+    bpf_capture_sync(scan->table->setup->capture);
+}
+
 typedef void entry_fn(struct scan *scan, const void *key, const void *value);
 
 static void for_each_entry(struct scan *scan, const struct bpf_map *map, entry_fn *take)
@@ -173,6 +187,7 @@ static void for_each_entry(struct scan *scan, const struct bpf_map *map, entry_f
         }
         for (size_t i = 0; i < count; i++)
             take(scan, keys + i * key_bytes, values + i * value_bytes);
+        note_progress(scan, count);
     }
 }
 
@@ -198,7 +213,8 @@ static void take_image(struct scan *scan, const void *key, const void *value)
 }
 
 /* BPF hears nothing of the old image of a process that is killed within exec, and the kernel skips
- * a tracepoint's program that is running on the same CPU. Such an image must not be held for ever. */
+ * a tracepoint's program that is running on the same CPU. Such an image must not be held for ever.
+ */
 static void find_missed_ends(struct scan *scan)
 {
     struct u64_map newest = {0}; /* by PID */
@@ -280,12 +296,15 @@ static void scan_image(struct scan *scan, struct scanned_image *image)
 static void remove_ended(struct scan *scan)
 {
     struct heap_table *table = scan->table;
-    uint32_t count = (uint32_t)scan->stale.len;
 
-    if (count)
-        bpf_map_delete_batch(bpf_map__fd(table->bpf->maps.heap_blocks), scan->stale.items, &count,
-                             NULL);
-    __atomic_fetch_sub(&table->control->blocks, count, __ATOMIC_RELAXED);
+    for (size_t i = 0; i < scan->stale.len; i += BATCH_ENTRIES) {
+        uint32_t count = (uint32_t)MIN(scan->stale.len - i, BATCH_ENTRIES);
+
+        bpf_map_delete_batch(bpf_map__fd(table->bpf->maps.heap_blocks), scan->stale.items + i,
+                             &count, NULL);
+        __atomic_fetch_sub(&table->control->blocks, count, __ATOMIC_RELAXED);
+        note_progress(scan, count);
+    }
     VEC_FOR_EACH(image, &scan->images) {
         if (image->entry.state == HEAP_IMAGE_RUNNING)
             continue;
@@ -324,7 +343,8 @@ static void scan_table(struct heap_table *table, struct heap_reading *running)
         scan_image(&scan, image);
     if (scan.images.len)
         for_each_entry(&scan, table->bpf->maps.heap_blocks, take_block);
-    remove_ended(&scan);
+    if (!running || !running->is_last)
+        remove_ended(&scan);
     remove_stray_notes(&scan);
     table->live_blocks = scan.live_blocks;
     VEC_FREE(&scan.images);
@@ -357,6 +377,7 @@ void heap_table_read_stats(const struct heap_table *table, struct capture_stats 
 void heap_table_read(struct heap_table *table, struct heap_reading *out)
 {
     struct capture_stats stats;
+    size_t kept = table->kept_pids.len;
 
     scan_table(table, out);
     VEC_FOR_EACH(holding, &table->remains.holdings)
@@ -364,7 +385,12 @@ void heap_table_read(struct heap_table *table, struct heap_reading *out)
     if (out->is_glance)
         return;
     heap_reading_free(&table->remains);
-    table->kept_pids.len = 0;
+    /* A kill that came to light during the scan is for the next reading too. */
+    if (kept) {
+        table->kept_pids.len -= kept;
+        memmove(table->kept_pids.items, table->kept_pids.items + kept,
+                table->kept_pids.len * sizeof(*table->kept_pids.items));
+    }
     heap_table_read_stats(table, &stats);
     out->untracked_blocks = stats.heap.untracked_blocks;
     out->untracked_bytes = stats.heap.untracked_bytes;
