@@ -73,8 +73,8 @@ static bool may_log(struct oom_kills *kills, struct line_budget *budget)
         return true;
     }
     notice(&kills->notices, NOTICE_WARNING,
-           "too many processes are killed for lack of memory for a line each; their heap profiles "
-           "are still saved, and the metrics count them");
+           "too many processes are killed for lack of memory for a line each; the metrics count "
+           "them, and files are still written");
     return false;
 }
 
