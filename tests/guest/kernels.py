@@ -108,6 +108,7 @@ def run(
     environment |= {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/e2e", "COLUMNS": "160"}
     environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment |= {"CBPFPROF_TEST_GO": shutil.which("go") or ""}
+    environment |= {"CBPFPROF_ALL_HEAP": os.environ.get("CBPFPROF_ALL_HEAP", "")}
     report = ["-v", "--tb=short", "--no-header", "--no-summary", "-p", "guest.report"]
     guest = Guest(kernel, timeout_s=options.timeout_s, environment=environment, **boot.options)
     if options.steady and guest.cpus == 1:
