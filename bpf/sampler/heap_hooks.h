@@ -71,11 +71,16 @@ INLINE uint64_t hook_argument(const struct arch_registers *registers, uint32_t i
     return value;
 }
 
+INLINE uint32_t hook_kind(const struct arch_registers *registers)
+{
+    return hook_argument(registers, HEAP_HOOK_KIND_ARGUMENT) & ((1u << HEAP_HOOK_KIND_BITS) - 1);
+}
+
 SEC("?kprobe")
 int on_heap_hook(const struct arch_registers *registers)
 {
     uint64_t numbered_kind = hook_argument(registers, HEAP_HOOK_KIND_ARGUMENT);
-    uint32_t kind = numbered_kind & ((1u << HEAP_HOOK_KIND_BITS) - 1);
+    uint32_t kind = hook_kind(registers);
     bool takes_stack = kind == HOOK_ALLOC || kind == HOOK_MAP;
 
     if (takes_stack)
@@ -96,8 +101,11 @@ int on_heap_hook(const struct arch_registers *registers)
         uint64_t site =
             heap_count_alloc((void *)registers, registers, 1 | HEAP_AT_EDGE, size, weight);
 
-        if (kind == HOOK_ALLOC)
-            heap_hold_block(address, site, size, weight);
+        /* Read again: the walk leaves no room on the stack to keep them. */
+        address = hook_argument(registers, 0);
+        size = hook_argument(registers, 1);
+        if (hook_kind(registers) == HOOK_ALLOC)
+            heap_hold_block(address, site, size, hook_argument(registers, 2));
         else
             heap_record_range(HEAP_RANGE_MAP, address, size, site);
     } else if (kind == HOOK_FREE) {

@@ -50,7 +50,7 @@ class Machine:
         self.guest.put(self.build / "cbpfprof", Path("/usr/bin/cbpfprof"))
         self.guest.run("mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing")
         self.guest.run("sysctl", "net.core.bpf_jit_kallsyms=1")
-        self.guest.shell("/usr/bin/sleep 9999 </dev/null >/dev/null 2>&1 & echo $! >sleeper")
+        self.guest.shell("/bin/sleep 9999 </dev/null >/dev/null 2>&1 & echo $! >sleeper")
 
     def programs(self):
         """The functions of the sampler's object that have a section of their own."""
