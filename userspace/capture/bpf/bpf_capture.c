@@ -58,7 +58,7 @@ static void pass_event(void *context, const struct process_event *event)
     struct bpf_capture *capture = context;
 
     FOR_EACH_SOURCE_WITH(note_event, source, capture)
-    source->ops->note_event(source->state, event);
+        source->ops->note_event(source->state, event);
     /* An exit always passes, in case the table holds the process as a target's parent. */
     if (!event->pid || event->type == PROCESS_LEADER_EXIT ||
         target_filter_may_sample(&capture->filter, event->pid))
@@ -136,7 +136,7 @@ bool bpf_capture_look_up(struct bpf_capture *capture, struct captured_sample *sa
     if (!find_stacks(capture, sample, head))
         return false;
     FOR_EACH_SOURCE_WITH(amend, source, capture)
-    source->ops->amend(source->state, sample, head);
+        source->ops->amend(source->state, sample, head);
     return true;
 }
 
@@ -192,7 +192,7 @@ static void pass_sample(struct bpf_capture *capture, struct captured_sample samp
     }
     capture->samples_refused += head.count;
     FOR_EACH_SOURCE_WITH(note_refusal, source, capture)
-    source->ops->note_refusal(source->state, &head);
+        source->ops->note_refusal(source->state, &head);
 }
 
 static void take_runtime_chain(struct bpf_capture *capture, const struct runtime_record *record,
@@ -271,8 +271,7 @@ static void on_record(void *context, const void *data, size_t size)
 {
     struct bpf_capture *capture = context;
 
-    FOR_EACH_SOURCE_WITH(take_record, source, capture)
-    {
+    FOR_EACH_SOURCE_WITH(take_record, source, capture) {
         if (source->ops->take_record(source->state, data))
             return;
     }
@@ -284,7 +283,7 @@ static void on_runtime_added(void *context)
     struct bpf_capture *capture = context;
 
     FOR_EACH_SOURCE_WITH(note_runtime, source, capture)
-    source->ops->note_runtime(source->state);
+        source->ops->note_runtime(source->state);
 }
 
 static struct error *start(struct bpf_capture *capture, struct event_base *loop,
@@ -357,7 +356,7 @@ static void close_backend(void *state)
     /* The walkers' loader may be reading a source's twin of the sampler. */
     walkers_free(capture->walkers);
     FOR_EACH_SOURCE_WITH(close, source, capture)
-    source->ops->close(source->state);
+        source->ops->close(source->state);
     VEC_FREE(&capture->sources);
     go_watch_free(capture->go_watch);
     kernel_tables_free(capture->tables);
@@ -377,7 +376,7 @@ static void follow(void *state, uint32_t pid)
 
     target_filter_add_pid(&capture->filter, pid);
     FOR_EACH_SOURCE_WITH(follow, source, capture)
-    source->ops->follow(source->state, pid);
+        source->ops->follow(source->state, pid);
 }
 
 void bpf_capture_add_twin(struct bpf_capture *capture, const struct sampler *twin)
@@ -392,7 +391,7 @@ static void read_heap(void *state, struct heap_reading *out)
     struct bpf_capture *capture = state;
 
     FOR_EACH_SOURCE_WITH(read_heap, source, capture)
-    source->ops->read_heap(source->state, out);
+        source->ops->read_heap(source->state, out);
 }
 
 static void keep_heap(void *state, uint32_t pid)
@@ -400,7 +399,7 @@ static void keep_heap(void *state, uint32_t pid)
     struct bpf_capture *capture = state;
 
     FOR_EACH_SOURCE_WITH(keep_heap, source, capture)
-    source->ops->keep_heap(source->state, pid);
+        source->ops->keep_heap(source->state, pid);
 }
 
 static void expect_runtime(void *state, enum runtime_id runtime)
@@ -432,14 +431,14 @@ static void set_sampling(void *state, bool is_sampling)
     capture->is_sampling = is_sampling;
     cpu_events_set_sampling(capture->cpus, is_sampling);
     FOR_EACH_SOURCE_WITH(set_sampling, source, capture)
-    source->ops->set_sampling(source->state, is_sampling);
+        source->ops->set_sampling(source->state, is_sampling);
 }
 
 void bpf_capture_settle(struct bpf_capture *capture)
 {
     cpu_events_barrier(capture->cpus);
     FOR_EACH_SOURCE_WITH(barrier, source, capture)
-    source->ops->barrier(source->state);
+        source->ops->barrier(source->state);
     ring_consume(capture->ring, capture->sampler.bpf->rodata->settings.ring_bytes);
 }
 
@@ -494,7 +493,7 @@ static uint64_t drain(void *state, bool ends_profile)
     struct bpf_capture *capture = state;
 
     FOR_EACH_SOURCE_WITH(before_drain, source, capture)
-    source->ops->before_drain(source->state, ends_profile);
+        source->ops->before_drain(source->state, ends_profile);
 
     volatile struct sampler_control *control = capture->sampler.control;
     uint64_t last_drained_ns = capture->drained_ns;
@@ -512,7 +511,7 @@ static uint64_t drain(void *state, bool ends_profile)
         count_map_drain_dropped(&capture->twin_counts, pass_dropped, capture);
     if (starts_epoch) {
         FOR_EACH_SOURCE_WITH(before_chains_go, source, capture)
-        source->ops->before_chains_go(source->state);
+            source->ops->before_chains_go(source->state);
         chain_store_drop_other_epochs(&capture->chains, PHASE_EPOCH(phase));
     }
     cpu_events_follow_hotplug(capture->cpus, last_drained_ns);
@@ -548,7 +547,7 @@ static struct capture_stats read_stats(const void *state)
         stats.run_count += usage.run_count;
     }
     FOR_EACH_SOURCE_WITH(read_stats, source, capture)
-    source->ops->read_stats(source->state, &stats);
+        source->ops->read_stats(source->state, &stats);
     return stats;
 }
 

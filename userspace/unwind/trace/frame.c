@@ -74,8 +74,7 @@ static struct value plus(struct value value, int64_t addend)
 
 static int slot_at(const struct frame *frame, struct value place)
 {
-    FOR_EACH_SLOT(slot, frame)
-    {
+    FOR_EACH_SLOT(slot, frame) {
         if (slot->place_kind == place.kind && slot->place == place.number)
             return (int)(slot - frame->slots);
     }
@@ -94,8 +93,7 @@ static struct value read_word(const struct frame *frame, struct value place)
 
 static const struct slot *slot_of(const struct frame *frame, enum value_kind kind, int which)
 {
-    FOR_EACH_SLOT(slot, frame)
-    {
+    FOR_EACH_SLOT(slot, frame) {
         if (slot->content_kind == kind && (kind != VALUE_CALLERS || slot->content == which))
             return slot;
     }
@@ -158,8 +156,7 @@ static bool set_cfa(struct unwind_rule *rule, const struct frame *frame)
     if (set_base(rule, frame, keeps_record(frame) ? FP : SP) || set_base_in_slot(rule, frame) ||
         set_base(rule, frame, frame->sp_copy))
         return true;
-    FOR_EACH_TRACKED(reg, frame)
-    {
+    FOR_EACH_TRACKED(reg, frame) {
         if (set_base(rule, frame, reg))
             return true;
     }
@@ -202,8 +199,7 @@ static bool locate(struct unwind_rule *rule, const struct frame *frame, unsigned
     if (is_home)
         return which != SAVED_RETURN_ADDRESS ||
                set_saved(rule, which, SAVED_IN_REGISTER, homes[which]);
-    FOR_EACH_TRACKED(reg, frame)
-    {
+    FOR_EACH_TRACKED(reg, frame) {
         if (is_callers(frame->values[reg], which))
             return set_saved(rule, which, SAVED_IN_REGISTER, reg);
     }
@@ -271,8 +267,7 @@ static bool rule_reads(const struct unwind_rule *rule, int reg)
 
 void frame_generalize(struct frame *frame)
 {
-    FOR_EACH_TRACKED(reg, frame)
-    {
+    FOR_EACH_TRACKED(reg, frame) {
         if (!rule_reads(&frame->rule, reg))
             set_value(frame, reg, unknown);
     }
@@ -301,8 +296,7 @@ static void realign(struct frame *frame)
     if (frame_value(frame, SP).kind != VALUE_STACK)
         return move_sp(frame, unknown);
     /* Any other pointer into the stack may differ on another path. */
-    FOR_EACH_TRACKED(reg, frame)
-    {
+    FOR_EACH_TRACKED(reg, frame) {
         if (is_on_stack(frame->values[reg]) && reg != SP && reg != frame->sp_copy &&
             !(reg == FP && keeps_record(frame)))
             set_value(frame, reg, unknown);
@@ -491,8 +485,7 @@ void frame_return_from_call(struct frame *frame)
         set_value(frame, ARCH_LINK_REGISTER, value_of(VALUE_STALE_LINK, 0));
         update_rule(frame);
     }
-    FOR_EACH_TRACKED(reg, frame)
-    {
+    FOR_EACH_TRACKED(reg, frame) {
         if ((reg == ARCH_RESULT_REGISTER ||
              (matters(frame->values[reg]) && !(ARCH_CALLEE_KEEPS_REGISTERS >> reg & 1))) &&
             !rule_reads(&frame->rule, reg))

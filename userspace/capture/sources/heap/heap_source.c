@@ -147,7 +147,7 @@ static void set_sampling(void *state, bool is_sampling)
     heap->is_sampling = is_sampling;
     gates_set_open(&heap->gates, is_sampling, &(struct id_list){0});
     FOR_EACH_FEED_WITH(set_sampling, feed, heap)
-    feed->ops->set_sampling(feed->state, is_sampling);
+        feed->ops->set_sampling(feed->state, is_sampling);
 }
 
 static void follow(void *state, uint32_t pid)
@@ -155,7 +155,7 @@ static void follow(void *state, uint32_t pid)
     struct heap_source *heap = state;
 
     FOR_EACH_FEED_WITH(follow, feed, heap)
-    feed->ops->follow(feed->state, pid);
+        feed->ops->follow(feed->state, pid);
 }
 
 static void note_event(void *state, const struct process_event *event)
@@ -163,7 +163,7 @@ static void note_event(void *state, const struct process_event *event)
     struct heap_source *heap = state;
 
     FOR_EACH_FEED_WITH(note_event, feed, heap)
-    feed->ops->note_event(feed->state, event);
+        feed->ops->note_event(feed->state, event);
 }
 
 static void barrier(void *state)
@@ -176,7 +176,7 @@ static void before_drain(void *state, bool ends_profile)
     struct heap_source *heap = state;
 
     FOR_EACH_FEED_WITH(before_drain, feed, heap)
-    feed->ops->before_drain(feed->state, ends_profile);
+        feed->ops->before_drain(feed->state, ends_profile);
     if (heap->table && !ends_profile)
         heap_table_sweep(heap->table);
 }
@@ -190,8 +190,7 @@ static bool take_record(void *state, const void *record)
             heap_table_take_range(heap->table, record);
         return true;
     }
-    FOR_EACH_FEED_WITH(take_record, feed, heap)
-    {
+    FOR_EACH_FEED_WITH(take_record, feed, heap) {
         if (feed->ops->take_record(feed->state, record))
             return true;
     }
@@ -235,7 +234,7 @@ static void close_heap(void *state)
     struct heap_source *heap = state;
 
     FOR_EACH_FEED_WITH(close, feed, heap)
-    feed->ops->close(feed->state);
+        feed->ops->close(feed->state);
     VEC_FREE(&heap->feeds);
     heap_table_free(heap->table);
     gates_unmap(&heap->gates);
