@@ -85,8 +85,8 @@ static void report_losses(struct agent *agent)
     }
     if (stats.heap.untracked_blocks > agent->reported_untracked_blocks)
         notice(&agent->notices, NOTICE_WARNING,
-               "sampled blocks that do not count as in use, because their table was full: %" PRIu64
-               "; raise --heap-blocks",
+               "sampled blocks that do not count as in use, because their table or the ring buffer "
+               "was full: %" PRIu64 "; raise --heap-blocks",
                stats.heap.untracked_blocks);
     agent->reported_untracked_blocks = stats.heap.untracked_blocks;
 }

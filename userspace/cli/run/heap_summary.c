@@ -65,9 +65,9 @@ void heap_summary_warn(struct console *console, const struct session_stats *stat
 
     if (heap->untracked_blocks)
         console_warn(console,
-                     "%" PRIu64 " sampled blocks (%s) found the table of live blocks full, so they "
-                     "count as allocated but not as in use: raise --heap-rate, or --heap-blocks "
-                     "above %" PRIu64,
+                     "%" PRIu64 " sampled blocks (%s) found the table of live blocks full, or were "
+                     "mappings while the ring buffer was, so they count as allocated but not as in "
+                     "use: raise --heap-rate, or --heap-blocks above %" PRIu64,
                      heap->untracked_blocks,
                      amount_text((int64_t)heap->untracked_bytes, "bytes").text, heap->max_blocks);
     if (stats->heap_lost_bytes)

@@ -296,7 +296,7 @@ static void note_untracked(struct profile *profile, const struct heap_reading *r
 
     AUTO_FREE char *text = xasprintf(
         "inuse_objects and inuse_space may be too low: %" PRIu64 " sampled blocks (%s) found the "
-        "table of live blocks full",
+        "table of live blocks full, or were mappings while the ring buffer was",
         reading->untracked_blocks, amount_text((int64_t)reading->untracked_bytes, "bytes").text);
 
     VEC_PUSH(&profile->comments, profile_add_string(profile, text));
