@@ -1,6 +1,7 @@
 """Text that the installed perf prints, with any fields, against perf's own counts."""
 
 import json
+import os
 import random
 import re
 import subprocess
@@ -159,7 +160,9 @@ def test_thread_ids_alone_are_not_taken_for_counts(perf):
 
 
 def test_other_records_are_no_samples(perf):
-    perf.record(*RECORDINGS["call-graph"], "--all-cgroups")
+    # With --show-round-events perf does not sort, and so misses mappings made on another CPU.
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    perf.record(*RECORDINGS["call-graph"], "--all-cgroups", prefix=one_cpu)
     usage = perf.run("script", "-h", stderr=subprocess.STDOUT).stdout.decode()
     shown = sorted(set(re.findall(r"--show-[a-z-]+-events", usage)))
     stacks = perf.stacks(perf.script())
