@@ -28,15 +28,17 @@ def pool(workload) -> Path:
 def claim_every_cpu(profiler: int) -> None:
     """Leaves the probe's gates as runs would that were preempted and never came back."""
     gate_bytes, pidfd_getfd = 64, 438
-    infos = Path(f"/proc/{profiler}/fdinfo").iterdir()
-    gates = next(x for x in infos if f"value_size:\t{gate_bytes}\n" in x.read_text())
-    size = gate_bytes * int(gates.read_text().split("max_entries:")[1].split()[0])
     process = os.pidfd_open(profiler)
-    descriptor = ctypes.CDLL(None).syscall(pidfd_getfd, process, int(gates.name), 0)
-    with mmap.mmap(descriptor, size) as memory:
-        for at in range(0, size, gate_bytes):
-            memory[at] = 1
-    os.close(descriptor)
+    # An unused map of the heap's has values of this size too.
+    for info in Path(f"/proc/{profiler}/fdinfo").iterdir():
+        if f"value_size:\t{gate_bytes}\n" not in (text := info.read_text()):
+            continue
+        size = gate_bytes * int(text.split("max_entries:")[1].split()[0])
+        descriptor = ctypes.CDLL(None).syscall(pidfd_getfd, process, int(info.name), 0)
+        with mmap.mmap(descriptor, size) as memory:
+            for at in range(0, size, gate_bytes):
+                memory[at] = 1
+        os.close(descriptor)
     os.close(process)
 
 
