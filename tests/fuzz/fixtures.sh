@@ -51,6 +51,7 @@ cp "$(gcc -print-file-name=libc.so.6)" libc
 echo 'V1 { global: realigns; }; V2 { global: *; } V1;' >versions
 build elf-versions g++ -Wl,--version-script=versions
 build elf-ibt g++ -fcf-protection -Wl,-z,ibtplt,-z,now,--hash-style=sysv
+gcc -O2 -fPIC -shared -nostartfiles -D_GNU_SOURCE -o elf-allocator "$here/../workloads/heap_shim.c"
 cp dwarf-5 elf-described
 cp cfi-clang elf-lld
 drop_sections elf-versions elf-no-sections

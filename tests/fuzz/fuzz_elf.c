@@ -1,7 +1,9 @@
-/* The worker's jobs on an ELF file's symbols: names, stubs, versions, functions, code, runtimes. */
+/* The worker's jobs on an ELF file's symbols: names, stubs, versions, functions, code, runtimes and
+ * allocators. */
 
 #include "elf_input.h"
 #include "runtime/inspect_job.h"
+#include "symbolize/alloc/alloc_job.h"
 #include "symbolize/code/code_reply.h"
 #include "symbolize/code/function_list.h"
 #include "symbolize/code/functions_job.h"
@@ -50,6 +52,14 @@ static void inspect(int fd)
     }
 }
 
+static void place_allocator_probes(int fd)
+{
+    AUTO_BYTES struct bytes reply = {0};
+
+    if (fuzz_succeeds(alloc_job(&fd, (struct span){0}, &reply)))
+        REQUIRE((reply.len - sizeof(uint32_t)) % sizeof(struct placed_point) == 0);
+}
+
 void fuzz_one(struct span input)
 {
     AUTO_VEC struct pieces pieces = {0};
@@ -63,6 +73,7 @@ void fuzz_one(struct span input)
     list_functions(fd, FUNCTIONS_NAMED, "shapes::square");
     read_code(fd);
     inspect(fd);
+    place_allocator_probes(fd);
 }
 
 void fuzz_make_seeds(void)
