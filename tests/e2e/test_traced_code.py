@@ -48,7 +48,10 @@ def test_gmps_assembly_is_whole(cbpfprof, workload):
 
 
 def test_a_fiber_of_boost_is_whole_at_its_own_start(cbpfprof, workload):
-    run = cbpfprof.record("--", workload("fiber.cc", NO_FRAME_POINTERS, "-lboost_context"), MS)
+    """A fiber's stack has no known end, so its copies are long. At 997 Hz, they fill the ring
+    buffer if the collector is some 25 ms late."""
+    fiber = workload("fiber.cc", NO_FRAME_POINTERS, "-lboost_context")
+    run = cbpfprof.record("-F", 199, "--", fiber, 5 * MS)
 
     samples = run.samples.under("in_fiber")
     assert samples.total > MS / 2
