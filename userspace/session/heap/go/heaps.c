@@ -4,12 +4,11 @@
 #include <event2/event.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "capture/sources/heap/go_watch.h"
-#include "session/heap/go/stacks.h"
+#include "session/heap/go/readings.h"
+#include "session/heap/go/reports.h"
 
 /* A process whose place BPF knows can be copied whatever its size. Go needs a moment after its exec
  * to look like Go, and a busy host has execs all the time. */
@@ -20,90 +19,9 @@
 #define KILL_PATIENCE_NS (10 * NS_PER_SECOND)
 
 #define ENDED_MAX_BYTES (128 * MIB)
-#define REMEMBERED_MAX_BYTES (64 * MIB)
-#define MAX_COMMENTS 16
 
 /* A process can make each of its pages come slowly, though too fast to be left behind. */
 #define READ_PATIENCE_NS (100 * NS_PER_MS)
-
-/* Each is said once for a file. */
-enum report {
-    REPORT_OFF = 1,
-    REPORT_RATE = 2,
-    REPORT_FAILURE = 4,
-    REPORT_PART = 8,
-    REPORT_OLD = 16,
-    REPORT_NO_ROOM = 32
-};
-
-struct go_heap {
-    struct sample head; /* for its labels */
-    struct bytes cgroup_names;
-    char *executable;
-    uint64_t handler;
-    struct mapping *mapping; /* held; or NULL */
-    struct go_file *file;    /* likewise */
-    struct u64_list counted; /* for each bucket from the oldest on, its allocations so far */
-    struct go_profile last_levels;
-    uint64_t listing; /* the last that had it */
-    bool needs_baseline;
-    bool has_place;
-    bool is_missing; /* it has been counted as such */
-    bool is_gone;
-
-    /* Of a process that has ended. Its records become `profile` as soon as its file is known. */
-    bool has_ended;
-    bool was_killed;
-    bool lacks_idle_buckets;
-    bool has_all_records;
-    bool is_parsed;
-    bool is_kept; /* for the next reading */
-    struct bytes records;
-    struct go_profile profile;
-};
-
-enum stage {
-    STAGE_INSPECT,
-    STAGE_READ,
-    STAGE_WRITE
-};
-
-/* Without a builder it only prepares the process. Without an image it ends a reading. */
-struct task {
-    uint64_t image;
-    struct builder *builder;
-};
-
-struct oom_kill {
-    uint32_t pid;
-    uint64_t time_ns;
-};
-
-struct go_heaps {
-    struct go_heaps_config config;
-    struct go_files *files;
-    struct u64_map by_image;
-    VEC(struct oom_kill) oom_kills;
-    size_t ended_bytes;
-    size_t remembered_bytes;
-    uint64_t listing;
-    uint64_t copies_lost;
-    uint64_t missing;
-    VEC(char *) comments; /* what a recording's profiles lack */
-    bool has_begun;
-    bool has_warned_of_count;
-    struct event *look_timer;
-
-    VEC(struct task) tasks;
-    size_t first_task;
-    struct event *turn;
-
-    /* Of the first task. */
-    enum stage stage;
-    bool awaits_worker;
-    struct object_file *asked; /* held for the worker */
-    struct go_profile profile;
-};
 
 static void add_task(struct go_heaps *heaps, uint64_t image, struct builder *builder)
 {
@@ -112,21 +30,9 @@ static void add_task(struct go_heaps *heaps, uint64_t image, struct builder *bui
         event_add(heaps->turn, &(struct timeval){0});
 }
 
-static size_t remembered_bytes(const struct go_heap *heap)
-{
-    return heap->counted.len * sizeof(uint64_t) + go_profile_bytes(&heap->last_levels);
-}
-
-static void forget_readings(struct go_heaps *heaps, struct go_heap *heap)
-{
-    heaps->remembered_bytes -= remembered_bytes(heap);
-    go_profile_free(&heap->last_levels);
-    VEC_FREE(&heap->counted);
-}
-
 static void free_heap(struct go_heaps *heaps, struct go_heap *heap)
 {
-    forget_readings(heaps, heap);
+    go_readings_forget(heaps, heap);
     heaps->ended_bytes -= heap->records.len + go_profile_bytes(&heap->profile);
     if (heap->has_place)
         go_watch_set_place(heaps->config.watch, heap->head.image, NULL);
@@ -225,80 +131,6 @@ static void drain_copies(struct go_heaps *heaps)
     heaps->copies_lost += go_watch_drain(heaps->config.watch);
 }
 
-static void report(struct go_heaps *heaps, struct go_heap *heap, enum report kind, const char *text)
-{
-    const char *path = heap->mapping ? heap->mapping->region.name : heap->executable;
-    bool is_agent = heaps->config.capture->heap.is_continuous;
-
-    if (!heap->file && heap->is_missing)
-        return;
-    if (kind != REPORT_RATE && !heap->is_missing) {
-        heap->is_missing = true;
-        heaps->missing++;
-    }
-    if (heap->file && heap->file->reported & kind)
-        return;
-    if (heap->file)
-        heap->file->reported |= kind;
-
-    AUTO_FREE char *line =
-        xasprintf("%s (PID %u): %s", path ?: "a Go program", heap->head.pid, text);
-
-    /* A whole host has many programs that its owner did not write. */
-    notice_masked(heaps->config.notices,
-                  is_agent && kind == REPORT_OFF ? NOTICE_INFO : NOTICE_WARNING, "%s", line);
-    if (!is_agent && kind != REPORT_RATE && heaps->comments.len < MAX_COMMENTS)
-        VEC_PUSH(&heaps->comments, text_for_terminal(line));
-}
-
-static void report_failure(struct go_heaps *heaps, struct go_heap *heap, const char *cause)
-{
-    AUTO_FREE char *text = xasprintf("its Go heap is missing from the profile: %s", cause);
-
-    report(heaps, heap, REPORT_FAILURE, text);
-}
-
-static void report_profile(struct go_heaps *heaps, struct go_heap *heap,
-                           const struct go_profile *profile)
-{
-    uint64_t wanted = heaps->config.capture->heap.rate;
-
-    if (profile->rate <= 0) {
-        report(heaps, heap, REPORT_OFF,
-               heap->file->layout.is_unused
-                   ? "its Go heap is missing from the profile, since the linker has turned "
-                     "sampling off; add `import _ \"net/http/pprof\"`, which opens no port"
-                   : "its Go heap is missing from the profile, since it has set "
-                     "runtime.MemProfileRate to 0; leave that at its default");
-        return;
-    }
-    if (wanted && wanted != (uint64_t)profile->rate) {
-        AUTO_FREE char *text = xasprintf(
-            "Go's own rate of %" PRId64 " bytes holds for it, not --heap-rate", profile->rate);
-
-        report(heaps, heap, REPORT_RATE, text);
-    }
-    if (profile->lacks_oldest)
-        report(heaps, heap, REPORT_PART,
-               "its Go heap could only be copied in part as it ended, so its oldest allocation "
-               "sites are missing from the profile");
-}
-
-static struct go_code code_of(const struct go_heaps *heaps, const struct go_heap *heap)
-{
-    const struct sample *head = &heap->head;
-    const struct process *newest = process_table_newest(heaps->config.processes, head->pid);
-    struct go_code code = {.mapping = heap->mapping,
-                           .file = heap->file,
-                           .processes = heaps->config.processes,
-                           .time_ns = head->time_ns};
-
-    if (newest && newest->image == head->image)
-        code.process =
-            process_table_resolve(heaps->config.processes, head->pid, head->image, head->time_ns);
-    return code;
-}
-
 static struct go_place place_of(const struct go_heap *heap)
 {
     uint64_t bias = go_code_bias(&(struct go_code){.mapping = heap->mapping, .file = heap->file});
@@ -343,24 +175,14 @@ static void parse_copy(struct go_heaps *heaps, struct go_heap *heap)
         go_profile_parse(bytes_span(&heap->records), &place, heap->was_killed, &heap->profile);
 
     if (error) {
-        report_failure(heaps, heap, error->message);
+        go_report_failure(heaps, heap, error->message);
         go_profile_free(&heap->profile);
     } else {
-        report_profile(heaps, heap, &heap->profile);
+        go_report_profile(heaps, heap, &heap->profile);
     }
     heaps->ended_bytes += go_profile_bytes(&heap->profile) - heap->records.len;
     VEC_FREE(&heap->records);
     heap->is_parsed = heap->has_all_records = true;
-}
-
-/* Without them the process's levels would fall to nothing, and come back as growth. */
-static void repeat_levels(struct go_heaps *heaps, struct go_heap *heap, const char *cause)
-{
-    AUTO_FREE char *text =
-        xasprintf("its Go heap is shown as it was last read, since it cannot be now: %s", cause);
-
-    report(heaps, heap, REPORT_OLD, text);
-    go_profile_copy_levels(&heap->last_levels, &heaps->profile);
 }
 
 /* Fills the first task's profile, or leaves it empty. */
@@ -370,7 +192,7 @@ static void take_profile(struct go_heaps *heaps, struct go_heap *heap, bool is_r
         AUTO_ERROR struct error *error = read_memory(heaps, heap);
 
         if (!error) {
-            report_profile(heaps, heap, &heaps->profile);
+            go_report_profile(heaps, heap, &heaps->profile);
             return;
         }
         /* Its memory goes only once the copy is complete. */
@@ -379,9 +201,9 @@ static void take_profile(struct go_heaps *heaps, struct go_heap *heap, bool is_r
         if (!heap->has_ended && error->errnum != ESRCH && error->errnum != ENOENT &&
             is_running(heaps, heap)) {
             if (heap->last_levels.sites.len)
-                repeat_levels(heaps, heap, error->message);
+                go_readings_repeat_levels(heaps, heap, error->message);
             else
-                report_failure(heaps, heap, error->message);
+                go_report_failure(heaps, heap, error->message);
         }
     }
     if (!heap->is_kept)
@@ -396,97 +218,6 @@ static void take_profile(struct go_heaps *heaps, struct go_heap *heap, bool is_r
     heap->is_kept = false;
 }
 
-/* Returns how many allocations of a site earlier readings have counted. Go's count falls once, when
- * its first collection is published. A part of the list cannot be matched with those readings. */
-static uint64_t counted_of(const struct go_heap *heap, const struct go_profile *profile,
-                           const struct go_site *site)
-{
-    size_t age = profile->sites.len - 1 - (size_t)(site - profile->sites.items);
-
-    if (heap->needs_baseline ||
-        (heap->counted.len && (heap->lacks_idle_buckets || profile->lacks_oldest)))
-        return site->allocations;
-    return age < heap->counted.len ? MIN(heap->counted.items[age], site->allocations) : 0;
-}
-
-static void remember_reading(struct go_heaps *heaps, struct go_heap *heap)
-{
-    const struct go_profile *profile = &heaps->profile;
-
-    if (heap->is_parsed)
-        return;
-    heaps->remembered_bytes -= remembered_bytes(heap);
-    for (size_t age = 0; age < profile->sites.len; age++) {
-        uint64_t allocations = profile->sites.items[profile->sites.len - 1 - age].allocations;
-
-        if (age == heap->counted.len)
-            VEC_PUSH(&heap->counted, 0);
-        heap->counted.items[age] = MAX(heap->counted.items[age], allocations);
-    }
-    heap->needs_baseline &= profile->rate <= 0;
-    go_profile_free(&heap->last_levels);
-    go_profile_copy_levels(profile, &heap->last_levels);
-    heaps->remembered_bytes += remembered_bytes(heap);
-    if (heaps->remembered_bytes <= REMEMBERED_MAX_BYTES)
-        return;
-    forget_readings(heaps, heap);
-    heap->needs_baseline = true;
-    report(heaps, heap, REPORT_NO_ROOM,
-           "the Go heaps are too large to remember, so later profiles lack its allocations");
-}
-
-static bool is_shown(const struct go_heap *heap, const struct go_profile *profile,
-                     const struct go_site *site)
-{
-    return site->held || site->allocations > counted_of(heap, profile, site);
-}
-
-static void write_profile(struct go_heaps *heaps, struct go_heap *heap, struct builder *builder)
-{
-    const struct go_profile *profile = &heaps->profile;
-    AUTO_GO_CODE struct go_code code = code_of(heaps, heap);
-    struct go_stack stack;
-
-    builder_note_cgroup(builder, heap->head.cgroup, bytes_span(&heap->cgroup_names));
-    if (code.process)
-        process_table_note_sample(heaps->config.processes, code.process);
-
-    uint32_t labels = builder_begin_heap(builder, &heap->head, heap->executable, profile->rate);
-
-    VEC_FOR_EACH(site, &profile->sites) {
-        if (!is_shown(heap, profile, site))
-            continue;
-
-        uint64_t counted = counted_of(heap, profile, site);
-        struct go_amount all = go_estimate(site->allocations, site->block_bytes, profile->rate);
-        struct go_amount old = go_estimate(counted, site->block_bytes, profile->rate);
-        struct go_amount held = go_estimate(site->held, site->block_bytes, profile->rate);
-        int64_t values[] = {all.objects - old.objects, all.bytes - old.bytes, held.objects,
-                            held.bytes};
-
-        if (builder_is_full(builder)) {
-            stack.locations[0] = builder_marker_frame(builder, FRAME_NAME_LOST);
-            stack.len = 1;
-        } else {
-            go_stack_resolve(&code, profile, site, builder, &stack);
-        }
-        builder_add_heap_sample(builder, labels, stack.locations, stack.len, values);
-    }
-    remember_reading(heaps, heap);
-}
-
-static bool learn_frames(struct go_heaps *heaps, struct go_heap *heap)
-{
-    AUTO_GO_CODE struct go_code code = {.mapping = heap->mapping, .file = heap->file};
-    AUTO_VEC struct u64_list addresses = {0};
-
-    VEC_FOR_EACH(site, &heaps->profile.sites) {
-        if (is_shown(heap, &heaps->profile, site))
-            go_stack_list_addresses(&code, &heaps->profile, site, &addresses);
-    }
-    return go_files_learn_frames(heaps->files, heap->file, heaps->asked, &addresses);
-}
-
 /* Returns whether it waits for the worker, after which it is called again. */
 static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builder *builder)
 {
@@ -495,7 +226,7 @@ static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builde
             bool is_jit = heap->mapping && !code_region_has_file(&heap->mapping->region);
 
             if (builder && !is_jit && (heap->is_kept || is_running(heaps, heap)))
-                report_failure(heaps, heap, "its file could not be opened");
+                go_report_failure(heaps, heap, "its file could not be opened");
             return false;
         }
         heaps->asked = object_file_retain(heap->mapping->file);
@@ -514,17 +245,17 @@ static bool run_task(struct go_heaps *heaps, struct go_heap *heap, struct builde
         take_profile(heaps, heap, builder);
         if (!builder) {
             if (heap->needs_baseline)
-                remember_reading(heaps, heap);
+                go_readings_remember(heaps, heap);
             return false;
         }
         heaps->stage = STAGE_WRITE;
-        if (learn_frames(heaps, heap))
+        if (go_readings_learn_frames(heaps, heap))
             return true;
     }
     if (heap->file->failure)
-        report_failure(heaps, heap, heap->file->failure);
+        go_report_failure(heaps, heap, heap->file->failure);
     else if (heaps->stage == STAGE_WRITE && heaps->profile.rate > 0)
-        write_profile(heaps, heap, builder);
+        go_readings_write(heaps, heap, builder);
     return false;
 }
 
