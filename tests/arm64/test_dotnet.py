@@ -11,11 +11,10 @@ from harness.dotnet_cases import (
     assert_loop_is_one_frame,
     assert_runtime_is_walked,
     callers_of,
-    share_holding,
     unnamed_share,
 )
 from harness.located import LocatedProfile
-from harness.stacks import whole_share
+from harness.stacks import share_holding, whole_share
 
 RUNTIMES = arm64_runtimes()
 

@@ -15,13 +15,12 @@ from harness.java_chain import (
     CALL_STUB,
     assert_known_chain,
     callers_of,
-    share_holding,
 )
 from harness.java_virtual import judge_virtual_threads
 from harness.located import LocatedProfile
 from harness.profiler import PROGRAM
 from harness.server_java import compile_java
-from harness.stacks import TRUNCATED, whole_share
+from harness.stacks import TRUNCATED, share_holding, whole_share
 from harness.workloads import compile_workload
 
 SMALL = ["-XX:+UseSerialGC", "-Xmx64m", "-Xbatch", "-XX:CompileCommand=quiet"]

@@ -35,14 +35,13 @@ from harness.dotnet_cases import (
     assert_runtime_is_walked,
     callers_of,
     places_of,
-    share_holding,
     unnamed_share,
 )
 from harness.located import LocatedProfile
 from harness.restrictions import NOBODY
 from harness.server_dotnet import compile_server, serve
 from harness.servers import CONTAINER
-from harness.stacks import whole_share
+from harness.stacks import share_holding, whole_share
 
 DOTNETS = installations()
 

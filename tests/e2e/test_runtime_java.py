@@ -13,16 +13,14 @@ from harness.java_chain import (
     assert_known_chain,
     callers_of,
     frames_named,
-    holds,
     line_of,
-    share_holding,
 )
 from harness.java_virtual import judge_virtual_threads
 from harness.located import LocatedProfile
 from harness.processes import SLOWNESS
 from harness.runtimes import versions
 from harness.server_java import compile_java, major_version, serve
-from harness.stacks import TRUNCATED, whole_share
+from harness.stacks import TRUNCATED, holds, share_holding, whole_share
 
 pytestmark = pytest.mark.usefixtures("privileged")
 

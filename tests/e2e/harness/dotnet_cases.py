@@ -5,7 +5,7 @@ import re
 
 from .dotnet import DOTNET_SOURCES
 from .pprof import Sample, Samples
-from .stacks import TRUNCATED, whole_share
+from .stacks import TRUNCATED, holds, share_holding, whole_share
 
 LEAF = "Shop.Cart.Leaf(long)"
 PICK = "Shop.Shelf<T>+Row.Pick<U>(System.Collections.Generic.List<T>, ref long, double[,], U)"
@@ -36,16 +36,6 @@ def line_of(source: str, text: str) -> int:
     lines = (DOTNET_SOURCES / source).read_text().splitlines()
     [number] = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {text}")]
     return number
-
-
-def holds(sample: Sample, *chain: str) -> bool:
-    names = sample.names
-    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
-
-
-def share_holding(samples: Samples, *chain: str) -> float:
-    assert samples.total > 20, samples
-    return samples.where(lambda s: holds(s, *chain)).total / samples.total
 
 
 def places_of(samples: Samples, name: str) -> set[tuple[str, int]]:

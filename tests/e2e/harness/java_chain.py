@@ -3,10 +3,10 @@
 import functools
 import re
 
-from .pprof import Frame, Sample, Samples
+from .pprof import Frame, Samples
 from .profiler import Recording
 from .server_java import JAVA_SOURCES
-from .stacks import whole_share
+from .stacks import holds, share_holding, whole_share
 
 CALL_STUB = "StubRoutines::call_stub"
 LEAF = "shop.Chain.leaf(long)"
@@ -28,16 +28,6 @@ def line_of(source: str, text: str) -> int:
     lines = (JAVA_SOURCES / source).read_text().splitlines()
     [number] = [number for number, line in enumerate(lines, 1) if text in line]
     return number
-
-
-def holds(sample: Sample, *chain: str) -> bool:
-    names = sample.names
-    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
-
-
-def share_holding(samples: Samples, *chain: str) -> float:
-    assert samples.total > 20, samples
-    return samples.where(lambda s: holds(s, *chain)).total / samples.total
 
 
 def frames_named(samples: Samples, name: str) -> list[Frame]:

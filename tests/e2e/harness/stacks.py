@@ -132,3 +132,13 @@ def misses(samples: Samples) -> list[tuple[str, int]]:
         in_exec = any("execve" in frame.name for frame in sample.frames if frame.in_kernel)
         places[f"{verdict} {'in execve' if in_exec else 'after ' + place}"] += sample.count
     return places.most_common()
+
+
+def holds(sample: Sample, *chain: str) -> bool:
+    names = sample.names
+    return any(tuple(names[i : i + len(chain)]) == chain for i in range(len(names)))
+
+
+def share_holding(samples: Samples, *chain: str) -> float:
+    assert samples.total > 20, samples
+    return samples.where(lambda s: holds(s, *chain)).total / samples.total
