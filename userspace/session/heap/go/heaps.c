@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "capture/sources/heap/go_watch.h"
 #include "session/heap/go/readings.h"
 #include "session/heap/go/reports.h"
@@ -27,7 +28,7 @@ static void add_task(struct go_heaps *heaps, uint64_t image, struct builder *bui
 {
     VEC_PUSH(&heaps->tasks, (struct task){image, builder});
     if (!heaps->awaits_worker)
-        event_add(heaps->turn, &(struct timeval){0});
+        loop_arm(heaps->turn, 0);
 }
 
 static void free_heap(struct go_heaps *heaps, struct go_heap *heap)
@@ -289,7 +290,7 @@ static void on_turn(evutil_socket_t fd, short what, void *context)
         heaps->first_task = heaps->tasks.len = 0;
         event_del(heaps->turn);
     } else {
-        event_add(heaps->turn, &(struct timeval){0});
+        loop_arm(heaps->turn, 0);
     }
     if (task.image)
         return;
@@ -373,12 +374,10 @@ void go_heaps_note_event(struct go_heaps *heaps, const struct process_event *eve
     if (event->type == PROCESS_OOM_KILL && heaps->oom_kills.len < GO_MAX_PROCESSES)
         VEC_PUSH(&heaps->oom_kills, (struct oom_kill){event->pid, event->time_ns});
     if (event->type == PROCESS_EXEC && heaps->has_begun &&
-        !evtimer_pending(heaps->look_timer, NULL)) {
-        struct timeval delay = timeval_from_ns(
-            heaps->config.capture->heap.is_continuous ? CONTINUOUS_LOOK_DELAY_NS : LOOK_DELAY_NS);
-
-        evtimer_add(heaps->look_timer, &delay);
-    }
+        !evtimer_pending(heaps->look_timer, NULL))
+        loop_arm(heaps->look_timer, heaps->config.capture->heap.is_continuous
+                                        ? CONTINUOUS_LOOK_DELAY_NS
+                                        : LOOK_DELAY_NS);
 }
 
 static void keep_oom_victims(struct go_heaps *heaps)
