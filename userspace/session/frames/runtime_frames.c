@@ -5,24 +5,17 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/loop.h"
-#include "base/u64_list.h"
-#include "runtime/attached.h"
 #include "runtime/census.h"
 #include "runtime/command_hint.h"
-#include "runtime/sightings.h"
-#include "session/frames/second_looks.h"
+#include "session/frames/runtime_instance.h"
 #include "session/frames/source_maps.h"
-#include "unwind/replay.h"
 
 #define MAX_INSTANCES 4096
-#define MAX_LISTED_NAMES 2048 /* of an instance; its further names just age */
 #define RETRY_MIN_NS NS_PER_MS
 #define RETRY_MAX_NS (5 * NS_PER_SECOND)
 #define RETRY_SHARE 8 /* of the time so far, that the next wait takes */
 #define NEVER UINT64_MAX
-#define PLAIN_PROCESS_SLOTS 64
 
 /* Two runtimes whose code is sampled, but which give no frames, take ever longer turns. */
 #define TURN_MIN_NS (5 * NS_PER_MS)
@@ -35,71 +28,6 @@
  * number of other processes' files can be ahead of it in the worker's queue. */
 #define FILE_PATIENCE_NS (5 * NS_PER_SECOND)
 #define PATIENCE_REVIEW_NS (NS_PER_SECOND / 2)
-
-enum instance_state {
-    INSTANCE_AWAITS_FILE,
-    INSTANCE_IS_EARLY,
-    INSTANCE_IS_WALKED,
-    INSTANCE_IS_NATIVE, /* until it maps another runtime */
-};
-
-/* What a runtime's walker_begin has noted. */
-struct early_begin {
-    uint64_t time_ns; /* when it had ended; 0 for none */
-    uint64_t state[WALKER_STATE_WORDS];
-};
-
-struct runtime_instance {
-    uint32_t pid;
-    uint64_t image; /* 0 until the first sample of a process that was prepared */
-    enum instance_state state;
-    bool is_imminent;                 /* only with INSTANCE_AWAITS_FILE */
-    uint64_t patience_end_ns;         /* 0 until it has been imminent */
-    struct attached_runtime *runtime; /* or NULL */
-    uint64_t serial;                  /* of `runtime`, in the keys of its names */
-    struct u64_list name_keys;        /* so that its names go when it does */
-    struct early_begin begins[2];     /* the newer first */
-    uint64_t found_ns;
-    uint64_t retry_ns;
-    uint64_t ended_ns; /* when we saw that it had, or 0 */
-
-    /* Until a frame has been named, the runtime gives way to another that is seen to run. */
-    bool has_run;
-    struct sightings sightings;
-    uint32_t switch_count;
-    uint64_t switched_ns; /* earlier samples are another walker's; 0 without a switch */
-};
-
-struct runtime_frames {
-    struct runtime_frames_config config;
-    struct inspector *inspector;
-    struct census *census; /* or NULL */
-    struct u64_map instances;
-    struct u64_map walked_by_pid;
-    struct name_cache names;
-    struct u64_map failures;                  /* since the last sweep */
-    uint64_t plain_keys[PLAIN_PROCESS_SLOTS]; /* of processes that had no runtime since then */
-    struct runtime_names *scratch;            /* NULL until it is needed */
-    struct second_looks *second_looks;
-    struct source_maps *source_maps;
-    struct event *patience_timer;
-    struct event *retry_timer;
-    uint64_t next_retry_ns;
-    uint64_t last_serial;
-    uint64_t swept_ns;
-    uint32_t published; /* a bit for each runtime that the kernel has been given a process of */
-    bool has_warned_of_count;
-};
-
-static uint64_t instance_key(uint32_t pid, uint64_t image)
-{
-    return hash_combine(hash_combine(0, pid), image);
-}
-
-static uint64_t now_ns(const struct runtime_frames *frames)
-{
-    return process_table_now_ns(frames->config.processes);
-}
 
 static void report(struct runtime_frames *frames, struct inspected_file *file, const char *version,
                    const char *cause)
@@ -331,8 +259,6 @@ static void on_inspected(void *context, struct inspected_file *file)
     frames->config.on_inspected(frames->config.context);
 }
 
-static second_look look_at_frame;
-
 struct runtime_frames *runtime_frames_new(struct event_base *loop,
                                           const struct runtime_frames_config *config)
 {
@@ -340,7 +266,7 @@ struct runtime_frames *runtime_frames_new(struct event_base *loop,
 
     frames->config = *config;
     frames->inspector = inspector_new(loop, config->ignored, on_inspected, frames);
-    frames->second_looks = second_looks_new(loop, look_at_frame, frames);
+    frames->second_looks = second_looks_new(loop, runtime_frames_look, frames);
     frames->source_maps = source_maps_new(loop, config->notices);
     frames->patience_timer = evtimer_new(loop, on_patience_timer, frames);
     frames->retry_timer = evtimer_new(loop, on_retry_timer, frames);
@@ -509,163 +435,12 @@ void runtime_frames_note_event(struct runtime_frames *frames, const struct proce
         runtime_frames_note_process(frames, process);
 }
 
-static struct runtime_instance *walked_instance(const struct runtime_frames *frames, uint32_t pid,
-                                                uint64_t image)
-{
-    struct runtime_instance *instance = u64_map_get(&frames->instances, instance_key(pid, image));
-
-    return instance && instance->state == INSTANCE_IS_WALKED ? instance : NULL;
-}
-
-struct runtime_instance *runtime_frames_instance(const struct runtime_frames *frames,
-                                                 const struct sample *head)
-{
-    struct runtime_instance *instance = walked_instance(frames, head->pid, head->image);
-
-    return instance && head->time_ns >= instance->switched_ns ? instance : NULL;
-}
-
-static bool read_target(void *memory, uint64_t address, void *out, size_t len)
-{
-    return target_read(memory, address, out, len);
-}
-
-bool runtime_frames_replay(struct runtime_frames *frames, const struct process *process,
-                           uint64_t time_ns, struct replay_runtime *out)
-{
-    if (!frames)
-        return false;
-
-    uint64_t key = instance_key(process->pid, process->image);
-    uint64_t *plain_key = &frames->plain_keys[key % PLAIN_PROCESS_SLOTS];
-
-    /* A thread that has slept since before we began was never announced. */
-    if (*plain_key != key && !u64_map_get(&frames->instances, key)) {
-        *plain_key = key;
-        runtime_frames_note_process(frames, process);
-    }
-
-    struct runtime_instance *instance = walked_instance(frames, process->pid, process->image);
-
-    if (!instance || time_ns < instance->switched_ns || !instance->runtime->ops->walker)
-        return false;
-    *out = (struct replay_runtime){instance->runtime->ops->walker,
-                                   instance->runtime->attachment.layout, read_target,
-                                   attached_memory(instance->runtime)};
-    return true;
-}
-
 bool runtime_frames_is_imminent(const struct runtime_frames *frames, const struct process *process)
 {
     const struct runtime_instance *instance =
         frames ? u64_map_get(&frames->instances, instance_key(process->pid, process->image)) : NULL;
 
     return instance && is_imminent(instance) && is_running(frames, instance);
-}
-
-void runtime_frames_begin_early(struct runtime_frames *frames, const struct sample *head,
-                                const struct stack_copy *copy, const struct replay_runtime *runtime,
-                                struct replay_progress *progress)
-{
-    struct runtime_instance *instance = walked_instance(frames, head->pid, head->image);
-
-    if (!instance->runtime->ops->may_begin_early)
-        return;
-
-    struct early_begin *newer = &instance->begins[0];
-    struct early_begin *older = &instance->begins[1];
-
-    /* Samples come in batches, so this runs once for each batch. */
-    if (newer->time_ns <= head->time_ns) {
-        struct replay_progress now = {0};
-
-        replay_walk_heap(copy, 0, runtime, &now);
-        *older = *newer;
-        memcpy(newer->state, now.state, sizeof(now.state));
-        newer->time_ns = now_ns(frames);
-    }
-    if (older->time_ns && older->time_ns <= head->time_ns)
-        memcpy(progress->state, older->state, sizeof(older->state));
-}
-
-enum frame_runtime runtime_frames_kind(const struct runtime_instance *instance)
-{
-    return instance->runtime->ops->frame_runtime;
-}
-
-bool runtime_frames_place(struct runtime_instance *instance, struct runtime_stack *stack)
-{
-    struct attached_runtime *runtime = instance->runtime;
-
-    if (runtime->ops->place)
-        runtime->ops->place(runtime->attachment.state, &runtime->target, stack);
-    return runtime->ops->place;
-}
-
-static uint64_t frame_key(const struct runtime_instance *instance,
-                          const struct runtime_frame *frame)
-{
-    uint64_t key = hash_combine(hash_combine(0, instance->serial), frame->object);
-
-    return hash_combine(hash_combine(key, frame->detail),
-                        (uint64_t)frame->check << 8 | frame->kind);
-}
-
-static const struct frame_name *read_name(struct runtime_frames *frames,
-                                          struct runtime_instance *instance,
-                                          const struct runtime_frame *frame)
-{
-    if (!frames->scratch)
-        frames->scratch = xcalloc(1, sizeof(*frames->scratch));
-    if (!attached_name_frame(instance->runtime, frame, frames->scratch))
-        return NULL;
-    instance->has_run = true;
-    source_maps_note(frames->source_maps, instance->serial, &instance->runtime->memory,
-                     frames->scratch);
-
-    uint64_t key = frame_key(instance, frame);
-
-    if (instance->name_keys.len < MAX_LISTED_NAMES)
-        VEC_PUSH(&instance->name_keys, key);
-    return name_cache_put(&frames->names, key, frames->scratch);
-}
-
-/* Returns false where a later look may still find the name. */
-static bool look_at_frame(void *context, uint32_t pid, uint64_t image,
-                          const struct runtime_frame *frame)
-{
-    struct runtime_frames *frames = context;
-    struct runtime_instance *instance = walked_instance(frames, pid, image);
-
-    return !instance || name_cache_get(&frames->names, frame_key(instance, frame)) ||
-           read_name(frames, instance, frame) || !instance->runtime->ops->objects_come_back;
-}
-
-void runtime_frames_note_frame(struct runtime_frames *frames, uint32_t pid, uint64_t image,
-                               const struct runtime_frame *frame)
-{
-    if (!look_at_frame(frames, pid, image, frame))
-        second_looks_add(frames->second_looks, pid, image, frame);
-}
-
-const struct frame_name *runtime_frames_name(struct runtime_frames *frames,
-                                             struct runtime_instance *instance,
-                                             const struct runtime_frame *frame)
-{
-    uint64_t key = frame_key(instance, frame);
-    const struct frame_name *name = name_cache_get(&frames->names, key);
-
-    if (name || u64_map_get(&frames->failures, key))
-        return name;
-    name = read_name(frames, instance, frame);
-    if (!name)
-        u64_map_put(&frames->failures, key, instance);
-    return name;
-}
-
-struct source_maps *runtime_frames_source_maps(const struct runtime_frames *frames)
-{
-    return frames->source_maps;
 }
 
 static bool keep_instance(void *value, void *context)
